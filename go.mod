@@ -1,0 +1,3 @@
+module github.com/sandyard-project/sandyard
+
+go 1.26.0

@@ -1,0 +1,79 @@
+package providers
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Sandbox is a connection to the running compute of one scope.
+type Sandbox interface {
+	Info() Info
+	// Run carries out a job, and returns when the job's own process has ended,
+	// whatever that left running. Any exit code is an Exit, with a nil error.
+	//
+	// Run is idempotent on Job.Seq for as long as Info.Boot is the same: if the
+	// job has been started before, by any worker, Run replays what is kept of
+	// its output, follows it, and returns its real Exit. That is held until a
+	// later job starts; after that Run returns ErrForgotten.
+	//
+	// Ending ctx lets go at once and leaves the job running. After any error
+	// the worker closes the Sandbox, and may open it again to collect the job.
+	Run(ctx context.Context, job Job) (Exit, error)
+	// Lost is closed when the connection has ended.
+	Lost() <-chan struct{}
+	// Close lets go of the sandbox and leaves it running.
+	Close() error
+}
+
+// Info describes an open sandbox.
+type Info struct {
+	Handle Handle
+	// Boot is a random name for this start of the compute.
+	Boot string
+	// Created says that this Open made a new, empty volume.
+	Created bool
+}
+
+// A Job is a request that has passed the guard.
+type Job struct {
+	// Seq is the request's place in the log. It rises from job to job.
+	Seq uint64
+	// Request has one of the operations in the provider's Capabilities.
+	Request *wire.ExecutionRequest
+	// Timeout is the effective one. When it passes, the sandbox kills this
+	// job's processes and no others, even if no worker is connected.
+	Timeout time.Duration
+	// Cancel is closed to kill the job in the same way. If it is closed before
+	// Run is called, a job that has not started never does.
+	Cancel <-chan struct{}
+
+	// Input opens the job's input at an offset, which is above zero when an
+	// earlier Run has delivered that much. Nil means empty. The reader may
+	// block until it is closed, which Run does before it returns. A read error
+	// is not an end of file: the job's stdin stays open.
+	Input func(offset int64) io.ReadCloser
+	// Stdout and Stderr take the output, at rising offsets within one Run. A
+	// jump means that bytes were dropped while no worker was connected. They
+	// may block, to slow the job down; they never fail or keep the slice, and
+	// are not called after Run returns.
+	Stdout, Stderr io.WriterAt
+}
+
+// An Exit says how a job ended.
+type Exit struct {
+	// Status is completed, timed_out, cancelled, refused or failed.
+	Status wire.Status
+	// Code is the exit status: 128+N after signal N, 127 for a missing program.
+	Code int
+	// Error says why a job was refused or failed: a missing cwd, a missing file.
+	Error *wire.Error
+	// Unstarted says that the job was cancelled before anything ran.
+	Unstarted bool
+	Duration  time.Duration
+	Notices   []wire.Notice
+	// File describes what a get wrote to Stdout.
+	File *wire.Content
+}

@@ -1,0 +1,55 @@
+package providers
+
+import (
+	"github.com/rs/zerolog"
+)
+
+// Settings are what a Factory gets from one profile and its worker.
+type Settings struct {
+	Profile string
+	// Owner names this worker's node. It marks sandboxes as ours on a back end
+	// that others use too.
+	Owner string
+	// StateDir is private to the worker, lasts across restarts, and is shared
+	// by the profiles of one type. It may not exist yet, and its path may be long.
+	StateDir string
+	// Hidden lists host paths that no sandbox may see, whatever else is shared:
+	// the worker's state and credentials.
+	Hidden []string
+	// Guest is the path of the guest program for this machine.
+	Guest string
+
+	// Env is added to each job's otherwise clean environment, and Path to the
+	// front of its PATH.
+	Env  map[string]string
+	Path []string
+
+	Limits Limits
+	// Toolchain holds what the profile declares. A nil map leaves the choice to the provider.
+	Toolchain Toolchain
+	// Decode reads the provider's own keys, from the profile's block that is
+	// named by its type, into a struct with yaml tags. A key that the struct
+	// lacks is an error that gives the file and line.
+	Decode func(into any) error
+
+	Log zerolog.Logger
+}
+
+// Limits bound one sandbox. A provider applies those that it can, and lists
+// them in its Capabilities; the worker deals with the rest. Zero means no limit.
+type Limits struct {
+	MemoryMB int64
+	CPU      float64 // cores
+	Pids     int64
+	DiskMB   int64
+	// ReadPaths and WritePaths are host paths to show at the same place inside.
+	ReadPaths, WritePaths []string
+}
+
+// A Toolchain says which programs run code and install packages.
+type Toolchain struct {
+	// Runtimes maps a language, and Installers an ecosystem, to the start of an argv.
+	Runtimes, Installers map[string][]string
+	// Registries maps an ecosystem to the URL that its installer must use.
+	Registries map[string]string
+}

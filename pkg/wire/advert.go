@@ -1,0 +1,47 @@
+package wire
+
+// An Advert tells agents and other workers what a worker serves.
+type Advert struct {
+	Node           string    `msgpack:"node"`
+	Version        string    `msgpack:"version,omitempty"`
+	Protocol       int       `msgpack:"protocol"` // the highest that it serves
+	DefaultProfile string    `msgpack:"default_profile"`
+	Profiles       []Profile `msgpack:"profiles"`
+	Signer         []byte    `msgpack:"signer"`
+}
+
+// A Profile is the public part of a worker's configuration for one kind of sandbox.
+type Profile struct {
+	Name         string       `msgpack:"name"`
+	Type         string       `msgpack:"type"`
+	Scope        ScopeMode    `msgpack:"scope"`
+	Policy       Policy       `msgpack:"policy"`
+	Capabilities Capabilities `msgpack:"capabilities"`
+	// Limits holds the value of each limit in force, as text for people and models.
+	Limits map[string]string `msgpack:"limits,omitempty"`
+}
+
+// Profile returns the profile with this name, or nil.
+func (a *Advert) Profile(name string) *Profile {
+	for i := range a.Profiles {
+		if a.Profiles[i].Name == name {
+			return &a.Profiles[i]
+		}
+	}
+	return nil
+}
+
+// Seal sets a.Signer and returns the signed message.
+func (a *Advert) Seal(s Signer) []byte {
+	a.Signer = s.Record
+	return s.Key.seal(labelAdvert, a)
+}
+
+// OpenAdvert verifies that one of the fleet's workers signed an advert.
+func (t *Trust) OpenAdvert(message []byte) (*Advert, error) {
+	var a Advert
+	if err := t.openFromWorker(labelAdvert, message, &a, &a.Signer); err != nil {
+		return nil, err
+	}
+	return &a, nil
+}

@@ -1,0 +1,33 @@
+package wire
+
+import (
+	"hash"
+	"time"
+
+	"github.com/zeebo/blake3"
+)
+
+// Workspace is where every command starts, and what file paths are relative to.
+const Workspace = "/workspace"
+
+// Content describes the bytes of a put or a get: those of a file, or a tar
+// archive of what a folder holds.
+type Content struct {
+	Folder bool   `msgpack:"folder,omitempty"`
+	Mode   uint32 `msgpack:"mode"` // permission bits, at most 0o777
+	Size   int64  `msgpack:"size"`
+	Hash   Digest `msgpack:"hash"`
+}
+
+// NewContentHash returns the hash that Content.Hash uses: plain BLAKE3-256.
+func NewContentHash() hash.Hash { return blake3.New() }
+
+// A FileEntry is one line of JSON in the output of ls and stat.
+type FileEntry struct {
+	Name     string    `json:"name"`
+	Type     string    `json:"type"` // file, folder, symlink or other
+	Size     int64     `json:"size"`
+	Mode     string    `json:"mode"` // permission bits in octal, as "0644"
+	Modified time.Time `json:"modified"`
+	Target   string    `json:"target,omitempty"` // of a symlink
+}

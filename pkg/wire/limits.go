@@ -1,0 +1,30 @@
+package wire
+
+import "time"
+
+// Size limits. Past one, a request is refused with CodeTooLarge.
+const (
+	MaxMessageBytes = 896 << 10 // one signed message
+	MaxSourceBytes  = 512 << 10 // a command, an argv in all, or source code
+	MaxArgBytes     = 128<<10 - 1
+	MaxArgs         = 16384
+	MaxEnvBytes     = 64 << 10  // names and values in all
+	MaxInlineBytes  = 128 << 10 // input inside a request; more goes over the channel
+	MaxOutputBytes  = 256 << 10 // kept in a result, for each stream
+	MaxFileBytes    = 1 << 30   // one file, folder or stdin
+	MaxPathBytes    = 4096
+	MaxPackages     = 256
+	MaxSpecBytes    = 256
+	MaxNameBytes    = 256 // an id, or the name of a session, profile, user or group
+	MaxGroups       = 256
+)
+
+const (
+	// DefaultStartDeadline is how long a request may wait for its turn.
+	DefaultStartDeadline = 10 * time.Minute
+	// MaxStartDeadline is shorter than the life of the request log and of
+	// results, so a replay always meets either its result or its deadline.
+	MaxStartDeadline = 12 * time.Hour
+	// MaxClockSkew is how far ahead of a worker's clock an issue time may be.
+	MaxClockSkew = 5 * time.Minute
+)

@@ -1,0 +1,69 @@
+package wire
+
+// A Policy says which operations are permitted, and for how long. A worker has
+// one for each profile, and a request may carry another; both must then allow.
+// The zero Policy permits commands, code and files, and no installs.
+type Policy struct {
+	// Timeout bounds one job. Zero sets no bound of its own.
+	Timeout Millis `msgpack:"timeout_ms,omitempty"`
+	// Languages lists what code may be written in. Nil permits all that the
+	// provider declares; a pointer to an empty list permits commands only.
+	Languages *[]string `msgpack:"languages,omitempty"`
+	// PackageInstall permits installs. Nil denies them.
+	PackageInstall *InstallPolicy `msgpack:"package_install,omitempty"`
+}
+
+// An InstallPolicy says which packages may be installed. The zero value permits none.
+type InstallPolicy struct {
+	Ecosystems []string `msgpack:"ecosystems,omitempty"`
+	// Timeout replaces the Policy's for installs, unless it is zero.
+	Timeout Millis `msgpack:"timeout_ms,omitempty"`
+	// Allow and Deny hold package names or globs. An empty Allow permits any
+	// name, and Deny wins.
+	Allow []string `msgpack:"allow,omitempty"`
+	Deny  []string `msgpack:"deny,omitempty"`
+}
+
+// The ecosystems that have a built-in rule.
+const (
+	EcosystemPython = "python"
+	EcosystemNode   = "node"
+	EcosystemGo     = "go"
+	EcosystemCargo  = "cargo"
+)
+
+// An Isolation names what separates a sandbox from its host.
+type Isolation string
+
+// The isolation tiers, weakest first.
+const (
+	IsolationNone       Isolation = "none"
+	IsolationNamespaces Isolation = "namespaces"
+)
+
+// A Limit is a policy setting that a provider may or may not enforce, named by
+// its configuration key.
+type Limit string
+
+// The limits.
+const (
+	LimitMemory  Limit = "memory_mb"
+	LimitCPU     Limit = "cpu"
+	LimitPids    Limit = "pids"
+	LimitDisk    Limit = "disk_mb"
+	LimitNetwork Limit = "network_egress"
+	LimitFSRead  Limit = "fs_allow_read"
+	LimitFSWrite Limit = "fs_allow_write"
+)
+
+// Capabilities say what one configured provider can do. The zero value promises nothing.
+type Capabilities struct {
+	// Operations lists those of the operations that reach a sandbox which it can carry out.
+	Operations []Op      `msgpack:"operations,omitempty"`
+	Languages  []string  `msgpack:"languages,omitempty"`
+	Ecosystems []string  `msgpack:"ecosystems,omitempty"`
+	Isolation  Isolation `msgpack:"isolation,omitempty"`
+	Enforces   []Limit   `msgpack:"enforces,omitempty"`
+	// Movable says that any worker can reach a sandbox, not only the node that made it.
+	Movable bool `msgpack:"movable,omitempty"`
+}

@@ -1,0 +1,74 @@
+package wire
+
+// A Status says how far a request got.
+type Status string
+
+// The statuses. All but StatusPending are final.
+const (
+	StatusPending     Status = "pending"   // accepted, not finished; never stored
+	StatusCompleted   Status = "completed" // ran to its end, with any exit code
+	StatusTimedOut    Status = "timed_out"
+	StatusCancelled   Status = "cancelled"
+	StatusRefused     Status = "refused"     // nothing ran
+	StatusFailed      Status = "failed"      // the machinery failed
+	StatusInterrupted Status = "interrupted" // it may have run, in part or in full
+)
+
+// A Result is the one answer to a request. A worker signs it and it names the
+// request's hash, so the two together are a receipt.
+type Result struct {
+	Scope Digest `msgpack:"scope"`
+	// ID is empty, and Request is the MessageDigest, if the request failed verification.
+	ID      string `msgpack:"id,omitempty"`
+	Request Digest `msgpack:"request"`
+
+	Status   Status   `msgpack:"status"`
+	ExitCode int      `msgpack:"exit_code,omitempty"` // 128+N after signal N
+	Stdout   *Output  `msgpack:"stdout,omitempty"`
+	Stderr   *Output  `msgpack:"stderr,omitempty"`
+	Duration Millis   `msgpack:"duration_ms,omitempty"`
+	Notices  []Notice `msgpack:"notices,omitempty"`
+	Error    *Error   `msgpack:"error,omitempty"`
+
+	File     *Content      `msgpack:"file,omitempty"` // what a get wrote to stdout
+	Sessions []SessionInfo `msgpack:"sessions,omitempty"`
+	Next     string        `msgpack:"next,omitempty"` // the After of the next page of Sessions
+
+	Worker string `msgpack:"worker"` // its node id
+	Signer []byte `msgpack:"signer"` // its sealed KeyRecord
+}
+
+// Output is what a result keeps of one stream: Head, then Dropped bytes that it
+// does not hold, then Tail. Nil stands for no output.
+type Output struct {
+	Head    []byte `msgpack:"head,omitempty"`
+	Dropped int64  `msgpack:"dropped,omitempty"`
+	Tail    []byte `msgpack:"tail,omitempty"`
+}
+
+// SessionInfo describes a session that has a sandbox.
+type SessionInfo struct {
+	Session  string  `msgpack:"session"` // empty under PerRuntime
+	Profile  string  `msgpack:"profile"`
+	User     string  `msgpack:"user,omitempty"`
+	Awake    bool    `msgpack:"awake,omitempty"`
+	Node     string  `msgpack:"node,omitempty"`
+	Created  Instant `msgpack:"created"`
+	LastUsed Instant `msgpack:"last_used"`
+}
+
+// Seal sets r.Signer and returns the signed message.
+func (r *Result) Seal(s Signer) []byte {
+	r.Signer = s.Record
+	return s.Key.seal(labelResult, r)
+}
+
+// OpenResult verifies that one of the fleet's workers signed a result. The
+// caller must check that it answers the right request.
+func (t *Trust) OpenResult(message []byte) (*Result, error) {
+	var r Result
+	if err := t.openFromWorker(labelResult, message, &r, &r.Signer); err != nil {
+		return nil, err
+	}
+	return &r, nil
+}

@@ -1,0 +1,112 @@
+package wire
+
+import (
+	"slices"
+	"sync"
+)
+
+// A Role says what a key may sign.
+type Role string
+
+// The roles.
+const (
+	RoleAgent    Role = "agent"    // requests
+	RoleWorker   Role = "worker"   // results and adverts
+	RoleOperator Role = "operator" // the records of agents' keys
+)
+
+// A KeyRecord says whose a key is. The fleet's root key signs those of workers
+// and operators, and an operator's key those of agents.
+type KeyRecord struct {
+	Key    PublicKey `msgpack:"key"`
+	Role   Role      `msgpack:"role"`
+	Tenant string    `msgpack:"tenant,omitempty"`
+	Name   string    `msgpack:"name"`
+	// Profiles lists those that an agent may use. Empty means all.
+	Profiles    []string `msgpack:"profiles,omitempty"`
+	ActForUsers bool     `msgpack:"act_for_users,omitempty"`
+	// Version orders the records of one key: the highest holds.
+	Version uint64 `msgpack:"version"`
+	Revoked bool   `msgpack:"revoked,omitempty"`
+	// Issuer is the sealed record of the operator who signed an agent's record.
+	Issuer []byte `msgpack:"issuer,omitempty"`
+}
+
+// Seal signs r.
+func (r *KeyRecord) Seal(issuer PrivateKey) []byte { return issuer.seal(labelKey, r) }
+
+// MayUse reports whether the key may use a profile.
+func (r *KeyRecord) MayUse(profile string) bool {
+	return len(r.Profiles) == 0 || slices.Contains(r.Profiles, profile)
+}
+
+// A Signer is a private key with the sealed record that vouches for it.
+type Signer struct {
+	Key    PrivateKey
+	Record []byte
+}
+
+// A Trust verifies messages against a fleet's root key. It is safe for concurrent use.
+type Trust struct {
+	root    PublicKey
+	workers sync.Map // a verified, sealed worker record to its PublicKey
+}
+
+// NewTrust returns a Trust that pins root.
+func NewTrust(root PublicKey) *Trust { return &Trust{root: root} }
+
+// OpenKeyRecord verifies that the fleet issued a record for the given role.
+// The record may be a revocation.
+func (t *Trust) OpenKeyRecord(message []byte, role Role) (*KeyRecord, error) {
+	var r KeyRecord
+	if err := Unmarshal(payloadOf(message), &r); err != nil {
+		return nil, Errorf(CodeUnauthenticated, "a key record is malformed: %v", err)
+	}
+	if r.Role != role {
+		return nil, Errorf(CodeUnauthenticated, "the key's role is %.20q, not %q", r.Role, role)
+	}
+	issuer := t.root
+	if role == RoleAgent {
+		operator, err := t.openLiveKey(r.Issuer, RoleOperator)
+		if err != nil {
+			return nil, err
+		}
+		issuer = operator
+	}
+	if !issuer.signed(labelKey, message) {
+		return nil, Errorf(CodeUnauthenticated, "the %s's key was not issued by this fleet", role)
+	}
+	return &r, nil
+}
+
+func (t *Trust) openLiveKey(message []byte, role Role) (PublicKey, error) {
+	r, err := t.OpenKeyRecord(message, role)
+	if err != nil {
+		return PublicKey{}, err
+	}
+	if r.Revoked {
+		return PublicKey{}, Errorf(CodeUnauthenticated, "the %s's key is revoked", role)
+	}
+	return r.Key, nil
+}
+
+// openFromWorker decodes message into v, and verifies it with the worker's
+// record that decoding put in *signer.
+func (t *Trust) openFromWorker(l label, message []byte, v any, signer *[]byte) error {
+	if err := Unmarshal(payloadOf(message), v); err != nil {
+		return Errorf(CodeUnauthenticated, "a worker's message is malformed: %v", err)
+	}
+	cached, _ := t.workers.Load(string(*signer))
+	key, ok := cached.(PublicKey)
+	if !ok {
+		var err error
+		if key, err = t.openLiveKey(*signer, RoleWorker); err != nil {
+			return err
+		}
+		t.workers.Store(string(*signer), key)
+	}
+	if !key.signed(l, message) {
+		return Errorf(CodeUnauthenticated, "a worker's message has a wrong signature: it was altered or forged")
+	}
+	return nil
+}

@@ -1,0 +1,239 @@
+package wire
+
+import (
+	"cmp"
+	"path"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// commonFields may be set whatever the operation, and opFields only for theirs.
+var (
+	commonFields = []string{"op", "profile", "session", "user", "groups", "timeout_ms", "policy", "retry_safe"}
+	opFields     = map[Op][]string{
+		OpRun:      {"command", "argv", "env", "cwd", "input", "stream_input"},
+		OpCode:     {"language", "code", "env", "cwd", "input", "stream_input"},
+		OpInstall:  {"ecosystem", "packages", "dry_run"},
+		OpPut:      {"path", "file", "input", "stream_input"},
+		OpGet:      {"path"},
+		OpList:     {"path"},
+		OpStat:     {"path"},
+		OpMkdir:    {"path"},
+		OpMove:     {"path", "to"},
+		OpRemove:   {"path"},
+		OpCancel:   {"target"},
+		OpDestroy:  {"purge", "force"},
+		OpSessions: {"after"},
+	}
+)
+
+// Validate checks r's form and size. It needs no policy.
+func (r *ExecutionRequest) Validate() error {
+	if err := r.validateFields(); err != nil {
+		return err
+	}
+	if err := cmp.Or(r.validateNames(), r.validateTimeouts(), r.validateInput()); err != nil {
+		return err
+	}
+	switch r.Op {
+	case OpRun:
+		return cmp.Or(r.validateRun(), r.validateEnvironment())
+	case OpCode:
+		return cmp.Or(required("language", r.Language, MaxNameBytes), required("code", r.Code, MaxSourceBytes), r.validateEnvironment())
+	case OpInstall:
+		return r.validateInstall()
+	case OpPut:
+		return cmp.Or(validatePath("path", r.Path), r.validatePut())
+	case OpMove:
+		return cmp.Or(validatePath("path", r.Path), validatePath("to", r.To))
+	case OpGet, OpList, OpStat, OpMkdir, OpRemove:
+		return validatePath("path", r.Path)
+	case OpCancel:
+		return required("target", r.Target, MaxNameBytes)
+	case OpSessions:
+		return text("after", r.After, MaxNameBytes)
+	case OpDestroy:
+	}
+	return nil
+}
+
+// ValidateID checks a request's id.
+func ValidateID(id string) error { return required("id", id, MaxNameBytes) }
+
+// validateFields refuses a field that the operation would have to ignore.
+func (r *ExecutionRequest) validateFields() error {
+	own, known := opFields[r.Op]
+	if !known {
+		return invalid("the operation %.40q is unknown", r.Op)
+	}
+	v := reflect.ValueOf(r).Elem()
+	for i := range v.NumField() {
+		f := v.Field(i)
+		if f.IsZero() || (f.Kind() == reflect.Slice || f.Kind() == reflect.Map) && f.Len() == 0 {
+			continue
+		}
+		if name := wireName(v.Type().Field(i)); !slices.Contains(commonFields, name) && !slices.Contains(own, name) {
+			return invalid("%s does not take %s", r.Op, name)
+		}
+	}
+	return nil
+}
+
+func (r *ExecutionRequest) validateNames() error {
+	if len(r.Groups) > MaxGroups {
+		return Errorf(CodeTooLarge, "there are %d groups; the limit is %d", len(r.Groups), MaxGroups)
+	}
+	if len(r.Groups) > 0 && r.User == "" {
+		return invalid("groups need a user")
+	}
+	for _, group := range r.Groups {
+		if err := required("a group", group, MaxNameBytes); err != nil {
+			return err
+		}
+	}
+	name := required
+	if r.Op == OpSessions {
+		name = text
+	}
+	return cmp.Or(name("profile", r.Profile, MaxNameBytes), name("session", r.Session, MaxNameBytes), text("user", r.User, MaxNameBytes))
+}
+
+func (r *ExecutionRequest) validateTimeouts() error {
+	p := r.Policy
+	if r.Timeout < 0 || p != nil && (p.Timeout < 0 || p.PackageInstall != nil && p.PackageInstall.Timeout < 0) {
+		return invalid("a timeout is negative")
+	}
+	return nil
+}
+
+func (r *ExecutionRequest) validateInput() error {
+	switch {
+	case len(r.Input) > MaxInlineBytes:
+		return tooLarge("inline input", len(r.Input), MaxInlineBytes)
+	case len(r.Input) > 0 && r.StreamInput:
+		return invalid("input and stream_input exclude each other")
+	}
+	return nil
+}
+
+func (r *ExecutionRequest) validateRun() error {
+	switch {
+	case (r.Command == "") == (len(r.Argv) == 0):
+		return invalid("run needs either a command or an argv")
+	case r.Command != "":
+		return text("the command", r.Command, MaxSourceBytes)
+	case r.Argv[0] == "":
+		return invalid("the argv's program is empty")
+	case len(r.Argv) > MaxArgs:
+		return Errorf(CodeTooLarge, "the argv has %d arguments; the limit is %d", len(r.Argv), MaxArgs)
+	}
+	total := 0
+	for _, arg := range r.Argv {
+		if err := text("an argument", arg, MaxArgBytes); err != nil {
+			return err
+		}
+		total += len(arg)
+	}
+	if total > MaxSourceBytes {
+		return tooLarge("the argv", total, MaxSourceBytes)
+	}
+	return nil
+}
+
+func (r *ExecutionRequest) validateEnvironment() error {
+	total := 0
+	for name, value := range r.Env {
+		if name == "" || strings.Contains(name, "=") {
+			return invalid("the variable name %.40q is empty or holds '='", name)
+		}
+		if err := cmp.Or(text("a variable's name", name, MaxEnvBytes), text("a variable's value", value, MaxEnvBytes)); err != nil {
+			return err
+		}
+		total += len(name) + len(value)
+	}
+	if total > MaxEnvBytes {
+		return tooLarge("env", total, MaxEnvBytes)
+	}
+	return text("cwd", r.Cwd, MaxPathBytes)
+}
+
+// validateInstall checks sizes only: what a spec may say is the guard's business.
+func (r *ExecutionRequest) validateInstall() error {
+	switch {
+	case len(r.Packages) == 0:
+		return invalid("install needs at least one package")
+	case len(r.Packages) > MaxPackages:
+		return Errorf(CodeTooLarge, "there are %d packages; the limit is %d", len(r.Packages), MaxPackages)
+	}
+	for i, spec := range r.Packages {
+		if len(spec) > MaxSpecBytes {
+			return Errorf(CodeTooLarge, "packages[%d] has %d bytes; the limit is %d", i, len(spec), MaxSpecBytes)
+		}
+	}
+	return text("ecosystem", r.Ecosystem, MaxNameBytes)
+}
+
+func (r *ExecutionRequest) validatePut() error {
+	switch {
+	case r.File == nil:
+		return invalid("put needs file: the size and hash of its input")
+	case r.File.Size > MaxFileBytes:
+		return Errorf(CodeTooLarge, "the file or folder has %d bytes; the limit is %d (1 GiB)", r.File.Size, MaxFileBytes)
+	case r.File.Size < 0, !r.StreamInput && r.File.Size != int64(len(r.Input)):
+		return invalid("file.size is not the size of the input")
+	case r.File.Mode > 0o777:
+		return invalid("file.mode has more than permission bits")
+	}
+	return nil
+}
+
+// WorkspacePath returns p relative to the workspace and cleaned, or false if
+// it leads out. It reads no symlinks: whoever opens the path must confine those.
+func WorkspacePath(p string) (string, bool) {
+	p = path.Clean(p)
+	if path.IsAbs(p) {
+		rest, inside := strings.CutPrefix(p+"/", Workspace+"/")
+		return path.Clean(rest), inside
+	}
+	return p, p != ".." && !strings.HasPrefix(p, "../")
+}
+
+func validatePath(what, p string) error {
+	if err := required(what, p, MaxPathBytes); err != nil {
+		return err
+	}
+	if _, inside := WorkspacePath(p); !inside {
+		return invalid("the path %.200q is outside %s", p, Workspace)
+	}
+	return nil
+}
+
+func required(what, s string, limit int) error {
+	if s == "" {
+		return invalid("%s is empty", what)
+	}
+	return text(what, s, limit)
+}
+
+func text(what, s string, limit int) error {
+	switch {
+	case len(s) > limit:
+		return tooLarge(what, len(s), limit)
+	case !utf8.ValidString(s):
+		return invalid("%s is not UTF-8", what)
+	case strings.ContainsRune(s, 0):
+		return invalid("%s holds a NUL byte", what)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error { return Errorf(CodeInvalidRequest, format, args...) }
+
+func tooLarge(what string, size, limit int) error {
+	if limit%1024 == 0 {
+		return Errorf(CodeTooLarge, "%s has %d bytes; the limit is %d (%d KiB)", what, size, limit, limit/1024)
+	}
+	return Errorf(CodeTooLarge, "%s has %d bytes; the limit is %d", what, size, limit)
+}

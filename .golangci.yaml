@@ -1,0 +1,126 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - gocritic
+    - intrange
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+    - zerologlint
+  settings:
+    errcheck:
+      # Closing what was only read, and writing to a terminal, leave nothing to do on failure.
+      exclude-functions:
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (net.Conn).Close
+        - (net.Listener).Close
+        - (*os.File).Close
+        - (*os.Root).Close
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    exhaustive:
+      default-signifies-exhaustive: true
+    misspell:
+      ignore-rules: [cancelled, cancelling]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports point down; docs/architecture.md has the layers.
+    depguard:
+      rules:
+        wire:
+          list-mode: lax
+          files: ["**/pkg/wire/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: wire is the lowest layer}
+        no-io:
+          list-mode: lax
+          files: ["**/pkg/wire/*.go", "**/pkg/guard/*.go", "!$test"]
+          deny:
+            - {pkg: os, desc: wire and guard do no I/O}
+            - {pkg: net$, desc: wire and guard do no I/O}
+            - {pkg: net/http, desc: wire and guard do no I/O}
+            - {pkg: github.com/rs/zerolog, desc: wire and guard do no I/O}
+        foundations:
+          list-mode: lax
+          files: ["**/pkg/guard/*.go", "**/pkg/process/*.go", "**/internal/archive/*.go", "**/internal/audit/*.go", "!$test"]
+          allow: [github.com/sandyard-project/sandyard/pkg/wire]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: only wire lies below}
+        guest:
+          list-mode: lax
+          files: ["**/internal/guest/**", "**/cmd/guest/*.go", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/archive
+            - github.com/sandyard-project/sandyard/internal/guest
+            - github.com/sandyard-project/sandyard/pkg/process
+            - github.com/sandyard-project/sandyard/pkg/wire
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: the guest lies below providers}
+            - {pkg: github.com/nats-io, desc: the guest stays small}
+        queue:
+          list-mode: lax
+          files: ["**/internal/queue/*.go", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/creds
+            - github.com/sandyard-project/sandyard/pkg/wire
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
+        config:
+          list-mode: lax
+          files: ["**/internal/config/*.go", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/textfile
+            - github.com/sandyard-project/sandyard/pkg/guard
+            - github.com/sandyard-project/sandyard/pkg/wire
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
+        providers:
+          list-mode: lax
+          files: ["**/pkg/providers/**", "!**/providertest/**", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard/internal/config, desc: peers do not import each other}
+            - {pkg: github.com/sandyard-project/sandyard/internal/queue, desc: peers do not import each other}
+            - {pkg: github.com/sandyard-project/sandyard/pkg/client, desc: imports point down}
+            - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: imports point down}
+        agent-side:
+          list-mode: lax
+          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/internal/localfleet/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: submit starts in milliseconds}
+            - {pkg: github.com/sandyard-project/sandyard/pkg/providers, desc: submit starts in milliseconds}
+            - {pkg: github.com/nats-io/nats-server, desc: submit starts in milliseconds}
+        nats:
+          list-mode: lax
+          files: ["**/*.go", "!**/internal/queue/*.go", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: github.com/nats-io/nats.go, desc: only internal/queue knows streams and subjects}
+  exclusions:
+    rules:
+      # A test's clean-up has nobody to report to.
+      - {path: '_test\.go|/providertest/|^test/', linters: [errcheck], text: 'Close'}
+
+formatters:
+  enable: [gofumpt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/sandyard-project/sandyard]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

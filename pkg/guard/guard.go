@@ -1,0 +1,111 @@
+// Package guard decides whether a request may run, and for how long, from the
+// request and the profile alone. It does no I/O.
+//
+// An agent asks it before it touches a session, to fail early. The worker asks
+// again, with authority, before it calls a provider. docs/policy.md gives the rules.
+package guard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Verdict is the guard's answer to one request. The zero Verdict denies.
+type Verdict struct {
+	Allowed bool
+	// Timeout is how long an allowed job may run. Zero means that nothing set one.
+	Timeout time.Duration
+	// Refusal says why a request is not allowed. It never quotes a package spec.
+	Refusal *wire.Error
+}
+
+// Check decides on a request that has passed Validate.
+//
+// The profile's policy and the request's own are judged one after the other and
+// never merged, so a request can only narrow what its profile permits.
+// Operations that do not reach a sandbox are always allowed, even with a nil profile.
+func Check(r *wire.ExecutionRequest, profile *wire.Profile, rules Chain) Verdict {
+	profile = cmp.Or(profile, &wire.Profile{})
+	policies := []policy{{profile.Policy, fmt.Sprintf("the policy of profile %q", profile.Name)}}
+	if r.Policy != nil {
+		policies = append(policies, policy{*r.Policy, fmt.Sprintf("the request's own policy, under profile %q,", profile.Name)})
+	}
+	if r.Op.ReachesSandbox() {
+		if refusal := judge(r, profile, policies, rules); refusal != nil {
+			return Verdict{Refusal: refusal}
+		}
+	}
+	timeout := r.Timeout.Duration()
+	for _, p := range policies {
+		timeout = shorter(timeout, EffectiveTimeout(p.Policy, r.Op))
+	}
+	return Verdict{Allowed: true, Timeout: timeout}
+}
+
+func judge(r *wire.ExecutionRequest, profile *wire.Profile, policies []policy, rules Chain) *wire.Error {
+	for _, p := range policies {
+		if refusal := p.checkOperation(r); refusal != nil {
+			return refusal
+		}
+	}
+	if r.Op == wire.OpInstall {
+		if refusal := checkPackages(r, profile.Name, policies, rules); refusal != nil {
+			return refusal
+		}
+	}
+	return checkCapabilities(r, profile)
+}
+
+// A policy is one of the two that a request must satisfy.
+type policy struct {
+	wire.Policy
+	title string // the subject of a refusal's sentence
+}
+
+func (p policy) checkOperation(r *wire.ExecutionRequest) *wire.Error {
+	switch {
+	case r.Op == wire.OpCode && p.Languages != nil && !slices.Contains(*p.Languages, r.Language):
+		return denied("%s does not permit code in %.40q (languages: %s)", p.title, r.Language, list(*p.Languages))
+	case r.Op != wire.OpInstall:
+		return nil
+	case p.PackageInstall == nil:
+		return denied("%s does not permit installs (it has no package_install)", p.title)
+	case !slices.Contains(p.PackageInstall.Ecosystems, r.InstallEcosystem()):
+		return denied("%s does not permit installs for %.40q (package_install.ecosystems: %s)",
+			p.title, r.InstallEcosystem(), list(p.PackageInstall.Ecosystems))
+	}
+	return nil
+}
+
+func checkCapabilities(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Error {
+	switch can := profile.Capabilities; {
+	case !slices.Contains(can.Operations, r.Op):
+		return unsupported("the provider of profile %q cannot carry out %s", profile.Name, r.Op)
+	case r.Op == wire.OpCode && !slices.Contains(can.Languages, r.Language):
+		return unsupported("the provider of profile %q has no runtime for %.40q (it has: %s)", profile.Name, r.Language, list(can.Languages))
+	case r.Op == wire.OpInstall && !slices.Contains(can.Ecosystems, r.InstallEcosystem()):
+		return unsupported("the provider of profile %q has no installer for %.40q (it has: %s)",
+			profile.Name, r.InstallEcosystem(), list(can.Ecosystems))
+	}
+	return nil
+}
+
+const final = "; trying again will not help"
+
+func denied(format string, args ...any) *wire.Error {
+	return wire.Errorf(wire.CodePermissionDenied, format+final, args...)
+}
+
+func unsupported(format string, args ...any) *wire.Error {
+	return wire.Errorf(wire.CodeCapabilityUnsupported, format+final, args...)
+}
+
+// list writes names for a message. A request's policy may hold any number, of any length.
+func list(names []string) string {
+	return fmt.Sprintf("%.200s", cmp.Or(strings.Join(names, ", "), "none"))
+}

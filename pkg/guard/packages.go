@@ -1,0 +1,76 @@
+package guard
+
+import (
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// maxRequestPatterns bounds the work that a request's own policy can ask for.
+const maxRequestPatterns = 1024
+
+// checkPackages judges the specs of an install that every policy permits.
+func checkPackages(r *wire.ExecutionRequest, profile string, policies []policy, rules Chain) *wire.Error {
+	ecosystem := r.InstallEcosystem()
+	if !HasRule(ecosystem) {
+		return unsupported("profile %q permits installs for %.40q, but this build has no rule to check its specs", profile, ecosystem)
+	}
+	if r.Policy != nil {
+		if refusal := checkRequestPatterns(r.Policy.PackageInstall); refusal != nil {
+			return refusal
+		}
+	}
+	specs := make([]Spec, len(r.Packages))
+	for i, text := range r.Packages {
+		var err error
+		if specs[i], err = ParseSpec(ecosystem, text); err != nil {
+			return wire.Errorf(wire.CodeInvalidRequest, "packages[%d] %v; under profile %q, as under any, trying again will not help until it is rewritten", i, err, profile)
+		}
+	}
+	for _, p := range policies {
+		if refusal := p.checkNames(grammars[ecosystem], specs); refusal != nil {
+			return refusal
+		}
+	}
+	for i, spec := range specs {
+		if err := rules.check(spec); err != nil {
+			return denied("profile %q does not permit packages[%d]: %v", profile, i, err)
+		}
+	}
+	return nil
+}
+
+// checkRequestPatterns does for a request's policy what start-up does for a
+// profile's: a deny entry that can match nothing must not pass for a protection.
+func checkRequestPatterns(p *wire.InstallPolicy) *wire.Error {
+	if n := len(p.Allow) + len(p.Deny); n > maxRequestPatterns {
+		return wire.Errorf(wire.CodeTooLarge, "the request's own policy has %d allow and deny entries; the limit is %d", n, maxRequestPatterns)
+	}
+	known := knownEcosystems(p.Ecosystems)
+	check := func(key string, patterns []string) *wire.Error {
+		for i, pattern := range patterns {
+			if err := CheckPattern(known, pattern); err != nil {
+				return wire.Errorf(wire.CodeInvalidRequest, "package_install.%s[%d] of the request's own policy: %v", key, i, err)
+			}
+		}
+		return nil
+	}
+	if refusal := check("allow", p.Allow); refusal != nil {
+		return refusal
+	}
+	return check("deny", p.Deny)
+}
+
+// checkNames applies allow and deny. It points at a deny entry by its index,
+// because the entry may be the very text of the spec.
+func (p policy) checkNames(g grammar, specs []Spec) *wire.Error {
+	allow := newMatcher(p.PackageInstall.Allow, g.same, g.nested)
+	deny := newMatcher(p.PackageInstall.Deny, g.alike, g.nested)
+	for i, spec := range specs {
+		if at := deny.index(spec.Name); at >= 0 {
+			return denied("%s does not permit packages[%d] (it matches package_install.deny[%d])", p.title, i, at)
+		}
+		if len(p.PackageInstall.Allow) > 0 && allow.index(spec.Name) < 0 {
+			return denied("%s does not permit packages[%d] (it is not in package_install.allow)", p.title, i)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// CheckPattern refuses an allow or deny entry that is not a name or a glob in
+// any of the ecosystems, such as one with a version: it would match nothing.
+// With no ecosystems, it tries all that have a rule.
+func CheckPattern(ecosystems []string, pattern string) error {
+	if len(ecosystems) == 0 {
+		ecosystems = Ecosystems()
+	}
+	ecosystems = knownEcosystems(ecosystems)
+	if checkBaseline(pattern) == nil {
+		// The first star may have to stand for a host, a scope, or the end of a scope.
+		for _, filler := range []string{"x", "x.x", "@x", "x/x"} {
+			sample := strings.ReplaceAll(strings.Replace(pattern, "*", filler, 1), "*", "x")
+			if slices.ContainsFunc(ecosystems, func(e string) bool { return grammars[e].isName(sample) }) {
+				return nil
+			}
+		}
+	}
+	if strings.HasPrefix(pattern, "@") && !strings.Contains(pattern, "/") {
+		return errors.New("it matches no package; write a whole npm scope as @scope/*")
+	}
+	return fmt.Errorf("it matches no package of %s; write a name with no version, in which * stands for any text", list(ecosystems))
+}
+
+// A matcher tests names against patterns, after normalising both.
+type matcher struct {
+	globs     []glob
+	normalise func(string) string
+	nested    bool
+}
+
+// newMatcher compiles patterns. If nested, each also covers the paths beneath what it matches.
+func newMatcher(patterns []string, normalise func(string) string, nested bool) matcher {
+	m := matcher{normalise: normalise, nested: nested}
+	for _, pattern := range patterns {
+		pattern = normalise(pattern)
+		if nested {
+			pattern += "/*"
+		}
+		m.globs = append(m.globs, strings.Split(pattern, "*"))
+	}
+	return m
+}
+
+// index returns that of the first pattern that matches name, or -1.
+func (m matcher) index(name string) int {
+	name = m.normalise(name)
+	if m.nested {
+		name += "/"
+	}
+	return slices.IndexFunc(m.globs, func(g glob) bool { return g.matches(name) })
+}
+
+// A glob is the text between a pattern's stars.
+type glob []string
+
+// matches never backtracks: with stars as the only wildcard, the leftmost place
+// for each part is always the best.
+func (g glob) matches(name string) bool {
+	rest, ok := strings.CutPrefix(name, g[0])
+	if !ok || len(g) == 1 {
+		return ok && rest == ""
+	}
+	for _, part := range g[1 : len(g)-1] {
+		if _, rest, ok = strings.Cut(rest, part); !ok {
+			return false
+		}
+	}
+	return strings.HasSuffix(rest, g[len(g)-1])
+}

@@ -1,0 +1,105 @@
+// Package config reads and checks a worker's configuration, which
+// docs/configuration.md describes.
+//
+// go-yaml supplies the syntax. The meaning is decided here, more strictly than
+// its decoder would, so that no spelling widens a policy unnoticed and every
+// error names the file, the line and the key.
+package config
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// maxFileBytes bounds a file, and also what its aliases expand to.
+const maxFileBytes = 1 << 20
+
+// A Config is a checked configuration, with its defaults filled in and its
+// paths made absolute.
+type Config struct {
+	// Path is that of the file, or empty for the built-in configuration.
+	Path           string              `yaml:"-"`
+	DefaultProfile string              `yaml:"default_profile"`
+	Worker         Worker              `yaml:"worker"`
+	Extensions     Extensions          `yaml:"extensions"`
+	Audit          Audit               `yaml:"audit"`
+	Egress         Egress              `yaml:"egress"`
+	Profiles       map[string]*Profile `yaml:"-"`
+
+	root *node // the file as written, for the lines of its keys
+}
+
+// Worker holds the settings of the worker process.
+type Worker struct {
+	MaxProtocol int `yaml:"max_protocol"`
+	// TimeoutCeiling bounds every profile's effective timeouts.
+	TimeoutCeiling time.Duration `yaml:"timeout_ceiling"`
+	Concurrency    int           `yaml:"concurrency"`   // jobs running at once
+	MaxSandboxes   int           `yaml:"max_sandboxes"` // awake at once
+	// Credentials is the path of the worker's credentials file, if one is named.
+	Credentials string `yaml:"credentials"`
+}
+
+// Extensions says whether code built in a sandbox may be promoted.
+type Extensions struct {
+	Enabled bool `yaml:"enabled"`
+}
+
+// Audit says what the audit log keeps. What the file leaves out is zero.
+type Audit struct {
+	Record    string        `yaml:"record"` // digest or command
+	Retention time.Duration `yaml:"retention"`
+}
+
+// Egress says how the worker reaches the outside for its sandboxes.
+type Egress struct {
+	CAFile        string `yaml:"ca_file"`
+	UpstreamProxy string `yaml:"upstream_proxy"`
+}
+
+// Load reads the file at path. An empty path gives the built-in configuration.
+func Load(path string) (*Config, error) {
+	if path == "" {
+		return Parse("", nil)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	return Parse(path, data)
+}
+
+// Parse reads data as the content of the file with this name. Relative paths
+// start at that file's folder.
+func Parse(name string, data []byte) (*Config, error) {
+	c := &Config{
+		Path:     name,
+		Worker:   Worker{MaxProtocol: wire.NewestProtocol, TimeoutCeiling: time.Hour, Concurrency: 32, MaxSandboxes: 256},
+		Profiles: map[string]*Profile{},
+	}
+	if len(data) > maxFileBytes {
+		return nil, wire.Errorf(wire.CodeTooLarge, "%s is larger than the limit of %d bytes (1 MiB)", c.name(), maxFileBytes)
+	}
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return nil, fmt.Errorf("find the configuration's folder: %w", err)
+	}
+	if c.root, err = c.parseTree(data); err != nil {
+		return nil, err
+	}
+	l := loader{Config: c, dir: dir}
+	if l.load(); l.err != nil {
+		return nil, l.err
+	}
+	return c, nil
+}

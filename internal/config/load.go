@@ -1,0 +1,128 @@
+package config
+
+import (
+	"maps"
+	"net/url"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A loader fills a Config from its tree. It keeps the first error, so that its
+// checks read as a list.
+type loader struct {
+	*Config
+	dir string // where relative paths start
+	err error
+}
+
+func (l *loader) load() {
+	l.section(l.root, nil, l.Config, "profiles")
+	if l.Worker.MaxProtocol > wire.NewestProtocol {
+		l.fail(keyPath{"worker", "max_protocol"}, "is %d, but this build serves protocols %d to %d", l.Worker.MaxProtocol, wire.Protocol1, wire.NewestProtocol)
+	}
+	l.optionalPath(keyPath{"worker", "credentials"}, &l.Worker.Credentials)
+	l.optionalPath(keyPath{"egress", "ca_file"}, &l.Egress.CAFile)
+	if l.Audit.Record != "" {
+		oneOf(l, keyPath{"audit", "record"}, &l.Audit.Record, "digest", "command")
+	}
+	if proxy := l.Egress.UpstreamProxy; proxy != "" {
+		if u, err := url.Parse(proxy); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			l.fail(keyPath{"egress", "upstream_proxy"}, "is not an http or https URL")
+		}
+	}
+	l.profiles()
+	l.chooseDefault()
+}
+
+func (l *loader) profiles() {
+	switch n := l.root.child("profiles"); {
+	case n == nil:
+		l.profile("default", nil)
+	case n.kind != kindMapping || len(n.entries) == 0:
+		l.fail(keyPath{"profiles"}, `must map at least one name to a profile, as in "default: {}"`)
+	default:
+		for _, e := range n.entries {
+			l.profile(e.key, e.value)
+		}
+	}
+}
+
+func (l *loader) chooseDefault() {
+	key, names := keyPath{"default_profile"}, slices.Sorted(maps.Keys(l.Profiles))
+	switch {
+	case l.Profiles[l.DefaultProfile] != nil:
+	case l.DefaultProfile != "":
+		l.fail(key, "there is no profile %.40q; the profiles are %s", l.DefaultProfile, strings.Join(names, ", "))
+	case len(names) == 1:
+		l.DefaultProfile = names[0]
+	case l.Profiles["default"] != nil:
+		l.DefaultProfile = "default"
+	default:
+		l.fail(keyPath{"profiles"}, "there are several, so default_profile must name one of %s", strings.Join(names, ", "))
+	}
+}
+
+func (l *loader) fail(key keyPath, format string, args ...any) {
+	if l.err == nil {
+		l.err = l.Errorf(key, format, args...)
+	}
+}
+
+func (l *loader) section(n *node, key keyPath, into any, others ...string) {
+	if l.err == nil {
+		l.err = decoder{config: l.Config, positive: true}.section(n, key, reflect.ValueOf(into).Elem(), others...)
+	}
+}
+
+// oneOf puts *value in lower case, and checks that it is among the choices.
+func oneOf[T ~string](l *loader, key keyPath, value *T, choices ...T) {
+	if *value = T(strings.ToLower(string(*value))); !slices.Contains(choices, *value) {
+		l.fail(key, "is %.40q; write one of %v", *value, choices)
+	}
+}
+
+// name returns that of a language or an ecosystem in lower case.
+func (l *loader) name(key keyPath, name string) string {
+	if name == "" || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }) {
+		l.fail(key, "%.40q is not one name", name)
+	}
+	return strings.ToLower(name)
+}
+
+func (l *loader) ecosystem(key keyPath, name string) string {
+	if name = l.name(key, name); !guard.HasRule(name) {
+		l.fail(key, "the ecosystem %.40q has no rule for its package specs; write one of %v", name, guard.Ecosystems())
+	}
+	return name
+}
+
+// path returns p absolute and clean.
+func (l *loader) path(key keyPath, p string) string {
+	switch {
+	case p == "":
+		l.fail(key, "the path is empty")
+	case p[0] == '~', p[0] == '$':
+		l.fail(key, "%c is not expanded; write the path in full", p[0])
+	case filepath.IsAbs(p):
+		return filepath.Clean(p)
+	}
+	return filepath.Join(l.dir, p)
+}
+
+func (l *loader) optionalPath(key keyPath, p *string) {
+	if *p != "" {
+		*p = l.path(key, *p)
+	}
+}
+
+// each replaces the entries of a list with what check makes of them.
+func each(key keyPath, list []string, check func(keyPath, string) string) {
+	for i := range list {
+		list[i] = check(key.item(i), list[i])
+	}
+}

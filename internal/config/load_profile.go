@@ -1,0 +1,106 @@
+package config
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+var profileKeys = append(keysOf(reflect.TypeFor[Profile]()), "policy")
+
+func (l *loader) profile(name string, n *node) {
+	key, p := keyPath{"profiles", name}, defaultProfile(l.Config, name)
+	l.Profiles[name] = p
+	if name == "" {
+		l.fail(key, "a profile needs a name")
+	}
+	// The type comes first, since it names one more key.
+	l.section(n.filter(func(k string) bool { return k == "type" }), key, p)
+	if p.Type == "" || slices.Contains(profileKeys, p.Type) {
+		l.fail(key.child("type"), "%q cannot be the name of a provider", p.Type)
+	}
+	l.refuseOtherBlocks(n, key, p.Type)
+	l.section(n, key, p, "policy", p.Type)
+
+	oneOf(l, key.child("scope"), &p.Scope, wire.PerCall, wire.PerSession, wire.PerRuntime)
+	oneOf(l, key.child("environment"), &p.Environment, EnvironmentManaged, EnvironmentAttached)
+	oneOf(l, key.child("identity", "mode"), &p.Identity.Mode, IdentityAgent, IdentityUser)
+	for _, variable := range slices.Sorted(maps.Keys(p.Env)) {
+		if variable == "" || strings.Contains(variable, "=") {
+			l.fail(key.child("env", variable), "is not a variable's name; write NAME: value")
+		}
+	}
+	each(key.child("path"), p.Path, func(key keyPath, folder string) string {
+		if folder = l.path(key, folder); strings.Contains(folder, ":") {
+			l.fail(key, "a folder on PATH cannot hold ':'; give each its own entry")
+		}
+		return folder
+	})
+	l.policy(n.child("policy"), key.child("policy"), &p.Policy)
+	l.checkAttachment(key, p)
+	p.block = n.child(p.Type)
+	l.backend(p.block, key.child(p.Type), &p.Backend)
+}
+
+// refuseOtherBlocks explains an unknown key that looks like the block of another type.
+func (l *loader) refuseOtherBlocks(n *node, key keyPath, providerType string) {
+	if n == nil || n.kind != kindMapping {
+		return
+	}
+	known := append(slices.Clone(profileKeys), providerType)
+	for _, e := range n.entries {
+		if e.value.kind == kindMapping && !slices.Contains(known, e.key) {
+			l.fail(key.child(e.key), "unknown key; the nearest known key is %q. If it is a provider's block, set \"type: %s\": the type is now %s",
+				nearest(e.key, known), e.key, providerType)
+		}
+	}
+}
+
+func (l *loader) checkAttachment(key keyPath, p *Profile) {
+	switch attached := p.Environment == EnvironmentAttached; {
+	case attached && p.Policy.Permissions.PackageInstall != nil:
+		l.fail(key.child("policy", "package_install"), "an attached environment is someone else's, and nothing may be installed in it")
+	case attached && p.AttachTo == "":
+		l.fail(key.child("environment"), "an attached environment needs attach_to")
+	case !attached && p.AttachTo != "":
+		l.fail(key.child("attach_to"), `needs "environment: attached"`)
+	}
+}
+
+func (l *loader) backend(n *node, key keyPath, b *Backend) {
+	l.section(n.filter(func(k string) bool { return slices.Contains(backendKeys, k) }), key, b)
+	prefix := func(key keyPath, argv []string) {
+		if len(argv) == 0 || strings.TrimSpace(argv[0]) == "" {
+			l.fail(key, "names no program; write the start of an argv, as in [program, argument]")
+		}
+	}
+	b.Runtimes = byName(l, key.child("language_runtimes"), b.Runtimes, l.name, prefix)
+	b.Installers = byName(l, key.child("package_installers"), b.Installers, l.ecosystem, prefix)
+	b.Rules = byName(l, key.child("package_rules"), b.Rules, l.ecosystem, func(keyPath, []string) {})
+	b.Registries = byName(l, key.child("package_registries"), b.Registries, l.ecosystem, func(key keyPath, registry string) {
+		if registry == "" || registry[0] == '-' {
+			l.fail(key, "is not a URL")
+		}
+	})
+}
+
+// byName returns m under the keys that normalise gives, and checks its values.
+func byName[V any](l *loader, key keyPath, m map[string]V, normalise func(keyPath, string) string, check func(keyPath, V)) map[string]V {
+	if m == nil {
+		return nil
+	}
+	named := make(map[string]V, len(m))
+	for _, written := range slices.Sorted(maps.Keys(m)) {
+		at := key.child(written)
+		name := normalise(at, written)
+		if _, twice := named[name]; twice {
+			l.fail(at, "duplicate key, in another letter case; keep one of the two")
+		}
+		check(at, m[written])
+		named[name] = m[written]
+	}
+	return named
+}

@@ -1,0 +1,36 @@
+# A Sandyard worker for coding agents: shell commands, and code in every
+# language that this host has. Sandboxes have no network.
+#
+# Every key is optional. `worker check --print` shows the configuration in effect.
+
+default_profile: default
+
+worker:
+  timeout_ceiling: 1h   # no profile may set a longer timeout
+  concurrency: 32       # jobs running at once; more wait
+  max_sandboxes: 256    # awake at once; the longest idle is stopped first
+
+profiles:
+  default:
+    type: local         # Linux namespaces, with this host's /usr read-only
+    scope: per_session  # one sandbox and one /workspace for each --session
+    idle_timeout: 30m   # then its processes stop; its files are kept
+    env:
+      CI: "true"        # many tools then ask no questions
+
+    # To share tools from outside /usr, put them on PATH and list them in fs_allow_read.
+    # path: [/opt/toolchain/bin]
+
+    policy:
+      timeout: 10m      # for one job; a request can only lower it
+      network_egress: deny
+      # fs_allow_read: [/opt/toolchain]
+
+      # Installs are denied while package_install is absent.
+
+      # Left out, memory is limited to 4096 MB and pids to 1024 where this host
+      # can enforce that. A limit that is set here must be enforced, which takes
+      # root or a delegated cgroup.
+      # memory_mb: 8192
+      # pids: 2048
+      # cpu: 4

@@ -1,0 +1,142 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"runtime"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Profile describes one kind of sandbox.
+type Profile struct {
+	Name string `yaml:"-"`
+	// Type names a provider. Whether there is one of that name, the worker decides.
+	Type         string            `yaml:"type"`
+	Scope        wire.ScopeMode    `yaml:"scope"`
+	IdleTimeout  time.Duration     `yaml:"idle_timeout"`
+	DestroyAfter time.Duration     `yaml:"destroy_after"` // zero means never
+	Env          map[string]string `yaml:"env"`
+	Path         []string          `yaml:"path"`
+	Environment  Environment       `yaml:"environment"`
+	AttachTo     string            `yaml:"attach_to"`
+	Identity     Identity          `yaml:"identity"`
+	Policy       Policy            `yaml:"-"`
+	Backend      Backend           `yaml:"-"`
+
+	config *Config
+	block  *node // the one that Type names, or nil
+}
+
+// An Environment says whose a sandbox's compute is.
+type Environment string
+
+// The environments.
+const (
+	EnvironmentManaged  Environment = "managed"  // the worker makes and removes it
+	EnvironmentAttached Environment = "attached" // someone else's, named by AttachTo
+)
+
+// Identity says as whom the back end itself acts.
+type Identity struct {
+	Mode IdentityMode `yaml:"mode"`
+}
+
+// An IdentityMode is a value of identity.mode.
+type IdentityMode string
+
+// The identity modes.
+const (
+	IdentityAgent IdentityMode = "agent" // with the worker's own rights
+	IdentityUser  IdentityMode = "user"  // as the request's user
+)
+
+// A Policy holds a profile's permissions and limits.
+type Policy struct {
+	// Permissions always has a Timeout.
+	Permissions wire.Policy `yaml:"-"`
+	// BackgroundTimeout and MinAge are zero unless the file sets them.
+	BackgroundTimeout time.Duration `yaml:"background_timeout"`
+	MinAge            time.Duration `yaml:"-"`
+
+	NetworkEgress       EgressMode     `yaml:"network_egress"`
+	NetworkAllow        []string       `yaml:"network_allow"`
+	NetworkAllowPrivate []netip.Prefix `yaml:"network_allow_private"`
+	Credentials         []Credential   `yaml:"credentials"`
+	FSAllowRead         []string       `yaml:"fs_allow_read"`
+	FSAllowWrite        []string       `yaml:"fs_allow_write"`
+
+	// Zero means no limit.
+	CPU      float64 `yaml:"cpu"`
+	MemoryMB int64   `yaml:"memory_mb"`
+	Pids     int64   `yaml:"pids"`
+	DiskMB   int64   `yaml:"disk_mb"`
+
+	// Strict refuses a limit in Set that the provider cannot enforce.
+	Strict bool `yaml:"strict"`
+	// Set lists the limits that the file itself sets. The others hold defaults,
+	// which apply only where the host can enforce them. An empty list of paths
+	// and an egress of allow ask nothing of a provider, and are not listed.
+	Set []wire.Limit `yaml:"-"`
+}
+
+// An EgressMode says which connections may leave a sandbox.
+type EgressMode string
+
+// The egress modes.
+const (
+	EgressDeny      EgressMode = "deny"
+	EgressAllowlist EgressMode = "allowlist"
+	EgressAllow     EgressMode = "allow"
+)
+
+// A Credential is a secret to add to requests for one host. It has either
+// Header or BasicUser, and either ValueFile or ValueEnv.
+type Credential struct {
+	Host      string   `yaml:"host"`
+	Header    string   `yaml:"header"`
+	BasicUser string   `yaml:"basic_user"`
+	ValueFile string   `yaml:"value_file"`
+	ValueEnv  string   `yaml:"value_env"`
+	Paths     []string `yaml:"paths"` // nil means all
+}
+
+// A Backend holds the keys that the block of any provider type takes. A map is
+// nil if its key is absent.
+type Backend struct {
+	Runtimes   map[string][]string `yaml:"language_runtimes"`
+	Installers map[string][]string `yaml:"package_installers"`
+	Registries map[string]string   `yaml:"package_registries"`
+	Rules      map[string][]string `yaml:"package_rules"`
+}
+
+var backendKeys = keysOf(reflect.TypeFor[Backend]())
+
+// DecodeBackend reads the keys of the provider's block that Backend does not
+// hold into the struct that into points to, by its yaml tags. Fields whose keys
+// are absent keep their values, and a key with no field is an error.
+func (p *Profile) DecodeBackend(into any) error {
+	v := reflect.ValueOf(into)
+	if v.Kind() != reflect.Pointer || v.Elem().Kind() != reflect.Struct {
+		return fmt.Errorf("decode the %s block: %T is not a pointer to a struct", p.Type, into)
+	}
+	return decoder{config: p.config}.section(p.block, keyPath{"profiles", p.Name, p.Type}, v.Elem(), backendKeys...)
+}
+
+func defaultProfile(c *Config, name string) *Profile {
+	p := &Profile{
+		Name: name, Type: "local", Scope: wire.PerSession, IdleTimeout: 15 * time.Minute,
+		Environment: EnvironmentManaged, Identity: Identity{Mode: IdentityAgent},
+		Policy: Policy{
+			Permissions:   wire.Policy{Timeout: wire.MillisOf(2 * time.Minute)},
+			NetworkEgress: EgressDeny, MemoryMB: 4096, Pids: 1024, Strict: true,
+		},
+		config: c,
+	}
+	if runtime.GOOS == "darwin" {
+		p.Type = "docker"
+	}
+	return p
+}

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -78,6 +79,14 @@ func isPythonArchive(s string) bool {
 
 // foldPython gives the PEP 503 form: lower case, and one '-' for each run of '-', '_' and '.'.
 func foldPython(name string) string {
-	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return r == '-' || r == '_' || r == '.' })
-	return strings.Join(words, "-")
+	folded := make([]byte, 0, len(name))
+	for _, b := range []byte(strings.ToLower(name)) {
+		if b == '_' || b == '.' {
+			b = '-'
+		}
+		if b != '-' || !bytes.HasSuffix(folded, []byte("-")) {
+			folded = append(folded, b)
+		}
+	}
+	return string(folded)
 }

@@ -9,16 +9,18 @@ const (
 	// No part of a name, and no tag, starts with a dot: npm would read a folder.
 	nodeWord = `[A-Za-z0-9_][A-Za-z0-9._-]*`
 
-	nodeNumber  = `(?:\d{1,15}|[xX*])`
+	nodeNumber  = `\d{1,15}`
 	nodeLabels  = `[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*`
-	nodePartial = nodeNumber + `(?:\.` + nodeNumber + `(?:\.` + nodeNumber + `(?:-` + nodeLabels + `)?(?:\+` + nodeLabels + `)?)?)?`
+	nodeVersion = nodeNumber + `\.` + nodeNumber + `\.` + nodeNumber + `(?:-` + nodeLabels + `)?(?:\+` + nodeLabels + `)?`
+	// Only wildcards may follow a wildcard.
+	nodePartial = `(?:` + nodeNumber + `|[xX*])(?:\.[xX*]){0,2}|` + nodeNumber + `\.` + nodeNumber + `(?:\.[xX*])?`
 
 	maxNodeName = 214
 )
 
 var (
 	hasNodeNameForm = whole(`[A-Za-z0-9][A-Za-z0-9._-]*|@` + nodeWord + `/` + nodeWord)
-	isNodeRange     = whole(separated(`(?:[\^~=]|[<>]=?)?v?`+nodePartial, `\|\|`))
+	isNodeRange     = whole(separated(`(?:[\^~=]|[<>]=?)?v?(?:`+nodeVersion+`|`+nodePartial+`)`, `\|\|`))
 	isNodeTag       = whole(nodeWord)
 	// Some versions of npm take any character between "tar" and "gz".
 	isNodeArchive = whole(`(?i).*\.(?:tgz|tar|tar.gz)`)

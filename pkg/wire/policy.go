@@ -1,5 +1,7 @@
 package wire
 
+import "github.com/vmihailenco/msgpack/v5"
+
 // A Policy says which operations are permitted, and for how long. A worker has
 // one for each profile, and a request may carry another; both must then allow.
 // The zero Policy permits commands, code and files, and no installs.
@@ -11,6 +13,16 @@ type Policy struct {
 	Languages *[]string `msgpack:"languages,omitempty"`
 	// PackageInstall permits installs. Nil denies them.
 	PackageInstall *InstallPolicy `msgpack:"package_install,omitempty"`
+}
+
+// EncodeMsgpack writes a pointer to a nil list as an empty list. The library
+// would write nil, which reads back as all languages.
+func (p Policy) EncodeMsgpack(enc *msgpack.Encoder) error {
+	type fields Policy
+	if p.Languages != nil && *p.Languages == nil {
+		p.Languages = &[]string{}
+	}
+	return enc.Encode(fields(p))
 }
 
 // An InstallPolicy says which packages may be installed. The zero value permits none.

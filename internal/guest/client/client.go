@@ -1,0 +1,80 @@
+// Package client is the worker's end of the guest stream. It takes all that a
+// guest sends to be hostile: what it returns is bounded and well-formed, though
+// not therefore true.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+)
+
+// A guest's refusals.
+var (
+	ErrSuperseded   = errors.New("the guest has seen a newer generation")
+	ErrIncompatible = errors.New("the guest speaks no version of the stream that this worker does")
+	ErrForgotten    = errors.New("the guest has started a later job")
+)
+
+var validBoot = regexp.MustCompile(`^[0-9A-Za-z]{8,64}$`)
+
+// A Client is a connection to a guest. It is safe for concurrent use.
+type Client struct {
+	session *yamux.Session
+	boot    string
+}
+
+// Attach shakes hands over conn, whose Close must interrupt its Read and Write.
+// It owns conn from then on, even if it fails. ctx bounds only the handshake.
+func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64) (*Client, error) {
+	keep := context.AfterFunc(ctx, func() { conn.Close() })
+	boot, err := greet(conn, generation)
+	if !keep() {
+		err = ctx.Err()
+	}
+	var session *yamux.Session
+	if err == nil {
+		session, err = stream.WorkerSession(conn)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("attach to the guest: %w", err)
+	}
+	return &Client{session: session, boot: boot}, nil
+}
+
+func greet(conn io.ReadWriter, generation uint64) (boot string, err error) {
+	frames := stream.NewFramer(conn, stream.MaxReplyBytes)
+	hello := stream.Hello{Oldest: stream.OldestVersion, Newest: stream.NewestVersion, Generation: generation}
+	if err := frames.Send(hello, nil); err != nil {
+		return "", err
+	}
+	var welcome stream.Welcome
+	_, err = frames.Receive(&welcome)
+	switch {
+	case err != nil:
+		return "", err
+	case welcome.Superseded:
+		return "", ErrSuperseded
+	case welcome.Version < hello.Oldest || welcome.Version > hello.Newest:
+		return "", ErrIncompatible
+	case !validBoot.MatchString(welcome.Boot):
+		return "", errors.New("the boot id is malformed")
+	}
+	return welcome.Boot, nil
+}
+
+// Boot returns the random name of this start of the guest.
+func (c *Client) Boot() string { return c.boot }
+
+// Lost is closed when the connection has ended.
+func (c *Client) Lost() <-chan struct{} { return c.session.CloseChan() }
+
+// Close ends the connection, and leaves the guest and its jobs running.
+func (c *Client) Close() error { return c.session.Close() }

@@ -1,0 +1,57 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const maxMessageRunes = 1000
+
+// guestCodes are the errors that a guest may report. Others would let it speak
+// for the policy or the fleet.
+var guestCodes = []wire.Code{wire.CodeInvalidRequest, wire.CodeNotFound, wire.CodeTooLarge, wire.CodeQuotaExceeded, wire.CodeInternal}
+
+// checkExit rebuilds an Exit from the fields that its status allows.
+func checkExit(e *stream.Exit) (stream.Exit, error) {
+	if e == nil || e.Code < 0 || e.Code > 255 || e.Nanos < 0 {
+		return stream.Exit{}, errors.New("the guest sent a malformed exit")
+	}
+	exit := stream.Exit{Status: e.Status, Code: e.Code, Nanos: e.Nanos}
+	switch e.Status {
+	case wire.StatusCompleted:
+		if f := e.File; f != nil && (f.Size < 0 || f.Size > wire.MaxFileBytes || f.Mode > 0o777) {
+			return stream.Exit{}, errors.New("the guest described an impossible file")
+		}
+		exit.File = e.File
+	case wire.StatusTimedOut:
+	case wire.StatusCancelled:
+		exit.Unstarted = e.Unstarted
+	case wire.StatusRefused, wire.StatusFailed:
+		if e.Error == nil {
+			return stream.Exit{}, errors.New("the guest gave no reason for a failure")
+		}
+		exit.Error = &wire.Error{Code: wire.CodeInternal, Message: printable(e.Error.Message), Retryable: e.Error.Retryable}
+		if slices.Contains(guestCodes, e.Error.Code) {
+			exit.Error.Code = e.Error.Code
+		}
+	default:
+		return stream.Exit{}, fmt.Errorf("the guest sent the status %.40q", e.Status)
+	}
+	return exit, nil
+}
+
+// printable makes text short, valid UTF-8 and safe to show on a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, fmt.Sprintf("%.*s", maxMessageRunes, text))
+}

@@ -1,0 +1,187 @@
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+
+var deviceLinks = map[string]string{
+	"/dev/fd": "/proc/self/fd", "/dev/ptmx": "pts/ptmx",
+	"/dev/stdin": "/proc/self/fd/0", "/dev/stdout": "/proc/self/fd/1", "/dev/stderr": "/proc/self/fd/2",
+}
+
+// CloneTree returns a detached copy of the mounts at and below path.
+func CloneTree(path string) (int, error) {
+	return unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+}
+
+// buildRoot replaces the host's file system with a read-only one that holds
+// only what the plan names.
+func buildRoot(plan *Plan) error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("detach from the host's mounts: %w", err)
+	}
+	mounts, err := openMounts(plan.Mounts)
+	if err != nil {
+		return err
+	}
+	if err := enterEmptyRoot(); err != nil {
+		return err
+	}
+	// From here on no path, whatever symlinks it holds, can name anything of the host's.
+	if err := furnish(plan); err != nil {
+		return err
+	}
+	for _, m := range mounts {
+		if err := attach(m); err != nil {
+			return fmt.Errorf("mount %s: %w", m.Target, err)
+		}
+	}
+	// /proc/keys lists the keyrings of the host's user.
+	for _, path := range append([]string{"/proc/keys"}, plan.Masks...) {
+		if err := mask(path); err != nil {
+			return fmt.Errorf("hide %s: %w", path, err)
+		}
+	}
+	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+// openMounts returns the devices and the planned mounts, each with its Tree.
+func openMounts(planned []Mount) ([]Mount, error) {
+	var all, opened []Mount
+	for _, device := range devices {
+		all = append(all, Mount{Source: device, Target: device, Optional: true})
+	}
+	for _, m := range append(all, planned...) {
+		var err error
+		if m.Tree == 0 {
+			m.Tree, err = CloneTree(m.Source)
+		}
+		switch {
+		case err == nil:
+			opened = append(opened, m)
+		case !m.Optional || !isOutOfReach(err):
+			return nil, fmt.Errorf("open %s: %w", m.Source, err)
+		}
+	}
+	return opened, nil
+}
+
+func isOutOfReach(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOTDIR)
+}
+
+func enterEmptyRoot() error {
+	const site = "/dev" // any folder that every host has
+	if err := mountNew("tmpfs", site, unix.MS_NODEV, "mode=755,size=1m"); err != nil {
+		return err
+	}
+	// The kernel allows a new /proc only while the host's is in view.
+	if err := mountNew("proc", site+"/proc", unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return err
+	}
+	if err := os.Chdir(site); err != nil {
+		return err
+	}
+	// This stacks the old root on the new one, so it needs no folder of its own.
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("change the root: %w", err)
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return fmt.Errorf("drop the host's root: %w", err)
+	}
+	return os.Chdir("/")
+}
+
+// furnish makes all that does not come from the host.
+func furnish(plan *Plan) error {
+	errs := []error{
+		mountScratch("/tmp", plan.TmpBytes),
+		mountScratch("/dev/shm", plan.ShmBytes),
+		mountNew("devpts", "/dev/pts", unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256"),
+	}
+	for path, content := range plan.Files {
+		errs = append(errs, makeParent(path), os.WriteFile(path, []byte(content), 0o644))
+	}
+	for _, links := range []map[string]string{deviceLinks, plan.Symlinks} {
+		for path, target := range links {
+			errs = append(errs, makeParent(path), os.Symlink(target, path))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func makeParent(path string) error { return os.MkdirAll(filepath.Dir(path), 0o755) }
+
+// mountScratch bounds the number of files too, as each takes the kernel's memory.
+func mountScratch(path string, size int64) error {
+	return mountNew("tmpfs", path, unix.MS_NODEV, fmt.Sprintf("mode=1777,size=%d,nr_inodes=%d", size, max(size/8192, 1024)))
+}
+
+func mountNew(kind, path string, flags uintptr, options string) error {
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(kind, path, kind, flags|unix.MS_NOSUID, options); err != nil {
+		return fmt.Errorf("mount %s: %w", kind, err)
+	}
+	return nil
+}
+
+func attach(m Mount) error {
+	defer closeFD(m.Tree)
+	// Private, or a mount made on top would appear on the host too.
+	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID, Propagation: unix.MS_PRIVATE}
+	if !m.Writable {
+		attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
+	}
+	if !slices.Contains(devices, m.Source) {
+		attr.Attr_set |= unix.MOUNT_ATTR_NODEV
+	}
+	if err := unix.MountSetattr(m.Tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
+		return err
+	}
+	if err := makeMountPoint(m); err != nil {
+		return err
+	}
+	return unix.MoveMount(m.Tree, "", unix.AT_FDCWD, m.Target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+}
+
+func makeMountPoint(m Mount) error {
+	if _, err := os.Stat(m.Target); err == nil {
+		return nil
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(m.Tree, &stat); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return os.MkdirAll(m.Target, 0o755)
+	}
+	if err := makeParent(m.Target); err != nil {
+		return err
+	}
+	return unix.Mknod(m.Target, unix.S_IFREG|0o444, 0)
+}
+
+// mask skips a path that is out of the guest's reach, as no job has more rights.
+func mask(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case isOutOfReach(err):
+		return nil
+	case err != nil:
+		return err
+	case info.IsDir():
+		return mountNew("tmpfs", path, unix.MS_RDONLY|unix.MS_NODEV, "mode=555,size=4k")
+	}
+	return unix.Mount(os.DevNull, path, "", unix.MS_BIND, "")
+}

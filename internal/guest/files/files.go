@@ -1,0 +1,148 @@
+// Package files carries out file operations, confined to a workspace. It runs
+// in a helper process that the guest starts like any other job.
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Task is what the guest asks of the helper.
+type Task struct {
+	FileOp    stream.FileOp `msgpack:"file_op"`
+	Workspace string        `msgpack:"workspace"`
+	// Staging is the name, in StagingFolder, that an upload has until it is checked.
+	Staging string `msgpack:"staging"`
+}
+
+// Serve reads a Task from source, carries it out, and writes its stream.Exit to report.
+func Serve(source, stdin io.Reader, stdout, report io.Writer) error {
+	encoded, err := io.ReadAll(source)
+	if err != nil {
+		return err
+	}
+	var task Task
+	if err := wire.Unmarshal(encoded, &task); err != nil {
+		return err
+	}
+	_, err = report.Write(wire.Marshal(task.Do(stdin, stdout)))
+	return err
+}
+
+// Do carries t out.
+func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
+	root, err := os.OpenRoot(t.Workspace)
+	if err != nil {
+		return stream.ExitFor(explain(t.FileOp, err))
+	}
+	defer root.Close()
+	w, op := workspace{root}, t.FileOp
+
+	var content *wire.Content
+	switch op.Op {
+	case wire.OpPut:
+		err = w.put(op.Path, op.Content, stdin, t.Staging)
+	case wire.OpGet:
+		content, err = w.get(op.Path, stdout)
+	case wire.OpList:
+		err = w.list(op.Path, stdout)
+	case wire.OpStat:
+		err = w.stat(op.Path, stdout)
+	case wire.OpMkdir:
+		err = w.mkdir(op.Path)
+	case wire.OpMove:
+		err = w.move(op.Path, op.To)
+	case wire.OpRemove:
+		err = w.remove(op.Path)
+	default:
+		err = invalid("%.40q is not a file operation", op.Op)
+	}
+	if err != nil {
+		return stream.ExitFor(explain(op, err))
+	}
+	return stream.Exit{Status: wire.StatusCompleted, File: content}
+}
+
+type workspace struct{ *os.Root }
+
+func (w workspace) mkdir(p string) error {
+	name, err := w.resolve(p, followLast)
+	if err != nil {
+		return err
+	}
+	return w.MkdirAll(name, 0o755)
+}
+
+func (w workspace) move(from, to string) error {
+	from, err := w.existing(from)
+	if err != nil {
+		return err
+	}
+	if to, err = w.resolve(to, keepLast); err != nil {
+		return err
+	}
+	if to == "." || strings.HasPrefix(to, from+"/") {
+		return invalid("cannot move %.200q onto the workspace or into itself", from)
+	}
+	if err := w.MkdirAll(path.Dir(to), 0o755); err != nil {
+		return err
+	}
+	return w.Rename(from, to)
+}
+
+func (w workspace) remove(p string) error {
+	name, err := w.existing(p)
+	if err != nil {
+		return err
+	}
+	return archive.RemoveAll(w.Root, name)
+}
+
+// existing resolves the name of something to move or remove.
+func (w workspace) existing(p string) (string, error) {
+	name, err := w.resolve(p, keepLast)
+	if err != nil {
+		return "", err
+	}
+	if name == "." {
+		return "", invalid("the workspace itself cannot be moved or removed; name what is in it, or destroy the session")
+	}
+	_, err = w.Lstat(name)
+	return name, err
+}
+
+// explain gives a system error its code, and the paths as the caller wrote them.
+func explain(op stream.FileOp, err error) error {
+	errno, fromSystem := errors.AsType[syscall.Errno](err)
+	if !fromSystem || wire.CodeOf(err) != "" {
+		return err
+	}
+	code := wire.CodeInvalidRequest
+	switch {
+	case errors.Is(errno, fs.ErrNotExist):
+		code = wire.CodeNotFound
+	case errno == syscall.ENOSPC, errno == syscall.EDQUOT:
+		code = wire.CodeQuotaExceeded
+	case errno == syscall.EIO, errno == syscall.ENOMEM, errno == syscall.EMFILE, errno == syscall.ENFILE:
+		code = wire.CodeInternal
+	}
+	what := fmt.Sprintf("%s %.200q", op.Op, op.Path)
+	if op.To != "" {
+		what += fmt.Sprintf(" to %.200q", op.To)
+	}
+	return wire.Errorf(code, "%s: %v", what, errno)
+}
+
+func invalid(format string, args ...any) error {
+	return wire.Errorf(wire.CodeInvalidRequest, format, args...)
+}

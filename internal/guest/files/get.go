@@ -1,0 +1,95 @@
+package files
+
+import (
+	"bufio"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+var errTooLarge = wire.Errorf(wire.CodeTooLarge, "the file or folder is over the limit of %d bytes (1 GiB)", wire.MaxFileBytes)
+
+func (w workspace) get(p string, out io.Writer) (*wire.Content, error) {
+	name, err := w.resolve(p, followLast)
+	if err != nil {
+		return nil, err
+	}
+	// O_NONBLOCK, or opening a FIFO would wait for a writer.
+	f, err := w.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+
+	sent := newMeter()
+	buffered := bufio.NewWriterSize(io.MultiWriter(sent, out), stream.MaxPayloadBytes)
+	switch {
+	case info.IsDir():
+		err = w.pack(name, buffered)
+	case !info.Mode().IsRegular():
+		err = invalid("%.200q is neither a file nor a folder", p)
+	case info.Size() > wire.MaxFileBytes:
+		err = errTooLarge
+	default:
+		_, err = io.Copy(buffered, io.LimitReader(f, info.Size()))
+	}
+	if err == nil {
+		err = buffered.Flush()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Size: sent.size, Hash: sent.digest()}, nil
+}
+
+func (w workspace) pack(name string, out io.Writer) error {
+	folder, err := w.OpenRoot(name)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	// Adding up first refuses at once what would fail only after a gigabyte.
+	var total int64
+	err = fs.WalkDir(folder.FS(), ".", func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				total += min(info.Size(), wire.MaxFileBytes+1)
+			}
+		}
+		if total > wire.MaxFileBytes {
+			return errTooLarge
+		}
+		return nil // Pack reports what cannot be read
+	})
+	if err != nil {
+		return err
+	}
+	return archive.Pack(out, folder)
+}
+
+// A meter counts and hashes what is written to it, up to wire.MaxFileBytes.
+type meter struct {
+	hash hash.Hash
+	size int64
+}
+
+func newMeter() *meter { return &meter{hash: wire.NewContentHash()} }
+
+func (m *meter) Write(p []byte) (int, error) {
+	if m.size += int64(len(p)); m.size > wire.MaxFileBytes {
+		return 0, errTooLarge
+	}
+	return m.hash.Write(p)
+}
+
+func (m *meter) digest() wire.Digest { return wire.Digest(m.hash.Sum(nil)) }

@@ -1,0 +1,80 @@
+package files
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func (w workspace) stat(p string, out io.Writer) error {
+	name, err := w.resolve(p, keepLast)
+	if err != nil {
+		return err
+	}
+	return w.describe(name, out)
+}
+
+func (w workspace) list(p string, out io.Writer) error {
+	name, err := w.resolve(p, followLast)
+	if err != nil {
+		return err
+	}
+	folder, err := w.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if errors.Is(err, syscall.ENOTDIR) {
+		return w.stat(p, out)
+	} else if err != nil {
+		return err
+	}
+	defer folder.Close()
+	children, err := folder.Readdirnames(-1)
+	if err != nil {
+		return err
+	}
+	slices.Sort(children)
+	buffered := bufio.NewWriter(out)
+	for _, child := range children {
+		if err := w.describe(path.Join(name, child), buffered); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return buffered.Flush()
+}
+
+func (w workspace) describe(name string, out io.Writer) error {
+	info, err := w.Lstat(name)
+	if err != nil {
+		return err
+	}
+	entry := wire.FileEntry{
+		Name: path.Base(name), Type: "other", Size: info.Size(),
+		Mode: fmt.Sprintf("%04o", info.Mode().Perm()), Modified: info.ModTime().UTC(),
+	}
+	switch info.Mode().Type() {
+	case 0:
+		entry.Type = "file"
+	case fs.ModeDir:
+		entry.Type = "folder"
+	case fs.ModeSymlink:
+		entry.Type = "symlink"
+		if entry.Target, err = w.Readlink(name); err != nil {
+			return err
+		}
+	default:
+	}
+	if year := entry.Modified.Year(); year < 0 || year > 9999 {
+		entry.Modified = time.Time{} // JSON has no spelling for it
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(entry)
+}

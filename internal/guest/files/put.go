@@ -1,0 +1,92 @@
+package files
+
+import (
+	"bufio"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// StagingFolder holds uploads until they are checked. It lies in the workspace,
+// since a rename cannot cross mounts, and exists only during an upload.
+const StagingFolder = ".sandyard-staging"
+
+// DiscardStaging removes StagingFolder, or one name in it, after a helper that could not.
+func DiscardStaging(dir, staging string) {
+	if root, err := os.OpenRoot(dir); err == nil {
+		workspace{root}.discard(staging)
+		root.Close()
+	}
+}
+
+// discard does its best; the next guest to start tries again.
+func (w workspace) discard(staging string) {
+	_ = archive.RemoveAll(w.Root, staging)
+	_ = w.Remove(StagingFolder)
+}
+
+func (w workspace) put(p string, want *wire.Content, in io.Reader, staging string) error {
+	name, err := w.resolve(p, followLast)
+	if err != nil {
+		return err
+	}
+	if want == nil {
+		return invalid("put needs the size and hash of its input")
+	}
+	if info, err := w.Lstat(name); err == nil && info.IsDir() && !want.Folder {
+		return invalid("%.200q is a folder, and a file cannot replace it; name a file inside it", p)
+	}
+	if err := w.MkdirAll(StagingFolder, 0o700); err != nil {
+		return err
+	}
+	defer w.discard(staging)
+
+	got := newMeter()
+	in = bufio.NewReaderSize(io.TeeReader(io.LimitReader(in, want.Size+1), got), stream.MaxPayloadBytes)
+	stage := w.stageFile
+	if want.Folder {
+		stage = w.stageFolder
+	}
+	if err := stage(staging, in); err != nil {
+		return err
+	}
+	if got.size != want.Size || got.digest() != want.Hash {
+		return invalid("the input for %.200q does not have the size and hash that the request gives; nothing was written", p)
+	}
+	if err := w.Chmod(staging, fs.FileMode(want.Mode).Perm()); err != nil {
+		return err
+	}
+	return archive.Merge(w.Root, staging, name)
+}
+
+func (w workspace) stageFile(name string, in io.Reader) error {
+	f, err := w.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if _, err := io.Copy(f, in); err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+func (w workspace) stageFolder(name string, in io.Reader) error {
+	if err := w.Mkdir(name, 0o700); err != nil {
+		return err
+	}
+	folder, err := w.OpenRoot(name)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if err := archive.Unpack(in, folder, wire.MaxFileBytes); err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, in) // the hash covers the padding too
+	return err
+}

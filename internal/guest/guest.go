@@ -1,0 +1,164 @@
+// Package guest is the program that lives in every sandbox. Its subpackages
+// hold the stream's protocol, its two ends, and the sandbox's confinement.
+package guest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/files"
+	"github.com/sandyard-project/sandyard/internal/guest/server"
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// The guest's subcommands.
+const (
+	// CommandServe reads a Config from stdin, and serves workers.
+	CommandServe = "serve"
+	// CommandFile carries out one file operation, as a job.
+	CommandFile = "file"
+)
+
+// FirstFile is the descriptor of the first file that a guest inherits beyond stdio.
+const FirstFile = 3
+
+const defaultLinger = time.Hour
+
+// A Config tells a guest how to run. It comes on stdin, which no job can read,
+// and only once the guest's parent has recorded the guest; so one whose parent
+// died before that exits.
+type Config struct {
+	// Files counts the descriptors passed on purpose, from FirstFile up.
+	Files int
+	// Listener is the descriptor of a listening socket. With none, the guest
+	// exits once it is set up, which shows that it can be.
+	Listener int
+
+	Family process.Family
+	// Workspace and Executable are paths as jobs see them.
+	Workspace, Executable string
+	// Pids is the limit on processes and threads, for error messages.
+	Pids int64
+	// Linger is how long to stay with no worker and no job. Zero means an hour.
+	Linger time.Duration
+	// Plan confines the guest. Nil leaves it an ordinary process.
+	Plan *confine.Plan
+}
+
+// Main runs a subcommand, on a goroutine that is locked to the main thread.
+func Main(args []string) error {
+	switch {
+	case len(args) == 1 && args[0] == CommandServe:
+		return serve()
+	case len(args) == 1 && args[0] == CommandFile:
+		return files.Serve(os.NewFile(FirstFile, "task"), os.Stdin, os.Stdout, os.Stderr)
+	}
+	return errors.New("this program is started by a worker, inside each sandbox; to run something, use submit")
+}
+
+func serve() error {
+	// Few threads, whatever the host's size; two, so that a fork holds nothing up.
+	runtime.GOMAXPROCS(2)
+	var config Config
+	if encoded, err := io.ReadAll(os.Stdin); err != nil {
+		return err
+	} else if err := wire.Unmarshal(encoded, &config); err != nil {
+		return fmt.Errorf("read the configuration: %w", err)
+	}
+	if err := shedInheritance(config.Files); err != nil {
+		return err
+	}
+	supervisor, err := config.supervise()
+	if err != nil || config.Listener == 0 {
+		return err
+	}
+	socket := os.NewFile(uintptr(config.Listener), "listener")
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return err
+	}
+	socket.Close()
+
+	s := server.New(server.Options{
+		Start: func(spec process.Spec) (*process.Process, error) {
+			p, err := supervisor.Start(spec)
+			if err == nil {
+				confine.PreferForOOM(p.Pid())
+			}
+			return p, err
+		},
+		Workspace:  config.Workspace,
+		FileHelper: []string{config.Executable, CommandFile},
+		Pids:       config.Pids,
+		Linger:     cmp.Or(config.Linger, defaultLinger),
+	})
+	go accept(listener, s)
+	<-s.Abandoned()
+	listener.Close()
+	supervisor.KillAll()
+	return nil
+}
+
+func (c *Config) supervise() (*process.Supervisor, error) {
+	if c.Plan != nil {
+		return confine.Enter(c.Plan, c.Family)
+	}
+	return process.NewSupervisor(process.Options{Family: c.Family})
+}
+
+// accept attaches workers one at a time, so that the last to connect is the one that stays.
+func accept(listener net.Listener, s *server.Server) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.Attach(conn)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			time.Sleep(100 * time.Millisecond) // out of descriptors or memory, for now
+		}
+	}
+}
+
+// shedInheritance keeps from jobs what the worker happened to have: its umask,
+// its ignored signals, and any descriptors that were leaked to it.
+func shedInheritance(passed int) error {
+	syscall.Umask(0o022)
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	for _, name := range names {
+		fd, _ := strconv.Atoi(name)
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		switch {
+		case err != nil, fd < FirstFile, flags&unix.FD_CLOEXEC != 0: // not inherited
+		case fd < FirstFile+passed:
+			unix.CloseOnExec(fd)
+		default:
+			_ = unix.Close(fd)
+		}
+	}
+	return err
+}

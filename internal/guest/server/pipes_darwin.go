@@ -1,0 +1,3 @@
+package server
+
+const ioctlUnreadBytes = 0x4004667f // FIONREAD

@@ -1,0 +1,169 @@
+// Package server is the guest's end of the stream. It runs jobs, and holds the
+// latest one's outcome for whichever worker comes to collect it.
+package server
+
+import (
+	"crypto/rand"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/sandyard-project/sandyard/internal/guest/files"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/process"
+)
+
+const handshakeTimeout = 5 * time.Second
+
+// Options configure a Server.
+type Options struct {
+	// Start starts a job's process.
+	Start func(process.Spec) (*process.Process, error)
+	// Workspace is the folder that requests call wire.Workspace.
+	Workspace string
+	// FileHelper is the argv of a program that calls files.Serve.
+	FileHelper []string
+	// Pids is the limit to name when no process can be started. Zero means unknown.
+	Pids int64
+	// Linger is how long to wait with no worker and no running job.
+	Linger time.Duration
+}
+
+// A Server serves one worker at a time.
+type Server struct {
+	options Options
+	boot    string
+	idle    *time.Timer
+
+	mu         sync.Mutex
+	generation uint64
+	session    *yamux.Session // nil while no worker is attached
+	latest     *job
+	running    int
+}
+
+// New returns a Server, having removed what uploads its predecessor left unfinished.
+func New(options Options) *Server {
+	files.DiscardStaging(options.Workspace, files.StagingFolder)
+	return &Server{options: options, boot: rand.Text(), idle: time.NewTimer(options.Linger)}
+}
+
+// Abandoned yields when no worker has been attached, and no job has run, for Linger.
+func (s *Server) Abandoned() <-chan time.Time { return s.idle.C }
+
+// Attach shakes hands over conn and, unless it refuses, serves conn in the
+// background in place of the previous connection. It owns conn.
+func (s *Server) Attach(conn io.ReadWriteCloser) {
+	defer time.AfterFunc(handshakeTimeout, func() { conn.Close() }).Stop()
+	frames := stream.NewFramer(conn, stream.MaxRequestBytes)
+	var hello stream.Hello
+	if _, err := frames.Receive(&hello); err != nil {
+		conn.Close()
+		return
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	welcome := stream.Welcome{Boot: s.boot, Superseded: hello.Generation < s.generation}
+	if version := min(hello.Newest, stream.NewestVersion); version >= max(hello.Oldest, stream.OldestVersion) {
+		welcome.Version = version
+	}
+	// Answering comes first, so that a worker that gave up waiting displaces nobody.
+	if frames.Send(welcome, nil) != nil || welcome.Superseded || welcome.Version == 0 {
+		conn.Close()
+		return
+	}
+	session, err := stream.GuestSession(conn)
+	if err != nil {
+		conn.Close()
+		return
+	}
+	if s.session != nil {
+		_ = s.session.Close()
+	}
+	s.session, s.generation = session, hello.Generation
+	s.resetIdle()
+	go s.serveSession(session)
+}
+
+// resetIdle needs s.mu.
+func (s *Server) resetIdle() {
+	if s.session == nil && s.running == 0 {
+		s.idle.Reset(s.options.Linger)
+	} else {
+		s.idle.Stop()
+	}
+}
+
+func (s *Server) serveSession(session *yamux.Session) {
+	for {
+		st, err := session.AcceptStream()
+		if err != nil {
+			break
+		}
+		go s.serveStream(st)
+	}
+	_ = session.Close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.session == session {
+		s.session = nil
+		s.resetIdle()
+	}
+}
+
+func (s *Server) serveStream(st *yamux.Stream) {
+	defer func() { _ = st.Close() }()
+	frames := stream.NewFramer(st, stream.MaxRequestBytes)
+	var request stream.Request
+	if _, err := frames.Receive(&request); err != nil {
+		return
+	}
+	j, fresh, attached := s.find(st.Session(), request)
+	switch {
+	case !attached:
+	case j == nil:
+		_ = frames.Send(stream.Event{Kind: stream.EventForgotten}, nil)
+	case request.Job != nil:
+		if request.Job.Cancelled {
+			j.cancel()
+		}
+		// The follower comes before the process, so that it misses no output.
+		f := j.output.follow()
+		if fresh {
+			go s.run(j, request.Job)
+		}
+		j.report(f, st, frames)
+	case request.Input:
+		j.input.feed(st, frames)
+	}
+}
+
+// find returns the job that a request is about, or nil if that is not held. A
+// fresh job is the caller's to start. A request that was still on its way when
+// its connection was replaced finds that it is not attached.
+func (s *Server) find(from *yamux.Session, request stream.Request) (j *job, fresh, attached bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case from != s.session:
+		return nil, false, false
+	case s.latest != nil && request.Seq == s.latest.seq:
+		return s.latest, false, true
+	case s.latest != nil && request.Seq < s.latest.seq, request.Job == nil:
+		return nil, false, true
+	}
+	s.latest = newJob(request.Seq)
+	s.running++
+	return s.latest, true, true
+}
+
+func (s *Server) run(j *job, spec *stream.Job) {
+	j.run(&s.options, spec)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running--
+	s.resetIdle()
+}

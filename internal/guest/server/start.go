@@ -1,0 +1,188 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// shell ignores PATH, which a request may have changed.
+var shell = sync.OnceValue(func() string {
+	for _, path := range []string{"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"} {
+		if isProgram(path) {
+			return path
+		}
+	}
+	return "/bin/sh"
+})
+
+var devNull = sync.OnceValues(func() (*os.File, error) { return os.Open(os.DevNull) })
+
+// An execError says that a program cannot be run. As in a shell, that is an
+// exit status, not a refusal.
+type execError struct {
+	program string
+	cause   error
+}
+
+func (e *execError) code() int {
+	if errors.Is(e.cause, fs.ErrNotExist) {
+		return 127
+	}
+	return 126
+}
+
+func (e *execError) Error() string {
+	if errors.Is(e.cause, fs.ErrNotExist) {
+		return fmt.Sprintf("%.200s: command not found", e.program)
+	}
+	return fmt.Sprintf("%.200s: %v", e.program, e.cause)
+}
+
+// start starts the job's process, whose stderr goes to the given function.
+func (j *job) start(options *Options, job *stream.Job, stderr func([]byte)) (*process.Process, *pipes, error) {
+	spec, source, err := resolve(options.Workspace, job.Program)
+	if err != nil {
+		return nil, nil, err
+	}
+	pipes := &pipes{}
+	var p *process.Process
+	if spec.Files, err = j.connect(pipes, job.HasInput, source, stderr); err == nil {
+		if p, err = options.Start(spec); err != nil {
+			err = explainStart(err, spec.Argv[0], options.Pids)
+		}
+	}
+	pipes.closeTheirs()
+	if err != nil {
+		j.input.close()
+		pipes.drain()
+		return nil, nil, err
+	}
+	if job.HasInput {
+		j.output.askForInput()
+	}
+	return p, pipes, nil
+}
+
+// connect returns the process's descriptors.
+func (j *job) connect(pipes *pipes, hasInput bool, source string, stderr func([]byte)) ([]*os.File, error) {
+	fds, errs := make([]*os.File, 3), make([]error, 4)
+	if hasInput {
+		fds[0], errs[0] = j.input.open()
+		pipes.theirs = append(pipes.theirs, fds[0])
+	} else {
+		fds[0], errs[0] = devNull()
+	}
+	fds[1], errs[1] = pipes.from(func(p []byte) { j.output.write(stream.EventStdout, p) })
+	fds[2], errs[2] = pipes.from(stderr)
+	if source != "" {
+		fds = append(fds, nil)
+		fds[3], errs[3] = pipes.to(source)
+	}
+	return fds, errors.Join(errs...)
+}
+
+// resolve finds a program's folder and executable.
+func resolve(workspace string, program stream.Program) (spec process.Spec, source string, err error) {
+	spec = process.Spec{Argv: program.Argv, Env: program.Env}
+	source = program.Source
+	if len(spec.Argv) == 0 {
+		spec.Argv, source = stream.ShellProgram([]string{shell()}, program.Command)
+	}
+	if _, set := variable(spec.Env, "SHELL"); !set {
+		spec.Env = append(slices.Clip(spec.Env), "SHELL="+shell())
+	}
+	if spec.Dir, err = workingDir(workspace, program.Dir); err != nil {
+		return spec, "", err
+	}
+	spec.Path, err = lookPath(spec)
+	return spec, source, err
+}
+
+func workingDir(workspace, cwd string) (string, error) {
+	dir := cwd
+	if inside, ok := wire.WorkspacePath(cwd); ok || !filepath.IsAbs(cwd) {
+		dir = filepath.Join(workspace, inside)
+	}
+	err := unix.Access(dir+"/.", unix.X_OK)
+	if errors.Is(err, fs.ErrPermission) && dir == workspace {
+		// Otherwise one chmod would lock every later job out.
+		err = os.Chmod(workspace, 0o755)
+	}
+	if err != nil {
+		return "", wire.Errorf(wire.CodeInvalidRequest, "cannot start in the cwd %.200q: %v", cmp.Or(cwd, wire.Workspace), err)
+	}
+	return dir, nil
+}
+
+func lookPath(spec process.Spec) (string, error) {
+	name := spec.Argv[0]
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	path, _ := variable(spec.Env, "PATH")
+	for _, dir := range filepath.SplitList(path) {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(spec.Dir, dir)
+		}
+		if candidate := filepath.Join(dir, name); isProgram(candidate) {
+			return candidate, nil
+		}
+	}
+	return "", &execError{program: name, cause: fs.ErrNotExist}
+}
+
+func isProgram(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+}
+
+func variable(env []string, name string) (value string, set bool) {
+	for _, v := range env {
+		if value, ok := strings.CutPrefix(v, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func explainStart(err error, program string, pids int64) error {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch errno {
+	case syscall.EAGAIN:
+		return atPidsLimit(pids)
+	case syscall.E2BIG:
+		return wire.Errorf(wire.CodeTooLarge, "the arguments and the environment are over the system's limit")
+	case syscall.ENOMEM:
+		return wire.Errorf(wire.CodeQuotaExceeded, "the sandbox has no memory left to start a process in (memory_mb)")
+	case syscall.ENOENT, syscall.EACCES, syscall.EPERM, syscall.ENOEXEC, syscall.ENOTDIR, syscall.EISDIR,
+		syscall.ELOOP, syscall.ENAMETOOLONG, syscall.ETXTBSY:
+		return &execError{program: program, cause: errno}
+	default:
+		return fmt.Errorf("start %.200q: %w", program, err)
+	}
+}
+
+func atPidsLimit(pids int64) *wire.Error {
+	limit := "the system's limit on processes and threads"
+	if pids > 0 {
+		limit = fmt.Sprintf("its limit of %d processes and threads (pids)", pids)
+	}
+	err := wire.Errorf(wire.CodeQuotaExceeded, "the sandbox is at %s. Try again when some of its background processes have ended; "+
+		"they all end when it is stopped for being idle, which keeps its files, or when the session is destroyed", limit)
+	err.Retryable = true
+	return err
+}

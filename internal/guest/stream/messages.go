@@ -1,0 +1,128 @@
+// Package stream is the protocol between a worker and a guest: a handshake,
+// then yamux streams that carry frames. docs/guest.md describes the exchanges.
+package stream
+
+import "github.com/sandyard-project/sandyard/pkg/wire"
+
+// The protocol versions that this build speaks. Unknown fields are ignored, so
+// a field that an older guest must not ignore takes a new version.
+const (
+	OldestVersion = 1
+	NewestVersion = 1
+)
+
+// Hello is a worker's first frame on a connection.
+type Hello struct {
+	Oldest     int    `msgpack:"oldest"`
+	Newest     int    `msgpack:"newest"`
+	Generation uint64 `msgpack:"generation"`
+}
+
+// Welcome answers Hello. Unless it refuses, yamux takes the connection over.
+type Welcome struct {
+	// Version is the highest that both speak. Zero refuses: there is none.
+	Version int `msgpack:"version"`
+	// Superseded refuses: the guest has seen a higher generation.
+	Superseded bool   `msgpack:"superseded,omitempty"`
+	Boot       string `msgpack:"boot"`
+}
+
+// A Request is the first frame of a stream, and says what the stream is for.
+type Request struct {
+	Seq uint64 `msgpack:"seq"`
+	// Job starts the job, unless that has happened, and follows it. Events
+	// come back, and the worker may send Controls.
+	Job *Job `msgpack:"job,omitempty"`
+	// Input feeds the job. Resume comes back, and the worker sends Chunks.
+	Input bool `msgpack:"input,omitempty"`
+}
+
+// A Job is a Program and the terms that it runs under.
+type Job struct {
+	Program Program `msgpack:"program"`
+	// Timeout is counted from the start. Zero means none.
+	Timeout   wire.Millis `msgpack:"timeout_ms,omitempty"`
+	HasInput  bool        `msgpack:"has_input,omitempty"`
+	Cancelled bool        `msgpack:"cancelled,omitempty"`
+}
+
+// SourcePath is where a program reads its Source, once.
+const SourcePath = "/dev/fd/3"
+
+// A Program has one of Argv, Command and File.
+type Program struct {
+	// Argv's first word is looked up on the PATH in Env.
+	Argv []string `msgpack:"argv,omitempty"`
+	// Source goes with Argv. It is text that may be too long for an argument.
+	Source string `msgpack:"source,omitempty"`
+	// Command is for the sandbox's best shell.
+	Command string  `msgpack:"command,omitempty"`
+	File    *FileOp `msgpack:"file,omitempty"`
+
+	Env []string `msgpack:"env,omitempty"`
+	// Dir is absolute, or relative to the workspace.
+	Dir string `msgpack:"dir,omitempty"`
+}
+
+// A FileOp is an operation on the workspace, with the fields of its request.
+type FileOp struct {
+	Op      wire.Op       `msgpack:"op"`
+	Path    string        `msgpack:"path"`
+	To      string        `msgpack:"to,omitempty"`
+	Content *wire.Content `msgpack:"content,omitempty"`
+}
+
+// A Control changes a running job.
+type Control struct {
+	Cancel bool `msgpack:"cancel,omitempty"`
+}
+
+// An EventKind says what an Event reports.
+type EventKind int
+
+// The kinds of Event. EventExit and EventForgotten end the stream.
+const (
+	EventStdout    EventKind = iota + 1 // the payload is output, at Offset
+	EventStderr                         // likewise
+	EventWantInput                      // the job's stdin is open
+	EventExit
+	EventForgotten // a later job has started
+)
+
+// An Event is a frame from the guest about a job.
+type Event struct {
+	Kind   EventKind `msgpack:"kind"`
+	Offset int64     `msgpack:"offset,omitempty"`
+	Exit   *Exit     `msgpack:"exit,omitempty"`
+}
+
+// An Exit says how a job ended.
+type Exit struct {
+	Status    wire.Status   `msgpack:"status"`
+	Code      int           `msgpack:"code,omitempty"`
+	Error     *wire.Error   `msgpack:"error,omitempty"`
+	Unstarted bool          `msgpack:"unstarted,omitempty"`
+	Nanos     int64         `msgpack:"nanos,omitempty"` // how long it ran
+	File      *wire.Content `msgpack:"file,omitempty"`
+}
+
+// ExitFor returns the Exit of a job that err stopped: refused, unless the
+// fault is the machinery's.
+func ExitFor(err error) Exit {
+	e := wire.AsError(err, wire.CodeInternal)
+	if e.Code == wire.CodeInternal {
+		return Exit{Status: wire.StatusFailed, Error: e}
+	}
+	return Exit{Status: wire.StatusRefused, Error: e}
+}
+
+// Resume says how much input the job has been given.
+type Resume struct {
+	Offset int64 `msgpack:"offset"`
+}
+
+// A Chunk has input as its payload. Only End ends the input: a stream that
+// breaks off leaves the job's stdin open.
+type Chunk struct {
+	End bool `msgpack:"end,omitempty"`
+}

@@ -1,0 +1,107 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Launch is how to start one guest.
+type Launch struct {
+	Path       string
+	Attributes syscall.SysProcAttr
+	Config     guest.Config
+
+	files []*os.File
+}
+
+// Pass has the guest inherit f, and returns its descriptor there. The Launch owns f.
+func (l *Launch) Pass(f *os.File) int {
+	l.files = append(l.files, f)
+	l.Config.Files = len(l.files)
+	return guest.FirstFile + len(l.files) - 1
+}
+
+// Close closes the files that were passed.
+func (l *Launch) Close() {
+	for _, f := range l.files {
+		f.Close()
+	}
+}
+
+// command shares nothing with the worker: no stdio, terminal, folder or variable.
+func (l *Launch) command(ctx context.Context) *exec.Cmd {
+	l.Attributes.Setsid = true
+	cmd := exec.CommandContext(ctx, l.Path)
+	cmd.Args = []string{"sandyard-guest", guest.CommandServe}
+	cmd.Env = []string{"GOMAXPROCS=2"}
+	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", l.files, &l.Attributes
+	return cmd
+}
+
+// Try has a guest set itself up and exit, and returns why it could not.
+func (l *Launch) Try(ctx context.Context) error {
+	l.Config.Family = process.NewFamily()
+	cmd := l.command(ctx)
+	cmd.Stdin = bytes.NewReader(wire.Marshal(l.Config))
+	output, err := cmd.CombinedOutput()
+	if err != nil && len(output) > 0 {
+		return errors.New(strings.TrimSpace(string(output)))
+	}
+	return err
+}
+
+// launch starts a guest that outlives this process. Its socket listens at once.
+func (p *provider) launch(place Place) error {
+	l := &Launch{Config: guest.Config{Family: process.NewFamily()}}
+	defer l.Close()
+	listener, err := listen(place.Run)
+	if err != nil {
+		return fmt.Errorf("make the guest's socket: %w", err)
+	}
+	l.Config.Listener = l.Pass(listener)
+	if err := p.backend.Prepare(place, l); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(filepath.Join(place.Run, logFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	stdin, config, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer config.Close()
+
+	cmd := l.command(context.Background())
+	cmd.Stdin, cmd.Stderr = stdin, log
+	err = cmd.Start()
+	stdin.Close()
+	if err != nil {
+		return err
+	}
+	id, err := process.Identify(cmd.Process.Pid)
+	if err == nil {
+		err = place.writeRecord(record{Guest: id, Family: l.Config.Family, Fingerprint: p.fingerprint})
+	}
+	if err != nil {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		return err
+	}
+	// Nobody waits for it: its Identity reaps it.
+	_ = cmd.Process.Release()
+	_, err = config.Write(wire.Marshal(l.Config))
+	return err
+}

@@ -1,0 +1,173 @@
+package host
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// The state directory's folders, and the files in Place.Run.
+const (
+	volumesFolder = "volumes"
+	guestsFolder  = "guests"
+
+	recordFile = "guest.json"
+	logFile    = "guest.log"
+	socketFile = "guest.sock"
+)
+
+// A Place is where one sandbox's files are on the host.
+type Place struct {
+	Scope wire.Digest
+	// Volume lasts until the sandbox is destroyed, and Run until it is stopped.
+	// They are apart so that a guest is still found when its volume is deleted.
+	Volume, Run string
+}
+
+// Workspace returns the folder that jobs start in.
+func (p Place) Workspace() string { return filepath.Join(p.Volume, "workspace") }
+
+// Home returns the home folder of the sandbox's user.
+func (p Place) Home() string { return filepath.Join(p.Volume, "home") }
+
+// Settle checks the settings that every Backend needs, makes the state
+// directory, and returns the settings with real, absolute paths for both.
+func Settle(settings providers.Settings) (providers.Settings, error) {
+	if settings.Decode != nil {
+		if err := settings.Decode(&struct{}{}); err != nil {
+			return settings, err
+		}
+	}
+	err := os.MkdirAll(settings.StateDir, 0o700)
+	if err == nil {
+		err = os.Chmod(settings.StateDir, 0o700)
+	}
+	if err == nil {
+		settings.StateDir, err = RealPath(settings.StateDir)
+	}
+	if err != nil {
+		return settings, fmt.Errorf("make the state directory: %w", err)
+	}
+	if settings.Guest == "" {
+		return settings, errors.New("the path of the guest program is not set")
+	}
+	if settings.Guest, err = RealPath(settings.Guest); err != nil {
+		return settings, fmt.Errorf("find the guest program, which make build puts beside the worker: %w", err)
+	}
+	return settings, nil
+}
+
+// RealPath returns an existing path as an absolute one without symlinks.
+func RealPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+func placeOf(dir string, handle providers.Handle) (Place, error) {
+	name := string(handle)
+	place := Place{Volume: filepath.Join(dir, volumesFolder, name), Run: filepath.Join(dir, guestsFolder, name)}
+	scope, _ := hex.DecodeString(name)
+	copy(place.Scope[:], scope)
+	if place.Scope.String() != name {
+		return Place{}, fmt.Errorf("%.80q is not the handle of a sandbox on this machine", name)
+	}
+	return place, nil
+}
+
+func allPlaces(dir string) ([]Place, error) {
+	var places []Place
+	seen := map[Place]bool{}
+	for _, folder := range []string{volumesFolder, guestsFolder} {
+		entries, err := os.ReadDir(filepath.Join(dir, folder))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if place, err := placeOf(dir, providers.Handle(entry.Name())); err == nil && !seen[place] {
+				places, seen[place] = append(places, place), true
+			}
+		}
+	}
+	return places, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (p Place) intact() bool { return exists(p.Workspace()) && exists(p.Home()) }
+
+// make makes what is missing, and reports whether the workspace was.
+func (p Place) make() (created bool, err error) {
+	created = !exists(p.Workspace())
+	return created, errors.Join(
+		os.MkdirAll(p.Run, 0o700), os.MkdirAll(p.Volume, 0o700), os.MkdirAll(p.Home(), 0o755), os.MkdirAll(p.Workspace(), 0o755),
+	)
+}
+
+func removeAll(path string) error {
+	parent, err := os.OpenRoot(filepath.Dir(path))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return archive.RemoveAll(parent, filepath.Base(path))
+}
+
+// A record describes a guest that has been started. It is not synced, since
+// whatever loses it ends the guest too.
+type record struct {
+	Guest       process.Identity `json:"guest"`
+	Family      process.Family   `json:"family"`
+	Fingerprint string           `json:"fingerprint"`
+}
+
+func (p Place) writeRecord(r record) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(p.Run, recordFile), data, 0o600)
+}
+
+// readRecord returns nil if there is no record, or only part of one: no guest
+// gets its configuration before its record is whole.
+func (p Place) readRecord() (*record, error) {
+	data, err := os.ReadFile(filepath.Join(p.Run, recordFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var r record
+	if json.Unmarshal(data, &r) != nil || r.Guest.Pid <= 0 {
+		return nil, nil
+	}
+	return &r, nil
+}
+
+// complaint returns the start of what the guest wrote to its stderr.
+func (p Place) complaint() string {
+	log, err := os.Open(filepath.Join(p.Run, logFile))
+	if err != nil {
+		return ""
+	}
+	defer log.Close()
+	text, _ := io.ReadAll(io.LimitReader(log, 1024))
+	return strings.TrimSpace(string(text))
+}

@@ -1,0 +1,209 @@
+// Package host is the providers.Provider of the back ends whose guests are
+// processes on the worker's own machine. It keeps their volumes, finds them again
+// after a restart, and leaves how they are started and confined to a Backend.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	// attachPatience is for a guest that is running, and startPatience for one
+	// that is starting, perhaps along with hundreds of others.
+	attachPatience = 4 * time.Second
+	startPatience  = 30 * time.Second
+	// exitPatience is for a guest that has hung up to finish exiting.
+	exitPatience = time.Second
+	stopPatience = 20 * time.Second
+)
+
+// A Backend is what one kind of sandbox does differently from another.
+type Backend interface {
+	// Site describes the sandbox from inside.
+	Site(Place) program.Site
+	// Prepare completes the Launch of a guest.
+	Prepare(Place, *Launch) error
+	// Observer returns the sandbox.Options.Observe of a running guest, or nil.
+	Observer(Place) func(seq uint64) []wire.Notice
+	// Kill ends a guest, whether it runs or not, and all its processes.
+	Kill(ctx context.Context, guest process.Identity, family process.Family) error
+	// Release undoes Prepare, whichever worker and profile called that, and
+	// however far it got. No process of the sandbox is left.
+	Release(context.Context, Place) error
+}
+
+type provider struct {
+	backend      Backend
+	capabilities wire.Capabilities
+	dir          string
+	fingerprint  string
+}
+
+// New returns a Provider. A guest is replaced when the settings that shape it differ.
+func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) providers.Provider {
+	hash := wire.NewContentHash()
+	hash.Write(wire.Marshal(struct {
+		Env          map[string]string
+		Path, Hidden []string
+		Limits       providers.Limits
+		Enforces     []wire.Limit
+	}{settings.Env, settings.Path, settings.Hidden, settings.Limits, capabilities.Enforces}))
+	return &provider{backend: backend, capabilities: capabilities, dir: settings.StateDir, fingerprint: wire.Digest(hash.Sum(nil)).String()}
+}
+
+func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }
+
+func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
+	if ref.Handle == "" {
+		// Named after its scope, a sandbox is found again even if the worker died making it.
+		ref.Handle = providers.Handle(ref.Scope.String())
+	}
+	place, err := placeOf(p.dir, ref.Handle)
+	if err != nil {
+		return nil, err
+	}
+	record, err := place.readRecord()
+	if err != nil {
+		return nil, err
+	}
+	if record == nil || !record.Guest.Running() {
+		if ref.Existing {
+			return nil, providers.ErrGone
+		}
+		return p.start(ctx, place, ref)
+	}
+
+	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
+	s, err := p.attach(ctx, place, ref, attachPatience, false)
+	usable := record.Fingerprint == p.fingerprint && place.intact()
+	switch {
+	case ctx.Err() != nil && err != nil, errors.Is(err, providers.ErrSuperseded):
+		return nil, err
+	case err == nil && (usable || ref.Existing):
+		return s, nil
+	case err == nil:
+		_ = s.Close()
+	case errors.Is(err, providers.ErrUnresponsive) && (usable || ref.Existing):
+		return nil, err
+	case ref.Existing && hasExited(ctx, record.Guest):
+		return nil, providers.ErrGone
+	case ref.Existing:
+		return nil, fmt.Errorf("%w: %w", providers.ErrUnresponsive, err)
+	}
+	return p.start(ctx, place, ref)
+}
+
+func hasExited(ctx context.Context, guest process.Identity) bool {
+	ctx, cancel := context.WithTimeout(ctx, exitPatience)
+	defer cancel()
+	return guest.Wait(ctx) == nil
+}
+
+func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, patience time.Duration, created bool) (providers.Sandbox, error) {
+	conn, err := dial(place.Run)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the guest: %w", err)
+	}
+	options := sandbox.Options{
+		Handle: ref.Handle, Created: created, Generation: ref.Generation, Patience: patience,
+		Site: p.backend.Site(place), Observe: p.backend.Observer(place),
+	}
+	if !ref.Existing || place.intact() {
+		options.Intact = place.intact
+	}
+	return sandbox.Attach(ctx, conn, options)
+}
+
+// start replaces whatever compute the sandbox has.
+func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (providers.Sandbox, error) {
+	if err := p.stop(ctx, place); err != nil {
+		return nil, err
+	}
+	created, err := place.make()
+	if err != nil {
+		return nil, fmt.Errorf("make the volume: %w", err)
+	}
+	var s providers.Sandbox
+	if err = p.launch(place); err == nil {
+		s, err = p.attach(ctx, place, ref, startPatience, created)
+	}
+	if err == nil {
+		return s, nil
+	}
+	if complaint := place.complaint(); complaint != "" {
+		err = errors.New(complaint)
+	}
+	err = errors.Join(err, p.stop(context.WithoutCancel(ctx), place))
+	if created {
+		// So that the Open that succeeds is the one to report a new volume.
+		err = errors.Join(err, removeAll(place.Volume))
+	}
+	return nil, fmt.Errorf("start the sandbox: %w", err)
+}
+
+func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
+	place, err := placeOf(p.dir, handle)
+	if err != nil {
+		return nil // nothing runs under a name that is not one of ours
+	}
+	return p.stop(ctx, place)
+}
+
+func (p *provider) stop(ctx context.Context, place Place) error {
+	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+	defer cancel()
+	record, err := place.readRecord()
+	if record != nil {
+		err = p.backend.Kill(ctx, record.Guest, record.Family)
+	}
+	if err == nil {
+		err = p.backend.Release(ctx, place)
+	}
+	if err == nil {
+		err = os.RemoveAll(place.Run)
+	}
+	if err != nil {
+		return fmt.Errorf("stop the sandbox: %w", err)
+	}
+	return nil
+}
+
+func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
+	place, err := placeOf(p.dir, handle)
+	if err != nil {
+		return nil // nothing exists under a name that is not one of ours
+	}
+	if err := p.stop(ctx, place); err != nil {
+		return err
+	}
+	if err := removeAll(place.Volume); err != nil {
+		return fmt.Errorf("remove the volume: %w", err)
+	}
+	return nil
+}
+
+func (p *provider) List(context.Context) ([]providers.Listing, error) {
+	places, err := allPlaces(p.dir)
+	if err != nil {
+		return nil, err
+	}
+	listings := make([]providers.Listing, len(places))
+	for i, place := range places {
+		record, err := place.readRecord()
+		if err != nil {
+			return nil, err
+		}
+		listings[i] = providers.Listing{Handle: providers.Handle(place.Scope.String()), Scope: place.Scope, Running: record != nil && record.Guest.Running()}
+	}
+	return listings, nil
+}

@@ -1,0 +1,47 @@
+package program
+
+import (
+	_ "embed"
+	"slices"
+
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// The languages that are run in a way of their own. Any other's runtime is
+// given the path of the source, as if it were a script.
+const (
+	languagePython = "python"
+	languageNode   = "node"
+	languageBash   = "bash"
+)
+
+// The loaders read the source from stream.SourcePath, which leaves stdin to the
+// code and puts no file in the workspace.
+var (
+	//go:embed loader.py
+	pythonLoader string
+	//go:embed loader.js
+	nodeLoader string
+)
+
+func (s *Site) code(r *wire.ExecutionRequest) (stream.Program, error) {
+	runtime := slices.Clip(s.Runtimes[r.Language])
+	if len(runtime) == 0 {
+		return stream.Program{}, unsupported("the language", r.Language)
+	}
+	p := stream.Program{Source: r.Code, Env: s.environment(r.Env), Dir: r.Cwd}
+	switch {
+	case r.Language == languagePython:
+		p.Argv = append(runtime, "-c", pythonLoader)
+	case r.Language == languageNode && len(r.Code) <= stream.MaxInlineSource:
+		p.Argv, p.Source = append(runtime, "--eval="+r.Code), ""
+	case r.Language == languageNode:
+		p.Argv = append(runtime, "--eval="+nodeLoader)
+	case r.Language == languageBash:
+		p.Argv, p.Source = stream.ShellProgram(runtime, r.Code)
+	default:
+		p.Argv = append(runtime, stream.SourcePath)
+	}
+	return p, nil
+}

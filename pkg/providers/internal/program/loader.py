@@ -1,0 +1,24 @@
+def _load():
+    """Run the source on descriptor 3 as __main__."""
+    import sys
+
+    name = "<code>"
+    with open(3, encoding="utf-8-sig") as pipe:
+        source = pipe.read()
+
+    def report(kind, error, trace):
+        # Imported late: they take longer than most code runs.
+        import linecache
+        import traceback
+
+        linecache.cache[name] = (len(source), None, [line + "\n" for line in source.split("\n")], name)
+        while trace and trace.tb_frame.f_code.co_filename != name:
+            trace = trace.tb_next
+        traceback.print_exception(kind, error, trace)
+
+    sys.excepthook = report
+    del globals()["_load"]
+    exec(compile(source, name, "exec"), globals())
+
+
+_load()

@@ -1,0 +1,75 @@
+// Package program turns a request into the program that a guest runs for it.
+package program
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Packages are installed under prefix, and Node's in NodeModules. Both are
+// relative to the home. Node's import ignores NODE_PATH, so a provider also
+// links node_modules, in the workspace's parent, to NodeModules.
+const (
+	prefix      = ".local"
+	NodeModules = prefix + "/lib/node_modules"
+)
+
+// SystemPath is where programs are looked for last.
+var SystemPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/usr/local/go/bin"}
+
+// A Site describes a sandbox as its programs see it.
+type Site struct {
+	User, Home, Temp string
+	// Path comes first on PATH, then installed programs, then SystemPath.
+	Path, SystemPath []string
+	Env              map[string]string
+	Toolchain
+}
+
+// For returns the program that carries r out. Its error is a *wire.Error.
+func (s *Site) For(r *wire.ExecutionRequest) (stream.Program, error) {
+	switch {
+	case r.Op == wire.OpRun:
+		return stream.Program{Command: r.Command, Argv: r.Argv, Env: s.environment(r.Env), Dir: r.Cwd}, nil
+	case r.Op == wire.OpCode:
+		return s.code(r)
+	case r.Op == wire.OpInstall:
+		return s.install(r)
+	case r.Op.IsFile():
+		return stream.Program{File: &stream.FileOp{Op: r.Op, Path: r.Path, To: r.To, Content: r.File}}, nil
+	}
+	return stream.Program{}, unsupported("the operation", string(r.Op))
+}
+
+// environment starts from nothing. Later layers win: the defaults, the profile's, extra.
+func (s *Site) environment(extra map[string]string) []string {
+	env := map[string]string{
+		"HOME": s.Home, "USER": s.User, "LOGNAME": s.User, "TMPDIR": s.Temp, "LANG": "C.UTF-8",
+		"PATH":      strings.Join(slices.Concat(s.Path, []string{path.Join(s.Home, prefix, "bin")}, s.SystemPath), ":"),
+		"NODE_PATH": path.Join(s.Home, NodeModules),
+		// The default is elsewhere on macOS.
+		"PYTHONUSERBASE": path.Join(s.Home, prefix),
+		// Output then streams, and what was printed before a kill is not lost.
+		"PYTHONUNBUFFERED": "1",
+	}
+	if s.venvPackages != "" {
+		env["PYTHONPATH"] = path.Join(s.Home, prefix, s.venvPackages)
+	}
+	maps.Copy(env, s.Env)
+	maps.Copy(env, extra)
+	list := make([]string, 0, len(env))
+	for name, value := range env {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}
+
+func unsupported(what, name string) error {
+	return wire.Errorf(wire.CodeCapabilityUnsupported, "this sandbox does not have %s %.40q", what, name)
+}

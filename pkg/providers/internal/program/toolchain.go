@@ -1,0 +1,93 @@
+package program
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Toolchain is what a profile declares, with the provider's choices filled in.
+type Toolchain struct {
+	providers.Toolchain
+	// venvPackages is set if the Python installer belongs to a virtual
+	// environment. It is where that puts packages, below a prefix.
+	venvPackages string
+}
+
+// Capabilities returns what a sandbox with a guest and this toolchain can run.
+func (t Toolchain) Capabilities() wire.Capabilities {
+	return wire.Capabilities{
+		Operations: wire.SandboxOps(),
+		Languages:  slices.Sorted(maps.Keys(t.Runtimes)),
+		Ecosystems: slices.Sorted(maps.Keys(t.Installers)),
+	}
+}
+
+// FromHost completes a toolchain, for a sandbox that uses the host's programs.
+// A nil map gets the programs in dirs that the sandbox can see. It runs none of them.
+func FromHost(declared providers.Toolchain, dirs []string, visible func(path string) bool) (Toolchain, error) {
+	for _, commands := range []map[string][]string{declared.Runtimes, declared.Installers} {
+		for name, argv := range commands {
+			if len(argv) == 0 || argv[0] == "" {
+				return Toolchain{}, fmt.Errorf("the command for %q is empty", name)
+			}
+		}
+	}
+	find := func(name string) string {
+		for _, dir := range dirs {
+			path := filepath.Join(dir, name)
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && visible(path) {
+				return path
+			}
+		}
+		return ""
+	}
+	// Programs are named by their path, so that nothing installed later takes their place.
+	offer := func(programs map[string][]string, args ...string) map[string][]string {
+		found := map[string][]string{}
+		for key, names := range programs {
+			for _, name := range names {
+				if path := find(name); path != "" && found[key] == nil {
+					found[key] = append([]string{path}, args...)
+				}
+			}
+		}
+		return found
+	}
+
+	t := Toolchain{Toolchain: declared}
+	if t.Runtimes == nil {
+		t.Runtimes = offer(map[string][]string{languagePython: {"python3"}, languageNode: {"node"}, languageBash: {"bash"}})
+	}
+	if t.Installers == nil {
+		t.Installers = offer(map[string][]string{
+			wire.EcosystemPython: {"pip3", "pip"}, wire.EcosystemNode: {"npm"}, wire.EcosystemGo: {"go"}, wire.EcosystemCargo: {"cargo"},
+		}, "install")
+	}
+	if pip := t.Installers[wire.EcosystemPython]; pip != nil {
+		path := pip[0]
+		if !filepath.IsAbs(path) {
+			path = find(path)
+		}
+		t.venvPackages = venvPackages(path)
+	}
+	return t, nil
+}
+
+func venvPackages(program string) string {
+	venv := filepath.Dir(filepath.Dir(program))
+	if _, err := os.Stat(filepath.Join(venv, "pyvenv.cfg")); err != nil || program == "" {
+		return ""
+	}
+	found, _ := fs.Glob(os.DirFS(venv), "lib/*/site-packages")
+	if len(found) == 0 {
+		return ""
+	}
+	return found[0]
+}

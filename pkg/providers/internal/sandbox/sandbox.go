@@ -1,0 +1,110 @@
+// Package sandbox is the providers.Sandbox of every back end that runs the
+// guest. Such a back end supplies only a connection.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/guest/client"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// ErrIncompatible says that the guest is too old or too new for this worker.
+var ErrIncompatible = client.ErrIncompatible
+
+// Options describe the sandbox at the other end of a connection.
+type Options struct {
+	Handle     providers.Handle
+	Created    bool
+	Generation uint64
+	// Patience is how long the guest has to answer.
+	Patience time.Duration
+	Site     program.Site
+
+	// Observe, if set, is called after each job, and returns what the back end
+	// has measured from outside.
+	Observe func(seq uint64) []wire.Notice
+	// Intact, if set, reports whether the volume is still there. It must be quick.
+	Intact func() bool
+}
+
+type sandbox struct {
+	guest   *client.Client
+	options Options
+}
+
+// Attach returns the Sandbox behind conn, which it owns even if it fails.
+func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (providers.Sandbox, error) {
+	patient, cancel := context.WithTimeout(ctx, options.Patience)
+	defer cancel()
+	guest, err := client.Attach(patient, conn, options.Generation)
+	switch {
+	case err == nil:
+		return &sandbox{guest: guest, options: options}, nil
+	case errors.Is(err, client.ErrSuperseded):
+		return nil, providers.ErrSuperseded
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		return nil, fmt.Errorf("%w within %v", providers.ErrUnresponsive, options.Patience)
+	}
+	return nil, err
+}
+
+func (s *sandbox) Info() providers.Info {
+	return providers.Info{Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created}
+}
+
+func (s *sandbox) Close() error { return s.guest.Close() }
+
+// Lost also lets go of a guest whose volume has been removed from under it.
+func (s *sandbox) Lost() <-chan struct{} {
+	if s.options.Intact != nil && !s.options.Intact() {
+		_ = s.Close()
+	}
+	return s.guest.Lost()
+}
+
+func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, error) {
+	p, err := s.options.Site.For(job.Request)
+	if err != nil {
+		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
+	}
+	ended, err := s.guest.Run(ctx, client.Job{
+		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel,
+		Input: job.Input, Stdout: job.Stdout, Stderr: job.Stderr,
+	})
+	if errors.Is(err, client.ErrForgotten) {
+		return providers.Exit{}, providers.ErrForgotten
+	} else if err != nil {
+		return providers.Exit{}, err
+	}
+
+	exit := providers.Exit{
+		Status: ended.Status, Code: ended.Code, Error: ended.Error,
+		Unstarted: ended.Unstarted, Duration: time.Duration(ended.Nanos),
+	}
+	if job.Request.Op == wire.OpGet {
+		exit.File = ended.File
+	}
+	if s.options.Observe != nil {
+		exit.Notices = s.options.Observe(job.Seq)
+	}
+	if job.Request.Op == wire.OpInstall && wasKilled(exit) {
+		exit.Notices = append(exit.Notices, wire.Notice{
+			Code:    wire.NoticeInstallIncomplete,
+			Message: "the installer was killed, so packages may be partly installed; run the same install again",
+		})
+	}
+	return exit, nil
+}
+
+func wasKilled(exit providers.Exit) bool {
+	const firstSignal, lastSignal = 128 + 1, 128 + 64
+	stopped := exit.Status == wire.StatusTimedOut || exit.Status == wire.StatusCancelled
+	return stopped && !exit.Unstarted || exit.Code >= firstSignal && exit.Code <= lastSignal
+}

@@ -1,0 +1,164 @@
+package local
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Files in a running sandbox's folder.
+const (
+	// groupFile holds the cgroup.Group, which the next worker could not derive:
+	// it may be in another cgroup itself.
+	groupFile = "cgroup.json"
+	oomFile   = "oom.json"
+)
+
+// scratchSizes keeps /tmp and /dev/shm, which count as memory that no kill can
+// free, well below the limit together.
+func scratchSizes(limits providers.Limits) (tmp, shm int64) {
+	memory := int64(2 << 30)
+	if limits.MemoryMB > 0 {
+		memory = min(limits.MemoryMB, 1<<40) << 20
+	}
+	return memory / 2, memory / 8
+}
+
+func (b *backend) enforcedLimits() []wire.Limit {
+	var limits []wire.Limit
+	if b.cgroups.Has(cgroup.Memory) {
+		limits = append(limits, wire.LimitMemory)
+	}
+	if b.cgroups.Has(cgroup.CPU) {
+		limits = append(limits, wire.LimitCPU)
+	}
+	if b.cgroups.Has(cgroup.Pids) || countsProcessesPerNamespace() {
+		limits = append(limits, wire.LimitPids)
+	}
+	return limits
+}
+
+// countsProcessesPerNamespace reports whether RLIMIT_NPROC can bound one sandbox.
+func countsProcessesPerNamespace() bool { return kernelAtLeast(5, 14) }
+
+func kernelAtLeast(wantMajor, wantMinor int) bool {
+	var name unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&name)
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
+	return major > wantMajor || major == wantMajor && minor >= wantMinor
+}
+
+// group names a cgroup that no other worker's sandbox has.
+func (b *backend) group(name string) cgroup.Group {
+	hash := wire.NewContentHash()
+	fmt.Fprintf(hash, "%q %q", b.settings.Owner, b.settings.StateDir)
+	return b.cgroups.Group(fmt.Sprintf("sandyard-%x-%.32s", hash.Sum(nil)[:6], name), b.settings.Limits)
+}
+
+// limit records the sandbox's cgroup before it makes it, so that a crash leaks none.
+func (b *backend) limit(place host.Place, launch *host.Launch) error {
+	group := b.group(place.Scope.String())
+	if err := store(filepath.Join(place.Run, groupFile), group); err != nil {
+		return err
+	}
+	return b.join(group, launch)
+}
+
+// join makes a cgroup, and has the guest start its jobs there.
+func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
+	limits, plan := b.settings.Limits, launch.Config.Plan
+	launch.Config.Pids = limits.Pids
+	if !b.cgroups.Has(cgroup.Pids) && countsProcessesPerNamespace() {
+		plan.Processes = limits.Pids
+	}
+	if err := group.Create(limits, b.user.uid); err != nil {
+		return fmt.Errorf("make a cgroup: %w", err)
+	}
+	for _, path := range group.TasksFiles() {
+		tasks, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		plan.CgroupTasks = append(plan.CgroupTasks, launch.Pass(tasks))
+	}
+	if guestPath, jobsPath, ok := group.Leaves(); ok {
+		guest, err := os.Open(guestPath)
+		if err != nil {
+			return err
+		}
+		launch.Pass(guest)
+		launch.Attributes.UseCgroupFD, launch.Attributes.CgroupFD = true, int(guest.Fd())
+		jobs, err := os.Open(jobsPath)
+		if err != nil {
+			return err
+		}
+		plan.CgroupDir = launch.Pass(jobs)
+	}
+	return nil
+}
+
+func (b *backend) Release(ctx context.Context, place host.Place) error {
+	var group cgroup.Group
+	if load(filepath.Join(place.Run, groupFile), &group); group.Dirs == nil {
+		group = b.group(place.Scope.String()) // in case the record was deleted
+	}
+	return group.Remove(ctx)
+}
+
+// Observer blames memory kills on the first job to end after them. It stores
+// the blame, so that a worker which collects that job again says the same.
+func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
+	var group cgroup.Group
+	if load(filepath.Join(place.Run, groupFile), &group); group.Dirs[cgroup.Memory] == "" {
+		return nil
+	}
+	var blamed struct {
+		Kills int64  `json:"kills"`
+		Seq   uint64 `json:"seq"`
+	}
+	path := filepath.Join(place.Run, oomFile)
+	load(path, &blamed)
+	var mu sync.Mutex
+	return func(seq uint64) []wire.Notice {
+		mu.Lock()
+		defer mu.Unlock()
+		if kills := group.OOMKills(); kills > blamed.Kills {
+			blamed.Kills, blamed.Seq = kills, seq
+			_ = store(path, blamed) // at worst the notice is given once more
+		}
+		if blamed.Kills == 0 || blamed.Seq != seq {
+			return nil
+		}
+		return []wire.Notice{{
+			Code: wire.NoticeOutOfMemory,
+			Message: fmt.Sprintf("a process was killed because the sandbox reached its memory limit of %d MiB (memory_mb), which files in /tmp "+
+				"and background processes count against too; trying again helps only with less memory in use", group.MemoryMB),
+		}}
+	}
+}
+
+func store(path string, v any) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o600)
+}
+
+// load leaves v as it is if the file is missing or cut short.
+func load(path string, v any) {
+	if data, err := os.ReadFile(path); err == nil {
+		_ = json.Unmarshal(data, v)
+	}
+}

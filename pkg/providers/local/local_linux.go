@@ -1,0 +1,110 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const namespaces = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID |
+	syscall.CLONE_NEWNET | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS
+
+// New is the providers.Factory of the type local. It starts a throwaway
+// sandbox, so that a host which cannot have one is reported at once.
+func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	settings, err := host.Settle(settings)
+	if err != nil {
+		return nil, err
+	}
+	b := &backend{settings: settings, user: hostUser(), cgroups: cgroup.Discover()}
+	if b.view, err = newView(settings); err != nil {
+		return nil, err
+	}
+	b.site = program.Site{
+		User: confine.User, Home: confine.Home, Temp: "/tmp",
+		Path: settings.Path, SystemPath: program.SystemPath, Env: settings.Env,
+	}
+	if b.site.Toolchain, err = program.FromHost(settings.Toolchain, slices.Concat(settings.Path, program.SystemPath), b.view.shows); err != nil {
+		return nil, err
+	}
+	for _, dir := range settings.Path {
+		if !b.view.shows(dir) && !isReserved(dir) {
+			settings.Log.Warn().Str("path", dir).Msg("a folder on the profile's path is not visible in its sandboxes; add it to fs_allow_read")
+		}
+	}
+	if err := b.probe(ctx); err != nil {
+		return nil, err
+	}
+
+	capabilities := b.site.Capabilities()
+	capabilities.Isolation = wire.IsolationNamespaces
+	capabilities.Enforces = append(b.enforcedLimits(), wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
+	return host.New(settings, capabilities, b), nil
+}
+
+type backend struct {
+	settings providers.Settings
+	user     user
+	view     *view
+	site     program.Site
+	cgroups  cgroup.Host
+}
+
+func (b *backend) Site(host.Place) program.Site { return b.site }
+
+func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
+	if err := b.confine(launch); err != nil {
+		return err
+	}
+	for target, source := range map[string]string{wire.Workspace: place.Workspace(), confine.Home: place.Home()} {
+		if b.user.dedicated {
+			if err := os.Lchown(source, b.user.uid, b.user.gid); err != nil {
+				return err
+			}
+		}
+		if _, err := b.mount(launch, confine.Mount{Source: source, Target: target, Writable: true}); err != nil {
+			return err
+		}
+	}
+	return b.limit(place, launch)
+}
+
+// confine sets up all that a profile's sandboxes have in common.
+func (b *backend) confine(launch *host.Launch) error {
+	launch.Attributes = b.user.attributes()
+	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.Capabilities
+	launch.Config.Workspace, launch.Config.Executable = wire.Workspace, confine.GuestPath
+	plan := b.view.plan()
+	plan.TmpBytes, plan.ShmBytes = scratchSizes(b.settings.Limits)
+	launch.Config.Plan = plan
+
+	guest, err := b.mount(launch, confine.Mount{Source: b.settings.Guest, Target: confine.GuestPath})
+	if err != nil {
+		return err
+	}
+	launch.Path = b.settings.Guest
+	if guest.Tree != 0 {
+		launch.Path = fmt.Sprintf("/proc/self/fd/%d", guest.Tree) // its path may be closed to the sandbox's user
+	}
+	for _, share := range b.view.shares {
+		if _, err := b.mount(launch, share); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Kill relies on the kernel, which ends all of a pid namespace before its pid 1.
+func (*backend) Kill(ctx context.Context, guest process.Identity, _ process.Family) error {
+	return guest.Kill(ctx)
+}

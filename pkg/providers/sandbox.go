@@ -49,6 +49,9 @@ type Job struct {
 	// Cancel is closed to kill the job in the same way. If it is closed before
 	// Run is called, a job that has not started never does.
 	Cancel <-chan struct{}
+	// Collect follows the job if it has been started, and never starts it.
+	// Request may then hold no more than its Op.
+	Collect bool
 
 	// Input opens the job's input at an offset, which is above zero when an
 	// earlier Run has delivered that much. Nil means empty. The reader may
@@ -70,7 +73,7 @@ type Exit struct {
 	Code int
 	// Error says why a job was refused or failed: a missing cwd, a missing file.
 	Error *wire.Error
-	// Unstarted says that the job was cancelled before anything ran.
+	// Unstarted says that nothing ran, because of Job.Cancel or Job.Collect.
 	Unstarted bool
 	Duration  time.Duration
 	Notices   []wire.Notice

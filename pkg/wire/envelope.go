@@ -70,6 +70,11 @@ type Heading struct {
 	Force   bool   `msgpack:"force"`
 }
 
+// Heading returns r's heading.
+func (r *ExecutionRequest) Heading() Heading {
+	return Heading{Op: r.Op, Profile: r.Profile, Session: r.Session, User: r.User, Target: r.Target, Force: r.Force}
+}
+
 // Heading reads the body's heading, whatever its protocol.
 func (e *Envelope) Heading() (Heading, error) {
 	var h Heading
@@ -121,12 +126,17 @@ func (e *Envelope) CheckTime(now time.Time) error {
 	issued, deadline := e.Issued.Time(), e.Deadline.Time()
 	switch {
 	case !now.Before(deadline):
-		return Errorf(CodeExpired, "the request did not start by its deadline, %s; nothing ran, and it can be sent again under a new id",
-			deadline.UTC().Format(time.RFC3339))
+		return e.Expired()
 	case issued.Sub(now) > MaxClockSkew:
 		return Errorf(CodeInvalidRequest, "the request's issue time is more than %v ahead of the worker's clock; set the clocks", MaxClockSkew)
 	case deadline.Sub(issued) > MaxStartDeadline:
 		return Errorf(CodeInvalidRequest, "the start deadline is more than %v after the issue time", MaxStartDeadline)
 	}
 	return nil
+}
+
+// Expired is the refusal of a request whose start deadline has passed.
+func (e *Envelope) Expired() *Error {
+	return Errorf(CodeExpired, "the request did not start by its deadline, %s; nothing ran, and it can be sent again under a new id",
+		e.Deadline.Time().UTC().Format(time.RFC3339))
 }

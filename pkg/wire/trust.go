@@ -40,6 +40,17 @@ func (r *KeyRecord) MayUse(profile string) bool {
 	return len(r.Profiles) == 0 || slices.Contains(r.Profiles, profile)
 }
 
+// Permits denies a request whose profile or user the key may not name.
+func (r *KeyRecord) Permits(h Heading) error {
+	switch {
+	case h.Profile != "" && !r.MayUse(h.Profile):
+		return Errorf(CodePermissionDenied, "this key may not use the profile %.80q; trying again will not help", h.Profile)
+	case h.User != "" && !r.ActForUsers:
+		return Errorf(CodePermissionDenied, "this key may not act for users; trying again will not help")
+	}
+	return nil
+}
+
 // A Signer is a private key with the sealed record that vouches for it.
 type Signer struct {
 	Key    PrivateKey

@@ -1,0 +1,90 @@
+// Package creds reads and writes the one file that holds all that an agent, a
+// worker or an operator needs to join a fleet.
+package creds
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Variable names the environment variable that holds the file's path.
+const Variable = "SANDYARD_CREDS"
+
+// Format is the version of the file that this build reads and writes.
+const Format = 1
+
+// A File is the stored form of Credentials. Unknown fields are ignored.
+type File struct {
+	Format      int       `json:"format"`
+	Role        wire.Role `json:"role"`
+	URLs        []string  `json:"urls"`
+	NATSJWT     string    `json:"nats_jwt"`
+	NATSSeed    string    `json:"nats_seed"`
+	SigningSeed []byte    `json:"signing_seed"`
+	KeyRecord   []byte    `json:"key_record"`
+	RootKey     []byte    `json:"root_key"`
+}
+
+// Credentials are a File that has been checked.
+type Credentials struct {
+	URLs              []string
+	NATSJWT, NATSSeed string
+	Signer            wire.Signer
+	Record            *wire.KeyRecord
+	Trust             *wire.Trust
+}
+
+// Load reads the credentials at path, which must be for the given role.
+func Load(path string, role wire.Role) (*Credentials, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read credentials: %w", err)
+	}
+	var f File
+	if json.Unmarshal(data, &f) != nil { // the parser's error could quote a secret
+		return nil, fmt.Errorf("%s is not a Sandyard credentials file", path)
+	}
+	c, err := f.Open(role)
+	if err != nil {
+		return nil, fmt.Errorf("credentials %s: %w", path, err)
+	}
+	return c, nil
+}
+
+// Open checks that the parts of f belong together.
+func (f *File) Open(role wire.Role) (*Credentials, error) {
+	switch {
+	case f.Format != Format:
+		return nil, fmt.Errorf("the format is %d, and this build reads %d", f.Format, Format)
+	case f.Role != role:
+		return nil, fmt.Errorf("they are for the role %.20q, and this program needs %q", f.Role, role)
+	case len(f.URLs) == 0, len(f.RootKey) != len(wire.PublicKey{}):
+		return nil, errors.New("urls or root_key is missing")
+	}
+	key, err := wire.KeyFromSeed(f.SigningSeed)
+	if err != nil {
+		return nil, err
+	}
+	trust := wire.NewTrust(wire.PublicKey(f.RootKey))
+	record, err := trust.OpenKeyRecord(f.KeyRecord, role)
+	if err != nil {
+		return nil, err
+	}
+	if record.Key != key.Public() {
+		return nil, errors.New("key_record is for another key than signing_seed")
+	}
+	return &Credentials{
+		URLs: f.URLs, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
+		Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust,
+	}, nil
+}
+
+// JSON returns the content of the file.
+func (f *File) JSON() []byte {
+	data, _ := json.MarshalIndent(f, "", "  ") // nothing in a File can fail to encode
+	return append(data, '\n')
+}

@@ -1,0 +1,124 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// An Agent is the submitting side of the queue. Each call makes one attempt:
+// an error that is not a *wire.Error is worth trying again. It is safe for concurrent use.
+type Agent struct {
+	conn  *Conn
+	place Place // with no scope
+
+	mu    sync.Mutex
+	feeds map[wire.Digest]*feed
+}
+
+// NewAgent acts for the agent whose credentials conn has.
+func NewAgent(conn *Conn) *Agent {
+	key := conn.creds.Record
+	return &Agent{conn: conn, place: Place{Tenant: key.Tenant, Agent: key.Name}, feeds: map[wire.Digest]*feed{}}
+}
+
+func (a *Agent) at(scope wire.Digest) Place {
+	return Place{Tenant: a.place.Tenant, Agent: a.place.Agent, Scope: scope}
+}
+
+// Submit appends a signed request to a session's log; nil means accepted.
+// After any other outcome it may be there too, and sending it again is safe.
+func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, follow bool) error {
+	if len(message) > maxEntryBytes-64 {
+		return wire.Errorf(wire.CodeTooLarge, "the signed request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
+	}
+	msg := &nats.Msg{Subject: a.at(scope).subject(prefixRequest), Data: message}
+	if follow {
+		msg.Header = nats.Header{headerFollow: {"1"}}
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := a.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	return err
+}
+
+// Fetch reads a slot from any replica. A result is final; anything else may be stale.
+func (a *Agent) Fetch(ctx context.Context, scope wire.Digest, slot Slot) (State, error) {
+	reply, err := a.conn.call(ctx, a.at(scope).slotSubject(prefixFetch, slot), nil)
+	if err != nil {
+		return State{}, err
+	}
+	switch status := reply.Header.Get("Status"); status {
+	case "":
+		return stateOf(reply.Header.Get(headerKind), reply.Data, 0), nil
+	case "404":
+		return State{}, nil
+	default:
+		return State{}, fmt.Errorf("fetch a result: status %s %s", status, reply.Header.Get("Description"))
+	}
+}
+
+// PurgedBefore returns the issue time before which a session's results have been purged, or zero.
+func (a *Agent) PurgedBefore(ctx context.Context, scope wire.Digest) (wire.Instant, error) {
+	state, err := a.Fetch(ctx, scope, purgeSlot)
+	if err != nil || state.Empty() {
+		return 0, err
+	}
+	var mark purgeMark
+	err = wire.Unmarshal(state.Result, &mark)
+	return mark.Before, err
+}
+
+// ErrNoWorker says that NATS is up and no worker is.
+var ErrNoWorker = errors.New("no worker is running")
+
+func (a *Agent) ask(ctx context.Context, subject string, data []byte) ([]byte, error) {
+	reply, err := a.conn.call(ctx, subject, data)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return nil, ErrNoWorker
+	}
+	if err != nil {
+		return nil, err
+	}
+	return reply.Data, nil
+}
+
+// Adverts asks any worker what all of them serve, and returns at least one verified advert.
+func (a *Agent) Adverts(ctx context.Context) ([]*wire.Advert, error) {
+	reply, err := a.ask(ctx, join(prefixAdverts, a.place.Tenant, a.place.Agent), nil)
+	if err != nil {
+		return nil, err
+	}
+	var list advertList
+	if err := wire.Unmarshal(reply, &list); err != nil {
+		return nil, fmt.Errorf("read the workers' adverts: %w", err)
+	}
+	if len(list.Adverts) == 0 {
+		return nil, ErrNoWorker
+	}
+	adverts := make([]*wire.Advert, len(list.Adverts))
+	for i, sealed := range list.Adverts {
+		if adverts[i], err = a.conn.creds.Trust.OpenAdvert(sealed); err != nil {
+			return nil, err
+		}
+	}
+	return adverts, nil
+}
+
+// Query sends a signed request to any worker, and returns its sealed result.
+func (a *Agent) Query(ctx context.Context, scope wire.Digest, message []byte) ([]byte, error) {
+	return a.ask(ctx, a.at(scope).subject(prefixQuery), message)
+}
+
+// Open sends a sealed wire.ChannelOpen to the session's owner, who accepts on
+// the link's Pipe. It reports whether an owner has such a channel.
+func (a *Agent) Open(ctx context.Context, scope wire.Digest, message []byte) bool {
+	reply, err := a.ask(ctx, a.at(scope).subject(prefixOpen), message)
+	return err == nil && len(reply) > 0
+}

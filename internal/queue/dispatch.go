@@ -1,0 +1,139 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	pullBatch  = 128
+	pullExpiry = 5 * time.Second
+	// maxDeliveries is how many entries one dispatcher finds an owner for at once.
+	maxDeliveries = 64
+)
+
+// dispatch gives the queue its liveness. The shared consumer hands each entry
+// to any worker, again and again until it is settled; that worker only sees to
+// it that the session has an owner who knows of the entry.
+//
+// The pull loop is our own because the library's takes an empty message with a
+// Status header, which any tenant can publish, for an order from the server.
+func (n *Node) dispatch(ctx context.Context) error {
+	inbox := n.conn.nc.NewInbox()
+	messages := make(chan *nats.Msg, 4*pullBatch)
+	sub, err := n.conn.nc.ChanSubscribe(inbox, messages)
+	if err != nil {
+		return fmt.Errorf("subscribe to deliveries: %w", err)
+	}
+	defer unsubscribe(sub)
+	reconnected := n.conn.nc.StatusChanged(nats.CONNECTED)
+	defer n.conn.nc.RemoveStatusListener(reconnected)
+
+	subject := "$JS.API.CONSUMER.MSG.NEXT." + streamRequests + "." + consumerDispatch
+	request := fmt.Appendf(nil, `{"batch":%d,"expires":%d}`, pullBatch, pullExpiry)
+	again := time.NewTimer(0)
+	defer again.Stop()
+	left := 0
+	pull := func() {
+		_ = n.conn.nc.PublishRequest(subject, inbox, request) // the timer covers a failure
+		left = pullBatch
+		again.Reset(pullExpiry + time.Second)
+	}
+
+	busy := make(chan struct{}, maxDeliveries)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-again.C:
+			pull()
+		case <-reconnected:
+			pull()
+		case m := <-messages:
+			switch {
+			case strings.HasPrefix(m.Reply, "$JS.ACK."):
+				n.deliver(ctx, m, busy)
+				if left--; left == 0 {
+					pull()
+				}
+			case m.Header.Get("Status") == "408": // the pull expired
+				pull()
+			default: // no leader, for now
+				again.Reset(250 * time.Millisecond)
+			}
+		}
+	}
+}
+
+// A delivery is one arrival of an entry at a dispatcher.
+type delivery struct {
+	entry *Entry
+	ack   string
+	count uint64 // this is the count'th
+}
+
+func (n *Node) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) {
+	place, ok := parsePlace(m.Subject, prefixRequest)
+	meta, err := m.Metadata()
+	if !ok || err != nil {
+		n.log.Warn().Str("subject", m.Subject).Msg("dropped an entry whose subject names no scope")
+		n.conn.ack(m.Reply)
+		return
+	}
+	d := delivery{&Entry{Place: place, Seq: meta.Sequence.Stream, Message: m.Data}, m.Reply, meta.NumDelivered}
+	if n.pokeOwn(d) {
+		return
+	}
+	select {
+	case busy <- struct{}{}:
+	case <-ctx.Done():
+		return
+	}
+	n.spawn(func() {
+		defer func() { <-busy }()
+		ctx, cancel := context.WithTimeout(ctx, ackWait)
+		defer cancel()
+		if n.poke(ctx, d) {
+			return
+		}
+		if err := n.place(ctx, d); err != nil {
+			n.log.Debug().Err(err).Stringer("scope", place.Scope).Msg("an entry has no owner yet")
+			n.conn.nak(d.ack, min(50*time.Millisecond<<min(d.count, 8), 2*time.Second))
+		}
+	})
+}
+
+// A poke tells a session's owner of an entry, and how to acknowledge it.
+type poke struct {
+	Seq uint64 `msgpack:"seq"`
+	Ack string `msgpack:"ack"`
+}
+
+// poke reports whether an owner has heard of the delivery.
+func (n *Node) poke(ctx context.Context, d delivery) bool {
+	if n.pokeOwn(d) {
+		return true
+	}
+	_, err := n.conn.call(ctx, d.entry.Place.subject(prefixPoke), wire.Marshal(poke{d.entry.Seq, d.ack}))
+	return err == nil
+}
+
+func (n *Node) pokeOwn(d delivery) bool {
+	n.mu.Lock()
+	s := n.sessions[d.entry.Place]
+	n.mu.Unlock()
+	return s != nil && s.poked(poke{d.entry.Seq, d.ack})
+}
+
+// ack and nak may be lost, which costs a redelivery.
+func (c *Conn) ack(subject string) { _ = c.nc.Publish(subject, []byte("+ACK")) }
+
+func (c *Conn) nak(subject string, delay time.Duration) {
+	_ = c.nc.Publish(subject, fmt.Appendf(nil, `-NAK {"delay":%d}`, delay))
+}

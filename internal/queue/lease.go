@@ -1,0 +1,144 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	renewEvery = 3 * time.Second
+	// freshFor is how long after a renewal began its worker may start jobs.
+	freshFor = 3 * renewEvery
+	// deadAfter is how many of a worker's own renewals a peer may miss. No
+	// clocks are compared, and an outage of NATS ages nobody.
+	deadAfter = 5
+)
+
+// Why a node stops being a member.
+var (
+	ErrDeclaredDead = errors.New("this worker's lease ran out, and its peers declared it dead")
+	ErrNodeInUse    = errors.New("another worker has joined with this node id: two state directories hold the same node file")
+)
+
+// A leaseRecord says that a node is alive, and what it serves.
+type leaseRecord struct {
+	// Boot is new for each time that the node joins.
+	Boot    string `msgpack:"boot"`
+	Renewal uint64 `msgpack:"renewal"`
+	// Gone is set by the node as it leaves, or by a peer.
+	Gone   bool   `msgpack:"gone,omitempty"`
+	Room   int    `msgpack:"room"`
+	Advert []byte `msgpack:"advert,omitempty"`
+}
+
+func (r leaseRecord) write(node string, expect uint64) write {
+	w := write{stream: streamControl, subject: join(prefixLease, node), expect: expect, data: wire.Marshal(r)}
+	if r.Gone {
+		w.ttl = tombstoneAge
+	}
+	return w
+}
+
+// A lease is a node's own membership.
+type lease struct {
+	record   leaseRecord
+	revision uint64
+
+	mu      sync.Mutex
+	began   time.Time     // of the last renewal that succeeded
+	renewed chan struct{} // closed at the next
+}
+
+// renew writes the lease. The first time it replaces whatever is there: holding
+// the state directory's lock proves that the node's predecessor is gone.
+func (n *Node) renew(ctx context.Context) error {
+	l := &n.lease
+	l.record.Renewal++
+	l.record.Room = n.handler.Room()
+	for {
+		began := time.Now()
+		m, won, err := n.conn.swap(ctx, l.record.write(n.id, l.revision))
+		if err != nil {
+			return err
+		}
+		l.revision = m.Seq
+		if won {
+			n.members.observe(m)
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			close(l.renewed)
+			l.began, l.renewed = began, make(chan struct{})
+			return nil
+		}
+		if l.record.Renewal == 1 {
+			continue
+		}
+		var theirs leaseRecord
+		if wire.Unmarshal(m.Data, &theirs) == nil && theirs.Boot != l.record.Boot {
+			return ErrNodeInUse
+		}
+		return ErrDeclaredDead
+	}
+}
+
+// keepLease renews until ctx ends, and declares dead the peers that do not.
+func (n *Node) keepLease(ctx context.Context) error {
+	tick := time.NewTicker(renewEvery)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+		}
+		if err := n.renew(ctx); err != nil {
+			return err
+		}
+		for _, silent := range n.members.age() {
+			gone := leaseRecord{Boot: silent.lease.Boot, Gone: true}
+			m, won, err := n.conn.swap(ctx, gone.write(silent.node, silent.revision))
+			if err != nil {
+				return err
+			}
+			m.Subject = join(prefixLease, silent.node) // also when nothing is stored there
+			n.members.observe(m)
+			if won {
+				n.log.Warn().Str("peer", silent.node).Msg("declared a silent worker dead")
+			}
+		}
+	}
+}
+
+// leave tells peers at once that the node's sessions need a new owner.
+func (n *Node) leave(ctx context.Context) error {
+	// A renewal that was cut short may have been stored all the same.
+	m, err := n.conn.last(ctx, streamControl, join(prefixLease, n.id))
+	var current leaseRecord
+	if err != nil || wire.Unmarshal(m.Data, &current) != nil || current.Boot != n.lease.record.Boot {
+		return err
+	}
+	_, _, err = n.conn.swap(ctx, leaseRecord{Boot: current.Boot, Gone: true}.write(n.id, m.Seq))
+	return err
+}
+
+// AwaitLease returns once the lease is fresh. It belongs after a claim and
+// right before the start: a worker that was paused in between may have been replaced.
+func (n *Node) AwaitLease(ctx context.Context) error {
+	for {
+		n.lease.mu.Lock()
+		began, renewed := n.lease.began, n.lease.renewed
+		n.lease.mu.Unlock()
+		if time.Since(began) < freshFor {
+			return context.Cause(ctx)
+		}
+		select {
+		case <-renewed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package queue
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A member is a worker as its lease describes it.
+type member struct {
+	node     string
+	revision uint64
+	lease    leaseRecord
+	advert   *wire.Advert // nil if it is gone
+	silence  int          // our own renewals since its last
+}
+
+// members is one worker's view of the fleet. The server's copies of lease
+// writes keep it current; since those can be lost, nothing is refused without a refresh.
+type members struct {
+	conn   *Conn
+	mu     sync.Mutex
+	byNode map[string]*member
+}
+
+// observe takes in a lease, or with a zero sequence the absence of one.
+func (ms *members) observe(m stored) {
+	node := m.Subject[strings.LastIndexByte(m.Subject, '.')+1:]
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	old := ms.byNode[node]
+	if m.Seq == 0 {
+		delete(ms.byNode, node)
+		return
+	}
+	if old != nil && old.revision >= m.Seq {
+		return
+	}
+	next := &member{node: node, revision: m.Seq}
+	ms.byNode[node] = next
+	switch {
+	case wire.Unmarshal(m.Data, &next.lease) != nil, next.lease.Gone:
+	case old != nil && bytes.Equal(old.lease.Advert, next.lease.Advert):
+		next.advert = old.advert
+	default:
+		next.advert, _ = ms.conn.creds.Trust.OpenAdvert(next.lease.Advert) // not of this fleet: gone
+	}
+}
+
+// refresh reads every lease from the stream's leader.
+func (ms *members) refresh(ctx context.Context) error {
+	return ms.conn.each(ctx, streamControl, prefixLease+".*", 0, func(m stored) bool {
+		ms.observe(m)
+		return true
+	})
+}
+
+// live returns the workers that are not known to be gone, in the order of their ids.
+func (ms *members) live() []member {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	var live []member
+	for _, m := range ms.byNode {
+		if m.advert != nil {
+			live = append(live, *m)
+		}
+	}
+	slices.SortFunc(live, func(a, b member) int { return cmp.Compare(a.node, b.node) })
+	return live
+}
+
+// alive reads one node's lease afresh.
+func (ms *members) alive(ctx context.Context, node string) (bool, error) {
+	m, err := ms.conn.last(ctx, streamControl, join(prefixLease, node))
+	var lease leaseRecord
+	return m.Seq != 0 && wire.Unmarshal(m.Data, &lease) == nil && !lease.Gone, err
+}
+
+// age counts one of our own renewals, and returns the workers that have been silent for too many.
+func (ms *members) age() []member {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	var silent []member
+	for _, m := range ms.byNode {
+		if m.silence++; m.advert != nil && m.silence > deadAfter {
+			silent = append(silent, *m)
+		}
+	}
+	return silent
+}
+
+// placed counts a new session against a worker until its next lease tells the true room.
+func (ms *members) placed(node string) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if m := ms.byNode[node]; m != nil {
+		m.lease.Room--
+	}
+}

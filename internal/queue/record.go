@@ -1,0 +1,88 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Record is what the fleet knows of a session. Only its owner changes it.
+type Record struct {
+	// Owner is the node that reads the session's log. It is empty while the session is idle.
+	Owner string `msgpack:"owner,omitempty"`
+	// Cursor is a sequence up to which every entry is settled.
+	Cursor uint64 `msgpack:"cursor,omitempty"`
+	// Sandbox is nil before the session's first job, and after its destroy.
+	Sandbox *SandboxRecord `msgpack:"sandbox,omitempty"`
+	// PurgedBefore keeps a request that was issued earlier from being replayed, its result being gone.
+	PurgedBefore wire.Instant `msgpack:"purged_before,omitempty"`
+	// LostBefore is the sequence of a forced destroy. Earlier entries were
+	// meant for a sandbox that is out of reach, and must not run in another.
+	LostBefore uint64 `msgpack:"lost_before,omitempty"`
+}
+
+// A SandboxRecord describes a session's sandbox.
+type SandboxRecord struct {
+	Profile string         `msgpack:"profile"`
+	Type    string         `msgpack:"type"`
+	Mode    wire.ScopeMode `msgpack:"mode"`
+	Session string         `msgpack:"session,omitempty"`
+	User    string         `msgpack:"user,omitempty"`
+	Handle  string         `msgpack:"handle"`
+	// Node is the only node that can reach the sandbox; empty if any can.
+	Node string `msgpack:"node,omitempty"`
+	// Boot names the sandbox's current start; empty while it is stopped.
+	Boot string `msgpack:"boot,omitempty"`
+	// Ended says that it stopped without being told to, which the next job must hear.
+	Ended    bool         `msgpack:"ended,omitempty"`
+	Created  wire.Instant `msgpack:"created"`
+	LastUsed wire.Instant `msgpack:"last_used"`
+}
+
+// ErrNotOwner says that another worker has taken the session.
+var ErrNotOwner = errors.New("another worker has taken the session")
+
+// pinnedTo returns the only node that can serve the session, if there is one.
+func (r Record) pinnedTo() string {
+	if r.Sandbox == nil {
+		return ""
+	}
+	return r.Sandbox.Node
+}
+
+func (c *Conn) readRecord(ctx context.Context, place Place) (Record, uint64, error) {
+	var r Record
+	m, err := c.last(ctx, streamControl, place.subject(prefixRecord))
+	if err != nil || m.Seq == 0 {
+		return r, 0, err
+	}
+	if err := wire.Unmarshal(m.Data, &r); err != nil {
+		return r, 0, fmt.Errorf("read the record of scope %s: %w", place.Scope, err)
+	}
+	return r, m.Seq, nil
+}
+
+func (c *Conn) writeRecord(ctx context.Context, place Place, r Record, revision uint64) (uint64, error) {
+	w := write{stream: streamControl, subject: place.subject(prefixRecord), expect: revision, data: wire.Marshal(r)}
+	if r.Owner == "" && r.Sandbox == nil {
+		w.ttl = tombstoneAge
+	}
+	m, won, err := c.swap(ctx, w)
+	if err == nil && !won {
+		err = ErrNotOwner
+	}
+	return m.Seq, err
+}
+
+// Records visits the records of one agent's sessions, or with "*" for tenant
+// and agent those of all, until visit returns false. They come in the order of
+// their revisions, starting above after; one that changes meanwhile comes again.
+func (n *Node) Records(ctx context.Context, tenant, agent string, after uint64, visit func(p Place, r Record, revision uint64) bool) error {
+	return n.conn.each(ctx, streamControl, join(prefixRecord, tenant, agent, "*"), after, func(m stored) bool {
+		var r Record
+		place, ok := parsePlace(m.Subject, prefixRecord)
+		return !ok || wire.Unmarshal(m.Data, &r) != nil || visit(place, r, m.Seq)
+	})
+}

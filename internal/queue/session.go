@@ -1,0 +1,191 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// An Entry is one message of a session's log. Nothing about it has been verified.
+type Entry struct {
+	Place   Place
+	Seq     uint64
+	Message []byte
+	// Followed is the sender's hint that it means to read the output live.
+	Followed bool
+}
+
+// A Session is a log that this node owns.
+type Session struct {
+	Place Place
+	// Generation rises with each change of owner.
+	Generation uint64
+
+	node  *Node
+	taken chan struct{} // closed when the take has succeeded or failed
+	bells chan *nats.Msg
+	wake  chan struct{}
+
+	mu        sync.Mutex
+	live      bool
+	subs      []*nats.Subscription
+	record    Record
+	revision  uint64
+	read      uint64 // every entry up to this one has been handed out
+	heard     uint64 // the highest that a poke has told of
+	unsettled map[uint64]struct{}
+	acks      map[uint64]string
+}
+
+func newSession(n *Node, place Place) *Session {
+	return &Session{
+		Place: place, node: n,
+		taken: make(chan struct{}), bells: make(chan *nats.Msg, 16), wake: make(chan struct{}, 1),
+		unsettled: map[uint64]struct{}{}, acks: map[uint64]string{},
+	}
+}
+
+func (s *Session) listen() error {
+	nc := s.node.conn.nc
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	bell, err1 := nc.ChanSubscribe(s.Place.subject(prefixBell), s.bells)
+	pokes, err2 := nc.Subscribe(s.Place.subject(prefixPoke), func(m *nats.Msg) {
+		var p poke
+		if wire.Unmarshal(m.Data, &p) == nil && s.poked(p) {
+			_ = m.Respond(nil) // the entry comes round again
+		}
+	})
+	s.subs, s.read, s.live = append(s.subs, bell, pokes), s.record.Cursor, true
+	return errors.Join(err1, err2)
+}
+
+// poked takes on the acknowledgement of an entry, unless the session is not, or no longer, ours.
+func (s *Session) poked(p poke) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.live {
+		return false
+	}
+	if _, open := s.unsettled[p.Seq]; !open && p.Seq <= s.read {
+		s.node.conn.ack(p.Ack)
+		return true
+	}
+	s.acks[p.Seq] = p.Ack
+	if p.Seq > s.read {
+		s.heard = max(s.heard, p.Seq)
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+	return true
+}
+
+// Backlog hands each entry that is in the log now to visit, in order.
+func (s *Session) Backlog(ctx context.Context, visit func(*Entry) error) error {
+	s.mu.Lock()
+	read := s.read
+	s.heard = 0 // if this read misses an entry, it will be told of again
+	s.mu.Unlock()
+	var failure error
+	err := s.node.conn.each(ctx, streamRequests, s.Place.subject(prefixRequest), read, func(m stored) bool {
+		failure = s.handOut(s.entryOf(m), visit)
+		return failure == nil
+	})
+	return errors.Join(err, failure)
+}
+
+// Follow goes on after Backlog, until ctx ends or visit fails. It uses the
+// server's copy of each new entry, and reads the stream only after a gap.
+func (s *Session) Follow(ctx context.Context, visit func(*Entry) error) error {
+	for {
+		var bell *nats.Msg
+		select {
+		case bell = <-s.bells:
+		default: // a bell goes first: it saves the read that a poke would cause
+			select {
+			case bell = <-s.bells:
+			case <-s.wake:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		s.mu.Lock()
+		read, behind := s.read, s.heard > s.read
+		s.mu.Unlock()
+
+		var err error
+		switch seq := serverSequence(bell, nats.JSSequence); {
+		case bell == nil && !behind, seq != 0 && seq <= read:
+		case seq != 0 && serverSequence(bell, nats.JSLastSequence) <= read:
+			err = s.handOut(&Entry{Place: s.Place, Seq: seq, Message: bell.Data, Followed: bell.Header.Get(headerFollow) != ""}, visit)
+		default:
+			err = s.Backlog(ctx, visit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// serverSequence reads a header of a republished message, or gives zero. The
+// server's value comes after any that the publisher sent.
+func serverSequence(m *nats.Msg, name string) uint64 {
+	if m == nil {
+		return 0
+	}
+	values := m.Header.Values(name)
+	if len(values) == 0 {
+		return 0
+	}
+	seq, _ := strconv.ParseUint(values[len(values)-1], 10, 64)
+	return seq
+}
+
+func (s *Session) entryOf(m stored) *Entry {
+	return &Entry{Place: s.Place, Seq: m.Seq, Message: m.Data, Followed: m.header(headerFollow) != ""}
+}
+
+func (s *Session) handOut(e *Entry, visit func(*Entry) error) error {
+	s.mu.Lock()
+	s.read, s.unsettled[e.Seq] = e.Seq, struct{}{}
+	s.mu.Unlock()
+	return visit(e)
+}
+
+// Reread fetches an entry again.
+func (s *Session) Reread(ctx context.Context, seq uint64) (*Entry, error) {
+	m, err := s.node.conn.next(ctx, streamRequests, s.Place.subject(prefixRequest), seq-1)
+	if err != nil {
+		return nil, err
+	}
+	if m.Seq != seq {
+		return nil, fmt.Errorf("entry %d is no longer in the log", seq)
+	}
+	return s.entryOf(m), nil
+}
+
+// Settle says that an entry needs nothing more: its result is stored, or it is a duplicate.
+func (s *Session) Settle(seq uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.unsettled, seq)
+	if ack, ok := s.acks[seq]; ok {
+		delete(s.acks, seq)
+		s.node.conn.ack(ack)
+	}
+}
+
+// Settled reports whether every entry that has been handed out is.
+func (s *Session) Settled() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.unsettled) == 0
+}

@@ -1,0 +1,104 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// The values of headerKind.
+const (
+	kindClaim = "claim"
+	kindPurge = "purge"
+)
+
+// A Claim is a worker's durable notice that it is about to start a request.
+type Claim struct {
+	Node       string `msgpack:"node"`
+	Generation uint64 `msgpack:"generation"`
+	// Seq tells the entry that is being run from its duplicates.
+	Seq     uint64      `msgpack:"seq"`
+	Attempt int         `msgpack:"attempt"`
+	Request wire.Digest `msgpack:"request"`
+	// Boot names the start of the sandbox that was asked to run it.
+	Boot    string      `msgpack:"boot,omitempty"`
+	Timeout wire.Millis `msgpack:"timeout_ms,omitempty"`
+}
+
+// A State is what a slot holds: nothing, a claim, or for good a result.
+type State struct {
+	Claim  *Claim
+	Result []byte // sealed
+	seq    uint64
+}
+
+// Empty reports whether the slot holds nothing.
+func (s State) Empty() bool { return s.Claim == nil && s.Result == nil }
+
+func stateOf(kind string, data []byte, seq uint64) State {
+	if kind != kindClaim {
+		return State{Result: data, seq: seq}
+	}
+	// One that cannot be read matches no entry, and so still keeps every entry from running.
+	var claim Claim
+	_ = wire.Unmarshal(data, &claim)
+	return State{Claim: &claim, seq: seq}
+}
+
+// State reads a slot.
+func (n *Node) State(ctx context.Context, place Place, slot Slot) (State, error) {
+	m, err := n.conn.last(ctx, streamState, place.slotSubject(prefixState, slot))
+	return stateOf(m.header(headerKind), m.Data, m.Seq), err
+}
+
+// Swap stores next, a claim or a result, if the slot still holds prior. It
+// returns what the slot holds now, and whether that is next. It tries until ctx ends.
+func (n *Node) Swap(ctx context.Context, place Place, slot Slot, prior, next State) (State, bool, error) {
+	w := write{stream: streamState, subject: place.slotSubject(prefixState, slot), expect: prior.seq, data: next.Result}
+	if next.Claim != nil {
+		w.data, w.kind = wire.Marshal(next.Claim), kindClaim
+	}
+	m, won, err := n.conn.swap(ctx, w)
+	if won {
+		next.seq = m.Seq
+		return next, true, nil
+	}
+	return stateOf(m.header(headerKind), m.Data, m.Seq), false, err
+}
+
+// A purgeMark tells agents that the results of requests issued before a time are gone.
+type purgeMark struct {
+	Before wire.Instant `msgpack:"before"`
+}
+
+// purgeSlot is where the mark is kept; no id has it.
+var purgeSlot Slot
+
+// Purge removes the entries that come before a destroy, and all that was stored before its claim.
+func (s *Session) Purge(ctx context.Context, destroy State, issued wire.Instant) error {
+	conn := s.node.conn
+	for _, p := range []struct {
+		stream, subject string
+		before          uint64
+	}{
+		// The log goes first: an entry without its result would run again.
+		{streamRequests, s.Place.subject(prefixRequest), destroy.Claim.Seq},
+		{streamState, s.Place.subject(prefixState) + ".*", destroy.seq},
+	} {
+		stream, err := conn.js.Stream(ctx, p.stream)
+		if err == nil {
+			err = stream.Purge(ctx, jetstream.WithPurgeSubject(p.subject), jetstream.WithPurgeSequence(p.before))
+		}
+		if err != nil {
+			return fmt.Errorf("purge %s: %w", p.stream, err)
+		}
+	}
+	_, _, err := conn.swap(ctx, write{
+		stream: streamState, subject: s.Place.slotSubject(prefixState, purgeSlot),
+		kind: kindPurge, data: wire.Marshal(purgeMark{Before: issued}),
+	})
+	return err
+}

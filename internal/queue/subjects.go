@@ -1,0 +1,97 @@
+// Package queue is the only package that knows NATS streams and subjects.
+//
+// A session's queue is one subject of the request stream. One worker owns the
+// session and reads that subject in order; it claims each request with a
+// compare-and-set, then stores the result over the claim. docs/transport.md has
+// the layout, and docs/architecture.md the reasons.
+package queue
+
+import (
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Subject prefixes. Those that agents use go on with tenant and agent, which is
+// what accounts and permissions confine.
+const (
+	prefixRequest = "sy.req"   // .PLACE: the session's log
+	prefixBell    = "sy.bell"  // .PLACE: the server's copy of each new entry
+	prefixState   = "sy.state" // .PLACE.SLOT: a claim, then a result
+	prefixEvent   = "sy.event" // .PLACE.SLOT: the server's copy of each of those
+	prefixPoke    = "sy.poke"  // .PLACE: from a dispatcher to the owner
+	prefixOpen    = "sy.open"  // .PLACE: asks for a link
+	prefixUp      = "sy.up"    // .TENANT.AGENT.LINK
+	prefixDown    = "sy.down"  // .TENANT.AGENT.LINK
+	prefixQuery   = "sy.query" // .PLACE: a signed request that any worker answers
+	prefixAdverts = "sy.fleet" // .TENANT.AGENT: asks what the workers serve
+	prefixOffer   = "sy.offer" // .NODE: asks a worker to take a session
+
+	prefixControl = "sy.ctl"
+	prefixKey     = "sy.ctl.key"     // .KEY: a sealed wire.KeyRecord
+	prefixLease   = "sy.ctl.worker"  // .NODE: a lease
+	prefixRecord  = "sy.ctl.session" // .PLACE: a Record
+	prefixChange  = "sy.change"      // the server's copy of each control record
+
+	prefixFetch = "$JS.API.DIRECT.GET." + streamState + "." + prefixState
+	prefixInbox = "_INBOX.agent" // .AGENT
+)
+
+// Headers of our own.
+const (
+	headerKind   = "Sy-Kind"   // on a state message that is not a result
+	headerFollow = "Sy-Follow" // on a request whose sender means to read its output live
+)
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+
+// CheckName refuses a name of a tenant, agent or node that is not one plain subject token.
+func CheckName(name string) error {
+	if !validName.MatchString(name) {
+		return fmt.Errorf("the name %.80q must be 1 to 64 letters, digits, - and _, starting with a letter or digit", name)
+	}
+	return nil
+}
+
+func join(tokens ...string) string { return strings.Join(tokens, ".") }
+
+// A Place names one session's log.
+type Place struct {
+	Tenant string      `msgpack:"tenant"`
+	Agent  string      `msgpack:"agent"`
+	Scope  wire.Digest `msgpack:"scope"`
+}
+
+func (p Place) subject(prefix string) string {
+	return join(prefix, p.Tenant, p.Agent, p.Scope.String())
+}
+
+func parsePlace(subject, prefix string) (Place, bool) {
+	tokens := strings.Split(strings.TrimPrefix(subject, prefix+"."), ".")
+	if len(tokens) != 3 || CheckName(tokens[0]) != nil || CheckName(tokens[1]) != nil {
+		return Place{}, false
+	}
+	scope, err := hex.DecodeString(tokens[2])
+	if err != nil || len(scope) != len(wire.Digest{}) || hex.EncodeToString(scope) != tokens[2] {
+		return Place{}, false
+	}
+	return Place{Tenant: tokens[0], Agent: tokens[1], Scope: wire.Digest(scope)}, true
+}
+
+// A Slot names, within a session, where one request's claim and result are stored.
+type Slot [16]byte
+
+// SlotOfID is the slot of an authentic request.
+func SlotOfID(id string) Slot { return SlotOf(wire.IDDigest(id)) }
+
+// SlotOf shortens a digest to a slot.
+func SlotOf(d wire.Digest) Slot { return Slot(d[:len(Slot{})]) }
+
+func (s Slot) String() string { return hex.EncodeToString(s[:]) }
+
+func (p Place) slotSubject(prefix string, slot Slot) string {
+	return p.subject(prefix) + "." + slot.String()
+}

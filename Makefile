@@ -1,0 +1,41 @@
+# The front door. CI calls these same targets.
+
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=$(VERSION)
+# The race detector needs a C compiler.
+RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
+
+.PHONY: help build demo test e2e bench lint clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
+
+build: ## Put the programs in bin/
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+demo: build ## Run Python in a sandbox, and show a denial and a timeout
+	@sh examples/demo.sh
+
+test: ## Run every test that needs only Go, make and Python
+	go test $(RACE) -count=1 -timeout 15m ./...
+
+e2e: ## Run only the tests of the whole path
+	go test $(RACE) -count=1 -timeout 15m ./test/e2e/...
+
+bench: build ## Measure the whole path beside its baselines
+	go run ./test/bench -bin bin
+
+lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet, for Linux and macOS
+	$(GOLANGCI_LINT) run ./...
+	go vet ./...
+	GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./pkg/...
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv .tools/golangci-lint $@
+
+clean: ## Remove what the targets made
+	rm -rf bin .tools

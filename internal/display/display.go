@@ -1,0 +1,99 @@
+// Package display writes for a person at a terminal.
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Text escapes what a terminal would act on, so that text from a sandbox stays text.
+func Text(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsGraphic(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// Table writes rows in aligned columns.
+func Table(w io.Writer, rows [][]string) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = Text(cell)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}
+
+// A ProfileSummary says what an agent can do with a profile: what is both permitted and possible.
+type ProfileSummary struct {
+	Name       string            `json:"name"`
+	Default    bool              `json:"default"`
+	Type       string            `json:"type"`
+	Isolation  wire.Isolation    `json:"isolation"`
+	Scope      wire.ScopeMode    `json:"scope"`
+	Timeout    string            `json:"timeout"`
+	Languages  []string          `json:"languages"`
+	Ecosystems []string          `json:"ecosystems"`
+	Limits     map[string]string `json:"limits"`
+}
+
+// Summarise describes profiles.
+func Summarise(profiles []wire.Profile, defaultProfile string) []ProfileSummary {
+	summaries := make([]ProfileSummary, len(profiles))
+	for i, p := range profiles {
+		languages, ecosystems := p.Capabilities.Languages, []string(nil)
+		if p.Policy.Languages != nil {
+			languages = *p.Policy.Languages
+		}
+		if p.Policy.PackageInstall != nil {
+			ecosystems = p.Policy.PackageInstall.Ecosystems
+		}
+		summaries[i] = ProfileSummary{
+			Name: p.Name, Default: p.Name == defaultProfile, Type: p.Type, Isolation: p.Capabilities.Isolation, Scope: p.Scope,
+			Timeout: guard.EffectiveTimeout(p.Policy, wire.OpRun).String(), Limits: p.Limits,
+			Languages: both(languages, p.Capabilities.Languages), Ecosystems: both(ecosystems, p.Capabilities.Ecosystems),
+		}
+	}
+	return summaries
+}
+
+func both(permitted, possible []string) []string {
+	return slices.DeleteFunc(append([]string{}, permitted...), func(name string) bool { return !slices.Contains(possible, name) })
+}
+
+// Profiles writes a table of profiles.
+func Profiles(w io.Writer, profiles []wire.Profile, defaultProfile string) error {
+	list := func(items []string) string { return cmp.Or(strings.Join(items, ","), "-") }
+	rows := [][]string{{"PROFILE", "TYPE", "ISOLATION", "SCOPE", "TIMEOUT", "LANGUAGES", "INSTALLS", "LIMITS"}}
+	for _, p := range Summarise(profiles, defaultProfile) {
+		var limits []string
+		for _, key := range slices.Sorted(maps.Keys(p.Limits)) {
+			limits = append(limits, key+"="+p.Limits[key])
+		}
+		if p.Default {
+			p.Name += " *"
+		}
+		rows = append(rows, []string{
+			p.Name, p.Type, string(p.Isolation), string(p.Scope), p.Timeout, list(p.Languages), list(p.Ecosystems), strings.Join(limits, " "),
+		})
+	}
+	return Table(w, rows)
+}

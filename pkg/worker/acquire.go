@@ -1,0 +1,158 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Why a job stops waiting for capacity.
+var (
+	errWithdrawn = errors.New("the request was cancelled or expired while it waited")
+	errHalting   = errors.New("the worker is halting")
+)
+
+// acquire waits for capacity and opens the sandbox, or says why the job cannot start.
+func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
+	if refusal, err := s.recheck(ctx, j.ticket); refusal != nil || err != nil {
+		return refusal, err
+	}
+	if j.cancelled.isSet() && j.began.IsZero() {
+		return nil, j.await(ctx, nil) // its withdrawal is under way
+	}
+	// A seat comes first: whoever runs a job has one, so the two waits cannot deadlock.
+	if s.seat == nil {
+		s.seat = s.room.ask()
+		if err := j.await(ctx, s.seat.granted); err != nil {
+			s.leaveSeat()
+			return nil, err
+		}
+	}
+	if err := j.awaitPlace(ctx); err != nil {
+		return nil, err
+	}
+
+	if s.sandbox != nil && (s.borrowed || closed(s.sandbox.Lost())) {
+		s.disconnect()
+	}
+	if s.sandbox == nil {
+		if refusal, err := s.wake(ctx, j); refusal != nil || err != nil {
+			return refusal, err
+		}
+	}
+	if refusal, err := s.recheck(ctx, j.ticket); refusal != nil || err != nil {
+		return refusal, err
+	}
+	j.openChannel()
+	return nil, nil
+}
+
+// recheck repeats the parts of admission that can change while a request waits.
+func (s *session) recheck(ctx context.Context, t *ticket) (*wire.Error, error) {
+	record := s.owned.Record()
+	switch {
+	case t.refusal != nil:
+		return t.refusal, nil
+	case t.envelope.Issued < record.PurgedBefore:
+		return wire.Errorf(wire.CodeExpired, "the request was issued before its session was destroyed and purged; nothing ran"), nil
+	case t.seq < record.LostBefore:
+		return wire.Errorf(wire.CodeSessionUnavailable, "the session's node was gone, and the session has been destroyed; nothing ran"), nil
+	}
+	key, err := s.queue.AgentKey(ctx, t.place, t.envelope.Key)
+	if err == nil {
+		err = errors.Join(key.Permits(t.heading), t.envelope.CheckTime(time.Now()))
+	}
+	if refusal, ok := errors.AsType[*wire.Error](err); ok {
+		return refusal, nil
+	}
+	return nil, err
+}
+
+// unstarted is the result of a job that cannot start, which is a plain refusal
+// only if no earlier attempt has run.
+func unstarted(why *wire.Error, state queue.State) *wire.Result {
+	if state.Claim != nil {
+		return &wire.Result{Status: wire.StatusInterrupted, Error: why}
+	}
+	return refused(why)
+}
+
+// wake opens the session's sandbox, making or starting it if need be.
+func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
+	record, p := s.owned.Record(), j.profile
+	ref := providers.Ref{Scope: j.place.Scope, Generation: s.owned.Generation}
+	before := record.Sandbox
+	if before != nil {
+		if before.Type != p.config.Type {
+			return wire.Errorf(wire.CodeInvalidRequest, "the session has a %s sandbox, and its profile is now of type %s; use another session, or destroy this one",
+				before.Type, p.config.Type), nil
+		}
+		ref.Handle = providers.Handle(before.Handle)
+	}
+
+	sandbox, err := p.provider.Open(ctx, ref)
+	if errors.Is(err, providers.ErrUnresponsive) && before != nil {
+		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")
+		if err = p.provider.Stop(ctx, ref.Handle); err == nil {
+			sandbox, err = p.provider.Open(ctx, ref)
+		}
+	}
+	if fatal := fatalError(ctx, err); fatal != nil {
+		return nil, fatal
+	}
+	if err != nil {
+		s.log.Warn().Err(err).Msg("could not open a sandbox")
+		return wire.AsError(err, wire.CodeProviderUnavailable), nil
+	}
+	s.sandbox = sandbox
+
+	info, now := sandbox.Info(), wire.InstantOf(time.Now())
+	after := &queue.SandboxRecord{
+		Profile: p.config.Name, Type: p.config.Type, Mode: j.mode, User: j.heading.User,
+		Handle: string(info.Handle), Boot: info.Boot, Created: now, LastUsed: now,
+	}
+	if j.mode == wire.PerSession {
+		after.Session = j.heading.Session
+	}
+	if !p.public.Capabilities.Movable {
+		after.Node = s.node
+	}
+	if before != nil {
+		after.Created = before.Created
+		s.notices = append(s.notices, whatWasLost(before, info)...)
+	}
+	record.Sandbox = after
+	return nil, s.owned.Save(ctx, record)
+}
+
+// whatWasLost says nothing of an idle stop, which is routine.
+func whatWasLost(before *queue.SandboxRecord, now providers.Info) []wire.Notice {
+	switch {
+	case now.Created:
+		return []wire.Notice{{
+			Code:    wire.NoticeSandboxRecreated,
+			Message: "the session's sandbox had been removed, and this is a new one: its files and installed packages are gone",
+		}}
+	case before.Ended, before.Boot != "" && before.Boot != now.Boot:
+		return []wire.Notice{{
+			Code:    wire.NoticeSandboxRestarted,
+			Message: "the sandbox was restarted: its processes and /tmp are gone; /workspace and the home directory are kept",
+		}}
+	}
+	return nil
+}
+
+// fatalError returns the reason to let go of the session after a provider's call, if there is one.
+func fatalError(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, providers.ErrSuperseded):
+		return queue.ErrNotOwner
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,120 @@
+package worker
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func (p *profile) enforces(limit wire.Limit) bool {
+	return slices.Contains(p.public.Capabilities.Enforces, limit)
+}
+
+// unenforced lists the restrictions that the file sets and the provider cannot keep.
+func (p *profile) unenforced() []string {
+	policy := &p.config.Policy
+	var keys []string
+	for _, limit := range policy.Set {
+		if !p.enforces(limit) {
+			keys = append(keys, string(limit))
+		}
+	}
+	if policy.MinAge > 0 {
+		keys = append(keys, "min_age")
+	}
+	if len(policy.Credentials) > 0 {
+		keys = append(keys, "credentials")
+	}
+	return keys
+}
+
+// checkEnforceable returns the refusal of every job of a profile that asks for more than its provider can do.
+func (p *profile) checkEnforceable() *wire.Error {
+	c := p.config
+	cannot := func(what, wayOut string) *wire.Error {
+		return wire.Errorf(wire.CodePolicyUnenforceable,
+			"the profile %q sets %s, which its %s provider cannot enforce here; trying again will not help until its operator %s", c.Name, what, c.Type, wayOut)
+	}
+	switch keys := p.unenforced(); {
+	case c.Identity.Mode == config.IdentityUser:
+		return cannot("identity.mode: user", "removes that")
+	case c.Environment == config.EnvironmentAttached:
+		return cannot("environment: attached", "removes that")
+	case len(keys) > 0 && c.Policy.Strict:
+		return cannot(strings.Join(keys, ", "), "removes that or sets strict: false")
+	}
+	return nil
+}
+
+// limitsInForce describes, for agents, the limits that really hold.
+func (p *profile) limitsInForce() map[string]string {
+	policy := &p.config.Policy
+	limits := map[string]string{"idle_timeout": p.config.IdleTimeout.String()}
+	for limit, value := range map[wire.Limit]float64{
+		wire.LimitMemory: float64(policy.MemoryMB), wire.LimitCPU: policy.CPU,
+		wire.LimitPids: float64(policy.Pids), wire.LimitDisk: float64(policy.DiskMB),
+	} {
+		if value > 0 && p.enforces(limit) {
+			limits[string(limit)] = strconv.FormatFloat(value, 'f', -1, 64)
+		}
+	}
+	if p.enforces(wire.LimitNetwork) {
+		limits[string(wire.LimitNetwork)] = string(config.EgressDeny)
+	}
+	return limits
+}
+
+// warnings lists what an operator should know about a profile that is valid.
+func (p *profile) warnings() []string {
+	c, can := p.config, p.public.Capabilities
+	var warnings []string
+	warn := func(when bool, format string, args ...any) {
+		if when {
+			warnings = append(warnings, fmt.Sprintf(format, args...))
+		}
+	}
+
+	warn(can.Isolation == wire.IsolationNone, "the %s provider has no isolation: jobs can read, write and reach all that the worker's user can", c.Type)
+	if p.unenforceable != nil {
+		warn(true, "every job will be refused: %s", p.unenforceable.Message)
+	} else {
+		keys := p.unenforced()
+		warn(len(keys) > 0, "the %s provider cannot enforce %s here; jobs run all the same, since strict is false", c.Type, strings.Join(keys, ", "))
+	}
+	dark := p.enforces(wire.LimitNetwork)
+	warn(dark && c.Policy.NetworkEgress != config.EgressDeny,
+		"network_egress is %s, but the %s provider's sandboxes have no network at all", c.Policy.NetworkEgress, c.Type)
+	warn(c.DestroyAfter > 0, "destroy_after has no effect: sessions are kept until they are destroyed")
+
+	if languages := c.Policy.Permissions.Languages; languages != nil {
+		for _, language := range *languages {
+			warn(!slices.Contains(can.Languages, language), "the language %s is permitted, but the provider does not declare it; see language_runtimes", language)
+		}
+	}
+	if install := c.Policy.Permissions.PackageInstall; install != nil && len(install.Ecosystems) > 0 {
+		warn(c.Scope == wire.PerRuntime, "installs are permitted with scope per_runtime: what one session installs, all of the agent's sessions get")
+		warn(c.Policy.NetworkEgress == config.EgressDeny, "installs are permitted, but network_egress is deny: only packages within the sandbox's reach can be installed")
+		for _, ecosystem := range install.Ecosystems {
+			warn(!slices.Contains(can.Ecosystems, ecosystem), "the ecosystem %s is permitted, but the provider does not declare it; see package_installers", ecosystem)
+		}
+	}
+	return warnings
+}
+
+// globalWarnings names the settings that this worker reads and does not act on.
+func globalWarnings(c *config.Config) []string {
+	var warnings []string
+	for _, setting := range []struct {
+		key string
+		set bool
+	}{{"extensions.enabled", c.Extensions.Enabled}, {"audit", c.Audit != config.Audit{}}, {"egress", c.Egress != config.Egress{}}} {
+		if setting.set {
+			warnings = append(warnings, setting.key+" has no effect: this worker does not offer it")
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,108 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A job is a ticket whose turn has come.
+type job struct {
+	*ticket
+	session *session
+
+	stdout, stderr *process.Capture
+	channel        *jobChannel
+	placed         bool // holds a place in Worker.jobs
+
+	began    time.Time // zero until an attempt has been claimed or found
+	deadline time.Time
+	backstop time.Time
+	// overran says that the sandbox must be restarted, the job being out of hand.
+	overran bool
+}
+
+func (s *session) newJob(t *ticket) *job {
+	j := &job{ticket: t, session: s}
+	j.resetOutput()
+	return j
+}
+
+func (j *job) resetOutput() {
+	j.stdout, j.stderr = process.NewCapture(wire.MaxOutputBytes), process.NewCapture(wire.MaxOutputBytes)
+}
+
+// begin starts the clocks of an attempt.
+func (j *job) begin(timeout time.Duration) {
+	j.began = time.Now()
+	j.deadline = j.began.Add(timeout)
+	j.backstop = j.deadline.Add(backstopGrace)
+}
+
+// await waits for something that a job needs before it can start.
+func (j *job) await(ctx context.Context, ready <-chan struct{}) error {
+	select {
+	case <-ready:
+		return nil
+	case <-j.settled.done:
+		return errWithdrawn
+	case <-j.session.halting:
+		return errHalting
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// awaitPlace waits until fewer than worker.concurrency jobs are running.
+func (j *job) awaitPlace(ctx context.Context) error {
+	if j.placed {
+		return nil
+	}
+	err := j.await(ctx, j.session.jobs)
+	j.placed = err == nil
+	return err
+}
+
+// finish frees what the job holds. Readers may go on with its output for a while.
+func (j *job) finish() {
+	if j.placed {
+		j.session.jobs <- struct{}{}
+	}
+	if j.channel != nil {
+		j.channel.finish(max(j.stdout.Size(), j.stderr.Size()) > wire.MaxOutputBytes)
+	}
+}
+
+// forSandbox describes the job to its provider.
+func (j *job) forSandbox() providers.Job {
+	out := providers.Job{
+		Seq: j.seq, Request: j.request, Timeout: j.deadline.Sub(j.began), Cancel: j.cancelled.done,
+		Stdout: tee{j.stdout, &j.channel.stdout}, Stderr: tee{j.stderr, &j.channel.stderr},
+	}
+	switch {
+	case j.request == nil: // an earlier owner started what this worker cannot read
+		out.Request = &wire.ExecutionRequest{Op: j.heading.Op}
+	case j.request.StreamInput:
+		out.Input = j.channel.input
+	case len(j.request.Input) > 0:
+		out.Input = func(offset int64) io.ReadCloser {
+			return io.NopCloser(bytes.NewReader(j.request.Input[min(max(offset, 0), int64(len(j.request.Input))):]))
+		}
+	}
+	return out
+}
+
+// A tee sends output to the result and to live readers. Neither can fail.
+type tee [2]io.WriterAt
+
+func (t tee) WriteAt(p []byte, offset int64) (int, error) {
+	for _, w := range t {
+		_, _ = w.WriteAt(p, offset)
+	}
+	return len(p), nil
+}

@@ -1,0 +1,156 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// cleanupTimeout bounds a provider's Stop or Destroy.
+const cleanupTimeout = 2 * time.Minute
+
+// attach connects to the sandbox that is running, as it is.
+func (s *session) attach(ctx context.Context) error {
+	record := s.owned.Record().Sandbox
+	if record == nil {
+		return providers.ErrGone
+	}
+	provider, err := s.providerOf(ctx, record)
+	if err != nil {
+		return err
+	}
+	sandbox, err := provider.Open(ctx, providers.Ref{
+		Scope: s.owned.Place.Scope, Handle: providers.Handle(record.Handle), Generation: s.owned.Generation, Existing: true,
+	})
+	if err != nil {
+		return err
+	}
+	s.sandbox, s.borrowed = sandbox, true
+	if s.seat == nil {
+		s.seat = s.room.squeezeIn()
+	}
+	return nil
+}
+
+// keepWatch reconnects an idle session to a sandbox that is thought to be
+// awake, so that it is stopped in time and not taken for abandoned.
+func (s *session) keepWatch(ctx context.Context) error {
+	record := s.owned.Record().Sandbox
+	switch {
+	case s.sandbox != nil:
+		return nil
+	case record == nil || record.Boot == "" && record.Mode != wire.PerCall:
+		s.leaveSeat()
+		return nil
+	case s.seat == nil:
+		s.seat = s.room.squeezeIn()
+	}
+	err := contain(s.log, func() error { return s.attach(ctx) })
+	if errors.Is(err, providers.ErrGone) && record.Mode != wire.PerCall {
+		s.leaveSeat()
+		return s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.Boot, sandbox.Ended = "", true })
+	}
+	return fatalError(ctx, err) // otherwise the next job or the idle stop tries again
+}
+
+func (s *session) disconnect() {
+	if s.sandbox != nil {
+		_ = s.sandbox.Close() // there is nothing more to do with it either way
+		s.sandbox, s.borrowed = nil, false
+	}
+}
+
+func (s *session) leaveSeat() {
+	if s.seat != nil {
+		s.seat.leave()
+		s.seat = nil
+	}
+}
+
+// rest stops the sandbox and keeps its files, or under per_call removes it. A
+// failure is only a warning: the next job finds the sandbox as it is.
+func (s *session) rest(ctx context.Context) error {
+	defer s.leaveSeat()
+	s.disconnect()
+	record := s.owned.Record()
+	if record.Sandbox == nil || record.Sandbox.Boot == "" {
+		return nil
+	}
+	step := providers.Provider.Stop
+	if record.Sandbox.Mode == wire.PerCall {
+		step = providers.Provider.Destroy
+	}
+	err := s.cleanUp(ctx, record.Sandbox, step)
+	if fatal := fatalError(ctx, err); fatal != nil {
+		return fatal
+	}
+	if err != nil {
+		s.log.Warn().Err(err).Str("event", "cleanup_failed").Msg("could not stop a sandbox")
+	}
+	if record.Sandbox.Mode == wire.PerCall {
+		record.Sandbox = nil
+		return s.owned.Save(ctx, record)
+	}
+	return s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.Boot = "" })
+}
+
+// cleanUp stops or destroys a sandbox, but never on a stale lease: by then it may be another worker's.
+func (s *session) cleanUp(ctx context.Context, sandbox *queue.SandboxRecord, step func(providers.Provider, context.Context, providers.Handle) error) error {
+	if err := s.queue.AwaitLease(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	return contain(s.log, func() error {
+		provider, err := s.providerOf(ctx, sandbox)
+		if err != nil {
+			return err
+		}
+		return step(provider, ctx, providers.Handle(sandbox.Handle))
+	})
+}
+
+// destroy is attempt for a destroy request. Each step can be repeated, so one
+// that an earlier owner claimed is simply done again.
+func (s *session) destroy(ctx context.Context, j *job, state queue.State) (queue.State, error) {
+	fresh := state.Claim == nil
+	if fresh || j.request == nil {
+		if refusal, err := s.recheck(ctx, j.ticket); refusal != nil || err != nil {
+			return s.conclude(ctx, j, state, unstarted(refusal, state), err)
+		}
+	}
+	state, won, err := s.queue.Swap(ctx, j.place, j.slot, state, queue.State{Claim: s.newClaim(j.ticket, state)})
+	if !won {
+		return state, err
+	}
+
+	record := s.owned.Record()
+	existed := record.Sandbox != nil || record.LostBefore == j.seq || !fresh
+	s.disconnect()
+	if record.Sandbox != nil {
+		if err := s.cleanUp(ctx, record.Sandbox, providers.Provider.Destroy); err != nil {
+			failed := &wire.Result{Status: wire.StatusFailed, Error: wire.AsError(err, wire.CodeProviderUnavailable)}
+			return s.conclude(ctx, j, state, failed, fatalError(ctx, err))
+		}
+	}
+	s.leaveSeat()
+	record.Sandbox, s.notices = nil, nil
+	if j.request.Purge {
+		record.PurgedBefore = max(record.PurgedBefore, j.envelope.Issued)
+	}
+	if err := s.owned.Save(ctx, record); err != nil {
+		return state, err
+	}
+
+	result := &wire.Result{Status: wire.StatusCompleted}
+	if j.request.Purge {
+		err = s.owned.Purge(ctx, state, record.PurgedBefore)
+	} else if !existed {
+		result = refused(wire.Errorf(wire.CodeNotFound, "the profile %q has no session of that name", j.heading.Profile))
+	}
+	return s.conclude(ctx, j, state, result, err)
+}

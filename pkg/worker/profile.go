@@ -1,0 +1,140 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/local"
+	"github.com/sandyard-project/sandyard/pkg/providers/subprocess"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A profile is one configured kind of sandbox, ready for use.
+type profile struct {
+	config   *config.Profile
+	public   wire.Profile
+	provider providers.Provider
+	rules    guard.Chain
+	// unenforceable, if set, refuses every job.
+	unenforceable *wire.Error
+}
+
+func (w *Worker) factories() map[string]providers.Factory {
+	all := map[string]providers.Factory{"local": local.New, "subprocess": subprocess.New}
+	maps.Copy(all, w.options.Plugins.Providers)
+	return all
+}
+
+func (w *Worker) loadProfiles(ctx context.Context) error {
+	all := w.options.Config.parsed
+	for _, name := range slices.Sorted(maps.Keys(all.Profiles)) {
+		p, err := w.loadProfile(ctx, all.Profiles[name])
+		if err != nil {
+			return err
+		}
+		w.profiles[name] = p
+		w.advert.Profiles = append(w.advert.Profiles, p.public)
+		for _, warning := range p.warnings() {
+			w.log.Warn().Str("event", "config_warning").Str("profile", name).Msg(warning)
+		}
+	}
+	for _, warning := range globalWarnings(all) {
+		w.log.Warn().Str("event", "config_warning").Msg(warning)
+	}
+	return nil
+}
+
+func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, error) {
+	all := w.options.Config.parsed
+	rules, err := guard.NewChain(c.Backend.Rules, w.options.Plugins.Rules)
+	if err != nil {
+		return nil, all.Errorf([]string{"profiles", c.Name, c.Type, "package_rules"}, "%v", err)
+	}
+	factories := w.factories()
+	factory, known := factories[c.Type]
+	if !known {
+		return nil, all.Errorf([]string{"profiles", c.Name, "type"}, "this worker has no provider %q; it has %s",
+			c.Type, strings.Join(slices.Sorted(maps.Keys(factories)), ", "))
+	}
+
+	settings := w.settings(c.Type)
+	settings.Profile, settings.Env, settings.Path = c.Name, c.Env, c.Path
+	settings.Log = w.log.With().Str("profile", c.Name).Logger()
+	settings.Toolchain = providers.Toolchain{Runtimes: c.Backend.Runtimes, Installers: c.Backend.Installers, Registries: c.Backend.Registries}
+	settings.Limits = providers.Limits{
+		MemoryMB: c.Policy.MemoryMB, CPU: c.Policy.CPU, Pids: c.Policy.Pids, DiskMB: c.Policy.DiskMB,
+		ReadPaths: c.Policy.FSAllowRead, WritePaths: c.Policy.FSAllowWrite,
+	}
+	decoded := false
+	var badKey error
+	settings.Decode = func(into any) error {
+		decoded, badKey = true, c.DecodeBackend(into)
+		return badKey
+	}
+	provider, err := factory(ctx, settings)
+	if err == nil && !decoded {
+		_ = settings.Decode(&struct{}{}) // a provider that reads no keys has none
+	}
+	if badKey != nil {
+		return nil, badKey
+	}
+	if err != nil {
+		return nil, all.Errorf([]string{"profiles", c.Name, "type"}, "the %s provider cannot be used: %v", c.Type, err)
+	}
+
+	p := &profile{config: c, provider: provider, rules: rules, public: wire.Profile{
+		Name: c.Name, Type: c.Type, Scope: c.Scope, Policy: c.Policy.Permissions, Capabilities: provider.Capabilities(),
+	}}
+	p.public.Limits, p.unenforceable = p.limitsInForce(), p.checkEnforceable()
+	return p, nil
+}
+
+// settings returns what does not depend on the profile.
+func (w *Worker) settings(providerType string) providers.Settings {
+	hidden := append([]string{w.options.StateDir}, w.options.Hidden...)
+	if path := w.options.Config.Credentials(); path != "" {
+		hidden = append(hidden, path)
+	}
+	return providers.Settings{
+		Owner: w.node, StateDir: filepath.Join(w.options.StateDir, providerType), Hidden: hidden, Guest: w.options.Guest,
+		Decode: func(any) error { return nil }, Log: w.log,
+	}
+}
+
+// providerOf returns a provider that can reach an existing sandbox, whose
+// profile may have been changed or removed since it was made.
+func (w *Worker) providerOf(ctx context.Context, sandbox *queue.SandboxRecord) (providers.Provider, error) {
+	if p := w.profiles[sandbox.Profile]; p != nil && p.config.Type == sandbox.Type {
+		return p.provider, nil
+	}
+	factory, known := w.factories()[sandbox.Type]
+	if !known {
+		return nil, fmt.Errorf("this worker has no provider %q", sandbox.Type)
+	}
+	return factory(ctx, w.settings(sandbox.Type))
+}
+
+// StopSandboxes stops every sandbox of this node's profiles, and keeps their
+// files. It is for a worker that is not in Run; one that is has Halt.
+func (w *Worker) StopSandboxes(ctx context.Context) error {
+	var errs []error
+	for _, p := range w.profiles {
+		listings, err := p.provider.List(ctx)
+		errs = append(errs, err)
+		for _, sandbox := range listings {
+			if sandbox.Running {
+				errs = append(errs, p.provider.Stop(ctx, sandbox.Handle))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

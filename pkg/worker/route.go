@@ -1,0 +1,64 @@
+package worker
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Route implements queue.Handler. What fails verification is answered here, so
+// that junk never makes a session.
+func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error) {
+	t, err := m.verify(ctx, e)
+	if err != nil {
+		return queue.Route{}, err
+	}
+	refuse := func(ctx context.Context, why *wire.Error) (bool, error) { return m.preempt(ctx, t, refused(why)) }
+	if t.id == "" {
+		_, err := refuse(ctx, t.refusal)
+		return queue.Route{Settled: true}, err
+	}
+	return queue.Route{
+		Profile: t.heading.Profile, Protocol: t.envelope.Protocol, Deadline: t.envelope.Deadline.Time(),
+		Force:  t.refusal == nil && t.heading.Op == wire.OpDestroy && t.heading.Force && t.envelope.CheckTime(time.Now()) == nil,
+		Refuse: refuse,
+	}, nil
+}
+
+// sessionsPerPage bounds the records that one query reads.
+const sessionsPerPage = 500
+
+// Query implements queue.Handler: it lists the sessions of one agent and user.
+func (m *member) Query(ctx context.Context, place queue.Place, message []byte) ([]byte, error) {
+	t, err := m.admit(ctx, &queue.Entry{Place: place, Message: message})
+	if err != nil {
+		return nil, err
+	}
+	if t.refusal == nil && t.request.Op != wire.OpSessions {
+		t.refusal = wire.Errorf(wire.CodeInvalidRequest, "%s is not a query; publish it to the session's log", t.request.Op)
+	}
+	if t.refusal != nil {
+		m.logRefusal(t, t.refusal)
+		return m.seal(t, refused(t.refusal)), nil
+	}
+
+	result := &wire.Result{Status: wire.StatusCompleted}
+	after, _ := strconv.ParseUint(t.request.After, 10, 64) // empty starts at the beginning
+	read := 0
+	err = m.queue.Records(ctx, place.Tenant, place.Agent, after, func(_ queue.Place, r queue.Record, revision uint64) bool {
+		if s := r.Sandbox; s != nil && s.Mode != wire.PerCall && s.User == t.request.User && t.key.MayUse(s.Profile) &&
+			(t.request.Profile == "" || t.request.Profile == s.Profile) {
+			result.Sessions = append(result.Sessions, wire.SessionInfo{
+				Session: s.Session, Profile: s.Profile, User: s.User, Awake: s.Boot != "", Node: s.Node, Created: s.Created, LastUsed: s.LastUsed,
+			})
+		}
+		if read++; read == sessionsPerPage {
+			result.Next = strconv.FormatUint(revision, 10)
+		}
+		return result.Next == ""
+	})
+	return m.seal(t, result), err
+}

@@ -1,0 +1,205 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sourcegraph/conc"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	// backstopGrace is how long a sandbox has to answer a timeout or a cancel.
+	backstopGrace = 10 * time.Second
+	// maxAttempts caps the runs of a retry-safe job, which may be what kills its sandbox.
+	maxAttempts = 3
+	// reconnectPause paces the tries to reach a sandbox that holds a job.
+	reconnectPause = 100 * time.Millisecond
+)
+
+var errBackstop = errors.New("the sandbox did not answer in time")
+
+// run hands a claimed job to the open sandbox, which starts it unless it has
+// already. It returns neither a result nor an error if the connection broke.
+func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
+	if err := s.queue.AwaitLease(ctx); err != nil {
+		return nil, err
+	}
+	work := j.forSandbox()
+	// A job that an earlier owner claimed is collected, but not started, under settings that it no longer passes.
+	work.Collect = j.refusal != nil
+
+	var exit providers.Exit
+	err := j.supervise(ctx, func(ctx context.Context) (err error) {
+		exit, err = s.sandbox.Run(ctx, work)
+		return err
+	})
+	switch {
+	case err == nil:
+		return j.resultOf(exit), nil
+	case errors.Is(err, errBackstop):
+		return s.backstopResult(j), nil
+	case errors.Is(err, providers.ErrForgotten):
+		return interrupted(wire.CodeInternal, "the sandbox no longer holds the job's outcome"), nil
+	}
+	s.log.Debug().Err(err).Msg("lost the connection to a sandbox during a job")
+	s.disconnect()
+	return nil, fatalError(ctx, err)
+}
+
+// supervise calls step under the backstop, and returns errBackstop if that fires.
+func (j *job) supervise(ctx context.Context, step func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	var watcher conc.WaitGroup
+	defer watcher.Wait()
+	defer stop(nil)
+	watcher.Go(func() { stop(j.watch(ctx)) })
+
+	err := step(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), errBackstop) {
+		return errBackstop
+	}
+	return err
+}
+
+// watch returns errBackstop when the job is overdue, or nil when ctx ends. Once
+// the job should be ending, no slow reader may keep its result back.
+func (j *job) watch(ctx context.Context) error {
+	timeout := time.NewTimer(time.Until(j.deadline))
+	defer timeout.Stop()
+	select {
+	case <-ctx.Done():
+		if j.session.ctx.Err() != nil { // nor may one keep the worker from letting go
+			j.channel.unbrake()
+		}
+		return nil
+	case <-j.session.halting:
+		j.cancelled.set()
+	case <-j.cancelled.done:
+	case <-timeout.C:
+	}
+	j.channel.unbrake()
+	if soon := time.Now().Add(backstopGrace); soon.Before(j.backstop) {
+		j.backstop = soon
+	}
+	timeout.Reset(time.Until(j.backstop))
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-timeout.C:
+		return errBackstop
+	}
+}
+
+func (j *job) resultOf(exit providers.Exit) *wire.Result {
+	if exit.Unstarted && j.refusal != nil {
+		return refused(j.refusal)
+	}
+	result := &wire.Result{
+		Status: exit.Status, ExitCode: exit.Code, Duration: wire.MillisOf(exit.Duration),
+		Error: exit.Error, Notices: exit.Notices, File: exit.File,
+	}
+	if why := j.channel.inputFailure(); why != nil && exit.Status == wire.StatusCancelled {
+		result.Status, result.Error = wire.StatusFailed, why
+	}
+	if result.Error == nil && (result.Status == wire.StatusRefused || result.Status == wire.StatusFailed) {
+		result.Error = wire.Errorf(wire.CodeInternal, "the provider gave no reason")
+	}
+	return result
+}
+
+func (s *session) backstopResult(j *job) *wire.Result {
+	s.log.Warn().Str("event", "backstop").Msg("a sandbox did not end its job in time; restarting it")
+	j.overran = true
+	result := &wire.Result{Status: wire.StatusTimedOut, Duration: wire.MillisOf(time.Since(j.began)), Notices: []wire.Notice{{
+		Code:    wire.NoticeSandboxRestarted,
+		Message: "the sandbox stopped answering and was restarted: its processes and /tmp are gone; /workspace and the home directory are kept",
+	}}}
+	if j.cancelled.isSet() {
+		result.Status = wire.StatusCancelled
+	}
+	return result
+}
+
+func interrupted(code wire.Code, why string) *wire.Result {
+	e := wire.Errorf(code, "%s; it may have run in part or in full, so check its effects before you send it again", why)
+	e.Retryable = false
+	return &wire.Result{Status: wire.StatusInterrupted, Error: e}
+}
+
+// collect finds out what became of a claimed job, by asking its sandbox. It
+// returns neither a result nor an error if the job is to run again.
+func (s *session) collect(ctx context.Context, j *job, claim *queue.Claim) (*wire.Result, error) {
+	if j.began.IsZero() { // an earlier owner's: the sandbox has the true deadline, which is no later
+		j.begin(claim.Timeout.Duration())
+		j.openChannel()
+		var err error
+		if j.refusal, err = s.recheck(ctx, j.ticket); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		err := s.reach(ctx, j)
+		switch {
+		case errors.Is(err, providers.ErrGone), err == nil && s.sandbox.Info().Boot != claim.Boot:
+			return j.afterLoss(claim), nil
+		case errors.Is(err, providers.ErrUnresponsive):
+			return s.backstopResult(j), nil
+		case fatalError(ctx, err) != nil:
+			return nil, fatalError(ctx, err)
+		case err != nil:
+			j.overran = true
+			return interrupted(wire.CodeProviderUnavailable, "the job's sandbox could not be reached: "+err.Error()), nil
+		}
+		if result, err := s.run(ctx, j); result != nil || err != nil {
+			return result, err
+		}
+		if !time.Now().Before(j.backstop) {
+			return s.backstopResult(j), nil
+		}
+		pause(ctx)
+	}
+}
+
+// reach attaches to the job's sandbox. One that cannot be reached is not one
+// that is gone, so it tries until the backstop, and returns the last error.
+func (s *session) reach(ctx context.Context, j *job) error {
+	if s.sandbox != nil {
+		return nil
+	}
+	last := providers.ErrUnresponsive
+	err := j.supervise(ctx, func(ctx context.Context) error {
+		for ; ctx.Err() == nil; pause(ctx) {
+			err := s.attach(ctx)
+			if err == nil || errors.Is(err, providers.ErrGone) || fatalError(ctx, err) != nil {
+				return err
+			}
+			last = err
+		}
+		return context.Cause(ctx)
+	})
+	if errors.Is(err, errBackstop) {
+		return last
+	}
+	return err
+}
+
+func pause(ctx context.Context) {
+	select {
+	case <-time.After(reconnectPause):
+	case <-ctx.Done():
+	}
+}
+
+// afterLoss answers a job whose sandbox ended under it, or returns nil if it may run again.
+func (j *job) afterLoss(claim *queue.Claim) *wire.Result {
+	if j.refusal != nil || j.cancelled.isSet() || !j.request.RetrySafe || j.request.StreamInput || claim.Attempt >= maxAttempts {
+		return interrupted(wire.CodeSessionUnavailable, "the sandbox ended while it held the job")
+	}
+	j.resetOutput()
+	return nil
+}

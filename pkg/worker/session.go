@@ -1,0 +1,233 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/sourcegraph/conc"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A session serves one scope. One goroutine reads its log, so that a cancel is
+// seen while a job runs; another, the runner, gives each ordered request its turn.
+type session struct {
+	*member
+	log   zerolog.Logger
+	owned *queue.Session
+
+	// ctx ends, with the reason, when the worker lets go of the session.
+	ctx   context.Context
+	letGo context.CancelCauseFunc
+	tasks conc.WaitGroup
+	// stir wakes the runner: a ticket has arrived, or a task has ended.
+	stir chan struct{}
+
+	mu       sync.Mutex
+	closing  bool
+	busy     int // tasks
+	waiting  []*ticket
+	open     map[queue.Slot]*ticket // waiting or running
+	channels map[queue.Slot]*jobChannel
+
+	// The runner's own.
+	sandbox   providers.Sandbox
+	borrowed  bool // sandbox was attached as it was, and may have outdated settings
+	seat      *seat
+	notices   []wire.Notice // for the next job's result
+	sinceSave int           // turns since the record was saved
+}
+
+// errReleased ends a session that is idle.
+var errReleased = errors.New("the session was released")
+
+// Serve implements queue.Handler.
+func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
+	m.sessions.Add(1)
+	defer m.sessions.Add(-1)
+	s := &session{
+		member: m, owned: owned, log: m.log.With().Stringer("scope", owned.Place.Scope).Logger(),
+		stir: make(chan struct{}, 1), open: map[queue.Slot]*ticket{}, channels: map[queue.Slot]*jobChannel{},
+	}
+	s.ctx, s.letGo = context.WithCancelCause(ctx)
+	defer s.close()
+
+	// The whole backlog is read first, so that its cancels count before anything runs.
+	if err := errors.Join(owned.OnOpen(s.openLink), owned.Backlog(s.ctx, s.receive)); err != nil {
+		return err
+	}
+	s.tasks.Go(func() { s.letGo(contain(s.log, func() error { return owned.Follow(s.ctx, s.receive) })) })
+	s.letGo(s.takeTurns(s.ctx))
+	if err := context.Cause(s.ctx); !errors.Is(err, errReleased) {
+		return err
+	}
+	return nil
+}
+
+// close lets go of everything, and destroys nothing.
+func (s *session) close() {
+	s.letGo(nil)
+	s.mu.Lock()
+	s.closing = true
+	for _, t := range s.open {
+		t.expiry.Stop()
+	}
+	s.mu.Unlock()
+	s.tasks.Wait()
+	s.disconnect()
+	s.leaveSeat()
+}
+
+// spawn runs a task that keeps the session from being released. If it fails,
+// the worker lets go of the session.
+func (s *session) spawn(task func(ctx context.Context) error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing {
+		return false
+	}
+	s.busy++
+	s.tasks.Go(func() {
+		if err := contain(s.log, func() error { return task(s.ctx) }); err != nil {
+			s.letGo(err)
+		}
+		s.mu.Lock()
+		s.busy--
+		s.mu.Unlock()
+		s.wakeRunner()
+	})
+	return true
+}
+
+func (s *session) wakeRunner() {
+	select {
+	case s.stir <- struct{}{}:
+	default:
+	}
+}
+
+// receive takes in the next entry of the log.
+func (s *session) receive(e *queue.Entry) error {
+	t, err := s.admit(s.ctx, e)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	duplicate := s.open[t.slot] != nil
+	s.mu.Unlock()
+	if duplicate { // the first entry's result answers both
+		s.owned.Settle(t.seq)
+		return nil
+	}
+
+	var result *wire.Result
+	switch {
+	case t.refusal != nil:
+		result = refused(t.refusal)
+	case t.request.Op == wire.OpSessions:
+		result = refused(wire.Errorf(wire.CodeInvalidRequest, "sessions is a query, and does not belong in a session's log"))
+	case t.request.Op == wire.OpCancel:
+		return s.cancel(t)
+	case t.request.DryRun:
+		result = &wire.Result{Status: wire.StatusCompleted}
+	default:
+		s.enqueue(t, len(e.Message))
+		return nil
+	}
+	settled, err := s.preempt(s.ctx, t, result)
+	switch {
+	case settled:
+		s.owned.Settle(t.seq)
+	case err == nil: // an earlier owner, with other settings or at another time, may have started it
+		t.refusal = result.Error
+		s.enqueue(t, 0)
+	}
+	return err
+}
+
+// Behind shelveAfter others, a ticket keeps no body of more than shelveBytes in memory.
+const (
+	shelveAfter = 8
+	shelveBytes = 2 << 10
+)
+
+func (s *session) enqueue(t *ticket, size int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.waiting) >= shelveAfter && size > shelveBytes {
+		t.shelved, t.request, t.envelope.Body = true, nil, nil
+	}
+	s.waiting, s.open[t.slot] = append(s.waiting, t), t
+	t.expiry = time.AfterFunc(time.Until(t.envelope.Deadline.Time()), func() { s.withdraw(t, refused(t.envelope.Expired())) })
+	s.wakeRunner()
+}
+
+// withdraw answers a ticket that is waiting. It races the runner's claim, and
+// does nothing if that wins.
+func (s *session) withdraw(t *ticket, result *wire.Result) {
+	s.spawn(func(ctx context.Context) error {
+		settled, err := s.preempt(ctx, t, result)
+		if settled {
+			s.settle(t)
+		}
+		return err
+	})
+}
+
+func (s *session) settle(t *ticket) {
+	s.mu.Lock()
+	if s.open[t.slot] == t {
+		delete(s.open, t.slot)
+	}
+	t.expiry.Stop()
+	s.mu.Unlock()
+	s.owned.Settle(t.seq)
+	t.settled.set()
+}
+
+// cancel stops its target, and is answered once the target has been: until
+// then, a new owner would find it unsettled and stop the target too.
+func (s *session) cancel(t *ticket) error {
+	if state, err := s.queue.State(s.ctx, t.place, t.slot); err != nil {
+		return err
+	} else if !state.Empty() {
+		s.owned.Settle(t.seq)
+		return nil
+	}
+	slot := queue.SlotOfID(t.request.Target)
+	s.mu.Lock()
+	target := s.open[slot]
+	s.mu.Unlock()
+	if target != nil {
+		target.cancelled.set()
+		s.withdraw(target, &wire.Result{Status: wire.StatusCancelled})
+	}
+
+	s.spawn(func(ctx context.Context) error {
+		if target != nil {
+			select {
+			case <-target.settled.done:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		state, err := s.queue.State(ctx, t.place, slot)
+		if err != nil {
+			return err
+		}
+		result := &wire.Result{Status: wire.StatusCompleted}
+		if state.Empty() {
+			result = refused(wire.Errorf(wire.CodeNotFound, "the session has no such request; its result may have been purged or have aged out"))
+		}
+		if _, err = s.preempt(ctx, t, result); err == nil {
+			s.owned.Settle(t.seq)
+		}
+		return err
+	})
+	return nil
+}

@@ -1,0 +1,212 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	// releaseAfter is how long a session with no sandbox awake stays owned.
+	releaseAfter = 2 * time.Second
+	// The record is saved after this many turns or this long, which bounds what
+	// a new owner must read again and how stale LastUsed can be.
+	saveEveryTurns = 256
+	saveEvery      = time.Minute
+)
+
+// takeTurns is the runner. It returns errReleased once the session has been idle for long enough.
+func (s *session) takeTurns(ctx context.Context) error {
+	idleSince := time.Now()
+	for {
+		if closed(s.halting) {
+			if err := s.rest(ctx); err != nil {
+				return err
+			}
+			<-ctx.Done()
+			return nil
+		}
+		if t := s.nextTicket(); t != nil {
+			if err := s.takeTurn(ctx, t); err != nil {
+				return err
+			}
+			idleSince = time.Now()
+			continue
+		}
+		if err := s.idle(ctx, idleSince); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) nextTicket() *ticket {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.waiting) > 0 {
+		t := s.waiting[0]
+		s.waiting[0], s.waiting = nil, s.waiting[1:]
+		if !t.settled.isSet() {
+			return t
+		}
+	}
+	return nil
+}
+
+// idle waits for one thing to happen to a session that has nothing to run.
+func (s *session) idle(ctx context.Context, since time.Time) error {
+	if err := s.keepWatch(ctx); err != nil {
+		return err
+	}
+	var evicted, lost <-chan struct{}
+	limit := releaseAfter
+	if s.seat != nil {
+		evicted, limit = s.seat.offer(), s.idleTimeout()
+	}
+	if s.sandbox != nil {
+		lost = s.sandbox.Lost()
+	}
+	wait := time.Until(since.Add(limit))
+	if s.seat == nil && wait <= 0 {
+		if s.quiet() {
+			return cmp.Or(s.owned.Release(ctx), errReleased)
+		}
+		wait = releaseAfter
+	}
+
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-s.stir:
+	case <-s.halting:
+	case <-lost:
+		s.disconnect()
+		pause(ctx) // a guest that keeps hanging up must not keep us busy
+	case <-evicted:
+		return s.rest(ctx)
+	case <-timer.C:
+		return s.rest(ctx)
+	}
+	return nil
+}
+
+func (s *session) idleTimeout() time.Duration {
+	if sandbox := s.owned.Record().Sandbox; sandbox != nil && sandbox.Mode != wire.PerCall {
+		if p := s.profiles[sandbox.Profile]; p != nil {
+			return p.config.IdleTimeout
+		}
+	}
+	return 0
+}
+
+func (s *session) quiet() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.busy == 0 && len(s.waiting) == 0 && len(s.channels) == 0 && s.owned.Settled()
+}
+
+// takeTurn sees an ordered request through to its result, and cleans up after it.
+func (s *session) takeTurn(ctx context.Context, t *ticket) error {
+	if s.seat != nil && !s.seat.keep() {
+		if err := s.rest(ctx); err != nil {
+			return err
+		}
+	}
+	j := s.newJob(t)
+	defer j.finish()
+	err := contain(s.log, func() error { return s.execute(ctx, j) })
+	if errors.Is(err, errPanicked) {
+		err = s.answerPanic(ctx, j)
+	}
+	if errors.Is(err, errHalting) {
+		return nil // the request waits in the log for the next worker
+	}
+	if err != nil && !errors.Is(err, errWithdrawn) {
+		return err
+	}
+	s.settle(t)
+
+	if j.overran { // the second layer of the timeout: the session's next request waits for this
+		return s.rest(ctx)
+	}
+	record := s.owned.Record()
+	if s.sinceSave++; s.sinceSave >= saveEveryTurns || record.Sandbox != nil && time.Since(record.Sandbox.LastUsed.Time()) > saveEvery {
+		return s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.LastUsed = wire.InstantOf(time.Now()) })
+	}
+	return nil
+}
+
+func (s *session) execute(ctx context.Context, j *job) (err error) {
+	if j.shelved {
+		if err := s.unshelve(ctx, j.ticket); err != nil {
+			return err
+		}
+	}
+	// On the warm path the claim finds out what the slot holds. Otherwise look
+	// first: a replay must wake nothing, and an earlier owner's job must be
+	// collected from the sandbox as it is.
+	var state queue.State
+	if s.sandbox == nil || s.borrowed {
+		state, err = s.queue.State(ctx, j.place, j.slot)
+	}
+	for err == nil && j.needsResult(state) {
+		switch {
+		case state.Claim != nil && state.Claim.Generation > s.owned.Generation:
+			err = queue.ErrNotOwner
+		case j.heading.Op == wire.OpDestroy:
+			state, err = s.destroy(ctx, j, state)
+		default:
+			state, err = s.attempt(ctx, j, state)
+		}
+	}
+	return err
+}
+
+func (s *session) unshelve(ctx context.Context, t *ticket) error {
+	e, err := s.owned.Reread(ctx, t.seq)
+	if err != nil {
+		return err
+	}
+	again, err := s.admit(ctx, e)
+	if err == nil {
+		t.request, t.refusal = again.request, again.refusal
+	}
+	return err
+}
+
+// answerPanic stores the result of a request whose turn panicked. The job may
+// be running, so the sandbox is restarted.
+func (s *session) answerPanic(ctx context.Context, j *job) error {
+	state, err := s.queue.State(ctx, j.place, j.slot)
+	if err != nil || !j.needsResult(state) {
+		return err
+	}
+	j.overran = state.Claim != nil
+	_, _, err = s.store(ctx, j.ticket, state, &wire.Result{Status: wire.StatusFailed, Error: errPanicked})
+	return err
+}
+
+func (s *session) newClaim(t *ticket, prior queue.State) *queue.Claim {
+	claim := &queue.Claim{Node: s.node, Generation: s.owned.Generation, Seq: t.seq, Attempt: 1, Request: t.hash}
+	if prior.Claim != nil {
+		claim.Attempt += prior.Claim.Attempt
+	}
+	return claim
+}
+
+// save stores the session's record with its cursor, after a change to what it says of the sandbox, if it has one.
+func (s *session) save(ctx context.Context, change func(*queue.SandboxRecord)) error {
+	record := s.owned.Record()
+	if record.Sandbox != nil {
+		changed := *record.Sandbox
+		change(&changed)
+		record.Sandbox = &changed
+	}
+	s.sinceSave = 0
+	return s.owned.Save(ctx, record)
+}

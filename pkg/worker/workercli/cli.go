@@ -1,0 +1,104 @@
+// Package workercli is the command line of the worker program. A main of your
+// own passes it plugins, and is then a worker in every way.
+package workercli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/internal/version"
+	"github.com/sandyard-project/sandyard/pkg/worker"
+)
+
+type commands struct {
+	Dev   devCommand   `cmd:"" help:"Run the local fleet: NATS on loopback, generated keys and one worker."`
+	Stop  stopCommand  `cmd:"" help:"Stop the local fleet and its sandboxes, and keep their files."`
+	Run   runCommand   `cmd:"" help:"Join a fleet."`
+	Check checkCommand `cmd:"" help:"Validate the configuration, probe its providers and print warnings."`
+	Init  initCommand  `cmd:"" help:"Write a commented configuration."`
+
+	Version kong.VersionFlag `help:"Print the version."`
+}
+
+type configFlag struct {
+	Config string `placeholder:"FILE" help:"The configuration. Default: $SANDYARD_CONFIG, else sandyard/config.yaml in $XDG_CONFIG_HOME, else the built-in one."`
+}
+
+// Main runs the command that args name, and returns the exit status.
+func Main(args []string, plugins worker.Plugins) int {
+	zerolog.TimeFieldFormat = time.RFC3339Nano
+	parser := kong.Must(&commands{}, kong.Name("worker"), kong.Vars{"version": version.String()},
+		kong.Description("Runs AI agents' code, commands and package installs in sandboxes."))
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "worker: %v; see worker --help\n", err)
+		return 2
+	}
+	for _, fd := range inheritedDescriptors() {
+		unix.CloseOnExec(fd) // so that none can reach a sandbox
+	}
+	if err := command.Run(program{plugins}); err != nil {
+		fmt.Fprintf(os.Stderr, "worker: %v\n", err)
+		return 1
+	}
+	return 0
+}
+
+// A program is what every command shares.
+type program struct{ plugins worker.Plugins }
+
+// load makes the worker of a configuration file, or with "" of the built-in one.
+func (p program) load(ctx context.Context, path string, o worker.Options) (*worker.Worker, *worker.Config, error) {
+	config, err := worker.LoadConfig(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	o.Config, o.Plugins = config, p.plugins
+	if path != "" {
+		o.Hidden = append(o.Hidden, path)
+	}
+	w, err := worker.New(ctx, o)
+	return w, config, err
+}
+
+// locate returns the state directory and the configuration's path.
+func (f configFlag) locate() (home, path string, err error) {
+	if home, err = statedir.Home(""); err == nil {
+		path, err = statedir.Config(f.Config)
+	}
+	return home, path, err
+}
+
+// newLog writes JSON lines. $SANDYARD_LOG=debug makes it say more.
+func newLog(w io.Writer) zerolog.Logger {
+	level := zerolog.InfoLevel
+	if os.Getenv("SANDYARD_LOG") == "debug" {
+		level = zerolog.DebugLevel
+	}
+	return zerolog.New(w).Level(level).With().Timestamp().Logger()
+}
+
+// inheritedDescriptors lists those beyond stdio that the parent left open. Go opens its own close-on-exec.
+func inheritedDescriptors() []int {
+	entries, _ := os.ReadDir("/dev/fd") // with none to list, there is nothing that we could do
+	var fds []int
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}

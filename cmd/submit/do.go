@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sourcegraph/conc"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// do makes one request, and reports its result.
+func (a *app) do(action client.Action, options func() (client.Options, error)) error {
+	o, err := options()
+	if err != nil {
+		return err
+	}
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	if !o.Detach {
+		o.Stdout, o.Stderr = a.outputs()
+	}
+
+	// A signal that comes before the request is accepted is kept for after. Input
+	// that a detached request must read first could take for ever, so that keeps the default.
+	signals := make(chan os.Signal, 2)
+	if !o.Detach {
+		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
+		defer signal.Stop(signals)
+	}
+	task, result, err := c.Start(context.Background(), action, o)
+	if err == nil && !o.Detach {
+		var caught os.Signal
+		if result, caught = waitOrCancel(task, signals); caught == syscall.SIGPIPE {
+			a.status = exitBrokenPipe // as any program in a pipeline would, and as quietly
+			return nil
+		}
+	}
+	a.report(result)
+	return nil
+}
+
+// outputs returns where a job's output passes through to.
+func (a *app) outputs() (stdout, stderr io.Writer) {
+	if a.json {
+		return nil, nil
+	}
+	return os.Stdout, os.Stderr
+}
+
+// waitOrCancel cancels the job at the first signal, and at a second stops waiting for it.
+func waitOrCancel(task *client.Task, signals <-chan os.Signal) (result *client.Result, caught os.Signal) {
+	ctx, stop := context.WithCancel(context.Background())
+	var helpers conc.WaitGroup
+	helpers.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case sig := <-signals:
+				if caught == nil {
+					caught = sig
+					helpers.Go(func() { _ = task.Cancel(ctx) }) // the job's own result tells how it went
+				} else if sig != syscall.SIGPIPE {
+					stop()
+				}
+			}
+		}
+	})
+	result, _ = task.Wait(ctx) // the result holds the error
+	stop()
+	helpers.Wait()
+	if caught == nil && len(signals) > 0 {
+		caught = <-signals
+	}
+	if result.Status == wire.StatusPending {
+		result.Status = wire.StatusInterrupted
+		result.Error = wire.Errorf(wire.CodeFleetUnavailable, "stopped waiting before the cancel was confirmed; the job may still be running")
+	}
+	return result, caught
+}

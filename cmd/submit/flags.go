@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+)
+
+type jsonFlag struct {
+	JSON bool `help:"Print the result as JSON."`
+}
+
+// AfterApply is called by kong, for any command that has the flag.
+func (f *jsonFlag) AfterApply(a *app) error {
+	a.json = f.JSON
+	return nil
+}
+
+// scopeFlags say whose sandbox is meant.
+type scopeFlags struct {
+	Profile string   `placeholder:"NAME" help:"The kind of sandbox; see 'submit profiles'."`
+	User    string   `placeholder:"NAME" help:"The end user acted for, whose sessions no other user sees."`
+	Group   []string `placeholder:"NAME" sep:"none" help:"A group of that user; may be repeated."`
+}
+
+// requestFlags are those of every command that makes a request.
+type requestFlags struct {
+	Session string `placeholder:"NAME" default:"default" help:"Requests of one session share a sandbox, and run in order."`
+	turnFlags
+}
+
+type turnFlags struct {
+	scopeFlags
+	ID          string   `placeholder:"KEY" help:"An idempotency key: the same one again gets the first result, and runs nothing."`
+	Timeout     duration `placeholder:"30s" help:"Lower the profile's timeout."`
+	StartWithin duration `placeholder:"10m" help:"How long the request may wait for its turn."`
+	Detach      bool     `help:"Print the task once it is accepted, and do not wait."`
+	RetrySafe   bool     `help:"Let the job run again if its sandbox is lost while it runs."`
+	jsonFlag
+}
+
+func (f *turnFlags) optionsFor(session string) (client.Options, error) {
+	if session == "" {
+		return client.Options{}, fmt.Errorf("the session's name is empty; leave it out for %q", client.DefaultSession)
+	}
+	return client.Options{
+		Profile: f.Profile, Session: session, User: f.User, Groups: f.Group, ID: f.ID, Detach: f.Detach, RetrySafe: f.RetrySafe,
+		Timeout: time.Duration(f.Timeout), StartWithin: time.Duration(f.StartWithin),
+	}, nil
+}
+
+func (f *requestFlags) options() (client.Options, error) { return f.optionsFor(f.Session) }
+
+// programFlags are those of commands and code.
+type programFlags struct {
+	requestFlags
+	Env   []string `placeholder:"K=V" sep:"none" help:"Set a variable; may be repeated."`
+	Cwd   string   `placeholder:"DIR" help:"Start there, not in /workspace."`
+	Stdin bool     `help:"Send our stdin; otherwise the job's is empty."`
+}
+
+func (f *programFlags) options() (client.Options, error) {
+	o, err := f.requestFlags.options()
+	if o.Cwd = f.Cwd; f.Stdin {
+		o.Stdin = os.Stdin
+	}
+	for _, pair := range f.Env {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return o, fmt.Errorf("--env takes NAME=VALUE, not %.40q", pair)
+		}
+		if o.Env == nil {
+			o.Env = map[string]string{}
+		}
+		o.Env[name] = value
+	}
+	return o, err
+}
+
+// A duration is above zero, and is written 90s, 15m, or as a number of seconds.
+type duration time.Duration
+
+func (d *duration) UnmarshalText(text []byte) error {
+	s := strings.TrimSpace(string(text))
+	if _, err := strconv.ParseFloat(s, 64); err == nil {
+		s += "s"
+	}
+	parsed, err := time.ParseDuration(s)
+	if err != nil || parsed <= 0 {
+		return fmt.Errorf("%.40q is not a duration above zero, such as 30s or 5m", text)
+	}
+	*d = duration(parsed)
+	return nil
+}
+
+func (d *duration) UnmarshalJSON(text []byte) error {
+	if string(text) == "null" {
+		return nil
+	}
+	return d.UnmarshalText([]byte(strings.Trim(string(text), `"`)))
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/sandyard-project/sandyard/internal/textfile"
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+type runCommand struct {
+	programFlags
+	Command []string `arg:"" help:"After --: one argument is a shell command; several are an argv, with no shell."`
+}
+
+func (c *runCommand) Run(a *app) error {
+	if len(c.Command) == 1 {
+		return a.do(client.Command(c.Command[0]), c.options)
+	}
+	return a.do(client.Argv(c.Command...), c.options)
+}
+
+type codeCommand struct {
+	programFlags
+	Language string `short:"l" placeholder:"NAME" help:"python, node, bash, or another that the profile has. Default: by the file's ending, else python."`
+	File     string `short:"f" placeholder:"FILE" help:"Read the source from a file."`
+	Source   string `arg:"" optional:"" help:"The source, or - to read it from stdin."`
+}
+
+var languageByEnding = map[string]string{".js": "node", ".cjs": "node", ".mjs": "node", ".sh": "bash", ".bash": "bash"}
+
+func (c *codeCommand) Run(a *app) error {
+	source, err := c.source()
+	if err != nil {
+		return err
+	}
+	language := c.Language
+	if language == "" {
+		language = languageByEnding[filepath.Ext(c.File)]
+	}
+	return a.do(codeAction(language, source), c.options)
+}
+
+func codeAction(language, source string) client.Action {
+	if language == "" {
+		language = "python"
+	}
+	return client.Code(language, source)
+}
+
+func (c *codeCommand) source() (string, error) {
+	from := os.Stdin
+	switch {
+	case (c.Source == "") == (c.File == ""):
+		return "", errors.New("give the source once: as an argument, with -f FILE, or as - for stdin")
+	case c.Source == "-" || c.File == "-":
+		if c.Stdin {
+			return "", errors.New("stdin cannot be both the source and the job's input")
+		}
+	case c.File != "":
+		file, err := os.Open(c.File)
+		if err != nil {
+			return "", err
+		}
+		defer file.Close()
+		from = file
+	default:
+		return c.Source, nil
+	}
+	source, err := io.ReadAll(io.LimitReader(textfile.NewReader(from), wire.MaxSourceBytes+1))
+	if err != nil {
+		return "", fmt.Errorf("read the source: %w", err)
+	}
+	if len(source) > wire.MaxSourceBytes {
+		return "", wire.Errorf(wire.CodeTooLarge, "the source is over the limit of %d bytes (512 KiB); put it in the sandbox as a file", wire.MaxSourceBytes)
+	}
+	return string(source), nil
+}
+
+type installCommand struct {
+	requestFlags
+	Ecosystem string   `short:"e" placeholder:"NAME" help:"python (the default), node, go or cargo."`
+	DryRun    bool     `help:"Give the guard's verdict, and install nothing."`
+	Specs     []string `arg:"" name:"spec" help:"After --: packages of the ecosystem's registry, with or without versions."`
+}
+
+func (c *installCommand) Run(a *app) error {
+	err := a.do(installAction(c.Ecosystem, c.Specs, c.DryRun), c.options)
+	if err == nil && c.DryRun && !c.Detach && !a.json && a.status == 0 {
+		fmt.Println("allowed")
+	}
+	return err
+}
+
+func installAction(ecosystem string, specs []string, dryRun bool) client.Action {
+	if dryRun {
+		return client.CheckInstall(ecosystem, specs...)
+	}
+	return client.Install(ecosystem, specs...)
+}

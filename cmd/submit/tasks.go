@@ -1,0 +1,162 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// taskFlags name a task. Its handle holds its profile and session, so those flags change nothing.
+type taskFlags struct {
+	Task string `arg:"" help:"The task of a result, as --detach prints it."`
+	scopeFlags
+	Session string `hidden:""`
+	jsonFlag
+}
+
+func (f *taskFlags) open(a *app, stdout, stderr io.Writer) (*client.Task, error) {
+	c, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	task, err := c.Task(f.Task, stdout, stderr)
+	if err == nil && f.User != "" && task.User() != f.User {
+		return nil, wire.Errorf(wire.CodeNotFound, "that user has no such task")
+	}
+	return task, err
+}
+
+type resultCommand struct {
+	taskFlags
+	Wait   bool `xor:"how" help:"Wait for the job to finish."`
+	Follow bool `xor:"how" help:"Wait, and print its output as it comes."`
+}
+
+func (c *resultCommand) Run(a *app) error {
+	ctx := context.Background()
+	if c.Wait {
+		task, err := c.open(a, nil, nil)
+		if err != nil {
+			return err
+		}
+		if result, err := task.Wait(ctx); err != nil && result.Stdout == nil && result.Stderr == nil || a.json {
+			a.report(result)
+			return nil
+		}
+	}
+	stdout, stderr := a.outputs()
+	task, err := c.open(a, stdout, stderr)
+	if err != nil {
+		return err
+	}
+	fetch := task.Poll
+	if c.Follow {
+		fetch = task.Wait
+	}
+	result, _ := fetch(ctx) // the result holds the error
+	if result.Status == wire.StatusPending && !a.json {
+		say("pending: the task has not finished; --wait waits for it")
+		return nil
+	}
+	a.report(result)
+	return nil
+}
+
+type cancelCommand struct{ taskFlags }
+
+func (c *cancelCommand) Run(a *app) error {
+	task, err := c.open(a, nil, nil)
+	if err != nil {
+		return err
+	}
+	if err := task.Cancel(context.Background()); err != nil {
+		return err
+	}
+	result, _ := task.Wait(context.Background()) // the job's own outcome is not this command's
+	switch {
+	case a.json:
+		return printJSON(result)
+	case result.Status == wire.StatusCancelled:
+		say("cancelled")
+	default:
+		say("the task had ended already: " + string(result.Status))
+	}
+	return nil
+}
+
+type destroyCommand struct {
+	Name string `arg:"" name:"session"`
+	turnFlags
+	Purge bool `help:"Remove its stored requests and results too."`
+	Force bool `help:"Give it up although its node is gone."`
+}
+
+func (c *destroyCommand) Run(a *app) error {
+	return a.do(client.Destroy(client.DestroyOptions{Purge: c.Purge, Force: c.Force}),
+		func() (client.Options, error) { return c.optionsFor(c.Name) })
+}
+
+type sessionsCommand struct {
+	scopeFlags
+	jsonFlag
+}
+
+type sessionRow struct {
+	Session  string    `json:"session"`
+	Profile  string    `json:"profile"`
+	User     string    `json:"user,omitempty"`
+	State    string    `json:"state"`
+	Node     string    `json:"node,omitempty"`
+	Created  time.Time `json:"created"`
+	LastUsed time.Time `json:"last_used"`
+}
+
+func (c *sessionsCommand) Run(a *app) error {
+	fleet, err := a.connect()
+	if err != nil {
+		return err
+	}
+	sessions, err := fleet.Sessions(context.Background(), c.Profile, c.User)
+	if err != nil {
+		return err
+	}
+	rows, table := []sessionRow{}, [][]string{{"SESSION", "PROFILE", "STATE", "LAST USED"}}
+	for _, s := range sessions {
+		row := sessionRow{s.Session, s.Profile, s.User, "stopped", s.Node, s.Created.Time().UTC(), s.LastUsed.Time().UTC()}
+		if s.Awake {
+			row.State = "awake"
+		}
+		name := s.Session
+		if name == "" {
+			name = fmt.Sprintf("(%s)", wire.PerRuntime)
+		}
+		rows, table = append(rows, row), append(table, []string{name, s.Profile, row.State, row.LastUsed.Local().Format(time.DateTime)})
+	}
+	if a.json {
+		return printJSON(rows)
+	}
+	return display.Table(os.Stdout, table)
+}
+
+type profilesCommand struct{ jsonFlag }
+
+func (*profilesCommand) Run(a *app) error {
+	fleet, err := a.connect()
+	if err != nil {
+		return err
+	}
+	profiles, defaultProfile, err := fleet.Profiles(context.Background())
+	if err != nil {
+		return err
+	}
+	if a.json {
+		return printJSON(display.Summarise(profiles, defaultProfile))
+	}
+	return display.Profiles(os.Stdout, profiles, defaultProfile)
+}

@@ -1,0 +1,150 @@
+package client
+
+import (
+	"bytes"
+	"io"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// An Action is what to do. Make one with Command, Code, Put and the like.
+// Paths in a sandbox are relative to /workspace.
+type Action struct {
+	request wire.ExecutionRequest
+	local   string            // the source of a Put, or the destination of a Get
+	content *io.SectionReader // of a WriteFrom
+}
+
+// Command runs a line of shell.
+func Command(command string) Action {
+	return Action{request: wire.ExecutionRequest{Op: wire.OpRun, Command: command}}
+}
+
+// Argv runs a program, with no shell.
+func Argv(argv ...string) Action {
+	return Action{request: wire.ExecutionRequest{Op: wire.OpRun, Argv: argv}}
+}
+
+// Code runs source code in a language that the profile has, such as python, node or bash.
+func Code(language, source string) Action {
+	return Action{request: wire.ExecutionRequest{Op: wire.OpCode, Language: strings.ToLower(language), Code: source}}
+}
+
+// Install installs packages into the sandbox's home. An empty ecosystem means Python.
+func Install(ecosystem string, specs ...string) Action {
+	if ecosystem = strings.ToLower(ecosystem); ecosystem == wire.EcosystemPython {
+		ecosystem = "" // so that workers of protocol 1 can serve it
+	}
+	return Action{request: wire.ExecutionRequest{Op: wire.OpInstall, Ecosystem: ecosystem, Packages: specs}}
+}
+
+// CheckInstall gets the guard's verdict on an Install, and runs nothing.
+func CheckInstall(ecosystem string, specs ...string) Action {
+	a := Install(ecosystem, specs...)
+	a.request.DryRun = true
+	return a
+}
+
+// Put copies a file or a folder into the sandbox, whole or not at all. A folder
+// is merged into one that is there. If remote is "." or ends in a slash, a file keeps its name.
+func Put(local, remote string) Action { return withLocal(onPath(wire.OpPut, remote), local) }
+
+// WriteFile writes a file in the sandbox, and makes its parents.
+func WriteFile(remote string, content []byte, mode fs.FileMode) Action {
+	return WriteFrom(remote, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content))), mode)
+}
+
+// WriteFrom is WriteFile for content that is not in memory. It is read twice.
+func WriteFrom(remote string, content *io.SectionReader, mode fs.FileMode) Action {
+	a := onPath(wire.OpPut, remote)
+	a.content, a.request.File = content, &wire.Content{Mode: uint32(mode.Perm())}
+	return a
+}
+
+// Get copies a file or a folder out of the sandbox, once its hash has been
+// checked. A file goes into local if that is a folder. Symlinks that lead out
+// of a folder are left out, with a notice.
+func Get(remote, local string) Action { return withLocal(onPath(wire.OpGet, remote), local) }
+
+// ReadFile gives a file's bytes, or a tar archive of a folder, as its stdout.
+func ReadFile(remote string) Action { return onPath(wire.OpGet, remote) }
+
+// List gives what a folder holds in Result.Entries.
+func List(remote string) Action { return onPath(wire.OpList, remote) }
+
+// Stat describes a path in Result.Entries.
+func Stat(remote string) Action { return onPath(wire.OpStat, remote) }
+
+// Mkdir makes a folder and its parents.
+func Mkdir(remote string) Action { return onPath(wire.OpMkdir, remote) }
+
+// Remove removes a path and all below it.
+func Remove(remote string) Action { return onPath(wire.OpRemove, remote) }
+
+// Move renames a path.
+func Move(from, to string) Action {
+	a := onPath(wire.OpMove, from)
+	a.request.To = to
+	return a
+}
+
+// DestroyOptions widen a Destroy.
+type DestroyOptions struct {
+	// Purge removes the session's stored requests and results too.
+	Purge bool
+	// Force gives up a session whose node is gone for good.
+	Force bool
+}
+
+// Destroy removes the session's sandbox and its files, in its turn.
+func Destroy(o DestroyOptions) Action {
+	return Action{request: wire.ExecutionRequest{Op: wire.OpDestroy, Purge: o.Purge, Force: o.Force}}
+}
+
+func onPath(op wire.Op, path string) Action {
+	return Action{request: wire.ExecutionRequest{Op: op, Path: path}}
+}
+
+// withLocal keeps an empty path apart from none, as one that no file has.
+func withLocal(a Action, local string) Action {
+	if a.local = local; local == "" {
+		a.local = noPath
+	}
+	return a
+}
+
+const noPath = "\x00"
+
+// Options say where and how an Action is done. The zero value is fine.
+type Options struct {
+	// Profile is the fleet's default if empty, and Session is "default".
+	Profile, Session string
+	// User is the end user acted for, whose sessions no other user sees.
+	User   string
+	Groups []string
+
+	// ID makes the request idempotent: the same ID in the same session gets the
+	// first result and runs nothing. Empty means a new one.
+	ID string
+	// Timeout and Policy can only narrow the profile's.
+	Timeout time.Duration
+	Policy  *wire.Policy
+	// StartWithin is how long the request may wait for its turn. Zero means 10 minutes.
+	StartWithin time.Duration
+	// RetrySafe lets the job run again if its sandbox is lost while it runs.
+	RetrySafe bool
+	// Detach makes Do return once the request is accepted. Input must then fit in the request.
+	Detach bool
+
+	// Env and Cwd are for commands and code.
+	Env map[string]string
+	Cwd string
+	// Stdin is empty if nil. A Read that is blocked when the job ends is left so.
+	Stdin io.Reader
+	// Stdout and Stderr, if set, get all of the output as it comes, whatever its
+	// size; a slow one slows the job. They may be called at the same time.
+	Stdout, Stderr io.Writer
+}

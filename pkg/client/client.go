@@ -1,0 +1,140 @@
+// Package client submits work to a Sandyard fleet.
+//
+// Connect once, then give Do an Action and its Options. A request is checked,
+// signed and stored before it runs, so it gets exactly one result even if this
+// program or the worker dies meanwhile: keep its Task's handle to fetch that later.
+package client
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/localfleet"
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Config says which fleet to use. The zero value follows the environment.
+type Config struct {
+	// Credentials is the path of an agent's credentials file. Empty means
+	// $SANDYARD_CREDS, or if that is unset the local fleet.
+	Credentials string
+	Local       LocalFleet
+	// Log gets the audit warning of each denial that is decided on this side.
+	// The zero value discards them.
+	Log zerolog.Logger
+}
+
+// LocalFleet describes the fleet that is started on this machine when there are no credentials.
+type LocalFleet struct {
+	// Home is the state directory, and Config the worker's configuration file.
+	// Empty means $SANDYARD_HOME and $SANDYARD_CONFIG, or their defaults.
+	Home, Config string
+	// Worker is the path of the worker program. Empty means beside this program, or on PATH.
+	Worker string
+	// Say, if set, is told in one line when the fleet is started or reloaded.
+	Say func(line string)
+}
+
+// A Client is one agent's connection to a fleet. It is safe for concurrent use.
+type Client struct {
+	identity *creds.Credentials
+	conn     *queue.Conn
+	queue    *queue.Agent
+	local    *localfleet.Launcher // nil with credentials
+	log      zerolog.Logger
+	adverts  advertCache
+}
+
+// Connect joins a fleet, first starting or reloading the local one if that is
+// the one. Its error is a *wire.Error.
+func Connect(ctx context.Context, config Config) (*Client, error) {
+	c := &Client{log: config.Log}
+	var err error
+	if path := cmp.Or(config.Credentials, os.Getenv(creds.Variable)); path != "" {
+		err = c.dial(path, queue.DialOptions{})
+	} else {
+		err = c.dialLocal(ctx, config.Local)
+	}
+	if err != nil {
+		return nil, wire.AsError(err, wire.CodeFleetUnavailable)
+	}
+	return c, nil
+}
+
+func (c *Client) dial(credentials string, o queue.DialOptions) (err error) {
+	if c.identity, err = creds.Load(credentials, wire.RoleAgent); err != nil {
+		return wire.AsError(err, wire.CodeUnauthenticated)
+	}
+	o.Credentials = c.identity
+	if c.conn, err = queue.Dial(o); err != nil {
+		return err
+	}
+	c.queue = queue.NewAgent(c.conn)
+	return nil
+}
+
+func (c *Client) dialLocal(ctx context.Context, local LocalFleet) error {
+	home, err := statedir.Home(local.Home)
+	if err != nil {
+		return err
+	}
+	c.local = &localfleet.Launcher{Fleet: localfleet.Fleet{Home: home}, Config: local.Config, Program: local.Worker, Say: local.Say}
+	for range 5 { // the fleet may exit between the two steps
+		if err = c.local.Ensure(ctx); err != nil {
+			return notRetryable(err)
+		}
+		if err = c.dial(c.local.AgentCredentials(), queue.DialOptions{Dial: c.local.Dial}); wire.CodeOf(err) != wire.CodeFleetUnavailable {
+			break
+		}
+		time.Sleep(retryPause)
+	}
+	return err
+}
+
+// notRetryable reports a local fleet that a person must mend.
+func notRetryable(err error) error {
+	e := wire.Errorf(wire.CodeFleetUnavailable, "%v", err)
+	e.Retryable = false
+	return e
+}
+
+// Close disconnects. Accepted requests run all the same.
+func (c *Client) Close() { c.conn.Close() }
+
+const retryPause = 50 * time.Millisecond
+
+// persist repeats an exchange with the fleet until it has an answer, reviving
+// the local fleet if that has gone. After patience it gives fleet_unavailable.
+func (c *Client) persist(ctx context.Context, patience time.Duration, exchange func() error) error {
+	for deadline := time.Now().Add(patience); ; {
+		err := exchange()
+		switch {
+		case err == nil, wire.CodeOf(err) != "":
+			return err
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case time.Now().After(deadline) && !c.conn.Connected():
+			return wire.Errorf(wire.CodeFleetUnavailable, "NATS has been out of reach for %v", patience)
+		case time.Now().After(deadline):
+			return wire.Errorf(wire.CodeFleetUnavailable, "the fleet has not answered for %v: %v", patience, err)
+		case c.local != nil && !c.conn.Connected():
+			began := time.Now()
+			if err := c.local.Revive(ctx); err != nil {
+				return cmp.Or(context.Cause(ctx), notRetryable(err))
+			}
+			deadline = deadline.Add(time.Since(began))
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

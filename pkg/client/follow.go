@@ -1,0 +1,188 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sourcegraph/conc"
+
+	"github.com/sandyard-project/sandyard/internal/queue/channel"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// linkDelay spares a quick job the handshake: its result has all of its output.
+const linkDelay = 10 * time.Millisecond
+
+var errNoChannel = errors.New("the job's channel is gone")
+
+// A follower is the agent's end of a job's channel.
+type follower struct {
+	task  *Task
+	ctx   context.Context
+	end   context.CancelFunc
+	once  sync.Once
+	links conc.WaitGroup
+	// hurry is closed once the job has its result.
+	hurry chan struct{}
+
+	stdout, stderr lane
+	input          channel.Spool
+	inputHold      *channel.Hold
+	inputErr       atomic.Pointer[error]
+}
+
+func (t *Task) follow(ctx context.Context, stdout, stderr io.Writer) *follower {
+	f := &follower{task: t, hurry: make(chan struct{}), stdout: lane{w: stdout}, stderr: lane{w: stderr}}
+	f.ctx, f.end = context.WithCancel(ctx)
+	return f
+}
+
+// start begins to follow a job that has been claimed, if there is a reason to.
+func (f *follower) start() {
+	if f.stdout.w == nil && f.stderr.w == nil && f.task.input == nil {
+		return
+	}
+	f.once.Do(func() { f.links.Go(f.run) })
+}
+
+func (f *follower) run() {
+	if f.task.input != nil {
+		f.inputHold = f.input.Hold()
+		go f.readInput() // cannot be waited for: it may be blocked on a terminal
+	} else {
+		select {
+		case <-time.After(linkDelay):
+		case <-f.hurry:
+		case <-f.ctx.Done():
+			return
+		}
+	}
+
+	c, ref := f.task.client, f.task.ref
+	dialer := channel.Dialer{
+		Key: c.identity.Signer.Key, Trust: c.identity.Trust,
+		Transport: func(share [32]byte) (channel.Transport, error) { return c.queue.Pipe(share) },
+		Ask: func(ctx context.Context, message []byte) error {
+			finished := closed(f.hurry)
+			if !c.queue.Open(ctx, ref.scope, message) && finished {
+				return errNoChannel
+			}
+			return nil
+		},
+	}
+	for {
+		link, err := dialer.Dial(f.ctx, wire.ChannelOpen{Scope: ref.scope, ID: ref.id, Input: f.inputHold != nil})
+		if err != nil || f.use(link) {
+			return
+		}
+	}
+}
+
+// use reports whether the link lasted to the end of the output.
+func (f *follower) use(link *channel.Link) bool {
+	var sending, receiving conc.WaitGroup
+	defer sending.Wait()
+	defer link.Close()
+	if f.inputHold != nil {
+		sending.Go(func() { _ = link.Send(channel.Input, f.inputHold) }) // the next link resumes it
+	}
+	var stderr error
+	receiving.Go(func() { stderr = link.Receive(channel.Stderr, f.stderr.next, &f.stderr) })
+	stdout := link.Receive(channel.Stdout, f.stdout.next, &f.stdout)
+	receiving.Wait()
+	return stdout == nil && stderr == nil
+}
+
+// readInput marks the end of the input only at its true end. After an error
+// it hangs up instead, and the worker kills the job.
+func (f *follower) readInput() {
+	source, err := f.task.input()
+	if err == nil {
+		defer source.Close()
+		buf := make([]byte, 128<<10)
+		for offset := int64(0); err == nil && f.ctx.Err() == nil; {
+			var n int
+			n, err = source.Read(buf)
+			_, _ = f.input.WriteAt(buf[:n], offset) // never fails
+			offset += int64(n)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		f.input.Close()
+	} else if err != nil {
+		f.inputErr.Store(&err)
+		f.end()
+	}
+}
+
+func (f *follower) stop() {
+	f.end()
+	f.links.Wait()
+	f.input.Unbrake()
+}
+
+// finish delivers the rest of the output: from the result if that has it all, and else from the channel.
+func (f *follower) finish(stored *wire.Result, result *Result) error {
+	close(f.hurry)
+	if f.stdout.w != nil && result.StdoutDropped > 0 || f.stderr.w != nil && result.StderrDropped > 0 {
+		f.start()
+		f.links.Wait()
+	}
+	f.stop()
+	f.stdout.complete(stored.Stdout)
+	f.stderr.complete(stored.Stderr)
+	result.StdoutLost, result.StderrLost = f.stdout.lost, f.stderr.lost
+
+	if err := f.inputErr.Load(); err != nil {
+		return fmt.Errorf("read the job's input: %w", *err)
+	}
+	if err := cmp.Or(f.stdout.err, f.stderr.err); err != nil {
+		return fmt.Errorf("write the job's output: %w", err)
+	}
+	return nil
+}
+
+// A lane writes each byte of one stream once and in order, and counts those
+// that it never got. After its writer has failed, it discards.
+type lane struct {
+	w          io.Writer
+	next, lost int64
+	err        error
+}
+
+func (l *lane) WriteAt(p []byte, offset int64) (int, error) {
+	if offset > l.next {
+		if l.w != nil {
+			l.lost += offset - l.next
+		}
+		l.next = offset
+	}
+	fresh := p[min(l.next-offset, int64(len(p))):]
+	if l.w != nil && l.err == nil && len(fresh) > 0 {
+		_, l.err = l.w.Write(fresh)
+	}
+	l.next += int64(len(fresh))
+	return len(p), nil
+}
+
+func (l *lane) complete(o *wire.Output) {
+	if o != nil {
+		_, _ = l.WriteAt(o.Head, 0)
+		_, _ = l.WriteAt(o.Tail, int64(len(o.Head))+o.Dropped)
+	}
+}
+
+func closed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}

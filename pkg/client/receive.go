@@ -1,0 +1,112 @@
+package client
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// maxListingBytes bounds what a sandbox can make a List hold in memory.
+const maxListingBytes = 64 << 20
+
+// A receiver takes a job's stdout, which for a file operation is its answer.
+type receiver interface {
+	stdout() io.Writer
+	// deliver is called when the job has completed and all of its stdout is written.
+	deliver(stored *wire.Result, result *Result) error
+	discard()
+}
+
+func (t *Task) wantsOutput() bool {
+	return t.stdout != nil || t.stderr != nil || t.destination != "" || t.op == wire.OpList
+}
+
+func (t *Task) newReceiver() (receiver, error) {
+	switch {
+	case t.destination != "":
+		return newDownload(t.destination, t.name)
+	case t.op == wire.OpGet && t.stdout != nil:
+		return newChecked(t.stdout), nil
+	case t.op == wire.OpList, t.op == wire.OpStat:
+		return &listing{}, nil
+	}
+	return plain{t.stdout}, nil
+}
+
+// plain passes output on, if anybody wants it.
+type plain struct{ w io.Writer }
+
+func (p plain) stdout() io.Writer                 { return p.w }
+func (plain) deliver(*wire.Result, *Result) error { return nil }
+func (plain) discard()                            {}
+
+// checked compares what passes through it with the hash in the signed result.
+type checked struct {
+	w    io.Writer
+	hash hash.Hash
+	size int64
+}
+
+func newChecked(w io.Writer) *checked { return &checked{w: w, hash: wire.NewContentHash()} }
+
+func (c *checked) Write(p []byte) (int, error) {
+	if c.size += int64(len(p)); c.size > wire.MaxFileBytes {
+		return 0, errTooLarge("what the sandbox sent")
+	}
+	c.hash.Write(p)
+	return c.w.Write(p)
+}
+
+func (c *checked) stdout() io.Writer { return c }
+func (*checked) discard()            {}
+
+func (c *checked) deliver(stored *wire.Result, result *Result) error {
+	if result.StdoutLost > 0 {
+		return errIncomplete(result.StdoutLost)
+	}
+	if stored.File == nil || stored.File.Size != c.size || stored.File.Hash != wire.Digest(c.hash.Sum(nil)) {
+		return wire.Errorf(wire.CodeInternal, "the bytes that arrived do not have the hash in the signed result")
+	}
+	return nil
+}
+
+func errIncomplete(lost int64) error {
+	e := wire.Errorf(wire.CodeInternal, "%d bytes of the answer did not arrive, and are not stored; ask again under a new id", lost)
+	e.Retryable = true
+	return e
+}
+
+// A listing parses the output of ls and stat.
+type listing struct{ lines bytes.Buffer }
+
+func (l *listing) Write(p []byte) (int, error) {
+	if l.lines.Len()+len(p) > maxListingBytes {
+		return 0, wire.Errorf(wire.CodeTooLarge, "the listing is over the limit of %d MiB", maxListingBytes>>20)
+	}
+	return l.lines.Write(p)
+}
+
+func (l *listing) stdout() io.Writer { return l }
+func (*listing) discard()            {}
+
+func (l *listing) deliver(_ *wire.Result, result *Result) error {
+	if result.StdoutLost > 0 {
+		return errIncomplete(result.StdoutLost)
+	}
+	result.Entries = []wire.FileEntry{}
+	result.clearStdout()
+	for decoder := json.NewDecoder(&l.lines); ; {
+		var entry wire.FileEntry
+		if err := decoder.Decode(&entry); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return wire.AsError(fmt.Errorf("read the sandbox's listing: %w", err), wire.CodeInternal)
+		}
+		result.Entries = append(result.Entries, entry)
+	}
+}

@@ -1,0 +1,135 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Result says what became of a request. As JSON it is what `submit --json` prints.
+type Result struct {
+	ID, Session string
+	// Task is the handle for Client.Task. It is empty if the request was never sent.
+	Task string
+
+	Status   wire.Status
+	ExitCode int
+	// Stdout and Stderr hold up to 256 KiB each. Of more they hold the beginning
+	// and the end, and StdoutDropped and StderrDropped count the bytes between.
+	Stdout, Stderr               []byte
+	StdoutDropped, StderrDropped int64
+	// StdoutLost and StderrLost count the bytes that Options.Stdout and Options.Stderr did not get.
+	StdoutLost, StderrLost int64
+	// Entries answers List and Stat.
+	Entries []wire.FileEntry
+
+	Duration time.Duration
+	Worker   string
+	Notices  []wire.Notice
+	// Error is set if Status is refused, failed or interrupted.
+	Error *wire.Error
+}
+
+// Err returns Error as an error, or nil.
+func (r *Result) Err() error {
+	if r.Error == nil {
+		return nil
+	}
+	return r.Error
+}
+
+func (r *Result) clearStdout() { r.Stdout, r.StdoutDropped = nil, 0 }
+
+func (t *Task) pending() *Result {
+	return &Result{ID: t.ref.id, Session: t.ref.session, Task: t.Handle(), Status: wire.StatusPending}
+}
+
+func (t *Task) result(stored *wire.Result) *Result {
+	r := t.pending()
+	r.Status, r.ExitCode, r.Duration, r.Worker = stored.Status, stored.ExitCode, stored.Duration.Duration(), stored.Worker
+	r.Notices, r.Error = stored.Notices, stored.Error
+	if o := stored.Stdout; o != nil {
+		r.Stdout, r.StdoutDropped = slices.Concat(o.Head, o.Tail), o.Dropped
+	}
+	if o := stored.Stderr; o != nil {
+		r.Stderr, r.StderrDropped = slices.Concat(o.Head, o.Tail), o.Dropped
+	}
+	return r
+}
+
+// refusal describes a request that was not sent.
+func (t *Task) refusal(err error) (*Result, error) {
+	r := t.pending()
+	r.Task, r.Status, r.Error = "", wire.StatusRefused, wire.AsError(err, wire.CodeFleetUnavailable)
+	if stoppedByCaller(err) {
+		return r, err
+	}
+	return r, r.Error
+}
+
+// failure describes a request that may have been accepted, and whose result we could not get.
+func (t *Task) failure(err error) (*Result, error) {
+	r := t.pending()
+	if stoppedByCaller(err) {
+		return r, err
+	}
+	why := *wire.AsError(err, wire.CodeFleetUnavailable)
+	if why.Code == wire.CodeFleetUnavailable {
+		why.Message += "; the job may still run: fetch its task's result later, or send it again under the same id"
+		why.Retryable = false
+	}
+	r.Status, r.Error = wire.StatusFailed, &why
+	return r, r.Error
+}
+
+func stoppedByCaller(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// MarshalJSON gives output as text, and if it is not UTF-8 also exactly, in base64.
+func (r *Result) MarshalJSON() ([]byte, error) {
+	out := struct {
+		ID            string           `json:"id"`
+		Task          string           `json:"task"`
+		Session       string           `json:"session"`
+		Status        wire.Status      `json:"status"`
+		ExitCode      *int             `json:"exit_code"` // null if no program ended
+		Stdout        string           `json:"stdout"`
+		Stderr        string           `json:"stderr"`
+		StdoutBase64  []byte           `json:"stdout_base64,omitempty"`
+		StderrBase64  []byte           `json:"stderr_base64,omitempty"`
+		StdoutDropped int64            `json:"stdout_dropped"`
+		StderrDropped int64            `json:"stderr_dropped"`
+		Entries       []wire.FileEntry `json:"entries,omitzero"`
+		Duration      int64            `json:"duration_ms"`
+		Worker        string           `json:"worker"`
+		Notices       []wire.Notice    `json:"notices"`
+		Error         *wire.Error      `json:"error,omitempty"`
+	}{
+		ID: r.ID, Task: r.Task, Session: r.Session, Status: r.Status,
+		Stdout: string(r.Stdout), Stderr: string(r.Stderr), StdoutBase64: unlessText(r.Stdout), StderrBase64: unlessText(r.Stderr),
+		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries,
+		Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
+	}
+	if r.Status == wire.StatusCompleted || r.ExitCode != 0 {
+		out.ExitCode = &r.ExitCode
+	}
+	var buf bytes.Buffer
+	encoder := json.NewEncoder(&buf)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(out)
+	return bytes.TrimSpace(buf.Bytes()), err
+}
+
+func unlessText(b []byte) []byte {
+	if utf8.Valid(b) {
+		return nil
+	}
+	return b
+}

@@ -1,0 +1,174 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// DefaultSession is the session of a request that names none.
+const DefaultSession = "default"
+
+// submitPatience outlasts an election among the NATS servers.
+const submitPatience = 15 * time.Second
+
+// Do submits a request and waits for its result.
+//
+// The Result is never nil, and the error is Result.Err: nil if the job ran,
+// with whatever exit code, or timed out, or was cancelled. If ctx ends first,
+// the error is that of ctx and the job goes on.
+func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, error) {
+	t, err := c.prepare(ctx, action, o)
+	if err != nil {
+		return t.refusal(err)
+	}
+	if o.Detach {
+		if _, err := t.submit(ctx); err != nil {
+			return t.failure(err)
+		}
+		return t.pending(), nil
+	}
+	watch, err := t.watch()
+	if err != nil {
+		return t.refusal(err)
+	}
+	defer watch.Close()
+	resent, err := t.submit(ctx)
+	if err != nil {
+		return t.failure(err)
+	}
+	// A duplicate makes no event, if the first request has its result already.
+	return t.wait(ctx, watch, resent || o.ID != "")
+}
+
+// Start submits a request, and returns once it is accepted. Requests of one
+// session run in the order in which Start returned. Streamed input and live
+// output flow only during the Task's Wait.
+//
+// The Result is pending, or with an error and no Task says what went wrong.
+func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *Result, error) {
+	t, err := c.prepare(ctx, action, o)
+	if err != nil {
+		result, err := t.refusal(err)
+		return nil, result, err
+	}
+	if _, err := t.submit(ctx); err != nil {
+		result, err := t.failure(err)
+		return nil, result, err
+	}
+	return t, t.pending(), nil
+}
+
+// prepare validates, guards and signs. It returns a Task even with an error, to describe that.
+func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, error) {
+	r := action.request
+	r.Session, r.User, r.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
+	r.Timeout, r.Policy, r.RetrySafe, r.Env, r.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
+	r.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
+	t := &Task{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: r.Session}, op: r.Op, stdout: o.Stdout, stderr: o.Stderr}
+
+	wait := cmp.Or(o.StartWithin, wire.DefaultStartDeadline)
+	if wait < 0 || wait > wire.MaxStartDeadline {
+		return t, wire.Errorf(wire.CodeInvalidRequest, "the start deadline must be above zero and at most %v", wire.MaxStartDeadline)
+	}
+	if err := cmp.Or(wire.ValidateID(t.ref.id), t.attachFiles(&r, action, o)); err != nil {
+		return t, err
+	}
+	if err := r.Validate(); err != nil {
+		return t, err
+	}
+	mode, err := c.clear(ctx, &r, o.Profile)
+	if err != nil {
+		return t, err
+	}
+	ref, message, err := c.seal(t.ref.id, mode, &r, wait)
+	if err == nil {
+		t.ref, t.message = ref, message
+	}
+	return t, err
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:16]) }
+
+// clear settles r's profile and runs the agent's side of the guard, which saves
+// a trip and touches no session. The worker's has the authority.
+func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile string) (wire.ScopeMode, error) {
+	var refusal *wire.Error
+	now := time.Now()
+	for _, since := range []time.Time{now.Add(-advertAge), now} { // an old advert may allow, but not refuse
+		adverts, err := c.describe(ctx, since)
+		if err != nil {
+			return "", err
+		}
+		r.Profile = cmp.Or(profile, c.defaultProfile(adverts))
+		if err := c.checkKey(r); err != nil {
+			return "", err
+		}
+		var mode wire.ScopeMode
+		if mode, refusal = c.judge(r, adverts); refusal == nil {
+			return mode, nil
+		}
+	}
+	audit.Refusal(c.log, audit.Agent, c.identity.Record, r.Heading(), refusal)
+	return "", refusal
+}
+
+func (c *Client) checkKey(r *wire.ExecutionRequest) error {
+	err := c.identity.Record.Permits(r.Heading())
+	audit.Refusal(c.log, audit.Agent, c.identity.Record, r.Heading(), wire.AsError(err, wire.CodeInternal))
+	return err
+}
+
+// judge allows what any worker would: during an upgrade they may disagree.
+func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.ScopeMode, *wire.Error) {
+	var refusal *wire.Error
+	for _, advert := range adverts {
+		profile := advert.Profile(r.Profile)
+		if profile == nil {
+			continue
+		}
+		if r.Protocol() > advert.Protocol {
+			return "", cmp.Or(refusal, wire.UnsupportedProtocol(r.Protocol(), advert.Protocol))
+		}
+		verdict := guard.Check(r, profile, guard.Chain{})
+		if verdict.Allowed {
+			return profile.Scope, nil
+		}
+		refusal = cmp.Or(refusal, verdict.Refusal)
+	}
+	switch {
+	case refusal != nil:
+		return "", refusal
+	case r.Op == wire.OpDestroy: // its node may be down, or have dropped the profile
+		return wire.PerSession, nil
+	}
+	return "", wire.Errorf(wire.CodeNotFound, "no running worker serves the profile %q; they serve: %s", r.Profile, strings.Join(c.profileNames(adverts), ", "))
+}
+
+// seal derives a request's scope and signs it.
+func (c *Client) seal(id string, mode wire.ScopeMode, r *wire.ExecutionRequest, wait time.Duration) (reference, []byte, error) {
+	scope := r.Heading().Address(c.identity.Record, id).Scope(mode)
+	envelope := wire.NewEnvelope(id, scope, r, time.Now(), wait)
+	message := envelope.Seal(c.identity.Signer.Key)
+	if len(message) > wire.MaxMessageBytes {
+		return reference{}, nil, wire.Errorf(wire.CodeTooLarge, "the whole request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
+	}
+	return newReference(mode, r, envelope, message), message, nil
+}
+
+// submit sends the same bytes until they are accepted, and reports whether that took more than once.
+func (t *Task) submit(ctx context.Context) (resent bool, err error) {
+	tries := 0
+	err = t.client.persist(ctx, submitPatience, func() error {
+		tries++
+		return t.client.queue.Submit(ctx, t.ref.scope, t.message, t.wantsOutput())
+	})
+	t.message = nil
+	return tries > 1, err
+}

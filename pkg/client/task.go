@@ -1,0 +1,179 @@
+package client
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	// Events can be lost, so a waiting client also polls, less and less often.
+	firstPoll, slowestPoll = 200 * time.Millisecond, 2 * time.Second
+	// outagePatience is how long a client that is waiting bears with a fleet that is down.
+	outagePatience = 30 * time.Second
+)
+
+// A Task is a request that has been accepted.
+type Task struct {
+	client  *Client
+	ref     reference
+	message []byte // until it is submitted
+
+	op             wire.Op
+	input          func() (io.ReadCloser, error) // nil unless input is streamed
+	destination    string                        // of a Get
+	name           string                        // the last element of a Get's path
+	stdout, stderr io.Writer
+}
+
+// Task returns the task with this handle, which must be one of this agent's.
+// stdout and stderr may be nil; otherwise Wait writes the job's output to them,
+// live if it is still running.
+func (c *Client) Task(handle string, stdout, stderr io.Writer) (*Task, error) {
+	ref, err := parseHandle(handle, c.identity.Record)
+	if err != nil {
+		return nil, err
+	}
+	return &Task{client: c, ref: ref, stdout: stdout, stderr: stderr}, nil
+}
+
+// Handle returns the opaque text that Client.Task takes, in any process.
+func (t *Task) Handle() string { return t.ref.handle() }
+
+// User returns the end user that the request acted for, if any.
+func (t *Task) User() string { return t.ref.user }
+
+// Poll returns the result if there is one, and else a pending one. Its contract is that of Do.
+func (t *Task) Poll(ctx context.Context) (*Result, error) {
+	var stored *wire.Result
+	if err := t.client.persist(ctx, askPatience, func() (err error) {
+		stored, _, err = t.fetch(ctx)
+		return err
+	}); err != nil {
+		return t.failure(err)
+	}
+	if stored == nil {
+		return t.pending(), nil
+	}
+	return t.Wait(ctx)
+}
+
+// Wait returns the result, with the contract of Do. It may be called once.
+func (t *Task) Wait(ctx context.Context) (*Result, error) {
+	watch, err := t.watch()
+	if err != nil {
+		return t.failure(err)
+	}
+	defer watch.Close()
+	return t.wait(ctx, watch, true)
+}
+
+// Cancel kills the job if it is running, or withdraws it if it is waiting, and
+// returns once it has its result. It does nothing to a job that has finished.
+func (t *Task) Cancel(ctx context.Context) error {
+	request := &wire.ExecutionRequest{Op: wire.OpCancel, Profile: t.ref.profile, User: t.ref.user, Session: t.ref.session, Target: t.ref.id}
+	cancel := &Task{client: t.client, op: wire.OpCancel}
+	var err error
+	if cancel.ref, cancel.message, err = t.client.seal(newID(), t.ref.mode, request, wire.DefaultStartDeadline); err != nil {
+		return err
+	}
+	if _, err = cancel.submit(ctx); err == nil {
+		_, err = cancel.Wait(ctx)
+	}
+	return err
+}
+
+func (t *Task) watch() (*queue.Watch, error) {
+	return t.client.queue.Watch(t.ref.scope, queue.SlotOfID(t.ref.id), t.ref.forgery)
+}
+
+func (t *Task) wait(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Result, error) {
+	sink, err := t.newReceiver()
+	if err != nil {
+		return t.failure(err)
+	}
+	defer sink.discard()
+	live := t.follow(ctx, sink.stdout(), t.stderr)
+	defer live.stop()
+
+	stored, err := t.await(ctx, watch, fetchNow, live.start)
+	if err != nil {
+		return t.failure(err)
+	}
+	result := t.result(stored)
+	err = live.finish(stored, result)
+	if err == nil && result.Status == wire.StatusCompleted {
+		err = sink.deliver(stored, result)
+	}
+	if ctx.Err() != nil && err != nil {
+		return result, context.Cause(ctx)
+	}
+	if err != nil {
+		result.Status, result.Error = wire.StatusFailed, wire.AsError(err, wire.CodeInvalidRequest)
+	}
+	return result, result.Err()
+}
+
+// await returns the verified result, and calls started when it sees a claim.
+func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, started func()) (*wire.Result, error) {
+	interval := firstPoll
+	poll := time.NewTimer(interval)
+	defer poll.Stop()
+	if fetchNow {
+		poll.Reset(0)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+
+		case event := <-watch.Events:
+			if event.Claim != nil {
+				started()
+			} else if result, err := t.client.verify(t.ref, event.Result); err == nil {
+				return result, nil
+			} // anyone in the tenant can send an event; only what is stored counts against a result
+
+		case <-poll.C:
+			var result *wire.Result
+			var claimed bool
+			err := t.client.persist(ctx, outagePatience, func() (err error) {
+				if result, claimed, err = t.fetch(ctx); result == nil && err == nil {
+					_, err = t.client.advertsSince(ctx, time.Now().Add(-advertAge)) // is anybody there to wait for?
+				}
+				return err
+			})
+			if result != nil || err != nil {
+				return result, err
+			}
+			if claimed {
+				started()
+			}
+			poll.Reset(interval)
+			interval = min(2*interval, slowestPoll)
+		}
+	}
+}
+
+// fetch makes one try at reading the result, and returns nil if there is none yet.
+func (t *Task) fetch(ctx context.Context) (result *wire.Result, claimed bool, err error) {
+	for _, slot := range []queue.Slot{queue.SlotOfID(t.ref.id), t.ref.forgery} {
+		state, err := t.client.queue.Fetch(ctx, t.ref.scope, slot)
+		if err != nil || state.Claim != nil {
+			return nil, err == nil, err
+		}
+		if !state.Empty() {
+			result, err = t.client.verify(t.ref, state.Result)
+			return result, false, err
+		}
+	}
+	purged, err := t.client.queue.PurgedBefore(ctx, t.ref.scope)
+	if t.ref.issued < purged || time.Since(t.ref.issued.Time()) > queue.LogAge {
+		return &wire.Result{Status: wire.StatusRefused, Error: wire.Errorf(wire.CodeNotFound,
+			"the task has no stored result: its session was purged, or it is older than results are kept")}, false, nil
+	}
+	return nil, false, err
+}

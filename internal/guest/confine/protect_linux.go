@@ -30,15 +30,19 @@ type sigaction struct {
 
 const handlerDefault, handlerIgnore = 0, 1
 
+// handlerNothing is the address of a handler that only returns. Assembly sets it.
+var handlerNothing uintptr
+
 // ignoreSignals goes behind the runtime's back. os/signal would not stop a
 // queued SIGSEGV from crashing the guest, and its Ignore would be inherited; but
 // a forked child resets each signal that the runtime believes it handles.
 func ignoreSignals() error {
 	const lastSignal, allThreadsSignal = 64, 33
-	var runtimes sigaction
-	if err := swapAction(unix.SIGURG, nil, &runtimes); err != nil {
+	var nothing sigaction
+	if err := swapAction(unix.SIGURG, nil, &nothing); err != nil { // for the runtime's flags
 		return err
 	}
+	nothing.handler = handlerNothing
 	for signal := syscall.Signal(1); signal <= lastSignal; signal++ {
 		switch signal {
 		case unix.SIGKILL, unix.SIGSTOP: // the kernel spares pid 1 these
@@ -50,8 +54,8 @@ func ignoreSignals() error {
 			}
 			next := &sigaction{handler: handlerIgnore}
 			if present.handler == handlerDefault || present.handler == handlerIgnore {
-				// The runtime would not reset this one. Its handler does nothing for it, and ends at exec.
-				next = &runtimes
+				// The runtime would not reset this one, but exec resets any handler.
+				next = &nothing
 			}
 			if err := swapAction(signal, next, nil); err != nil {
 				return err

@@ -59,7 +59,9 @@ func filter(noSetID bool) code {
 		load(archOffset), unless(unix.BPF_JEQ, auditArch, fail(unix.ENOSYS)),
 		load(callOffset), when(unix.BPF_JGE, x32Calls, fail(unix.ENOSYS)),
 	)
-	rule := func(call uint32, verdict ...code) { c = append(c, when(unix.BPF_JEQ, call, slices.Concat(verdict...))...) }
+	rule := func(call uint32, verdict ...code) {
+		c = append(c, when(unix.BPF_JEQ, call, slices.Concat(verdict...))...)
+	}
 
 	for _, call := range forbidden {
 		rule(call, fail(unix.EPERM))
@@ -83,7 +85,9 @@ func filter(noSetID bool) code {
 // code is a piece of classic BPF.
 type code []unix.SockFilter
 
-func load(offset uint32) code { return code{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}} }
+func load(offset uint32) code {
+	return code{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}}
+}
 
 // loadArgument loads the low half, on a little-endian machine.
 func loadArgument(i uint32) code { return load(16 + 8*i) }

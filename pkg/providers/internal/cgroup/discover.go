@@ -82,7 +82,7 @@ func ownGroups(membership, mountinfo string) map[string]string {
 		}
 		for _, name := range names {
 			// In a container, what is mounted may be a part of the hierarchy.
-			if below, err := filepath.Rel(mount[3], paths[name]); err == nil && filepath.IsLocal(below) {
+			if below, err := filepath.Rel(mount[3], paths[name]); err == nil && filepath.IsLocal(below) && !strings.HasPrefix(paths[name], "/..") {
 				dirs[name] = filepath.Join(mount[4], below)
 			}
 		}

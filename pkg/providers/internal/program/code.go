@@ -26,22 +26,22 @@ var (
 )
 
 func (s *Site) code(r *wire.ExecutionRequest) (stream.Program, error) {
-	runtime := slices.Clip(s.Runtimes[r.Language])
+	runtime := s.Runtimes[r.Language]
 	if len(runtime) == 0 {
 		return stream.Program{}, unsupported("the language", r.Language)
 	}
-	p := stream.Program{Source: r.Code, Env: s.environment(r.Env), Dir: r.Cwd}
+	p := stream.Program{Argv: slices.Clone(runtime), Source: r.Code, Env: s.environment(r.Env), Dir: r.Cwd}
 	switch {
 	case r.Language == languagePython:
-		p.Argv = append(runtime, "-c", pythonLoader)
+		p.Argv = append(p.Argv, "-c", pythonLoader)
 	case r.Language == languageNode && len(r.Code) <= stream.MaxInlineSource:
-		p.Argv, p.Source = append(runtime, "--eval="+r.Code), ""
+		p.Argv, p.Source = append(p.Argv, "--eval="+r.Code), ""
 	case r.Language == languageNode:
-		p.Argv = append(runtime, "--eval="+nodeLoader)
+		p.Argv = append(p.Argv, "--eval="+nodeLoader)
 	case r.Language == languageBash:
 		p.Argv, p.Source = stream.ShellProgram(runtime, r.Code)
 	default:
-		p.Argv = append(runtime, stream.SourcePath)
+		p.Argv = append(p.Argv, stream.SourcePath)
 	}
 	return p, nil
 }

@@ -1,0 +1,135 @@
+package local
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosttest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func TestLimits_MemoryIsEnforcedJustWhereItIsClaimed(t *testing.T) {
+	t.Parallel()
+	p := hosttest.Provider(t, New, limited(t))
+	box := hosttest.Open(t, p, providers.Ref{})
+	box.Want("! head -c 100M /dev/zero > /tmp/full && ! head -c 100M /dev/zero > /dev/shm/full", "")
+	job := python("x = b'x' * (256 << 20)")
+	if !slices.Contains(p.Capabilities().Enforces, wire.LimitMemory) {
+		box.OK(job)
+		return
+	}
+	for _, worker := range []string{"the first worker", "the next"} {
+		o := box.Do(job)
+		if o.Code != 137 || len(o.Notices) != 1 || o.Notices[0].Code != wire.NoticeOutOfMemory || !strings.Contains(o.Notices[0].Message, "128 MiB") {
+			t.Errorf("%s got %v, want a kill and a notice with the limit", worker, o)
+		}
+		box = hosttest.Open(t, p, providers.Ref{Existing: true})
+	}
+	if o := box.Do(hosttest.Command("true")); o.Code != 0 || len(o.Notices) != 0 {
+		t.Errorf("the next job: %v, want success and no notice", o)
+	}
+}
+
+// fillPids keeps every free pid taken, and says so once it has.
+const fillPids = `
+import os, time
+full = False
+while True:
+    try:
+        if os.fork() == 0:
+            time.sleep(600)
+    except BlockingIOError:
+        if not full:
+            print(len([p for p in os.listdir("/proc") if p.isdigit()]) - 1)
+        full = True
+        time.sleep(0.01)
+`
+
+func TestLimits_TheGuestOutlivesAFullPidsLimit(t *testing.T) {
+	t.Parallel()
+	p := hosttest.Provider(t, New, limited(t))
+	first := python(fillPids)
+	hosttest.Open(t, p, providers.Ref{}).Abandon(first)
+
+	box := hosttest.Open(t, p, providers.Ref{Existing: true})
+	cancel := make(chan struct{})
+	close(cancel)
+	first.Cancel = cancel
+	o := box.Do(first)
+	// Without a cgroup, a thread that the guest was just making may take a place.
+	if n, _ := strconv.Atoi(strings.TrimSpace(o.Stdout)); o.Status != wire.StatusCancelled || n < 36 || n > 40 {
+		t.Errorf("got %v, want about 40 processes, cancelled", o)
+	}
+
+	box.Abandon(python(fillPids))
+	box = hosttest.Open(t, p, providers.Ref{Existing: true})
+	for _, request := range []wire.ExecutionRequest{{Op: wire.OpRun, Command: "true"}, {Op: wire.OpStat, Path: "."}} {
+		o := box.Do(hosttest.Job(request))
+		if o.Status != wire.StatusRefused || o.Error.Code != wire.CodeQuotaExceeded || !strings.Contains(o.Error.Message, "limit of 40") {
+			t.Errorf("%s at the limit: %v, want a refusal that names it", request.Op, o)
+		}
+	}
+}
+
+func TestLimits_ACancelGetsThroughAForkBomb(t *testing.T) {
+	t.Parallel()
+	const bomb = `
+import os
+print("go")
+while True:
+    try:
+        os.fork() or os.setsid()
+    except OSError:
+        pass
+`
+	box, job := open(t, limited(t)), python(bomb)
+	ctx, cancel := context.WithCancel(t.Context())
+	job.Cancel, job.Stdout = ctx.Done(), hosttest.OnOutput(func() { time.AfterFunc(300*time.Millisecond, cancel) })
+	if o := box.Do(job); o.Status != wire.StatusCancelled {
+		t.Errorf("got %v, want cancelled", o)
+	}
+	hosttest.Eventually(t, "the bomb to go", func() bool {
+		return len(strings.Fields(box.Do(hosttest.Command("echo /proc/[0-9]*")).Stdout)) == 2
+	})
+}
+
+func TestLimits_CPUIsBoundedWhereItIsClaimed(t *testing.T) {
+	t.Parallel()
+	settings := hosttest.Settings(t)
+	settings.Limits.CPU = 0.1
+	p := hosttest.Provider(t, New, settings)
+	if !slices.Contains(p.Capabilities().Enforces, wire.LimitCPU) {
+		t.Log("this user cannot limit CPU here, and does not claim to")
+		return
+	}
+	if o := hosttest.Open(t, p, providers.Ref{}).Do(python("import time\nwhile time.process_time() < 0.1: pass")); o.Duration < 700*time.Millisecond {
+		t.Errorf("0.1 s of CPU took %v on a tenth of a core", o.Duration)
+	}
+}
+
+func TestStop_RemovesTheCgroups(t *testing.T) {
+	t.Parallel()
+	settings := limited(t)
+	p := hosttest.Provider(t, New, settings)
+	box := hosttest.Open(t, p, providers.Ref{})
+	box.Want("sleep 600 &", "")
+	var group cgroup.Group
+	load(filepath.Join(settings.StateDir, "guests", string(box.Info().Handle), groupFile), &group)
+	if claimed := slices.Contains(p.Capabilities().Enforces, wire.LimitMemory); claimed != (group.Dirs[cgroup.Memory] != "") {
+		t.Fatalf("the memory limit is claimed: %v, with the cgroups %v", claimed, group.Dirs)
+	}
+	must(t, hosttest.Provider(t, New, providers.Settings{StateDir: settings.StateDir, Guest: settings.Guest}).Stop(t.Context(), box.Info().Handle))
+	for _, dir := range group.Dirs {
+		if _, err := os.Stat(dir); err == nil {
+			t.Errorf("%s is left", dir)
+		}
+	}
+}

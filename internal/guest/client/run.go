@@ -28,6 +28,7 @@ type Job struct {
 	Program        stream.Program
 	Timeout        time.Duration
 	Cancel         <-chan struct{}
+	Collect        bool
 	Input          func(offset int64) io.ReadCloser
 	Stdout, Stderr io.WriterAt
 }
@@ -66,7 +67,7 @@ func (c *Client) run(ctx context.Context, job Job, returned <-chan struct{}) (st
 	defer release(s)
 	defer context.AfterFunc(ctx, func() { _ = s.SetReadDeadline(time.Now()) })()
 
-	start := &stream.Job{Program: job.Program, Timeout: wire.MillisOf(job.Timeout), HasInput: job.Input != nil}
+	start := &stream.Job{Program: job.Program, Timeout: wire.MillisOf(job.Timeout), HasInput: job.Input != nil, Collect: job.Collect}
 	select {
 	case <-job.Cancel:
 		start.Cancelled = true

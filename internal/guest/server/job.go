@@ -29,7 +29,7 @@ func newJob(seq uint64) *job {
 
 func (j *job) run(options *Options, spec *stream.Job) {
 	switch {
-	case spec.Cancelled:
+	case spec.Cancelled, spec.Collect:
 		j.output.finish(stream.Exit{Status: wire.StatusCancelled, Unstarted: true})
 	case spec.Program.File != nil:
 		j.output.finish(j.runFileOp(options, spec))

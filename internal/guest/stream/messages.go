@@ -44,6 +44,8 @@ type Job struct {
 	Timeout   wire.Millis `msgpack:"timeout_ms,omitempty"`
 	HasInput  bool        `msgpack:"has_input,omitempty"`
 	Cancelled bool        `msgpack:"cancelled,omitempty"`
+	// Collect keeps a job that has not started from starting.
+	Collect bool `msgpack:"collect,omitempty"`
 }
 
 // SourcePath is where a program reads its Source, once.

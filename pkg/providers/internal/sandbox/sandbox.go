@@ -71,11 +71,11 @@ func (s *sandbox) Lost() <-chan struct{} {
 
 func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, error) {
 	p, err := s.options.Site.For(job.Request)
-	if err != nil {
+	if err != nil && !job.Collect {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
 	}
 	ended, err := s.guest.Run(ctx, client.Job{
-		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel,
+		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel, Collect: job.Collect,
 		Input: job.Input, Stdout: job.Stdout, Stderr: job.Stderr,
 	})
 	if errors.Is(err, client.ErrForgotten) {

@@ -8,7 +8,7 @@ LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=
 # The race detector needs a C compiler.
 RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: help build demo test e2e bench lint clean
+.PHONY: help build demo test e2e bench lint lint-shell clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -32,6 +32,9 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet, for Linux and macOS
 	$(GOLANGCI_LINT) run ./...
 	go vet ./...
 	GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./pkg/...
+
+lint-shell: ## Run shellcheck, which must be installed
+	shellcheck .ci/run examples/*.sh
 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

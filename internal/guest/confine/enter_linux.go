@@ -23,6 +23,8 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 	if os.Getpid() != 1 {
 		return nil, errors.New("the guest is not pid 1 of a namespace")
 	}
+	// Started through a descriptor, the guest would be listed under its number.
+	_ = os.WriteFile("/proc/self/comm", []byte("guest"), 0)
 	if err := buildRoot(plan); err != nil {
 		return nil, err
 	}

@@ -108,8 +108,8 @@ func (n *Node) join(ctx context.Context) (subs []*nats.Subscription, err error) 
 	}
 	listen(join(prefixOffer, n.id), "", n.answerOffer)
 	// Replies to tenants go back through their account's import, whatever subject they name.
-	listen(prefixAdverts+".*.*", "workers", n.answerAdverts)
-	listen(prefixQuery+".*.*.*", "workers", n.answerQuery(make(chan struct{}, maxQueries)))
+	listen(prefixAdverts+".*.*", "workers", n.answerWith(n.adverts))
+	listen(prefixQuery+".*.*.*", "workers", n.answerWith(n.query))
 	return subs, errors.Join(err, n.conn.nc.Flush())
 }
 
@@ -127,38 +127,4 @@ func (n *Node) spawn(task func()) bool {
 		}
 	})
 	return true
-}
-
-// advertList answers an agent who asks what the fleet serves.
-type advertList struct {
-	Adverts [][]byte `msgpack:"adverts"`
-}
-
-func (n *Node) answerAdverts(m *nats.Msg) {
-	var list advertList
-	for _, member := range n.members.live() {
-		list.Adverts = append(list.Adverts, member.lease.Advert)
-	}
-	_ = m.Respond(wire.Marshal(list)) // the agent asks again
-}
-
-// maxQueries is how many queries one worker answers at once.
-const maxQueries = 16
-
-func (n *Node) answerQuery(busy chan struct{}) nats.MsgHandler {
-	return func(m *nats.Msg) {
-		place, ok := parsePlace(m.Subject, prefixQuery)
-		if !ok {
-			return
-		}
-		busy <- struct{}{}
-		if !n.spawn(func() {
-			defer func() { <-busy }()
-			if answer, err := n.handler.Query(n.ctx, place, m.Data); err == nil {
-				_ = m.Respond(answer) // the agent asks again
-			}
-		}) {
-			<-busy
-		}
-	}
 }

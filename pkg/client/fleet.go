@@ -25,18 +25,18 @@ type advertCache struct {
 	asked time.Time
 }
 
-// advertsSince makes one try at getting adverts that were asked for after a time.
-func (c *Client) advertsSince(ctx context.Context, since time.Time) ([]*wire.Advert, error) {
+// askAdverts makes one try at getting adverts: fresh ones, or any that are no older than advertAge.
+func (c *Client) askAdverts(ctx context.Context, fresh bool) ([]*wire.Advert, error) {
 	cache := &c.adverts
 	cache.mu.Lock()
 	list, asked := cache.list, cache.asked
 	cache.mu.Unlock()
-	if asked.After(since) {
+	if !fresh && time.Since(asked) < advertAge {
 		return list, nil
 	}
 
 	asked = time.Now()
-	list, err := c.queue.Adverts(ctx)
+	list, err := c.queue.Adverts(ctx, fresh)
 	if err != nil {
 		return nil, err
 	}
@@ -47,9 +47,9 @@ func (c *Client) advertsSince(ctx context.Context, since time.Time) ([]*wire.Adv
 	return list, nil
 }
 
-func (c *Client) describe(ctx context.Context, since time.Time) (adverts []*wire.Advert, err error) {
+func (c *Client) describe(ctx context.Context, fresh bool) (adverts []*wire.Advert, err error) {
 	err = c.persist(ctx, askPatience, func() error {
-		adverts, err = c.advertsSince(ctx, since)
+		adverts, err = c.askAdverts(ctx, fresh)
 		return err
 	})
 	return adverts, err
@@ -57,7 +57,7 @@ func (c *Client) describe(ctx context.Context, since time.Time) (adverts []*wire
 
 // Profiles returns the profiles that this agent may use, by name, and the name of the default one.
 func (c *Client) Profiles(ctx context.Context) (profiles []wire.Profile, defaultProfile string, err error) {
-	adverts, err := c.describe(ctx, time.Now())
+	adverts, err := c.describe(ctx, true)
 	if err != nil {
 		return nil, "", err
 	}

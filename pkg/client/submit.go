@@ -100,9 +100,8 @@ func newID() string { return strings.ToLower(rand.Text()[:16]) }
 // a trip and touches no session. The worker's has the authority.
 func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile string) (wire.ScopeMode, error) {
 	var refusal *wire.Error
-	now := time.Now()
-	for _, since := range []time.Time{now.Add(-advertAge), now} { // an old advert may allow, but not refuse
-		adverts, err := c.describe(ctx, since)
+	for _, fresh := range []bool{false, true} { // an old advert may allow, but not refuse
+		adverts, err := c.describe(ctx, fresh)
 		if err != nil {
 			return "", err
 		}

@@ -142,7 +142,7 @@ func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, sta
 			var claimed bool
 			err := t.client.persist(ctx, outagePatience, func() (err error) {
 				if result, claimed, err = t.fetch(ctx); result == nil && err == nil {
-					_, err = t.client.advertsSince(ctx, time.Now().Add(-advertAge)) // is anybody there to wait for?
+					_, err = t.client.askAdverts(ctx, false) // is anybody there to wait for?
 				}
 				return err
 			})

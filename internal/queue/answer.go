@@ -1,0 +1,56 @@
+package queue
+
+import (
+	"errors"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// maxQuestions is how many questions of one kind a worker answers at once.
+const maxQuestions = 16
+
+// answerWith serves agents' questions. One that gets no answer is asked again.
+func (n *Node) answerWith(answer func(*nats.Msg) ([]byte, error)) nats.MsgHandler {
+	busy := make(chan struct{}, maxQuestions)
+	return func(m *nats.Msg) {
+		busy <- struct{}{}
+		if !n.spawn(func() {
+			defer func() { <-busy }()
+			if reply, err := answer(m); err == nil {
+				_ = m.Respond(reply)
+			}
+		}) {
+			<-busy
+		}
+	}
+}
+
+// advertList answers an agent who asks what the fleet serves.
+type advertList struct {
+	Adverts [][]byte `msgpack:"adverts"`
+}
+
+// adverts reads the leases afresh if the question has a body: an agent sends
+// one before it refuses a request, which a worker that has just joined may allow.
+func (n *Node) adverts(m *nats.Msg) ([]byte, error) {
+	if len(m.Data) > 0 {
+		if err := n.members.refresh(n.ctx); err != nil {
+			return nil, err
+		}
+	}
+	var list advertList
+	for _, member := range n.members.live() {
+		list.Adverts = append(list.Adverts, member.lease.Advert)
+	}
+	return wire.Marshal(list), nil
+}
+
+func (n *Node) query(m *nats.Msg) ([]byte, error) {
+	place, ok := parsePlace(m.Subject, prefixQuery)
+	if !ok {
+		return nil, errors.New("the subject names no scope")
+	}
+	return n.handler.Query(n.ctx, place, m.Data)
+}

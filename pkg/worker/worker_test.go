@@ -1,0 +1,286 @@
+package worker_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/rs/zerolog"
+	"go.uber.org/goleak"
+
+	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+	"github.com/sandyard-project/sandyard/pkg/worker"
+)
+
+// These tests put faults into a provider that real ones cannot be made to have
+// on demand. The queue and the client are the real ones; test/e2e has real sandboxes.
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A puppet is a provider, and its one sandbox, that does what a command names.
+type puppet struct {
+	mu       sync.Mutex
+	calls    []string
+	boot     int
+	stopErr  error
+	openErr  error
+	lastSeen uint64
+}
+
+func (p *puppet) note(call string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.calls = append(p.calls, call)
+}
+
+func (p *puppet) called() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.calls)
+}
+
+func (p *puppet) set(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+}
+
+func (*puppet) Capabilities() wire.Capabilities {
+	return wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python"}}
+}
+
+func (p *puppet) Open(context.Context, providers.Ref) (box providers.Sandbox, err error) {
+	p.note("open")
+	p.set(func() { box, err = puppetBox{p, strconv.Itoa(p.boot)}, p.openErr })
+	return box, err
+}
+
+func (p *puppet) Stop(context.Context, providers.Handle) error {
+	p.note("stop")
+	return p.stopErr
+}
+
+func (*puppet) Destroy(context.Context, providers.Handle) error   { return nil }
+func (*puppet) List(context.Context) ([]providers.Listing, error) { return nil, nil }
+
+type puppetBox struct {
+	*puppet
+	bootID string
+}
+
+func (b puppetBox) Info() providers.Info { return providers.Info{Handle: "box", Boot: b.bootID} }
+func (puppetBox) Lost() <-chan struct{}  { return nil }
+func (puppetBox) Close() error           { return nil }
+
+func (b puppetBox) Run(ctx context.Context, job providers.Job) (providers.Exit, error) {
+	var again bool
+	b.set(func() { again, b.lastSeen = b.lastSeen == job.Seq, job.Seq })
+	b.note("run " + job.Request.Command)
+	_, _ = job.Stdout.WriteAt([]byte("out"), 0)
+	switch command := job.Request.Command; {
+	case command == "panic":
+		panic("a provider's bug")
+	case command == "hang":
+		<-ctx.Done()
+		return providers.Exit{}, ctx.Err()
+	case command == "hang up" && !again:
+		return providers.Exit{}, errors.New("connection reset")
+	case command == "crash" && !again, command == "always crash":
+		b.set(func() { b.boot++ })
+		return providers.Exit{}, errors.New("connection reset")
+	}
+	return providers.Exit{Status: wire.StatusCompleted}, nil
+}
+
+type lockedBuffer struct {
+	mu sync.Mutex
+	b  bytes.Buffer
+}
+
+func (l *lockedBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.b.Write(p)
+}
+
+func (l *lockedBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.b.String()
+}
+
+type rig struct {
+	t      *testing.T
+	puppet *puppet
+	client *client.Client
+	log    lockedBuffer
+}
+
+func newWorker(t *testing.T, profile string, p *puppet, log zerolog.Logger) (*worker.Worker, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	testfleet.Check(t, os.WriteFile(path, []byte("profiles:\n  default:\n    type: puppet\n"+profile), 0o600))
+	config, err := worker.LoadConfig(path)
+	testfleet.Check(t, err)
+	return worker.New(t.Context(), worker.Options{Config: config, StateDir: t.TempDir(), Guest: "unused", Log: log, Plugins: worker.Plugins{
+		Providers: map[string]providers.Factory{"puppet": func(context.Context, providers.Settings) (providers.Provider, error) { return p, nil }},
+		Rules:     map[string]guard.Rule{"pinned": func(s guard.Spec) bool { return strings.Contains(s.Text, "==") }},
+	}})
+}
+
+func newRig(t *testing.T, profile string, p *puppet) *rig {
+	t.Helper()
+	fleet := testfleet.Start(t)
+	r := &rig{t: t, puppet: p}
+	w, err := newWorker(t, profile, p, zerolog.New(&r.log))
+	testfleet.Check(t, err)
+	ctx, stop := context.WithCancel(context.Background())
+	ready, done := make(chan struct{}), make(chan error, 1)
+	go func() { done <- w.Run(ctx, fleet.Worker.Path, func() { close(ready) }) }()
+	select {
+	case <-ready:
+	case err := <-done:
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		stop()
+		testfleet.Check(t, <-done)
+	})
+	r.client, err = client.Connect(t.Context(), client.Config{Credentials: fleet.Agent("ada").Path})
+	testfleet.Check(t, err)
+	t.Cleanup(r.client.Close)
+	return r
+}
+
+func (r *rig) want(action client.Action, o client.Options, status wire.Status, code wire.Code) *client.Result {
+	r.t.Helper()
+	result, err := r.client.Do(testfleet.Context(r.t), action, o)
+	if result.Status != status || wire.CodeOf(err) != code {
+		r.t.Fatalf("got %s with error %v, want %s with code %q\n%s", result.Status, err, status, code, &r.log)
+	}
+	return result
+}
+
+func (r *rig) wantCalls(want ...string) {
+	r.t.Helper()
+	if got := r.puppet.called(); !slices.Equal(got, want) {
+		r.t.Errorf("the provider got %q, want %q", got, want)
+	}
+}
+
+func TestPanicBecomesThatRequestsResult(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "", &puppet{})
+	r.want(client.Command("panic"), client.Options{}, wire.StatusFailed, wire.CodeInternal)
+	r.want(client.Command("next"), client.Options{}, wire.StatusCompleted, "")
+	r.wantCalls("open", "run panic", "stop", "open", "run next")
+}
+
+func TestBackstopAnswersEvenIfTheCleanUpFails(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "", &puppet{stopErr: errors.New("the engine is down")})
+	result := r.want(client.Command("hang"), client.Options{Timeout: 1}, wire.StatusTimedOut, "")
+	if string(result.Stdout) != "out" {
+		t.Errorf("stdout = %q, want the output so far", result.Stdout)
+	}
+	r.want(client.Command("next"), client.Options{}, wire.StatusCompleted, "")
+	r.wantCalls("open", "run hang", "stop", "open", "run next")
+	if got := strings.Count(r.log.String(), `"event":"cleanup_failed"`); got != 1 {
+		t.Errorf("the log has %d warnings of the clean-up, want 1", got)
+	}
+}
+
+func TestBrokenConnectionCollectsTheSameJob(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "", &puppet{})
+	if result := r.want(client.Command("hang up"), client.Options{}, wire.StatusCompleted, ""); string(result.Stdout) != "out" {
+		t.Errorf("stdout = %q, want the replayed output once", result.Stdout)
+	}
+}
+
+func TestLostSandboxRunsAJobAgainOnlyIfRetrySafe(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		command   string
+		retrySafe bool
+		status    wire.Status
+		code      wire.Code
+		runs      int
+	}{
+		"unmarked":              {"crash", false, wire.StatusInterrupted, wire.CodeSessionUnavailable, 1},
+		"retry-safe":            {"crash", true, wire.StatusCompleted, "", 2},
+		"retry-safe, and fatal": {"always crash", true, wire.StatusInterrupted, wire.CodeSessionUnavailable, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, "", &puppet{})
+			r.want(client.Command(c.command), client.Options{RetrySafe: c.retrySafe}, c.status, c.code)
+			if got := strings.Count(strings.Join(r.puppet.called(), ","), "run "); got != c.runs {
+				t.Errorf("it ran %d times, want %d", got, c.runs)
+			}
+		})
+	}
+}
+
+func TestUnavailableProviderRefusesAndRecovers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "", &puppet{openErr: errors.New("the engine is down")})
+	if result := r.want(client.Command("a"), client.Options{}, wire.StatusRefused, wire.CodeProviderUnavailable); !result.Error.Retryable {
+		t.Error("the refusal is not retryable")
+	}
+	r.puppet.set(func() { r.puppet.openErr = nil })
+	r.want(client.Command("b"), client.Options{}, wire.StatusCompleted, "")
+}
+
+func TestUsersRuleNarrowsOnTheWorkerBeforeAnyProviderCall(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "    policy: {package_install: {}}\n    puppet: {package_rules: {python: [pinned]}}\n", &puppet{})
+	o := client.Options{Session: "a-private-name", ID: "once"}
+	for range 2 {
+		result := r.want(client.Install("", "six==1.0", "unpinned-thing"), o, wire.StatusRefused, wire.CodePermissionDenied)
+		if m := result.Error.Message; !strings.Contains(m, "packages[1]") || !strings.Contains(m, "pinned") || strings.Contains(m, "unpinned-thing") {
+			t.Errorf("message = %q, want the index and the rule, and not the spec", m)
+		}
+	}
+	r.want(client.CheckInstall("", "six==1.0"), client.Options{Session: o.Session}, wire.StatusCompleted, "")
+	r.wantCalls()
+	if log := r.log.String(); strings.Count(log, `"event":"denied"`) != 1 || strings.Contains(log, "unpinned-thing") || strings.Contains(log, o.Session) {
+		t.Errorf("want one denial, with no spec and no session name, in:\n%s", log)
+	}
+}
+
+func TestStrictRefusesALimitThatTheProviderCannotEnforce(t *testing.T) {
+	t.Parallel()
+	strict := newRig(t, "    policy: {memory_mb: 64}\n", &puppet{})
+	strict.want(client.Command("a"), client.Options{}, wire.StatusRefused, wire.CodePolicyUnenforceable)
+	strict.wantCalls()
+	lax := newRig(t, "    policy: {memory_mb: 64, strict: false}\n", &puppet{})
+	lax.want(client.Command("a"), client.Options{}, wire.StatusCompleted, "")
+	if got := strings.Count(lax.log.String(), "cannot enforce memory_mb"); got != 1 {
+		t.Errorf("the log has %d warnings of the limit, want 1", got)
+	}
+}
+
+func TestNew_NamesTheLineOfWhatOnlyAWorkerCanCheck(t *testing.T) {
+	t.Parallel()
+	for profile, want := range map[string]string{
+		"    puppet: {package_rules: {python: [nope]}}\n": "package_rules",
+		"    puppet: {image: x}\n":                        "image",
+	} {
+		_, err := newWorker(t, profile, &puppet{}, zerolog.Nop())
+		if err == nil || !strings.Contains(err.Error(), "config.yaml:4") || !strings.Contains(err.Error(), want) {
+			t.Errorf("New(%q) error = %v, want config.yaml:4 and %s", profile, err, want)
+		}
+	}
+}

@@ -40,6 +40,9 @@ func (f Fleet) WorkerCredentials() string { return f.Path("worker.creds") }
 // LogPath returns the path of the worker's log.
 func (f Fleet) LogPath() string { return filepath.Join(f.Home, "worker.log") }
 
+// StderrPath returns where a fleet that was last started in the background leaves the trace of a crash.
+func (f Fleet) StderrPath() string { return f.Path("stderr") }
+
 func (f Fleet) pidPath() string { return filepath.Join(f.Home, "worker.pid") }
 
 // A Status is what the running fleet says of itself.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -24,6 +25,8 @@ type Launcher struct {
 	Config string
 	// Program is the path of the worker. Empty means beside this program, or on PATH.
 	Program string
+	// Env is added to the environment of a worker that is started.
+	Env []string
 	// Say, if set, is told in one line of a start or a reload.
 	Say func(line string)
 }
@@ -92,14 +95,14 @@ func (l Launcher) start(ctx context.Context, config string) (err error) {
 		}
 	}
 	// A file, not a pipe: the worker outlives us, and a crash should leave its trace.
-	stderr, err := os.OpenFile(l.Path("stderr"), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+	stderr, err := os.OpenFile(l.StderrPath(), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
 	defer stderr.Close()
 	cmd := exec.Command(program, "dev", "--background")
 	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = "/", stderr, &syscall.SysProcAttr{Setsid: true}
-	cmd.Env = append(os.Environ(), statedir.HomeVariable+"="+l.Home, statedir.ConfigVariable+"="+config)
+	cmd.Env = slices.Concat(os.Environ(), l.Env, []string{statedir.HomeVariable + "=" + l.Home, statedir.ConfigVariable + "=" + config})
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start the local fleet: %w", err)
 	}

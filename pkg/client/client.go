@@ -23,7 +23,7 @@ import (
 // Config says which fleet to use. The zero value follows the environment.
 type Config struct {
 	// Credentials is the path of an agent's credentials file. Empty means
-	// $SANDYARD_CREDS, or if that is unset the local fleet.
+	// $SANDYARD_CREDS, or the local fleet if that is unset or Local.Home is set.
 	Credentials string
 	Local       LocalFleet
 	// Log gets the audit warning of each denial that is decided on this side.
@@ -38,6 +38,8 @@ type LocalFleet struct {
 	Home, Config string
 	// Worker is the path of the worker program. Empty means beside this program, or on PATH.
 	Worker string
+	// Env holds NAME=VALUE pairs that a worker gets beside this program's own environment.
+	Env []string
 	// Say, if set, is told in one line when the fleet is started or reloaded.
 	Say func(line string)
 }
@@ -57,7 +59,11 @@ type Client struct {
 func Connect(ctx context.Context, config Config) (*Client, error) {
 	c := &Client{log: config.Log}
 	var err error
-	if path := cmp.Or(config.Credentials, os.Getenv(creds.Variable)); path != "" {
+	path := config.Credentials
+	if path == "" && config.Local.Home == "" {
+		path = os.Getenv(creds.Variable)
+	}
+	if path != "" {
 		err = c.dial(path, queue.DialOptions{})
 	} else {
 		err = c.dialLocal(ctx, config.Local)
@@ -85,7 +91,7 @@ func (c *Client) dialLocal(ctx context.Context, local LocalFleet) error {
 	if err != nil {
 		return err
 	}
-	c.local = &localfleet.Launcher{Fleet: localfleet.Fleet{Home: home}, Config: local.Config, Program: local.Worker, Say: local.Say}
+	c.local = &localfleet.Launcher{Fleet: localfleet.Fleet{Home: home}, Config: local.Config, Program: local.Worker, Env: local.Env, Say: local.Say}
 	for range 5 { // the fleet may exit between the two steps
 		if err = c.local.Ensure(ctx); err != nil {
 			return notRetryable(err)

@@ -1,0 +1,137 @@
+package providertest
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+var fileChecks = checks{
+	"AnySizeGoesUpAndDown":         (*suite).fileSizes,
+	"AFailedUploadLeavesNothing":   (*suite).failedUpload,
+	"ModeIsKeptAndTheUserOwnsIt":   (*suite).ownerAndMode,
+	"NoPathLeadsOutOfTheSandbox":   (*suite).pathsOutOfTheSandbox,
+	"NoLinkLeadsOutOfALocalFolder": (*suite).linksOutOfALocalFolder,
+}
+
+func (s *suite) fileSizes(t *testing.T) {
+	box, dir := s.session(t), t.TempDir()
+	up, down := filepath.Join(dir, "up"), filepath.Join(dir, "down")
+	for _, size := range []int64{0, 20_000, 1<<20 + 1, 200_000_000} {
+		file, err := os.Create(up)
+		must(t, err)
+		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), size)
+		must(t, errors.Join(err, file.Close()))
+		want := hashOf(t, up)
+
+		box.OK(client.Put(up, "f"))
+		box.Want("sha256sum < f", want+"  -\n")
+		box.OK(client.Get("f", down))
+		if got := hashOf(t, down); got != want {
+			t.Errorf("%d bytes came back with the hash %s, want %s", size, got, want)
+		}
+	}
+}
+
+func hashOf(t *testing.T, path string) string {
+	file, err := os.Open(path)
+	must(t, err)
+	defer file.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	must(t, err)
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
+
+// A fickleFile is all zeros when it is first read, for its hash. When it is read
+// again, to be sent, its second half is ones, or fails with err.
+type fickleFile struct {
+	read int64
+	err  error
+}
+
+const fickleSize = 8 << 20
+
+func (f *fickleFile) ReadAt(p []byte, _ int64) (int, error) {
+	if f.read += int64(len(p)); f.read <= fickleSize*3/2 {
+		clear(p)
+		return len(p), nil
+	}
+	if f.err != nil {
+		return 0, f.err
+	}
+	return copy(p, bytes.Repeat([]byte{1}, len(p))), nil
+}
+
+func (s *suite) failedUpload(t *testing.T) {
+	box := s.session(t)
+	box.Want("echo old > kept", "")
+	for remote, file := range map[string]*fickleFile{"new/file": {err: errors.New("the disk failed")}, "kept": {}} {
+		if r := box.Do(client.WriteFrom(remote, io.NewSectionReader(file, 0, fickleSize), 0o644), client.Options{}); r.Error == nil {
+			t.Errorf("put %s: got %s\nwant an error", remote, describe(r))
+		}
+		box.Want("ls -A; cat kept", "kept\nold\n")
+	}
+}
+
+func (s *suite) ownerAndMode(t *testing.T) {
+	box, script := s.session(t), filepath.Join(t.TempDir(), "go.sh")
+	must(t, errors.Join(os.WriteFile(script, []byte("#!/bin/sh\necho ran\n"), 0o600), os.Chmod(script, 0o755)))
+	box.OK(client.Put(script, "p/q/go.sh"))
+	box.Want("p/q/go.sh && rm -r p && ls -A", "ran\n")
+}
+
+// wantUntouched requires that a sharedFolder is as it was made.
+func wantUntouched(t *testing.T, dir string) {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	must(t, err)
+	if note, _ := os.ReadFile(filepath.Join(dir, "note")); len(entries) != 1 || string(note) != "from the host\n" {
+		t.Errorf("the host's folder now holds %v, and its note %q", entries, note)
+	}
+}
+
+func (s *suite) pathsOutOfTheSandbox(t *testing.T) {
+	box, host, local := s.session(t), sharedFolder(t), t.TempDir()
+	box.Want(fmt.Sprintf("mkdir d; echo in > d/plain; ln -s '%s' out; ln -s '%[1]s/note' link; cp -P out link d", host), "")
+
+	for _, remote := range []string{"../../etc/passwd", host + "/note", "link", "out/note"} {
+		wantRefusal(t, box.Do(client.Get(remote, local), client.Options{}), wire.CodeInvalidRequest)
+	}
+	for _, action := range []client.Action{
+		client.WriteFile("link", nil, 0o644), client.WriteFile("out/new", nil, 0o644), client.WriteFile("../new", nil, 0o644),
+		client.List("out"), client.Mkdir("out/new"), client.Remove("out/note"), client.Move("out/note", "taken"), client.Move("d/plain", "out/new"),
+	} {
+		wantRefusal(t, box.Do(action, client.Options{}), wire.CodeInvalidRequest)
+	}
+
+	wantNotice(t, box.Do(client.Get("d", local), client.Options{}), client.NoticeSymlinksSkipped)
+	if got, _ := fs.Glob(os.DirFS(local), "*"); len(got) != 1 || got[0] != "plain" {
+		t.Errorf("the gets brought %q, want only plain", got)
+	}
+	wantUntouched(t, host)
+}
+
+func (s *suite) linksOutOfALocalFolder(t *testing.T) {
+	box, host, local := s.session(t), sharedFolder(t), t.TempDir()
+	must(t, errors.Join(os.Symlink(host, filepath.Join(local, "out")), os.Symlink(filepath.Join(host, "note"), filepath.Join(local, "link"))))
+
+	box.OK(client.Put(local, "up"))
+	box.Want("find up -type f", "")
+
+	// Whether these replace the links or are refused, they must not pass through them.
+	box.Want("mkdir -p a/out b; echo planted | tee a/out/note a/out/new > b/link", "")
+	box.Do(client.Get("a", local), client.Options{})
+	box.Do(client.Get("b", local), client.Options{})
+	wantUntouched(t, host)
+}

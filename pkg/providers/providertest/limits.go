@@ -1,0 +1,154 @@
+package providertest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Each limit is set by the profile of its own name.
+const (
+	limitMemory = string(wire.LimitMemory)
+	limitCPU    = string(wire.LimitCPU)
+	limitPids   = string(wire.LimitPids)
+	limitDisk   = string(wire.LimitDisk)
+	limitNet    = string(wire.LimitNetwork)
+	limitRead   = string(wire.LimitFSRead)
+	limitWrite  = string(wire.LimitFSWrite)
+)
+
+var limitChecks = checks{
+	"AMemoryKillIsExplained":        heldOrRefused(limitMemory, (*suite).memory),
+	"BusyLoopsDoNotStarveACancel":   heldOrRefused(limitCPU, (*suite).busyLoops),
+	"TheGuestOutlivesAFullPidTable": heldOrRefused(limitPids, (*suite).pids),
+	"AFullDiskStopsTheJob":          heldOrRefused(limitDisk, (*suite).disk),
+	"OnlyLoopbackExists":            heldOrRefused(limitNet, (*suite).network),
+	"AReadableShareIsReadOnly":      heldOrRefused(limitRead, (*suite).readableShare),
+	"AWritableShareReachesTheHost":  heldOrRefused(limitWrite, (*suite).writableShare),
+}
+
+// heldOrRefused runs check if the provider claims the limit, and else requires it to refuse every job.
+func heldOrRefused(limit string, check func(*suite, *testing.T, *Session)) func(*suite, *testing.T) {
+	return func(s *suite, t *testing.T) {
+		box := s.fleet.Session(t, limit)
+		if slices.Contains(box.capabilities().Enforces, wire.Limit(limit)) {
+			check(s, t, box)
+			return
+		}
+		t.Logf("the provider does not claim %s", limit)
+		r := box.Do(client.Command("true"), client.Options{})
+		wantRefusal(t, r, wire.CodePolicyUnenforceable)
+		if !strings.Contains(r.Error.Message, limit) {
+			t.Errorf("got %q, want it to name %s", r.Error.Message, limit)
+		}
+	}
+}
+
+// watchBoot returns a check that the sandbox has not been restarted since, which would have emptied /tmp.
+func (s *Session) watchBoot() (wantSameBoot func()) {
+	s.t.Helper()
+	s.Want(`echo same > "${TMPDIR:-/tmp}/boot"`, "")
+	return func() {
+		s.t.Helper()
+		r := s.Do(client.Command(`cat "${TMPDIR:-/tmp}/boot"`), client.Options{})
+		if string(r.Stdout) != "same\n" || len(r.Notices) > 0 {
+			s.t.Errorf("got %s\nwant the same sandbox, and no notice", describe(r))
+		}
+	}
+}
+
+func (*suite) memory(t *testing.T, box *Session) {
+	wantSameBoot := box.watchBoot()
+	r := box.Do(python(`data = b"x" * (512 << 20)`), client.Options{})
+	if message := wantNotice(t, r, wire.NoticeOutOfMemory); r.ExitCode == 0 || !strings.Contains(message, "128") {
+		t.Errorf("got %s\nwant it killed, and the limit named", describe(r))
+	}
+	wantSameBoot()
+}
+
+func (*suite) busyLoops(t *testing.T, box *Session) {
+	const share = `
+import time
+wall, cpu = time.monotonic(), time.process_time()
+while time.monotonic() < wall + 2:
+    pass
+print((time.process_time() - cpu) / (time.monotonic() - wall), end="")
+`
+	cores, err := strconv.ParseFloat(box.OK(python(share)), 64)
+	if must(t, err); cores > 0.7 {
+		t.Errorf("a busy loop got %.2f cores, want about 0.5", cores)
+	}
+
+	loops := box.begin("for i in 1 2 3 4; do (while :; do :; done) & done; echo busy; wait", client.Options{})
+	began := time.Now()
+	must(t, loops.Cancel(t.Context()))
+	wantStatus(t, loops.wait(), wire.StatusCancelled)
+	if took := time.Since(began); took > 3*time.Second {
+		t.Errorf("the cancel took %v, want at most 3s", took)
+	}
+	if running := box.leftBehind(); running != "" {
+		t.Errorf("the job left %q", running)
+	}
+}
+
+func (*suite) pids(t *testing.T, box *Session) {
+	wantSameBoot := box.watchBoot()
+	box.OK(client.WriteFile("fill.py", []byte(`
+import os, time
+children = 0
+try:
+    while children < 200:
+        if os.fork() == 0:
+            time.sleep(300)
+            os._exit(0)
+        children += 1
+except BlockingIOError:
+    pass
+print(children, end="", flush=True)
+time.sleep(300)
+`), 0o644))
+	full := box.begin("python3 fill.py", client.Options{})
+	must(t, full.Cancel(t.Context()))
+	wantStatus(t, full.wait(), wire.StatusCancelled)
+	if children, err := strconv.Atoi(string(full.result.Stdout)); err != nil || children >= 64 {
+		t.Errorf("the job made %q processes, want fewer than 64", full.result.Stdout)
+	}
+	wantSameBoot()
+}
+
+// disk allows for a limit that is polled.
+func (*suite) disk(t *testing.T, box *Session) {
+	r := box.Do(client.Command("head -c 128000000 /dev/urandom > big && sleep 60"), client.Options{})
+	if r.Status == wire.StatusCompleted && r.ExitCode == 0 {
+		t.Error("a job kept 128 MB under a limit of 64")
+	}
+	box.OK(client.Remove("big"))
+	Eventually(t, "the session to work again", func() bool { return box.Do(client.Command("true"), client.Options{}).Error == nil })
+}
+
+func (*suite) network(t *testing.T, box *Session) {
+	if got := box.OK(python("import socket\nprint(*(name for _, name in socket.if_nameindex()))")); got != "lo\n" {
+		t.Errorf("the interfaces are %q, want only lo", got)
+	}
+}
+
+func (s *suite) readableShare(t *testing.T, box *Session) {
+	box.Want(fmt.Sprintf("cd '%s' && cat note && ! touch new && ! rm -f note && ! (echo x >> note)", s.readable), "from the host\n")
+	box.Want(fmt.Sprintf("test ! -e '%s/note'", s.writable), "")
+	wantUntouched(t, s.readable)
+}
+
+func (s *suite) writableShare(t *testing.T, box *Session) {
+	box.Want(fmt.Sprintf("echo from the sandbox > '%s/reply'", s.writable), "")
+	if got, err := os.ReadFile(filepath.Join(s.writable, "reply")); string(got) != "from the sandbox\n" {
+		t.Errorf("the host reads %q, %v; want what the sandbox wrote", got, err)
+	}
+}

@@ -1,0 +1,82 @@
+package providertest
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+var recoveryChecks = checks{
+	"AnIdleStopKeepsFilesAndSparesJobs": (*suite).idleStop,
+	"FilesOutliveTheWorker":             (*suite).filesOutliveWorker,
+	"AJobOutlivesTheWorker":             (*suite).jobOutlivesWorker,
+	"ARetryRunsOnce":                    (*suite).retryRunsOnce,
+}
+
+func (s *suite) idleStop(t *testing.T) {
+	box := s.fleet.Session(t, "drowsy")
+	box.Want("sleep 5; echo a > f", "")
+	Eventually(t, "the sandbox to be stopped", func() bool {
+		sessions, err := s.fleet.Client(t).Sessions(t.Context(), box.Profile, "")
+		must(t, err)
+		return slices.ContainsFunc(sessions, func(s wire.SessionInfo) bool { return s.Session == box.Name && !s.Awake })
+	})
+	box.Want("cat f", "a\n")
+}
+
+func (s *suite) filesOutliveWorker(t *testing.T) {
+	fleet := s.ownFleet(t)
+	box := fleet.Session(t, "default")
+	box.Want("echo a > f", "")
+	fleet.KillWorker(t)
+	box.Want("cat f", "a\n")
+	fleet.Worker(t, "stop").WantStatus(0)
+	box.Want("cat f", "a\n")
+}
+
+func (s *suite) jobOutlivesWorker(t *testing.T) {
+	fleet := s.ownFleet(t)
+	box := fleet.Session(t, "default")
+	const command = "echo x >> tally; echo before; sleep 3; echo after; exit 7"
+	task := strings.TrimSpace(fleet.Submit(t, "run", "--session", box.Name, "--detach", "--", command).WantStatus(0).Stdout)
+
+	// Left running, the follower would be the one to bring the worker back.
+	follower := Start(t, fleet.Command("submit", "result", "--follow", task))
+	follower.Await("before")
+	follower.Signal(os.Kill)
+	follower.Wait()
+	fleet.KillWorker(t)
+
+	fleet.Submit(t, "result", "--wait", task).Want(7, "before\nafter\n").WantInStderr("started the local fleet")
+	box.Want("cat tally", "x\n")
+}
+
+func (s *suite) retryRunsOnce(t *testing.T) {
+	fleet := s.ownFleet(t)
+	box := fleet.Session(t, "default")
+	box.Want("true", "")
+	action, options := client.Command("echo x >> tally; sleep 5"), client.Options{Session: box.Name, ID: "once"}
+	try := func() *client.Task {
+		task, _, err := fleet.Client(t).Start(t.Context(), action, options)
+		must(t, err)
+		return task
+	}
+
+	first := try()
+	time.Sleep(2 * time.Second) // midway: the job prints nothing to wait for
+	fleet.KillWorker(t)
+	second := try()
+	want := box.Do(action, options)
+	wantStatus(t, want, wire.StatusCompleted)
+	for _, task := range []*client.Task{first, second} {
+		if got, _ := task.Poll(t.Context()); describe(got) != describe(want) || got.Duration != want.Duration {
+			t.Errorf("one try got %s after %v\nand another %s after %v", describe(got), got.Duration, describe(want), want.Duration)
+		}
+	}
+	box.Want("cat tally", "x\n")
+}

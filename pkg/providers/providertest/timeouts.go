@@ -1,0 +1,49 @@
+package providertest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+var timeoutChecks = checks{
+	"AChildInAnotherSessionIsKilled":    killsChild(`setsid sh -c 'sleep 5; touch late'`),
+	"AChildThatHidesIsKilled":           killsChild(`env -i setsid sh -c '( (sleep 5; touch late) & ) &'`),
+	"EarlierProcessesAreSpared":         (*suite).sparesEarlier,
+	"TheBackstopAnswersForAFrozenGuest": (*suite).backstop,
+}
+
+// killsChild takes a command that would make the file "late" after five seconds.
+func killsChild(child string) func(*suite, *testing.T) {
+	return func(s *suite, t *testing.T) {
+		box := s.session(t)
+		r := box.Do(client.Command("echo go; "+child+" & sleep 60"), client.Options{Timeout: time.Second})
+		if r.Status != wire.StatusTimedOut || string(r.Stdout) != "go\n" || len(r.Stderr) > 0 {
+			t.Fatalf("got %s\nwant timed_out, and only go", describe(r))
+		}
+		if running := box.leftBehind(); running != "" {
+			t.Errorf("the job left %q", running)
+		}
+		box.Want("sleep 5; ls", "")
+	}
+}
+
+func (s *suite) sparesEarlier(t *testing.T) {
+	box := s.session(t)
+	box.startServer()
+	r := box.Do(client.Command("python3 -c 'import time; time.sleep(60)'"), client.Options{Timeout: time.Second})
+	wantStatus(t, r, wire.StatusTimedOut)
+	box.askServer()
+}
+
+func (s *suite) backstop(t *testing.T) {
+	box := s.session(t)
+	box.Want("echo a > f; echo b > ~/g", "")
+	s.Freeze(t, box)
+	r := box.Do(client.Command("sleep 60"), client.Options{Timeout: time.Second})
+	wantStatus(t, r, wire.StatusTimedOut)
+	wantNotice(t, r, wire.NoticeSandboxRestarted)
+	box.Want("cat f ~/g", "a\nb\n")
+}

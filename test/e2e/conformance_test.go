@@ -1,0 +1,82 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+)
+
+func TestConformance_Local(t *testing.T) {
+	t.Parallel()
+	providertest.Run(t, hostBackend("local"))
+}
+
+func TestConformance_Subprocess(t *testing.T) {
+	t.Parallel()
+	providertest.Run(t, hostBackend("subprocess"))
+}
+
+// Without root, the local provider maps users and sets limits in other ways.
+func TestConformance_LocalWithoutRoot(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		t.Skip("TestConformance_Local runs without root already")
+	}
+	const nobody = 65534
+	dir, err := os.MkdirTemp("", "sandyard-nobody-") // t.TempDir lies in a folder that only we can enter
+	check(t, err)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	check(t, os.Chown(dir, nobody, nobody))
+	self, err := os.Executable()
+	check(t, err)
+	tests := filepath.Join(dir, "e2e.test")
+	check(t, exec.Command("install", "-m", "755", self, tests).Run()) // a file that we had open for writing could be busy
+
+	cmd := exec.CommandContext(t.Context(), tests,
+		"-test.run=^TestConformance_Local$", "-test.parallel=4", "-test.timeout=10m", "-test.v="+strconv.FormatBool(testing.Verbose()))
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), binVariable+"="+binDir, "HOME="+dir, "TMPDIR="+dir)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	output, err := cmd.CombinedOutput()
+	t.Logf("as uid %d:\n%s", nobody, output)
+	check(t, err)
+}
+
+// hostBackend describes a provider whose guests are processes of this machine.
+func hostBackend(providerType string) providertest.Backend {
+	return providertest.Backend{Bin: binDir, Type: providerType, Freeze: func(t *testing.T, s *providertest.Session) {
+		guests := recordedGuests(t, s.Fleet, providerType, s.Scope().String())
+		if len(guests) != 1 || !guests[0].Running() {
+			t.Fatalf("the session's guests are %v, want one that is running", guests)
+		}
+		check(t, syscall.Kill(guests[0].Pid, syscall.SIGSTOP))
+	}}
+}
+
+// recordedGuests returns the guests that a provider has started, for the scopes that match a glob.
+func recordedGuests(t *testing.T, f *providertest.Fleet, providerType, scopes string) []process.Identity {
+	t.Helper()
+	paths, err := filepath.Glob(filepath.Join(f.Home, "fleet", "node", providerType, "guests", scopes, "guest.json"))
+	check(t, err)
+	var guests []process.Identity
+	for _, path := range paths {
+		var record struct{ Guest process.Identity }
+		if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &record) == nil { // or it has just been stopped
+			guests = append(guests, record.Guest)
+		}
+	}
+	return guests
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -3,12 +3,16 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/sourcegraph/conc"
 
@@ -44,6 +48,7 @@ type batch struct {
 	sessions             map[string]*batchSession
 	openLines, openBytes int
 	failure              error // of writing a result
+	interrupted          bool  // no line is submitted any more
 }
 
 type batchSession struct {
@@ -51,6 +56,9 @@ type batchSession struct {
 	open   int
 	window chan struct{}
 	last   chan struct{} // closed when the line that was submitted last has been answered
+
+	submitting sync.Mutex
+	accepted   []*client.Task // the latest, which include all that are unanswered
 }
 
 func (c *batchCommand) Run(a *app) error {
@@ -62,19 +70,67 @@ func (c *batchCommand) Run(a *app) error {
 	b := &batch{client: fleet, sessions: map[string]*batchSession{}}
 	b.answered = sync.NewCond(&b.mu)
 
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
+	defer signal.Stop(signals)
+	done := make(chan error, 1)
+	go func() { done <- b.serve(c) }() // cannot be waited for: it may be blocked on a terminal
+
+	var caught os.Signal
+	select {
+	case err = <-done:
+	case caught = <-signals:
+		signal.Reset(syscall.SIGINT, syscall.SIGTERM) // a second one ends us at once
+		b.interrupt()
+	}
+	switch {
+	case errors.Is(b.failure, syscall.EPIPE):
+		a.status = exitBrokenPipe
+	case caught != nil:
+		a.status = exitCancelled
+	default:
+		return cmp.Or(err, b.failure)
+	}
+	return nil
+}
+
+// serve returns once every line of stdin has been answered.
+func (b *batch) serve(defaults *batchCommand) (err error) {
 	input := bufio.NewReaderSize(textfile.NewReader(os.Stdin), 64<<10)
 	for number := 1; err == nil; number++ {
 		var text []byte
 		text, err = readLine(input)
 		if len(bytes.TrimSpace(text)) > 0 || len(text) > maxLineBytes {
-			b.add(parseLine(text, number, c))
+			b.add(parseLine(text, number, defaults))
 		}
 	}
 	b.tasks.Wait()
 	if !errors.Is(err, io.EOF) {
 		return fmt.Errorf("read the batch: %w", err)
 	}
-	return b.failure
+	return nil
+}
+
+// interrupt cancels every line that is unanswered, and returns once none is.
+func (b *batch) interrupt() {
+	var cancels conc.WaitGroup
+	b.mu.Lock()
+	b.interrupted = true
+	for _, s := range b.sessions {
+		cancels.Go(s.cancel)
+	}
+	b.mu.Unlock()
+	cancels.Wait()
+	b.tasks.Wait()
+}
+
+// cancel goes from the last task to the first, so that none gets the turn of one that was cancelled.
+func (s *batchSession) cancel() {
+	s.submitting.Lock()
+	defer s.submitting.Unlock()
+	for _, task := range slices.Backward(s.accepted) {
+		_ = task.Cancel(context.Background()) // the job's own result tells how it went
+	}
 }
 
 // readLine returns a line without its ending. Of one that is too long it keeps just enough to show that.
@@ -92,12 +148,15 @@ func readLine(r *bufio.Reader) ([]byte, error) {
 func (b *batch) add(l *line) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	for b.openLines >= maxOpenLines || b.openBytes >= maxOpenBytes {
+		b.answered.Wait()
+	}
+	if b.interrupted {
+		return
+	}
 	if l.err != nil {
 		b.write(l, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusRefused, Error: wire.AsError(l.err, wire.CodeInvalidRequest)})
 		return
-	}
-	for b.openLines >= maxOpenLines || b.openBytes >= maxOpenBytes {
-		b.answered.Wait()
 	}
 	b.openLines, b.openBytes = b.openLines+1, b.openBytes+l.size
 
@@ -128,12 +187,12 @@ func (b *batch) submit(key string, s *batchSession, l *line) {
 }
 
 func (b *batch) start(key string, s *batchSession, l *line) {
-	task, result, err := b.client.Start(context.Background(), l.action, l.options)
+	task, result := b.send(s, l)
 	earlier, answered := s.last, make(chan struct{})
 	s.last = answered
 	b.tasks.Go(func() {
 		defer close(answered)
-		if err == nil && !l.options.Detach {
+		if task != nil {
 			result, _ = task.Wait(context.Background()) // the result holds the error
 		}
 		if earlier != nil {
@@ -144,6 +203,24 @@ func (b *batch) start(key string, s *batchSession, l *line) {
 	if l.writesHere { // a later line may put the file that this one gets
 		<-answered
 	}
+}
+
+// send returns a line's task if there is one to wait for, and else its answer.
+func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
+	s.submitting.Lock()
+	defer s.submitting.Unlock()
+	b.mu.Lock()
+	interrupted := b.interrupted
+	b.mu.Unlock()
+	if interrupted {
+		return nil, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusCancelled}
+	}
+	task, result, err := b.client.Start(context.Background(), l.action, l.options)
+	if err != nil || l.options.Detach {
+		return nil, result
+	}
+	s.accepted = append(s.accepted[max(0, len(s.accepted)+1-sessionWindow):], task)
+	return task, nil
 }
 
 func (b *batch) finish(key string, s *batchSession, l *line, result *client.Result) {

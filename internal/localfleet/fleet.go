@@ -55,6 +55,8 @@ type Status struct {
 	// Reload is the token of the last request to reload, and Error why that failed.
 	Reload string `json:"reload,omitempty"`
 	Error  string `json:"error,omitempty"`
+	// Stopped is when it was told to stop.
+	Stopped time.Time `json:"stopped,omitzero"`
 }
 
 // A Source identifies a configuration. The zero value is the built-in one.
@@ -135,6 +137,16 @@ func (f Fleet) Withdraw() error {
 	}
 	return nil
 }
+
+// Retire is Withdraw for a fleet that a person has stopped.
+func (f Fleet) Retire() error {
+	s := f.LastStatus()
+	s.PID, s.Stopped = 0, time.Now()
+	return writeJSON(f.Path("status.json"), s)
+}
+
+// StoppedSince reports whether a person has stopped the fleet after a time, and it has not been ready since.
+func (f Fleet) StoppedSince(t time.Time) bool { return f.LastStatus().Stopped.After(t) }
 
 // LastStatus returns what the fleet last announced, or the zero Status.
 func (f Fleet) LastStatus() Status {

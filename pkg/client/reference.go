@@ -79,11 +79,18 @@ func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
 	case result.Scope != r.scope:
 	case result.ID == "" && queue.SlotOf(result.Request) == r.forgery:
 		return result, nil
-	case result.ID == r.id && bytes.HasPrefix(result.Request[:], r.hash):
+	case result.ID == r.id && r.names(result.Request):
 		return result, nil
 	case result.ID == r.id:
-		return &wire.Result{Status: wire.StatusRefused, Worker: result.Worker, Error: wire.Errorf(wire.CodeIDConflict,
-			"the id %q was used in this session for a different request; nothing ran, and a new id will help", r.id)}, nil
+		return r.conflict(result.Worker), nil
 	}
 	return nil, wire.Errorf(wire.CodeUnauthenticated, "the stored result was signed for another request")
+}
+
+// names reports whether a request's hash is this one's, and not that of another under the same id.
+func (r reference) names(request wire.Digest) bool { return bytes.HasPrefix(request[:], r.hash) }
+
+func (r reference) conflict(worker string) *wire.Result {
+	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: wire.Errorf(wire.CodeIDConflict,
+		"the id %q was used in this session for a different request; nothing ran, and a new id will help", r.id)}
 }

@@ -74,6 +74,10 @@ func (t *Task) Wait(ctx context.Context) (*Result, error) {
 // Cancel kills the job if it is running, or withdraws it if it is waiting, and
 // returns once it has its result. It does nothing to a job that has finished.
 func (t *Task) Cancel(ctx context.Context) error {
+	// A cancel names only the id, which another request may have taken.
+	if result, _, _ := t.fetch(ctx); result != nil && result.Error != nil && result.Error.Code == wire.CodeIDConflict {
+		return result.Error
+	}
 	request := &wire.ExecutionRequest{Op: wire.OpCancel, Profile: t.ref.profile, User: t.ref.user, Session: t.ref.session, Target: t.ref.id}
 	cancel := &Task{client: t.client, op: wire.OpCancel}
 	var err error
@@ -119,7 +123,7 @@ func (t *Task) wait(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Re
 
 // await returns the verified result, and calls started when it sees a claim.
 func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, started func()) (*wire.Result, error) {
-	interval := firstPoll
+	began, interval := time.Now(), firstPoll
 	poll := time.NewTimer(interval)
 	defer poll.Stop()
 	if fetchNow {
@@ -131,11 +135,17 @@ func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, sta
 			return nil, context.Cause(ctx)
 
 		case event := <-watch.Events:
-			if event.Claim != nil {
+			// Anyone in the tenant can send an event, so only what is stored counts against a request.
+			switch {
+			case event.Claim == nil:
+				if result, err := t.client.verify(t.ref, event.Result); err == nil {
+					return result, nil
+				}
+			case t.ref.names(event.Claim.Request):
 				started()
-			} else if result, err := t.client.verify(t.ref, event.Result); err == nil {
-				return result, nil
-			} // anyone in the tenant can send an event; only what is stored counts against a result
+			default:
+				poll.Reset(0)
+			}
 
 		case <-poll.C:
 			var result *wire.Result
@@ -143,6 +153,9 @@ func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, sta
 			err := t.client.persist(ctx, outagePatience, func() (err error) {
 				if result, claimed, err = t.fetch(ctx); result == nil && err == nil {
 					_, err = t.client.askAdverts(ctx, false) // is anybody there to wait for?
+				}
+				if local := t.client.local; err != nil && local != nil && local.StoppedSince(began) {
+					return wire.Errorf(wire.CodeFleetUnavailable, "the local fleet was stopped") // on purpose, so we do not revive it
 				}
 				return err
 			})
@@ -162,10 +175,14 @@ func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, sta
 func (t *Task) fetch(ctx context.Context) (result *wire.Result, claimed bool, err error) {
 	for _, slot := range []queue.Slot{queue.SlotOfID(t.ref.id), t.ref.forgery} {
 		state, err := t.client.queue.Fetch(ctx, t.ref.scope, slot)
-		if err != nil || state.Claim != nil {
-			return nil, err == nil, err
-		}
-		if !state.Empty() {
+		switch {
+		case err != nil:
+			return nil, false, err
+		case state.Claim != nil && !t.ref.names(state.Claim.Request):
+			return t.ref.conflict(state.Claim.Node), false, nil
+		case state.Claim != nil:
+			return nil, true, nil
+		case !state.Empty():
 			result, err = t.client.verify(t.ref, state.Result)
 			return result, false, err
 		}

@@ -46,10 +46,11 @@ func Main(args []string, plugins worker.Plugins) int {
 		fmt.Fprintf(os.Stderr, "worker: %v; see worker --help\n", err)
 		return 2
 	}
-	for _, fd := range inheritedDescriptors() {
+	p := program{plugins: plugins, inherited: inheritedDescriptors()}
+	for _, fd := range p.inherited {
 		unix.CloseOnExec(fd) // so that none can reach a sandbox
 	}
-	if err := command.Run(program{plugins}); err != nil {
+	if err := command.Run(p); err != nil {
 		fmt.Fprintf(os.Stderr, "worker: %v\n", err)
 		return 1
 	}
@@ -57,7 +58,10 @@ func Main(args []string, plugins worker.Plugins) int {
 }
 
 // A program is what every command shares.
-type program struct{ plugins worker.Plugins }
+type program struct {
+	plugins   worker.Plugins
+	inherited []int // descriptors
+}
 
 // load makes the worker of a configuration file, or with "" of the built-in one.
 func (p program) load(ctx context.Context, path string, o worker.Options) (*worker.Worker, *worker.Config, error) {

@@ -48,7 +48,7 @@ func (c *devCommand) Run(p program) error {
 	signal.Notify(signals, localfleet.SignalReload, localfleet.SignalStop, syscall.SIGTERM)
 	defer signal.Stop(signals)
 	if c.Background {
-		for _, fd := range inheritedDescriptors() {
+		for _, fd := range p.inherited {
 			_ = syscall.Close(fd) // whoever waits for one of these pipes should not wait for us
 		}
 	}
@@ -128,7 +128,7 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 					return err
 				}
 			case localfleet.SignalStop:
-				return errors.Join(d.fleet.Withdraw(), d.halt("it was told to"))
+				return errors.Join(d.fleet.Retire(), d.halt("it was told to"))
 			default:
 				return d.fleet.Withdraw()
 			}

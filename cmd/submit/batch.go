@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/sourcegraph/conc"
 
@@ -26,9 +27,9 @@ const (
 	// Reading pauses while this many lines, or bytes of lines, are unanswered.
 	maxOpenLines = 1 << 16
 	maxOpenBytes = 256 << 20
-	// sessionWindow is how many requests of one session are accepted ahead of
-	// their results, so that a long batch does not outwait its start deadlines.
+	// So many requests, of one session and of all, are accepted ahead of their results.
 	sessionWindow = 16
+	batchWindow   = 1024
 )
 
 type batchCommand struct {
@@ -42,6 +43,7 @@ type batchCommand struct {
 type batch struct {
 	client *client.Client
 	tasks  conc.WaitGroup
+	window chan struct{}
 
 	mu                   sync.Mutex
 	answered             *sync.Cond
@@ -67,7 +69,7 @@ func (c *batchCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	b := &batch{client: fleet, sessions: map[string]*batchSession{}}
+	b := &batch{client: fleet, window: make(chan struct{}, batchWindow), sessions: map[string]*batchSession{}}
 	b.answered = sync.NewCond(&b.mu)
 
 	signals := make(chan os.Signal, 1)
@@ -176,6 +178,7 @@ func (b *batch) add(l *line) {
 func (b *batch) submit(key string, s *batchSession, l *line) {
 	for l != nil {
 		s.window <- struct{}{}
+		b.window <- struct{}{}
 		b.start(key, s, l)
 
 		b.mu.Lock()
@@ -215,6 +218,9 @@ func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
 	if interrupted {
 		return nil, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusCancelled}
 	}
+	if l.options.StartWithin == 0 { // a line must not expire because of the batch's own earlier lines
+		l.options.StartWithin = min(wire.DefaultStartDeadline+time.Duration(len(b.window)-1)*time.Hour, wire.MaxStartDeadline)
+	}
 	task, result, err := b.client.Start(context.Background(), l.action, l.options)
 	if err != nil || l.options.Detach {
 		return nil, result
@@ -228,6 +234,7 @@ func (b *batch) finish(key string, s *batchSession, l *line, result *client.Resu
 	defer b.mu.Unlock()
 	b.write(l, result)
 	<-s.window
+	<-b.window
 	if s.open--; s.open == 0 {
 		delete(b.sessions, key)
 	}

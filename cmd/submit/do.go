@@ -58,6 +58,7 @@ func (a *app) outputs() (stdout, stderr io.Writer) {
 func waitOrCancel(task *client.Task, signals <-chan os.Signal) (result *client.Result, caught os.Signal) {
 	ctx, stop := context.WithCancel(context.Background())
 	var helpers conc.WaitGroup
+	var conflict error
 	helpers.Go(func() {
 		for {
 			select {
@@ -66,7 +67,11 @@ func waitOrCancel(task *client.Task, signals <-chan os.Signal) (result *client.R
 			case sig := <-signals:
 				if caught == nil {
 					caught = sig
-					helpers.Go(func() { _ = task.Cancel(ctx) }) // the job's own result tells how it went
+					helpers.Go(func() {
+						if conflict = task.Cancel(ctx); wire.CodeOf(conflict) == wire.CodeIDConflict {
+							stop() // otherwise the job's own result tells how it went
+						}
+					})
 				} else if sig != syscall.SIGPIPE {
 					stop()
 				}
@@ -79,7 +84,9 @@ func waitOrCancel(task *client.Task, signals <-chan os.Signal) (result *client.R
 	if caught == nil && len(signals) > 0 {
 		caught = <-signals
 	}
-	if result.Status == wire.StatusPending {
+	if wire.CodeOf(conflict) == wire.CodeIDConflict {
+		result.Status, result.Error = wire.StatusRefused, wire.AsError(conflict, wire.CodeIDConflict)
+	} else if result.Status == wire.StatusPending {
 		result.Status = wire.StatusInterrupted
 		result.Error = wire.Errorf(wire.CodeFleetUnavailable, "stopped waiting before the cancel was confirmed; the job may still be running")
 	}

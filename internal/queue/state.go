@@ -2,9 +2,6 @@ package queue
 
 import (
 	"context"
-	"fmt"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -67,38 +64,4 @@ func (n *Node) Swap(ctx context.Context, place Place, slot Slot, prior, next Sta
 		return next, true, nil
 	}
 	return stateOf(m.header(headerKind), m.Data, m.Seq), false, err
-}
-
-// A purgeMark tells agents that the results of requests issued before a time are gone.
-type purgeMark struct {
-	Before wire.Instant `msgpack:"before"`
-}
-
-// purgeSlot is where the mark is kept; no id has it.
-var purgeSlot Slot
-
-// Purge removes the entries that come before a destroy, and all that was stored before its claim.
-func (s *Session) Purge(ctx context.Context, destroy State, issued wire.Instant) error {
-	conn := s.node.conn
-	for _, p := range []struct {
-		stream, subject string
-		before          uint64
-	}{
-		// The log goes first: an entry without its result would run again.
-		{streamRequests, s.Place.subject(prefixRequest), destroy.Claim.Seq},
-		{streamState, s.Place.subject(prefixState) + ".*", destroy.seq},
-	} {
-		stream, err := conn.js.Stream(ctx, p.stream)
-		if err == nil {
-			err = stream.Purge(ctx, jetstream.WithPurgeSubject(p.subject), jetstream.WithPurgeSequence(p.before))
-		}
-		if err != nil {
-			return fmt.Errorf("purge %s: %w", p.stream, err)
-		}
-	}
-	_, _, err := conn.swap(ctx, write{
-		stream: streamState, subject: s.Place.slotSubject(prefixState, purgeSlot),
-		kind: kindPurge, data: wire.Marshal(purgeMark{Before: issued}),
-	})
-	return err
 }

@@ -77,6 +77,12 @@ func (d *download) locate(destination string) (string, error) {
 	return dir, nil
 }
 
+func (d *download) rewind() error {
+	*d.checked = *newChecked(d.file)
+	_, err := d.file.Seek(0, io.SeekStart)
+	return errors.Join(err, d.file.Truncate(0))
+}
+
 func (d *download) deliver(stored *wire.Result, result *Result) error {
 	if err := d.checked.deliver(stored, result); err != nil {
 		return err

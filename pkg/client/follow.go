@@ -31,14 +31,16 @@ type follower struct {
 	// hurry is closed once the job has its result.
 	hurry chan struct{}
 
+	sink           receiver
+	rerun          int // of the run whose output the lanes count
 	stdout, stderr lane
 	input          channel.Spool
 	inputHold      *channel.Hold
 	inputErr       atomic.Pointer[error]
 }
 
-func (t *Task) follow(ctx context.Context, stdout, stderr io.Writer) *follower {
-	f := &follower{task: t, hurry: make(chan struct{}), stdout: lane{w: stdout}, stderr: lane{w: stderr}}
+func (t *Task) follow(ctx context.Context, sink receiver) *follower {
+	f := &follower{task: t, sink: sink, hurry: make(chan struct{}), stdout: lane{w: sink.stdout()}, stderr: lane{w: t.stderr}}
 	f.ctx, f.end = context.WithCancel(ctx)
 	return f
 }
@@ -89,6 +91,7 @@ func (f *follower) use(link *channel.Link) bool {
 	var sending, receiving conc.WaitGroup
 	defer sending.Wait()
 	defer link.Close()
+	f.turnTo(link.Rerun)
 	if f.inputHold != nil {
 		sending.Go(func() { _ = link.Send(channel.Input, f.inputHold) }) // the next link resumes it
 	}
@@ -97,6 +100,14 @@ func (f *follower) use(link *channel.Link) bool {
 	stdout := link.Receive(channel.Stdout, f.stdout.next, &f.stdout)
 	receiving.Wait()
 	return stdout == nil && stderr == nil
+}
+
+// turnTo starts the lanes again if the job has: what a reader has had of a lost run cannot be taken back.
+func (f *follower) turnTo(rerun int) {
+	if rerun != f.rerun {
+		f.rerun, f.stdout.next, f.stdout.lost, f.stderr.next, f.stderr.lost = rerun, 0, 0, 0, 0
+		f.stdout.err = cmp.Or(f.stdout.err, f.sink.rewind())
+	}
 }
 
 // readInput marks the end of the input only at its true end. After an error
@@ -135,6 +146,7 @@ func (f *follower) finish(stored *wire.Result, result *Result) error {
 		f.links.Wait()
 	}
 	f.stop()
+	f.turnTo(stored.Rerun)
 	f.stdout.complete(stored.Stdout)
 	f.stderr.complete(stored.Stderr)
 	result.StdoutLost, result.StderrLost = f.stdout.lost, f.stderr.lost

@@ -17,6 +17,8 @@ const maxListingBytes = 64 << 20
 // A receiver takes a job's stdout, which for a file operation is its answer.
 type receiver interface {
 	stdout() io.Writer
+	// rewind forgets what it can of the output so far, since the job has started again.
+	rewind() error
 	// deliver is called when the job has completed and all of its stdout is written.
 	deliver(stored *wire.Result, result *Result) error
 	discard()
@@ -43,6 +45,7 @@ type plain struct{ w io.Writer }
 
 func (p plain) stdout() io.Writer                 { return p.w }
 func (plain) deliver(*wire.Result, *Result) error { return nil }
+func (plain) rewind() error                       { return nil }
 func (plain) discard()                            {}
 
 // checked compares what passes through it with the hash in the signed result.
@@ -64,6 +67,9 @@ func (c *checked) Write(p []byte) (int, error) {
 
 func (c *checked) stdout() io.Writer { return c }
 func (*checked) discard()            {}
+
+// rewind cannot take bytes back, and so leaves the hash to fail if there were any.
+func (*checked) rewind() error { return nil }
 
 func (c *checked) deliver(stored *wire.Result, result *Result) error {
 	if result.StdoutLost > 0 {
@@ -93,6 +99,11 @@ func (l *listing) Write(p []byte) (int, error) {
 
 func (l *listing) stdout() io.Writer { return l }
 func (*listing) discard()            {}
+
+func (l *listing) rewind() error {
+	l.lines.Reset()
+	return nil
+}
 
 func (l *listing) deliver(_ *wire.Result, result *Result) error {
 	if result.StdoutLost > 0 {

@@ -91,6 +91,5 @@ func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
 func (r reference) names(request wire.Digest) bool { return bytes.HasPrefix(request[:], r.hash) }
 
 func (r reference) conflict(worker string) *wire.Result {
-	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: wire.Errorf(wire.CodeIDConflict,
-		"the id %q was used in this session for a different request; nothing ran, and a new id will help", r.id)}
+	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: wire.IDConflict(r.id)}
 }

@@ -74,11 +74,9 @@ func (t *Task) Wait(ctx context.Context) (*Result, error) {
 // Cancel kills the job if it is running, or withdraws it if it is waiting, and
 // returns once it has its result. It does nothing to a job that has finished.
 func (t *Task) Cancel(ctx context.Context) error {
-	// A cancel names only the id, which another request may have taken.
-	if result, _, _ := t.fetch(ctx); result != nil && result.Error != nil && result.Error.Code == wire.CodeIDConflict {
-		return result.Error
+	request := &wire.ExecutionRequest{
+		Op: wire.OpCancel, Profile: t.ref.profile, User: t.ref.user, Session: t.ref.session, Target: t.ref.id, TargetHash: t.ref.hash,
 	}
-	request := &wire.ExecutionRequest{Op: wire.OpCancel, Profile: t.ref.profile, User: t.ref.user, Session: t.ref.session, Target: t.ref.id}
 	cancel := &Task{client: t.client, op: wire.OpCancel}
 	var err error
 	if cancel.ref, cancel.message, err = t.client.seal(newID(), t.ref.mode, request, wire.DefaultStartDeadline); err != nil {
@@ -100,7 +98,7 @@ func (t *Task) wait(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Re
 		return t.failure(err)
 	}
 	defer sink.discard()
-	live := t.follow(ctx, sink.stdout(), t.stderr)
+	live := t.follow(ctx, sink)
 	defer live.stop()
 
 	stored, err := t.await(ctx, watch, fetchNow, live.start)
@@ -178,10 +176,8 @@ func (t *Task) fetch(ctx context.Context) (result *wire.Result, claimed bool, er
 		switch {
 		case err != nil:
 			return nil, false, err
-		case state.Claim != nil && !t.ref.names(state.Claim.Request):
-			return t.ref.conflict(state.Claim.Node), false, nil
 		case state.Claim != nil:
-			return nil, true, nil
+			return t.judgeClaim(state.Claim), true, nil
 		case !state.Empty():
 			result, err = t.client.verify(t.ref, state.Result)
 			return result, false, err
@@ -193,4 +189,18 @@ func (t *Task) fetch(ctx context.Context) (result *wire.Result, claimed bool, er
 			"the task has no stored result: its session was purged, or it is older than results are kept")}, false, nil
 	}
 	return nil, false, err
+}
+
+// judgeClaim returns nil if the claimed job is ours and can still get a result.
+func (t *Task) judgeClaim(claim *queue.Claim) *wire.Result {
+	switch {
+	case !t.ref.names(claim.Request):
+		return t.ref.conflict(claim.Node)
+	case time.Since(t.ref.issued.Time()) > queue.LogAge+claim.Timeout.Duration():
+		return &wire.Result{Status: wire.StatusInterrupted, Worker: claim.Node, Error: &wire.Error{
+			Code:    wire.CodeSessionUnavailable,
+			Message: "the job's worker stayed away until the request had left the log; it may have run in part or in full, so check its effects",
+		}}
+	}
+	return nil
 }

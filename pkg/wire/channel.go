@@ -35,7 +35,9 @@ func OpenChannelOpen(message []byte) (*ChannelOpen, error) {
 type ChannelAccept struct {
 	AgentShare [32]byte `msgpack:"agent_share"`
 	Share      [32]byte `msgpack:"share"`
-	Signer     []byte   `msgpack:"signer"`
+	// Rerun counts the job's earlier runs. Each run's lanes start at zero.
+	Rerun  int    `msgpack:"rerun,omitempty"`
+	Signer []byte `msgpack:"signer"`
 }
 
 // Seal sets a.Signer and returns the signed message.

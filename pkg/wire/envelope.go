@@ -140,3 +140,8 @@ func (e *Envelope) Expired() *Error {
 	return Errorf(CodeExpired, "the request did not start by its deadline, %s; nothing ran, and it can be sent again under a new id",
 		e.Deadline.Time().UTC().Format(time.RFC3339))
 }
+
+// IDConflict is the refusal of a request whose id another has taken.
+func IDConflict(id string) *Error {
+	return Errorf(CodeIDConflict, "the id %q was used in this session for a different request; nothing ran, and a new id will help", id)
+}

@@ -76,6 +76,7 @@ const (
 	NoticeSandboxRecreated  NoticeCode = "sandbox_recreated" // files gone too
 	NoticeOutOfMemory       NoticeCode = "out_of_memory"
 	NoticeInstallIncomplete NoticeCode = "install_incomplete"
+	NoticeRanAgain          NoticeCode = "ran_again"
 	NoticeStillRunning      NoticeCode = "still_running"
 )
 

@@ -83,9 +83,12 @@ type ExecutionRequest struct {
 	File *Content `msgpack:"file,omitempty"` // what a put's input must be
 
 	Target string `msgpack:"target,omitempty"` // the id of the request to cancel
-	Purge  bool   `msgpack:"purge,omitempty"`  // destroy the stored results too
-	Force  bool   `msgpack:"force,omitempty"`  // destroy although the session's node is gone
-	After  string `msgpack:"after,omitempty"`  // continues a list of sessions
+	// TargetHash, if set, is how that request's hash must start, so that a cancel spares another with the same id.
+	TargetHash []byte `msgpack:"target_hash,omitempty"`
+
+	Purge bool   `msgpack:"purge,omitempty"` // destroy the stored results too
+	Force bool   `msgpack:"force,omitempty"` // destroy although the session's node is gone
+	After string `msgpack:"after,omitempty"` // continues a list of sessions
 }
 
 // Protocol returns the lowest version that can express r.

@@ -29,6 +29,8 @@ type Result struct {
 	Duration Millis   `msgpack:"duration_ms,omitempty"`
 	Notices  []Notice `msgpack:"notices,omitempty"`
 	Error    *Error   `msgpack:"error,omitempty"`
+	// Rerun counts the earlier runs of a retry-safe job. The output is that of the last.
+	Rerun int `msgpack:"rerun,omitempty"`
 
 	File     *Content      `msgpack:"file,omitempty"` // what a get wrote to stdout
 	Sessions []SessionInfo `msgpack:"sessions,omitempty"`

@@ -23,7 +23,7 @@ var (
 		OpMkdir:    {"path"},
 		OpMove:     {"path", "to"},
 		OpRemove:   {"path"},
-		OpCancel:   {"target"},
+		OpCancel:   {"target", "target_hash"},
 		OpDestroy:  {"purge", "force"},
 		OpSessions: {"after"},
 	}

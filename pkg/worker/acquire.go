@@ -44,11 +44,7 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 			return refusal, err
 		}
 	}
-	if refusal, err := s.recheck(ctx, j.ticket); refusal != nil || err != nil {
-		return refusal, err
-	}
-	j.openChannel()
-	return nil, nil
+	return s.recheck(ctx, j.ticket)
 }
 
 // recheck repeats the parts of admission that can change while a request waits.

@@ -20,7 +20,11 @@ const maxLinks = 16
 type jobChannel struct {
 	session        *session
 	ticket         *ticket
+	rerun          int
 	stdout, stderr channel.Spool
+	// ctx bounds the links. Ending it cuts readers off, without telling them that the output has ended.
+	ctx context.Context
+	cut context.CancelFunc
 	// offers holds the latest link that offers the job's input.
 	offers chan *channel.Link
 
@@ -38,11 +42,18 @@ type expectation struct {
 	timer *time.Timer
 }
 
-func (j *job) openChannel() {
-	if j.channel != nil {
-		return
+// openChannel gives each run of the job a channel and output of its own.
+func (j *job) openChannel(claim *queue.Claim) {
+	if old := j.channel; old != nil {
+		if old.rerun == claim.Attempt-1 {
+			return
+		}
+		old.cut()
+		old.update(old.stopExpecting)
+		j.resetOutput()
 	}
-	c := &jobChannel{session: j.session, ticket: j.ticket, offers: make(chan *channel.Link, 1)}
+	c := &jobChannel{session: j.session, ticket: j.ticket, rerun: claim.Attempt - 1, offers: make(chan *channel.Link, 1)}
+	c.ctx, c.cut = context.WithCancel(j.session.ctx)
 	if j.followed {
 		c.mu.Lock()
 		c.expected = &expectation{c.holdBoth(), time.AfterFunc(channel.Patience, func() { c.update(c.stopExpecting) })}
@@ -74,6 +85,8 @@ func (c *jobChannel) update(change func()) {
 	over := c.finished && c.expected == nil && len(c.links) == 0
 	c.mu.Unlock()
 	if s := c.session; over {
+		c.cut()
+		s.lingering.remove(c)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.channels[c.ticket.slot] == c {
@@ -95,6 +108,7 @@ func (c *jobChannel) finish(truncated bool) {
 		c.stdout.Close()
 		c.stderr.Close()
 	}
+	c.session.lingering.add(c)
 	c.update(func() {
 		if c.finished = true; !truncated {
 			c.stopExpecting()
@@ -113,18 +127,18 @@ func (s *session) openLink(message []byte) (found bool) {
 	s.mu.Unlock()
 	return c != nil && s.spawn(func(ctx context.Context) error {
 		if key, err := s.queue.AgentKey(ctx, s.owned.Place, open.Key); err == nil && key.Permits(c.ticket.heading) == nil {
-			c.serve(ctx, open)
+			c.serve(open)
 		}
 		return nil
 	})
 }
 
 // serve sends the output down one link, until either end closes it or it falls silent.
-func (c *jobChannel) serve(ctx context.Context, open *wire.ChannelOpen) {
+func (c *jobChannel) serve(open *wire.ChannelOpen) {
 	var link *channel.Link
 	var holds [2]*channel.Hold
 	c.update(func() {
-		if link = c.accept(ctx, open); link != nil {
+		if link = c.accept(open); link != nil {
 			holds = c.holdBoth()
 			c.stopExpecting()
 		}
@@ -145,15 +159,15 @@ func (c *jobChannel) serve(ctx context.Context, open *wire.ChannelOpen) {
 }
 
 // accept returns nil for a request that it has answered before. c.mu is held.
-func (c *jobChannel) accept(ctx context.Context, open *wire.ChannelOpen) *channel.Link {
-	if c.links[open.Share] != nil || len(c.links) >= maxLinks {
+func (c *jobChannel) accept(open *wire.ChannelOpen) *channel.Link {
+	if c.links[open.Share] != nil || len(c.links) >= maxLinks || c.ctx.Err() != nil {
 		return nil
 	}
 	pipe, err := c.session.owned.Pipe(open.Share)
 	if err != nil {
 		return nil
 	}
-	link, err := channel.Accept(ctx, pipe, open, c.session.signer)
+	link, err := channel.Accept(c.ctx, pipe, open, c.rerun, c.session.signer)
 	if err != nil {
 		return nil
 	}

@@ -68,6 +68,17 @@ func (j *job) awaitPlace(ctx context.Context) error {
 	return err
 }
 
+// takePlaceIfFree counts a job that is running already, and so cannot wait.
+func (j *job) takePlaceIfFree() {
+	if !j.placed {
+		select {
+		case <-j.session.jobs:
+			j.placed = true
+		default:
+		}
+	}
+}
+
 // finish frees what the job holds. Readers may go on with its output for a while.
 func (j *job) finish() {
 	if j.placed {

@@ -148,7 +148,10 @@ func (s *session) destroy(ctx context.Context, j *job, state queue.State) (queue
 
 	result := &wire.Result{Status: wire.StatusCompleted}
 	if j.request.Purge {
-		err = s.owned.Purge(ctx, state, record.PurgedBefore)
+		s.mu.Lock()
+		later := j.later
+		s.mu.Unlock()
+		err = s.owned.Purge(ctx, state, later, record.PurgedBefore)
 	} else if !existed {
 		result = refused(wire.Errorf(wire.CodeNotFound, "the profile %q has no session of that name", j.heading.Profile))
 	}

@@ -72,6 +72,7 @@ func (s *session) attempt(ctx context.Context, j *job, state queue.State) (queue
 
 	claim := s.newClaim(j.ticket, state)
 	claim.Boot, claim.Timeout = s.sandbox.Info().Boot, wire.MillisOf(j.timeout)
+	j.openChannel(claim) // before the claim, which is what tells readers to come
 	state, won, err := s.queue.Swap(ctx, j.place, j.slot, state, queue.State{Claim: claim})
 	if !won {
 		return state, err
@@ -92,6 +93,13 @@ func (s *session) conclude(ctx context.Context, j *job, state queue.State, resul
 	}
 	result.Stdout, result.Stderr = j.stdout.Output(), j.stderr.Output()
 	result.Notices = append(s.notices, result.Notices...)
+	if state.Claim != nil && state.Claim.Attempt > 1 && j.channel != nil {
+		result.Rerun = state.Claim.Attempt - 1
+		result.Notices = append(result.Notices, wire.Notice{
+			Code:    wire.NoticeRanAgain,
+			Message: "the sandbox was lost during the job, which is retry-safe and ran again from its start; the result has the last run's output",
+		})
+	}
 	state, won, err := s.store(ctx, j.ticket, state, result)
 	if won {
 		s.notices = nil

@@ -136,7 +136,8 @@ func interrupted(code wire.Code, why string) *wire.Result {
 func (s *session) collect(ctx context.Context, j *job, claim *queue.Claim) (*wire.Result, error) {
 	if j.began.IsZero() { // an earlier owner's: the sandbox has the true deadline, which is no later
 		j.begin(claim.Timeout.Duration())
-		j.openChannel()
+		j.openChannel(claim)
+		j.takePlaceIfFree()
 		var err error
 		if j.refusal, err = s.recheck(ctx, j.ticket); err != nil {
 			return nil, err
@@ -200,6 +201,5 @@ func (j *job) afterLoss(claim *queue.Claim) *wire.Result {
 	if j.refusal != nil || j.cancelled.isSet() || !j.request.RetrySafe || j.request.StreamInput || claim.Attempt >= maxAttempts {
 		return interrupted(wire.CodeSessionUnavailable, "the sandbox ended while it held the job")
 	}
-	j.resetOutput()
 	return nil
 }

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,6 +34,7 @@ type session struct {
 	busy     int // tasks
 	waiting  []*ticket
 	open     map[queue.Slot]*ticket // waiting or running
+	destroys []*ticket              // those of open
 	channels map[queue.Slot]*jobChannel
 
 	// The runner's own.
@@ -119,6 +121,9 @@ func (s *session) receive(e *queue.Entry) error {
 	}
 	s.mu.Lock()
 	duplicate := s.open[t.slot] != nil
+	for _, destroy := range s.destroys {
+		destroy.later = append(destroy.later, t.slot)
+	}
 	s.mu.Unlock()
 	if duplicate { // the first entry's result answers both
 		s.owned.Settle(t.seq)
@@ -163,6 +168,9 @@ func (s *session) enqueue(t *ticket, size int) {
 		t.shelved, t.request, t.envelope.Body = true, nil, nil
 	}
 	s.waiting, s.open[t.slot] = append(s.waiting, t), t
+	if t.heading.Op == wire.OpDestroy {
+		s.destroys = append(s.destroys, t)
+	}
 	t.expiry = time.AfterFunc(time.Until(t.envelope.Deadline.Time()), func() { s.withdraw(t, refused(t.envelope.Expired())) })
 	s.wakeRunner()
 }
@@ -184,50 +192,9 @@ func (s *session) settle(t *ticket) {
 	if s.open[t.slot] == t {
 		delete(s.open, t.slot)
 	}
+	s.destroys = slices.DeleteFunc(s.destroys, func(other *ticket) bool { return other == t })
 	t.expiry.Stop()
 	s.mu.Unlock()
 	s.owned.Settle(t.seq)
 	t.settled.set()
-}
-
-// cancel stops its target, and is answered once the target has been: until
-// then, a new owner would find it unsettled and stop the target too.
-func (s *session) cancel(t *ticket) error {
-	if state, err := s.queue.State(s.ctx, t.place, t.slot); err != nil {
-		return err
-	} else if !state.Empty() {
-		s.owned.Settle(t.seq)
-		return nil
-	}
-	slot := queue.SlotOfID(t.request.Target)
-	s.mu.Lock()
-	target := s.open[slot]
-	s.mu.Unlock()
-	if target != nil {
-		target.cancelled.set()
-		s.withdraw(target, &wire.Result{Status: wire.StatusCancelled})
-	}
-
-	s.spawn(func(ctx context.Context) error {
-		if target != nil {
-			select {
-			case <-target.settled.done:
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			}
-		}
-		state, err := s.queue.State(ctx, t.place, slot)
-		if err != nil {
-			return err
-		}
-		result := &wire.Result{Status: wire.StatusCompleted}
-		if state.Empty() {
-			result = refused(wire.Errorf(wire.CodeNotFound, "the session has no such request; its result may have been purged or have aged out"))
-		}
-		if _, err = s.preempt(ctx, t, result); err == nil {
-			s.owned.Settle(t.seq)
-		}
-		return err
-	})
-	return nil
 }

@@ -35,7 +35,9 @@ type ticket struct {
 	refusal  *wire.Error
 
 	// shelved says that the body was dropped while it waited, and must be read again.
-	shelved   bool
+	shelved bool
+	// later holds the slots of the entries behind a destroy, which its purge must spare.
+	later     []queue.Slot
 	expiry    *time.Timer
 	cancelled *latch
 	settled   *latch

@@ -24,13 +24,14 @@ func (m *member) verify(ctx context.Context, e *queue.Entry) (*ticket, error) {
 	t.hash = wire.MessageDigest(e.Message)
 	t.slot = queue.SlotOf(t.hash)
 
-	// An entry that an earlier owner claimed was authentic then, and its claim needs a result.
+	// An entry that an earlier owner claimed was authentic then, and its claim
+	// needs a result. One that has been answered is not denied afresh because its key was narrowed since.
 	if t.envelope != nil && e.Seq != 0 {
 		state, err := m.queue.State(ctx, e.Place, queue.SlotOfID(t.envelope.ID))
 		if err != nil {
 			return nil, err
 		}
-		if t.claimedIn(state) {
+		if t.claimedIn(state) || t.refusal.Code == wire.CodePermissionDenied && m.answers(state, t.envelope) {
 			t.answerUnderID()
 		}
 	}
@@ -53,4 +54,9 @@ func (m *member) authenticate(ctx context.Context, t *ticket, message []byte) (e
 		return wire.Errorf(wire.CodeUnauthenticated, "the request's scope is not the one that its key, user, profile and session derive")
 	}
 	return t.key.Permits(t.heading)
+}
+
+func (m *member) answers(state queue.State, e *wire.Envelope) bool {
+	result, err := m.trust.OpenResult(state.Result)
+	return err == nil && result.Request == e.Hash()
 }

@@ -56,11 +56,12 @@ type Worker struct {
 	profiles map[string]*profile
 	advert   wire.Advert
 
-	jobs     chan struct{} // holds a token for each job that may still start
-	room     room
-	sessions atomic.Int64
-	halting  chan struct{}
-	halt     sync.Once
+	jobs      chan struct{} // holds a token for each job that may still start
+	room      room
+	lingering lingering
+	sessions  atomic.Int64
+	halting   chan struct{}
+	halt      sync.Once
 }
 
 // New checks the configuration against the plugins and the host, probes each
@@ -143,7 +144,7 @@ func (w *Worker) Run(ctx context.Context, credentials string, ready func()) erro
 	})
 	for {
 		advert := w.advert
-		m := &member{Worker: w, queue: queue.NewNode(conn, w.node, &advert), signer: identity.Signer}
+		m := &member{Worker: w, queue: queue.NewNode(conn, w.node, &advert), signer: identity.Signer, trust: identity.Trust}
 		if err := m.queue.Run(ctx, m, joined); !errors.Is(err, queue.ErrDeclaredDead) {
 			return err
 		}
@@ -163,6 +164,7 @@ type member struct {
 	*Worker
 	queue  *queue.Node
 	signer wire.Signer
+	trust  *wire.Trust
 }
 
 // Room implements queue.Handler.

@@ -30,12 +30,13 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A puppet is a provider, and its one sandbox, that does what a command names.
 type puppet struct {
-	mu       sync.Mutex
-	calls    []string
-	boot     int
-	stopErr  error
-	openErr  error
-	lastSeen uint64
+	mu          sync.Mutex
+	calls       []string
+	boot        int
+	stopErr     error
+	openErr     error
+	lastSeen    uint64
+	beforeCrash func()
 }
 
 func (p *puppet) note(call string) {
@@ -97,6 +98,9 @@ func (b puppetBox) Run(ctx context.Context, job providers.Job) (providers.Exit, 
 	case command == "hang up" && !again:
 		return providers.Exit{}, errors.New("connection reset")
 	case command == "crash" && !again, command == "always crash":
+		if b.beforeCrash != nil {
+			b.beforeCrash()
+		}
 		b.set(func() { b.boot++ })
 		return providers.Exit{}, errors.New("connection reset")
 	}
@@ -282,5 +286,17 @@ func TestNew_NamesTheLineOfWhatOnlyAWorkerCanCheck(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "config.yaml:4") || !strings.Contains(err.Error(), want) {
 			t.Errorf("New(%q) error = %v, want config.yaml:4 and %s", profile, err, want)
 		}
+	}
+}
+
+func TestRerunsOutputIsWholeAndSaidToBeOne(t *testing.T) {
+	t.Parallel()
+	var live lockedBuffer
+	r := newRig(t, "", &puppet{beforeCrash: func() {
+		testfleet.Await(t, "the first run's output", func() bool { return live.String() != "" })
+	}})
+	result := r.want(client.Command("crash"), client.Options{RetrySafe: true, Stdout: &live}, wire.StatusCompleted, "")
+	if live.String() != "outout" || string(result.Stdout) != "out" || !slices.ContainsFunc(result.Notices, func(n wire.Notice) bool { return n.Code == wire.NoticeRanAgain }) {
+		t.Errorf("got %q live, and %q with %v; want both runs live, the last in the result, and a notice", &live, result.Stdout, result.Notices)
 	}
 }

@@ -61,7 +61,7 @@ func connect(ctx context.Context, root, certifier wire.PrivateKey, meddle func([
 			}
 			open, err := wire.OpenChannelOpen(message)
 			if err == nil {
-				worker, err = Accept(ctx, wireEnd{in: up, out: down, meddle: meddle}, open, wire.Signer{Key: key, Record: record.Seal(certifier)})
+				worker, err = Accept(ctx, wireEnd{in: up, out: down, meddle: meddle}, open, 0, wire.Signer{Key: key, Record: record.Seal(certifier)})
 			}
 			return err
 		},

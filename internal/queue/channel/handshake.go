@@ -51,7 +51,9 @@ func (d Dialer) Dial(ctx context.Context, open wire.ChannelOpen) (*Link, error) 
 			t.Close()
 			return nil, err
 		}
-		return start(ctx, t, up, down, agentPatience), nil
+		link := start(ctx, t, up, down, agentPatience)
+		link.Rerun = accept.Rerun
+		return link, nil
 	}
 	t.Close()
 	return nil, context.Cause(ctx)
@@ -73,7 +75,7 @@ func (d Dialer) awaitAccept(ctx context.Context, t Transport, share [32]byte, wa
 
 // Accept answers a request for a link, which the caller has authorised. It
 // takes over t. The link lasts no longer than ctx.
-func Accept(ctx context.Context, t Transport, open *wire.ChannelOpen, signer wire.Signer) (link *Link, err error) {
+func Accept(ctx context.Context, t Transport, open *wire.ChannelOpen, rerun int, signer wire.Signer) (link *Link, err error) {
 	defer func() {
 		if err != nil {
 			t.Close()
@@ -87,7 +89,7 @@ func Accept(ctx context.Context, t Transport, open *wire.ChannelOpen, signer wir
 	if err != nil {
 		return nil, err
 	}
-	accept := wire.ChannelAccept{AgentShare: open.Share, Share: share}
+	accept := wire.ChannelAccept{AgentShare: open.Share, Share: share, Rerun: rerun}
 	if err := t.Send(accept.Seal(signer)); err != nil {
 		return nil, err
 	}

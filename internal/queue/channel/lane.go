@@ -33,8 +33,9 @@ type lane struct {
 	wanted int64 // of the latest
 
 	// As the receiver.
-	inbox  []chunk
-	queued int
+	receiving bool
+	inbox     []chunk
+	queued    int
 }
 
 type chunk struct {
@@ -79,7 +80,7 @@ func (l *Link) handle(kind byte, id Lane, offset int64, data []byte) error {
 		}
 	case frameData, frameEnd:
 		ln.enqueue(chunk{offset: offset, data: data, end: kind == frameEnd})
-		if ln.queued > 4*window {
+		if !ln.receiving || ln.queued > 2*window {
 			return errBroken
 		}
 	}
@@ -136,6 +137,9 @@ func (l *Link) Send(id Lane, hold *Hold) error {
 // is given only as sink returns. It may be called once for each lane.
 func (l *Link) Receive(id Lane, offset int64, sink io.WriterAt) error {
 	ln := &l.lanes[id]
+	l.mu.Lock()
+	ln.receiving = true
+	l.mu.Unlock()
 	l.send(frameWant, id, offset, nil)
 	for credited := offset; ; {
 		var c chunk

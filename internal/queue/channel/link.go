@@ -55,6 +55,9 @@ const (
 
 // A Link is one authenticated, encrypted connection of a channel.
 type Link struct {
+	// Rerun is that of the worker's accept, on the agent's side.
+	Rerun int
+
 	transport Transport
 	ctx       context.Context
 	stop      context.CancelCauseFunc

@@ -36,7 +36,7 @@ func (c *Client) askAdverts(ctx context.Context, fresh bool) ([]*wire.Advert, er
 	}
 
 	asked = time.Now()
-	list, err := c.queue.Adverts(ctx, fresh)
+	list, err := askAny(ctx, func(ctx context.Context) ([]*wire.Advert, error) { return c.queue.Adverts(ctx, fresh) })
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +132,7 @@ func (c *Client) query(ctx context.Context, request *wire.ExecutionRequest) (*wi
 	}
 	var sealed []byte
 	if err := c.persist(ctx, askPatience, func() error {
-		sealed, err = c.queue.Query(ctx, ref.scope, message)
+		sealed, err = askAny(ctx, func(ctx context.Context) ([]byte, error) { return c.queue.Query(ctx, ref.scope, message) })
 		return err
 	}); err != nil {
 		return nil, err

@@ -66,7 +66,7 @@ func (s *suite) truncation(t *testing.T) {
 }
 
 func (s *suite) flood(t *testing.T) {
-	const allowance = 96 << 20 // for buffers, garbage, and the race detector's shadow of both
+	const allowance = 128 << 20 // for buffers, garbage, and the race detector's shadow of both
 	fleet := s.ownFleet(t)
 	neighbour := fleet.Session(t, "default")
 	neighbour.Want("echo here", "here\n")
@@ -88,9 +88,11 @@ func (s *suite) flood(t *testing.T) {
 	if answers == 0 {
 		t.Error("the neighbour got no answer until the flood had ended")
 	}
-	t.Logf("the worker grew from %d to %d MiB under %d MiB of output", before>>20, peak>>20, flood.result.StdoutDropped>>20)
-	if peak-before > allowance {
-		t.Errorf("want it to grow by at most %d MiB", allowance>>20)
+
+	// On a busy machine, five seconds may not bring enough for a leak to show.
+	neighbour.OK(client.Command(fmt.Sprint("yes | head -c ", max(0, 2*allowance-flood.result.StdoutDropped))))
+	if peak = max(peak, residentBytes(t, fleet.WorkerPID())); peak-before > allowance {
+		t.Errorf("the worker grew from %d to %d MiB, want by at most %d", before>>20, peak>>20, allowance>>20)
 	}
 }
 

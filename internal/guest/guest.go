@@ -30,6 +30,14 @@ const (
 	CommandServe = "serve"
 	// CommandFile carries out one file operation, as a job.
 	CommandFile = "file"
+	// CommandContainer serves workers as pid 1 of a container: see Container.Args.
+	CommandContainer = "container"
+	// CommandInstall takes a path to copy the guest to, then folders to make.
+	CommandInstall = "install"
+	// CommandRelay takes a network and an address, and joins its stdio to the guest that listens there.
+	CommandRelay = "relay"
+	// CommandMeasure takes folders, and prints the bytes that they take up.
+	CommandMeasure = "measure"
 )
 
 // FirstFile is the descriptor of the first file that a guest inherits beyond stdio.
@@ -65,6 +73,14 @@ func Main(args []string) error {
 		return serve()
 	case len(args) == 1 && args[0] == CommandFile:
 		return files.Serve(os.NewFile(FirstFile, "task"), os.Stdin, os.Stdout, os.Stderr)
+	case len(args) == 2 && args[0] == CommandContainer:
+		return serveContainer(args[1])
+	case len(args) >= 2 && args[0] == CommandInstall:
+		return install(args[1], args[2:])
+	case len(args) == 3 && args[0] == CommandRelay:
+		return relay(args[1], args[2])
+	case len(args) >= 2 && args[0] == CommandMeasure:
+		return measure(args[1:])
 	}
 	return errors.New("this program is started by a worker, inside each sandbox; to run something, use submit")
 }
@@ -93,23 +109,27 @@ func serve() error {
 	socket.Close()
 
 	s := server.New(server.Options{
-		Start: func(spec process.Spec) (*process.Process, error) {
-			p, err := supervisor.Start(spec)
-			if err == nil {
-				confine.PreferForOOM(p.Pid())
-			}
-			return p, err
-		},
+		Start:      starter(supervisor),
 		Workspace:  config.Workspace,
 		FileHelper: []string{config.Executable, CommandFile},
 		Pids:       config.Pids,
 		Linger:     cmp.Or(config.Linger, defaultLinger),
 	})
-	go accept(listener, s)
+	go accept(listener, s.Attach)
 	<-s.Abandoned()
 	listener.Close()
 	supervisor.KillAll()
 	return nil
+}
+
+func starter(supervisor *process.Supervisor) func(process.Spec) (*process.Process, error) {
+	return func(spec process.Spec) (*process.Process, error) {
+		p, err := supervisor.Start(spec)
+		if err == nil {
+			confine.PreferForOOM(p.Pid())
+		}
+		return p, err
+	}
 }
 
 func (c *Config) supervise() (*process.Supervisor, error) {
@@ -120,12 +140,12 @@ func (c *Config) supervise() (*process.Supervisor, error) {
 }
 
 // accept attaches workers one at a time, so that the last to connect is the one that stays.
-func accept(listener net.Listener, s *server.Server) {
+func accept(listener net.Listener, attach func(io.ReadWriteCloser)) {
 	for {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			s.Attach(conn)
+			attach(conn)
 		case errors.Is(err, net.ErrClosed):
 			return
 		default:

@@ -33,7 +33,7 @@ type Provider interface {
 	// exist is no error.
 	Destroy(ctx context.Context, handle Handle) error
 	// List returns the sandboxes, running or not, that this back end holds for
-	// Settings.Owner, under any profile.
+	// this node, or if they are movable for this fleet, under any profile.
 	List(ctx context.Context) ([]Listing, error)
 }
 
@@ -59,6 +59,10 @@ type Ref struct {
 	// Existing asks for the compute that is running, as it is, in order to
 	// collect a job. Nothing is made, started or replaced.
 	Existing bool
+	// As is the user to act as, under Settings.Impersonate. Nil means the worker itself.
+	As *Identity
+	// Progress, if set, tells whoever waits what an Open is spending its time on.
+	Progress func(message string)
 }
 
 // Errors that the worker acts on. After any other it takes the back end to be

@@ -43,6 +43,8 @@ type Job struct {
 	Seq uint64
 	// Request has one of the operations in the provider's Capabilities.
 	Request *wire.ExecutionRequest
+	// As is as in Ref.
+	As *Identity
 	// Timeout is the effective one. When it passes, the sandbox kills this
 	// job's processes and no others, even if no worker is connected.
 	Timeout time.Duration

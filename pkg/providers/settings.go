@@ -2,6 +2,8 @@ package providers
 
 import (
 	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // Settings are what a Factory gets from one profile and its worker.
@@ -10,6 +12,10 @@ type Settings struct {
 	// Owner names this worker's node. It marks sandboxes as ours on a back end
 	// that others use too.
 	Owner string
+	// Fleet is the root key of the worker's fleet, and Prove returns a sealed
+	// wire.Proof for a guest that has it. They are zero in `worker check`, which opens nothing.
+	Fleet wire.PublicKey
+	Prove func(scope wire.Digest, nonce [32]byte) []byte
 	// StateDir is private to the worker, lasts across restarts, and is shared
 	// by the profiles of one type. It may not exist yet, and its path may be long.
 	StateDir string
@@ -23,6 +29,12 @@ type Settings struct {
 	// front of its PATH.
 	Env  map[string]string
 	Path []string
+
+	// AttachTo names someone else's environment to run jobs in. A provider that
+	// can must then set Capabilities.Attached.
+	AttachTo string
+	// Impersonate says that each Ref and Job will name a user, if the Provider is an Impersonator.
+	Impersonate bool
 
 	Limits Limits
 	// Toolchain holds what the profile declares. A nil map leaves the choice to the provider.

@@ -50,6 +50,9 @@ const (
 	labelAdvert  label = "sandyard/advert/1"
 	labelOpen    label = "sandyard/channel-open/1"
 	labelAccept  label = "sandyard/channel-accept/1"
+
+	labelProgress label = "sandyard/progress/1"
+	labelProof    label = "sandyard/guest-proof/1"
 )
 
 func (l label) before(payload []byte) []byte {

@@ -47,10 +47,13 @@ const (
 // An Isolation names what separates a sandbox from its host.
 type Isolation string
 
-// The isolation tiers, weakest first.
+// The isolation tiers.
 const (
 	IsolationNone       Isolation = "none"
+	IsolationExternal   Isolation = "external" // whatever the owner of an attached environment set up
 	IsolationNamespaces Isolation = "namespaces"
+	IsolationContainer  Isolation = "container"
+	IsolationGVisor     Isolation = "gvisor" // a kernel of its own, in user space
 )
 
 // A Limit is a policy setting that a provider may or may not enforce, named by
@@ -78,4 +81,6 @@ type Capabilities struct {
 	Enforces   []Limit   `msgpack:"enforces,omitempty"`
 	// Movable says that any worker can reach a sandbox, not only the node that made it.
 	Movable bool `msgpack:"movable,omitempty"`
+	// Attached says that jobs run in someone else's environment, where nothing is ever killed.
+	Attached bool `msgpack:"attached,omitempty"`
 }

@@ -66,6 +66,9 @@ type Trust struct {
 // NewTrust returns a Trust that pins root.
 func NewTrust(root PublicKey) *Trust { return &Trust{root: root} }
 
+// Root returns the key that t pins.
+func (t *Trust) Root() PublicKey { return t.root }
+
 // OpenKeyRecord verifies that the fleet issued a record for the given role.
 // The record may be a revocation.
 func (t *Trust) OpenKeyRecord(message []byte, role Role) (*KeyRecord, error) {

@@ -148,6 +148,9 @@ func (r *ExecutionRequest) validateEnvironment() error {
 		if name == "" || strings.Contains(name, "=") {
 			return invalid("the variable name %.40q is empty or holds '='", name)
 		}
+		if IsReserved(name) {
+			return invalid("the variable %s is reserved, and a request cannot set it; a command can still set it for its own children", name)
+		}
 		if err := cmp.Or(text("a variable's name", name, MaxEnvBytes), text("a variable's value", value, MaxEnvBytes)); err != nil {
 			return err
 		}

@@ -32,9 +32,10 @@ type Client struct {
 
 // Attach shakes hands over conn, whose Close must interrupt its Read and Write.
 // It owns conn from then on, even if it fails. ctx bounds only the handshake.
-func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64) (*Client, error) {
+// prove is nil unless the guest will demand a proof.
+func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64, prove func(nonce [32]byte) []byte) (*Client, error) {
 	keep := context.AfterFunc(ctx, func() { conn.Close() })
-	boot, err := greet(conn, generation)
+	boot, err := greet(conn, generation, prove)
 	if !keep() {
 		err = ctx.Err()
 	}
@@ -49,7 +50,12 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64) (*C
 	return &Client{session: session, boot: boot}, nil
 }
 
-func greet(conn io.ReadWriter, generation uint64) (boot string, err error) {
+func greet(conn io.ReadWriter, generation uint64, prove func(nonce [32]byte) []byte) (boot string, err error) {
+	if prove != nil {
+		if err := stream.GiveProof(conn, prove); err != nil {
+			return "", err
+		}
+	}
 	frames := stream.NewFramer(conn, stream.MaxReplyBytes)
 	hello := stream.Hello{Oldest: stream.OldestVersion, Newest: stream.NewestVersion, Generation: generation}
 	if err := frames.Send(hello, nil); err != nil {

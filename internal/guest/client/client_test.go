@@ -34,7 +34,7 @@ func attach(t *testing.T, answer stream.Welcome, then func(net.Conn)) (*client.C
 		_ = frames.Send(answer, nil)
 		then(theirs)
 	}()
-	return client.Attach(t.Context(), ours, 1)
+	return client.Attach(t.Context(), ours, 1, nil)
 }
 
 // run runs a job on a mock guest, which replies and keeps the stream open.

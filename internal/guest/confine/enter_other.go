@@ -15,3 +15,12 @@ func Enter(*Plan, process.Family) (*process.Supervisor, error) {
 
 // PreferForOOM does nothing.
 func PreferForOOM(int) {}
+
+// Harden fails: containers are Linux.
+func Harden(family process.Family) (*process.Supervisor, error) { return Enter(nil, family) }
+
+// RefuseTracing does nothing here.
+func RefuseTracing() error { return nil }
+
+// MemoryKills sees none here.
+func MemoryKills() int64 { return 0 }

@@ -13,11 +13,19 @@ import (
 
 // protectSelf keeps children of the same user from tracing or signalling this pid 1.
 func protectSelf() error {
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return fmt.Errorf("refuse tracing: %w", err)
+	if err := RefuseTracing(); err != nil {
+		return err
 	}
 	if err := ignoreSignals(); err != nil {
 		return fmt.Errorf("ignore signals: %w", err)
+	}
+	return nil
+}
+
+// RefuseTracing keeps others of the same user out of this process's memory and descriptors.
+func RefuseTracing() error {
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("refuse tracing: %w", err)
 	}
 	return nil
 }
@@ -74,10 +82,9 @@ func swapAction(signal syscall.Signal, next, previous *sigaction) error {
 	return nil
 }
 
-// limitProcesses lets jobs have n processes and threads. The guest's own count
-// against the same limit, and Go dies if it cannot make one, so it makes all
-// that it will need now.
-func limitProcesses(n int64) error {
+// makeSpareThreads is for a guest whose threads count against its jobs' limit.
+// Go dies if it cannot make one, so it makes all that it will need now.
+func makeSpareThreads() {
 	const spareThreads = 12
 	var locked, ended sync.WaitGroup
 	locked.Add(spareThreads)
@@ -90,7 +97,11 @@ func limitProcesses(n int64) error {
 		})
 	}
 	ended.Wait()
+}
 
+// limitProcesses lets jobs have n processes and threads.
+func limitProcesses(n int64) error {
+	makeSpareThreads()
 	threads, err := os.ReadDir("/proc/self/task")
 	if err != nil {
 		return err

@@ -45,9 +45,12 @@ func installFilter(noSetID bool) error {
 	}
 	code := filter(noSetID)
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
 		return fmt.Errorf("install the seccomp filter: %w", errno)
+	}
+	if thread != 0 {
+		return fmt.Errorf("install the seccomp filter: thread %d has another", thread)
 	}
 	return nil
 }

@@ -27,14 +27,14 @@ func newJob(seq uint64) *job {
 	return &job{seq: seq, output: newOutput(), cancelled: cancelled, cancel: sync.OnceFunc(func() { close(cancelled) })}
 }
 
-func (j *job) run(options *Options, spec *stream.Job) {
+func (j *job) run(options *Options, spec *stream.Job) stream.Exit {
 	switch {
 	case spec.Cancelled, spec.Collect:
-		j.output.finish(stream.Exit{Status: wire.StatusCancelled, Unstarted: true})
+		return stream.Exit{Status: wire.StatusCancelled, Unstarted: true}
 	case spec.Program.File != nil:
-		j.output.finish(j.runFileOp(options, spec))
+		return j.runFileOp(options, spec)
 	default:
-		j.output.finish(j.runProgram(options, spec, func(p []byte) { j.output.write(stream.EventStderr, p) }))
+		return j.runProgram(options, spec, func(p []byte) { j.output.write(stream.EventStderr, p) })
 	}
 }
 

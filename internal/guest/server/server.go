@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -29,6 +30,10 @@ type Options struct {
 	Pids int64
 	// Linger is how long to wait with no worker and no running job.
 	Linger time.Duration
+	// ImageEnv, if not nil, holds the variables of a container's image. A job's own win, and its PATH goes first.
+	ImageEnv []string
+	// MemoryKills, if set, counts the processes that the memory limit has killed.
+	MemoryKills func() int64
 }
 
 // A Server serves one worker at a time.
@@ -36,6 +41,7 @@ type Server struct {
 	options Options
 	boot    string
 	idle    *time.Timer
+	kills   atomic.Int64 // for memory, that a job has been blamed for
 
 	mu         sync.Mutex
 	generation uint64
@@ -161,7 +167,12 @@ func (s *Server) find(from *yamux.Session, request stream.Request) (j *job, fres
 }
 
 func (s *Server) run(j *job, spec *stream.Job) {
-	j.run(&s.options, spec)
+	exit := j.run(&s.options, spec)
+	if exit.Code != 0 && s.options.MemoryKills != nil {
+		kills := s.options.MemoryKills()
+		exit.OutOfMemory = kills > s.kills.Swap(kills)
+	}
+	j.output.finish(exit)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running--

@@ -73,7 +73,7 @@ func TestServer_IsAbandonedOnlyWithNoWorkerAndNoJob(t *testing.T) {
 		}
 	}
 
-	c, err := client.Attach(t.Context(), connect(s), 0)
+	c, err := client.Attach(t.Context(), connect(s), 0, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

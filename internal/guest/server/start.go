@@ -54,7 +54,11 @@ func (e *execError) Error() string {
 
 // start starts the job's process, whose stderr goes to the given function.
 func (j *job) start(options *Options, job *stream.Job, stderr func([]byte)) (*process.Process, *pipes, error) {
-	spec, source, err := resolve(options.Workspace, job.Program)
+	program := job.Program
+	if options.ImageEnv != nil {
+		program.Env = overImage(options.ImageEnv, program.Env)
+	}
+	spec, source, err := resolve(options.Workspace, program)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -110,6 +114,20 @@ func resolve(workspace string, program stream.Program) (spec process.Spec, sourc
 	}
 	spec.Path, err = lookPath(spec)
 	return spec, source, err
+}
+
+// overImage adds an image's variables to a job's.
+func overImage(image, job []string) []string {
+	first, _ := variable(job, "PATH")
+	last, _ := variable(image, "PATH")
+	env := []string{"PATH=" + strings.TrimPrefix(first+":"+cmp.Or(last, "/usr/local/bin:/usr/bin:/bin"), ":")}
+	for _, v := range slices.Concat(job, image) {
+		name, _, _ := strings.Cut(v, "=")
+		if _, set := variable(env, name); !set {
+			env = append(env, v)
+		}
+	}
+	return env
 }
 
 func workingDir(workspace, cwd string) (string, error) {

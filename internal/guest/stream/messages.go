@@ -106,6 +106,8 @@ type Exit struct {
 	Unstarted bool          `msgpack:"unstarted,omitempty"`
 	Nanos     int64         `msgpack:"nanos,omitempty"` // how long it ran
 	File      *wire.Content `msgpack:"file,omitempty"`
+	// OutOfMemory comes from a guest that shares its jobs' memory limit.
+	OutOfMemory bool `msgpack:"out_of_memory,omitempty"`
 }
 
 // ExitFor returns the Exit of a job that err stopped: refused, unless the

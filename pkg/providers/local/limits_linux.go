@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -23,16 +23,6 @@ const (
 	groupFile = "cgroup.json"
 	oomFile   = "oom.json"
 )
-
-// scratchSizes keeps /tmp and /dev/shm, which count as memory that no kill can
-// free, well below the limit together.
-func scratchSizes(limits providers.Limits) (tmp, shm int64) {
-	memory := int64(2 << 30)
-	if limits.MemoryMB > 0 {
-		memory = min(limits.MemoryMB, 1<<40) << 20
-	}
-	return memory / 2, memory / 8
-}
 
 func (b *backend) enforcedLimits() []wire.Limit {
 	var limits []wire.Limit
@@ -140,11 +130,7 @@ func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
 		if blamed.Kills == 0 || blamed.Seq != seq {
 			return nil
 		}
-		return []wire.Notice{{
-			Code: wire.NoticeOutOfMemory,
-			Message: fmt.Sprintf("a process was killed because the sandbox reached its memory limit of %d MiB (memory_mb), which files in /tmp "+
-				"and background processes count against too; trying again helps only with less memory in use", group.MemoryMB),
-		}}
+		return []wire.Notice{sandbox.OutOfMemory(group.MemoryMB)}
 	}
 }
 

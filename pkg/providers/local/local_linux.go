@@ -13,6 +13,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -85,7 +86,7 @@ func (b *backend) confine(launch *host.Launch) error {
 	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.Capabilities
 	launch.Config.Workspace, launch.Config.Executable = wire.Workspace, confine.GuestPath
 	plan := b.view.plan()
-	plan.TmpBytes, plan.ShmBytes = scratchSizes(b.settings.Limits)
+	plan.TmpBytes, plan.ShmBytes = sandbox.ScratchSizes(b.settings.Limits)
 	launch.Config.Plan = plan
 
 	guest, err := b.mount(launch, confine.Mount{Source: b.settings.Guest, Target: confine.GuestPath})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/guest/client"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -32,6 +33,13 @@ type Options struct {
 	Observe func(seq uint64) []wire.Notice
 	// Intact, if set, reports whether the volume is still there. It must be quick.
 	Intact func() bool
+
+	// Prove, if set, signs the nonce of a guest that jobs could connect to as well.
+	Prove func(nonce [32]byte) []byte
+	// MemoryMB is set if the guest shares a memory limit with its jobs, and so reports their kills.
+	MemoryMB int64
+	// DiedOfMemory, if set, reports whether the whole sandbox has been killed at that limit.
+	DiedOfMemory func(context.Context) bool
 }
 
 type sandbox struct {
@@ -43,7 +51,7 @@ type sandbox struct {
 func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (providers.Sandbox, error) {
 	patient, cancel := context.WithTimeout(ctx, options.Patience)
 	defer cancel()
-	guest, err := client.Attach(patient, conn, options.Generation)
+	guest, err := client.Attach(patient, conn, options.Generation, options.Prove)
 	switch {
 	case err == nil:
 		return &sandbox{guest: guest, options: options}, nil
@@ -74,6 +82,7 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if err != nil && !job.Collect {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
 	}
+	began := time.Now()
 	ended, err := s.guest.Run(ctx, client.Job{
 		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel, Collect: job.Collect,
 		Input: job.Input, Stdout: job.Stdout, Stderr: job.Stderr,
@@ -81,7 +90,11 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if errors.Is(err, client.ErrForgotten) {
 		return providers.Exit{}, providers.ErrForgotten
 	} else if err != nil {
-		return providers.Exit{}, err
+		if ctx.Err() != nil || s.options.DiedOfMemory == nil || !s.options.DiedOfMemory(ctx) {
+			return providers.Exit{}, err
+		}
+		const killed = 128 + 9
+		ended = stream.Exit{Status: wire.StatusCompleted, Code: killed, OutOfMemory: true, Nanos: int64(time.Since(began))}
 	}
 
 	exit := providers.Exit{
@@ -93,6 +106,9 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	}
 	if s.options.Observe != nil {
 		exit.Notices = s.options.Observe(job.Seq)
+	}
+	if ended.OutOfMemory && s.options.MemoryMB > 0 {
+		exit.Notices = append(exit.Notices, OutOfMemory(s.options.MemoryMB))
 	}
 	if job.Request.Op == wire.OpInstall && wasKilled(exit) {
 		exit.Notices = append(exit.Notices, wire.Notice{

@@ -1,0 +1,67 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/sandyard-project/sandyard/internal/diskusage"
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+)
+
+// install readies a pod before its image starts: it copies this program to
+// destination, and makes each folder.
+func install(destination string, folders []string) error {
+	for _, folder := range folders {
+		if err := os.MkdirAll(folder, 0o755); err != nil {
+			return err
+		}
+	}
+	path, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	self, err := os.Open(filepath.Clean(path))
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	copied, err := os.OpenFile(destination, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o755)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(copied, self)
+	return errors.Join(err, copied.Close())
+}
+
+// relay joins its stdio to a guest's listener, until either ends.
+func relay(network, address string) error {
+	if err := confine.RefuseTracing(); err != nil {
+		return err
+	}
+	conn, err := net.Dial(network, address)
+	if err != nil {
+		return err
+	}
+	ended := make(chan error, 2)
+	pass := func(to io.Writer, from io.Reader) {
+		_, err := io.Copy(to, from)
+		ended <- err
+	}
+	go pass(conn, os.Stdin)
+	go pass(os.Stdout, conn)
+	return <-ended
+}
+
+// measure prints the bytes that some folders take up. It runs outside their sandbox.
+func measure(folders []string) error {
+	bytes, err := diskusage.Of(context.Background(), folders...)
+	if err == nil {
+		_, err = fmt.Println(bytes)
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package guest
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/duplex"
+	"github.com/sandyard-project/sandyard/internal/guest/server"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Container tells a guest how to be pid 1 of a container that someone else
+// has confined. It travels as an argument, which jobs can read, so it holds no secret.
+type Container struct {
+	// Network and Address are where to listen for workers, who must then prove
+	// that they are of Fleet and mean Scope. Without them, workers come over stdio.
+	Network string         `msgpack:"network,omitempty"`
+	Address string         `msgpack:"address,omitempty"`
+	Fleet   wire.PublicKey `msgpack:"fleet"`
+	Scope   wire.Digest    `msgpack:"scope"`
+	// Pids is the limit on processes and threads, for error messages.
+	Pids int64 `msgpack:"pids,omitempty"`
+}
+
+// Args returns the arguments that start such a guest.
+func (c Container) Args() []string {
+	return []string{CommandContainer, base64.RawURLEncoding.EncodeToString(wire.Marshal(c))}
+}
+
+func serveContainer(argument string) error {
+	runtime.GOMAXPROCS(2)
+	var c Container
+	encoded, err := base64.RawURLEncoding.DecodeString(argument)
+	if err := errors.Join(err, wire.Unmarshal(encoded, &c)); err != nil {
+		return fmt.Errorf("read the configuration: %w", err)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if err := shedInheritance(0); err != nil {
+		return err
+	}
+	supervisor, err := confine.Harden(process.NewFamily())
+	if err != nil {
+		return err
+	}
+	s := server.New(server.Options{
+		Start: starter(supervisor), Workspace: wire.Workspace, FileHelper: []string{self, CommandFile},
+		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: confine.MemoryKills,
+	})
+
+	ended := make(chan error, 1)
+	if c.Address == "" {
+		go func() { ended <- duplex.Serve(os.Stdin, os.Stdout, duplex.DefaultTiming, s.Attach) }()
+	} else {
+		listener, err := net.Listen(c.Network, c.Address)
+		if err != nil {
+			return err
+		}
+		go accept(listener, c.onlyWorkers(s.Attach))
+	}
+	select {
+	case <-s.Abandoned():
+		return nil
+	case err := <-ended:
+		return fmt.Errorf("read stdin: %w", err)
+	}
+}
+
+// onlyWorkers passes on the connections that prove themselves. If jobs keep
+// many others open the oldest are dropped, so a worker still gets its chance.
+func (c Container) onlyWorkers(attach func(io.ReadWriteCloser)) func(io.ReadWriteCloser) {
+	const maxUnproven, patience = 32, 10 * time.Second
+	trust := wire.NewTrust(c.Fleet)
+	var deadlines []*time.Timer
+	return func(conn io.ReadWriteCloser) {
+		deadline := time.AfterFunc(patience, func() { conn.Close() })
+		if deadlines = append(deadlines, deadline); len(deadlines) > maxUnproven {
+			if deadlines[0].Stop() {
+				deadlines[0].Reset(0)
+			}
+			deadlines = deadlines[1:]
+		}
+		go func() {
+			if stream.DemandProof(conn, trust, c.Scope) == nil && deadline.Stop() {
+				attach(conn)
+			} else {
+				conn.Close()
+			}
+		}()
+	}
+}
+
+// imageEnv returns the image's own variables, less those that the engine added.
+func imageEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "KUBERNETES_") || strings.HasPrefix(variable, "HOSTNAME=")
+	})
+}

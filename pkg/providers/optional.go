@@ -1,0 +1,36 @@
+package providers
+
+import (
+	"context"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Meter is a Provider that can measure a volume from outside its sandbox.
+// Only a Meter may claim wire.LimitDisk; the worker polls it and does the rest.
+type Meter interface {
+	// DiskUsage returns the bytes that a sandbox's files take up. It may be called during any other call.
+	DiskUsage(ctx context.Context, handle Handle) (int64, error)
+}
+
+// A Discarder is a Provider whose Stop leaves something of the compute behind.
+type Discarder interface {
+	// Discard removes all of a sandbox but its volume. The worker calls it for one that no session knows.
+	Discard(ctx context.Context, handle Handle) error
+}
+
+// An Identity is an end user, as whom a back end acts.
+type Identity struct {
+	User   string
+	Groups []string
+}
+
+// An Impersonator is a Provider that can act as the request's user, so that
+// the back end's own access rules decide.
+type Impersonator interface {
+	// Authorize asks the back end whether a user may, at this moment, do an
+	// operation on the sandbox of ref. It comes before each job and destroy,
+	// since an open connection would outlast a change of rules. A refusal is a
+	// *wire.Error with CodePermissionDenied.
+	Authorize(ctx context.Context, ref Ref, op wire.Op) error
+}

@@ -1,0 +1,21 @@
+package wire
+
+import (
+	"slices"
+	"strings"
+)
+
+// trustVariables name, for one tool or another, the certificates to trust.
+var trustVariables = []string{
+	"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS",
+	"NPM_CONFIG_CAFILE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
+}
+
+var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"}
+
+// IsReserved reports whether a variable is the sandbox's to set, and not a
+// request's: HOME, PATH, and in any letter case the proxy and CA variables.
+func IsReserved(name string) bool {
+	upper := strings.ToUpper(name)
+	return name == "HOME" || name == "PATH" || slices.Contains(proxyVariables, upper) || slices.Contains(trustVariables, upper)
+}

@@ -25,6 +25,7 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 	}
 	if !o.Detach {
 		o.Stdout, o.Stderr = a.outputs()
+		o.Progress = showProgress
 	}
 
 	// A signal that comes before the request is accepted is kept for after. Input

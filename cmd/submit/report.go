@@ -93,6 +93,8 @@ func (a *app) printEntries(entries []wire.FileEntry) error {
 	return display.Table(os.Stdout, rows)
 }
 
+func showProgress(message string) { say(display.Text(message)) }
+
 func printJSON(value any) error {
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetEscapeHTML(false)

@@ -26,10 +26,14 @@ func (f *taskFlags) open(a *app, stdout, stderr io.Writer) (*client.Task, error)
 		return nil, err
 	}
 	task, err := c.Task(f.Task, stdout, stderr)
-	if err == nil && f.User != "" && task.User() != f.User {
+	if err != nil {
+		return nil, err
+	}
+	if f.User != "" && task.User() != f.User {
 		return nil, wire.Errorf(wire.CodeNotFound, "that user has no such task")
 	}
-	return task, err
+	task.OnProgress(showProgress)
+	return task, nil
 }
 
 type resultCommand struct {

@@ -102,3 +102,8 @@ func (ms *members) placed(node string) {
 		m.lease.Room--
 	}
 }
+
+// Lives reports whether a node is a member, as far as this one knows.
+func (n *Node) Lives(node string) bool {
+	return slices.ContainsFunc(n.members.live(), func(m member) bool { return m.node == node })
+}

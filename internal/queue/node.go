@@ -24,6 +24,8 @@ type Handler interface {
 	Serve(ctx context.Context, s *Session) error
 	// Query answers a signed request that is not logged with a sealed result.
 	Query(ctx context.Context, place Place, message []byte) ([]byte, error)
+	// Maintain runs beside all else until ctx ends, once the node has taken its sessions back.
+	Maintain(ctx context.Context)
 	// Room says how many more sandboxes the worker could keep awake.
 	Room() int
 }
@@ -71,7 +73,13 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 		loops := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
 		loops.Go(n.keepLease)
 		loops.Go(n.dispatch)
-		loops.Go(n.takeBack)
+		loops.Go(func(ctx context.Context) error {
+			err := n.takeBack(ctx)
+			if err == nil {
+				handler.Maintain(ctx)
+			}
+			return err
+		})
 		err = loops.Wait()
 	}
 

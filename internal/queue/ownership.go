@@ -98,13 +98,21 @@ func (s *Session) end() {
 	}
 }
 
+// Adopt takes a session that no entry asks for. It is no error if another worker has it.
+func (n *Node) Adopt(ctx context.Context, place Place) error {
+	if err := n.take(ctx, offer{Place: place}); !errors.Is(err, ErrNotOwner) {
+		return err
+	}
+	return nil
+}
+
 // takeBack resumes the sessions that this node owned when it last ran.
 func (n *Node) takeBack(ctx context.Context) error {
 	err := n.Records(ctx, "*", "*", 0, func(place Place, r Record, _ uint64) bool {
 		if r.Owner != n.id {
 			return true
 		}
-		if err := n.take(ctx, offer{Place: place}); err != nil && !errors.Is(err, ErrNotOwner) && ctx.Err() == nil {
+		if err := n.Adopt(ctx, place); err != nil && ctx.Err() == nil {
 			n.log.Warn().Err(err).Stringer("scope", place.Scope).Msg("could not take a session back")
 		}
 		return true

@@ -30,13 +30,17 @@ type SandboxRecord struct {
 	Mode    wire.ScopeMode `msgpack:"mode"`
 	Session string         `msgpack:"session,omitempty"`
 	User    string         `msgpack:"user,omitempty"`
-	Handle  string         `msgpack:"handle"`
+	// Attached says that it is someone else's environment.
+	Attached bool   `msgpack:"attached,omitempty"`
+	Handle   string `msgpack:"handle"`
 	// Node is the only node that can reach the sandbox; empty if any can.
 	Node string `msgpack:"node,omitempty"`
 	// Boot names the sandbox's current start; empty while it is stopped.
 	Boot string `msgpack:"boot,omitempty"`
 	// Ended says that it stopped without being told to, which the next job must hear.
-	Ended    bool         `msgpack:"ended,omitempty"`
+	Ended bool `msgpack:"ended,omitempty"`
+	// OverDisk says that its files were over the limit when it was last measured.
+	OverDisk bool         `msgpack:"over_disk,omitempty"`
 	Created  wire.Instant `msgpack:"created"`
 	LastUsed wire.Instant `msgpack:"last_used"`
 }

@@ -3,13 +3,16 @@ package queue
 import (
 	"context"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // The values of headerKind.
 const (
-	kindClaim = "claim"
-	kindPurge = "purge"
+	kindClaim    = "claim"
+	kindPurge    = "purge"
+	kindProgress = "progress"
 )
 
 // A Claim is a worker's durable notice that it is about to start a request.
@@ -29,13 +32,18 @@ type Claim struct {
 type State struct {
 	Claim  *Claim
 	Result []byte // sealed
-	seq    uint64
+	// Progress is a sealed wire.Progress. It is only ever an event, and never stored.
+	Progress []byte
+	seq      uint64
 }
 
 // Empty reports whether the slot holds nothing.
 func (s State) Empty() bool { return s.Claim == nil && s.Result == nil }
 
 func stateOf(kind string, data []byte, seq uint64) State {
+	if kind == kindProgress {
+		return State{Progress: data}
+	}
 	if kind != kindClaim {
 		return State{Result: data, seq: seq}
 	}
@@ -64,4 +72,11 @@ func (n *Node) Swap(ctx context.Context, place Place, slot Slot, prior, next Sta
 		return next, true, nil
 	}
 	return stateOf(m.header(headerKind), m.Data, m.Seq), false, err
+}
+
+// Announce sends a sealed wire.Progress to whoever watches a slot. It may be lost.
+func (s *Session) Announce(slot Slot, progress []byte) {
+	_ = s.node.conn.nc.PublishMsg(&nats.Msg{
+		Subject: s.Place.slotSubject(prefixEvent, slot), Header: nats.Header{headerKind: {kindProgress}}, Data: progress,
+	})
 }

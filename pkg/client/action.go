@@ -147,4 +147,6 @@ type Options struct {
 	// Stdout and Stderr, if set, get all of the output as it comes, whatever its
 	// size; a slow one slows the job. They may be called at the same time.
 	Stdout, Stderr io.Writer
+	// Progress, if set, is told what holds the job up before it starts, such as the pull of an image.
+	Progress func(message string)
 }

@@ -71,7 +71,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 	r.Session, r.User, r.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
 	r.Timeout, r.Policy, r.RetrySafe, r.Env, r.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
 	r.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
-	t := &Task{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: r.Session}, op: r.Op, stdout: o.Stdout, stderr: o.Stderr}
+	t := &Task{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: r.Session}, op: r.Op, stdout: o.Stdout, stderr: o.Stderr, progress: o.Progress}
 
 	wait := cmp.Or(o.StartWithin, wire.DefaultStartDeadline)
 	if wait < 0 || wait > wire.MaxStartDeadline {

@@ -27,6 +27,7 @@ type Task struct {
 	destination    string                        // of a Get
 	name           string                        // the last element of a Get's path
 	stdout, stderr io.Writer
+	progress       func(message string)
 }
 
 // Task returns the task with this handle, which must be one of this agent's.
@@ -42,6 +43,15 @@ func (c *Client) Task(handle string, stdout, stderr io.Writer) (*Task, error) {
 
 // Handle returns the opaque text that Client.Task takes, in any process.
 func (t *Task) Handle() string { return t.ref.handle() }
+
+// OnProgress sets what Options.Progress does, for a Task that came from a handle.
+func (t *Task) OnProgress(show func(message string)) { t.progress = show }
+
+func (t *Task) showProgress(sealed []byte) {
+	if p, err := t.client.identity.Trust.OpenProgress(sealed); err == nil && t.progress != nil && p.Scope == t.ref.scope && p.ID == t.ref.id {
+		t.progress(p.Message)
+	}
+}
 
 // User returns the end user that the request acted for, if any.
 func (t *Task) User() string { return t.ref.user }
@@ -135,6 +145,8 @@ func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, sta
 		case event := <-watch.Events:
 			// Anyone in the tenant can send an event, so only what is stored counts against a request.
 			switch {
+			case event.Progress != nil:
+				t.showProgress(event.Progress)
 			case event.Claim == nil:
 				if result, err := t.client.verify(t.ref, event.Result); err == nil {
 					return result, nil

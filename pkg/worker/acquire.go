@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sourcegraph/conc"
+
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -24,6 +26,9 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 	if j.cancelled.isSet() && j.began.IsZero() {
 		return nil, j.await(ctx, nil) // its withdrawal is under way
 	}
+	if refusal := s.checkDisk(ctx, j); refusal != nil {
+		return refusal, context.Cause(ctx)
+	}
 	// A seat comes first: whoever runs a job has one, so the two waits cannot deadlock.
 	if s.seat == nil {
 		s.seat = s.room.ask()
@@ -36,6 +41,9 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 		return nil, err
 	}
 
+	if refusal := s.authorize(ctx, j.profile, j); refusal != nil {
+		return refusal, context.Cause(ctx)
+	}
 	if s.sandbox != nil && (s.borrowed || closed(s.sandbox.Lost())) {
 		s.disconnect()
 	}
@@ -80,22 +88,18 @@ func unstarted(why *wire.Error, state queue.State) *wire.Result {
 // wake opens the session's sandbox, making or starting it if need be.
 func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 	record, p := s.owned.Record(), j.profile
-	ref := providers.Ref{Scope: j.place.Scope, Generation: s.owned.Generation}
 	before := record.Sandbox
-	if before != nil {
-		if before.Type != p.config.Type {
-			return wire.Errorf(wire.CodeInvalidRequest, "the session has a %s sandbox, and its profile is now of type %s; use another session, or destroy this one",
-				before.Type, p.config.Type), nil
-		}
-		ref.Handle = providers.Handle(before.Handle)
+	if before != nil && !p.holds(before) {
+		return wire.Errorf(wire.CodeInvalidRequest, "the session has a %s sandbox, which is no longer the kind that its profile makes; "+
+			"use another session, or destroy this one", before.Type), nil
 	}
 
-	sandbox, err := p.provider.Open(ctx, ref)
-	if errors.Is(err, providers.ErrUnresponsive) && before != nil {
-		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")
-		if err = p.provider.Stop(ctx, ref.Handle); err == nil {
-			sandbox, err = p.provider.Open(ctx, ref)
-		}
+	sandbox, err := s.openSandbox(ctx, j)
+	if err != nil && j.settled.isSet() {
+		return nil, errWithdrawn
+	}
+	if err != nil && closed(s.halting) {
+		return nil, errHalting
 	}
 	if fatal := fatalError(ctx, err); fatal != nil {
 		return nil, fatal
@@ -109,6 +113,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 	info, now := sandbox.Info(), wire.InstantOf(time.Now())
 	after := &queue.SandboxRecord{
 		Profile: p.config.Name, Type: p.config.Type, Mode: j.mode, User: j.heading.User,
+		Attached: p.public.Capabilities.Attached, OverDisk: s.disk.over.Load(),
 		Handle: string(info.Handle), Boot: info.Boot, Created: now, LastUsed: now,
 	}
 	if j.mode == wire.PerSession {
@@ -122,12 +127,39 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 		s.notices = append(s.notices, whatWasLost(before, info)...)
 	}
 	record.Sandbox = after
-	return nil, s.owned.Save(ctx, record)
+	if err := s.owned.Save(ctx, record); err != nil {
+		return nil, err
+	}
+	s.watchDisk()
+	return nil, nil
+}
+
+// openSandbox gives up if the job is withdrawn meanwhile, since pulling an image can take minutes.
+func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, error) {
+	ctx, stop := context.WithCancel(ctx)
+	var watcher conc.WaitGroup
+	defer watcher.Wait()
+	defer stop()
+	watcher.Go(func() {
+		_ = j.await(ctx, nil) // whatever ends the wait ends the Open
+		stop()
+	})
+
+	provider, ref := j.profile.provider, s.refFor(j.profile, j)
+	sandbox, err := provider.Open(ctx, ref)
+	if errors.Is(err, providers.ErrUnresponsive) && ref.Handle != "" {
+		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")
+		if err = provider.Stop(ctx, ref.Handle); err == nil {
+			sandbox, err = provider.Open(ctx, ref)
+		}
+	}
+	return sandbox, err
 }
 
 // whatWasLost says nothing of an idle stop, which is routine.
 func whatWasLost(before *queue.SandboxRecord, now providers.Info) []wire.Notice {
 	switch {
+	case before.Attached: // nothing there is ours to lose
 	case now.Created:
 		return []wire.Notice{{
 			Code:    wire.NoticeSandboxRecreated,

@@ -167,7 +167,7 @@ func (c *jobChannel) accept(open *wire.ChannelOpen) *channel.Link {
 	if err != nil {
 		return nil
 	}
-	link, err := channel.Accept(c.ctx, pipe, open, c.rerun, c.session.signer)
+	link, err := channel.Accept(c.ctx, pipe, open, c.rerun, c.session.identity.Signer)
 	if err != nil {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -39,10 +40,11 @@ func (p *profile) checkEnforceable() *wire.Error {
 		return wire.Errorf(wire.CodePolicyUnenforceable,
 			"the profile %q sets %s, which its %s provider cannot enforce here; trying again will not help until its operator %s", c.Name, what, c.Type, wayOut)
 	}
+	_, canImpersonate := p.provider.(providers.Impersonator)
 	switch keys := p.unenforced(); {
-	case c.Identity.Mode == config.IdentityUser:
+	case p.impersonates() && !canImpersonate:
 		return cannot("identity.mode: user", "removes that")
-	case c.Environment == config.EnvironmentAttached:
+	case c.Environment == config.EnvironmentAttached && !p.public.Capabilities.Attached:
 		return cannot("environment: attached", "removes that")
 	case len(keys) > 0 && c.Policy.Strict:
 		return cannot(strings.Join(keys, ", "), "removes that or sets strict: false")
@@ -88,7 +90,10 @@ func (p *profile) warnings() []string {
 	dark := p.enforces(wire.LimitNetwork)
 	warn(dark && c.Policy.NetworkEgress != config.EgressDeny,
 		"network_egress is %s, but the %s provider's sandboxes have no network at all", c.Policy.NetworkEgress, c.Type)
-	warn(c.DestroyAfter > 0, "destroy_after has no effect: sessions are kept until they are destroyed")
+	warn(!dark && can.Isolation != wire.IsolationNone && !can.Attached && !slices.Contains(c.Policy.Set, wire.LimitNetwork) && c.Policy.NetworkEgress != config.EgressAllow,
+		"the %s provider does not claim network_egress here, so its sandboxes may be able to reach the network", c.Type)
+	warn(len(can.Languages) == 0 && c.Policy.Permissions.Languages == nil && c.Backend.Runtimes == nil,
+		"the provider declares no language, so only commands can run; see language_runtimes")
 
 	if languages := c.Policy.Permissions.Languages; languages != nil {
 		for _, language := range *languages {

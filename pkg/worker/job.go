@@ -25,6 +25,8 @@ type job struct {
 	backstop time.Time
 	// overran says that the sandbox must be restarted, the job being out of hand.
 	overran bool
+	// overDisk says that it was cancelled because the session went over disk_mb.
+	overDisk bool
 }
 
 func (s *session) newJob(t *ticket) *job {
@@ -92,7 +94,7 @@ func (j *job) finish() {
 // forSandbox describes the job to its provider.
 func (j *job) forSandbox() providers.Job {
 	out := providers.Job{
-		Seq: j.seq, Request: j.request, Timeout: j.deadline.Sub(j.began), Cancel: j.cancelled.done,
+		Seq: j.seq, Request: j.request, As: j.profile.identity(j.request), Timeout: j.deadline.Sub(j.began), Cancel: j.cancelled.done,
 		Stdout: tee{j.stdout, &j.channel.stdout}, Stderr: tee{j.stderr, &j.channel.stderr},
 	}
 	switch {

@@ -33,6 +33,7 @@ func (s *session) attach(ctx context.Context) error {
 	if s.seat == nil {
 		s.seat = s.room.squeezeIn()
 	}
+	s.watchDisk()
 	return nil
 }
 
@@ -65,37 +66,45 @@ func (s *session) disconnect() {
 }
 
 func (s *session) leaveSeat() {
+	s.disk.unwatch()
 	if s.seat != nil {
 		s.seat.leave()
 		s.seat = nil
 	}
 }
 
-// rest stops the sandbox and keeps its files, or under per_call removes it. A
-// failure is only a warning: the next job finds the sandbox as it is.
+// rest stops the sandbox and keeps its files, unless it is per_call or has
+// outlived destroy_after. A failure is only a warning: the next job finds the
+// sandbox as it is, or a sweep does.
 func (s *session) rest(ctx context.Context) error {
 	defer s.leaveSeat()
 	s.disconnect()
 	record := s.owned.Record()
-	if record.Sandbox == nil || record.Sandbox.Boot == "" {
+	if record.Sandbox == nil {
 		return nil
 	}
-	step := providers.Provider.Stop
-	if record.Sandbox.Mode == wire.PerCall {
+	sandbox := *record.Sandbox
+	sandbox.LastUsed = max(sandbox.LastUsed, s.lastUsed)
+	step, remove := providers.Provider.Stop, sandbox.Mode == wire.PerCall || s.outlived(&sandbox)
+	if remove {
 		step = providers.Provider.Destroy
+	} else if sandbox.Boot == "" {
+		return nil
 	}
-	err := s.cleanUp(ctx, record.Sandbox, step)
+	err := s.cleanUp(ctx, &sandbox, step)
 	if fatal := fatalError(ctx, err); fatal != nil {
 		return fatal
 	}
 	if err != nil {
 		s.log.Warn().Err(err).Str("event", "cleanup_failed").Msg("could not stop a sandbox")
 	}
-	if record.Sandbox.Mode == wire.PerCall {
+	if remove && (err == nil || sandbox.Mode == wire.PerCall) {
+		s.disk.over.Store(false)
 		record.Sandbox = nil
 		return s.owned.Save(ctx, record)
 	}
-	return s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.Boot = "" })
+	overran := closed(s.disk.full())
+	return s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.Boot, sandbox.Ended = "", sandbox.Ended || overran })
 }
 
 // cleanUp stops or destroys a sandbox, but never on a stale lease: by then it may be another worker's.
@@ -123,6 +132,11 @@ func (s *session) destroy(ctx context.Context, j *job, state queue.State) (queue
 			return s.conclude(ctx, j, state, unstarted(refusal, state), err)
 		}
 	}
+	if fresh {
+		if refusal := s.authorize(ctx, s.profiles[j.heading.Profile], j); refusal != nil {
+			return s.conclude(ctx, j, state, refused(refusal), context.Cause(ctx))
+		}
+	}
 	state, won, err := s.queue.Swap(ctx, j.place, j.slot, state, queue.State{Claim: s.newClaim(j.ticket, state)})
 	if !won {
 		return state, err
@@ -138,6 +152,7 @@ func (s *session) destroy(ctx context.Context, j *job, state queue.State) (queue
 		}
 	}
 	s.leaveSeat()
+	s.disk.over.Store(false)
 	record.Sandbox, s.notices = nil, nil
 	if j.request.Purge {
 		record.PurgedBefore = max(record.PurgedBefore, j.envelope.Issued)

@@ -52,7 +52,7 @@ func (m *member) permit(t *ticket) (err error) {
 		return t.profile.unenforceable
 	}
 	t.timeout = verdict.Timeout
-	return nil
+	return t.profile.checkIdentity(t.request)
 }
 
 // attempt takes a job from what its slot holds to the next thing that is stored

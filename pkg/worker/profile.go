@@ -75,6 +75,13 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 		MemoryMB: c.Policy.MemoryMB, CPU: c.Policy.CPU, Pids: c.Policy.Pids, DiskMB: c.Policy.DiskMB,
 		ReadPaths: c.Policy.FSAllowRead, WritePaths: c.Policy.FSAllowWrite,
 	}
+	p := &profile{config: c, rules: rules}
+	settings.Impersonate = p.impersonates()
+	switch c.Environment {
+	case config.EnvironmentManaged:
+	case config.EnvironmentAttached:
+		settings.AttachTo = c.AttachTo
+	}
 	decoded := false
 	var badKey error
 	settings.Decode = func(into any) error {
@@ -92,9 +99,12 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 		return nil, all.Errorf([]string{"profiles", c.Name, "type"}, "the %s provider cannot be used: %v", c.Type, err)
 	}
 
-	p := &profile{config: c, provider: provider, rules: rules, public: wire.Profile{
+	p.provider, p.public = provider, wire.Profile{
 		Name: c.Name, Type: c.Type, Scope: c.Scope, Policy: c.Policy.Permissions, Capabilities: provider.Capabilities(),
-	}}
+	}
+	if _, measures := provider.(providers.Meter); p.enforces(wire.LimitDisk) && !measures {
+		return nil, fmt.Errorf("the %s provider claims %s, and is not a providers.Meter", c.Type, wire.LimitDisk)
+	}
 	p.public.Limits, p.unenforceable = p.limitsInForce(), p.checkEnforceable()
 	return p, nil
 }
@@ -102,19 +112,35 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 // settings returns what does not depend on the profile.
 func (w *Worker) settings(providerType string) providers.Settings {
 	hidden := append([]string{w.options.StateDir}, w.options.Hidden...)
-	if path := w.options.Config.Credentials(); path != "" {
-		hidden = append(hidden, path)
-	}
-	return providers.Settings{
+	settings := providers.Settings{
 		Owner: w.node, StateDir: filepath.Join(w.options.StateDir, providerType), Hidden: hidden, Guest: w.options.Guest,
 		Decode: func(any) error { return nil }, Log: w.log,
 	}
+	if w.identity != nil {
+		settings.Hidden, settings.Fleet = append(hidden, w.options.Credentials), w.identity.Trust.Root()
+		settings.Prove = func(scope wire.Digest, nonce [32]byte) []byte {
+			return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(w.identity.Signer)
+		}
+	}
+	return settings
 }
 
-// providerOf returns a provider that can reach an existing sandbox, whose
-// profile may have been changed or removed since it was made.
+// holds reports whether a sandbox is of the kind that the profile makes now.
+func (p *profile) holds(sandbox *queue.SandboxRecord) bool {
+	return p.config.Type == sandbox.Type && p.public.Capabilities.Attached == sandbox.Attached
+}
+
+// profileOf returns nil if a sandbox's profile has been removed, or changed to another kind.
+func (w *Worker) profileOf(sandbox *queue.SandboxRecord) *profile {
+	if p := w.profiles[sandbox.Profile]; p != nil && p.holds(sandbox) {
+		return p
+	}
+	return nil
+}
+
+// providerOf returns a provider that can reach an existing sandbox, whatever became of its profile.
 func (w *Worker) providerOf(ctx context.Context, sandbox *queue.SandboxRecord) (providers.Provider, error) {
-	if p := w.profiles[sandbox.Profile]; p != nil && p.config.Type == sandbox.Type {
+	if p := w.profileOf(sandbox); p != nil {
 		return p.provider, nil
 	}
 	factory, known := w.factories()[sandbox.Type]

@@ -33,6 +33,7 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 	// A job that an earlier owner claimed is collected, but not started, under settings that it no longer passes.
 	work.Collect = j.refusal != nil
 
+	defer s.disk.during()()
 	var exit providers.Exit
 	err := j.supervise(ctx, func(ctx context.Context) (err error) {
 		exit, err = s.sandbox.Run(ctx, work)
@@ -57,7 +58,11 @@ func (j *job) supervise(ctx context.Context, step func(context.Context) error) e
 	var watcher conc.WaitGroup
 	defer watcher.Wait()
 	defer stop(nil)
-	watcher.Go(func() { stop(j.watch(ctx)) })
+	var full <-chan struct{}
+	if !freesDisk(j.heading.Op) {
+		full = j.session.disk.full()
+	}
+	watcher.Go(func() { stop(j.watch(ctx, full)) })
 
 	err := step(ctx)
 	if err != nil && errors.Is(context.Cause(ctx), errBackstop) {
@@ -68,7 +73,7 @@ func (j *job) supervise(ctx context.Context, step func(context.Context) error) e
 
 // watch returns errBackstop when the job is overdue, or nil when ctx ends. Once
 // the job should be ending, no slow reader may keep its result back.
-func (j *job) watch(ctx context.Context) error {
+func (j *job) watch(ctx context.Context, full <-chan struct{}) error {
 	timeout := time.NewTimer(time.Until(j.deadline))
 	defer timeout.Stop()
 	select {
@@ -78,6 +83,9 @@ func (j *job) watch(ctx context.Context) error {
 		}
 		return nil
 	case <-j.session.halting:
+		j.cancelled.set()
+	case <-full:
+		j.overDisk = true
 		j.cancelled.set()
 	case <-j.cancelled.done:
 	case <-timeout.C:
@@ -105,6 +113,9 @@ func (j *job) resultOf(exit providers.Exit) *wire.Result {
 	}
 	if why := j.channel.inputFailure(); why != nil && exit.Status == wire.StatusCancelled {
 		result.Status, result.Error = wire.StatusFailed, why
+	}
+	if p := j.session.profiles[j.heading.Profile]; j.overDisk && exit.Status == wire.StatusCancelled {
+		result.Status, result.Error = wire.StatusFailed, diskFull(p.config.Policy.DiskMB, "the job was killed")
 	}
 	if result.Error == nil && (result.Status == wire.StatusRefused || result.Status == wire.StatusFailed) {
 		result.Error = wire.Errorf(wire.CodeInternal, "the provider gave no reason")

@@ -41,6 +41,8 @@ type session struct {
 	sandbox   providers.Sandbox
 	borrowed  bool // sandbox was attached as it was, and may have outdated settings
 	seat      *seat
+	disk      diskWatch
+	lastUsed  wire.Instant  // by a job of this owner's
 	notices   []wire.Notice // for the next job's result
 	sinceSave int           // turns since the record was saved
 }
@@ -52,12 +54,21 @@ var errReleased = errors.New("the session was released")
 func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 	m.sessions.Add(1)
 	defer m.sessions.Add(-1)
+	for !m.scopes.tryEnter(owned.Place.Scope) { // a sweep is removing what the scope left behind
+		if pause(ctx); ctx.Err() != nil {
+			return nil
+		}
+	}
+	defer m.scopes.leave(owned.Place.Scope)
 	s := &session{
 		member: m, owned: owned, log: m.log.With().Stringer("scope", owned.Place.Scope).Logger(),
 		stir: make(chan struct{}, 1), open: map[queue.Slot]*ticket{}, channels: map[queue.Slot]*jobChannel{},
 	}
 	s.ctx, s.letGo = context.WithCancelCause(ctx)
 	defer s.close()
+	if sandbox := owned.Record().Sandbox; sandbox != nil {
+		s.disk.over.Store(sandbox.OverDisk)
+	}
 
 	// The whole backlog is read first, so that its cancels count before anything runs.
 	if err := errors.Join(owned.OnOpen(s.openLink), owned.Backlog(s.ctx, s.receive)); err != nil {

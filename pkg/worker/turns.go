@@ -87,6 +87,8 @@ func (s *session) idle(ctx context.Context, since time.Time) error {
 	case <-lost:
 		s.disconnect()
 		pause(ctx) // a guest that keeps hanging up must not keep us busy
+	case <-s.disk.full():
+		return s.rest(ctx)
 	case <-evicted:
 		return s.rest(ctx)
 	case <-timer.C:
@@ -98,7 +100,7 @@ func (s *session) idle(ctx context.Context, since time.Time) error {
 func (s *session) idleTimeout() time.Duration {
 	if sandbox := s.owned.Record().Sandbox; sandbox != nil && sandbox.Mode != wire.PerCall {
 		if p := s.profiles[sandbox.Profile]; p != nil {
-			return p.config.IdleTimeout
+			return min(p.config.IdleTimeout, cmp.Or(p.config.DestroyAfter, p.config.IdleTimeout))
 		}
 	}
 	return 0
@@ -112,7 +114,7 @@ func (s *session) quiet() bool {
 
 // takeTurn sees an ordered request through to its result, and cleans up after it.
 func (s *session) takeTurn(ctx context.Context, t *ticket) error {
-	if s.seat != nil && !s.seat.keep() {
+	if s.seat != nil && !s.seat.keep() || closed(s.disk.full()) {
 		if err := s.rest(ctx); err != nil {
 			return err
 		}
@@ -130,13 +132,16 @@ func (s *session) takeTurn(ctx context.Context, t *ticket) error {
 		return err
 	}
 	s.settle(t)
+	if !j.began.IsZero() {
+		s.lastUsed = wire.InstantOf(time.Now())
+	}
 
 	if j.overran { // the second layer of the timeout: the session's next request waits for this
 		return s.rest(ctx)
 	}
-	record := s.owned.Record()
-	if s.sinceSave++; s.sinceSave >= saveEveryTurns || record.Sandbox != nil && time.Since(record.Sandbox.LastUsed.Time()) > saveEvery {
-		return s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.LastUsed = wire.InstantOf(time.Now()) })
+	sandbox := s.owned.Record().Sandbox
+	if s.sinceSave++; s.sinceSave >= saveEveryTurns || sandbox != nil && s.lastUsed.Time().Sub(sandbox.LastUsed.Time()) > saveEvery {
+		return s.save(ctx, func(*queue.SandboxRecord) {})
 	}
 	return nil
 }
@@ -204,6 +209,7 @@ func (s *session) save(ctx context.Context, change func(*queue.SandboxRecord)) e
 	record := s.owned.Record()
 	if record.Sandbox != nil {
 		changed := *record.Sandbox
+		changed.LastUsed, changed.OverDisk = max(changed.LastUsed, s.lastUsed), s.disk.over.Load()
 		change(&changed)
 		record.Sandbox = &changed
 	}

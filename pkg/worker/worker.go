@@ -37,6 +37,8 @@ type Plugins struct {
 // Options say how to make a Worker.
 type Options struct {
 	Config *Config
+	// Credentials is the path of the worker's credentials file. Without it a Worker can check, but not Run.
+	Credentials string
 	// StateDir holds the node's id and its local sandboxes. One worker at a time can run with it.
 	StateDir string
 	// Hidden lists further host paths that no sandbox may see.
@@ -52,6 +54,7 @@ type Options struct {
 type Worker struct {
 	options  Options
 	node     string
+	identity *creds.Credentials
 	log      zerolog.Logger
 	profiles map[string]*profile
 	advert   wire.Advert
@@ -59,6 +62,7 @@ type Worker struct {
 	jobs      chan struct{} // holds a token for each job that may still start
 	room      room
 	lingering lingering
+	scopes    scopeLocks
 	sessions  atomic.Int64
 	halting   chan struct{}
 	halt      sync.Once
@@ -85,6 +89,11 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		options: o, node: node, log: o.Log.With().Str("node", node).Logger(), profiles: map[string]*profile{},
 		advert: wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
 		jobs:   make(chan struct{}, settings.Concurrency), room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
+	}
+	if o.Credentials != "" {
+		if w.identity, err = creds.Load(o.Credentials, wire.RoleWorker); err != nil {
+			return nil, err
+		}
 	}
 	for range settings.Concurrency {
 		w.jobs <- struct{}{}
@@ -114,13 +123,12 @@ func (w *Worker) Advert() wire.Advert { return w.advert }
 // Idle reports whether the worker owns no session, and so has no sandbox awake.
 func (w *Worker) Idle() bool { return w.sessions.Load() == 0 }
 
-// Run joins the fleet that a worker's credentials file names, calls ready if it
-// is not nil, and serves until ctx ends. It then returns nil and leaves its
-// sandboxes and their jobs running, for its successor to collect.
-func (w *Worker) Run(ctx context.Context, credentials string, ready func()) error {
-	identity, err := creds.Load(credentials, wire.RoleWorker)
-	if err != nil {
-		return err
+// Run joins the fleet, calls ready if it is not nil, and serves until ctx ends.
+// It then returns nil and leaves its sandboxes and their jobs running, for its
+// successor to collect.
+func (w *Worker) Run(ctx context.Context, ready func()) error {
+	if w.identity == nil {
+		return errors.New("a worker needs Credentials to run")
 	}
 	lock, err := statedir.TryLock(filepath.Join(w.options.StateDir, "lock"))
 	if err != nil {
@@ -128,7 +136,7 @@ func (w *Worker) Run(ctx context.Context, credentials string, ready func()) erro
 	}
 	defer lock.Close()
 
-	conn, err := queue.Dial(queue.DialOptions{Credentials: identity, Log: w.log})
+	conn, err := queue.Dial(queue.DialOptions{Credentials: w.identity, Log: w.log})
 	if err != nil {
 		return err
 	}
@@ -144,7 +152,7 @@ func (w *Worker) Run(ctx context.Context, credentials string, ready func()) erro
 	})
 	for {
 		advert := w.advert
-		m := &member{Worker: w, queue: queue.NewNode(conn, w.node, &advert), signer: identity.Signer, trust: identity.Trust}
+		m := &member{Worker: w, queue: queue.NewNode(conn, w.node, &advert)}
 		if err := m.queue.Run(ctx, m, joined); !errors.Is(err, queue.ErrDeclaredDead) {
 			return err
 		}
@@ -162,9 +170,7 @@ func (w *Worker) Halt(ctx context.Context) error {
 // A member is a Worker for the length of one lease. It is the queue's Handler.
 type member struct {
 	*Worker
-	queue  *queue.Node
-	signer wire.Signer
-	trust  *wire.Trust
+	queue *queue.Node
 }
 
 // Room implements queue.Handler.

@@ -131,13 +131,13 @@ type rig struct {
 	log    lockedBuffer
 }
 
-func newWorker(t *testing.T, profile string, p *puppet, log zerolog.Logger) (*worker.Worker, error) {
+func newWorker(t *testing.T, profile string, p *puppet, credentials string, log zerolog.Logger) (*worker.Worker, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	testfleet.Check(t, os.WriteFile(path, []byte("profiles:\n  default:\n    type: puppet\n"+profile), 0o600))
 	config, err := worker.LoadConfig(path)
 	testfleet.Check(t, err)
-	return worker.New(t.Context(), worker.Options{Config: config, StateDir: t.TempDir(), Guest: "unused", Log: log, Plugins: worker.Plugins{
+	return worker.New(t.Context(), worker.Options{Config: config, Credentials: credentials, StateDir: t.TempDir(), Guest: "unused", Log: log, Plugins: worker.Plugins{
 		Providers: map[string]providers.Factory{"puppet": func(context.Context, providers.Settings) (providers.Provider, error) { return p, nil }},
 		Rules:     map[string]guard.Rule{"pinned": func(s guard.Spec) bool { return strings.Contains(s.Text, "==") }},
 	}})
@@ -147,11 +147,11 @@ func newRig(t *testing.T, profile string, p *puppet) *rig {
 	t.Helper()
 	fleet := testfleet.Start(t)
 	r := &rig{t: t, puppet: p}
-	w, err := newWorker(t, profile, p, zerolog.New(&r.log))
+	w, err := newWorker(t, profile, p, fleet.Worker.Path, zerolog.New(&r.log))
 	testfleet.Check(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	ready, done := make(chan struct{}), make(chan error, 1)
-	go func() { done <- w.Run(ctx, fleet.Worker.Path, func() { close(ready) }) }()
+	go func() { done <- w.Run(ctx, func() { close(ready) }) }()
 	select {
 	case <-ready:
 	case err := <-done:
@@ -282,7 +282,7 @@ func TestNew_NamesTheLineOfWhatOnlyAWorkerCanCheck(t *testing.T) {
 		"    puppet: {package_rules: {python: [nope]}}\n": "package_rules",
 		"    puppet: {image: x}\n":                        "image",
 	} {
-		_, err := newWorker(t, profile, &puppet{}, zerolog.Nop())
+		_, err := newWorker(t, profile, &puppet{}, "", zerolog.Nop())
 		if err == nil || !strings.Contains(err.Error(), "config.yaml:4") || !strings.Contains(err.Error(), want) {
 			t.Errorf("New(%q) error = %v, want config.yaml:4 and %s", profile, err, want)
 		}

@@ -49,8 +49,8 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 
 	capabilities := b.site.Capabilities()
 	capabilities.Isolation = wire.IsolationNamespaces
-	capabilities.Enforces = append(b.enforcedLimits(), wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
-	return host.New(settings, capabilities, b), nil
+	capabilities.Enforces = append(b.enforcedLimits(), wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
+	return metered{host.New(settings, capabilities, b), b}, nil
 }
 
 type backend struct {

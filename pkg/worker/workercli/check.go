@@ -9,9 +9,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/sandyard-project/sandyard/internal/creds"
 	"github.com/sandyard-project/sandyard/internal/display"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 type checkCommand struct {
@@ -29,11 +27,6 @@ func (c *checkCommand) Run(p program) error {
 	w, config, err := p.load(context.Background(), path, o)
 	if err != nil {
 		return err
-	}
-	if file := config.Credentials(); file != "" {
-		if _, err := creds.Load(file, wire.RoleWorker); err != nil {
-			return err
-		}
 	}
 	if c.Print {
 		_, err := os.Stdout.Write(config.YAML())

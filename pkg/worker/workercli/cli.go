@@ -3,6 +3,7 @@
 package workercli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -61,6 +62,8 @@ func Main(args []string, plugins worker.Plugins) int {
 type program struct {
 	plugins   worker.Plugins
 	inherited []int // descriptors
+	// credentials are those of a configuration that names none.
+	credentials string
 }
 
 // load makes the worker of a configuration file, or with "" of the built-in one.
@@ -70,6 +73,7 @@ func (p program) load(ctx context.Context, path string, o worker.Options) (*work
 		return nil, nil, err
 	}
 	o.Config, o.Plugins = config, p.plugins
+	o.Credentials = cmp.Or(o.Credentials, config.Credentials(), p.credentials)
 	if path != "" {
 		o.Hidden = append(o.Hidden, path)
 	}

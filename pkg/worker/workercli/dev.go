@@ -27,7 +27,7 @@ type devCommand struct {
 }
 
 func devOptions(fleet localfleet.Fleet) worker.Options {
-	return worker.Options{StateDir: fleet.Path("node"), Hidden: []string{fleet.Home}}
+	return worker.Options{Credentials: fleet.WorkerCredentials(), StateDir: fleet.Path("node"), Hidden: []string{fleet.Home}}
 }
 
 // A devFleet is the local fleet's process. Its NATS server lasts; its worker is replaced at a reload.
@@ -89,14 +89,14 @@ func openLog(path string) (*os.File, error) {
 }
 
 func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (err error) {
-	w, source, err := d.loadWorker(path)
-	if err != nil {
-		return err
-	}
 	if d.server, err = startServer(d.fleet, d.log); err != nil {
 		return err
 	}
 	defer d.server.Stop()
+	w, source, err := d.loadWorker(path)
+	if err != nil {
+		return err
+	}
 	d.status = localfleet.Status{Address: d.server.Address(), Config: source, Pinned: !c.Background && path != ""}
 	defer func() { err = errors.Join(err, d.stopWorker()) }()
 	if err := d.startWorker(w); err != nil {
@@ -148,7 +148,7 @@ func (d *devFleet) loadWorker(path string) (*worker.Worker, localfleet.Source, e
 func (d *devFleet) startWorker(w *worker.Worker) error {
 	ctx, leave := context.WithCancel(context.Background())
 	ready, left := make(chan struct{}), make(chan error, 1)
-	go func() { left <- w.Run(ctx, d.fleet.WorkerCredentials(), func() { close(ready) }) }()
+	go func() { left <- w.Run(ctx, func() { close(ready) }) }()
 	select {
 	case <-ready:
 		d.worker, d.leave, d.left = w, leave, left

@@ -1,7 +1,6 @@
 package workercli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -19,11 +18,7 @@ type runCommand struct {
 
 // nodeOptions are those of a worker that joins a fleet. Its state is apart from the local fleet's.
 func nodeOptions(home string) worker.Options {
-	o := worker.Options{StateDir: filepath.Join(home, "node"), Hidden: []string{home}}
-	if path, err := filepath.Abs(os.Getenv(creds.Variable)); err == nil && os.Getenv(creds.Variable) != "" {
-		o.Hidden = append(o.Hidden, path)
-	}
-	return o
+	return worker.Options{StateDir: filepath.Join(home, "node"), Hidden: []string{home}}
 }
 
 func (c *runCommand) Run(p program) error {
@@ -33,16 +28,20 @@ func (c *runCommand) Run(p program) error {
 	if err != nil {
 		return err
 	}
+	if named := os.Getenv(creds.Variable); named != "" {
+		if p.credentials, err = filepath.Abs(named); err != nil {
+			return err
+		}
+	}
 	o := nodeOptions(home)
 	o.Log = newLog(os.Stderr)
 	w, config, err := p.load(ctx, path, o)
 	if err != nil {
 		return err
 	}
-	credentials := cmp.Or(config.Credentials(), os.Getenv(creds.Variable))
-	if credentials == "" {
+	if config.Credentials() == "" && p.credentials == "" {
 		return errors.New("joining a fleet takes a worker's credentials file: set worker.credentials in the configuration, or " +
 			creds.Variable + "; for one machine, `worker dev` needs none")
 	}
-	return w.Run(ctx, credentials, nil)
+	return w.Run(ctx, nil)
 }

@@ -77,7 +77,8 @@ func RealPath(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-func placeOf(dir string, handle providers.Handle) (Place, error) {
+// PlaceOf returns the place of a sandbox in a state directory.
+func PlaceOf(dir string, handle providers.Handle) (Place, error) {
 	name := string(handle)
 	place := Place{Volume: filepath.Join(dir, volumesFolder, name), Run: filepath.Join(dir, guestsFolder, name)}
 	scope, _ := hex.DecodeString(name)
@@ -97,7 +98,7 @@ func allPlaces(dir string) ([]Place, error) {
 			return nil, err
 		}
 		for _, entry := range entries {
-			if place, err := placeOf(dir, providers.Handle(entry.Name())); err == nil && !seen[place] {
+			if place, err := PlaceOf(dir, providers.Handle(entry.Name())); err == nil && !seen[place] {
 				places, seen[place] = append(places, place), true
 			}
 		}

@@ -68,7 +68,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 		// Named after its scope, a sandbox is found again even if the worker died making it.
 		ref.Handle = providers.Handle(ref.Scope.String())
 	}
-	place, err := placeOf(p.dir, ref.Handle)
+	place, err := PlaceOf(p.dir, ref.Handle)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +152,7 @@ func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (p
 }
 
 func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
-	place, err := placeOf(p.dir, handle)
+	place, err := PlaceOf(p.dir, handle)
 	if err != nil {
 		return nil // nothing runs under a name that is not one of ours
 	}
@@ -179,7 +179,7 @@ func (p *provider) stop(ctx context.Context, place Place) error {
 }
 
 func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
-	place, err := placeOf(p.dir, handle)
+	place, err := PlaceOf(p.dir, handle)
 	if err != nil {
 		return nil // nothing exists under a name that is not one of ours
 	}

@@ -1,0 +1,46 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os/exec"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/diskusage"
+	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+)
+
+// metered adds providers.Meter to the provider.
+type metered struct {
+	providers.Provider
+	backend *backend
+}
+
+func (m metered) DiskUsage(ctx context.Context, handle providers.Handle) (int64, error) {
+	place, err := host.PlaceOf(m.backend.settings.StateDir, handle)
+	if err != nil {
+		return 0, err
+	}
+	used, err := diskusage.Of(ctx, place.Volume)
+	if !errors.Is(err, fs.ErrPermission) {
+		return used, err
+	}
+
+	// A job has closed a folder to its owner, who is us. A user namespace of our own opens it.
+	attributes := m.backend.user.attributes()
+	attributes.AmbientCaps = []uintptr{unix.CAP_DAC_READ_SEARCH}
+	cmd := exec.CommandContext(ctx, m.backend.settings.Guest, guest.CommandMeasure, place.Volume)
+	cmd.Env, cmd.SysProcAttr = []string{}, &attributes
+	said, err := cmd.CombinedOutput()
+	if said = bytes.TrimSpace(said); err != nil {
+		return 0, fmt.Errorf("measure the volume: %w: %s", err, said)
+	}
+	return strconv.ParseInt(string(said), 10, 64)
+}

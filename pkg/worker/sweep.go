@@ -1,0 +1,154 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	sweepEvery = 10 * time.Minute
+	// sweepAgain follows a sweep that could not finish, or that met a sandbox which may be in the making.
+	sweepAgain = 15 * time.Second
+)
+
+// Maintain implements queue.Handler. It sweeps at once, and then from time to time.
+func (m *member) Maintain(ctx context.Context) {
+	interval := sweepEvery
+	for _, p := range m.profiles {
+		if after := p.config.DestroyAfter; after > 0 {
+			interval = min(interval, max(after/2, time.Second))
+		}
+	}
+	reported := map[providers.Handle]bool{}
+	for {
+		var unsure bool
+		err := contain(m.log, func() (err error) {
+			unsure, err = m.sweep(ctx, reported)
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			m.log.Warn().Err(err).Msg("could not finish a sweep")
+		}
+		wait := interval
+		if unsure || err != nil {
+			wait = min(wait, sweepAgain)
+		}
+		m.log.Debug().Str("event", "sweep").Msg("finished a sweep")
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// A stray is a sandbox that no record has been seen to name.
+type stray struct {
+	providers.Listing
+	provider providers.Provider
+}
+
+// sweep ends the compute of sandboxes that no session knows, and takes on the
+// sessions that need an owner for their idle stop or their destroy_after.
+func (m *member) sweep(ctx context.Context, reported map[providers.Handle]bool) (unsure bool, err error) {
+	// Listed first: a sandbox is made only under a record with an owner, so the records then account for all.
+	strays := map[providers.Handle]stray{}
+	for _, p := range m.profiles {
+		listings, failure := p.provider.List(ctx)
+		err = errors.Join(err, failure)
+		for _, listing := range listings {
+			strays[listing.Handle] = stray{listing, p.provider}
+		}
+	}
+	owned := map[wire.Digest]bool{}
+	if failure := m.queue.Records(ctx, "*", "*", 0, func(place queue.Place, r queue.Record, _ uint64) bool {
+		if owned[place.Scope] = r.Owner != ""; r.Sandbox != nil {
+			delete(strays, providers.Handle(r.Sandbox.Handle))
+			if m.needsOwner(r) {
+				err = errors.Join(err, m.queue.Adopt(ctx, place))
+			}
+		}
+		return true
+	}); failure != nil {
+		return false, failure
+	}
+
+	for handle, s := range strays {
+		if reported[handle] && !s.Running {
+			continue
+		}
+		if owned[s.Scope] || !m.scopes.tryEnter(s.Scope) {
+			unsure = true
+			continue
+		}
+		failure := m.discard(ctx, s)
+		m.scopes.leave(s.Scope)
+		if err = errors.Join(err, failure); failure == nil {
+			reported[handle] = true
+			m.log.Warn().Str("event", "swept").Str("handle", string(handle)).
+				Msg("a sandbox belongs to no session; its compute is gone, and its volume is kept in case its session comes back")
+		}
+	}
+	return unsure, err
+}
+
+func (m *member) discard(ctx context.Context, s stray) error {
+	if err := m.queue.AwaitLease(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	if discarder, ok := s.provider.(providers.Discarder); ok {
+		return discarder.Discard(ctx, s.Handle)
+	}
+	return s.provider.Stop(ctx, s.Handle)
+}
+
+// needsOwner reports whether this worker should take a session that has a sandbox, although no request asks it to.
+func (m *member) needsOwner(r queue.Record) bool {
+	sandbox := r.Sandbox
+	if sandbox.Node != "" && sandbox.Node != m.node || m.profileOf(sandbox) == nil {
+		return false
+	}
+	if r.Owner != "" {
+		return !m.queue.Lives(r.Owner)
+	}
+	return m.outlived(sandbox)
+}
+
+// outlived reports whether a sandbox has gone unused for its profile's destroy_after.
+func (w *Worker) outlived(sandbox *queue.SandboxRecord) bool {
+	p := w.profileOf(sandbox)
+	return p != nil && p.config.DestroyAfter > 0 && time.Since(sandbox.LastUsed.Time()) >= p.config.DestroyAfter
+}
+
+// scopeLocks keep a sweep and a session off the same sandbox.
+type scopeLocks struct {
+	mu   sync.Mutex
+	held map[wire.Digest]struct{}
+}
+
+func (l *scopeLocks) tryEnter(scope wire.Digest) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, held := l.held[scope]; held {
+		return false
+	}
+	if l.held == nil {
+		l.held = map[wire.Digest]struct{}{}
+	}
+	l.held[scope] = struct{}{}
+	return true
+}
+
+func (l *scopeLocks) leave(scope wire.Digest) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.held, scope)
+}

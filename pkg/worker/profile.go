@@ -14,6 +14,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/docker"
 	"github.com/sandyard-project/sandyard/pkg/providers/local"
 	"github.com/sandyard-project/sandyard/pkg/providers/subprocess"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -30,7 +31,7 @@ type profile struct {
 }
 
 func (w *Worker) factories() map[string]providers.Factory {
-	all := map[string]providers.Factory{"local": local.New, "subprocess": subprocess.New}
+	all := map[string]providers.Factory{"local": local.New, "subprocess": subprocess.New, "docker": docker.New}
 	maps.Copy(all, w.options.Plugins.Providers)
 	return all
 }

@@ -1,0 +1,80 @@
+package docker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	dockercontainer "github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/sandyard-project/sandyard/internal/diskusage"
+	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+)
+
+// DiskUsage implements providers.Meter. The engine's own report would walk every volume and image that it has.
+func (p *provider) DiskUsage(ctx context.Context, handle providers.Handle) (int64, error) {
+	b, ours := p.boxNamed(handle)
+	if !ours {
+		return 0, nil
+	}
+	v, err := p.engine.VolumeInspect(ctx, b.name)
+	if err != nil {
+		return 0, unlessGone(err)
+	}
+	if _, err := os.Stat(path.Join(v.Mountpoint, guestFile)); err == nil && strings.HasPrefix(p.engine.DaemonHost(), "unix://") {
+		if used, err := diskusage.Of(ctx, folders(v.Mountpoint)...); err == nil {
+			return used, nil
+		}
+	}
+	return p.measureOnEngine(ctx, b)
+}
+
+func folders(volume string) []string {
+	return []string{path.Join(volume, container.WorkspaceFolder), path.Join(volume, container.HomeFolder)}
+}
+
+// measureOnEngine is for a volume that the worker cannot read. The volume's own
+// guest, which no job can write to, measures it from a container apart.
+func (p *provider) measureOnEngine(ctx context.Context, b box) (used int64, err error) {
+	from, err := p.ensureImage(ctx, nil)
+	if err != nil {
+		return 0, err
+	}
+	config, host := guestConfig(b, from.ID, append([]string{guest.CommandMeasure}, folders(volumePath)...)...), confined()
+	config.User, host.CapAdd, host.Mounts = "0:0", []string{"DAC_READ_SEARCH"}, []mount.Mount{wholeVolume(b, true)}
+
+	// Not cut short, so that the container is always known, and then removed.
+	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepPatience)
+	defer cancel()
+	c, err := p.engine.ContainerCreate(patient, config, host, nil, nil, "")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, p.removeContainer(patient, c.ID)) }()
+	pipes, err := p.stdio(ctx, c.ID, false)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = pipes.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = pipes.Close() })()
+	if err := p.engine.ContainerStart(patient, c.ID, dockercontainer.StartOptions{}); err != nil {
+		return 0, err
+	}
+	said, err := io.ReadAll(io.LimitReader(pipes, 64))
+	if err != nil {
+		return 0, err
+	}
+	if used, err = strconv.ParseInt(string(bytes.TrimSpace(said)), 10, 64); err != nil {
+		return 0, fmt.Errorf("measure the volume: %s", pipes.complaint())
+	}
+	return used, nil
+}

@@ -1,0 +1,121 @@
+// Package docker runs each sandbox as one warm container with one named volume.
+// The worker reaches the guest over pid 1's stdio, so the image needs no shell,
+// the container no network, and the engine no path of the worker's.
+// docs/providers/docker.md has the keys and the limits.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/client"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/attached"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// probePatience is how long the engine has to answer at start-up.
+const probePatience = 15 * time.Second
+
+// keys are those of a profile's docker block.
+type keys struct {
+	Image   string `yaml:"image"`
+	Runtime string `yaml:"runtime"`
+	Host    string `yaml:"host"`
+	Context string `yaml:"context"`
+}
+
+type provider struct {
+	engine       *client.Client
+	settings     providers.Settings
+	image        string
+	runtime      string
+	cores        int
+	guest        guestProgram
+	site         program.Site
+	capabilities wire.Capabilities
+}
+
+// New is the providers.Factory of the type docker.
+func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	var k keys
+	if err := settings.Decode(&k); err != nil {
+		return nil, err
+	}
+	engine, err := connect(k.Host, k.Context)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	defer cancel()
+	info, err := engine.Info(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("the engine at %s does not answer: %w", engine.DaemonHost(), err)
+	}
+	if settings.AttachTo != "" {
+		return attached.New(settings, environment{engine, settings.AttachTo}, false), nil
+	}
+
+	p := &provider{engine: engine, settings: settings, image: cmp.Or(k.Image, container.BaseImage), runtime: k.Runtime, cores: info.NCPU}
+	if err := p.check(info); err != nil {
+		return nil, err
+	}
+	if p.guest, err = findGuest(settings.Guest, info.Architecture); err != nil {
+		return nil, err
+	}
+	p.site = container.Site(settings, p.image)
+	p.capabilities = p.claim(info)
+	return p, nil
+}
+
+// check also settles which runtime is meant, since the engine's default may be gVisor.
+func (p *provider) check(info system.Info) error {
+	if info.OSType != "linux" {
+		return fmt.Errorf("the engine runs %s containers, and sandboxes are Linux", info.OSType)
+	}
+	p.runtime = cmp.Or(p.runtime, info.DefaultRuntime)
+	if _, known := info.Runtimes[p.runtime]; !known && p.runtime != info.DefaultRuntime {
+		return fmt.Errorf("the engine has no runtime %q; it has %s", p.runtime, strings.Join(slices.Sorted(maps.Keys(info.Runtimes)), ", "))
+	}
+	_, err := parseImage(p.image)
+	return err
+}
+
+func (p *provider) gVisor() bool {
+	return p.runtime == "runsc" || strings.HasPrefix(p.runtime, "runsc-")
+}
+
+// claim goes by what the engine says of its kernel: a rootless one may have no cgroups.
+func (p *provider) claim(info system.Info) wire.Capabilities {
+	can := p.site.Capabilities()
+	can.Isolation, can.Enforces = wire.IsolationContainer, []wire.Limit{wire.LimitNetwork, wire.LimitDisk}
+	if p.gVisor() {
+		can.Isolation = wire.IsolationGVisor
+	}
+	if info.MemoryLimit {
+		can.Enforces = append(can.Enforces, wire.LimitMemory)
+	}
+	if info.CPUCfsQuota {
+		can.Enforces = append(can.Enforces, wire.LimitCPU)
+	}
+	// Under gVisor the cgroup counts its kernel's threads, and reaching the limit crashes that.
+	if info.PidsLimit && !p.gVisor() {
+		can.Enforces = append(can.Enforces, wire.LimitPids)
+	}
+	return can
+}
+
+func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }
+
+func (p *provider) enforces(limit wire.Limit) bool {
+	return slices.Contains(p.capabilities.Enforces, limit)
+}

@@ -1,0 +1,111 @@
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/docker/cli/cli/config"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
+
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+)
+
+// hubCredentials is the name under which `docker login` keeps those of the default registry.
+const hubCredentials = "https://index.docker.io/v1/"
+
+func parseImage(name string) (reference.Reference, error) {
+	parsed, err := reference.ParseAnyReference(name)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not the name of an image: %w", name, err)
+	}
+	return parsed, nil
+}
+
+// ensureImage pulls the profile's image if the engine lacks it.
+func (p *provider) ensureImage(ctx context.Context, progress func(string)) (image.InspectResponse, error) {
+	found, err := p.engine.ImageInspect(ctx, p.image)
+	if !errdefs.IsNotFound(err) {
+		return found, err
+	}
+	if p.image == container.BaseImage {
+		return found, fmt.Errorf("the engine lacks the image %s: `make image` builds it, or the profile's docker.image can name another", p.image)
+	}
+	if progress == nil {
+		progress = func(string) {}
+	}
+	if err := p.pull(ctx, progress); err != nil {
+		return found, fmt.Errorf("pull the image %s: %w", p.image, err)
+	}
+	return p.engine.ImageInspect(ctx, p.image)
+}
+
+// pull leaves it to the engine to share the work among sessions that wait for one image.
+func (p *provider) pull(ctx context.Context, progress func(string)) error {
+	progress("pulling the image " + p.image)
+	auth, err := registryAuth(p.image)
+	if err != nil {
+		return err
+	}
+	events, err := p.engine.ImagePull(ctx, p.image, image.PullOptions{RegistryAuth: auth})
+	if err != nil {
+		return err
+	}
+	defer events.Close()
+
+	type bytes struct{ Current, Total int64 }
+	layers, told := map[string]bytes{}, time.Now()
+	for decoder := json.NewDecoder(events); ; {
+		var event struct {
+			ID, Status, Error string
+			ProgressDetail    bytes
+		}
+		switch err := decoder.Decode(&event); {
+		case errors.Is(err, io.EOF):
+			progress("pulled the image " + p.image)
+			return nil
+		case err != nil:
+			return err
+		case event.Error != "":
+			return errors.New(event.Error)
+		case event.Status == "Downloading":
+			layers[event.ID] = event.ProgressDetail
+		case event.Status == "Download complete":
+			layers[event.ID] = bytes{layers[event.ID].Total, layers[event.ID].Total}
+		}
+		if time.Since(told) >= time.Second {
+			var sum bytes
+			for _, layer := range layers {
+				sum.Current, sum.Total = sum.Current+layer.Current, sum.Total+layer.Total
+			}
+			progress(fmt.Sprintf("pulling the image %s: %.1f of %.1f MB", p.image, float64(sum.Current)/1e6, float64(sum.Total)/1e6))
+			told = time.Now()
+		}
+	}
+}
+
+// registryAuth returns what `docker login` has stored for an image's registry.
+func registryAuth(name string) (string, error) {
+	named, err := reference.ParseNormalizedNamed(name)
+	if err != nil {
+		return "", err
+	}
+	server := reference.Domain(named)
+	if server == "docker.io" {
+		server = hubCredentials
+	}
+	stored, err := config.LoadDefaultConfigFile(io.Discard).GetAuthConfig(server)
+	if err != nil {
+		return "", fmt.Errorf("read the registry's credentials: %w", err)
+	}
+	return registry.EncodeAuthConfig(registry.AuthConfig{
+		Username: stored.Username, Password: stored.Password, ServerAddress: stored.ServerAddress,
+		IdentityToken: stored.IdentityToken, RegistryToken: stored.RegistryToken,
+	})
+}

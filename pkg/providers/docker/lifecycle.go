@@ -1,0 +1,151 @@
+package docker
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	dockercontainer "github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A box names one sandbox's container and volume. They are named after their
+// scope, so they are found again even if the worker died making them.
+type box struct {
+	owner string
+	scope wire.Digest
+	name  string
+}
+
+func (p *provider) boxOf(scope wire.Digest) box {
+	return box{owner: p.settings.Owner, scope: scope, name: "sandyard-" + p.settings.Owner + "-" + scope.String()}
+}
+
+// boxNamed reports false for a name that is not one of this node's.
+func (p *provider) boxNamed(name providers.Handle) (box, bool) {
+	var scope wire.Digest
+	digits, _ := hex.DecodeString(string(name[strings.LastIndexByte(string(name), '-')+1:]))
+	copy(scope[:], digits)
+	b := p.boxOf(scope)
+	return b, b.handle() == name
+}
+
+func (b box) handle() providers.Handle { return providers.Handle(b.name) }
+
+func (b box) labels() map[string]string {
+	return map[string]string{container.LabelOwner: b.owner, container.LabelScope: b.scope.String()}
+}
+
+func (p *provider) owns(labels map[string]string) bool {
+	return labels[container.LabelOwner] == p.settings.Owner
+}
+
+// labelled returns the containers and volumes that have all of some labels.
+func (p *provider) labelled(ctx context.Context, labels map[string]string) ([]dockercontainer.Summary, []*volume.Volume, error) {
+	filter := filters.NewArgs()
+	for name, value := range labels {
+		filter.Add("label", name+"="+value)
+	}
+	containers, err := p.engine.ContainerList(ctx, dockercontainer.ListOptions{All: true, Filters: filter})
+	if err != nil {
+		return nil, nil, err
+	}
+	volumes, err := p.engine.VolumeList(ctx, volume.ListOptions{Filters: filter})
+	return containers, volumes.Volumes, err
+}
+
+func (p *provider) List(ctx context.Context) ([]providers.Listing, error) {
+	containers, volumes, err := p.labelled(ctx, map[string]string{container.LabelOwner: p.settings.Owner})
+	if err != nil {
+		return nil, fmt.Errorf("list the sandboxes: %w", err)
+	}
+	found := map[wire.Digest]providers.Listing{}
+	note := func(labels map[string]string, running bool) {
+		if b, ours := p.boxNamed(providers.Handle("sandyard-" + p.settings.Owner + "-" + labels[container.LabelScope])); ours {
+			found[b.scope] = providers.Listing{Handle: b.handle(), Scope: b.scope, Running: running || found[b.scope].Running}
+		}
+	}
+	for _, c := range containers {
+		note(c.Labels, c.State == dockercontainer.StateRunning || c.State == dockercontainer.StatePaused)
+	}
+	for _, v := range volumes {
+		note(v.Labels, false)
+	}
+	return slices.Collect(maps.Values(found)), nil
+}
+
+// Stop keeps the container, which is quicker to wake, and keeps `docker volume prune` off the volume.
+func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
+	b, ours := p.boxNamed(handle)
+	if !ours {
+		return nil
+	}
+	c, err := p.inspect(ctx, b)
+	if c == nil || !c.State.Running {
+		return err
+	}
+	if err := p.engine.ContainerKill(ctx, c.ID, "KILL"); unlessGone(err) != nil && !errdefs.IsConflict(err) { // a conflict: it has just ended
+		return fmt.Errorf("stop the container: %w", err)
+	}
+	return p.awaitExit(ctx, c.ID, startPatience)
+}
+
+// Discard implements providers.Discarder.
+func (p *provider) Discard(ctx context.Context, handle providers.Handle) error {
+	return p.remove(ctx, handle, false)
+}
+
+func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
+	return p.remove(ctx, handle, true)
+}
+
+func (p *provider) remove(ctx context.Context, handle providers.Handle, files bool) error {
+	b, ours := p.boxNamed(handle)
+	if !ours {
+		return nil
+	}
+	containers, volumes, err := p.labelled(ctx, b.labels())
+	for _, c := range containers {
+		err = errors.Join(err, p.removeContainer(ctx, c.ID))
+	}
+	for _, v := range volumes { // views stay behind when someone else removes their container
+		if err == nil && (files || v.Name != b.name) {
+			err = unlessGone(p.engine.VolumeRemove(ctx, v.Name, false))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("remove the sandbox: %w", err)
+	}
+	return nil
+}
+
+// removeContainer removes its anonymous volumes too, and never a named one.
+func (p *provider) removeContainer(ctx context.Context, id string) error {
+	err := p.engine.ContainerRemove(ctx, id, dockercontainer.RemoveOptions{Force: true, RemoveVolumes: true})
+	if errdefs.IsConflict(err) { // someone else is removing it
+		removed, failed := p.engine.ContainerWait(ctx, id, dockercontainer.WaitConditionRemoved)
+		select {
+		case <-removed:
+			return nil
+		case err = <-failed:
+		}
+	}
+	return unlessGone(err)
+}
+
+func unlessGone(err error) error {
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,88 @@
+package docker
+
+import (
+	"fmt"
+	"path"
+
+	dockercontainer "github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// guestThreads is the least that the guest has. They count against the container's limit, and not the jobs'.
+const guestThreads = 15
+
+// labelGuest holds a digest of the guest program in a container's volume.
+const labelGuest = "sandyard.dev/guest"
+
+// shape digests all that makes an existing container outdated.
+func (p *provider) shape(imageID string) string {
+	return container.Shape(struct {
+		Image, Runtime string
+		Limits         providers.Limits
+	}{imageID, p.runtime, p.settings.Limits})
+}
+
+// suits reports whether a container can serve as it is. One that is running
+// keeps an older guest, so that upgrading the worker ends no process.
+func (p *provider) suits(c *dockercontainer.InspectResponse, imageID string) bool {
+	labels := c.Config.Labels
+	return labels[container.LabelShape] == p.shape(imageID) && (c.State.Running || labels[labelGuest] == p.guest.digest)
+}
+
+// confined is what every container of ours that runs has.
+func confined() *dockercontainer.HostConfig {
+	return &dockercontainer.HostConfig{
+		NetworkMode: "none", IpcMode: "private", ReadonlyRootfs: true, CapDrop: []string{"ALL"}, SecurityOpt: []string{"no-new-privileges"},
+		Init:      new(false),
+		LogConfig: dockercontainer.LogConfig{Type: "none"}, // stdout is the stream, with jobs' output in it
+	}
+}
+
+func guestConfig(b box, imageID string, args ...string) *dockercontainer.Config {
+	return &dockercontainer.Config{
+		Image: imageID, Entrypoint: append([]string{guestPath}, args...), WorkingDir: "/", Labels: b.labels(),
+		Healthcheck: &dockercontainer.HealthConfig{Test: []string{"NONE"}},
+	}
+}
+
+func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*dockercontainer.Config, *dockercontainer.HostConfig) {
+	limits := p.settings.Limits
+	config := guestConfig(b, from.ID, guest.Container{Pids: limits.Pids}.Args()...)
+	config.User, config.Hostname = fmt.Sprintf("%d:%d", container.UID, container.UID), "sandbox"
+	config.OpenStdin = true
+	config.Labels[container.LabelShape], config.Labels[labelGuest] = p.shape(from.ID), p.guest.digest
+
+	host := confined()
+	host.Runtime, host.Mounts = p.runtime, mounts(b, v)
+	if p.gVisor() { // there, jobs could kill a guest of their own user
+		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID"}
+	}
+
+	tmp, shm := sandbox.ScratchSizes(limits)
+	host.ShmSize, host.Tmpfs = shm, map[string]string{"/tmp": fmt.Sprintf("rw,exec,nosuid,nodev,mode=1777,size=%d", tmp)}
+	if from.Config != nil {
+		for declared := range from.Config.Volumes { // each would be a place to write that nothing measures
+			if declared = path.Clean("/" + declared); declared != "/tmp" && declared != wire.Workspace && declared != container.Home {
+				host.Tmpfs[declared] = "ro,size=4096"
+			}
+		}
+	}
+
+	if limits.MemoryMB > 0 && p.enforces(wire.LimitMemory) {
+		host.Memory, host.MemorySwap = limits.MemoryMB<<20, limits.MemoryMB<<20
+	}
+	if limits.CPU > 0 && p.enforces(wire.LimitCPU) {
+		host.NanoCPUs = int64(min(limits.CPU, float64(p.cores)) * 1e9)
+	}
+	if limits.Pids > 0 && p.enforces(wire.LimitPids) {
+		host.PidsLimit = new(limits.Pids + guestThreads)
+	}
+	return config, host
+}

@@ -1,0 +1,93 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"time"
+
+	"github.com/containerd/errdefs"
+	dockercontainer "github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A sandbox's volume holds the workspace, the home and the guest. A container
+// sees all of it read-only at volumePath, and can write only through two views.
+const (
+	volumePath = "/.sandyard"
+	guestFile  = "guest"
+	guestPath  = volumePath + "/" + guestFile
+)
+
+// ensureVolume reports whether it had to make the volume.
+func (p *provider) ensureVolume(ctx context.Context, b box) (v volume.Volume, created bool, err error) {
+	v, err = p.engine.VolumeInspect(ctx, b.name)
+	if created = errdefs.IsNotFound(err); created {
+		v, err = p.engine.VolumeCreate(ctx, volume.CreateOptions{Name: b.name, Labels: b.labels()})
+	}
+	if err == nil && !p.owns(v.Labels) {
+		err = fmt.Errorf("the volume %s is someone else's", b.name)
+	}
+	return v, created && err == nil, err
+}
+
+// seed puts the guest and the two folders in a volume, and leaves what those
+// hold. The engine copies only into a container, and not into a read-only one,
+// so it takes a container that is never started.
+func (p *provider) seed(ctx context.Context, b box, imageID string) error {
+	archive, err := p.seedArchive()
+	if err != nil {
+		return err
+	}
+	seeder, err := p.engine.ContainerCreate(ctx,
+		&dockercontainer.Config{Image: imageID, Entrypoint: []string{guestPath}, Labels: b.labels(), NetworkDisabled: true},
+		&dockercontainer.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{wholeVolume(b, false)}},
+		nil, nil, b.name+"-seed")
+	if err != nil {
+		return err
+	}
+	err = p.engine.CopyToContainer(ctx, seeder.ID, volumePath, archive, dockercontainer.CopyToContainerOptions{})
+	return errors.Join(err, p.removeContainer(ctx, seeder.ID))
+}
+
+func (p *provider) seedArchive() (*bytes.Buffer, error) {
+	guest, err := os.ReadFile(p.guest.path)
+	if err != nil {
+		return nil, err
+	}
+	var archive bytes.Buffer
+	w, now := tar.NewWriter(&archive), time.Now()
+	for _, folder := range []string{container.WorkspaceFolder, container.HomeFolder} {
+		err = errors.Join(err, w.WriteHeader(&tar.Header{
+			Typeflag: tar.TypeDir, Name: folder + "/", Mode: 0o755, Uid: container.UID, Gid: container.UID, ModTime: now,
+		}))
+	}
+	err = errors.Join(err, w.WriteHeader(&tar.Header{Name: guestFile, Mode: 0o755, Size: int64(len(guest)), ModTime: now}))
+	_, written := w.Write(guest)
+	return &archive, errors.Join(err, written, w.Close())
+}
+
+func wholeVolume(b box, readOnly bool) mount.Mount {
+	return mount.Mount{Type: mount.TypeVolume, Source: b.name, Target: volumePath, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{NoCopy: true}}
+}
+
+// mounts shows each folder of the volume through an anonymous volume, which
+// holds nothing itself and goes with its container. Engines before 26 cannot
+// mount part of a volume. The path is one of the engine's own machine.
+func mounts(b box, v volume.Volume) []mount.Mount {
+	view := func(folder, target string) mount.Mount {
+		return mount.Mount{Type: mount.TypeVolume, Target: target, VolumeOptions: &mount.VolumeOptions{
+			NoCopy: true, Labels: b.labels(),
+			DriverConfig: &mount.Driver{Name: "local", Options: map[string]string{"type": "none", "o": "bind", "device": path.Join(v.Mountpoint, folder)}},
+		}}
+	}
+	return []mount.Mount{wholeVolume(b, true), view(container.WorkspaceFolder, wire.Workspace), view(container.HomeFolder, container.Home)}
+}

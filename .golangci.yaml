@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  build-tags: [docker, kubernetes]
+
 linters:
   default: standard
   enable:
@@ -110,6 +113,19 @@ linters:
           files: ["**/*.go", "!**/internal/queue/*.go", "!**/test/**", "!$test"]
           deny:
             - {pkg: github.com/nats-io/nats.go, desc: only internal/queue knows streams and subjects}
+        docker:
+          list-mode: lax
+          files: ["**/*.go", "!**/pkg/providers/docker/**", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: github.com/docker/, desc: a vendor's types stay inside its provider}
+            - {pkg: github.com/moby/, desc: a vendor's types stay inside its provider}
+            - {pkg: github.com/containerd/, desc: a vendor's types stay inside its provider}
+        kubernetes:
+          list-mode: lax
+          files: ["**/*.go", "!**/pkg/providers/kubernetes/**", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: k8s.io/, desc: a vendor's types stay inside its provider}
+            - {pkg: sigs.k8s.io/, desc: a vendor's types stay inside its provider}
   exclusions:
     rules:
       # A test's clean-up has nobody to report to.

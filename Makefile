@@ -8,13 +8,20 @@ LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=
 # The race detector needs a C compiler.
 RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: help build demo test e2e bench lint lint-shell clean
+BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)'
+WITH := SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
+
+.PHONY: help build demo test e2e test-docker test-kubernetes bench bench-engines lint lint-shell clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
 
 build: ## Put the programs in bin/
-	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	$(BUILD) -o bin/ ./cmd/...
+ifneq ($(shell go env GOOS),linux)
+	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/guest-linux-amd64 ./cmd/guest
+	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/guest-linux-arm64 ./cmd/guest
+endif
 
 demo: build ## Run Python in a sandbox, and show a denial and a timeout
 	@sh examples/demo.sh
@@ -25,16 +32,25 @@ test: ## Run every test that needs only Go, make and Python
 e2e: ## Run only the tests of the whole path
 	go test $(RACE) -count=1 -timeout 15m ./test/e2e/...
 
+test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testbed
+	$(WITH) docker -- go test -tags docker -count=1 -timeout 40m ./test/docker/...
+
+test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on the testbed
+	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
+
 bench: build ## Measure the whole path beside its baselines
 	go run ./test/bench -bin bin
 
+bench-engines: build ## Measure Docker and Kubernetes too, beside their own exec
+	$(WITH) docker k8s -- go run ./test/bench -bin bin -engines
+
 lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet, for Linux and macOS
 	$(GOLANGCI_LINT) run ./...
-	go vet ./...
+	go vet -tags docker,kubernetes ./...
 	GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./pkg/...
 
 lint-shell: ## Run shellcheck, which must be installed
-	shellcheck .ci/run examples/*.sh
+	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' .ci deploy examples test --exclude='*.go' --exclude='*.md')
 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -65,7 +65,7 @@ func TestLocalFleet_ExitsOnlyWhenIdle(t *testing.T) {
 	f.Worker(t, "dev").WantStatus(1).WantInStderr("already running")
 
 	dev.Wait().WantStatus(0).WantInStderr(`"event":"idle_exit"`)
-	wantEqual(t, "the guests", recordedGuests(t, f, "local", "*"), nil)
+	wantEqual(t, "the guests", recordedGuests(t, f, "local"), nil)
 	sh.submit("result", task).Want(0, "").WantInStderr("started the local fleet")
 	sh.run("cat f").Want(0, "a\n")
 }
@@ -85,7 +85,7 @@ func TestStop_EndsJobsAndSandboxesAndKeepsFiles(t *testing.T) {
 	sh := newShell(t, f)
 	job := sh.start(nil, nil, "run", "echo a > f; echo started; sleep 300")
 	job.Await("started")
-	guests := recordedGuests(t, f, "local", "*")
+	guests := recordedGuests(t, f, "local")
 
 	f.Worker(t, "stop").WantStatus(0).WantInStderr("stopped")
 	job.Wait().Want(130, "started\n")
@@ -120,7 +120,7 @@ func TestStop_FindsTheSandboxesOfAKilledWorker(t *testing.T) {
 			t.Parallel()
 			f := newFleet(t, "profiles: {default: {type: "+providerType+"}}")
 			f.Submit(t, "run", "sleep 300 &").WantStatus(0)
-			guests := recordedGuests(t, f, providerType, "*")
+			guests := recordedGuests(t, f, providerType)
 			t.Cleanup(func() { _ = guests[0].Kill(t.Context()) })
 			f.KillWorker(t)
 			f.Configure(t, "broken: since")

@@ -156,7 +156,7 @@ func TestABurstAboveCapacity_AllCompletes(t *testing.T) {
 	for i := range sessions {
 		wantEqual(t, "the file of a session that was stopped to make room", results[i+1].Stdout, fmt.Sprintln(i))
 	}
-	if awake := recordedGuests(t, sh.fleet, "local", "*"); len(awake) > 3 {
+	if awake := recordedGuests(t, sh.fleet, "local"); len(awake) > 3 {
 		t.Errorf("%d sandboxes are awake, want at most 3", len(awake))
 	}
 }

@@ -105,7 +105,7 @@ func TestRetrySafe_DecidesWhetherALostJobRunsAgain(t *testing.T) {
 			sh := newShell(t, newFleet(t, ""))
 			task := sh.with(flag).detach(command)
 			sh.start(nil, nil, "result", "--follow", task).Await("started")
-			check(t, recordedGuests(t, sh.fleet, "local", "*")[0].Kill(t.Context()))
+			check(t, recordedGuests(t, sh.fleet, "local")[0].Kill(t.Context()))
 			wantEqual(t, "status", parse[printedResult](t, sh.submit("result", "--wait", "--json", task).Stdout).Status, want.status)
 			sh.run("cat tally").Want(0, want.tally)
 		})

@@ -48,21 +48,14 @@ func TestConformance_LocalWithoutRoot(t *testing.T) {
 	check(t, err)
 }
 
-// hostBackend describes a provider whose guests are processes of this machine.
 func hostBackend(providerType string) providertest.Backend {
-	return providertest.Backend{Bin: binDir, Type: providerType, Freeze: func(t *testing.T, s *providertest.Session) {
-		guests := recordedGuests(t, s.Fleet, providerType, s.Scope().String())
-		if len(guests) != 1 || !guests[0].Running() {
-			t.Fatalf("the session's guests are %v, want one that is running", guests)
-		}
-		check(t, syscall.Kill(guests[0].Pid, syscall.SIGSTOP))
-	}}
+	return providertest.HostBackend(binDir, providerType)
 }
 
-// recordedGuests returns the guests that a provider has started, for the scopes that match a glob.
-func recordedGuests(t *testing.T, f *providertest.Fleet, providerType, scopes string) []process.Identity {
+// recordedGuests returns the guests that a provider has started.
+func recordedGuests(t *testing.T, f *providertest.Fleet, providerType string) []process.Identity {
 	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(f.Home, "fleet", "node", providerType, "guests", scopes, "guest.json"))
+	paths, err := filepath.Glob(filepath.Join(f.Home, "fleet", "node", providerType, "guests", "*", "guest.json"))
 	check(t, err)
 	var guests []process.Identity
 	for _, path := range paths {

@@ -47,9 +47,7 @@ func NewFleet(t testing.TB, bin, config string, env ...string) *Fleet {
 	f := &Fleet{Home: filepath.Join(dir, "state"), Config: filepath.Join(dir, "config.yaml"), bin: bin, env: env}
 	f.Configure(t, config)
 	t.Cleanup(func() {
-		if f.client != nil {
-			f.client.Close()
-		}
+		f.disconnect()
 		f.Worker(t, "stop").WantStatus(0)
 		if t.Failed() {
 			log, _ := os.ReadFile(f.local().LogPath())
@@ -90,7 +88,7 @@ func (f *Fleet) Worker(t testing.TB, args ...string) Outcome {
 	return outcome
 }
 
-// Client returns the one client of the fleet, which lasts as long as the Fleet.
+// Client returns the one client of the fleet, which the Fleet closes.
 func (f *Fleet) Client(t testing.TB) *client.Client {
 	t.Helper()
 	f.mu.Lock()
@@ -102,6 +100,16 @@ func (f *Fleet) Client(t testing.TB) *client.Client {
 		f.client = c
 	}
 	return f.client
+}
+
+// disconnect closes the client, so that nothing starts the fleet again until its next use.
+func (f *Fleet) disconnect() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.client != nil {
+		f.client.Close()
+		f.client = nil
+	}
 }
 
 // WorkerPID returns zero if the fleet is not running.

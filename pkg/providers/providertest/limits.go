@@ -30,7 +30,8 @@ var limitChecks = checks{
 	"BusyLoopsDoNotStarveACancel":   heldOrRefused(limitCPU, (*suite).busyLoops),
 	"TheGuestOutlivesAFullPidTable": heldOrRefused(limitPids, (*suite).pids),
 	"AFullDiskStopsTheJob":          heldOrRefused(limitDisk, (*suite).disk),
-	"OnlyLoopbackExists":            heldOrRefused(limitNet, (*suite).network),
+	"AClosedFolderStillCounts":      heldOrRefused(limitDisk, (*suite).closedFolder),
+	"TheNetworkIsDenied":            heldOrRefused(limitNet, (*suite).network),
 	"AReadableShareIsReadOnly":      heldOrRefused(limitRead, (*suite).readableShare),
 	"AWritableShareReachesTheHost":  heldOrRefused(limitWrite, (*suite).writableShare),
 }
@@ -66,12 +67,17 @@ func (s *Session) watchBoot() (wantSameBoot func()) {
 }
 
 func (*suite) memory(t *testing.T, box *Session) {
+	box.Want("echo a > f", "")
 	wantSameBoot := box.watchBoot()
 	r := box.Do(python(`data = b"x" * (512 << 20)`), client.Options{})
-	if message := wantNotice(t, r, wire.NoticeOutOfMemory); r.ExitCode == 0 || !strings.Contains(message, "128") {
+	if message := wantNotice(t, r, wire.NoticeOutOfMemory); r.Status == wire.StatusCompleted && r.ExitCode == 0 || !strings.Contains(message, "128") {
 		t.Errorf("got %s\nwant it killed, and the limit named", describe(r))
 	}
-	wantSameBoot()
+	// To the host's kernel a gVisor sandbox is one program, so the kill may take all of it.
+	if box.capabilities().Isolation != wire.IsolationGVisor {
+		wantSameBoot()
+	}
+	box.Want("cat f", "a\n")
 }
 
 func (*suite) busyLoops(t *testing.T, box *Session) {
@@ -124,18 +130,11 @@ time.sleep(300)
 	wantSameBoot()
 }
 
-// disk allows for a limit that is polled.
-func (*suite) disk(t *testing.T, box *Session) {
-	r := box.Do(client.Command("head -c 128000000 /dev/urandom > big && sleep 60"), client.Options{})
-	if r.Status == wire.StatusCompleted && r.ExitCode == 0 {
-		t.Error("a job kept 128 MB under a limit of 64")
-	}
-	box.OK(client.Remove("big"))
-	Eventually(t, "the session to work again", func() bool { return box.Do(client.Command("true"), client.Options{}).Error == nil })
-}
-
-func (*suite) network(t *testing.T, box *Session) {
-	if got := box.OK(python("import socket\nprint(*(name for _, name in socket.if_nameindex()))")); got != "lo\n" {
+func (s *suite) network(t *testing.T, box *Session) {
+	got := box.OK(python("import socket\nprint(*(name for _, name in socket.if_nameindex()))"))
+	if s.CheckNetwork != nil {
+		s.CheckNetwork(t, box)
+	} else if got != "lo\n" {
 		t.Errorf("the interfaces are %q, want only lo", got)
 	}
 }

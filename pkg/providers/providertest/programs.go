@@ -18,6 +18,7 @@ var programChecks = checks{
 	"AMissingProgramIsNamed":      (*suite).missingProgram,
 	"AMissingDirectoryIsNamed":    (*suite).missingDirectory,
 	"NoVariableOfTheWorkersLeaks": (*suite).cleanEnvironment,
+	"ReservedVariablesAreRefused": (*suite).reservedVariables,
 }
 
 // leftBehind gives the state and the command of each process that earlier jobs
@@ -126,5 +127,20 @@ func (s *suite) cleanEnvironment(t *testing.T) {
 		if strings.Contains(env, "\n"+name+"=") {
 			t.Errorf("a job has the worker's %s", name)
 		}
+	}
+}
+
+func (s *suite) reservedVariables(t *testing.T) {
+	box := s.session(t)
+	for _, name := range []string{"HOME", "PATH", "https_proxy", "SSL_CERT_FILE"} {
+		r := box.Do(client.Command("touch ran"), client.Options{Env: map[string]string{name: "/workspace"}})
+		wantRefusal(t, r, wire.CodeInvalidRequest)
+		if !strings.Contains(r.Error.Message, name) {
+			t.Errorf("got %q, want it to name %s", r.Error.Message, name)
+		}
+	}
+	r := box.Do(client.Command(`ls; echo "$HOMEPAGE"`), client.Options{Env: map[string]string{"HOMEPAGE": "free"}})
+	if string(r.Stdout) != "free\n" {
+		t.Errorf("got %s\nwant no file, and the variable that is not reserved", describe(r))
 	}
 }

@@ -2,7 +2,7 @@
 // agent meets them: through real programs, a real queue and real sandboxes.
 //
 //	func TestConformance(t *testing.T) {
-//		providertest.Run(t, providertest.Backend{Bin: "../bin", Type: "mine", Block: "image: base", Freeze: freeze})
+//		providertest.Run(t, providertest.Backend{Bin: "../bin", Type: "mine", Block: "image: base", Freeze: freeze, ...})
 //	}
 //
 // What is checked follows the Capabilities that the provider advertises. A limit
@@ -15,8 +15,10 @@
 package providertest
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,25 +26,10 @@ import (
 	"testing"
 )
 
-// A Backend says how to reach the provider under test.
-type Backend struct {
-	// Bin is the folder of the worker, guest and submit programs. The worker may be your own.
-	Bin string
-	// Type is a profile's type, and Block the YAML of the block of that name, not indented.
-	Type, Block string
-	// Env holds NAME=VALUE pairs for the worker.
-	Env []string
-
-	// Freeze suspends the guest of a session's running sandbox, from outside. It is required.
-	Freeze func(t *testing.T, s *Session)
-}
-
 // Run runs the suite as parallel subtests, on local fleets of its own.
 func Run(t *testing.T, b Backend) {
 	t.Helper()
-	if b.Bin == "" || b.Type == "" || b.Freeze == nil {
-		t.Fatal("a Backend needs Bin, Type and Freeze")
-	}
+	must(t, b.validate())
 	s := &suite{Backend: b, readable: sharedFolder(t), writable: sharedFolder(t)}
 	s.fleet = s.newFleet(t, map[string]string{
 		"default":   "",
@@ -50,18 +37,20 @@ func Run(t *testing.T, b Backend) {
 		limitMemory: "policy: {memory_mb: 128}",
 		limitCPU:    "policy: {cpu: 0.5}",
 		limitPids:   "policy: {pids: 64}",
-		limitDisk:   "policy: {disk_mb: 64}",
+		limitDisk:   diskPolicy,
 		limitNet:    "policy: {network_egress: deny}",
 		limitRead:   fmt.Sprintf("policy: {fs_allow_read: [%q]}", s.readable),
 		limitWrite:  fmt.Sprintf("policy: {fs_allow_write: [%q]}", s.writable),
 	})
 	s.fleet.Client(t)
 
+	turns := make(chan struct{}, cmp.Or(b.Parallel, math.MaxInt32))
 	for _, topic := range []struct {
 		name   string
 		checks checks
 	}{
 		{"Recovery", recoveryChecks},
+		{"Lifecycle", lifecycleChecks},
 		{"Timeouts", timeoutChecks},
 		{"Files", fileChecks},
 		{"Output", outputChecks},
@@ -72,6 +61,8 @@ func Run(t *testing.T, b Backend) {
 		for _, name := range slices.Sorted(maps.Keys(topic.checks)) {
 			t.Run(topic.name+"/"+name, func(t *testing.T) {
 				t.Parallel()
+				turns <- struct{}{}
+				t.Cleanup(func() { <-turns }) // after the check's own, which remove its sandboxes
 				topic.checks[name](s, t)
 			})
 		}
@@ -92,16 +83,20 @@ type suite struct {
 // canary is in the environment of every worker, and must reach no job.
 const canary = "SANDYARD_TEST_CANARY"
 
-// newFleet takes each profile's name, and a line of YAML with its settings.
-func (s *suite) newFleet(t *testing.T, profiles map[string]string) *Fleet {
+// config takes each profile's name, and its settings as YAML that is not indented.
+func (s *suite) config(profiles map[string]string) string {
 	config := "profiles:\n"
 	for name, settings := range profiles {
-		config += fmt.Sprintf("  %s:\n    type: %s\n    %s\n", name, s.Type, settings)
+		config += fmt.Sprintf("  %s:\n    type: %s\n    %s\n", name, s.Type, strings.ReplaceAll(settings, "\n", "\n    "))
 		if s.Block != "" {
 			config += fmt.Sprintf("    %s:\n      %s\n", s.Type, strings.ReplaceAll(s.Block, "\n", "\n      "))
 		}
 	}
-	return NewFleet(t, s.Bin, config, append([]string{canary + "=sings"}, s.Env...)...)
+	return config
+}
+
+func (s *suite) newFleet(t *testing.T, profiles map[string]string, env ...string) *Fleet {
+	return NewFleet(t, s.Bin, s.config(profiles), slices.Concat([]string{canary + "=sings"}, s.Env, env)...)
 }
 
 // session is in the shared fleet's default profile.

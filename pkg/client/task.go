@@ -28,6 +28,7 @@ type Task struct {
 	name           string                        // the last element of a Get's path
 	stdout, stderr io.Writer
 	progress       func(message string)
+	shown          string // the latest progress, which the worker repeats
 }
 
 // Task returns the task with this handle, which must be one of this agent's.
@@ -48,7 +49,9 @@ func (t *Task) Handle() string { return t.ref.handle() }
 func (t *Task) OnProgress(show func(message string)) { t.progress = show }
 
 func (t *Task) showProgress(sealed []byte) {
-	if p, err := t.client.identity.Trust.OpenProgress(sealed); err == nil && t.progress != nil && p.Scope == t.ref.scope && p.ID == t.ref.id {
+	p, err := t.client.identity.Trust.OpenProgress(sealed)
+	if err == nil && t.progress != nil && p.Scope == t.ref.scope && p.ID == t.ref.id && p.Message != t.shown {
+		t.shown = p.Message
 		t.progress(p.Message)
 	}
 }

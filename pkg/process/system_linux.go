@@ -81,12 +81,28 @@ func canMarkLimit(m mark) bool {
 	return markLimit(m) == nil && hasLimit(os.Getpid(), m)
 }
 
+// procShowsLimits is false under gVisor, which also lets RLIMIT_LOCKS be only
+// read. There the mark is in RLIMIT_RSS, which is just as unused.
+var procShowsLimits = sync.OnceValue(func() bool {
+	_, err := os.Stat("/proc/self/limits")
+	return err == nil
+})
+
 func markLimit(m mark) error {
-	return unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(m), Max: uint64(m)})
+	resource := unix.RLIMIT_LOCKS
+	if !procShowsLimits() {
+		resource = unix.RLIMIT_RSS
+	}
+	return unix.Setrlimit(resource, &unix.Rlimit{Cur: uint64(m), Max: uint64(m)})
 }
 
-// limitOf reads /proc, since prlimit is refused on a process that has changed its user.
+// limitOf prefers /proc, since prlimit is refused on a process that has changed its user.
 func limitOf(pid int) (mark, bool) {
+	if !procShowsLimits() {
+		var limit unix.Rlimit
+		err := unix.Prlimit(pid, unix.RLIMIT_RSS, nil, &limit)
+		return mark(limit.Max), err == nil
+	}
 	limits, _ := readProc(pid, "limits")
 	_, rest, _ := bytes.Cut(limits, []byte("Max file locks"))
 	line, _, _ := bytes.Cut(rest, []byte("\n"))

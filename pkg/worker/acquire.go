@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sourcegraph/conc"
-
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -132,28 +130,6 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 	}
 	s.watchDisk()
 	return nil, nil
-}
-
-// openSandbox gives up if the job is withdrawn meanwhile, since pulling an image can take minutes.
-func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, error) {
-	ctx, stop := context.WithCancel(ctx)
-	var watcher conc.WaitGroup
-	defer watcher.Wait()
-	defer stop()
-	watcher.Go(func() {
-		_ = j.await(ctx, nil) // whatever ends the wait ends the Open
-		stop()
-	})
-
-	provider, ref := j.profile.provider, s.refFor(j.profile, j)
-	sandbox, err := provider.Open(ctx, ref)
-	if errors.Is(err, providers.ErrUnresponsive) && ref.Handle != "" {
-		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")
-		if err = provider.Stop(ctx, ref.Handle); err == nil {
-			sandbox, err = provider.Open(ctx, ref)
-		}
-	}
-	return sandbox, err
 }
 
 // whatWasLost says nothing of an idle stop, which is routine.

@@ -57,9 +57,5 @@ func (s *session) refFor(p *profile, j *job) providers.Ref {
 	if sandbox := s.owned.Record().Sandbox; sandbox != nil {
 		ref.Handle = providers.Handle(sandbox.Handle)
 	}
-	ref.Progress = func(message string) {
-		progress := wire.Progress{Scope: j.place.Scope, ID: j.id, Message: message}
-		s.owned.Announce(j.slot, progress.Seal(s.identity.Signer))
-	}
 	return ref
 }

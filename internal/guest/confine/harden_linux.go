@@ -17,7 +17,7 @@ import (
 // Harden protects pid 1 of a container, which its engine has confined, from its
 // own jobs. It returns the Supervisor that starts them.
 //
-// Started as root, with the capabilities to change user, the guest keeps root
+// Started as root, with SETUID, SETGID and SYS_RESOURCE, the guest keeps root
 // as its real user and gives jobs a user apart. gVisor needs that: there a
 // process of the same user can kill pid 1.
 func Harden(family process.Family) (*process.Supervisor, error) {
@@ -30,7 +30,9 @@ func Harden(family process.Family) (*process.Supervisor, error) {
 		if err := errors.Join(syscall.Setgroups(nil), syscall.Setresgid(UID, UID, UID), syscall.Setresuid(0, UID, 0)); err != nil {
 			return nil, fmt.Errorf("take the jobs' user: %w", err)
 		}
-		options.PrepareThread = regainCapabilities
+		if err := regainCapabilities(); err != nil {
+			return nil, err
+		}
 		options.Attributes.Credential = &syscall.Credential{Uid: UID, Gid: UID, NoSetGroups: true}
 	}
 	supervisor, err := process.NewSupervisor(options)
@@ -44,7 +46,8 @@ func Harden(family process.Family) (*process.Supervisor, error) {
 	return supervisor, installFilter(false)
 }
 
-// regainCapabilities lets this thread's children change their real user too, which ends all of theirs.
+// regainCapabilities lets the guest read its jobs' marks, and lets its children
+// change their real user too, which ends all of theirs.
 func regainCapabilities() error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
@@ -55,7 +58,7 @@ func regainCapabilities() error {
 	if sets[0].Permitted&(1<<unix.CAP_SETUID) == 0 {
 		return errors.New("the guest is root and cannot change user")
 	}
-	if _, _, errno := unix.RawSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0); errno != 0 {
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0); errno != 0 {
 		return fmt.Errorf("raise capabilities: %w", errno)
 	}
 	return nil

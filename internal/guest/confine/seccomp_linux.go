@@ -70,7 +70,7 @@ func filter(noSetID bool) code {
 		rule(call, fail(unix.EPERM))
 	}
 	// Limits may be changed only for oneself, or a job could cripple the guest.
-	rule(unix.SYS_PRLIMIT64, loadArgument(0), when(unix.BPF_JEQ, 0, allow()), fail(unix.EPERM))
+	rule(unix.SYS_PRLIMIT64, loadArgument(0), when(unix.BPF_JEQ, 0, allow()), whenNull(2, allow()), fail(unix.EPERM))
 	families := loadArgument(0)
 	for _, family := range socketFamilies {
 		families = append(families, when(unix.BPF_JEQ, family, allow())...)
@@ -94,6 +94,11 @@ func load(offset uint32) code {
 
 // loadArgument loads the low half, on a little-endian machine.
 func loadArgument(i uint32) code { return load(16 + 8*i) }
+
+// whenNull tests both halves of a pointer.
+func whenNull(i uint32, then code) code {
+	return append(loadArgument(i), when(unix.BPF_JEQ, 0, append(load(16+8*i+4), when(unix.BPF_JEQ, 0, then)...))...)
+}
 
 func when(test uint16, value uint32, then code) code {
 	return append(code{{Code: unix.BPF_JMP | test, K: value, Jf: uint8(len(then))}}, then...)

@@ -62,7 +62,7 @@ func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*do
 	host := confined()
 	host.Runtime, host.Mounts = p.runtime, mounts(b, v)
 	if p.gVisor() { // there, jobs could kill a guest of their own user
-		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID"}
+		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID", "SYS_RESOURCE"}
 	}
 
 	tmp, shm := sandbox.ScratchSizes(limits)

@@ -1,0 +1,59 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/sourcegraph/conc"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// repeatProgress is how often the latest progress is sent again, for whoever has begun to wait since.
+const repeatProgress = time.Second
+
+// openSandbox calls the provider's Open, which may take minutes to pull an
+// image. So it tells whoever waits, and gives up if the job is withdrawn.
+func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, error) {
+	ctx, stop := context.WithCancel(ctx)
+	var helpers conc.WaitGroup
+	defer helpers.Wait()
+	defer stop()
+
+	var latest atomic.Pointer[[]byte]
+	provider, ref := j.profile.provider, s.refFor(j.profile, j)
+	ref.Progress = func(message string) {
+		sealed := (&wire.Progress{Scope: j.place.Scope, ID: j.id, Message: message}).Seal(s.identity.Signer)
+		latest.Store(&sealed)
+		s.owned.Announce(j.slot, sealed)
+	}
+	helpers.Go(func() {
+		defer stop()
+		for {
+			select {
+			case <-time.After(repeatProgress):
+				if sealed := latest.Load(); sealed != nil {
+					s.owned.Announce(j.slot, *sealed)
+				}
+			case <-j.settled.done:
+				return
+			case <-s.halting:
+				return
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+
+	sandbox, err := provider.Open(ctx, ref)
+	if errors.Is(err, providers.ErrUnresponsive) && ref.Handle != "" {
+		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")
+		if err = provider.Stop(ctx, ref.Handle); err == nil {
+			sandbox, err = provider.Open(ctx, ref)
+		}
+	}
+	return sandbox, err
+}

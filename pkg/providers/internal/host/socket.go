@@ -25,9 +25,22 @@ func listen(dir string) (socket *os.File, err error) {
 	return socket, err
 }
 
+// A guestConn is hung up as soon as it is closed. Closing alone would leave it
+// open in any child that is between fork and exec, and the guest could then
+// take a worker that has given up for one that is waiting.
+type guestConn struct{ *net.UnixConn }
+
+func (c guestConn) Close() error {
+	_ = c.CloseRead() // fails only if the connection has ended already
+	return c.UnixConn.Close()
+}
+
 func dial(dir string) (conn net.Conn, err error) {
 	err = withShortPath(dir, func(address *net.UnixAddr) error {
-		conn, err = net.DialUnix("unix", nil, address)
+		socket, err := net.DialUnix("unix", nil, address)
+		if err == nil {
+			conn = guestConn{socket}
+		}
 		return err
 	})
 	if errors.Is(err, syscall.EAGAIN) {

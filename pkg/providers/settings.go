@@ -43,6 +43,8 @@ type Settings struct {
 	// named by its type, into a struct with yaml tags. A key that the struct
 	// lacks is an error that gives the file and line.
 	Decode func(into any) error
+	// ConfigDir is where a relative path among those keys starts.
+	ConfigDir string
 
 	Log zerolog.Logger
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/docker"
+	"github.com/sandyard-project/sandyard/pkg/providers/kubernetes"
 	"github.com/sandyard-project/sandyard/pkg/providers/local"
 	"github.com/sandyard-project/sandyard/pkg/providers/subprocess"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -31,7 +32,7 @@ type profile struct {
 }
 
 func (w *Worker) factories() map[string]providers.Factory {
-	all := map[string]providers.Factory{"local": local.New, "subprocess": subprocess.New, "docker": docker.New}
+	all := map[string]providers.Factory{"local": local.New, "subprocess": subprocess.New, "docker": docker.New, "kubernetes": kubernetes.New}
 	maps.Copy(all, w.options.Plugins.Providers)
 	return all
 }
@@ -70,6 +71,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 
 	settings := w.settings(c.Type)
 	settings.Profile, settings.Env, settings.Path = c.Name, c.Env, c.Path
+	settings.ConfigDir = filepath.Dir(all.Path)
 	settings.Log = w.log.With().Str("profile", c.Name).Logger()
 	settings.Toolchain = providers.Toolchain{Runtimes: c.Backend.Runtimes, Installers: c.Backend.Installers, Registries: c.Backend.Registries}
 	settings.Limits = providers.Limits{

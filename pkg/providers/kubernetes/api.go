@@ -1,0 +1,107 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+)
+
+// A kind is a collection of the API.
+type kind struct{ root, resource string }
+
+var (
+	pods     = kind{"/api/v1", "pods"}
+	claims   = kind{"/api/v1", "persistentvolumeclaims"}
+	events   = kind{"/api/v1", "events"}
+	policies = kind{"/apis/networking.k8s.io/v1", "networkpolicies"}
+	reviews  = kind{"/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews"}
+)
+
+func (c *cluster) request(verb string, k kind, namespace string) *rest.Request {
+	return c.client.Verb(verb).AbsPath(k.root).NamespaceIfScoped(namespace, namespace != "").Resource(k.resource)
+}
+
+// do sends a request as the cluster's user, and decodes the answer unless into is nil.
+func (c *cluster) do(ctx context.Context, r *rest.Request, into any) error {
+	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	defer cancel()
+	if c.user != nil {
+		r.SetHeader(transport.ImpersonateUserHeader, c.user.User).SetHeader(transport.ImpersonateGroupHeader, c.user.Groups...)
+	}
+	result := r.Do(ctx)
+	if err := result.Error(); err != nil || into == nil {
+		return err
+	}
+	body, _ := result.Raw() // its error is the one above
+	return json.Unmarshal(body, into)
+}
+
+func (c *cluster) send(ctx context.Context, r *rest.Request, body, into any) error {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	return c.do(ctx, r.SetHeader("Content-Type", "application/json").Body(encoded), into)
+}
+
+// get returns nil if there is no such object.
+func get[T any](ctx context.Context, c *cluster, k kind, at place) (*T, error) {
+	object := new(T)
+	err := c.do(ctx, c.request("GET", k, at.namespace).Name(at.name), object)
+	if isMissing(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return object, nil
+}
+
+// list takes a labelSelector or a fieldSelector.
+func list[T any](ctx context.Context, c *cluster, k kind, namespace, selector, value string) ([]T, error) {
+	var answer struct{ Items []T }
+	err := c.do(ctx, c.request("GET", k, namespace).Param(selector, value), &answer)
+	return answer.Items, err
+}
+
+// create fills in what the server adds to object. It outlasts ctx, so that the
+// caller learns whether there is something to clean up.
+func (c *cluster) create(ctx context.Context, k kind, object metav1.Object) error {
+	return c.send(context.WithoutCancel(ctx), c.request("POST", k, object.GetNamespace()), object, object)
+}
+
+// delete begins the removal of this very object, and never of a later one of the same name.
+func (c *cluster) delete(ctx context.Context, k kind, object metav1.Object) error {
+	options := metav1.NewPreconditionDeleteOptions(string(object.GetUID()))
+	err := c.send(ctx, c.request("DELETE", k, object.GetNamespace()).Name(object.GetName()), options, nil)
+	if isMissing(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
+}
+
+// isMissing takes only the API server's word, since a proxy before it may answer 404 in an outage.
+func isMissing(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
+
+// poll calls check until it is done or fails, less often the longer that takes.
+// Once patience has run out it returns false, with no error.
+func poll(ctx context.Context, patience time.Duration, check func() (done bool, err error)) (bool, error) {
+	for began := time.Now(); ; {
+		done, err := check()
+		waited := time.Since(began)
+		if done || err != nil || waited >= patience {
+			return done, err
+		}
+		select {
+		case <-time.After(min(100*time.Millisecond+waited/20, 2*time.Second)):
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
+		}
+	}
+}

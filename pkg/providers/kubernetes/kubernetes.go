@@ -1,0 +1,57 @@
+// Package kubernetes runs each sandbox as a pod, with a persistent volume claim
+// for its files. All that there is to know of a sandbox is in the cluster, so
+// any worker of the fleet can take it over.
+package kubernetes
+
+import (
+	"context"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+var (
+	_ providers.Factory      = New
+	_ providers.Discarder    = (*provider)(nil)
+	_ providers.Impersonator = (*provider)(nil)
+)
+
+type provider struct {
+	cluster  *cluster
+	keys     keys
+	settings providers.Settings
+	site     program.Site
+	// owner is the fleet's value of container.LabelOwner.
+	owner string
+}
+
+// New is the providers.Factory of the type kubernetes.
+func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	k, err := readKeys(settings)
+	if err != nil {
+		return nil, err
+	}
+	c, err := reachCluster(ctx, k)
+	if err != nil {
+		return nil, err
+	}
+	if settings.AttachTo != "" {
+		return newAttached(c, settings)
+	}
+	return &provider{
+		cluster: c, keys: k, settings: settings, site: container.Site(settings, k.Image),
+		owner: container.Shape(struct{ Fleet wire.PublicKey }{settings.Fleet}),
+	}, nil
+}
+
+func (p *provider) Capabilities() wire.Capabilities {
+	capabilities := p.site.Capabilities()
+	capabilities.Isolation, capabilities.Movable = wire.IsolationContainer, true
+	capabilities.Enforces = []wire.Limit{wire.LimitMemory, wire.LimitCPU}
+	if p.keys.NetworkPolicy {
+		capabilities.Enforces = append(capabilities.Enforces, wire.LimitNetwork)
+	}
+	return capabilities
+}

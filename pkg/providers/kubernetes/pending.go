@@ -1,0 +1,97 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// startPatience ends a wait in which the cluster reports no fault. A large image takes minutes.
+	startPatience = 15 * time.Minute
+	// eventsEvery paces the reading of events, which costs the API server more than reading a pod.
+	eventsEvery = time.Second
+)
+
+// awaitRunning waits for the new pod, and fails as soon as the cluster gives a reason to.
+func (o *opening) awaitRunning(ctx context.Context) error {
+	began := time.Now()
+	eventsRead := began
+	running, err := poll(ctx, startPatience+o.keys.SchedulingTimeout, func() (bool, error) {
+		pod, err := o.refresh(ctx, o.madePod)
+		if err != nil || isRunning(pod) {
+			return err == nil, err
+		}
+		if why := failureOf(pod); why != "" {
+			return false, cannotStart(why)
+		}
+		hold := schedulingHold(pod)
+		if hold == (holdup{}) && time.Since(eventsRead) >= eventsEvery {
+			hold, eventsRead = o.readEvents(ctx, pod), time.Now()
+		}
+		if hold.fault && (pod.Spec.NodeName != "" || time.Since(began) >= o.keys.SchedulingTimeout) {
+			return false, cannotStart(hold.why)
+		}
+		o.report(hold.why)
+		return false, nil
+	})
+	if err == nil && !running {
+		return cannotStart(fmt.Sprintf("it is still pending after %v: %s", time.Since(began).Round(time.Second), cmp.Or(o.reported, "the cluster gives no reason")))
+	}
+	return err
+}
+
+// A holdup says why a pod is pending. A fault is one that is not expected to pass.
+type holdup struct {
+	why   string
+	fault bool
+}
+
+func schedulingHold(pod *corev1.Pod) holdup {
+	for _, c := range pod.Status.Conditions {
+		// Any new pod may be unschedulable until its claim is bound, and the claim's events tell if that fails.
+		if c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable && !strings.Contains(strings.ToLower(c.Message), "persistentvolumeclaim") {
+			preempting := pod.Status.NominatedNodeName != ""
+			return holdup{"no node can take the pod: " + c.Message, !preempting}
+		}
+	}
+	return holdup{}
+}
+
+// readEvents finds what only events tell: of the claim until the pod has a node, and then of the pod.
+func (o *opening) readEvents(ctx context.Context, pod *corev1.Pod) holdup {
+	subject := pod.UID
+	if pod.Spec.NodeName == "" {
+		claim, err := o.findClaim(ctx)
+		if err != nil || claim == nil || claim.Status.Phase == corev1.ClaimBound {
+			return holdup{why: "waiting for a node"}
+		}
+		subject = claim.UID
+	}
+	all, err := list[corev1.Event](ctx, o.cluster, events, o.at.namespace, "fieldSelector", "involvedObject.uid="+string(subject))
+	if err != nil {
+		o.settings.Log.Debug().Err(err).Msg("could not read a pod's events")
+	}
+	// Their times count whole seconds, and their names end in nanoseconds.
+	slices.SortFunc(all, func(a, b corev1.Event) int {
+		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	for _, e := range slices.Backward(all) {
+		switch e.Reason {
+		case "ProvisioningFailed", "FailedBinding":
+			return holdup{"the claim gets no volume: " + e.Message, true}
+		case "FailedCreatePodSandBox":
+			return holdup{e.Message, true}
+		case "Pulling", "FailedAttachVolume", "FailedMount", "ExternalProvisioning", "Provisioning":
+			return holdup{why: e.Message}
+		case "Pulled", "ProvisioningSucceeded":
+			return holdup{}
+		}
+	}
+	return holdup{}
+}

@@ -11,7 +11,7 @@ RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)'
 WITH := SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build demo test e2e test-docker test-kubernetes bench bench-engines lint lint-shell clean
+.PHONY: help build demo test e2e test-docker test-kubernetes bench bench-engines image image-worker lint lint-shell clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -43,6 +43,13 @@ bench: build ## Measure the whole path beside its baselines
 
 bench-engines: build ## Measure Docker and Kubernetes too, beside their own exec
 	$(WITH) docker k8s -- go run ./test/bench -bin bin -engines
+
+image: ## Build the sandboxes' image, sandyard-base
+	docker build $(IMAGE_FLAGS) -t sandyard-base - <deploy/image/base.Dockerfile
+
+image-worker: ## Build the worker's image, sandyard-worker
+	arch=$$(docker version --format '{{.Server.Arch}}') && GOOS=linux GOARCH=$$arch $(BUILD) -o bin/image/ ./cmd/...
+	docker build $(IMAGE_FLAGS) -t sandyard-worker -f deploy/image/worker.Dockerfile bin/image
 
 lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet, for Linux and macOS
 	$(GOLANGCI_LINT) run ./...

@@ -18,8 +18,13 @@ import (
 func main() {
 	bin := flag.String("bin", "bin", "the folder of the programs")
 	samples := flag.Int("samples", 2000, "how many times to measure each quick case")
+	engines := flag.Bool("engines", false, "measure Docker and Kubernetes too, with a tenth of the samples")
 	flag.Parse()
-	if err := run(*bin, *samples); err != nil {
+	err := run(*bin, *samples)
+	if err == nil && *engines {
+		err = compareEngines(*bin, *samples/10)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}

@@ -102,7 +102,9 @@ func startStranger(t *testing.T, image string, labels map[string]string, command
 	c, err := engine.ContainerCreate(t.Context(), &container.Config{Image: image, Cmd: command, Labels: labels, Env: []string{"ITS_OWN=variable"}},
 		&container.HostConfig{NetworkMode: "none"}, nil, nil, "")
 	check(t, err)
-	t.Cleanup(func() { check(t, engine.ContainerRemove(context.Background(), c.ID, container.RemoveOptions{Force: true})) })
+	t.Cleanup(func() {
+		check(t, engine.ContainerRemove(context.Background(), c.ID, container.RemoveOptions{Force: true}))
+	})
 	check(t, engine.ContainerStart(t.Context(), c.ID, container.StartOptions{}))
 	return c.ID
 }

@@ -3,13 +3,14 @@ package providertest
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // A Backend says how to reach the provider under test. Its functions act on the
 // back end from outside, without the provider, and return when the deed is done.
-// All but CheckNetwork are required.
+// All but CheckNetwork and CPUTime are required.
 type Backend struct {
 	// Bin is the folder of the worker, guest and submit programs. The worker may be your own.
 	Bin string
@@ -36,6 +37,9 @@ type Backend struct {
 	// CheckNetwork checks that a session's running sandbox is denied the network,
 	// if the provider claims that. Nil requires that it has only a loopback interface.
 	CheckNetwork func(t *testing.T, s *Session)
+	// CPUTime gives what a session's running sandbox has used so far. Nil goes by
+	// the sandbox's own clock, which under gVisor counts time spent throttled.
+	CPUTime func(t *testing.T, s *Session) time.Duration
 }
 
 func (b Backend) validate() error {

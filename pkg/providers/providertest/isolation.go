@@ -64,8 +64,10 @@ func (s *suite) neighbourIsHidden(t *testing.T, box *Session) {
 func (*suite) readOnlyRoot(_ *testing.T, box *Session) {
 	box.OK(python(`
 import os
+options = {fields[1]: fields[3].split(",") for fields in map(str.split, open("/proc/mounts"))}
 for path in "/", "/usr", "/etc":
-    assert os.statvfs(path).f_flag & os.ST_RDONLY, path + " is writable"
+    # gVisor's statvfs gives no flags.
+    assert os.statvfs(path).f_flag & os.ST_RDONLY or "ro" in options.get(path, options["/"]), path + " is writable"
 `))
 	box.Want("touch /workspace/f ~/f /tmp/f /dev/shm/f && pwd", "/workspace\n")
 }

@@ -80,7 +80,8 @@ func (*suite) memory(t *testing.T, box *Session) {
 	box.Want("cat f", "a\n")
 }
 
-func (*suite) busyLoops(t *testing.T, box *Session) {
+// coresUsed returns the share of a core that a busy loop gets.
+func (s *suite) coresUsed(t *testing.T, box *Session) float64 {
 	const share = `
 import time
 wall, cpu = time.monotonic(), time.process_time()
@@ -88,8 +89,19 @@ while time.monotonic() < wall + 2:
     pass
 print((time.process_time() - cpu) / (time.monotonic() - wall), end="")
 `
+	if s.CPUTime != nil {
+		box.Want("true", "")
+		began, used := time.Now(), s.CPUTime(t, box)
+		box.OK(python(share))
+		return (s.CPUTime(t, box) - used).Seconds() / time.Since(began).Seconds()
+	}
 	cores, err := strconv.ParseFloat(box.OK(python(share)), 64)
-	if must(t, err); cores > 0.7 {
+	must(t, err)
+	return cores
+}
+
+func (s *suite) busyLoops(t *testing.T, box *Session) {
+	if cores := s.coresUsed(t, box); cores > 0.7 || cores <= 0 {
 		t.Errorf("a busy loop got %.2f cores, want about 0.5", cores)
 	}
 

@@ -1,0 +1,76 @@
+//go:build docker
+
+package docker
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+
+	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func TestConformance(t *testing.T) { providertest.Run(t, backend("")) }
+
+func TestConformance_GVisor(t *testing.T) { providertest.Run(t, backend("\nruntime: runsc")) }
+
+func backend(keys string) providertest.Backend {
+	anyScope := filters.NewArgs(filters.Arg("label", "sandyard.dev/scope"))
+	return providertest.Backend{
+		Bin: bin, Type: "docker", Parallel: 4,
+		Block: "image: " + baseImage + "\nlanguage_runtimes: {python: [python3], bash: [bash]}" + keys,
+
+		Freeze: func(t *testing.T, s *providertest.Session) {
+			check(t, engine.ContainerPause(t.Context(), containerOf(t, s).ID))
+		},
+		RemoveCompute: func(t *testing.T, s *providertest.Session) {
+			check(t, engine.ContainerRemove(t.Context(), containerOf(t, s).ID, container.RemoveOptions{Force: true}))
+		},
+		RemoveVolume: func(t *testing.T, s *providertest.Session) {
+			for _, v := range volumes(t, label("scope", s.Scope().String())) {
+				check(t, engine.VolumeRemove(t.Context(), v.Name, false))
+			}
+		},
+		Computes: func(t *testing.T, _ *providertest.Fleet) (scopes []wire.Digest) {
+			for _, c := range containers(t, anyScope) {
+				scopes = append(scopes, scopeIn(c.Labels))
+			}
+			return scopes
+		},
+		Volumes: func(t *testing.T, _ *providertest.Fleet) (scopes []wire.Digest) {
+			for _, v := range volumes(t, anyScope) {
+				if v.Options["o"] != "bind" { // a view holds nothing
+					scopes = append(scopes, scopeIn(v.Labels))
+				}
+			}
+			return scopes
+		},
+		CPUTime: func(t *testing.T, s *providertest.Session) time.Duration {
+			reply, err := engine.ContainerStatsOneShot(t.Context(), containerOf(t, s).ID)
+			check(t, err)
+			defer reply.Body.Close()
+			var stats container.StatsResponse
+			check(t, json.NewDecoder(reply.Body).Decode(&stats))
+			return time.Duration(stats.CPUStats.CPUUsage.TotalUsage)
+		},
+		Bystander: func(t *testing.T, _ *providertest.Fleet) func() {
+			id := startStranger(t, pauseImage, map[string]string{"sandyard.dev/owner": "another-node", "sandyard.dev/scope": wire.Digest{1}.String()})
+			return func() {
+				if c, err := engine.ContainerInspect(t.Context(), id); err != nil || !c.State.Running {
+					t.Errorf("another node's container was touched (%v)", err)
+				}
+			}
+		},
+	}
+}
+
+func scopeIn(labels map[string]string) (scope wire.Digest) {
+	digits, _ := hex.DecodeString(labels["sandyard.dev/scope"])
+	copy(scope[:], digits)
+	return scope
+}

@@ -33,7 +33,7 @@ func (c *cluster) do(ctx context.Context, r *rest.Request, into any) error {
 	if c.user != nil {
 		r.SetHeader(transport.ImpersonateUserHeader, c.user.User).SetHeader(transport.ImpersonateGroupHeader, c.user.Groups...)
 	}
-	result := r.Do(ctx)
+	result := r.MaxRetries(2).Do(ctx) // each takes a second, and an outage should be reported soon
 	if err := result.Error(); err != nil || into == nil {
 		return err
 	}
@@ -82,11 +82,6 @@ func (c *cluster) delete(ctx context.Context, k kind, object metav1.Object) erro
 		return nil
 	}
 	return err
-}
-
-// isMissing takes only the API server's word, since a proxy before it may answer 404 in an outage.
-func isMissing(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
 }
 
 // poll calls check until it is done or fails, less often the longer that takes.

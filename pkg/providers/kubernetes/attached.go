@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 
@@ -81,16 +79,17 @@ func (f *foreignPod) Exec(ctx context.Context, as *providers.Identity, command a
 	if exit, ok := errors.AsType[exec.CodeExitError](err); ok {
 		return exit.Code, nil
 	}
-	if _, refused := errors.AsType[*apierrors.StatusError](err); refused {
-		return 0, asUser.explain("exec in the attached pod", err)
-	}
-	// containerd reports a program that it cannot start as a failure of its own.
-	if err != nil && strings.Contains(err.Error(), "OCI runtime exec failed") {
+	switch {
+	case err == nil:
+		return 0, nil
+	case says(err, "OCI runtime exec failed"): // containerd's word for a program that cannot be started
 		fmt.Fprintln(command.Stderr, err)
-		if strings.Contains(err.Error(), "permission denied") {
+		if says(err, "permission denied") {
 			return 126, nil
 		}
 		return 127, nil
+	case isStreamRefused(err):
+		return 0, asUser.explain("exec in the attached pod", err)
 	}
 	return 0, err
 }

@@ -3,14 +3,12 @@ package kubernetes
 import (
 	"cmp"
 	"context"
-	"errors"
 	"path"
 	"slices"
 	"strings"
 	"unicode"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -69,21 +67,4 @@ func (c *cluster) authorize(ctx context.Context, user *providers.Identity, at pl
 		}
 	}
 	return nil
-}
-
-// explain gives the failure of a request its code. Quotas, impersonation and
-// RBAC all answer 403, and only the text tells them apart.
-func (c *cluster) explain(step string, err error) error {
-	if _, explained := errors.AsType[*wire.Error](err); explained {
-		return err
-	}
-	code := wire.CodeProviderUnavailable
-	switch {
-	case !apierrors.IsForbidden(err):
-	case strings.Contains(err.Error(), "exceeded quota"):
-		code = wire.CodeQuotaExceeded
-	case c.user != nil && !strings.Contains(err.Error(), "cannot impersonate"):
-		code = wire.CodePermissionDenied
-	}
-	return wire.Errorf(code, "%s: %v", step, err)
 }

@@ -3,24 +3,12 @@ package kubernetes
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
-)
-
-const (
-	// attachPatience is for a guest that is running, and firstPatience for one
-	// that has just started, perhaps along with many others.
-	attachPatience = 8 * time.Second
-	firstPatience  = 30 * time.Second
-	// statusLag is how long the API may take to show that a container has ended.
-	statusLag = 5 * time.Second
 )
 
 // An opening is one call of Open.
@@ -84,75 +72,6 @@ func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (providers.Sandbo
 		return nil, err
 	}
 	return o.start(ctx)
-}
-
-// attach connects to a pod's guest, and tries again while the pod is said to run.
-// It blames the guest only if the cluster both grants a stream and answers afterwards.
-func (o *opening) attach(ctx context.Context, pod *corev1.Pod, patience time.Duration) (s providers.Sandbox, err error) {
-	var r route
-	if err := r.UnmarshalText([]byte(pod.Annotations[annotationRoute])); err != nil {
-		return nil, fmt.Errorf("%w: %s: %w", sandbox.ErrIncompatible, annotationRoute, err)
-	}
-	var silence error
-	attached, err := poll(ctx, patience, func() (bool, error) {
-		conn, refusal := o.asUser.dial(ctx, o.at, r)
-		if refusal == nil {
-			s, silence = sandbox.Attach(ctx, conn, o.options(pod, patience))
-			if silence == nil || errors.Is(silence, providers.ErrSuperseded) || errors.Is(silence, sandbox.ErrIncompatible) {
-				return true, silence
-			}
-			if isNodeOutage(silence) {
-				refusal = silence
-			}
-		}
-		switch now, err := o.refresh(ctx, pod); {
-		case err != nil:
-			return false, err
-		case !isRunning(now):
-			return false, providers.ErrGone
-		case refusal != nil && !isContainerMissing(refusal):
-			return false, o.asUser.explain("connect to the pod", refusal)
-		case refusal != nil:
-			silence = refusal
-		}
-		return false, nil
-	})
-	if err == nil && !attached {
-		if err = silence; !errors.Is(err, providers.ErrUnresponsive) {
-			err = fmt.Errorf("%w through %s: %w", providers.ErrUnresponsive, r, silence)
-		}
-	}
-	return s, err
-}
-
-// isNodeOutage is for an exec, which the API server grants before it calls the kubelet.
-func isNodeOutage(err error) bool { return strings.Contains(err.Error(), "error dialing backend") }
-
-// isContainerMissing recognises the kubelet's answer when it knows of an end that the API does not show yet.
-func isContainerMissing(err error) bool {
-	text := err.Error()
-	return strings.Contains(text, "unable to upgrade connection") && (strings.Contains(text, "not found") || strings.Contains(text, "not running") || strings.Contains(text, "does not exist"))
-}
-
-func (o *opening) options(pod *corev1.Pod, patience time.Duration) sandbox.Options {
-	options := sandbox.Options{
-		Handle: o.at.handle(), Created: o.madeClaim != nil, Generation: o.ref.Generation, Patience: patience, Site: o.site,
-		Prove:    func(nonce [32]byte) []byte { return o.settings.Prove(o.ref.Scope, nonce) },
-		MemoryMB: memoryLimitMB(pod),
-	}
-	if options.MemoryMB > 0 {
-		options.DiedOfMemory = func(ctx context.Context) bool { return o.diedOfMemory(ctx, pod) }
-	}
-	return options
-}
-
-func (p *provider) diedOfMemory(ctx context.Context, pod *corev1.Pod) bool {
-	var now *corev1.Pod
-	ended, _ := poll(ctx, statusLag, func() (ended bool, err error) { // in an outage it is not known to have
-		now, err = p.refresh(ctx, pod)
-		return err == nil && !isRunning(now), err
-	})
-	return ended && wasKilledForMemory(now)
 }
 
 // refresh returns nil if the pod has gone, even if another has its name.

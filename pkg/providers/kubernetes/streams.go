@@ -67,8 +67,9 @@ func (c *cluster) forward(ctx context.Context, at place, in io.Reader, out io.Wr
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	hangUp := func() { _ = conn.Close() }
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
 
 	open := func(streamType string) (httpstream.Stream, error) {
 		headers := http.Header{}

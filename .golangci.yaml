@@ -36,8 +36,9 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    # A default does not count, so that a new mode cannot fall into another's setting.
     exhaustive:
-      default-signifies-exhaustive: true
+      ignore-types: '^(syscall|io/fs|github\.com/goccy/go-yaml/token)\.'
     misspell:
       ignore-rules: [cancelled, cancelling]
     nolintlint:
@@ -61,7 +62,7 @@ linters:
             - {pkg: github.com/rs/zerolog, desc: wire and guard do no I/O}
         foundations:
           list-mode: lax
-          files: ["**/pkg/guard/*.go", "**/pkg/process/*.go", "**/internal/archive/*.go", "**/internal/audit/*.go", "!$test"]
+          files: ["**/pkg/guard/*.go", "**/pkg/process/*.go", "**/internal/archive/*.go", "**/internal/audit/*.go", "**/internal/diskusage/*.go", "!$test"]
           allow: [github.com/sandyard-project/sandyard/pkg/wire]
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: only wire lies below}
@@ -70,6 +71,7 @@ linters:
           files: ["**/internal/guest/**", "**/cmd/guest/*.go", "!$test"]
           allow:
             - github.com/sandyard-project/sandyard/internal/archive
+            - github.com/sandyard-project/sandyard/internal/diskusage
             - github.com/sandyard-project/sandyard/internal/guest
             - github.com/sandyard-project/sandyard/pkg/process
             - github.com/sandyard-project/sandyard/pkg/wire

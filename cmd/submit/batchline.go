@@ -144,7 +144,7 @@ func (f *lineFields) decode(text []byte) error {
 }
 
 func (f *lineFields) action() (client.Action, error) {
-	switch f.Op {
+	switch f.Op { //nolint:exhaustive // the default is right for any other
 	case wire.OpRun:
 		if f.Argv == nil {
 			return client.Command(f.Command), nil

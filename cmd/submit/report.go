@@ -21,7 +21,7 @@ const (
 )
 
 func exitStatus(r *client.Result) int {
-	switch r.Status {
+	switch r.Status { //nolint:exhaustive // the default is right for any other
 	case wire.StatusPending:
 		return 0
 	case wire.StatusCompleted:

@@ -91,7 +91,7 @@ func (d decoder) decodeMap(n *node, key keyPath, v reflect.Value) error {
 
 // untyped returns n as the maps, slices and scalars that a field of type any takes.
 func (n *node) untyped() any {
-	switch n.kind {
+	switch n.kind { //nolint:exhaustive // the default is right for any other
 	case kindMapping:
 		m := map[string]any{}
 		for _, e := range n.entries {

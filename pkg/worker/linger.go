@@ -23,8 +23,8 @@ func (l *lingering) add(c *jobChannel) {
 	if l.byAgent == nil {
 		l.byAgent = map[[2]string][]*jobChannel{}
 	}
-	all := append(l.byAgent[agentOf(c)], c)
-	if len(all) > maxLingering {
+	all := l.byAgent[agentOf(c)]
+	if all = append(all, c); len(all) > maxLingering {
 		all[0].cut()
 		all = slices.Delete(all, 0, 1)
 	}

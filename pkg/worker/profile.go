@@ -120,7 +120,7 @@ func (w *Worker) settings(providerType string) providers.Settings {
 		Decode: func(any) error { return nil }, Log: w.log,
 	}
 	if w.identity != nil {
-		settings.Hidden, settings.Fleet = append(hidden, w.options.Credentials), w.identity.Trust.Root()
+		settings.Hidden, settings.Fleet = append(settings.Hidden, w.options.Credentials), w.identity.Trust.Root()
 		settings.Prove = func(scope wire.Digest, nonce [32]byte) []byte {
 			return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(w.identity.Signer)
 		}

@@ -23,7 +23,7 @@ func checkExit(e *stream.Exit) (stream.Exit, error) {
 		return stream.Exit{}, errors.New("the guest sent a malformed exit")
 	}
 	exit := stream.Exit{Status: e.Status, Code: e.Code, Nanos: e.Nanos, OutOfMemory: e.OutOfMemory}
-	switch e.Status {
+	switch e.Status { //nolint:exhaustive // the default is right for any other
 	case wire.StatusCompleted:
 		if f := e.File; f != nil && (f.Size < 0 || f.Size > wire.MaxFileBytes || f.Mode > 0o777) {
 			return stream.Exit{}, errors.New("the guest described an impossible file")

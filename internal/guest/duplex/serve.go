@@ -23,7 +23,7 @@ func Serve(in io.Reader, out io.Writer, timing Timing, accept func(io.ReadWriteC
 	for {
 		p, err := packets.next()
 		if current != nil && (err != nil || p.kind == kindOpen) {
-			current.Close()
+			_ = current.Close()
 		}
 		switch {
 		case err != nil:
@@ -69,7 +69,7 @@ func (a *accepted) receive(p packet) {
 	case kindData:
 		_, _ = a.feed.Write(p.payload) // fails only once closed
 	case kindClose:
-		a.Close()
+		_ = a.Close()
 	}
 }
 
@@ -81,7 +81,7 @@ func (a *accepted) silence() {
 	}
 	a.mu.Unlock()
 	if overdue {
-		a.Close()
+		_ = a.Close()
 	} else {
 		_ = a.out.send(packet{id: a.id, kind: kindProbe}) // the timer covers a failure
 	}

@@ -49,7 +49,7 @@ func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
 	w, op := workspace{root}, t.FileOp
 
 	var content *wire.Content
-	switch op.Op {
+	switch op.Op { //nolint:exhaustive // the default is right for any other
 	case wire.OpPut:
 		err = w.put(op.Path, op.Content, stdin, t.Staging)
 	case wire.OpGet:

@@ -88,7 +88,7 @@ func (g Group) createLeaves(dir string, uid int) error {
 }
 
 func limitV1(dir string, c Controller, limits providers.Limits) error {
-	switch c {
+	switch c { //nolint:exhaustive // the default is right for any other
 	case Memory:
 		if err := write(dir, "memory.limit_in_bytes", memoryBytes(limits)); err != nil {
 			return err
@@ -108,7 +108,7 @@ func limitV1(dir string, c Controller, limits providers.Limits) error {
 }
 
 func limitV2(dir string, c Controller, limits providers.Limits) error {
-	switch c {
+	switch c { //nolint:exhaustive // the default is right for any other
 	case Memory:
 		return errors.Join(write(dir, "memory.max", memoryBytes(limits)), unless(fs.ErrNotExist, write(dir, "memory.swap.max", "0")))
 	case CPU:

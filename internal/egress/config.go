@@ -1,0 +1,100 @@
+// Package egress is the broker: a sandbox's one way out.
+//
+// The guest passes each connection that is made to its proxy port down the
+// stream, and a Scope serves it. The stream is the scope, so there is no token
+// to steal. All that arrives is hostile. docs/egress.md has the rules.
+package egress
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"time"
+)
+
+// A Mode says which hosts a profile's sandboxes may reach. The zero Mode denies.
+type Mode int
+
+// The modes.
+const (
+	Deny      Mode = iota
+	Allowlist      // those in Config.Allow
+	AllowAny       // any public one
+)
+
+// Config describes one profile's broker. A host is a name or an IP address,
+// with ":port" unless that is 443.
+type Config struct {
+	Mode Mode
+	// Allow holds exact hosts and "*." wildcards.
+	Allow []Allowed
+	// Withheld hosts are refused in any mode, each for the reason given.
+	Withheld map[string]string
+	// AllowPrivate lists the private and loopback ranges that an allowed name may resolve to.
+	AllowPrivate []netip.Prefix
+
+	// The hosts of Credentials and of Filter are inspected. All others are tunnelled.
+	Credentials []Credential
+	Filter      Filter
+	// Secret is the fleet's, from which each scope's CA is derived.
+	Secret []byte
+
+	// UpstreamProxy, if set, carries every outer connection.
+	UpstreamProxy *url.URL
+	// ExtraRoots is PEM, trusted for origins beside the system's roots.
+	ExtraRoots []byte
+
+	Limits Limits
+	// Resolve and Dial replace the system's, in tests.
+	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
+	Dial    func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
+}
+
+// Allowed is one entry of an allowlist.
+type Allowed struct {
+	Host string
+	// Rule is what the operator wrote, such as "registries". Empty means Host.
+	Rule string
+}
+
+// A Credential is a secret that the broker adds on the outer leg. It has either
+// Header or BasicUser, and either ValueFile or ValueEnv.
+type Credential struct {
+	Host                string
+	Header, BasicUser   string
+	ValueFile, ValueEnv string
+	// Paths holds prefixes. Nil means all.
+	Paths []string
+	// WhenIdle lets it be used while no job of the scope runs.
+	WhenIdle bool
+}
+
+// Limits are the ceilings of one scope. Zero means the default.
+type Limits struct {
+	Connections int
+	HeaderBytes int
+	// BodyBytes caps each inspected request's body, and each response's.
+	BodyBytes             int64
+	Handshake, Dial, Idle time.Duration
+}
+
+// A Filter applies package rules to a registry's own protocol.
+type Filter interface {
+	// Hosts lists those whose requests must pass through it.
+	Hosts() []string
+	// Wrap returns what carries one scope's requests to those hosts. next checks
+	// the allowlist and the address, adds any credential, follows no redirect,
+	// and may be called more than once. Request URLs are absolute.
+	Wrap(next http.RoundTripper, report func(Package)) http.RoundTripper
+}
+
+// A Package is a Filter's decision, for the audit and, if it is a denial, for the job's notices.
+type Package struct {
+	Host, Ecosystem, Name string
+	// Version and File are set for a download.
+	Version, File string
+	// Denied is empty if it was let through, and else names the rule and says why.
+	Denied string
+}

@@ -59,17 +59,12 @@ func checkRequestPatterns(p *wire.InstallPolicy) *wire.Error {
 	return check("deny", p.Deny)
 }
 
-// checkNames applies allow and deny. It points at a deny entry by its index,
-// because the entry may be the very text of the spec.
+// checkNames applies allow and deny.
 func (p policy) checkNames(g grammar, specs []Spec) *wire.Error {
-	allow := newMatcher(p.PackageInstall.Allow, g.same, g.nested)
-	deny := newMatcher(p.PackageInstall.Deny, g.alike, g.nested)
+	rule := newNameRule(p.PackageInstall, g)
 	for i, spec := range specs {
-		if at := deny.index(spec.Name); at >= 0 {
-			return denied("%s does not permit packages[%d] (it matches package_install.deny[%d])", p.title, i, at)
-		}
-		if len(p.PackageInstall.Allow) > 0 && allow.index(spec.Name) < 0 {
-			return denied("%s does not permit packages[%d] (it is not in package_install.allow)", p.title, i)
+		if err := rule.check(spec.Name); err != nil {
+			return denied("%s does not permit packages[%d] (%v)", p.title, i, err)
 		}
 	}
 	return nil

@@ -75,6 +75,7 @@ const (
 	NoticeSandboxRestarted  NoticeCode = "sandbox_restarted" // processes gone, files kept
 	NoticeSandboxRecreated  NoticeCode = "sandbox_recreated" // files gone too
 	NoticeOutOfMemory       NoticeCode = "out_of_memory"
+	NoticeEgressDenied      NoticeCode = "egress_denied"
 	NoticeInstallIncomplete NoticeCode = "install_incomplete"
 	NoticeRanAgain          NoticeCode = "ran_again"
 	NoticeStillRunning      NoticeCode = "still_running"

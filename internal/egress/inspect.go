@@ -1,0 +1,90 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/egress/address"
+	"github.com/sandyard-project/sandyard/internal/egress/tunnel"
+)
+
+// inspect stands in for host: it ends the client's TLS and serves its requests
+// until the connection closes. An error means that none was served.
+func (s *Scope) inspect(ctx context.Context, c *client, host address.Host) error {
+	conn, err := s.handshake(c, host)
+	if err != nil {
+		return err
+	}
+	listener := &soleListener{conn: conn, done: make(chan struct{})}
+	server := &http.Server{
+		Handler:                      &inner{scope: s, host: host},
+		BaseContext:                  func(net.Listener) context.Context { return ctx },
+		MaxHeaderBytes:               s.broker.limits.HeaderBytes,
+		ReadHeaderTimeout:            s.broker.limits.Handshake,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     log.New(io.Discard, "", 0), // it would quote the sandbox, at the sandbox's pace
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				close(listener.done)
+			}
+		},
+	}
+	_ = server.Serve(listener) // always the listener's end
+	return nil
+}
+
+func (s *Scope) handshake(c *client, host address.Host) (*tls.Conn, error) {
+	ca, err := s.authority()
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Server(c, &tls.Config{
+		NextProtos:             []string{"http/1.1"},
+		SessionTicketsDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if host.IsServerName(hello.ServerName) {
+				return ca.Leaf(host, time.Now())
+			}
+			c.Interrupt() // or an alert would reach the client before the denial is recorded
+			return nil, tunnel.ErrServerName
+		},
+	})
+	_ = c.SetDeadline(time.Now().Add(s.broker.limits.Handshake))
+	err = conn.Handshake()
+	_ = c.SetDeadline(time.Time{})
+	if errors.Is(err, tunnel.ErrServerName) {
+		return nil, deny(host, ruleServerName, err.Error())
+	}
+	if record, ok := errors.AsType[tls.RecordHeaderError](err); ok && record.Conn != nil {
+		return nil, deny(host, ruleHTTPSOnly, "this host is inspected, so it can be reached only over HTTPS")
+	}
+	if err != nil {
+		return nil, faultError("the client gave up the TLS handshake; it may not trust the scope's CA, or not speak HTTP/1.1")
+	}
+	return conn, nil
+}
+
+// A soleListener hands an http.Server one connection, and fails once that is done with.
+type soleListener struct {
+	conn     net.Conn
+	accepted bool
+	done     chan struct{}
+}
+
+func (l *soleListener) Accept() (net.Conn, error) {
+	if !l.accepted {
+		l.accepted = true
+		return l.conn, nil
+	}
+	<-l.done
+	return nil, net.ErrClosed
+}
+
+func (l *soleListener) Addr() net.Addr { return l.conn.LocalAddr() }
+func (l *soleListener) Close() error   { return nil }

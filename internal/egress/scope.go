@@ -1,0 +1,89 @@
+package egress
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/egress/address"
+	"github.com/sandyard-project/sandyard/internal/egress/authority"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Scope is one sandbox's share of the broker. It has a CA, connections and
+// ceilings of its own, and is safe for concurrent use.
+type Scope struct {
+	broker *Broker
+	audit  audit
+	jobs   jobs
+	open   atomic.Int64 // connections being served
+
+	// The inspected lane is built when it is first needed.
+	authority func() (*authority.Authority, error)
+	outer     func() *outer
+	filtered  func() http.RoundTripper
+}
+
+// Scope returns the broker for one sandbox, which audits to log. It starts nothing and derives no key.
+func (b *Broker) Scope(scope wire.Digest, log zerolog.Logger) *Scope {
+	s := &Scope{broker: b, audit: audit{log: log}}
+	s.authority = sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(b.secret, scope) })
+	s.outer = sync.OnceValue(func() *outer { return newOuter(s) })
+	s.filtered = sync.OnceValue(func() http.RoundTripper { return b.filter.Wrap(s.outer(), s.recordPackage) })
+	return s
+}
+
+// Roots returns the PEM that the sandbox must trust beside the public roots: the
+// scope's CA if any host is inspected, and Config.ExtraRoots. It is nil if there
+// is neither, and the same on every worker that has the same configuration.
+func (s *Scope) Roots() []byte {
+	var roots []byte
+	if s.broker.inspectsAny() {
+		if ca, err := s.authority(); err != nil {
+			s.audit.log.Error().Err(err).Msg("inspected hosts will be unreachable")
+		} else {
+			roots = ca.PEM()
+		}
+	}
+	return append(roots, s.broker.extraRoots...)
+}
+
+// BeginJob makes the scope's credentials usable until end is called. end returns
+// the denials in between, whichever process caused them. Jobs may overlap.
+func (s *Scope) BeginJob() (end func() []wire.Notice) {
+	j := s.jobs.begin()
+	return func() []wire.Notice { return s.jobs.end(j) }
+}
+
+// Close frees idle outer connections, and logs how many records are still
+// unaccounted for. Connections being served end with their contexts.
+func (s *Scope) Close() {
+	if s.broker.inspectsAny() {
+		s.outer().transport.CloseIdleConnections()
+	}
+	s.audit.flush()
+}
+
+// record audits err, and tells the running jobs if it is a denial. It comes
+// before the client hears anything, or the job could end first.
+func (s *Scope) record(p permit, err error, moved traffic) {
+	if d, ok := errors.AsType[*denial](err); ok {
+		s.jobs.notify(d.Error())
+		s.audit.denied(d, moved)
+		return
+	}
+	s.audit.unreachable(p, err)
+}
+
+func (s *Scope) recordPackage(p Package) {
+	if p.Denied != "" {
+		host, _ := address.Parse(p.Host) // the notice can do without one
+		what := strings.Join(strings.Fields(p.Ecosystem+" package "+p.Name+" "+p.Version), " ")
+		s.jobs.notify(deny(host, rulePackages, what+": "+p.Denied).Error())
+	}
+	s.audit.pkg(p)
+}

@@ -37,9 +37,13 @@ func (a *Authority) Issue(key wire.PrivateKey, record wire.KeyRecord, urls ...st
 		return nil, err
 	}
 	root := a.rootKey().Public()
-	return &creds.File{
+	file := &creds.File{
 		Format: creds.Format, Role: record.Role, URLs: urls,
 		NATSJWT: token, NATSSeed: string(must(user.Seed())),
 		SigningSeed: key.Seed(), KeyRecord: record.Seal(issuer), RootKey: root[:],
-	}, nil
+	}
+	if record.Role == wire.RoleWorker {
+		file.FleetSecret = a.seed("workers")
+	}
+	return file, nil
 }

@@ -101,6 +101,8 @@ type Credential struct {
 	ValueFile string   `yaml:"value_file"`
 	ValueEnv  string   `yaml:"value_env"`
 	Paths     []string `yaml:"paths"` // nil means all
+	// WhenIdle lets it be used while no job of the scope runs.
+	WhenIdle bool `yaml:"when_idle"`
 }
 
 // A Backend holds the keys that the block of any provider type takes. A map is

@@ -27,6 +27,8 @@ type File struct {
 	SigningSeed []byte    `json:"signing_seed"`
 	KeyRecord   []byte    `json:"key_record"`
 	RootKey     []byte    `json:"root_key"`
+	// FleetSecret is the same for all of a fleet's workers, and only theirs.
+	FleetSecret []byte `json:"fleet_secret,omitempty"`
 }
 
 // Credentials are a File that has been checked.
@@ -36,6 +38,8 @@ type Credentials struct {
 	Signer            wire.Signer
 	Record            *wire.KeyRecord
 	Trust             *wire.Trust
+	// FleetSecret is what sandboxes' CAs derive from. If the file has none it is the signing seed.
+	FleetSecret []byte
 }
 
 // Load reads the credentials at path, which must be for the given role.
@@ -77,8 +81,13 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 	if record.Key != key.Public() {
 		return nil, errors.New("key_record is for another key than signing_seed")
 	}
+	secret := f.FleetSecret
+	if len(secret) == 0 {
+		secret = f.SigningSeed
+	}
 	return &Credentials{
-		URLs: f.URLs, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
+		FleetSecret: secret,
+		URLs:        f.URLs, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
 		Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust,
 	}, nil
 }

@@ -61,6 +61,8 @@ type Ref struct {
 	Existing bool
 	// As is the user to act as, under Settings.Impersonate. Nil means the worker itself.
 	As *Identity
+	// Egress is set if the provider is Brokered, unless the sandbox is to have no way out at all.
+	Egress *Egress
 	// Progress, if set, tells whoever waits what an Open is spending its time on.
 	Progress func(message string)
 }

@@ -13,7 +13,7 @@ type Settings struct {
 	// that others use too.
 	Owner string
 	// Fleet is the root key of the worker's fleet, and Prove returns a sealed
-	// wire.Proof for a guest that has it. They are zero in `worker check`, which opens nothing.
+	// wire.Proof for a guest that has it.
 	Fleet wire.PublicKey
 	Prove func(scope wire.Digest, nonce [32]byte) []byte
 	// StateDir is private to the worker, lasts across restarts, and is shared

@@ -7,9 +7,12 @@ import (
 
 // trustVariables name, for one tool or another, the certificates to trust.
 var trustVariables = []string{
-	"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS",
+	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS",
 	"NPM_CONFIG_CAFILE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
 }
+
+// TrustVariables lists the variables that name a bundle of certificates.
+func TrustVariables() []string { return slices.Clone(trustVariables) }
 
 var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"}
 
@@ -17,5 +20,6 @@ var proxyVariables = []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROX
 // request's: HOME, PATH, and in any letter case the proxy and CA variables.
 func IsReserved(name string) bool {
 	upper := strings.ToUpper(name)
-	return name == "HOME" || name == "PATH" || slices.Contains(proxyVariables, upper) || slices.Contains(trustVariables, upper)
+	return name == "HOME" || name == "PATH" || upper == "SSL_CERT_DIR" ||
+		slices.Contains(proxyVariables, upper) || slices.Contains(trustVariables, upper)
 }

@@ -24,10 +24,12 @@ func (p *profile) unenforced() []string {
 			keys = append(keys, string(limit))
 		}
 	}
-	if policy.MinAge > 0 {
-		keys = append(keys, "min_age")
+	can := p.public.Capabilities
+	// With the broker as the only way out or with none at all, a shell cannot dodge them.
+	if p.hasPackageRules() && !p.enforces(wire.LimitNetwork) {
+		keys = append(keys, "package rules (allow, deny, min_age)")
 	}
-	if len(policy.Credentials) > 0 {
+	if len(policy.Credentials) > 0 && !can.Brokered {
 		keys = append(keys, "credentials")
 	}
 	return keys
@@ -36,20 +38,34 @@ func (p *profile) unenforced() []string {
 // checkEnforceable returns the refusal of every job of a profile that asks for more than its provider can do.
 func (p *profile) checkEnforceable() *wire.Error {
 	c := p.config
-	cannot := func(what, wayOut string) *wire.Error {
-		return wire.Errorf(wire.CodePolicyUnenforceable,
-			"the profile %q sets %s, which its %s provider cannot enforce here; trying again will not help until its operator %s", c.Name, what, c.Type, wayOut)
-	}
 	_, canImpersonate := p.provider.(providers.Impersonator)
 	switch keys := p.unenforced(); {
 	case p.impersonates() && !canImpersonate:
-		return cannot("identity.mode: user", "removes that")
+		return p.cannotEnforce("identity.mode: user", "removes that")
 	case c.Environment == config.EnvironmentAttached && !p.public.Capabilities.Attached:
-		return cannot("environment: attached", "removes that")
+		return p.cannotEnforce("environment: attached", "removes that")
 	case len(keys) > 0 && c.Policy.Strict:
-		return cannot(strings.Join(keys, ", "), "removes that or sets strict: false")
+		return p.cannotEnforce(strings.Join(keys, ", "), "removes that or sets strict: false")
 	}
 	return nil
+}
+
+func (p *profile) cannotEnforce(what, wayOut string) *wire.Error {
+	return wire.Errorf(wire.CodePolicyUnenforceable,
+		"the profile %q sets %s, which its %s provider cannot enforce here; trying again will not help until its operator %s",
+		p.config.Name, what, p.config.Type, wayOut)
+}
+
+// unenforceableFor refuses a request that the provider could not hold to the policy. A dry run asks only the guard.
+func (p *profile) unenforceableFor(r *wire.ExecutionRequest) *wire.Error {
+	switch {
+	case r.DryRun:
+		return nil
+	case p.unenforceable == nil && r.Op == wire.OpInstall && p.config.Policy.Strict && slices.Contains(p.unfiltered(), r.InstallEcosystem()):
+		return wire.Errorf(wire.CodePolicyUnenforceable, "the profile %q sets package rules (allow, deny or min_age), which cannot be enforced on the "+
+			"dependencies of %s packages; trying again will not help until its operator removes them or sets strict: false", p.config.Name, r.InstallEcosystem())
+	}
+	return p.unenforceable
 }
 
 // limitsInForce describes, for agents, the limits that really hold.
@@ -66,6 +82,15 @@ func (p *profile) limitsInForce() map[string]string {
 	}
 	if p.enforces(wire.LimitNetwork) {
 		limits[string(wire.LimitNetwork)] = string(config.EgressDeny)
+		if p.public.Capabilities.Brokered {
+			limits[string(wire.LimitNetwork)] = string(policy.NetworkEgress)
+		}
+	}
+	if p.public.Capabilities.Brokered && policy.NetworkEgress == config.EgressAllowlist {
+		limits["network_allow"] = strings.Join(policy.NetworkAllow, ",")
+	}
+	if policy.MinAge > 0 && p.enforces(wire.LimitNetwork) {
+		limits["min_age"] = policy.MinAge.String()
 	}
 	return limits
 }
@@ -88,12 +113,21 @@ func (p *profile) warnings() []string {
 		warn(len(keys) > 0, "the %s provider cannot enforce %s here; jobs run all the same, since strict is false", c.Type, strings.Join(keys, ", "))
 	}
 	dark := p.enforces(wire.LimitNetwork)
-	warn(dark && c.Policy.NetworkEgress != config.EgressDeny,
+	warn(dark && !can.Brokered && c.Policy.NetworkEgress != config.EgressDeny,
 		"network_egress is %s, but the %s provider's sandboxes have no network at all", c.Policy.NetworkEgress, c.Type)
 	warn(!dark && can.Isolation != wire.IsolationNone && !can.Attached && !slices.Contains(c.Policy.Set, wire.LimitNetwork) && c.Policy.NetworkEgress != config.EgressAllow,
 		"the %s provider does not claim network_egress here, so its sandboxes may be able to reach the network", c.Type)
 	warn(len(can.Languages) == 0 && c.Policy.Permissions.Languages == nil && c.Backend.Runtimes == nil,
 		"the provider declares no language, so only commands can run; see language_runtimes")
+
+	warn(c.Policy.NetworkEgress == config.EgressDeny && len(c.Policy.NetworkAllow)+len(c.Policy.Credentials) > 0,
+		"network_allow and credentials have no effect, since network_egress is deny")
+	warn(c.Policy.NetworkEgress == config.EgressAllow && p.hasPackageRules(),
+		"package rules hold on the profile's registries, but with network_egress: allow a job can fetch packages from any other host")
+	for _, ecosystem := range p.unfiltered() {
+		warn(c.Policy.Strict, "package rules cannot be enforced on %s, so its installs and its registry are refused; see strict", ecosystem)
+		warn(!c.Policy.Strict, "package rules hold for %s only on the packages that an install names, and min_age not at all", ecosystem)
+	}
 
 	if languages := c.Policy.Permissions.Languages; languages != nil {
 		for _, language := range *languages {
@@ -116,7 +150,7 @@ func globalWarnings(c *config.Config) []string {
 	for _, setting := range []struct {
 		key string
 		set bool
-	}{{"extensions.enabled", c.Extensions.Enabled}, {"audit", c.Audit != config.Audit{}}, {"egress", c.Egress != config.Egress{}}} {
+	}{{"extensions.enabled", c.Extensions.Enabled}, {"audit", c.Audit != config.Audit{}}} {
 		if setting.set {
 			warnings = append(warnings, setting.key+" has no effect: this worker does not offer it")
 		}

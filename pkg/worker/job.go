@@ -18,6 +18,7 @@ type job struct {
 
 	stdout, stderr *process.Capture
 	channel        *jobChannel
+	endEgress      func() []wire.Notice
 	placed         bool // holds a place in Worker.jobs
 
 	began    time.Time // zero until an attempt has been claimed or found
@@ -83,6 +84,7 @@ func (j *job) takePlaceIfFree() {
 
 // finish frees what the job holds. Readers may go on with its output for a while.
 func (j *job) finish() {
+	j.egressNotices()
 	if j.placed {
 		j.session.jobs <- struct{}{}
 	}

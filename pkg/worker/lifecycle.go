@@ -13,8 +13,9 @@ import (
 // cleanupTimeout bounds a provider's Stop or Destroy.
 const cleanupTimeout = 2 * time.Minute
 
-// attach connects to the sandbox that is running, as it is.
-func (s *session) attach(ctx context.Context) error {
+// attach connects to the sandbox that is running, as it is. opening, if
+// set, is called before its processes can reach the broker.
+func (s *session) attach(ctx context.Context, opening func()) error {
 	record := s.owned.Record().Sandbox
 	if record == nil {
 		return providers.ErrGone
@@ -23,8 +24,14 @@ func (s *session) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A job is collected even if the way out cannot be set up. The next job will say why.
+	way, _ := s.egressFor(ctx, s.profileOf(record), nil)
+	if opening != nil {
+		opening()
+	}
 	sandbox, err := provider.Open(ctx, providers.Ref{
-		Scope: s.owned.Place.Scope, Handle: providers.Handle(record.Handle), Generation: s.owned.Generation, Existing: true,
+		Egress: way,
+		Scope:  s.owned.Place.Scope, Handle: providers.Handle(record.Handle), Generation: s.owned.Generation, Existing: true,
 	})
 	if err != nil {
 		return err
@@ -50,7 +57,7 @@ func (s *session) keepWatch(ctx context.Context) error {
 	case s.seat == nil:
 		s.seat = s.room.squeezeIn()
 	}
-	err := contain(s.log, func() error { return s.attach(ctx) })
+	err := contain(s.log, func() error { return s.attach(ctx, nil) })
 	if errors.Is(err, providers.ErrGone) && record.Mode != wire.PerCall {
 		s.leaveSeat()
 		return s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.Boot, sandbox.Ended = "", true })

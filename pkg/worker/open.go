@@ -48,6 +48,10 @@ func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, e
 		}
 	})
 
+	var err error
+	if ref.Egress, err = s.egressFor(ctx, j.profile, ref.Progress); err != nil {
+		return nil, err
+	}
 	sandbox, err := provider.Open(ctx, ref)
 	if errors.Is(err, providers.ErrUnresponsive) && ref.Handle != "" {
 		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
@@ -48,8 +49,8 @@ func (m *member) permit(t *ticket) (err error) {
 	if !verdict.Allowed {
 		return verdict.Refusal
 	}
-	if t.profile.unenforceable != nil {
-		return t.profile.unenforceable
+	if refusal := t.profile.unenforceableFor(t.request); refusal != nil {
+		return refusal
 	}
 	t.timeout = verdict.Timeout
 	return t.profile.checkIdentity(t.request)
@@ -92,7 +93,7 @@ func (s *session) conclude(ctx context.Context, j *job, state queue.State, resul
 		return state, err
 	}
 	result.Stdout, result.Stderr = j.stdout.Output(), j.stderr.Output()
-	result.Notices = append(s.notices, result.Notices...)
+	result.Notices = slices.Concat(s.notices, result.Notices, j.egressNotices())
 	if state.Claim != nil && state.Claim.Attempt > 1 && j.channel != nil {
 		result.Rerun = state.Claim.Attempt - 1
 		result.Notices = append(result.Notices, wire.Notice{

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/internal/egress"
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -29,6 +30,9 @@ type profile struct {
 	rules    guard.Chain
 	// unenforceable, if set, refuses every job.
 	unenforceable *wire.Error
+
+	making chan struct{} // a lock on outlet
+	outlet *outlet
 }
 
 func (w *Worker) factories() map[string]providers.Factory {
@@ -78,7 +82,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 		MemoryMB: c.Policy.MemoryMB, CPU: c.Policy.CPU, Pids: c.Policy.Pids, DiskMB: c.Policy.DiskMB,
 		ReadPaths: c.Policy.FSAllowRead, WritePaths: c.Policy.FSAllowWrite,
 	}
-	p := &profile{config: c, rules: rules}
+	p := &profile{config: c, rules: rules, making: make(chan struct{}, 1)}
 	settings.Impersonate = p.impersonates()
 	switch c.Environment {
 	case config.EnvironmentManaged:
@@ -109,6 +113,11 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 		return nil, fmt.Errorf("the %s provider claims %s, and is not a providers.Meter", c.Type, wire.LimitDisk)
 	}
 	p.public.Limits, p.unenforceable = p.limitsInForce(), p.checkEnforceable()
+	if settings, err := w.brokerConfig(p, nil); err != nil {
+		return nil, err
+	} else if _, err := egress.New(settings); err != nil {
+		return nil, all.Errorf([]string{"profiles", c.Name, "policy"}, "%v", err)
+	}
 	return p, nil
 }
 
@@ -119,11 +128,19 @@ func (w *Worker) settings(providerType string) providers.Settings {
 		Owner: w.node, StateDir: filepath.Join(w.options.StateDir, providerType), Hidden: hidden, Guest: w.options.Guest,
 		Decode: func(any) error { return nil }, Log: w.log,
 	}
-	if w.identity != nil {
-		settings.Hidden, settings.Fleet = append(settings.Hidden, w.options.Credentials), w.identity.Trust.Root()
-		settings.Prove = func(scope wire.Digest, nonce [32]byte) []byte {
-			return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(w.identity.Signer)
+	if w.options.Credentials != "" {
+		settings.Hidden = append(settings.Hidden, w.options.Credentials)
+	}
+	for _, profile := range w.options.Config.parsed.Profiles {
+		for _, credential := range profile.Policy.Credentials {
+			if credential.ValueFile != "" {
+				settings.Hidden = append(settings.Hidden, credential.ValueFile)
+			}
 		}
+	}
+	slices.Sort(settings.Hidden)
+	settings.Fleet, settings.Prove = w.identity.Trust.Root(), func(scope wire.Digest, nonce [32]byte) []byte {
+		return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(w.identity.Signer)
 	}
 	return settings
 }

@@ -33,6 +33,7 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 	// A job that an earlier owner claimed is collected, but not started, under settings that it no longer passes.
 	work.Collect = j.refusal != nil
 
+	j.watchEgress()
 	defer s.disk.during()()
 	var exit providers.Exit
 	err := j.supervise(ctx, func(ctx context.Context) (err error) {
@@ -186,7 +187,7 @@ func (s *session) reach(ctx context.Context, j *job) error {
 	last := providers.ErrUnresponsive
 	err := j.supervise(ctx, func(ctx context.Context) error {
 		for ; ctx.Err() == nil; pause(ctx) {
-			err := s.attach(ctx)
+			err := s.attach(ctx, j.watchEgress)
 			if err == nil || errors.Is(err, providers.ErrGone) || fatalError(ctx, err) != nil {
 				return err
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/internal/egress"
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -41,6 +42,8 @@ type session struct {
 	sandbox   providers.Sandbox
 	borrowed  bool // sandbox was attached as it was, and may have outdated settings
 	seat      *seat
+	brokered  *egress.Scope
+	egress    *providers.Egress
 	disk      diskWatch
 	lastUsed  wire.Instant  // by a job of this owner's
 	notices   []wire.Notice // for the next job's result
@@ -54,10 +57,8 @@ var errReleased = errors.New("the session was released")
 func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 	m.sessions.Add(1)
 	defer m.sessions.Add(-1)
-	for !m.scopes.tryEnter(owned.Place.Scope) { // a sweep is removing what the scope left behind
-		if pause(ctx); ctx.Err() != nil {
-			return nil
-		}
+	if !m.scopes.enter(ctx, owned.Place.Scope) { // a sweep may be removing what the scope left behind
+		return nil
 	}
 	defer m.scopes.leave(owned.Place.Scope)
 	s := &session{
@@ -94,6 +95,9 @@ func (s *session) close() {
 	s.tasks.Wait()
 	s.disconnect()
 	s.leaveSeat()
+	if s.brokered != nil {
+		s.brokered.Close()
+	}
 }
 
 // spawn runs a task that keeps the session from being released. If it fails,

@@ -147,6 +147,16 @@ func (l *scopeLocks) tryEnter(scope wire.Digest) bool {
 	return true
 }
 
+// enter reports false if ctx ends first.
+func (l *scopeLocks) enter(ctx context.Context, scope wire.Digest) bool {
+	for !l.tryEnter(scope) {
+		if pause(ctx); ctx.Err() != nil {
+			return false
+		}
+	}
+	return true
+}
+
 func (l *scopeLocks) leave(scope wire.Digest) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -90,10 +90,8 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		advert: wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
 		jobs:   make(chan struct{}, settings.Concurrency), room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
 	}
-	if o.Credentials != "" {
-		if w.identity, err = creds.Load(o.Credentials, wire.RoleWorker); err != nil {
-			return nil, err
-		}
+	if w.identity, err = loadIdentity(o.Credentials); err != nil {
+		return nil, err
 	}
 	for range settings.Concurrency {
 		w.jobs <- struct{}{}
@@ -102,6 +100,18 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		return nil, err
 	}
 	return w, nil
+}
+
+// loadIdentity gives a worker with no credentials a fleet of its own, which is enough to try a sandbox.
+func loadIdentity(path string) (*creds.Credentials, error) {
+	if path != "" {
+		return creds.Load(path, wire.RoleWorker)
+	}
+	key := wire.GenerateKey()
+	record := &wire.KeyRecord{Key: key.Public(), Role: wire.RoleWorker}
+	return &creds.Credentials{
+		Signer: wire.Signer{Key: key, Record: record.Seal(key)}, Record: record, Trust: wire.NewTrust(key.Public()), FleetSecret: key.Seed(),
+	}, nil
 }
 
 func nodeID(stateDir string) (string, error) {
@@ -127,7 +137,7 @@ func (w *Worker) Idle() bool { return w.sessions.Load() == 0 }
 // It then returns nil and leaves its sandboxes and their jobs running, for its
 // successor to collect.
 func (w *Worker) Run(ctx context.Context, ready func()) error {
-	if w.identity == nil {
+	if w.options.Credentials == "" {
 		return errors.New("a worker needs Credentials to run")
 	}
 	lock, err := statedir.TryLock(filepath.Join(w.options.StateDir, "lock"))

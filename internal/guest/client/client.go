@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"sync/atomic"
 
 	"github.com/hashicorp/yamux"
 
@@ -28,6 +29,8 @@ var validBoot = regexp.MustCompile(`^[0-9A-Za-z]{8,64}$`)
 type Client struct {
 	session *yamux.Session
 	boot    string
+	version int
+	invited atomic.Bool // to open streams
 }
 
 // Attach shakes hands over conn, whose Close must interrupt its Read and Write.
@@ -35,45 +38,44 @@ type Client struct {
 // prove is nil unless the guest will demand a proof.
 func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64, prove func(nonce [32]byte) []byte) (*Client, error) {
 	keep := context.AfterFunc(ctx, func() { conn.Close() })
-	boot, err := greet(conn, generation, prove)
+	welcome, err := greet(conn, generation, prove)
 	if !keep() {
 		err = ctx.Err()
 	}
-	var session *yamux.Session
+	c := &Client{boot: welcome.Boot, version: welcome.Version}
 	if err == nil {
-		session, err = stream.WorkerSession(conn)
+		c.session, err = stream.WorkerSession(conn, &c.invited)
 	}
 	if err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("attach to the guest: %w", err)
 	}
-	return &Client{session: session, boot: boot}, nil
+	return c, nil
 }
 
-func greet(conn io.ReadWriter, generation uint64, prove func(nonce [32]byte) []byte) (boot string, err error) {
+func greet(conn io.ReadWriter, generation uint64, prove func(nonce [32]byte) []byte) (welcome stream.Welcome, err error) {
 	if prove != nil {
 		if err := stream.GiveProof(conn, prove); err != nil {
-			return "", err
+			return welcome, err
 		}
 	}
 	frames := stream.NewFramer(conn, stream.MaxReplyBytes)
 	hello := stream.Hello{Oldest: stream.OldestVersion, Newest: stream.NewestVersion, Generation: generation}
 	if err := frames.Send(hello, nil); err != nil {
-		return "", err
+		return welcome, err
 	}
-	var welcome stream.Welcome
 	_, err = frames.Receive(&welcome)
 	switch {
 	case err != nil:
-		return "", err
+		return welcome, err
 	case welcome.Superseded:
-		return "", ErrSuperseded
+		return welcome, ErrSuperseded
 	case welcome.Version < hello.Oldest || welcome.Version > hello.Newest:
-		return "", ErrIncompatible
+		return welcome, ErrIncompatible
 	case !validBoot.MatchString(welcome.Boot):
-		return "", errors.New("the boot id is malformed")
+		return welcome, errors.New("the boot id is malformed")
 	}
-	return welcome.Boot, nil
+	return welcome, nil
 }
 
 // Boot returns the random name of this start of the guest.

@@ -28,13 +28,16 @@ func newJob(seq uint64) *job {
 }
 
 func (j *job) run(options *Options, spec *stream.Job) stream.Exit {
+	stderr := func(p []byte) { j.output.write(stream.EventStderr, p) }
 	switch {
 	case spec.Cancelled, spec.Collect:
 		return stream.Exit{Status: wire.StatusCancelled, Unstarted: true}
 	case spec.Program.File != nil:
 		return j.runFileOp(options, spec)
+	case spec.Program.Repair != nil:
+		return j.runRepairable(options, spec, stderr)
 	default:
-		return j.runProgram(options, spec, func(p []byte) { j.output.write(stream.EventStderr, p) })
+		return j.runProgram(options, spec, stderr)
 	}
 }
 

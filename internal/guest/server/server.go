@@ -41,11 +41,13 @@ type Server struct {
 	options Options
 	boot    string
 	idle    *time.Timer
+	outfit  outfit
 	kills   atomic.Int64 // for memory, that a job has been blamed for
 
 	mu         sync.Mutex
 	generation uint64
 	session    *yamux.Session // nil while no worker is attached
+	brokered   *yamux.Session // session, once its worker takes the proxy's connections
 	latest     *job
 	running    int
 }
@@ -89,7 +91,7 @@ func (s *Server) Attach(conn io.ReadWriteCloser) {
 	if s.session != nil {
 		_ = s.session.Close()
 	}
-	s.session, s.generation = session, hello.Generation
+	s.session, s.brokered, s.generation = session, nil, hello.Generation
 	s.resetIdle()
 	go s.serveSession(session)
 }
@@ -115,7 +117,7 @@ func (s *Server) serveSession(session *yamux.Session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.session == session {
-		s.session = nil
+		s.session, s.brokered = nil, nil
 		s.resetIdle()
 	}
 }
@@ -125,6 +127,14 @@ func (s *Server) serveStream(st *yamux.Stream) {
 	frames := stream.NewFramer(st, stream.MaxRequestBytes)
 	var request stream.Request
 	if _, err := frames.Receive(&request); err != nil {
+		return
+	}
+	if request.Egress != nil {
+		var answer stream.Equipped
+		if err := s.equip(st.Session(), request.Egress); err != nil {
+			answer.Error = err.Error()
+		}
+		_ = frames.Send(answer, nil)
 		return
 	}
 	j, fresh, attached := s.find(st.Session(), request)
@@ -167,6 +177,7 @@ func (s *Server) find(from *yamux.Session, request stream.Request) (j *job, fres
 }
 
 func (s *Server) run(j *job, spec *stream.Job) {
+	s.outfit.restore()
 	exit := j.run(&s.options, spec)
 	if exit.Code != 0 && s.options.MemoryKills != nil {
 		kills := s.options.MemoryKills()

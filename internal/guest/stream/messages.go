@@ -8,7 +8,8 @@ import "github.com/sandyard-project/sandyard/pkg/wire"
 // a field that an older guest must not ignore takes a new version.
 const (
 	OldestVersion = 1
-	NewestVersion = 1
+	EgressVersion = 2 // adds Egress, Repair, and streams that the guest opens
+	NewestVersion = EgressVersion
 )
 
 // Hello is a worker's first frame on a connection.
@@ -35,6 +36,29 @@ type Request struct {
 	Job *Job `msgpack:"job,omitempty"`
 	// Input feeds the job. Resume comes back, and the worker sends Chunks.
 	Input bool `msgpack:"input,omitempty"`
+	// Egress opens the proxy. Equipped comes back, and from then on the guest
+	// opens a stream of raw bytes for each connection that a job makes to it.
+	Egress *Egress `msgpack:"egress,omitempty"`
+}
+
+// Where jobs find what an Egress sets up.
+const (
+	ProxyAddress = "127.0.0.1:61128"
+	BundlePath   = "/tmp/.sandyard/ca.pem"
+	NodeShimPath = "/tmp/.sandyard/fetch.js"
+)
+
+// Egress holds the content of the files that go with the proxy, if any do.
+type Egress struct {
+	// The bundle is Roots, then the sandbox's own public roots, or else PublicRoots.
+	Roots       []byte `msgpack:"roots,omitempty"`
+	PublicRoots []byte `msgpack:"public_roots,omitempty"`
+	NodeShim    string `msgpack:"node_shim,omitempty"`
+}
+
+// Equipped answers an Egress.
+type Equipped struct {
+	Error string `msgpack:"error,omitempty"`
 }
 
 // A Job is a Program and the terms that it runs under.
@@ -64,6 +88,18 @@ type Program struct {
 	Env []string `msgpack:"env,omitempty"`
 	// Dir is absolute, or relative to the workspace.
 	Dir string `msgpack:"dir,omitempty"`
+
+	Repair *Repair `msgpack:"repair,omitempty"`
+}
+
+// A Repair says what to do differently if the last try at a program did not succeed.
+type Repair struct {
+	// Marker, which remembers that, and the globs of Debris, which is removed, are relative to Home.
+	Home   string   `msgpack:"home"`
+	Marker string   `msgpack:"marker"`
+	Debris []string `msgpack:"debris,omitempty"`
+	// Argv takes the place of the Program's.
+	Argv []string `msgpack:"argv"`
 }
 
 // A FileOp is an operation on the workspace, with the fields of its request.

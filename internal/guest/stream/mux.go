@@ -5,14 +5,16 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
 )
 
-// WorkerSession multiplexes the worker's end of a connection, after the handshake.
-func WorkerSession(conn io.ReadWriteCloser) (*yamux.Session, error) {
-	return yamux.Client(&screen{WriteCloser: conn, in: bufio.NewReader(conn)}, muxConfig())
+// WorkerSession multiplexes the worker's end of a connection, after the
+// handshake. The guest may open streams once invited is true.
+func WorkerSession(conn io.ReadWriteCloser, invited *atomic.Bool) (*yamux.Session, error) {
+	return yamux.Client(&screen{WriteCloser: conn, in: bufio.NewReader(conn), invited: invited}, muxConfig())
 }
 
 // GuestSession multiplexes the guest's end of a connection, after the handshake.
@@ -34,21 +36,22 @@ var errUninvited = errors.New("the guest sent a ping or opened a stream")
 
 // A screen checks yamux's frames on their way to the worker. It refuses those
 // that carry SYN, since yamux spends a goroutine on each ping and a buffer on
-// each new stream, and an honest guest sends neither.
+// each new stream, and an honest guest sends no ping and no stream unasked.
 type screen struct {
 	io.WriteCloser
-	in   *bufio.Reader
-	left int64 // of the frame that was checked last
+	in      *bufio.Reader
+	invited *atomic.Bool
+	left    int64 // of the frame that was checked last
 }
 
 func (s *screen) Read(p []byte) (int, error) {
-	const headerBytes, typeData, flagSYN = 12, 0, 1
+	const headerBytes, typeData, typePing, flagSYN = 12, 0, 2, 1
 	if s.left == 0 {
 		header, err := s.in.Peek(headerBytes)
 		if err != nil {
 			return 0, err
 		}
-		if binary.BigEndian.Uint16(header[2:])&flagSYN != 0 {
+		if binary.BigEndian.Uint16(header[2:])&flagSYN != 0 && (header[1] == typePing || !s.invited.Load()) {
 			return 0, errUninvited
 		}
 		s.left = headerBytes

@@ -97,6 +97,7 @@ func (p *provider) gVisor() bool {
 // claim goes by what the engine says of its kernel: a rootless one may have no cgroups.
 func (p *provider) claim(info system.Info) wire.Capabilities {
 	can := p.site.Capabilities()
+	can.Brokered = true
 	can.Isolation, can.Enforces = wire.IsolationContainer, []wire.Limit{wire.LimitNetwork, wire.LimitDisk}
 	if p.gVisor() {
 		can.Isolation = wire.IsolationGVisor

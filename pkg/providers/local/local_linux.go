@@ -48,7 +48,7 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 	}
 
 	capabilities := b.site.Capabilities()
-	capabilities.Isolation = wire.IsolationNamespaces
+	capabilities.Isolation, capabilities.Brokered = wire.IsolationNamespaces, true
 	capabilities.Enforces = append(b.enforcedLimits(), wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
 	return metered{host.New(settings, capabilities, b), b}, nil
 }

@@ -57,6 +57,7 @@ func Run(t *testing.T, b Backend) {
 		{"Programs", programChecks},
 		{"Limits", limitChecks},
 		{"Isolation", isolationChecks},
+		{"Egress", egressChecks},
 	} {
 		for _, name := range slices.Sorted(maps.Keys(topic.checks)) {
 			t.Run(topic.name+"/"+name, func(t *testing.T) {

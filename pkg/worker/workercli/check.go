@@ -5,7 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/rs/zerolog"
 
@@ -34,7 +37,19 @@ func (c *checkCommand) Run(p program) error {
 	}
 	advert := w.Advert()
 	fmt.Printf("%s is valid; protocol %d\n\n", cmp.Or(path, "the built-in configuration"), advert.Protocol)
-	return display.Profiles(os.Stdout, advert.Profiles, advert.DefaultProfile)
+	if err := display.Profiles(os.Stdout, advert.Profiles, advert.DefaultProfile); err != nil {
+		return err
+	}
+	for _, profile := range advert.Profiles {
+		expansions, err := w.Expansions(context.Background(), profile.Name, func(progress string) { fmt.Fprintln(os.Stderr, display.Text(progress)) })
+		if err != nil {
+			return err
+		}
+		for _, entry := range slices.Sorted(maps.Keys(expansions)) {
+			fmt.Printf("\nprofile %s: %s stands for %s\n", profile.Name, entry, display.Text(cmp.Or(strings.Join(expansions[entry], ", "), "no host")))
+		}
+	}
+	return nil
 }
 
 // warningPrinter turns the worker's log records into lines for a person.

@@ -1,21 +1,37 @@
 package program
 
 import (
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-var (
-	pipName    = regexp.MustCompile(`^pip[0-9.]*$`)
-	pythonName = regexp.MustCompile(`^(python|pypy)[0-9.]*$`)
+// A tool is an installer that we know the flags of.
+type tool int
+
+const (
+	toolUnknown tool = iota
+	toolPip
+	toolPythonPip
+	toolNPM
+	toolGo
+	toolCargo
 )
 
-// An installation is an installer's command, short of the specs.
+var (
+	pipName      = regexp.MustCompile(`^pip[0-9.]*$`)
+	pythonName   = regexp.MustCompile(`^(python|pypy)[0-9.]*$`)
+	installVerbs = []string{"install", "i", "add"}
+)
+
+// An installation is an installer's command, short of the specs. What is added
+// to it keeps the files that a job can write from redirecting it.
 type installation struct {
 	argv []string
 	env  map[string]string
@@ -23,31 +39,65 @@ type installation struct {
 
 	prefix   string // where packages go
 	registry string // empty leaves it to the installer
+
+	// After a try that was cut short, these flags are added and what these globs match in the home is removed.
+	repairFlags, debris []string
+}
+
+func (in *installation) tool() tool {
+	switch name, installs := path.Base(in.argv[0]), slices.Contains(in.argv[1:], "install"); {
+	case name == "npm" && slices.ContainsFunc(in.argv[1:], func(arg string) bool { return slices.Contains(installVerbs, arg) }):
+		return toolNPM
+	case !installs:
+	case pipName.MatchString(name):
+		return toolPip
+	case pythonName.MatchString(name) && strings.Contains(strings.Join(in.argv, " "), " -m pip "):
+		return toolPythonPip
+	case name == "go":
+		return toolGo
+	case name == "cargo":
+		return toolCargo
+	}
+	return toolUnknown
 }
 
 func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 	ecosystem := r.InstallEcosystem()
 	in := installation{
 		argv: slices.Clone(s.Installers[ecosystem]), env: map[string]string{},
-		prefix: path.Join(s.Home, prefix), registry: s.Registries[ecosystem],
+		prefix: path.Join(s.Home, prefix), registry: s.registry(ecosystem),
 	}
 	if len(in.argv) == 0 {
 		return stream.Program{}, unsupported("an installer for", ecosystem)
 	}
-	switch name, args := path.Base(in.argv[0]), in.argv[1:]; {
-	case pipName.MatchString(name) && in.has("install"):
-		in.pip(s.venvPackages != "")
-	case pythonName.MatchString(name) && strings.Contains(strings.Join(args, " "), "-m pip ") && in.has("install"):
+	tool := in.tool()
+	switch tool {
+	case toolPythonPip:
 		in.dir = "/" // -m would run a pip.py in the workspace
-		in.pip(s.venvPackages != "")
-	case name == "npm" && in.has("install", "i", "add"):
-		in.npm()
-	case name == "go" && in.has("install"):
+		fallthrough
+	case toolPip:
+		in.pip(s.venvPackages != "", s.Env["PIP_CONFIG_FILE"] != "")
+	case toolNPM:
+		in.npm(s.found[ecosystem])
+	case toolGo:
 		in.golang()
-	case name == "cargo" && in.has("install"):
+	case toolCargo:
 		in.cargo()
+	case toolUnknown:
 	}
-	return stream.Program{Argv: append(in.argv, r.Packages...), Env: s.environment(in.env), Dir: in.dir}, nil
+	if tool != toolUnknown && s.Env["PATH"] == "" { // nothing that a job has installed may stand in for the tool
+		in.env["PATH"] = strings.Join(slices.Concat(s.Path, s.SystemPath), ":")
+	}
+
+	p := stream.Program{Argv: slices.Concat(in.argv, r.Packages), Env: s.environment(in.env), Dir: in.dir}
+	if in.repairFlags != nil || in.debris != nil {
+		name := wire.SessionDigest(strings.Join(append(slices.Sorted(slices.Values(r.Packages)), ecosystem), " "))
+		p.Repair = &stream.Repair{
+			Home: s.Home, Marker: path.Join(prefix, "state/sandyard/installing", name), Debris: in.debris,
+			Argv: slices.Insert(slices.Clone(p.Argv), len(in.argv)-1, in.repairFlags...),
+		}
+	}
+	return p, nil
 }
 
 // has reports whether the command holds one of these words or flags.
@@ -59,15 +109,11 @@ func (in *installation) has(words ...string) bool {
 }
 
 // add ends the options too, so that no spec can be taken for one.
-func (in *installation) add(flags []string, registryFlag string) {
-	in.argv = append(slices.DeleteFunc(in.argv, func(arg string) bool { return arg == "--" }), flags...)
-	if in.registry != "" && registryFlag != "" {
-		in.argv = append(in.argv, registryFlag+"="+in.registry)
-	}
-	in.argv = append(in.argv, "--")
+func (in *installation) add(flags ...string) {
+	in.argv = slices.Concat(slices.DeleteFunc(in.argv, func(arg string) bool { return arg == "--" }), flags, []string{"--"})
 }
 
-func (in *installation) pip(inVenv bool) {
+func (in *installation) pip(inVenv, ownConfig bool) {
 	flags := []string{"--no-input", "--disable-pip-version-check"}
 	switch {
 	case in.has("--user", "--target", "-t", "--prefix", "--root"): // the profile has chosen
@@ -78,36 +124,58 @@ func (in *installation) pip(inVenv bool) {
 	}
 	// PEP 668 guards the system's packages, which --user leaves alone. Older pips lack the flag.
 	in.env["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
-	if in.registry != "" {
-		in.env["PIP_CONFIG_FILE"] = "/dev/null" // or a pip.conf in the home could add an index
+	// Naming a file that exists makes pip skip the home's. Only the exact name /dev/null makes it skip the image's too.
+	switch {
+	case in.registry != "":
+		in.env["PIP_CONFIG_FILE"], flags = "/dev/null", append(flags, "--index-url="+in.registry)
+	case !ownConfig:
+		in.env["PIP_CONFIG_FILE"] = "/dev/./null"
 	}
-	in.add(flags, "--index-url")
+	in.repairFlags = []string{"--ignore-installed"} // half a package can pass for a whole one
+	in.add(flags...)
 }
 
-func (in *installation) npm() {
-	flags := []string{"--no-audit", "--no-fund", "--no-update-notifier"}
+func (in *installation) npm(found []providers.Registry) {
+	flags := []string{"--no-audit", "--no-fund", "--no-update-notifier", "--userconfig=/dev/null"}
 	if !in.has("--prefix") {
-		// A global install also reads no package.json or .npmrc in the workspace.
-		flags = append(flags, "--global", "--prefix="+in.prefix)
+		// A global install reads no package.json or .npmrc in the workspace, but would read one beneath the prefix.
+		flags = append(flags, "--global", "--prefix="+in.prefix, "--globalconfig=/dev/null/npmrc")
+		// npm cannot move a package aside while one that it moved aside earlier is still there.
+		in.debris = []string{NodeModules + "/.*-????????", NodeModules + "/@*/.*-????????", prefix + "/bin/.*-????????"}
 	}
 	if in.registry != "" {
-		flags = append(flags, "--userconfig=/dev/null") // or an .npmrc in the home could redirect a scope
+		flags = append(flags, "--registry="+in.registry)
 	}
-	in.add(flags, "--registry")
+	for _, registry := range found {
+		if registry.Scope != "" {
+			flags = append(flags, "--"+registry.Scope+":registry="+registry.URL)
+		}
+	}
+	in.add(flags...)
 }
 
 func (in *installation) golang() {
-	in.env["GOBIN"] = path.Join(in.prefix, "bin")
+	in.env["GOBIN"], in.env["GOENV"] = path.Join(in.prefix, "bin"), "off"
 	if in.registry != "" {
 		in.env["GOPROXY"] = in.registry
 	}
-	in.add(nil, "")
+	in.add("-modcacherw")
 }
 
+// cargo reads no settings in the workspace for an install. A registry stands in for the default one, dependencies included.
 func (in *installation) cargo() {
 	var flags []string
 	if !in.has("--root") {
 		flags = []string{"--root=" + in.prefix}
 	}
-	in.add(flags, "--index")
+	if index := in.registry; index != "" {
+		if strings.HasPrefix(index, "http") && !strings.HasSuffix(index, ".git") {
+			index = "sparse+" + index
+		}
+		if strings.HasPrefix(index, "sparse+") {
+			index = strings.TrimSuffix(index, "/") + "/"
+		}
+		flags = append(flags, `--config=source.crates-io.replace-with="sandyard"`, fmt.Sprintf("--config=source.sandyard.registry=%q", index))
+	}
+	in.add(flags...)
 }

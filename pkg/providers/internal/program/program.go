@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -29,6 +30,10 @@ type Site struct {
 	Path, SystemPath []string
 	Env              map[string]string
 	Toolchain
+
+	// UseBroker sets these.
+	found       map[string][]providers.Registry
+	nodeOptions string
 }
 
 // For returns the program that carries r out. Its error is a *wire.Error.
@@ -50,7 +55,7 @@ func (s *Site) For(r *wire.ExecutionRequest) (stream.Program, error) {
 func (s *Site) environment(extra map[string]string) []string {
 	env := map[string]string{
 		"HOME": s.Home, "USER": s.User, "LOGNAME": s.User, "TMPDIR": s.Temp, "LANG": "C.UTF-8",
-		"PATH":      strings.Join(slices.Concat(s.Path, []string{path.Join(s.Home, prefix, "bin")}, s.SystemPath), ":"),
+		"PATH":      strings.Join(slices.Concat(s.Path, s.installed(), s.SystemPath), ":"),
 		"NODE_PATH": path.Join(s.Home, NodeModules),
 		// The default is elsewhere on macOS.
 		"PYTHONUSERBASE": path.Join(s.Home, prefix),
@@ -62,12 +67,20 @@ func (s *Site) environment(extra map[string]string) []string {
 	}
 	maps.Copy(env, s.Env)
 	maps.Copy(env, extra)
+	if s.nodeOptions != "" {
+		env["NODE_OPTIONS"] = strings.TrimSpace(s.nodeOptions + " " + env["NODE_OPTIONS"])
+	}
 	list := make([]string, 0, len(env))
 	for name, value := range env {
 		list = append(list, name+"="+value)
 	}
 	slices.Sort(list)
 	return list
+}
+
+// installed lists where installers put programs: ours, then go and cargo when typed in a shell.
+func (s *Site) installed() []string {
+	return []string{path.Join(s.Home, prefix, "bin"), path.Join(s.Home, "go/bin"), path.Join(s.Home, ".cargo/bin")}
 }
 
 func unsupported(what, name string) error {

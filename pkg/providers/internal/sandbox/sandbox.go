@@ -27,6 +27,8 @@ type Options struct {
 	// Patience is how long the guest has to answer.
 	Patience time.Duration
 	Site     program.Site
+	// Egress is the Ref's, if the sandbox has a loopback interface of its own.
+	Egress *providers.Egress
 
 	// Observe, if set, is called after each job, and returns what the back end
 	// has measured from outside.
@@ -45,6 +47,7 @@ type Options struct {
 type sandbox struct {
 	guest   *client.Client
 	options Options
+	surveys uint64
 }
 
 // Attach returns the Sandbox behind conn, which it owns even if it fails.
@@ -52,6 +55,14 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 	patient, cancel := context.WithTimeout(ctx, options.Patience)
 	defer cancel()
 	guest, err := client.Attach(patient, conn, options.Generation, options.Prove)
+	if e := options.Egress; err == nil && e != nil {
+		var brokered bool
+		if brokered, err = guest.Broker(patient, program.Outfit(e), e.Serve); brokered {
+			options.Site.UseBroker(e)
+		} else if err != nil {
+			_ = guest.Close()
+		}
+	}
 	switch {
 	case err == nil:
 		return &sandbox{guest: guest, options: options}, nil

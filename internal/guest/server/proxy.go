@@ -1,0 +1,142 @@
+package server
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+const (
+	// maxProxied is above the broker's own ceiling, whose refusal says more.
+	maxProxied = 256
+	// workerPatience lets a connection outwait a worker's restart.
+	workerPatience = 10 * time.Second
+)
+
+// serveProxy passes jobs' connections to the worker. It decides nothing.
+func (s *Server) serveProxy(listener net.Listener) {
+	room := make(chan struct{}, maxProxied)
+	for {
+		room <- struct{}{}
+		conn, err := listener.Accept()
+		if err != nil {
+			if <-room; errors.Is(err, net.ErrClosed) {
+				return
+			}
+			time.Sleep(100 * time.Millisecond) // out of descriptors or memory, for now
+			continue
+		}
+		go func() {
+			defer func() { <-room }()
+			defer conn.Close()
+			s.proxy(conn)
+		}()
+	}
+}
+
+func (s *Server) proxy(conn net.Conn) {
+	in := bufio.NewReader(conn)
+	if inside := dialInside(in); inside != nil {
+		defer inside.Close()
+		if _, err := http.ReadRequest(in); err == nil {
+			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n") // a failure shows in the splice
+			splice(conn, in, inside)
+		}
+		return
+	}
+	out := s.openOutward()
+	if out == nil {
+		_, _ = io.WriteString(conn, "HTTP/1.1 503 No worker is attached to the sandbox\r\nConnection: close\r\n\r\n")
+		return
+	}
+	defer func() { _ = out.Close() }()
+	splice(conn, in, out)
+}
+
+// dialInside connects a CONNECT for localhost to the sandbox's own server, if it has one on that port.
+func dialInside(in *bufio.Reader) net.Conn {
+	if _, err := in.Peek(1); err != nil {
+		return nil
+	}
+	start, _ := in.Peek(in.Buffered())
+	rest, connect := strings.CutPrefix(string(start), "CONNECT ")
+	target, _, whole := strings.Cut(rest, " ")
+	host, port, err := net.SplitHostPort(target)
+	if !connect || !whole || err != nil {
+		return nil
+	}
+	hosts := []string{"127.0.0.1", "::1"}
+	if address, err := netip.ParseAddr(host); err == nil && address.IsLoopback() {
+		hosts = []string{host}
+	} else if host != "localhost" {
+		return nil
+	}
+	for _, host := range hosts {
+		if conn, err := net.DialTimeout("tcp", net.JoinHostPort(host, port), time.Second); err == nil {
+			return conn
+		}
+	}
+	return nil
+}
+
+func (s *Server) openOutward() *yamux.Stream {
+	for deadline := time.Now().Add(workerPatience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		s.mu.Lock()
+		session := s.brokered
+		s.mu.Unlock()
+		if session == nil {
+			continue
+		}
+		if st, err := session.OpenStream(); err == nil {
+			return st
+		}
+	}
+	return nil
+}
+
+var spliceBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+
+// splice copies both ways until both have ended. in is what the job sends.
+func splice(job net.Conn, in io.Reader, other net.Conn) {
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		if pass(other, in) != nil {
+			_ = other.SetReadDeadline(time.Now())
+		}
+		closeWrite(other)
+	}()
+	// The other side has finished; a job that keeps its own half open gets a moment, not for ever.
+	grace := 5 * time.Second
+	if pass(job, other) != nil {
+		grace = 0
+	}
+	closeWrite(job)
+	_ = errors.Join(job.SetReadDeadline(time.Now().Add(grace)), other.SetWriteDeadline(time.Now().Add(grace)))
+	<-sent
+}
+
+// pass hides the ends' own copying methods, which would use small buffers.
+func pass(to io.Writer, from io.Reader) error {
+	buf, _ := spliceBuffers.Get().(*[128 << 10]byte)
+	defer spliceBuffers.Put(buf)
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buf[:])
+	return err
+}
+
+// closeWrite ends one direction, which is all that a yamux stream's Close does.
+func closeWrite(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.CloseWrite()
+	} else {
+		conn.Close()
+	}
+}

@@ -1,0 +1,211 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/internal/egress"
+	"github.com/sandyard-project/sandyard/internal/egress/registry"
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// The entries of network_allow that stand for other hosts.
+const (
+	allowRegistries = "registries"
+	allowGitHub     = "github"
+)
+
+// An outlet is one profile's broker, and what went into it.
+type outlet struct {
+	broker  *egress.Broker
+	found   map[string][]providers.Registry
+	allowed []egress.Allowed
+}
+
+// outletOf makes a profile's outlet at its first use, since that may take a sandbox.
+func (w *Worker) outletOf(ctx context.Context, p *profile, progress func(string)) (*outlet, error) {
+	select {
+	case p.making <- struct{}{}:
+		defer func() { <-p.making }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if p.outlet != nil {
+		return p.outlet, nil
+	}
+	found, err := w.survey(ctx, p, progress)
+	if err != nil {
+		return nil, fmt.Errorf("find the registries of the profile %q: %w", p.config.Name, err)
+	}
+	sources, unreachable := p.sources(found)
+	for _, ecosystem := range unreachable {
+		w.log.Warn().Str("event", "config_warning").Str("profile", p.config.Name).
+			Msgf("no HTTPS registry is known for %s, so the broker allows none and applies no package rule to one; see package_registries", ecosystem)
+	}
+	settings, err := w.brokerConfig(p, sources)
+	if err != nil {
+		return nil, err
+	}
+	broker, err := egress.New(settings)
+	if err != nil {
+		return nil, err
+	}
+	if len(unreachable) > 0 && p.hasPackageRules() && p.config.Policy.Strict && settings.Mode == egress.AllowAny {
+		return nil, p.cannotEnforce("package rules on "+strings.Join(unreachable, ", ")+", whose registry is not known", "sets package_registries")
+	}
+	p.outlet = &outlet{broker: broker, found: found, allowed: settings.Allow}
+	return p.outlet, nil
+}
+
+func (w *Worker) brokerConfig(p *profile, sources []source) (c egress.Config, err error) {
+	policy, company := &p.config.Policy, w.options.Config.parsed.Egress
+	c = egress.Config{AllowPrivate: policy.NetworkAllowPrivate, Secret: w.identity.FleetSecret, Withheld: map[string]string{}}
+	switch policy.NetworkEgress {
+	case config.EgressDeny:
+		return egress.Config{Mode: egress.Deny}, nil
+	case config.EgressAllowlist:
+		c.Mode = egress.Allowlist
+	case config.EgressAllow:
+		c.Mode = egress.AllowAny
+	}
+	for _, entry := range policy.NetworkAllow {
+		for _, host := range expand(entry, sources) {
+			c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: entry})
+		}
+	}
+	for _, credential := range policy.Credentials {
+		c.Credentials = append(c.Credentials, egress.Credential(credential))
+	}
+	if p.hasPackageRules() {
+		p.applyPackageRules(&c, sources)
+	}
+	if company.CAFile != "" {
+		if c.ExtraRoots, err = os.ReadFile(company.CAFile); err != nil {
+			return c, w.options.Config.parsed.Errorf([]string{"egress", "ca_file"}, "%v", err)
+		}
+	}
+	if company.UpstreamProxy != "" {
+		c.UpstreamProxy, _ = url.Parse(company.UpstreamProxy) // checked when it was loaded
+	}
+	return c, nil
+}
+
+func expand(entry string, sources []source) (hosts []string) {
+	switch entry {
+	case allowGitHub:
+		return egress.GitHubHosts()
+	case allowRegistries:
+		for _, s := range sources {
+			hosts = append(hosts, s.hosts()...)
+		}
+		slices.Sort(hosts)
+		return slices.Compact(hosts)
+	}
+	return []string{entry}
+}
+
+func (p *profile) hasPackageRules() bool {
+	install := p.config.Policy.Permissions.PackageInstall
+	return install != nil && (len(install.Allow) > 0 || len(install.Deny) > 0 || p.config.Policy.MinAge > 0)
+}
+
+// unfiltered lists the ecosystems whose registries are in reach, and whose protocol the broker does not know.
+func (p *profile) unfiltered() []string {
+	if !p.hasPackageRules() {
+		return nil
+	}
+	return slices.DeleteFunc(p.ecosystems(), registry.Filters)
+}
+
+// applyPackageRules filters the registries that it can. Under strict it withholds the others, or a shell could dodge the rules.
+func (p *profile) applyPackageRules(c *egress.Config, sources []source) {
+	policy := &p.config.Policy
+	var filtered []registry.Registry
+	for _, s := range sources {
+		if registry.Filters(s.ecosystem) {
+			filtered = append(filtered, registry.Registry{Ecosystem: s.ecosystem, URL: s.url, DownloadHosts: downloadHosts[s.host()]})
+		}
+	}
+	if len(filtered) > 0 {
+		c.Filter = registry.NewFilter(registry.Rules{Permits: guard.NameRule(policy.Permissions.PackageInstall), MinAge: policy.MinAge, Strict: policy.Strict}, filtered)
+	}
+	for _, s := range sources {
+		for _, host := range s.hosts() {
+			// On a host that it shares with a filtered registry, the filter refuses what it does not know.
+			if policy.Strict && !registry.Filters(s.ecosystem) && (c.Filter == nil || !slices.Contains(c.Filter.Hosts(), host)) {
+				c.Withheld[host] = fmt.Sprintf("the profile's package rules cannot be enforced on the registry of %s, and strict is set", s.ecosystem)
+			}
+		}
+	}
+}
+
+// Expansions returns the hosts that `registries` and `github` stand for in a
+// profile's network_allow. Finding them may start a sandbox, which it removes.
+func (w *Worker) Expansions(ctx context.Context, profile string, progress func(string)) (map[string][]string, error) {
+	p := w.profiles[profile]
+	if p == nil || !p.public.Capabilities.Brokered || p.config.Policy.NetworkEgress == config.EgressDeny {
+		return nil, nil
+	}
+	o, err := w.outletOf(ctx, p, progress)
+	if err != nil {
+		return nil, err
+	}
+	expansions := map[string][]string{}
+	for _, entry := range p.config.Policy.NetworkAllow {
+		if entry == allowRegistries || entry == allowGitHub {
+			expansions[entry] = nil
+		}
+	}
+	for _, allowed := range o.allowed {
+		if hosts, expanded := expansions[allowed.Rule]; expanded {
+			expansions[allowed.Rule] = append(hosts, allowed.Host)
+		}
+	}
+	return expansions, nil
+}
+
+// egressFor returns the session's way out, or nil if its provider has none.
+func (s *session) egressFor(ctx context.Context, p *profile, progress func(string)) (*providers.Egress, error) {
+	if s.egress != nil || p == nil || !p.public.Capabilities.Brokered {
+		return s.egress, nil
+	}
+	o, err := s.outletOf(ctx, p, progress)
+	if err != nil {
+		return nil, err
+	}
+	place, policy := s.owned.Place, &p.config.Policy
+	s.brokered = o.broker.Scope(place.Scope, s.log.With().Str("tenant", place.Tenant).Str("agent", place.Agent).Str("profile", p.config.Name).Logger())
+	s.egress = &providers.Egress{Serve: s.brokered.Serve, Open: policy.NetworkEgress != config.EgressDeny, Registries: o.found}
+	if s.egress.Open {
+		s.egress.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {
+			return private.Overlaps(netip.MustParsePrefix("127.0.0.0/8")) || private.Contains(netip.IPv6Loopback())
+		})
+		if s.egress.Roots = s.brokered.Roots(); s.egress.Roots != nil {
+			s.egress.PublicRoots = egress.PublicRoots()
+		}
+	}
+	return s.egress, nil
+}
+
+// watchEgress makes credentials usable, and collects denials, until the job's egressNotices.
+func (j *job) watchEgress() {
+	if scope := j.session.brokered; scope != nil && j.endEgress == nil && !j.heading.Op.IsFile() {
+		j.endEgress = scope.BeginJob()
+	}
+}
+
+func (j *job) egressNotices() []wire.Notice {
+	end := j.endEgress
+	if j.endEgress = nil; end == nil {
+		return nil
+	}
+	return end()
+}

@@ -22,7 +22,7 @@ func (s *scope) serveDownload(req *http.Request, t target) (*http.Response, erro
 			otherwise = answer
 		}
 	}
-	for _, src := range s.sources[t.host] {
+	for _, src := range s.ownerFirst(t) {
 		for _, c := range src.claims(src, t) {
 			about := egress.Package{Host: t.host, Ecosystem: src.ecosystem, Name: c.name, Version: c.version, File: t.filename()}
 			if err := s.rules.checkName(src.ecosystem, c.name); err != nil {

@@ -112,6 +112,16 @@ func (s *scope) RoundTrip(req *http.Request) (*http.Response, error) {
 	return s.serveDownload(req, t)
 }
 
+// ownerFirst lists the sources that might hold a file, which need not lie beneath their roots.
+func (f *filter) ownerFirst(t target) []*source {
+	owner, _ := f.owner(t)
+	if owner == nil {
+		return f.sources[t.host]
+	}
+	others := slices.DeleteFunc(slices.Clone(f.sources[t.host]), func(src *source) bool { return src == owner })
+	return slices.Insert(others, 0, owner)
+}
+
 // owner returns the source with the deepest root above t, and the path beneath that.
 func (f *filter) owner(t target) (*source, string) {
 	for _, src := range f.sources[t.host] {

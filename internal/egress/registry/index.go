@@ -26,20 +26,26 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 	if err := s.rules.checkName(src.ecosystem, name); err != nil {
 		return s.refuse(req, about, err), nil
 	}
-	var resp *http.Response
-	done, err := s.withIndex(req, src, name, func(x index) error {
-		if err := s.rules.checkAny(x.releases()); err != nil {
-			resp = s.refuse(req, about, err)
-			return nil
+	var (
+		refusal     error
+		contentType string
+		body        []byte
+	)
+	done, err := s.withIndex(req, src, name, func(x index) (err error) {
+		if refusal = s.rules.checkAny(x.releases()); refusal == nil {
+			contentType, body, err = x.render(req.Header.Get("Accept"), s.rules.oldEnough)
 		}
-		contentType, body, err := x.render(req.Header.Get("Accept"), s.rules.oldEnough)
-		resp = reply(req, http.StatusOK, contentType, body)
 		return err
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		done()
 		return fail(req, name, err)
+	case refusal != nil:
+		done()
+		return s.refuse(req, about, refusal), nil
 	}
+	resp := reply(req, http.StatusOK, contentType, body)
 	resp.Body = heldBody{resp.Body, done}
 	return resp, nil
 }

@@ -26,13 +26,16 @@ func parsePackument(q query, doc document) (*packument, error) {
 		}
 	}
 	maps.DeleteFunc(p.versions, func(version string, _ []byte) bool { return len(version) > maxVersionBytes })
+	// These go last, so that one version cannot lend its date to another's usual URL.
+	var elsewhere []release
 	for _, version := range slices.Sorted(maps.Keys(p.versions)) {
 		usual := release{file: usualTarball(q.root, q.name, version), version: version, published: p.published(version)}
 		p.files = append(p.files, usual)
 		if u := resolve(doc.url, tarballLink(p.versions[version])); u != nil && targetOf(u) != usual.file {
-			p.files = append(p.files, release{file: targetOf(u), version: version, published: usual.published})
+			elsewhere = append(elsewhere, release{file: targetOf(u), version: version, published: usual.published})
 		}
 	}
+	p.files = append(p.files, elsewhere...)
 	return p, nil
 }
 

@@ -3,7 +3,6 @@ package registry
 import (
 	"net"
 	"net/url"
-	"path"
 	"regexp"
 	"strings"
 )
@@ -13,7 +12,7 @@ type target struct{ host, path, query string }
 
 func targetOf(u *url.URL) target { return target{host: hostOf(u), path: u.Path, query: u.RawQuery} }
 
-func (t target) filename() string { return path.Base(t.path) }
+func (t target) filename() string { return t.path[strings.LastIndexByte(t.path, '/')+1:] }
 
 // hostOf spells a host as the broker does: in lower case, with a port unless that is 443.
 func hostOf(u *url.URL) string {

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [docker, kubernetes]
+  build-tags: [docker, kubernetes, tools]
 
 linters:
   default: standard
@@ -91,6 +91,15 @@ linters:
           files: ["**/internal/config/*.go", "!$test"]
           allow:
             - github.com/sandyard-project/sandyard/internal/textfile
+            - github.com/sandyard-project/sandyard/pkg/guard
+            - github.com/sandyard-project/sandyard/pkg/wire
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
+        egress:
+          list-mode: lax
+          files: ["**/internal/egress/**", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/egress
             - github.com/sandyard-project/sandyard/pkg/guard
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:

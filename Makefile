@@ -11,7 +11,7 @@ RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)'
 WITH := SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build demo test e2e test-docker test-kubernetes bench bench-engines image image-worker lint lint-shell clean
+.PHONY: help build demo test e2e test-tools test-docker test-kubernetes bench bench-engines image image-worker lint lint-shell clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -31,6 +31,9 @@ test: ## Run every test that needs only Go, make and Python
 
 e2e: ## Run only the tests of the whole path
 	go test $(RACE) -count=1 -timeout 15m ./test/e2e/...
+
+test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
+	SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
 
 test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testbed
 	$(WITH) docker -- go test -tags docker -count=1 -timeout 40m ./test/docker/...
@@ -53,7 +56,7 @@ image-worker: ## Build the worker's image, sandyard-worker
 
 lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet, for Linux and macOS
 	$(GOLANGCI_LINT) run ./...
-	go vet -tags docker,kubernetes ./...
+	go vet -tags docker,kubernetes,tools ./...
 	GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./pkg/...
 
 lint-shell: ## Run shellcheck, which must be installed

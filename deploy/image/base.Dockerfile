@@ -23,9 +23,11 @@ COPY --from=node /usr/local/bin/node /usr/local/bin/
 COPY --from=node /usr/local/lib/node_modules/npm /usr/local/lib/node_modules/npm
 COPY --from=go /usr/local/go /usr/local/go
 COPY --from=rust /toolchain /usr/local/rust
+# Node's import ignores NODE_PATH, and finds installed packages through /node_modules.
 RUN ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
 	&& ln -s ../lib/node_modules/npm/bin/npx-cli.js /usr/local/bin/npx \
 	&& ln -s /usr/local/go/bin/* /usr/local/rust/bin/* /usr/local/bin/ \
+	&& ln -s /home/agent/.local/lib/node_modules /node_modules \
 	&& useradd --uid 1000 --user-group --create-home --shell /bin/bash agent \
 	&& install -d -o agent -g agent /workspace
 

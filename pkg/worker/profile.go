@@ -43,6 +43,9 @@ func (w *Worker) factories() map[string]providers.Factory {
 
 func (w *Worker) loadProfiles(ctx context.Context) error {
 	all := w.options.Config.parsed
+	if err := checkSecretsUnshared(all); err != nil {
+		return err
+	}
 	for _, name := range slices.Sorted(maps.Keys(all.Profiles)) {
 		p, err := w.loadProfile(ctx, all.Profiles[name])
 		if err != nil {
@@ -131,13 +134,7 @@ func (w *Worker) settings(providerType string) providers.Settings {
 	if w.options.Credentials != "" {
 		settings.Hidden = append(settings.Hidden, w.options.Credentials)
 	}
-	for _, profile := range w.options.Config.parsed.Profiles {
-		for _, credential := range profile.Policy.Credentials {
-			if credential.ValueFile != "" {
-				settings.Hidden = append(settings.Hidden, credential.ValueFile)
-			}
-		}
-	}
+	settings.Hidden = append(settings.Hidden, secretFiles(w.options.Config.parsed)...)
 	slices.Sort(settings.Hidden)
 	settings.Fleet, settings.Prove = w.identity.Trust.Root(), func(scope wire.Digest, nonce [32]byte) []byte {
 		return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(w.identity.Signer)

@@ -21,6 +21,9 @@ func main() {
 	engines := flag.Bool("engines", false, "measure Docker and Kubernetes too, with a tenth of the samples")
 	flag.Parse()
 	err := run(*bin, *samples)
+	if err == nil {
+		err = compareTunnel(*bin)
+	}
 	if err == nil && *engines {
 		err = compareEngines(*bin, *samples/10)
 	}

@@ -82,7 +82,9 @@ func TestLocalhostIsTheSandboxsOwnUnlessNothingListensThere(t *testing.T) {
 	t.Parallel()
 	ca := testregistry.NewCA(t)
 	allowed, forbidden := ca.Serve(t, hello), ca.Serve(t, hello)
-	asLocalhost := func(server *testregistry.Server) string { return "localhost" + server.Host[strings.Index(server.Host, ":"):] }
+	asLocalhost := func(server *testregistry.Server) string {
+		return "localhost" + server.Host[strings.Index(server.Host, ":"):]
+	}
 	s := profile{allow: []string{asLocalhost(allowed)}}.session(t, ca)
 
 	s.Want(`echo inside > page

@@ -1,5 +1,6 @@
 # A Sandyard worker for coding agents: shell commands, and code in every
-# language that this host has. Sandboxes have no network.
+# language that this host has. Sandboxes can install Python and Node packages
+# and reach GitHub, and nothing else.
 #
 # Every key is optional. `worker check --print` shows the configuration in effect.
 
@@ -23,10 +24,16 @@ profiles:
 
     policy:
       timeout: 10m      # for one job; a request can only lower it
-      network_egress: deny
       # fs_allow_read: [/opt/toolchain]
 
-      # Installs are denied while package_install is absent.
+      package_install:  # remove it to deny installs
+        ecosystems: [python, node]
+        # These hold for dependencies too, and for installs typed in a shell.
+        # min_age: 72h
+        # deny: [left-pad]
+
+      network_egress: allowlist
+      network_allow: [registries, github]   # `worker check` prints their hosts
 
       # Left out, memory is limited to 4096 MB and pids to 1024 where this host
       # can enforce that. A limit that is set here must be enforced, which takes

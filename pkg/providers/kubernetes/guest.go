@@ -71,6 +71,7 @@ func (o *opening) attachOnce(ctx context.Context, pod *corev1.Pod, r route, pati
 func (o *opening) options(pod *corev1.Pod, patience time.Duration) sandbox.Options {
 	options := sandbox.Options{
 		Handle: o.at.handle(), Created: o.madeClaim != nil, Generation: o.ref.Generation, Patience: patience, Site: o.site,
+		Egress:   o.ref.Egress,
 		Prove:    func(nonce [32]byte) []byte { return o.settings.Prove(o.ref.Scope, nonce) },
 		MemoryMB: memoryLimitMB(pod),
 	}

@@ -48,7 +48,7 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 
 func (p *provider) Capabilities() wire.Capabilities {
 	capabilities := p.site.Capabilities()
-	capabilities.Isolation, capabilities.Movable = wire.IsolationContainer, true
+	capabilities.Isolation, capabilities.Movable, capabilities.Brokered = wire.IsolationContainer, true, true
 	capabilities.Enforces = []wire.Limit{wire.LimitMemory, wire.LimitCPU}
 	if p.keys.NetworkPolicy {
 		capabilities.Enforces = append(capabilities.Enforces, wire.LimitNetwork)

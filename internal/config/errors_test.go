@@ -54,6 +54,7 @@ func TestParse_NamesTheLineAndKeyOfAMistake(t *testing.T) {
 		{withProfile("vm: {language_runtimes: {Go: [a], go: [b]}}\ntype: vm"), profile + "vm.language_runtimes.go", "duplicate"},
 		{withProfile("vm: {package_installers: {node: ['']}}\ntype: vm"), profile + "vm.package_installers.node", "no program"},
 		{withProfile("vm: {package_installers: {ruby: [gem]}}\ntype: vm"), profile + "vm.package_installers.ruby", "no rule"},
+		{withProfile("vm: {package_registries: {python: 'https://bot:pw@a.test/simple'}}\ntype: vm"), profile + "vm.package_registries.python", "policy.credentials"},
 
 		{withPolicy("memory: 1"), policy + "memory", `"memory_mb"`},
 		{withPolicy("package_install:"), policy + "package_install", `"package_install: {}"`},

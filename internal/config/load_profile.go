@@ -84,6 +84,9 @@ func (l *loader) backend(n *node, key keyPath, b *Backend) {
 		if registry == "" || registry[0] == '-' {
 			l.fail(key, "is not a URL")
 		}
+		if _, rest, _ := strings.Cut(registry, "://"); strings.Contains(strings.SplitN(rest, "/", 2)[0], "@") {
+			l.fail(key, "holds a user or a password, which the sandbox would see; give them under policy.credentials")
+		}
 	})
 }
 

@@ -45,6 +45,9 @@ type SandboxRecord struct {
 	LastUsed wire.Instant `msgpack:"last_used"`
 }
 
+// NeedsStopping reports whether the sandbox is awake, or was for one call and has yet to be removed.
+func (s *SandboxRecord) NeedsStopping() bool { return s.Boot != "" || s.Mode == wire.PerCall }
+
 // ErrNotOwner says that another worker has taken the session.
 var ErrNotOwner = errors.New("another worker has taken the session")
 
@@ -89,4 +92,15 @@ func (n *Node) Records(ctx context.Context, tenant, agent string, after uint64, 
 		place, ok := parsePlace(m.Subject, prefixRecord)
 		return !ok || wire.Unmarshal(m.Data, &r) != nil || visit(place, r, m.Seq)
 	})
+}
+
+// InUse reports whether a scope's record, read afresh, has an owner or names the sandbox with this handle.
+func (n *Node) InUse(ctx context.Context, scope wire.Digest, handle string) (bool, error) {
+	var r Record
+	m, err := n.conn.last(ctx, streamControl, Place{Tenant: "*", Agent: "*", Scope: scope}.subject(prefixRecord))
+	if err != nil || m.Seq == 0 {
+		return false, err
+	}
+	err = wire.Unmarshal(m.Data, &r)
+	return r.Owner != "" || r.Sandbox != nil && r.Sandbox.Handle == handle, err
 }

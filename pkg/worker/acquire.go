@@ -92,6 +92,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 			"use another session, or destroy this one", before.Type), nil
 	}
 
+	s.borrowed, s.gaveUp = false, false
 	sandbox, err := s.openSandbox(ctx, j)
 	if err != nil && j.settled.isSet() {
 		return nil, errWithdrawn

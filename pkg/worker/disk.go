@@ -23,6 +23,8 @@ const (
 // A diskWatch holds one session to disk_mb, a soft limit that is polled from outside.
 type diskWatch struct {
 	over atomic.Bool
+	// blind says that the last measurement failed, so that a job must wait for one that does not.
+	blind atomic.Bool
 	// tripped is set when an awake sandbox goes over; it must then be stopped.
 	tripped *latch
 	running atomic.Bool
@@ -58,7 +60,7 @@ func diskFull(limitMB int64, outcome string) *wire.Error {
 // checkDisk refuses a job while its session is over the limit.
 func (s *session) checkDisk(ctx context.Context, j *job) *wire.Error {
 	sandbox := s.owned.Record().Sandbox
-	if !s.disk.over.Load() || sandbox == nil || j.profile.meter() == nil || freesDisk(j.heading.Op) {
+	if !s.disk.over.Load() && !s.disk.blind.Load() || sandbox == nil || j.profile.meter() == nil || freesDisk(j.heading.Op) {
 		return nil
 	}
 	over, err := j.profile.overDisk(ctx, sandbox)
@@ -69,6 +71,7 @@ func (s *session) checkDisk(ctx context.Context, j *job) *wire.Error {
 		return diskFull(j.profile.config.Policy.DiskMB, "nothing ran")
 	}
 	s.disk.over.Store(false)
+	s.disk.blind.Store(false)
 	return nil
 }
 
@@ -84,18 +87,22 @@ func (s *session) watchDisk() {
 	d.stop, d.tripped, d.stir = stop, tripped, make(chan struct{}, 1)
 	d.poller.Go(func() {
 		var rest time.Duration
-		failing := false
 		for interval := busyPoll; d.wait(ctx, interval, rest); interval = min(2*interval, idlePoll) {
-			began := time.Now()
+			// If it was over already, space may be freed and a job admitted while this is measured.
+			began, wasOver := time.Now(), d.over.Load()
 			var over bool
 			err := contain(s.log, func() (err error) {
 				over, err = p.overDisk(ctx, sandbox)
 				return err
 			})
-			if err != nil && !failing && ctx.Err() == nil {
+			if ctx.Err() != nil {
+				return
+			}
+			if wasBlind := d.blind.Swap(err != nil); err != nil && !wasBlind {
 				s.log.Warn().Err(err).Msg("could not measure a sandbox's disk; still trying")
 			}
-			if failing = err != nil; !failing && over && !d.over.Swap(true) {
+			if err == nil && over && !wasOver {
+				d.over.Store(true)
 				tripped.set()
 			}
 			if rest = min(10*time.Since(began), slowestPoll); d.running.Load() {

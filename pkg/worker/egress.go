@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/config"
 	"github.com/sandyard-project/sandyard/internal/egress"
@@ -22,6 +23,9 @@ const (
 	allowRegistries = "registries"
 	allowGitHub     = "github"
 )
+
+// outletRetry is how long a failure to make an outlet is remembered.
+const outletRetry = 5 * time.Second
 
 // An outlet is one profile's broker, and what went into it.
 type outlet struct {
@@ -38,9 +42,15 @@ func (w *Worker) outletOf(ctx context.Context, p *profile, progress func(string)
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if p.outlet != nil {
-		return p.outlet, nil
+	if p.outlet == nil && time.Since(p.failedAt) > outletRetry {
+		if p.outlet, p.failure = w.newOutlet(ctx, p, progress); p.failure != nil && ctx.Err() == nil {
+			p.failedAt = time.Now()
+		}
 	}
+	return p.outlet, p.failure
+}
+
+func (w *Worker) newOutlet(ctx context.Context, p *profile, progress func(string)) (*outlet, error) {
 	found, err := w.survey(ctx, p, progress)
 	if err != nil {
 		return nil, fmt.Errorf("find the registries of the profile %q: %w", p.config.Name, err)
@@ -58,11 +68,12 @@ func (w *Worker) outletOf(ctx context.Context, p *profile, progress func(string)
 	if err != nil {
 		return nil, err
 	}
-	if len(unreachable) > 0 && p.hasPackageRules() && p.config.Policy.Strict && settings.Mode == egress.AllowAny {
+	// Any other host that is allowed may be the unknown registry, in reach and unfiltered.
+	others := settings.Mode == egress.AllowAny || slices.ContainsFunc(settings.Allow, func(a egress.Allowed) bool { return a.Rule != allowRegistries })
+	if len(unreachable) > 0 && p.hasPackageRules() && p.config.Policy.Strict && others {
 		return nil, p.cannotEnforce("package rules on "+strings.Join(unreachable, ", ")+", whose registry is not known", "sets package_registries")
 	}
-	p.outlet = &outlet{broker: broker, found: found, allowed: settings.Allow}
-	return p.outlet, nil
+	return &outlet{broker: broker, found: found, allowed: settings.Allow}, nil
 }
 
 func (w *Worker) brokerConfig(p *profile, sources []source) (c egress.Config, err error) {

@@ -10,8 +10,12 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// cleanupTimeout bounds a provider's Stop or Destroy.
-const cleanupTimeout = 2 * time.Minute
+const (
+	// cleanupTimeout bounds a provider's Stop or Destroy.
+	cleanupTimeout = 2 * time.Minute
+	// outletPatience is how long the collection of a job waits for a way out. It is within the backstop.
+	outletPatience = 7 * time.Second
+)
 
 // attach connects to the sandbox that is running, as it is. opening, if
 // set, is called before its processes can reach the broker.
@@ -25,7 +29,9 @@ func (s *session) attach(ctx context.Context, opening func()) error {
 		return err
 	}
 	// A job is collected even if the way out cannot be set up. The next job will say why.
-	way, _ := s.egressFor(ctx, s.profileOf(record), nil)
+	briefly, cancel := context.WithTimeout(ctx, outletPatience)
+	way, _ := s.egressFor(briefly, s.profileOf(record), nil)
+	cancel()
 	if opening != nil {
 		opening()
 	}
@@ -51,7 +57,7 @@ func (s *session) keepWatch(ctx context.Context) error {
 	switch {
 	case s.sandbox != nil:
 		return nil
-	case record == nil || record.Boot == "" && record.Mode != wire.PerCall:
+	case record == nil || !record.NeedsStopping() || s.gaveUp:
 		s.leaveSeat()
 		return nil
 	case s.seat == nil:
@@ -68,8 +74,8 @@ func (s *session) keepWatch(ctx context.Context) error {
 func (s *session) disconnect() {
 	if s.sandbox != nil {
 		_ = s.sandbox.Close() // there is nothing more to do with it either way
-		s.sandbox, s.borrowed = nil, false
 	}
+	s.sandbox, s.borrowed = nil, false
 }
 
 func (s *session) leaveSeat() {
@@ -82,7 +88,7 @@ func (s *session) leaveSeat() {
 
 // rest stops the sandbox and keeps its files, unless it is per_call or has
 // outlived destroy_after. A failure is only a warning: the next job finds the
-// sandbox as it is, or a sweep does.
+// sandbox as it is, or a sweep tries again.
 func (s *session) rest(ctx context.Context) error {
 	defer s.leaveSeat()
 	s.disconnect()
@@ -102,10 +108,11 @@ func (s *session) rest(ctx context.Context) error {
 	if fatal := fatalError(ctx, err); fatal != nil {
 		return fatal
 	}
-	if err != nil {
+	if s.gaveUp = err != nil; s.gaveUp {
 		s.log.Warn().Err(err).Str("event", "cleanup_failed").Msg("could not stop a sandbox")
+		return s.save(ctx, func(*queue.SandboxRecord) {})
 	}
-	if remove && (err == nil || sandbox.Mode == wire.PerCall) {
+	if remove {
 		s.disk.over.Store(false)
 		record.Sandbox = nil
 		return s.owned.Save(ctx, record)

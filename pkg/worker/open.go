@@ -50,12 +50,15 @@ func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, e
 
 	var err error
 	if ref.Egress, err = s.egressFor(ctx, j.profile, ref.Progress); err != nil {
-		return nil, err
+		if !j.heading.Op.IsFile() || ctx.Err() != nil {
+			return nil, err
+		}
+		s.borrowed = true // files need no way out; the next job opens the sandbox again
 	}
 	sandbox, err := provider.Open(ctx, ref)
 	if errors.Is(err, providers.ErrUnresponsive) && ref.Handle != "" {
 		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")
-		if err = provider.Stop(ctx, ref.Handle); err == nil {
+		if err = s.cleanUp(ctx, s.owned.Record().Sandbox, providers.Provider.Stop); err == nil {
 			sandbox, err = provider.Open(ctx, ref)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/config"
 	"github.com/sandyard-project/sandyard/internal/egress"
@@ -31,8 +32,10 @@ type profile struct {
 	// unenforceable, if set, refuses every job.
 	unenforceable *wire.Error
 
-	making chan struct{} // a lock on outlet
-	outlet *outlet
+	making   chan struct{} // a lock on the rest
+	outlet   *outlet
+	failure  error // to make one
+	failedAt time.Time
 }
 
 func (w *Worker) factories() map[string]providers.Factory {

@@ -41,6 +41,7 @@ type session struct {
 	// The runner's own.
 	sandbox   providers.Sandbox
 	borrowed  bool // sandbox was attached as it was, and may have outdated settings
+	gaveUp    bool // on stopping it, which a sweep will try again
 	seat      *seat
 	brokered  *egress.Scope
 	egress    *providers.Egress

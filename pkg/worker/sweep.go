@@ -87,9 +87,14 @@ func (m *member) sweep(ctx context.Context, reported map[providers.Handle]bool) 
 			unsure = true
 			continue
 		}
-		failure := m.discard(ctx, s)
+		// The walk of the records takes a while, and another worker may have opened it since.
+		used, failure := m.queue.InUse(ctx, s.Scope, string(handle))
+		if failure == nil && !used {
+			failure = m.discard(ctx, s)
+		}
 		m.scopes.leave(s.Scope)
-		if err = errors.Join(err, failure); failure == nil {
+		unsure = unsure || used
+		if err = errors.Join(err, failure); failure == nil && !used {
 			reported[handle] = true
 			m.log.Warn().Str("event", "swept").Str("handle", string(handle)).
 				Msg("a sandbox belongs to no session; its compute is gone, and its volume is kept in case its session comes back")
@@ -119,7 +124,7 @@ func (m *member) needsOwner(r queue.Record) bool {
 	if r.Owner != "" {
 		return !m.queue.Lives(r.Owner)
 	}
-	return m.outlived(sandbox)
+	return sandbox.NeedsStopping() || m.outlived(sandbox)
 }
 
 // outlived reports whether a sandbox has gone unused for its profile's destroy_after.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,6 +36,8 @@ type puppet struct {
 	boot        int
 	stopErr     error
 	openErr     error
+	destroyErr  error
+	brokered    bool
 	lastSeen    uint64
 	beforeCrash func()
 }
@@ -57,8 +60,12 @@ func (p *puppet) set(change func()) {
 	change()
 }
 
-func (*puppet) Capabilities() wire.Capabilities {
-	return wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python"}}
+func (p *puppet) Capabilities() wire.Capabilities {
+	can := wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python"}, Brokered: p.brokered}
+	if p.brokered {
+		can.Enforces = []wire.Limit{wire.LimitNetwork}
+	}
+	return can
 }
 
 func (p *puppet) Open(context.Context, providers.Ref) (box providers.Sandbox, err error) {
@@ -72,7 +79,13 @@ func (p *puppet) Stop(context.Context, providers.Handle) error {
 	return p.stopErr
 }
 
-func (*puppet) Destroy(context.Context, providers.Handle) error   { return nil }
+// Destroy fails at most once.
+func (p *puppet) Destroy(context.Context, providers.Handle) (err error) {
+	p.note("destroy")
+	p.set(func() { err, p.destroyErr = p.destroyErr, nil })
+	return err
+}
+
 func (*puppet) List(context.Context) ([]providers.Listing, error) { return nil, nil }
 
 type puppetBox struct {
@@ -203,6 +216,24 @@ func TestBackstopAnswersEvenIfTheCleanUpFails(t *testing.T) {
 	if got := strings.Count(r.log.String(), `"event":"cleanup_failed"`); got != 1 {
 		t.Errorf("the log has %d warnings of the clean-up, want 1", got)
 	}
+}
+
+func TestFailedCleanUpIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	const sweepsOften = "  other: {type: puppet, destroy_after: 2s}\n"
+	r := newRig(t, "    scope: per_call\n"+sweepsOften, &puppet{destroyErr: errors.New("the engine is down")})
+	r.want(client.Command("a"), client.Options{}, wire.StatusCompleted, "")
+	testfleet.Await(t, "a second destroy", func() bool { return strings.Count(strings.Join(r.puppet.called(), ","), "destroy") == 2 })
+}
+
+func TestStrictPackageRulesRefuseJobsThatCouldReachAnUnknownRegistry(t *testing.T) {
+	t.Parallel()
+	const policy = "    policy: {package_install: {deny: [evil]}, network_egress: allowlist, network_allow: [%s]}\n"
+	open := newRig(t, fmt.Sprintf(policy, "registries, index.test"), &puppet{brokered: true})
+	open.want(client.Command("a"), client.Options{}, wire.StatusRefused, wire.CodePolicyUnenforceable)
+	open.want(client.Mkdir("files-need-no-network"), client.Options{}, wire.StatusCompleted, "")
+	open.want(client.Command("a"), client.Options{}, wire.StatusRefused, wire.CodePolicyUnenforceable)
+	newRig(t, fmt.Sprintf(policy, "registries"), &puppet{brokered: true}).want(client.Command("a"), client.Options{}, wire.StatusCompleted, "")
 }
 
 func TestBrokenConnectionCollectsTheSameJob(t *testing.T) {

@@ -3,8 +3,6 @@ package attached
 import (
 	"context"
 	"errors"
-	"io"
-	"sync"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -79,27 +77,4 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	}
 	exit.Duration = time.Since(began)
 	return exit, nil
-}
-
-// An output gives a stream its offsets, and discards it once the job has been answered.
-type output struct {
-	mu     sync.Mutex
-	to     io.WriterAt
-	offset int64
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.to != nil {
-		_, _ = o.to.WriteAt(p, o.offset) // never fails
-	}
-	o.offset += int64(len(p))
-	return len(p), nil
-}
-
-func (o *output) abandon() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.to = nil
 }

@@ -43,7 +43,12 @@ func TestAPodThatCannotStartSaysWhyAndLeavesNothing(t *testing.T) {
 			if c.prepare != nil {
 				c.keys = c.prepare(t, n)
 			}
-			wantRefusal(t, run(n.session(t, c.keys), "true"), c.code, c.why)
+			box := n.session(t, c.keys)
+			wantRefusal(t, run(box, "true"), c.code, c.why)
+			await(t, "the pod to go", func() bool { return len(n.list(t, pods)) == 0 })
+			// The unused claim and its policy are left to a sweep, and a worker begins with one.
+			box.Fleet.Worker(t, "stop").WantStatus(0)
+			box.Fleet.Submit(t, "sessions").WantStatus(0)
 			n.awaitEmpty(t)
 		})
 	}

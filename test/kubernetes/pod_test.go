@@ -20,7 +20,7 @@ import (
 
 // workerRules are the ones that docs/providers/kubernetes.md gives.
 const workerRules = `[
-  {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, list, create, delete]},
+  {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, list, patch, create, delete]},
   {apiGroups: [""], resources: [pods/portforward, pods/exec], verbs: [get, create]},
   {apiGroups: [""], resources: [events], verbs: [list]},
   {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, delete]}]`

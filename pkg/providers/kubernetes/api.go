@@ -84,6 +84,27 @@ func (c *cluster) delete(ctx context.Context, k kind, object metav1.Object) erro
 	return err
 }
 
+// deleteUnchanged is delete, but fails with a conflict if the object has changed since it was read.
+func (c *cluster) deleteUnchanged(ctx context.Context, k kind, object metav1.Object) error {
+	options := metav1.NewPreconditionDeleteOptions(string(object.GetUID()))
+	options.Preconditions.ResourceVersion = new(object.GetResourceVersion())
+	err := c.send(ctx, c.request("DELETE", k, object.GetNamespace()).Name(object.GetName()), options, nil)
+	if isMissing(err) {
+		return nil
+	}
+	return err
+}
+
+// annotate sets an annotation of this very object, or with nil removes it, and brings object up to date.
+func (c *cluster) annotate(ctx context.Context, k kind, object metav1.Object, key string, value *string) error {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": object.GetUID(), "annotations": map[string]*string{key: value}}})
+	if err != nil {
+		return err
+	}
+	r := c.request("PATCH", k, object.GetNamespace()).Name(object.GetName())
+	return c.do(ctx, r.SetHeader("Content-Type", "application/merge-patch+json").Body(patch), object)
+}
+
 // poll calls check until it is done or fails, less often the longer that takes.
 // Once patience has run out it returns false, with no error.
 func poll(ctx context.Context, patience time.Duration, check func() (done bool, err error)) (bool, error) {

@@ -28,6 +28,9 @@ func (o *opening) attach(ctx context.Context, pod *corev1.Pod, patience time.Dur
 	if err := r.UnmarshalText([]byte(pod.Annotations[annotationRoute])); err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", sandbox.ErrIncompatible, annotationRoute, err)
 	}
+	if err := o.adopt(ctx, pod); err != nil {
+		return nil, err
+	}
 	var last error
 	attached, err := poll(ctx, patience, func() (bool, error) {
 		s, last = o.attachOnce(ctx, pod, r, patience)
@@ -70,7 +73,7 @@ func (o *opening) attachOnce(ctx context.Context, pod *corev1.Pod, r route, pati
 
 func (o *opening) options(pod *corev1.Pod, patience time.Duration) sandbox.Options {
 	options := sandbox.Options{
-		Handle: o.at.handle(), Created: o.madeClaim != nil, Generation: o.ref.Generation, Patience: patience, Site: o.site,
+		Handle: o.at.handle(), Created: o.isFirstUse(), Generation: o.ref.Generation, Patience: patience, Site: o.site,
 		Egress:   o.ref.Egress,
 		Prove:    func(nonce [32]byte) []byte { return o.settings.Prove(o.ref.Scope, nonce) },
 		MemoryMB: memoryLimitMB(pod),

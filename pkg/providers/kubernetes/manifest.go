@@ -30,7 +30,9 @@ const (
 )
 
 func (p *provider) newClaim(at place, scope wire.Digest) *corev1.PersistentVolumeClaim {
-	return &corev1.PersistentVolumeClaim{ObjectMeta: p.metadata(at, scope), Spec: corev1.PersistentVolumeClaimSpec{
+	metadata := p.metadata(at, scope)
+	metadata.Annotations[annotationUnused] = "true"
+	return &corev1.PersistentVolumeClaim{ObjectMeta: metadata, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		StorageClassName: unlessEmpty(p.keys.StorageClass),
 		Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: mebibytes(p.keys.StorageMB)}},
@@ -38,8 +40,12 @@ func (p *provider) newClaim(at place, scope wire.Digest) *corev1.PersistentVolum
 }
 
 // newPolicy denies all traffic. The guest's stream comes through the kubelet, which no policy governs.
-func (p *provider) newPolicy(at place, scope wire.Digest) *networkingv1.NetworkPolicy {
-	return &networkingv1.NetworkPolicy{ObjectMeta: p.metadata(at, scope), Spec: networkingv1.NetworkPolicySpec{
+// The claim owns it, so the cluster removes it once the claim has gone, which is after any pod.
+func (p *provider) newPolicy(claim metav1.Object, scope wire.Digest) *networkingv1.NetworkPolicy {
+	at := placeOf(claim)
+	metadata := p.metadata(at, scope)
+	metadata.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolumeClaim", Name: at.name, UID: claim.GetUID()}}
+	return &networkingv1.NetworkPolicy{ObjectMeta: metadata, Spec: networkingv1.NetworkPolicySpec{
 		PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{labelSandbox: at.name}},
 		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
 	}}

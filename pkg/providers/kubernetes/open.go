@@ -19,10 +19,10 @@ type opening struct {
 	// asUser makes the pod and the claim, and connects. All else goes as the worker.
 	asUser *cluster
 
-	// madeClaim and madePod are set once this call has made them.
-	madeClaim *corev1.PersistentVolumeClaim
-	madePod   *corev1.Pod
-	reported  string
+	// claim is set once it has been found or made, and madePod once this call has made one.
+	claim    *corev1.PersistentVolumeClaim
+	madePod  *corev1.Pod
+	reported string
 }
 
 func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
@@ -41,29 +41,32 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 		return nil, providers.ErrGone
 	case ref.Existing:
 		return o.attach(ctx, pod, attachPatience)
-	case !isRunning(pod) || pod.DeletionTimestamp != nil:
-		return o.start(ctx)
+	case pod == nil || pod.DeletionTimestamp != nil || hasEnded(pod):
+		return o.start(ctx, pod)
+	case isRunning(pod):
+		return o.resume(ctx, pod)
+	case generationOf(pod) > ref.Generation: // the session's new owner is waiting for it
+		return nil, providers.ErrSuperseded
 	}
-	return o.resume(ctx, pod)
+	return o.start(ctx, pod)
 }
 
 // resume connects to a running pod, and replaces it if it no longer suits.
-func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (providers.Sandbox, error) {
-	claim, err := o.findClaim(ctx)
+func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (_ providers.Sandbox, err error) {
+	if o.claim, err = o.findClaim(ctx); err == nil && o.claim != nil {
+		err = o.ensurePolicy(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if err := o.ensurePolicy(ctx); err != nil {
-		return nil, err
-	}
-	suits := claim != nil && claim.DeletionTimestamp == nil &&
+	suits := o.claim != nil && o.claim.DeletionTimestamp == nil &&
 		pod.Labels[container.LabelShape] == o.newPod(o.at, o.ref.Scope).Labels[container.LabelShape]
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
 	s, err := o.attach(ctx, pod, attachPatience)
 	switch {
 	case err == nil && suits:
-		return s, nil
+		return o.finish(ctx, s)
 	case err == nil:
 		_ = s.Close()
 	case errors.Is(err, providers.ErrGone), errors.Is(err, sandbox.ErrIncompatible):
@@ -71,7 +74,16 @@ func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (providers.Sandbo
 	default:
 		return nil, err
 	}
-	return o.start(ctx)
+	return o.start(ctx, pod)
+}
+
+// finish is the last step of an Open that jobs may follow.
+func (o *opening) finish(ctx context.Context, s providers.Sandbox) (providers.Sandbox, error) {
+	if err := o.markUsed(ctx); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
 // refresh returns nil if the pod has gone, even if another has its name.

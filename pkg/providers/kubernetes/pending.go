@@ -68,7 +68,10 @@ func (o *opening) readEvents(ctx context.Context, pod *corev1.Pod) holdup {
 	subject := pod.UID
 	if pod.Spec.NodeName == "" {
 		claim, err := o.findClaim(ctx)
-		if err != nil || claim == nil || claim.Status.Phase == corev1.ClaimBound {
+		if err == nil && (claim == nil || claim.DeletionTimestamp != nil) {
+			return holdup{claimDeleted, true}
+		}
+		if err != nil || claim.Status.Phase == corev1.ClaimBound {
 			return holdup{why: "waiting for a node"}
 		}
 		subject = claim.UID

@@ -1,10 +1,12 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -18,12 +20,38 @@ func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
 	return p.dismantle(ctx, handle)
 }
 
+// Discard keeps the policy for the same reason. It removes a claim only if no
+// job has ever run on it, as after a failed start, and the policy follows that.
 func (p *provider) Discard(ctx context.Context, handle providers.Handle) error {
-	return p.dismantle(ctx, handle, policies)
+	at, ok := parseHandle(handle)
+	if !ok {
+		return nil
+	}
+	if err := p.stop(ctx, at); err != nil {
+		return err
+	}
+	err := deleteIf(ctx, p.cluster, claims, at, func(claim *metav1.PartialObjectMetadata) bool { return p.owns(claim) && isUnused(claim) })
+	if err != nil {
+		return p.cluster.explain(fmt.Sprintf("delete the unused claim %s", at), err)
+	}
+	return nil
 }
 
 func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
-	return p.dismantle(ctx, handle, policies, claims)
+	return p.dismantle(ctx, handle, claims, policies)
+}
+
+// deleteIf begins the removal of an object, provided that it is doomed at that very moment.
+func deleteIf(ctx context.Context, c *cluster, k kind, at place, doomed func(*metav1.PartialObjectMetadata) bool) error {
+	var last error
+	_, err := poll(ctx, requestPatience, func() (bool, error) {
+		object, err := get[metav1.PartialObjectMetadata](ctx, c, k, at)
+		if last = nil; err == nil && object != nil && doomed(object) {
+			last = c.deleteUnchanged(ctx, k, object)
+		}
+		return !apierrors.IsConflict(last), err
+	})
+	return cmp.Or(err, last)
 }
 
 // dismantle removes a sandbox's pod and, once that has gone, its objects of other kinds.

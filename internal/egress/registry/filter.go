@@ -28,7 +28,7 @@ type Registry struct {
 // NewFilter returns the filter that applies rules to registries. It ignores
 // those of an ecosystem that it cannot filter.
 func NewFilter(rules Rules, registries []Registry) egress.Filter {
-	f := &filter{rules: rules, sources: map[string][]*source{}, parsing: make(slots, indexesPerFilter)}
+	f := &filter{rules: rules, sources: map[string][]*source{}, parsing: make(slots, indexesPerFilter), memory: workerMemory}
 	for _, r := range registries {
 		if !Filters(r.Ecosystem) {
 			continue
@@ -48,6 +48,7 @@ type filter struct {
 	// sources holds those that use each host, deepest root first.
 	sources map[string][]*source
 	parsing slots
+	memory  *memory
 }
 
 // A source is a Registry, ready for use.

@@ -27,15 +27,20 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 		return s.refuse(req, about, err), nil
 	}
 	var (
-		refusal     error
-		contentType string
-		body        []byte
+		refusal error
+		resp    *http.Response
 	)
-	done, err := s.withIndex(req, src, name, func(x index) (err error) {
-		if refusal = s.rules.checkAny(x.releases()); refusal == nil {
-			contentType, body, err = x.render(req.Header.Get("Accept"), s.rules.oldEnough)
+	done, err := s.withIndex(req, src, name, func(x index) error {
+		if refusal = s.rules.checkAny(x.releases()); refusal != nil {
+			return nil
 		}
-		return err
+		contentType, body, err := x.render(req.Header.Get("Accept"), s.rules.oldEnough)
+		if err != nil {
+			return err
+		}
+		resp = reply(req, http.StatusOK, contentType, body)
+		resp.Body = s.memory.keep(resp.Body, cap(body))
+		return nil
 	})
 	switch {
 	case err != nil:
@@ -45,7 +50,6 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 		done()
 		return s.refuse(req, about, refusal), nil
 	}
-	resp := reply(req, http.StatusOK, contentType, body)
 	resp.Body = heldBody{resp.Body, done}
 	return resp, nil
 }
@@ -55,13 +59,16 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 func (s *scope) withIndex(req *http.Request, src *source, name string, use func(index) error) (done func(), err error) {
 	ctx, cancel := context.WithTimeout(req.Context(), indexTimeout)
 	defer cancel()
-	holding, parsing := ticket{slots: s.holding}, ticket{slots: s.parsing}
+	holding, parsing, shared := ticket{slots: s.holding}, ticket{slots: s.parsing}, ticket{slots: s.memory.parsing}
 	defer parsing.release()
+	defer shared.release()
 	admit := func() error {
-		if err := holding.acquire(ctx); err != nil {
-			return err
+		for _, t := range []*ticket{&holding, &parsing, &shared} {
+			if err := t.acquire(ctx); err != nil {
+				return err
+			}
 		}
-		return parsing.acquire(ctx)
+		return nil
 	}
 	done = sync.OnceFunc(holding.release)
 
@@ -76,13 +83,13 @@ func (s *scope) withIndex(req *http.Request, src *source, name string, use func(
 
 // A heldBody calls done when it is closed.
 type heldBody struct {
-	io.Reader
+	io.ReadCloser
 	done func()
 }
 
 func (b heldBody) Close() error {
-	b.done()
-	return nil
+	defer b.done()
+	return b.ReadCloser.Close()
 }
 
 // slots is a semaphore.

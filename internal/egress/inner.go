@@ -40,6 +40,9 @@ func (in *inner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (in *inner) forward(r *http.Request, body *upload) (*http.Response, error) {
+	if err := in.scope.audit.pace(r.Context()); err != nil {
+		return nil, sanitize(err)
+	}
 	if err := in.check(r); err != nil {
 		in.scope.record(permit{}, err, traffic{})
 		return nil, err

@@ -59,13 +59,11 @@ func (s *Scope) BeginJob() (end func() []wire.Notice) {
 	return func() []wire.Notice { return s.jobs.end(j) }
 }
 
-// Close frees idle outer connections, and logs how many records are still
-// unaccounted for. Connections being served end with their contexts.
+// Close frees idle outer connections. Connections being served end with their contexts.
 func (s *Scope) Close() {
 	if s.broker.inspectsAny() {
 		s.outer().transport.CloseIdleConnections()
 	}
-	s.audit.flush()
 }
 
 // record audits err, and tells the running jobs if it is a denial. It comes

@@ -20,6 +20,9 @@ import (
 // only what is sent, as that of a guest's stream does.
 func (s *Scope) Serve(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
+	if s.audit.pace(ctx) != nil {
+		return
+	}
 	limits := s.broker.limits
 	open := int(s.open.Add(1))
 	defer s.open.Add(-1)

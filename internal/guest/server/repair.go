@@ -11,8 +11,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// runRepairable keeps a marker in the home for as long as a program has not
-// succeeded. Finding it there, it takes the last try to have been cut short.
+// runRepairable keeps a marker in the home until a program has exited by
+// itself. Finding it there, it takes the last try to have been cut short.
 // Without a home to keep it in, the program runs as it is.
 func (j *job) runRepairable(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
 	repair := spec.Program.Repair
@@ -23,18 +23,41 @@ func (j *job) runRepairable(options *Options, spec *stream.Job, stderr func([]by
 	defer home.Close()
 
 	try := *spec
-	if err := errors.Join(home.MkdirAll(path.Dir(repair.Marker), 0o755), home.Mkdir(repair.Marker, 0o755)); errors.Is(err, fs.ErrExist) {
+	repairing := errors.Is(errors.Join(home.MkdirAll(path.Dir(repair.Marker), 0o755), home.Mkdir(repair.Marker, 0o755)), fs.ErrExist)
+	if repairing {
 		try.Program.Argv = repair.Argv
-		for _, pattern := range repair.Debris {
-			debris, _ := fs.Glob(home.FS(), pattern)
-			for _, name := range debris {
-				_ = archive.RemoveAll(home, name) // the installer will say if it is in the way
-			}
-		}
+		clearDebris(home, repair)
 	}
 	exit := j.runProgram(options, &try, stderr)
-	if exit.Status == wire.StatusCompleted && exit.Code == 0 {
+	started := exit.Nanos > 0
+	if started && exitedByItself(exit) || !started && !repairing {
 		_ = home.Remove(repair.Marker) // at worst the next try does more than it must
 	}
 	return exit
+}
+
+// exitedByItself tells a signal's code from the higher ones with which npm reports an errno.
+func exitedByItself(exit stream.Exit) bool {
+	const signalled, lastSignal = 128, 64
+	return exit.Status == wire.StatusCompleted && (exit.Code <= signalled || exit.Code > signalled+lastSignal)
+}
+
+// clearDebris reports nothing: the installer will say if something is in its way.
+func clearDebris(home *os.Root, repair *stream.Repair) {
+	for _, name := range matches(home, repair.Debris) {
+		_ = archive.RemoveAll(home, name)
+	}
+	for _, name := range matches(home, repair.Links) {
+		if info, err := home.Lstat(name); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			_ = home.Remove(name)
+		}
+	}
+}
+
+func matches(home *os.Root, globs []string) (names []string) {
+	for _, glob := range globs {
+		found, _ := fs.Glob(home.FS(), glob)
+		names = append(names, found...)
+	}
+	return names
 }

@@ -61,6 +61,13 @@ type Equipped struct {
 	Error string `msgpack:"error,omitempty"`
 }
 
+// Aborted follows Equipped, once for each proxied connection whose client has
+// vanished. yamux can only half-close a stream, which says that the client
+// sends no more, not that it reads no more.
+type Aborted struct {
+	Stream uint32 `msgpack:"stream"`
+}
+
 // A Job is a Program and the terms that it runs under.
 type Job struct {
 	Program Program `msgpack:"program"`
@@ -92,12 +99,14 @@ type Program struct {
 	Repair *Repair `msgpack:"repair,omitempty"`
 }
 
-// A Repair says what to do differently if the last try at a program did not succeed.
+// A Repair says what to do differently if the last try at a program was cut short.
 type Repair struct {
 	// Marker, which remembers that, and the globs of Debris, which is removed, are relative to Home.
 	Home   string   `msgpack:"home"`
 	Marker string   `msgpack:"marker"`
 	Debris []string `msgpack:"debris,omitempty"`
+	// Links are globs too, for folders that hold a user's own files: only the symlinks that match are removed.
+	Links []string `msgpack:"links,omitempty"`
 	// Argv takes the place of the Program's.
 	Argv []string `msgpack:"argv"`
 }

@@ -41,7 +41,8 @@ type installation struct {
 	registry string // empty leaves it to the installer
 
 	// After a try that was cut short, these flags are added and what these globs match in the home is removed.
-	repairFlags, debris []string
+	// Of what links match, only symlinks are.
+	repairFlags, debris, links []string
 }
 
 func (in *installation) tool() tool {
@@ -93,7 +94,7 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 	if in.repairFlags != nil || in.debris != nil {
 		name := wire.SessionDigest(strings.Join(append(slices.Sorted(slices.Values(r.Packages)), ecosystem), " "))
 		p.Repair = &stream.Repair{
-			Home: s.Home, Marker: path.Join(prefix, "state/sandyard/installing", name), Debris: in.debris,
+			Home: s.Home, Marker: path.Join(prefix, "state/sandyard/installing", name), Debris: in.debris, Links: in.links,
 			Argv: slices.Insert(slices.Clone(p.Argv), len(in.argv)-1, in.repairFlags...),
 		}
 	}
@@ -141,7 +142,8 @@ func (in *installation) npm(found []providers.Registry) {
 		// A global install reads no package.json or .npmrc in the workspace, but would read one beneath the prefix.
 		flags = append(flags, "--global", "--prefix="+in.prefix, "--globalconfig=/dev/null/npmrc")
 		// npm cannot move a package aside while one that it moved aside earlier is still there.
-		in.debris = []string{NodeModules + "/.*-????????", NodeModules + "/@*/.*-????????", prefix + "/bin/.*-????????"}
+		in.debris = []string{NodeModules + "/.*-????????", NodeModules + "/@*/.*-????????"}
+		in.links = []string{prefix + "/bin/.*-????????"}
 	}
 	if in.registry != "" {
 		flags = append(flags, "--registry="+in.registry)

@@ -60,3 +60,20 @@ func TestFor_RefusesWhatIsNotDeclared(t *testing.T) {
 		}
 	}
 }
+
+func TestInstall_RepairsOnlyLinksInBin(t *testing.T) {
+	t.Parallel()
+	toolchain, err := program.FromHost(providers.Toolchain{Installers: map[string][]string{"python": {"npm", "install"}}}, nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	site := program.Site{Home: "/h", Toolchain: toolchain}
+	p, err := site.For(&wire.ExecutionRequest{Op: wire.OpInstall, Packages: []string{"a"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	inBin := func(glob string) bool { return strings.HasPrefix(glob, ".local/bin/") }
+	if slices.ContainsFunc(p.Repair.Debris, inBin) || !slices.ContainsFunc(p.Repair.Links, inBin) {
+		t.Errorf("repair = %+v, want bin among Links and not among Debris", p.Repair)
+	}
+}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/sourcegraph/conc"
@@ -16,8 +18,9 @@ import (
 const maxStreams = 320
 
 // Broker has the guest open its proxy, and passes each connection that it
-// brings to serve, until the Client ends. It reports false if the guest is too
-// old to have one. ctx bounds only the asking.
+// brings to serve, until the Client ends. serve's context also ends when its
+// connection's client has vanished. Broker reports false if the guest is too
+// old to have a proxy. ctx bounds only the asking.
 func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context.Context, net.Conn)) (bool, error) {
 	if c.version < stream.EgressVersion {
 		return false, nil
@@ -26,10 +29,10 @@ func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context
 	if err != nil {
 		return false, err
 	}
-	defer release(s)
-	defer context.AfterFunc(ctx, func() { _ = s.SetDeadline(time.Now()) })()
+	keep := context.AfterFunc(ctx, func() { _ = s.SetDeadline(time.Now()) })
 	c.invited.Store(true)
-	go c.accept(serve) // ends with the session
+	open := &proxied{aborts: map[uint32]context.CancelFunc{}}
+	go c.accept(open, serve) // ends with the session
 
 	frames := stream.NewFramer(s, stream.MaxReplyBytes)
 	var answer stream.Equipped
@@ -39,13 +42,24 @@ func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context
 	if err == nil && answer.Error != "" {
 		err = errors.New(printable(answer.Error))
 	}
-	if err != nil {
+	if !keep() || err != nil {
+		release(s)
 		return false, fmt.Errorf("open the sandbox's proxy: %w", errors.Join(ctx.Err(), err))
 	}
+	go func() { // ends with the session, or at once if the guest reports none
+		defer release(s)
+		for {
+			var aborted stream.Aborted
+			if _, err := frames.Receive(&aborted); err != nil {
+				return
+			}
+			open.abort(aborted.Stream)
+		}
+	}()
 	return true, nil
 }
 
-func (c *Client) accept(serve func(context.Context, net.Conn)) {
+func (c *Client) accept(open *proxied, serve func(context.Context, net.Conn)) {
 	ctx, stop := context.WithCancel(context.Background())
 	var conns conc.WaitGroup
 	defer conns.WaitAndRecover() // a fault in one connection is not the worker's end
@@ -56,6 +70,39 @@ func (c *Client) accept(serve func(context.Context, net.Conn)) {
 		if err != nil || c.session.NumStreams() > maxStreams {
 			return
 		}
-		conns.Go(func() { serve(ctx, conn) })
+		ctx, abort := context.WithCancel(ctx)
+		open.add(conn.StreamID(), abort)
+		conns.Go(func() {
+			defer open.abort(conn.StreamID())
+			serve(ctx, conn)
+		})
 	}
+}
+
+// proxied holds the means to abort each connection that is being served.
+type proxied struct {
+	mu     sync.Mutex
+	aborts map[uint32]context.CancelFunc
+	// recent holds the last streams to be aborted, since a report can overtake its stream's acceptance.
+	recent [maxStreams]uint32
+	next   int
+}
+
+func (p *proxied) add(id uint32, abort context.CancelFunc) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.aborts[id] = abort
+	if slices.Contains(p.recent[:], id) {
+		abort()
+	}
+}
+
+func (p *proxied) abort(id uint32) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if abort, ok := p.aborts[id]; ok {
+		delete(p.aborts, id)
+		abort()
+	}
+	p.recent[p.next], p.next = id, (p.next+1)%len(p.recent)
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -23,8 +24,21 @@ type outfit struct {
 	files     map[string]string
 }
 
+// serveEgress answers a worker's Egress, and keeps the stream for as long as the worker does.
+func (s *Server) serveEgress(st *yamux.Stream, frames *stream.Framer, e *stream.Egress) {
+	to := &outlet{session: st.Session(), frames: frames}
+	var answer stream.Equipped
+	to.mu.Lock() // the answer goes before any Aborted
+	if err := s.equip(to, e); err != nil {
+		answer.Error = err.Error()
+	}
+	_ = frames.Send(answer, nil)
+	to.mu.Unlock()
+	_, _ = io.Copy(io.Discard, st)
+}
+
 // equip applies a worker's Egress, and from then on sends that worker the proxy's connections.
-func (s *Server) equip(from *yamux.Session, e *stream.Egress) error {
+func (s *Server) equip(to *outlet, e *stream.Egress) error {
 	o := &s.outfit
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -47,8 +61,8 @@ func (s *Server) equip(from *yamux.Session, e *stream.Egress) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if from == s.session {
-		s.brokered = from
+	if to.session == s.session {
+		s.brokered = to
 	}
 	return nil
 }

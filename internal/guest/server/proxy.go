@@ -12,14 +12,34 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
 )
 
 const (
 	// maxProxied is above the broker's own ceiling, whose refusal says more.
-	maxProxied = 256
+	maxProxied = 288
 	// workerPatience lets a connection outwait a worker's restart.
 	workerPatience = 10 * time.Second
 )
+
+// An outlet is a worker that takes the proxy's connections.
+type outlet struct {
+	session *yamux.Session
+
+	mu     sync.Mutex
+	frames *stream.Framer // of the egress stream
+}
+
+// abort has the worker end a stream whose client is gone, and waits until it
+// has, so that the worker never holds more streams than the proxy has room for.
+func (o *outlet) abort(st *yamux.Stream) {
+	o.mu.Lock()
+	_ = o.frames.Send(stream.Aborted{Stream: st.StreamID()}, nil) // fails if the worker is gone, or too old to listen
+	o.mu.Unlock()
+	_ = st.SetReadDeadline(time.Now().Add(workerPatience))
+	_, _ = io.Copy(io.Discard, st)
+}
 
 // serveProxy passes jobs' connections to the worker. It decides nothing.
 func (s *Server) serveProxy(listener net.Listener) {
@@ -52,13 +72,16 @@ func (s *Server) proxy(conn net.Conn) {
 		}
 		return
 	}
-	out := s.openOutward()
+	to, out := s.openOutward()
 	if out == nil {
 		_, _ = io.WriteString(conn, "HTTP/1.1 503 No worker is attached to the sandbox\r\nConnection: close\r\n\r\n")
 		return
 	}
 	defer func() { _ = out.Close() }()
-	splice(conn, in, out)
+	if broken := splice(conn, in, out); broken {
+		conn.Close()
+		to.abort(out)
+	}
 }
 
 // dialInside connects a CONNECT for localhost to the sandbox's own server, if it has one on that port.
@@ -87,41 +110,42 @@ func dialInside(in *bufio.Reader) net.Conn {
 	return nil
 }
 
-func (s *Server) openOutward() *yamux.Stream {
+func (s *Server) openOutward() (*outlet, *yamux.Stream) {
 	for deadline := time.Now().Add(workerPatience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		s.mu.Lock()
-		session := s.brokered
+		to := s.brokered
 		s.mu.Unlock()
-		if session == nil {
+		if to == nil {
 			continue
 		}
-		if st, err := session.OpenStream(); err == nil {
-			return st
+		if st, err := to.session.OpenStream(); err == nil {
+			return to, st
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 var spliceBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
 
-// splice copies both ways until both have ended. in is what the job sends.
-func splice(job net.Conn, in io.Reader, other net.Conn) {
-	sent := make(chan struct{})
+// splice copies both ways until both have ended, and reports whether either failed. in is what the job sends.
+func splice(job net.Conn, in io.Reader, other net.Conn) (broken bool) {
+	sent := make(chan error)
 	go func() {
-		defer close(sent)
-		if pass(other, in) != nil {
+		err := pass(other, in)
+		if err != nil {
 			_ = other.SetReadDeadline(time.Now())
 		}
 		closeWrite(other)
+		sent <- err
 	}()
 	// The other side has finished; a job that keeps its own half open gets a moment, not for ever.
 	grace := 5 * time.Second
-	if pass(job, other) != nil {
+	if broken = pass(job, other) != nil; broken {
 		grace = 0
 	}
 	closeWrite(job)
 	_ = errors.Join(job.SetReadDeadline(time.Now().Add(grace)), other.SetWriteDeadline(time.Now().Add(grace)))
-	<-sent
+	return <-sent != nil || broken
 }
 
 // pass hides the ends' own copying methods, which would use small buffers.

@@ -47,7 +47,7 @@ type Server struct {
 	mu         sync.Mutex
 	generation uint64
 	session    *yamux.Session // nil while no worker is attached
-	brokered   *yamux.Session // session, once its worker takes the proxy's connections
+	brokered   *outlet        // on session, once its worker takes the proxy's connections
 	latest     *job
 	running    int
 }
@@ -130,11 +130,7 @@ func (s *Server) serveStream(st *yamux.Stream) {
 		return
 	}
 	if request.Egress != nil {
-		var answer stream.Equipped
-		if err := s.equip(st.Session(), request.Egress); err != nil {
-			answer.Error = err.Error()
-		}
-		_ = frames.Send(answer, nil)
+		s.serveEgress(st, frames, request.Egress)
 		return
 	}
 	j, fresh, attached := s.find(st.Session(), request)

@@ -1,0 +1,9 @@
+package server
+
+import "net"
+
+// ListenOn has the proxy serve listener, in place of its fixed port.
+func (s *Server) ListenOn(listener net.Listener) {
+	s.outfit.listening = true
+	go s.serveProxy(listener)
+}

@@ -1,0 +1,46 @@
+package mask_test
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/sandyard-project/sandyard/internal/egress/mask"
+)
+
+func TestReader_MasksEverySpellingWhereverItIsSplit(t *testing.T) {
+	t.Parallel()
+	m := mask.New("Bearer a/b+c&d", "xyxy")
+	for _, form := range []string{
+		"Bearer a/b+c&d", "a/b+c&d", "a%2Fb%2Bc%26d", "a%2fb%2bc%26d", `a\/b+c&d`, `a/b+c\u0026d`, "a/b+c&amp;d", "YS9iK2MmZA==", "xyxyxy",
+	} {
+		text, want := "<"+form+"> a/b", "<"+strings.Repeat("*", len(form))+"> a/b"
+		sources := []io.Reader{iotest.OneByteReader(strings.NewReader(text))}
+		for at := range len(text) {
+			sources = append(sources, io.MultiReader(strings.NewReader(text[:at]), strings.NewReader(text[at:])))
+		}
+		for i, src := range sources {
+			if got, err := io.ReadAll(m.Reader(src)); string(got) != want || err != nil {
+				t.Errorf("%q, split %d = %q, %v, want %q", text, i, got, err, want)
+			}
+		}
+	}
+}
+
+func TestReader_DropsTheStartOfASecretWhenItsSourceFails(t *testing.T) {
+	t.Parallel()
+	src := io.MultiReader(strings.NewReader("a secre"), iotest.ErrReader(io.ErrUnexpectedEOF))
+	if got, err := io.ReadAll(mask.New("secret").Reader(src)); string(got) != "a " || err == nil {
+		t.Errorf("read %q, %v, want %q and an error", got, err, "a ")
+	}
+}
+
+func TestHeader_MasksValuesAndRemovesNames(t *testing.T) {
+	t.Parallel()
+	h := http.Header{"X-Secret": {"1"}, "Location": {"/?key=secret"}}
+	if mask.New("secret").Header(h); len(h) != 1 || h.Get("Location") != "/?key=******" {
+		t.Errorf("header = %v, want only a masked Location", h)
+	}
+}

@@ -90,7 +90,7 @@ func (s *suite) flood(t *testing.T) {
 	}
 
 	// On a busy machine, five seconds may not bring enough for a leak to show.
-	neighbour.OK(client.Command(fmt.Sprint("yes | head -c ", max(0, 2*allowance-flood.result.StdoutDropped))))
+	neighbour.OK(client.Command(fmt.Sprint("dd if=/dev/zero bs=1048576 count=", 1+max(0, 2*allowance-flood.result.StdoutDropped)>>20)))
 	if peak = max(peak, residentBytes(t, fleet.WorkerPID())); peak-before > allowance {
 		t.Errorf("the worker grew from %d to %d MiB, want by at most %d", before>>20, peak>>20, allowance>>20)
 	}

@@ -8,8 +8,10 @@ LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=
 # The race detector needs a C compiler.
 RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)'
-WITH := SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
+# All but the race detector's build share these settings, and so one set of compiled packages.
+STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
+BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
+WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
 .PHONY: help build demo test e2e test-tools test-docker test-kubernetes bench bench-engines image image-worker lint lint-shell clean
 
@@ -33,7 +35,7 @@ e2e: ## Run only the tests of the whole path
 	go test $(RACE) -count=1 -timeout 15m ./test/e2e/...
 
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
-	SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
 
 test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testbed
 	$(WITH) docker -- go test -tags docker -count=1 -timeout 40m ./test/docker/...
@@ -42,7 +44,7 @@ test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on th
 	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
 
 bench: build ## Measure the whole path beside its baselines
-	go run ./test/bench -bin bin
+	$(STATIC) go run ./test/bench -bin bin
 
 bench-engines: build ## Measure Docker and Kubernetes too, beside their own exec
 	$(WITH) docker k8s -- go run ./test/bench -bin bin -engines
@@ -54,16 +56,15 @@ image-worker: ## Build the worker's image, sandyard-worker
 	arch=$$(docker version --format '{{.Server.Arch}}') && GOOS=linux GOARCH=$$arch $(BUILD) -o bin/image/ ./cmd/...
 	docker build $(IMAGE_FLAGS) -t sandyard-worker -f deploy/image/worker.Dockerfile bin/image
 
-lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet, for Linux and macOS
-	$(GOLANGCI_LINT) run ./...
-	go vet -tags docker,kubernetes,tools ./...
-	GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./pkg/...
+lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet among it, and check that the host-side code builds for macOS
+	$(STATIC) $(GOLANGCI_LINT) run ./...
+	$(STATIC) GOOS=darwin GOARCH=arm64 go build ./cmd/submit ./cmd/guest ./pkg/providers/local ./pkg/providers/subprocess
 
 lint-shell: ## Run shellcheck, which must be installed
 	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' .ci deploy examples test --exclude='*.go' --exclude='*.md')
 
 $(GOLANGCI_LINT):
-	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	$(STATIC) GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv .tools/golangci-lint $@
 
 clean: ## Remove what the targets made

@@ -32,7 +32,7 @@ func buildAndRun(m *testing.M) (err error) {
 	defer func() { _ = os.RemoveAll(bin) }()
 	const programs = "github.com/sandyard-project/sandyard/cmd/"
 	for name, source := range map[string]string{"worker": ".", "guest": programs + "guest", "submit": programs + "submit"} {
-		cmd := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(bin, name), source)
+		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", filepath.Join(bin, name), source)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", cmd, err, output)

@@ -53,7 +53,7 @@ func buildAndRun(m *testing.M) (status int, err error) {
 // buildPrograms never gives the guest the race detector, since it must be static.
 func buildPrograms() error {
 	const programs = "github.com/sandyard-project/sandyard/cmd/"
-	if err := goBuild("CGO_ENABLED=0", programs+"..."); err != nil {
+	if err := goBuild("CGO_ENABLED=0", "-trimpath", programs+"..."); err != nil {
 		return err
 	}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

@@ -37,7 +37,7 @@ func Main(m *testing.M) int {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	guest = filepath.Join(dir, "guest")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", guest, "github.com/sandyard-project/sandyard/cmd/guest")
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", guest, "github.com/sandyard-project/sandyard/cmd/guest")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "build the guest: %v\n%s", err, output)

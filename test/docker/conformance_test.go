@@ -15,14 +15,20 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-func TestConformance(t *testing.T) { providertest.Run(t, backend("")) }
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	providertest.Run(t, backend(""))
+}
 
-func TestConformance_GVisor(t *testing.T) { providertest.Run(t, backend("\nruntime: runsc")) }
+func TestConformance_GVisor(t *testing.T) {
+	t.Parallel()
+	providertest.Run(t, backend("\nruntime: runsc"))
+}
 
 func backend(keys string) providertest.Backend {
 	anyScope := filters.NewArgs(filters.Arg("label", "sandyard.dev/scope"))
 	return providertest.Backend{
-		Bin: bin, Type: "docker", Parallel: 4,
+		Bin: bin, Type: "docker",
 		Block: "image: " + baseImage + "\nlanguage_runtimes: {python: [python3], bash: [bash]}" + keys,
 
 		Freeze: func(t *testing.T, s *providertest.Session) {

@@ -32,7 +32,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "6")
+	// Many of these tests wait out a timeout. A -parallel on the command line still wins.
+	_ = flag.Set("test.parallel", "8")
 	flag.Parse()
 	for name, value := range map[string]*string{"SANDYARD_TEST_BIN": &bin, "TESTBED_IMAGE": &baseImage, "TESTBED_PAUSE_IMAGE": &pauseImage, "DOCKER_HOST": new(string)} {
 		if *value = os.Getenv(name); *value == "" {

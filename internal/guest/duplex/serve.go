@@ -8,13 +8,13 @@ import (
 
 // Timing says when the guest asks whether its worker is still there.
 type Timing struct {
-	// AfterWrite and WhenIdle are the silences that lead to a probe, and Answer
+	// AfterData and WhenIdle are the silences that lead to a probe, and Answer
 	// the further one that ends the connection.
-	AfterWrite, WhenIdle, Answer time.Duration
+	AfterData, WhenIdle, Answer time.Duration
 }
 
 // DefaultTiming frees a job from a dead worker within seconds, and leaves an idle sandbox nearly still.
-var DefaultTiming = Timing{AfterWrite: time.Second, WhenIdle: 10 * time.Minute, Answer: 5 * time.Second}
+var DefaultTiming = Timing{AfterData: time.Second, WhenIdle: 10 * time.Minute, Answer: 5 * time.Second}
 
 // Serve passes each new connection to accept, in a goroutine of its own, until in ends.
 func Serve(in io.Reader, out io.Writer, timing Timing, accept func(io.ReadWriteCloser)) error {
@@ -45,9 +45,9 @@ type accepted struct {
 	out    *writer
 	timing Timing
 
-	mu                    sync.Mutex
-	timer                 *time.Timer
-	wrote, probed, closed bool // wrote and probed are since the worker was last heard
+	mu                  sync.Mutex
+	timer               *time.Timer
+	due, probed, closed bool // a probe is due soon, or has been sent, since the worker was last heard
 }
 
 func newAccepted(id id, out *writer, timing Timing) *accepted {
@@ -60,9 +60,14 @@ func newAccepted(id id, out *writer, timing Timing) *accepted {
 }
 
 func (a *accepted) receive(p packet) {
+	// gVisor can sleep through the last bytes of a burst. The answer to a probe wakes it.
+	silence := a.timing.WhenIdle
+	if p.kind == kindData {
+		silence = a.timing.AfterData
+	}
 	a.mu.Lock()
-	if a.wrote, a.probed = false, false; !a.closed {
-		a.timer.Reset(a.timing.WhenIdle)
+	if a.due, a.probed = p.kind == kindData, false; !a.closed {
+		a.timer.Reset(silence)
 	}
 	a.mu.Unlock()
 	switch p.kind {
@@ -90,9 +95,9 @@ func (a *accepted) silence() {
 func (a *accepted) Write(p []byte) (int, error) {
 	a.mu.Lock()
 	closed := a.closed
-	if !closed && !a.wrote && !a.probed {
-		a.wrote = true
-		a.timer.Reset(a.timing.AfterWrite)
+	if !closed && !a.due && !a.probed {
+		a.due = true
+		a.timer.Reset(a.timing.AfterData)
 	}
 	a.mu.Unlock()
 	if closed {

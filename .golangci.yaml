@@ -38,7 +38,7 @@ linters:
         - fmt.Fprintln
     # A default does not count, so that a new mode cannot fall into another's setting.
     exhaustive:
-      ignore-types: '^(syscall|io/fs|github\.com/goccy/go-yaml/token)\.'
+      ignore-enum-types: '^(syscall|io/fs|github\.com/goccy/go-yaml/token)\.'
     misspell:
       ignore-rules: [cancelled, cancelling]
     nolintlint:
@@ -141,6 +141,7 @@ linters:
     rules:
       # A test's clean-up has nobody to report to.
       - {path: '_test\.go|/providertest/|^test/', linters: [errcheck], text: 'Close'}
+      - {path: '_test\.go', linters: [bodyclose]}
 
 formatters:
   enable: [gofumpt, goimports]

@@ -1,7 +1,7 @@
 # The front door. CI calls these same targets.
 
-GOLANGCI_LINT_VERSION := v2.15.0
-GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
+GOLANGCI_LINT_VERSION := 2.12.2
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=$(VERSION)
@@ -63,9 +63,13 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet among it, and check that the
 lint-shell: ## Run shellcheck, which must be installed
 	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' .ci deploy examples test --exclude='*.go' --exclude='*.md')
 
+# Building it takes minutes, so conda-forge's is used where micromamba can fetch that.
 $(GOLANGCI_LINT):
-	$(STATIC) GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
-	mv .tools/golangci-lint $@
+ifneq ($(shell command -v micromamba),)
+	micromamba create -y -q -p '$(abspath $(@D)/..)' -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION)
+else
+	$(STATIC) GOBIN='$(abspath $(@D))' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+endif
 
 clean: ## Remove what the targets made
 	rm -rf bin .tools

@@ -67,7 +67,7 @@ func (a *audit) begin(level zerolog.Level) *zerolog.Event {
 		a.repaid = now
 	}
 	a.repaid = a.repaid.Add(auditInterval)
-	return a.log.WithLevel(level)
+	return a.log.WithLevel(level) //nolint:zerologlint // the caller sends it
 }
 
 // pace comes before a decision. It holds a scope to auditBurst records at once,

@@ -36,7 +36,7 @@ const (
 )
 
 // A denial is a refusal by a rule. Any other error is a fault of the network or the origin.
-type denial struct { //nolint:errname // the word that the audit and the notices use
+type denial struct {
 	host   address.Host // zero if the request named none that could be read
 	rule   string
 	reason string // never a secret, nor text that the sandbox or an origin chose

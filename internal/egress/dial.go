@@ -84,9 +84,9 @@ func (d *dialer) check(host address.Host, ip netip.Addr) error {
 			return nil
 		}
 		return deny(host, rulePrivate, "it has a private or loopback address that this profile does not list")
-	default:
-		return deny(host, ruleSpecial, "it has a cloud metadata, link-local or other special-purpose address, which no profile can allow")
+	case address.Special:
 	}
+	return deny(host, ruleSpecial, "it has a cloud metadata, link-local or other special-purpose address, which no profile can allow")
 }
 
 // lookUp returns at least one address, or an error.

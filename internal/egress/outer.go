@@ -150,7 +150,7 @@ func (b *cappedBody) Read(p []byte) (int, error) {
 	switch {
 	case int64(n) > b.left:
 		n, err = int(b.left), b.exceeded()
-	case err != nil && err != io.EOF:
+	case err != nil && err != io.EOF: //nolint:errorlint // a wrapped one is a broken connection, and may quote a secret
 		err = sanitize(err)
 	}
 	b.left, b.err = b.left-int64(n), err

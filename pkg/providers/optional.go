@@ -15,7 +15,7 @@ type Meter interface {
 
 // A Discarder is a Provider whose Stop leaves something of the compute behind.
 type Discarder interface {
-	// Discard removes all of a sandbox but its volume. The worker calls it for one that no session knows.
+	// Discard removes all of a sandbox but a volume that has been used. The worker calls it for one that no session knows.
 	Discard(ctx context.Context, handle Handle) error
 }
 

@@ -97,7 +97,7 @@ func (m *member) sweep(ctx context.Context, reported map[providers.Handle]bool) 
 		if err = errors.Join(err, failure); failure == nil && !used {
 			reported[handle] = true
 			m.log.Warn().Str("event", "swept").Str("handle", string(handle)).
-				Msg("a sandbox belongs to no session; its compute is gone, and its volume is kept in case its session comes back")
+				Msg("a sandbox belongs to no session; its compute is gone, and its files, if any, are kept in case its session comes back")
 		}
 	}
 	return unsure, err

@@ -83,7 +83,8 @@ func TestLocalhostIsTheSandboxsOwnUnlessNothingListensThere(t *testing.T) {
 	ca := testregistry.NewCA(t)
 	allowed, forbidden := ca.Serve(t, hello), ca.Serve(t, hello)
 	asLocalhost := func(server *testregistry.Server) string {
-		return "localhost" + server.Host[strings.Index(server.Host, ":"):]
+		_, port, _ := strings.Cut(server.Host, ":")
+		return "localhost:" + port
 	}
 	s := profile{allow: []string{asLocalhost(allowed)}}.session(t, ca)
 

@@ -38,7 +38,7 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 		if err != nil {
 			return err
 		}
-		resp = reply(req, http.StatusOK, contentType, body)
+		resp = reply(req, http.StatusOK, contentType, body) //nolint:bodyclose // it is returned
 		resp.Body = s.memory.keep(resp.Body, cap(body))
 		return nil
 	})

@@ -89,7 +89,7 @@ func TestNextWorkerConnectsWhereverTheLastWasCutOff(t *testing.T) {
 
 func TestGuestDropsOnlyAWorkerThatDoesNotAnswer(t *testing.T) {
 	t.Parallel()
-	c := start(t, Timing{AfterData: time.Millisecond, WhenIdle: time.Millisecond, Answer: 2 * time.Second})
+	c := start(t, Timing{AfterWrite: time.Millisecond, WhenIdle: time.Millisecond, Answer: 2 * time.Second})
 	worker, guest := c.connect(t)
 	time.AfterFunc(3*time.Second, func() { _, _ = guest.Write([]byte("late")) }) // past a whole probe and its answer
 	if n, err := worker.Read(make([]byte, 4)); n != 4 {

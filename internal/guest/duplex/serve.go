@@ -8,13 +8,13 @@ import (
 
 // Timing says when the guest asks whether its worker is still there.
 type Timing struct {
-	// AfterData and WhenIdle are the silences that lead to a probe, and Answer
+	// AfterWrite and WhenIdle are the silences that lead to a probe, and Answer
 	// the further one that ends the connection.
-	AfterData, WhenIdle, Answer time.Duration
+	AfterWrite, WhenIdle, Answer time.Duration
 }
 
 // DefaultTiming frees a job from a dead worker within seconds, and leaves an idle sandbox nearly still.
-var DefaultTiming = Timing{AfterData: time.Second, WhenIdle: 10 * time.Minute, Answer: 5 * time.Second}
+var DefaultTiming = Timing{AfterWrite: time.Second, WhenIdle: 10 * time.Minute, Answer: 5 * time.Second}
 
 // Serve passes each new connection to accept, in a goroutine of its own, until in ends.
 func Serve(in io.Reader, out io.Writer, timing Timing, accept func(io.ReadWriteCloser)) error {
@@ -45,9 +45,9 @@ type accepted struct {
 	out    *writer
 	timing Timing
 
-	mu                  sync.Mutex
-	timer               *time.Timer
-	due, probed, closed bool // a probe is due soon, or has been sent, since the worker was last heard
+	mu                    sync.Mutex
+	timer                 *time.Timer
+	wrote, probed, closed bool // wrote and probed are since the worker was last heard
 }
 
 func newAccepted(id id, out *writer, timing Timing) *accepted {
@@ -60,14 +60,9 @@ func newAccepted(id id, out *writer, timing Timing) *accepted {
 }
 
 func (a *accepted) receive(p packet) {
-	// gVisor can sleep through the last bytes of a burst. The answer to a probe wakes it.
-	silence := a.timing.WhenIdle
-	if p.kind == kindData {
-		silence = a.timing.AfterData
-	}
 	a.mu.Lock()
-	if a.due, a.probed = p.kind == kindData, false; !a.closed {
-		a.timer.Reset(silence)
+	if a.wrote, a.probed = false, false; !a.closed {
+		a.timer.Reset(a.timing.WhenIdle)
 	}
 	a.mu.Unlock()
 	switch p.kind {
@@ -95,9 +90,9 @@ func (a *accepted) silence() {
 func (a *accepted) Write(p []byte) (int, error) {
 	a.mu.Lock()
 	closed := a.closed
-	if !closed && !a.due && !a.probed {
-		a.due = true
-		a.timer.Reset(a.timing.AfterData)
+	if !closed && !a.wrote && !a.probed {
+		a.wrote = true
+		a.timer.Reset(a.timing.AfterWrite)
 	}
 	a.mu.Unlock()
 	if closed {

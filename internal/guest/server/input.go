@@ -78,10 +78,11 @@ func (in *input) feed(st *yamux.Stream, frames *stream.Framer) {
 		if err != nil {
 			return
 		}
-		n, err := pipe.Write(payload)
-		in.offset += int64(n)
-		if err != nil {
-			return
+		if len(payload) > 0 { // gVisor fails even an empty write to a full pipe
+			n, err := pipe.Write(payload)
+			if in.offset += int64(n); err != nil {
+				return
+			}
 		}
 		if chunk.End {
 			in.close()

@@ -204,7 +204,7 @@ func (r *rig) open(text string) proxied {
 func (r *rig) ask(text string, status int) proxied {
 	r.t.Helper()
 	conn := r.open(text)
-	reply, err := http.ReadResponse(conn.in, nil) //nolint:bodyclose // the body is the tunnel
+	reply, err := http.ReadResponse(conn.in, nil)
 	if err != nil || reply.StatusCode != status {
 		r.t.Fatalf("%.60q = %v, %v, want %d", text, reply, err, status)
 	}

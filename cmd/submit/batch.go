@@ -221,7 +221,7 @@ func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
 	if l.options.StartWithin == 0 { // a line must not expire because of the batch's own earlier lines
 		l.options.StartWithin = min(wire.DefaultStartDeadline+time.Duration(len(b.window)-1)*time.Hour, wire.MaxStartDeadline)
 	}
-	task, result, err := b.client.Start(context.Background(), l.action, l.options)
+	task, result, err := b.client.Start(traced(context.Background()), l.action, l.options)
 	if err != nil || l.options.Detach {
 		return nil, result
 	}

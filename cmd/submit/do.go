@@ -35,7 +35,7 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
 		defer signal.Stop(signals)
 	}
-	task, result, err := c.Start(context.Background(), action, o)
+	task, result, err := c.Start(traced(context.Background()), action, o)
 	if err == nil && !o.Detach {
 		var caught os.Signal
 		if result, caught = waitOrCancel(task, signals); caught == syscall.SIGPIPE {

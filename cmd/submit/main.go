@@ -9,6 +9,7 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/sandyard-project/sandyard/internal/version"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -79,6 +80,11 @@ func (a *app) connect() (_ *client.Client, err error) {
 		})
 	}
 	return a.client, err
+}
+
+// traced continues the trace that $TRACEPARENT names, if any.
+func traced(ctx context.Context) context.Context {
+	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": os.Getenv("TRACEPARENT")})
 }
 
 func (a *app) close() {

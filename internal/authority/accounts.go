@@ -1,76 +1,100 @@
 package authority
 
 import (
+	"time"
+
 	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
+
+// Accounts derives a fleet's NATS identities.
+type Accounts struct{ secret secret }
 
 // An Account is a NATS account's public key and its JWT.
 type Account struct{ Key, JWT string }
 
+// An nkey is a NATS identity.
+type nkey struct {
+	nkeys.KeyPair
+	public string
+}
+
+func (a *Accounts) nkey(prefix nkeys.PrefixByte, purpose string) nkey {
+	pair := must(nkeys.FromRawSeed(prefix, a.secret.derive(purpose)))
+	return nkey{pair, must(pair.PublicKey())}
+}
+
+func (a *Accounts) operator() nkey          { return a.nkey(nkeys.PrefixByteOperator, "operator") }
+func (a *Accounts) system() nkey            { return a.nkey(nkeys.PrefixByteAccount, "system") }
+func (a *Accounts) fleet() nkey             { return a.nkey(nkeys.PrefixByteAccount, "fleet") }
+func (a *Accounts) tenant(name string) nkey { return a.nkey(nkeys.PrefixByteAccount, "tenant/"+name) }
+
+func (a *Accounts) user(key wire.PublicKey) nkey {
+	return a.nkey(nkeys.PrefixByteUser, "user/"+key.String())
+}
+
 // OperatorJWT returns what a NATS server must trust.
-func (a *Authority) OperatorJWT() (string, error) {
+func (a *Accounts) OperatorJWT() string {
 	operator := a.operator()
 	claims := jwt.NewOperatorClaims(operator.public)
-	claims.Name, claims.SystemAccount = "sandyard", a.systemAccount().public
-	return claims.Encode(operator)
+	claims.Name, claims.SystemAccount = "sandyard", a.system().public
+	return must(claims.Encode(operator))
 }
 
-// Accounts returns the system account, the fleet's, and one for each tenant.
-func (a *Authority) Accounts(tenants ...string) ([]Account, error) {
-	system := jwt.NewAccountClaims(a.systemAccount().public)
-	system.Name = "system"
-	all := []*jwt.AccountClaims{system, a.fleetClaims()}
-	for _, tenant := range tenants {
-		claims, err := a.tenantClaims(tenant)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, claims)
-	}
-	accounts := make([]Account, len(all))
-	operator := a.operator()
-	for i, claims := range all {
-		token, err := claims.Encode(operator)
-		if err != nil {
-			return nil, err
-		}
-		accounts[i] = Account{Key: claims.Subject, JWT: token}
-	}
-	return accounts, nil
-}
-
-// fleetClaims does not change when a tenant is added: each import has its own token.
-func (a *Authority) fleetClaims() *jwt.AccountClaims {
-	claims := jwt.NewAccountClaims(a.fleetAccount().public)
-	claims.Name = "fleet"
-	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{
+// Own returns the system account and the fleet's. Neither changes when a tenant is added.
+func (a *Accounts) Own() []Account {
+	system, fleet := jwt.NewAccountClaims(a.system().public), jwt.NewAccountClaims(a.fleet().public)
+	system.Name, fleet.Name = "system", "fleet"
+	fleet.Limits.JetStreamLimits = jwt.JetStreamLimits{
 		MemoryStorage: jwt.NoLimit, DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit, MaxAckPending: jwt.NoLimit,
 	}
-	for _, share := range queue.Shares("*") {
-		claims.Exports.Add(&jwt.Export{Subject: jwt.Subject(share.Subject), Type: exportType(share), TokenReq: true})
-	}
-	return claims
+	export(fleet, queue.Shares("*"))
+	export(system, queue.SystemShares())
+	grant(a.system(), fleet, queue.SystemShares())
+	return []Account{a.sign(system), a.sign(fleet)}
 }
 
-func (a *Authority) tenantClaims(tenant string) (*jwt.AccountClaims, error) {
-	if err := queue.CheckName(tenant); err != nil {
-		return nil, err
+// Tenant returns a tenant's account, which shuts out the users of the revoked keys.
+func (a *Accounts) Tenant(name string, revoked ...wire.PublicKey) (Account, error) {
+	if err := queue.CheckName(name); err != nil {
+		return Account{}, err
 	}
-	fleet := a.fleetAccount()
-	claims := jwt.NewAccountClaims(a.tenantAccount(tenant).public)
-	claims.Name = "tenant " + tenant
-	for _, share := range queue.Shares(tenant) {
-		activation := jwt.NewActivationClaims(claims.Subject)
-		activation.ImportSubject, activation.ImportType = jwt.Subject(share.Subject), exportType(share)
-		token, err := activation.Encode(fleet)
-		if err != nil {
-			return nil, err
+	claims := jwt.NewAccountClaims(a.tenant(name).public)
+	claims.Name = "tenant " + name
+	grant(a.fleet(), claims, queue.Shares(name))
+	for _, key := range revoked {
+		// It covers a user issued before this time, on whoever's clock.
+		claims.RevokeAt(a.user(key).public, time.Now().Add(24*time.Hour))
+	}
+	return a.sign(claims), nil
+}
+
+func (a *Accounts) sign(claims *jwt.AccountClaims) Account {
+	return Account{Key: claims.Subject, JWT: must(claims.Encode(a.operator()))}
+}
+
+func export(from *jwt.AccountClaims, shares []queue.Share) {
+	for _, share := range shares {
+		e := &jwt.Export{Subject: jwt.Subject(share.Subject), Type: exportType(share), TokenReq: true}
+		if share.ManyReplies {
+			e.ResponseType = jwt.ResponseTypeStream
 		}
-		claims.Imports.Add(&jwt.Import{Account: fleet.public, Subject: activation.ImportSubject, Type: activation.ImportType, Token: token})
+		from.Exports.Add(e)
 	}
-	return claims, nil
+}
+
+func grant(from nkey, to *jwt.AccountClaims, shares []queue.Share) {
+	for _, share := range shares {
+		activation := jwt.NewActivationClaims(to.Subject)
+		activation.ImportSubject, activation.ImportType = jwt.Subject(share.Subject), exportType(share)
+		to.Imports.Add(&jwt.Import{
+			Account: from.public, Subject: activation.ImportSubject, LocalSubject: jwt.RenamingSubject(share.As),
+			Type: activation.ImportType, Token: must(activation.Encode(from)),
+		})
+	}
 }
 
 func exportType(share queue.Share) jwt.ExportType {

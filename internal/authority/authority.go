@@ -1,5 +1,5 @@
-// Package authority holds a fleet's root secrets, and issues its NATS accounts
-// and credentials files.
+// Package authority holds a fleet's root secrets, and issues its NATS accounts,
+// its servers' certificate and its credentials files.
 //
 // Workers and operators share the fleet's account, which has the streams. Each
 // tenant has an account of its own, because subject permissions do not cover
@@ -12,29 +12,34 @@ import (
 	"crypto/sha256"
 	"fmt"
 
-	"github.com/nats-io/nkeys"
-
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const secretSize = 32
 
-// An Authority derives all of a fleet's long-lived keys from one secret.
-type Authority struct{ secret []byte }
+// A secret is what keys derive from, each for its purpose.
+type secret []byte
 
-// NewSecret makes the secret of a new fleet.
-func NewSecret() []byte {
-	secret := make([]byte, secretSize)
-	rand.Read(secret)
-	return secret
+func (s secret) derive(purpose string) []byte {
+	return must(hkdf.Key(sha256.New, s, nil, "sandyard/authority/1/"+purpose, secretSize))
 }
 
-// New returns the authority of the fleet with this secret.
-func New(secret []byte) (*Authority, error) {
-	if len(secret) != secretSize {
-		return nil, fmt.Errorf("a fleet's secret has %d bytes, not %d", secretSize, len(secret))
+// An Authority derives all of a fleet's long-lived keys from its root secret.
+type Authority struct{ secret secret }
+
+// NewSecret makes the root secret of a new fleet.
+func NewSecret() []byte {
+	root := make([]byte, secretSize)
+	rand.Read(root)
+	return root
+}
+
+// New returns the authority of the fleet with this root secret.
+func New(root []byte) (*Authority, error) {
+	if len(root) != secretSize {
+		return nil, fmt.Errorf("a fleet's root secret has %d bytes, not %d", secretSize, len(root))
 	}
-	return &Authority{secret: secret}, nil
+	return &Authority{secret: root}, nil
 }
 
 // must is for steps that fail only on a wrong constant.
@@ -45,32 +50,14 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func (a *Authority) seed(purpose string) []byte {
-	return must(hkdf.Key(sha256.New, a.secret, nil, "sandyard/authority/1/"+purpose, secretSize))
+func (a *Authority) rootKey() wire.PrivateKey { return must(wire.KeyFromSeed(a.secret.derive("root"))) }
+
+// Root returns the key that the fleet's members pin.
+func (a *Authority) Root() wire.PublicKey { return a.rootKey().Public() }
+
+func (a *Authority) derivedKey(name string) wire.PrivateKey {
+	return must(wire.KeyFromSeed(a.secret.derive("key/" + name)))
 }
 
-func (a *Authority) rootKey() wire.PrivateKey { return must(wire.KeyFromSeed(a.seed("root"))) }
-
-// DerivedKey returns the same signing key each time that it is given the same name.
-func (a *Authority) DerivedKey(name string) wire.PrivateKey {
-	return must(wire.KeyFromSeed(a.seed("key/" + name)))
-}
-
-// An nkey is a NATS identity.
-type nkey struct {
-	nkeys.KeyPair
-	public string
-}
-
-func (a *Authority) nkey(prefix nkeys.PrefixByte, purpose string) nkey {
-	pair := must(nkeys.FromRawSeed(prefix, a.seed("nats/"+purpose)))
-	return nkey{pair, must(pair.PublicKey())}
-}
-
-func (a *Authority) operator() nkey      { return a.nkey(nkeys.PrefixByteOperator, "operator") }
-func (a *Authority) systemAccount() nkey { return a.nkey(nkeys.PrefixByteAccount, "system") }
-func (a *Authority) fleetAccount() nkey  { return a.nkey(nkeys.PrefixByteAccount, "fleet") }
-
-func (a *Authority) tenantAccount(tenant string) nkey {
-	return a.nkey(nkeys.PrefixByteAccount, "tenant/"+tenant)
-}
+// Accounts returns the NATS half of the authority, which operators hold too.
+func (a *Authority) Accounts() *Accounts { return &Accounts{secret: a.secret.derive("nats")} }

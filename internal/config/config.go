@@ -28,6 +28,7 @@ type Config struct {
 	Worker         Worker              `yaml:"worker"`
 	Extensions     Extensions          `yaml:"extensions"`
 	Audit          Audit               `yaml:"audit"`
+	Results        Results             `yaml:"results"`
 	Egress         Egress              `yaml:"egress"`
 	Profiles       map[string]*Profile `yaml:"-"`
 
@@ -43,6 +44,13 @@ type Worker struct {
 	MaxSandboxes   int           `yaml:"max_sandboxes"` // awake at once
 	// Credentials is the path of the worker's credentials file, if one is named.
 	Credentials string `yaml:"credentials"`
+	// Listen is the address of its metrics and probes, if it has any.
+	Listen string `yaml:"listen"`
+}
+
+// Results says how long they are kept. Zero leaves the fleet's streams as they are.
+type Results struct {
+	Retention time.Duration `yaml:"retention"`
 }
 
 // Extensions says whether code built in a sandbox may be promoted.

@@ -2,15 +2,20 @@ package config
 
 import (
 	"maps"
+	"net"
 	"net/url"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
+
+// shortestResultAge exceeds the life of the request log.
+const shortestResultAge = 25 * time.Hour
 
 // A loader fills a Config from its tree. It keeps the first error, so that its
 // checks read as a list.
@@ -29,6 +34,15 @@ func (l *loader) load() {
 	l.optionalPath(keyPath{"egress", "ca_file"}, &l.Egress.CAFile)
 	if l.Audit.Record != "" {
 		oneOf(l, keyPath{"audit", "record"}, &l.Audit.Record, "digest", "command")
+	}
+	if keep := l.Results.Retention; keep != 0 && keep < shortestResultAge {
+		l.fail(keyPath{"results", "retention"}, "is below %s; a result must outlast its request, or that could run again", formatDuration(shortestResultAge))
+	}
+	if keep := l.Audit.Retention; keep != 0 && keep < time.Second {
+		l.fail(keyPath{"audit", "retention"}, "is below 1s")
+	}
+	if _, _, err := net.SplitHostPort(l.Worker.Listen); err != nil && l.Worker.Listen != "" {
+		l.fail(keyPath{"worker", "listen"}, "is not HOST:PORT, such as 127.0.0.1:9464")
 	}
 	if proxy := l.Egress.UpstreamProxy; proxy != "" {
 		if u, err := url.Parse(proxy); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {

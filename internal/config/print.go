@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"reflect"
@@ -29,6 +30,13 @@ func (c *Config) YAML() []byte {
 	var out bytes.Buffer
 	root.writeBlock(&out, "")
 	return out.Bytes()
+}
+
+// Digest is the same for two profiles that mean the same, however they are written.
+func (p *Profile) Digest() string {
+	var out bytes.Buffer
+	p.encode().writeBlock(&out, "")
+	return fmt.Sprintf("%.6x", sha256.Sum256(out.Bytes()))
 }
 
 func (p *Profile) encode() *node {

@@ -19,27 +19,39 @@ const Format = 1
 
 // A File is the stored form of Credentials. Unknown fields are ignored.
 type File struct {
-	Format      int       `json:"format"`
-	Role        wire.Role `json:"role"`
-	URLs        []string  `json:"urls"`
-	NATSJWT     string    `json:"nats_jwt"`
-	NATSSeed    string    `json:"nats_seed"`
-	SigningSeed []byte    `json:"signing_seed"`
-	KeyRecord   []byte    `json:"key_record"`
-	RootKey     []byte    `json:"root_key"`
+	Format int       `json:"format"`
+	Role   wire.Role `json:"role"`
+	Servers
+	NATSJWT     string `json:"nats_jwt"`
+	NATSSeed    string `json:"nats_seed"`
+	SigningSeed []byte `json:"signing_seed"`
+	KeyRecord   []byte `json:"key_record"`
+	RootKey     []byte `json:"root_key"`
 	// FleetSecret is the same for all of a fleet's workers, and only theirs.
 	FleetSecret []byte `json:"fleet_secret,omitempty"`
+	// Founding holds the tenants and keys that the fleet started with, for a worker or operator to store.
+	Founding []byte `json:"founding,omitempty"`
+	// AccountsSecret lets an operator make NATS accounts and users.
+	AccountsSecret []byte `json:"accounts_secret,omitempty"`
+}
+
+// Servers says where a fleet's NATS is.
+type Servers struct {
+	URLs []string `json:"urls"`
+	// TLSCA is PEM. If it is set, TLS is required and only these roots are trusted.
+	TLSCA string `json:"tls_ca,omitempty"`
 }
 
 // Credentials are a File that has been checked.
 type Credentials struct {
-	URLs              []string
+	Servers
 	NATSJWT, NATSSeed string
 	Signer            wire.Signer
 	Record            *wire.KeyRecord
 	Trust             *wire.Trust
 	// FleetSecret is what sandboxes' CAs derive from. If the file has none it is the signing seed.
-	FleetSecret []byte
+	FleetSecret              []byte
+	Founding, AccountsSecret []byte
 }
 
 // Load reads the credentials at path, which must be for the given role.
@@ -86,8 +98,8 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 		secret = f.SigningSeed
 	}
 	return &Credentials{
-		FleetSecret: secret,
-		URLs:        f.URLs, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
+		FleetSecret: secret, Founding: f.Founding, AccountsSecret: f.AccountsSecret,
+		Servers: f.Servers, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
 		Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust,
 	}, nil
 }

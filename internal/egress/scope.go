@@ -17,6 +17,9 @@ import (
 // A Scope is one sandbox's share of the broker. It has a CA, connections and
 // ceilings of its own, and is safe for concurrent use.
 type Scope struct {
+	// OnDenial, if set before the first connection, hears of each denial.
+	OnDenial func(why string)
+
 	broker *Broker
 	audit  audit
 	jobs   jobs
@@ -70,7 +73,7 @@ func (s *Scope) Close() {
 // before the client hears anything, or the job could end first.
 func (s *Scope) record(p permit, err error, moved traffic) {
 	if d, ok := errors.AsType[*denial](err); ok {
-		s.jobs.notify(d.Error())
+		s.tell(d)
 		s.audit.denied(d, moved)
 		return
 	}
@@ -81,7 +84,14 @@ func (s *Scope) recordPackage(p Package) {
 	if p.Denied != "" {
 		host, _ := address.Parse(p.Host) // the notice can do without one
 		what := strings.Join(strings.Fields(p.Ecosystem+" package "+p.Name+" "+p.Version), " ")
-		s.jobs.notify(deny(host, rulePackages, what+": "+p.Denied).Error())
+		s.tell(deny(host, rulePackages, what+": "+p.Denied))
 	}
 	s.audit.pkg(p)
+}
+
+func (s *Scope) tell(d *denial) {
+	s.jobs.notify(d.Error())
+	if s.OnDenial != nil {
+		s.OnDenial(d.Error())
+	}
 }

@@ -37,6 +37,9 @@ func (f Fleet) AgentCredentials() string { return f.Path("agent.creds") }
 // WorkerCredentials returns the path of the file with which workers join.
 func (f Fleet) WorkerCredentials() string { return f.Path("worker.creds") }
 
+// OperatorCredentials returns the path of the file with which yardctl joins.
+func (f Fleet) OperatorCredentials() string { return f.Path("operator.creds") }
+
 // LogPath returns the path of the worker's log.
 func (f Fleet) LogPath() string { return filepath.Join(f.Home, "worker.log") }
 
@@ -174,7 +177,7 @@ func (f Fleet) Running() (int, *Status) {
 	return int(holder.Pid), nil
 }
 
-// Dial connects to the fleet's NATS server, whose port changes at each start.
+// Dial connects to the fleet's NATS server, whose port can change at a start.
 func (f Fleet) Dial() (net.Conn, error) {
 	_, status := f.Running()
 	if status == nil {

@@ -1,44 +1,34 @@
-// Package natsserver embeds a one-node JetStream server, with the same accounts
-// and durability as a real fleet's.
+// Package natsserver embeds a one-node JetStream server, with the same
+// configuration as a real fleet's.
 package natsserver
 
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
-	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
 
-	"github.com/sandyard-project/sandyard/internal/authority"
+	"github.com/sandyard-project/sandyard/internal/natsconf"
 )
-
-// Options describe a server.
-type Options struct {
-	Authority *authority.Authority
-	Tenants   []string
-	// Dir holds the streams.
-	Dir string
-	// Port is on the loopback address. Zero picks a free one.
-	Port int
-	Log  zerolog.Logger
-}
 
 // A Server is a running NATS server.
 type Server struct{ nats *server.Server }
 
-// Start returns once the server takes connections.
-func Start(o Options) (*Server, error) {
-	options, err := o.serverOptions()
+// Start starts from a folder that natsconf has written, and returns once the server takes connections.
+func Start(dir string, out zerolog.Logger) (*Server, error) {
+	options, err := server.ProcessConfigFile(filepath.Join(dir, natsconf.Main))
 	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
+	options.NoSigs = true
 	s, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
-	log := &logger{log: o.Log.With().Str("part", "nats").Logger(), fatal: make(chan error, 1)}
+	log := &logger{log: out.With().Str("part", "nats").Logger(), fatal: make(chan error, 1)}
 	s.SetLogger(log, false, false)
 	s.Start()
 	select {
@@ -53,37 +43,6 @@ func Start(o Options) (*Server, error) {
 		return nil, fmt.Errorf("start NATS: %w", err)
 	}
 	return &Server{nats: s}, nil
-}
-
-func (o Options) serverOptions() (*server.Options, error) {
-	token, err := o.Authority.OperatorJWT()
-	if err != nil {
-		return nil, err
-	}
-	operator, err := jwt.DecodeOperatorClaims(token)
-	if err != nil {
-		return nil, err
-	}
-	accounts, err := o.Authority.Accounts(o.Tenants...)
-	if err != nil {
-		return nil, err
-	}
-	resolver := &server.MemAccResolver{}
-	for _, account := range accounts {
-		if err := resolver.Store(account.Key, account.JWT); err != nil {
-			return nil, err
-		}
-	}
-	port := o.Port
-	if port == 0 {
-		port = server.RANDOM_PORT
-	}
-	return &server.Options{
-		Host: "127.0.0.1", Port: port, NoSigs: true,
-		TrustedOperators: []*jwt.OperatorClaims{operator}, SystemAccount: operator.SystemAccount, AccountResolver: resolver,
-		// A claim that is lost in a crash means a second run.
-		JetStream: true, StoreDir: o.Dir, SyncAlways: true,
-	}, nil
 }
 
 // Address returns the host and port.

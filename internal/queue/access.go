@@ -1,10 +1,21 @@
 package queue
 
-// A Share is a set of subjects that crosses between the fleet's account and a tenant's.
+// A Share is a set of subjects that one account exports and another imports.
 type Share struct {
 	Subject string
-	// Service says that messages go from the tenant to the fleet; otherwise they go the other way.
-	Service bool
+	// As is the importer's name for it, if that differs.
+	As string
+	// Service says that messages go from the importer to the exporter; otherwise they go the other way.
+	Service     bool
+	ManyReplies bool
+}
+
+// SystemShares lists what the fleet's account imports from the servers' own.
+func SystemShares() []Share {
+	return []Share{
+		{Subject: "$SYS.REQ.SERVER.PING.JSZ", As: subjectDisks, Service: true, ManyReplies: true},
+		{Subject: "$SYS.REQ.CLAIMS.UPDATE", As: subjectAccounts, Service: true, ManyReplies: true},
+	}
 }
 
 // Shares lists what a tenant's account imports. With "*" for the tenant, it
@@ -13,14 +24,14 @@ func Shares(tenant string) []Share { return shares(tenant, "*") }
 
 func shares(tenant, agent string) []Share {
 	return []Share{
-		{join(prefixRequest, tenant, agent, "*"), true},
-		{join(prefixFetch, tenant, agent, "*", "*"), true},
-		{join(prefixQuery, tenant, agent, "*"), true},
-		{join(prefixAdverts, tenant, agent), true},
-		{join(prefixOpen, tenant, agent, "*"), true},
-		{join(prefixUp, tenant, agent, "*"), true},
-		{join(prefixEvent, tenant, agent, "*", "*"), false},
-		{join(prefixDown, tenant, agent, "*"), false},
+		{Subject: join(prefixRequest, tenant, agent, "*"), Service: true},
+		{Subject: join(prefixFetch(tenant), tenant, agent, "*", "*"), Service: true},
+		{Subject: join(prefixQuery, tenant, agent, "*"), Service: true},
+		{Subject: join(prefixAdverts, tenant, agent), Service: true},
+		{Subject: join(prefixOpen, tenant, agent, "*"), Service: true},
+		{Subject: join(prefixUp, tenant, agent, "*"), Service: true},
+		{Subject: join(prefixEvent, tenant, agent, "*", "*")},
+		{Subject: join(prefixDown, tenant, agent, "*")},
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -24,33 +25,36 @@ type Agent struct {
 
 // NewAgent acts for the agent whose credentials conn has.
 func NewAgent(conn *Conn) *Agent {
-	key := conn.creds.Record
-	return &Agent{conn: conn, place: Place{Tenant: key.Tenant, Agent: key.Name}, feeds: map[wire.Digest]*feed{}}
+	return conn.ActingFor(conn.creds.Record.Tenant, conn.creds.Record.Name)
 }
 
 func (a *Agent) at(scope wire.Digest) Place {
 	return Place{Tenant: a.place.Tenant, Agent: a.place.Agent, Scope: scope}
 }
 
-// Submit appends a signed request to a session's log; nil means accepted.
-// After any other outcome it may be there too, and sending it again is safe.
-func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, follow bool) error {
-	if len(message) > maxEntryBytes-64 {
+// Submit appends a signed request to a session's log. Nil means accepted, and a
+// *wire.Error that this copy was not. After any other error it may be there too, and sending it again is safe.
+func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, hints Hints) error {
+	if len(message) > maxEntryBytes-256 {
 		return wire.Errorf(wire.CodeTooLarge, "the signed request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
-	}
-	msg := &nats.Msg{Subject: a.at(scope).subject(prefixRequest), Data: message}
-	if follow {
-		msg.Header = nats.Header{headerFollow: {"1"}}
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	msg := &nats.Msg{Subject: a.at(scope).subject(prefixRequest), Data: message, Header: hints.header()}
 	_, err := a.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	switch api, _ := errors.AsType[*jetstream.APIError](err); {
+	case api == nil:
+	case api.ErrorCode == storeFailed && strings.Contains(api.Description, "maximum bytes"):
+		return overQuota("the tenant's log of requests is full, which its quota of stored bytes bounds; trying again can help once waiting work has run")
+	case api.ErrorCode == insufficientResources, api.ErrorCode == storageExceeded:
+		return errDisksFull
+	}
 	return err
 }
 
 // Fetch reads a slot from any replica. A result is final; anything else may be stale.
 func (a *Agent) Fetch(ctx context.Context, scope wire.Digest, slot Slot) (State, error) {
-	reply, err := a.conn.call(ctx, a.at(scope).slotSubject(prefixFetch, slot), nil)
+	reply, err := a.conn.call(ctx, a.at(scope).slotSubject(prefixFetch(a.place.Tenant), slot), nil)
 	if err != nil {
 		return State{}, err
 	}

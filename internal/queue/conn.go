@@ -2,6 +2,8 @@ package queue
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"strings"
@@ -62,14 +64,23 @@ func Dial(o DialOptions) (*Conn, error) {
 	}
 	if record.Role == wire.RoleAgent {
 		options = append(options, nats.CustomInboxPrefix(join(prefixInbox, record.Name)))
+	} else {
+		options = append(options, nats.IgnoreAuthErrorAbort()) // a server may be back with the right accounts
+	}
+	if ca := o.Credentials.TLSCA; ca != "" {
+		roots := x509.NewCertPool()
+		if !roots.AppendCertsFromPEM([]byte(ca)) {
+			return nil, wire.Errorf(wire.CodeUnauthenticated, "the credentials' tls_ca holds no certificate")
+		}
+		options = append(options, nats.Secure(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}))
 	}
 	if o.Dial != nil {
 		options = append(options, nats.SetCustomDialer(dialer(o.Dial)), nats.SkipHostLookup())
 	}
 	urls := strings.Join(o.Credentials.URLs, ",")
 	nc, err := nats.Connect(urls, options...)
-	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthRevoked) {
-		return nil, wire.Errorf(wire.CodeUnauthenticated, "NATS at %s refuses these credentials: %v", urls, err)
+	if refusal := shutOut(err); refusal != nil {
+		return nil, refusal
 	}
 	if err != nil {
 		return nil, wire.Errorf(wire.CodeFleetUnavailable, "cannot reach NATS at %s: %v", urls, err)
@@ -80,6 +91,21 @@ func Dial(o DialOptions) (*Conn, error) {
 		return nil, wire.AsError(err, wire.CodeInternal)
 	}
 	return &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log}, nil
+}
+
+func shutOut(err error) error {
+	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthRevoked) {
+		return wire.Errorf(wire.CodeUnauthenticated, "NATS refuses these credentials, which are revoked or another fleet's (%v); ask the operator for new ones", err)
+	}
+	return nil
+}
+
+// ShutOut returns a *wire.Error if the servers have ended the connection for good, over its credentials.
+func (c *Conn) ShutOut() error {
+	if !c.nc.IsClosed() {
+		return nil
+	}
+	return shutOut(c.nc.LastError())
 }
 
 // Connected reports whether the connection is up now.

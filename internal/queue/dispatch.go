@@ -24,18 +24,26 @@ const (
 //
 // The pull loop is our own because the library's takes an empty message with a
 // Status header, which any tenant can publish, for an order from the server.
-func (n *Node) dispatch(ctx context.Context) error {
+func (t *Tenancy) dispatch(ctx context.Context) error {
+	n := t.node
 	inbox := n.conn.nc.NewInbox()
 	messages := make(chan *nats.Msg, 4*pullBatch)
 	sub, err := n.conn.nc.ChanSubscribe(inbox, messages)
 	if err != nil {
 		return fmt.Errorf("subscribe to deliveries: %w", err)
 	}
-	defer unsubscribe(sub)
+	defer func() {
+		unsubscribe(sub)
+		for range len(messages) { // so that a peer gets them now
+			if m := <-messages; isDelivery(m) {
+				n.conn.nak(m.Reply, 0)
+			}
+		}
+	}()
 	reconnected := n.conn.nc.StatusChanged(nats.CONNECTED)
 	defer n.conn.nc.RemoveStatusListener(reconnected)
 
-	subject := "$JS.API.CONSUMER.MSG.NEXT." + streamRequests + "." + consumerDispatch
+	subject := "$JS.API.CONSUMER.MSG.NEXT." + streamRequests(t.Name) + "." + consumerDispatch
 	request := fmt.Appendf(nil, `{"batch":%d,"expires":%d}`, pullBatch, pullExpiry)
 	again := time.NewTimer(0)
 	defer again.Stop()
@@ -57,8 +65,8 @@ func (n *Node) dispatch(ctx context.Context) error {
 			pull()
 		case m := <-messages:
 			switch {
-			case strings.HasPrefix(m.Reply, "$JS.ACK."):
-				n.deliver(ctx, m, busy)
+			case isDelivery(m):
+				t.deliver(ctx, m, busy)
 				if left--; left == 0 {
 					pull()
 				}
@@ -71,6 +79,8 @@ func (n *Node) dispatch(ctx context.Context) error {
 	}
 }
 
+func isDelivery(m *nats.Msg) bool { return strings.HasPrefix(m.Reply, "$JS.ACK.") }
+
 // A delivery is one arrival of an entry at a dispatcher.
 type delivery struct {
 	entry *Entry
@@ -78,11 +88,15 @@ type delivery struct {
 	count uint64 // this is the count'th
 }
 
-func (n *Node) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) {
+func (t *Tenancy) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) {
+	n := t.node
 	place, ok := parsePlace(m.Subject, prefixRequest)
 	meta, err := m.Metadata()
+	if err == nil && meta.NumDelivered == 1 {
+		t.count(len(m.Subject) + len(m.Data))
+	}
 	if !ok || err != nil {
-		n.log.Warn().Str("subject", m.Subject).Msg("dropped an entry whose subject names no scope")
+		n.log.Debug().Str("subject", m.Subject).Msg("dropped an entry whose subject names no scope")
 		n.conn.ack(m.Reply)
 		return
 	}
@@ -93,6 +107,7 @@ func (n *Node) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) {
 	select {
 	case busy <- struct{}{}:
 	case <-ctx.Done():
+		n.conn.nak(d.ack, 0)
 		return
 	}
 	n.spawn(func() {

@@ -30,9 +30,26 @@ type leaseRecord struct {
 	Boot    string `msgpack:"boot"`
 	Renewal uint64 `msgpack:"renewal"`
 	// Gone is set by the node as it leaves, or by a peer.
-	Gone   bool   `msgpack:"gone,omitempty"`
-	Room   int    `msgpack:"room"`
-	Advert []byte `msgpack:"advert,omitempty"`
+	Gone     bool `msgpack:"gone,omitempty"`
+	Draining bool `msgpack:"draining,omitempty"`
+	Load     `msgpack:"load,noinline"`
+	Advert   []byte `msgpack:"advert,omitempty"`
+}
+
+// A Load says how busy a worker is.
+type Load struct {
+	// Room is how many more sandboxes it could keep awake without stopping one.
+	Room int `msgpack:"room"`
+	// Full says that a new session's first job would have to wait.
+	Full    bool                  `msgpack:"full,omitempty"`
+	Awake   int                   `msgpack:"awake,omitempty"`
+	Tenants map[string]TenantLoad `msgpack:"tenants,omitempty"`
+}
+
+// A TenantLoad counts one tenant's jobs on one worker.
+type TenantLoad struct {
+	Running int `msgpack:"running,omitempty"`
+	Waiting int `msgpack:"waiting,omitempty"`
 }
 
 func (r leaseRecord) write(node string, expect uint64) write {
@@ -47,6 +64,7 @@ func (r leaseRecord) write(node string, expect uint64) write {
 type lease struct {
 	record   leaseRecord
 	revision uint64
+	stir     signal // for a renewal out of step
 
 	mu      sync.Mutex
 	began   time.Time     // of the last renewal that succeeded
@@ -58,7 +76,7 @@ type lease struct {
 func (n *Node) renew(ctx context.Context) error {
 	l := &n.lease
 	l.record.Renewal++
-	l.record.Room = n.handler.Room()
+	l.record.Load, l.record.Draining = n.handler.Load(), n.Draining()
 	for {
 		began := time.Now()
 		m, won, err := n.conn.swap(ctx, l.record.write(n.id, l.revision))
@@ -93,6 +111,11 @@ func (n *Node) keepLease(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-n.lease.stir:
+			if err := n.renew(ctx); err != nil {
+				return err
+			}
+			continue
 		case <-tick.C:
 		}
 		if err := n.renew(ctx); err != nil {

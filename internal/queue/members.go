@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -17,7 +18,8 @@ type member struct {
 	revision uint64
 	lease    leaseRecord
 	advert   *wire.Advert // nil if it is gone
-	silence  int          // our own renewals since its last
+	renewed  time.Time
+	silence  int // our own renewals since its last
 }
 
 // members is one worker's view of the fleet. The server's copies of lease
@@ -26,6 +28,9 @@ type members struct {
 	conn   *Conn
 	mu     sync.Mutex
 	byNode map[string]*member
+	// left gets word of each peer that has gone, and lastLeft is when one last went or began to drain.
+	left     signal
+	lastLeft time.Time
 }
 
 // observe takes in a lease, or with a zero sequence the absence of one.
@@ -41,7 +46,7 @@ func (ms *members) observe(m stored) {
 	if old != nil && old.revision >= m.Seq {
 		return
 	}
-	next := &member{node: node, revision: m.Seq}
+	next := &member{node: node, revision: m.Seq, renewed: m.Time}
 	ms.byNode[node] = next
 	switch {
 	case wire.Unmarshal(m.Data, &next.lease) != nil, next.lease.Gone:
@@ -50,11 +55,23 @@ func (ms *members) observe(m stored) {
 	default:
 		next.advert, _ = ms.conn.creds.Trust.OpenAdvert(next.lease.Advert) // not of this fleet: gone
 	}
+	if old != nil && old.advert != nil && (next.advert == nil || next.lease.Draining && !old.lease.Draining) {
+		if ms.lastLeft = time.Now(); next.advert == nil {
+			ms.left.send()
+		}
+	}
+}
+
+// sinceOneLeft returns how long it is since a worker went, or began to drain.
+func (ms *members) sinceOneLeft() time.Duration {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	return time.Since(ms.lastLeft)
 }
 
 // refresh reads every lease from the stream's leader.
 func (ms *members) refresh(ctx context.Context) error {
-	return ms.conn.each(ctx, streamControl, prefixLease+".*", 0, func(m stored) bool {
+	return ms.conn.scan(ctx, streamControl, prefixLease+".*", 0, func(m stored) bool {
 		ms.observe(m)
 		return true
 	})

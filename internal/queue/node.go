@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -20,70 +22,89 @@ import (
 type Handler interface {
 	// Route examines an entry of a session that has no owner.
 	Route(ctx context.Context, e *Entry) (Route, error)
-	// Serve owns a session until it has released it, or until ctx ends.
+	// Serve owns a session until it has released it, returns a *HandOver, or ctx ends.
 	Serve(ctx context.Context, s *Session) error
+	// ServeTenant runs for each tenant, until ctx ends.
+	ServeTenant(ctx context.Context, t *Tenancy)
 	// Query answers a signed request that is not logged with a sealed result.
 	Query(ctx context.Context, place Place, message []byte) ([]byte, error)
 	// Maintain runs beside all else until ctx ends, once the node has taken its sessions back.
 	Maintain(ctx context.Context)
-	// Room says how many more sandboxes the worker could keep awake.
-	Room() int
+	// Leave asks every Serve, running or yet to start, to hand over as soon as it safely can.
+	Leave()
+	// Load says how busy the worker is.
+	Load() Load
 }
 
 // A Node is one worker's membership of the fleet, from joining to leaving.
 type Node struct {
 	conn    *Conn
 	id      string
+	keep    Retention
 	handler Handler
 	log     zerolog.Logger
 	keys    keyring
 	members members
 	lease   lease
+	orders  orders
+	catalog *catalog
+	disks   meter
+	audits  chan auditLine
 
-	// ctx ends when the node stops; tasks holds the goroutines that Run then waits for.
-	ctx   context.Context
-	tasks conc.WaitGroup
+	drained, leaving atomic.Bool
+	changed          signal
 
-	mu       sync.Mutex
-	stopping bool
-	sessions map[Place]*Session
+	// staying ends when the node starts to leave, and ctx when it stops; Run then waits for tasks.
+	staying, ctx context.Context
+	tasks        conc.WaitGroup
+
+	mu        sync.Mutex
+	stopping  bool
+	sessions  map[Place]*Session
+	tenancies map[string]*Tenancy
 }
 
-// NewNode prepares a worker to join. The caller must be the only process with this id.
-func NewNode(conn *Conn, id string, advert *wire.Advert) *Node {
+// NewNode prepares a worker to join. The caller must be the only process with the advert's node id.
+func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
+	changed := newSignal()
 	return &Node{
-		conn: conn, id: id, log: conn.log,
-		keys:     keyring{conn: conn, keys: map[wire.PublicKey]cachedKey{}},
-		members:  members{conn: conn, byNode: map[string]*member{}},
-		lease:    lease{record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, renewed: make(chan struct{})},
-		sessions: map[Place]*Session{},
+		conn: conn, id: advert.Node, keep: keep, log: conn.log, changed: changed,
+		keys:     keyring{conn: conn, stir: newSignal(), keys: map[wire.PublicKey]cachedKey{}, watchers: map[wire.PublicKey]map[*func()]struct{}{}},
+		members:  members{conn: conn, byNode: map[string]*member{}, left: changed},
+		lease:    lease{record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, stir: newSignal(), renewed: make(chan struct{})},
+		orders:   orders{stir: newSignal()},
+		catalog:  newCatalog(conn),
+		disks:    meter{measure: conn.measureDisks},
+		audits:   make(chan auditLine, auditBacklog),
+		sessions: map[Place]*Session{}, tenancies: map[string]*Tenancy{},
 	}
 }
 
-// Run joins the fleet, calls ready, and serves until ctx ends or the lease is
-// lost. It returns when every call of the handler has. It may be called once.
+// Run joins the fleet, calls ready, and serves until the lease is lost, or
+// until parent ends and the sessions have been handed over. It returns when
+// every call of the handler has. It may be called once.
 func (n *Node) Run(parent context.Context, handler Handler, ready func()) error {
-	ctx, stop := context.WithCancel(parent)
+	ctx, stop := context.WithCancel(context.WithoutCancel(parent))
 	defer stop()
-	n.ctx, n.handler = ctx, handler
+	staying, leave := context.WithCancel(parent)
+	defer leave()
+	n.ctx, n.staying, n.handler = ctx, staying, handler
+	n.spawn(func() { n.keepAudit(ctx) })
 
-	subs, err := n.join(ctx)
+	subs, err := n.join(parent)
 	if err == nil {
 		ready()
 		loops := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
 		loops.Go(n.keepLease)
-		loops.Go(n.dispatch)
-		loops.Go(func(ctx context.Context) error {
-			err := n.takeBack(ctx)
-			if err == nil {
-				handler.Maintain(ctx)
-			}
-			return err
-		})
+		loops.Go(n.followOrders)
+		loops.Go(n.keys.watch)
+		loops.Go(n.maintain)
+		loops.Go(n.awaitLeaving)
 		err = loops.Wait()
 	}
 
 	unsubscribe(subs...)
+	leave()
 	stop()
 	n.mu.Lock()
 	n.stopping = true
@@ -102,23 +123,68 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 }
 
 func (n *Node) join(ctx context.Context) (subs []*nats.Subscription, err error) {
-	listen := func(subject, group string, handle nats.MsgHandler) {
-		sub, failure := n.conn.nc.QueueSubscribe(subject, group, handle)
+	listen := func(subject string, handle nats.MsgHandler) {
+		sub, failure := n.conn.nc.Subscribe(subject, handle)
 		if err = errors.Join(err, failure); failure == nil {
 			subs = append(subs, sub)
 		}
 	}
-	listen(prefixChange+".worker.*", "", func(m *nats.Msg) {
+	listen(changesTo(prefixLease), func(m *nats.Msg) {
 		n.members.observe(stored{Subject: m.Subject, Seq: serverSequence(m, nats.JSSequence), Data: m.Data})
 	})
-	if err := errors.Join(n.members.refresh(ctx), n.renew(ctx)); err != nil {
+	listen(changesTo(prefixOrder), func(*nats.Msg) { n.orders.stir.send() })
+	listen(changesTo(prefixKey), func(*nats.Msg) { n.keys.changed() })
+	listen(changesTo(prefixLedger), n.ledgerChanged)
+	// A drained node must not seem open for a moment, and no dispatcher may start before its node is a member.
+	drain, failure := n.conn.last(ctx, streamControl, join(prefixDrain, n.id))
+	n.obey(drain)
+	listen(join(prefixOffer, n.id), n.answerOffer)
+	if err := errors.Join(failure, n.members.refresh(ctx), n.renew(ctx), n.readOrders(ctx)); err != nil {
 		return subs, fmt.Errorf("join the fleet: %w", err)
 	}
-	listen(join(prefixOffer, n.id), "", n.answerOffer)
-	// Replies to tenants go back through their account's import, whatever subject they name.
-	listen(prefixAdverts+".*.*", "workers", n.answerWith(n.adverts))
-	listen(prefixQuery+".*.*.*", "workers", n.answerWith(n.query))
-	return subs, errors.Join(err, n.conn.nc.Flush())
+	n.disks.read(ctx)
+	_ = n.conn.nc.Flush() // a connection that is down subscribes again as it comes back
+	return subs, err
+}
+
+func (n *Node) maintain(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(n.staying, cancel)()
+	if n.takeBack(ctx) == nil { // it fails only if ctx has ended
+		n.handler.Maintain(ctx)
+	}
+	return nil
+}
+
+var errLeft = errors.New("the worker has handed over and left")
+
+// awaitLeaving sees the hand-over through. The lease is kept meanwhile, so no peer takes a session too early.
+func (n *Node) awaitLeaving(ctx context.Context) error {
+	select {
+	case <-n.staying.Done():
+	case <-ctx.Done():
+		return nil
+	}
+	n.leaving.Store(true)
+	n.lease.stir.send()
+	n.handler.Leave()
+	for n.owns() > 0 && signal(nil).wait(ctx, 5*time.Millisecond) { //nolint:revive // the condition is the work
+	}
+	return errLeft
+}
+
+func (n *Node) owns() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.sessions)
+}
+
+// Ready reports whether the node can start jobs: NATS is in reach and the lease is fresh.
+func (n *Node) Ready() bool {
+	n.lease.mu.Lock()
+	defer n.lease.mu.Unlock()
+	return n.conn.Connected() && time.Since(n.lease.began) < freshFor && !n.leaving.Load()
 }
 
 // spawn runs a task that Run will wait for, unless the node is stopping. A

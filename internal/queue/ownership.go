@@ -3,10 +3,10 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/sourcegraph/conc/panics"
+	"github.com/sourcegraph/conc/pool"
 )
 
 // take makes this node the owner of a session, unless another live one is.
@@ -15,6 +15,10 @@ func (n *Node) take(ctx context.Context, o offer) error {
 	s := newSession(n, o.Place)
 	n.mu.Lock()
 	held := n.sessions[o.Place]
+	if held == nil && n.leaving.Load() {
+		n.mu.Unlock()
+		return errNoOwner
+	}
 	if held == nil {
 		n.sessions[o.Place] = s
 	}
@@ -39,8 +43,11 @@ func (n *Node) take(ctx context.Context, o offer) error {
 	return err
 }
 
-func (s *Session) acquire(ctx context.Context, force uint64) error {
+func (s *Session) acquire(ctx context.Context, force uint64) (err error) {
 	n := s.node
+	if s.Tenancy, err = n.tenancy(ctx, s.Place.Tenant); err != nil {
+		return err
+	}
 	record, revision, err := n.conn.readRecord(ctx, s.Place)
 	if err != nil {
 		return err
@@ -61,7 +68,8 @@ func (s *Session) acquire(ctx context.Context, force uint64) error {
 		}
 		record.Sandbox, record.LostBefore = nil, force
 	}
-	record.Owner = n.id
+	s.inherited = record.unfinished()
+	record.Owner, record.Reserved, record.HandedOver, record.Protocol = n.id, false, false, 0
 	if revision, err = n.conn.writeRecord(ctx, s.Place, record, revision); err != nil {
 		return err
 	}
@@ -70,13 +78,22 @@ func (s *Session) acquire(ctx context.Context, force uint64) error {
 }
 
 func (s *Session) serve() {
-	defer s.end()
+	n := s.node
 	var err error
-	if p := panics.Try(func() { err = s.node.handler.Serve(s.node.ctx, s) }); p != nil {
+	if p := panics.Try(func() { err = n.handler.Serve(n.ctx, s) }); p != nil {
 		err = p.AsError()
 	}
-	if err != nil && s.node.ctx.Err() == nil {
-		s.node.log.Warn().Err(err).Stringer("scope", s.Place.Scope).Msg("let go of a session")
+	h, handing := errors.AsType[*HandOver](err)
+	if handing {
+		err = s.handOver(n.ctx, h)
+	}
+	if err != nil && n.ctx.Err() == nil {
+		n.log.Warn().Err(err).Stringer("scope", s.Place.Scope).Msg("let go of a session")
+	}
+	s.end()
+	// Its sandbox needs a worker for its way out and its idle stop, even with nothing to run.
+	if r := s.Record(); handing && err == nil && r.pinnedTo() == "" && r.Sandbox != nil && r.Sandbox.NeedsStopping() {
+		n.Rehome(n.ctx, s.Place, r)
 	}
 }
 
@@ -98,29 +115,17 @@ func (s *Session) end() {
 	}
 }
 
-// Adopt takes a session that no entry asks for. It is no error if another worker has it.
-func (n *Node) Adopt(ctx context.Context, place Place) error {
-	if err := n.take(ctx, offer{Place: place}); !errors.Is(err, ErrNotOwner) {
-		return err
-	}
-	return nil
-}
-
 // takeBack resumes the sessions that this node owned when it last ran.
 func (n *Node) takeBack(ctx context.Context) error {
-	err := n.Records(ctx, "*", "*", 0, func(place Place, r Record, _ uint64) bool {
-		if r.Owner != n.id {
-			return true
+	records, err := n.Sessions(ctx)
+	takers := pool.New().WithMaxGoroutines(maxDeliveries)
+	defer takers.Wait()
+	for place, r := range records {
+		if r.Owner == n.id || r.HandedOver && r.pinnedTo() == n.id {
+			takers.Go(func() { n.accept(ctx, offer{Place: place, Need: needHeld}) }) // or else an entry or a sweep will
 		}
-		if err := n.Adopt(ctx, place); err != nil && ctx.Err() == nil {
-			n.log.Warn().Err(err).Stringer("scope", place.Scope).Msg("could not take a session back")
-		}
-		return true
-	})
-	if err != nil {
-		return fmt.Errorf("take sessions back: %w", err)
 	}
-	return nil
+	return err
 }
 
 // Record returns the session's record.
@@ -136,6 +141,9 @@ func (s *Session) Save(ctx context.Context, r Record) error {
 	s.mu.Lock()
 	r.Cursor = s.read
 	for seq := range s.unsettled {
+		r.Cursor = min(r.Cursor, seq-1)
+	}
+	for seq := range s.held {
 		r.Cursor = min(r.Cursor, seq-1)
 	}
 	s.mu.Unlock()

@@ -26,9 +26,15 @@ type Route struct {
 	Refuse func(ctx context.Context, why *wire.Error) (bool, error)
 }
 
-// graceDeliveries is how often an entry comes round, which takes about two
-// seconds, before it is refused for want of a capable worker.
-const graceDeliveries = 5
+const (
+	// graceDeliveries is how often an entry comes round, which takes about two
+	// seconds, before it is refused for want of a capable worker.
+	graceDeliveries = 5
+	// successorPatience is how long work that a worker left behind waits for another to come.
+	successorPatience = 20 * time.Second
+	// offerPatience is how long a worker that hangs can hold up a new session.
+	offerPatience = time.Second
+)
 
 var errNoOwner = errors.New("no worker can take the session now")
 
@@ -48,27 +54,31 @@ func (n *Node) place(ctx context.Context, d delivery) error {
 		return err
 	}
 
-	o := offer{Place: d.entry.Place}
-	holder := cmp.Or(record.pinnedTo(), record.Owner)
+	holder := record.Holder()
 	alive := false
 	if holder != "" {
 		if alive, err = n.members.alive(ctx, holder); err != nil {
 			return err
 		}
 	}
-	var candidates []string
+	o, taken := offer{Place: d.entry.Place}, false
 	switch stranded := !alive && record.pinnedTo() != ""; {
 	case alive:
-		candidates = []string{holder}
+		o.Need = needHeld
+		taken = n.offer(ctx, holder, o)
 	case !stranded:
-		candidates = n.capable(route)
-	case route.Force:
-		candidates, o.Force = n.capable(route), d.entry.Seq
-	}
-	for _, node := range candidates {
-		if n.offer(ctx, node, o) && n.poke(ctx, d) {
-			return nil
+		// If the worker that an earlier owner had in mind is gone, any will do, and refuse what it must.
+		candidates := n.capable(route.Profile, max(route.Protocol, record.Protocol))
+		if len(candidates) == 0 {
+			candidates = n.capable(route.Profile, route.Protocol)
 		}
+		taken = n.offerAround(ctx, candidates, o)
+	case route.Force:
+		o.Force = d.entry.Seq
+		taken = n.offerAround(ctx, n.capable(route.Profile, route.Protocol), o)
+	}
+	if taken && n.poke(ctx, d) {
+		return nil
 	}
 
 	why, err := n.whyRefuse(ctx, d, route, record, alive)
@@ -92,10 +102,10 @@ func (n *Node) whyRefuse(ctx context.Context, d delivery, route Route, record Re
 			"the session is on node %s, which did not answer before the start deadline; try again when it is back, or give up its files with destroy --force",
 			cmp.Or(node, record.Owner)), nil
 	}
-	if d.count < graceDeliveries {
+	if d.count < graceDeliveries || record.unfinished() && n.members.sinceOneLeft() < successorPatience {
 		return nil, nil
 	}
-	if err := n.members.refresh(ctx); err != nil || len(n.capable(route)) > 0 {
+	if err := n.members.refresh(ctx); err != nil || len(n.capable(route.Profile, route.Protocol)) > 0 {
 		return nil, err
 	}
 	newest := 0
@@ -104,23 +114,29 @@ func (n *Node) whyRefuse(ctx context.Context, d delivery, route Route, record Re
 			newest = max(newest, m.advert.Protocol)
 		}
 	}
-	if newest > 0 {
+	switch {
+	case newest >= route.Protocol:
+		return wire.Errorf(wire.CodeFleetUnavailable, "every worker that could serve the profile %.80q is draining; nothing ran", route.Profile), nil
+	case newest > 0:
 		return wire.UnsupportedProtocol(route.Protocol, newest), nil
 	}
 	return wire.Errorf(wire.CodeNotFound, "no worker serves the profile %.80q", route.Profile), nil
 }
 
-// capable lists the workers that can serve a route: first those with room,
-// then by newest protocol, then by most room.
-func (n *Node) capable(route Route) []string {
+// capable lists the workers that would take a new session: first those that are
+// not full, then those with room, then by newest protocol, then by most room.
+func (n *Node) capable(profile string, protocol int) []string {
 	live := slices.DeleteFunc(n.members.live(), func(m member) bool {
-		return m.advert.Protocol < route.Protocol || m.advert.Profile(route.Profile) == nil
+		return m.lease.Draining || m.node == n.id && n.Draining() || m.advert.Protocol < protocol || m.advert.Profile(profile) == nil
 	})
+	ease := func(m member) int {
+		if m.lease.Full {
+			return -1
+		}
+		return min(max(m.lease.Room, 0), 1)
+	}
 	slices.SortStableFunc(live, func(a, b member) int {
-		return cmp.Or(
-			cmp.Compare(min(max(b.lease.Room, 0), 1), min(max(a.lease.Room, 0), 1)),
-			cmp.Compare(b.advert.Protocol, a.advert.Protocol),
-			cmp.Compare(b.lease.Room, a.lease.Room))
+		return cmp.Or(cmp.Compare(ease(b), ease(a)), cmp.Compare(b.advert.Protocol, a.advert.Protocol), cmp.Compare(b.lease.Room, a.lease.Room))
 	})
 	nodes := make([]string, len(live))
 	for i, m := range live {
@@ -132,8 +148,30 @@ func (n *Node) capable(route Route) []string {
 // An offer asks a worker to take a session.
 type offer struct {
 	Place Place `msgpack:"place"`
+	Need  need  `msgpack:"need,omitempty"`
 	// Force is the sequence of a forced destroy, which gives up the session's sandbox.
 	Force uint64 `msgpack:"force,omitempty"`
+}
+
+// A need says how hard an offer presses. Leases lag, so the worker itself says whether it has room.
+type need int
+
+const (
+	needRoom need = iota // only if it is not full
+	needAny              // unless it is draining
+	needHeld             // the session is its own already
+)
+
+// offerAround offers a session to each worker in turn, and if all are full makes one take it.
+func (n *Node) offerAround(ctx context.Context, nodes []string, o offer) bool {
+	for _, o.Need = range []need{needRoom, needAny} {
+		for _, node := range nodes {
+			if (o.Need == needAny || len(nodes) > 1) && n.offer(ctx, node, o) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // offer reports whether the session has an owner now, the given node or another.
@@ -142,11 +180,16 @@ func (n *Node) offer(ctx context.Context, node string, o offer) bool {
 	if node == n.id {
 		return n.accept(ctx, o)
 	}
+	ctx, cancel := context.WithTimeout(ctx, offerPatience)
+	defer cancel()
 	reply, err := n.conn.call(ctx, join(prefixOffer, node), wire.Marshal(o))
 	return err == nil && len(reply.Data) > 0
 }
 
 func (n *Node) accept(ctx context.Context, o offer) bool {
+	if o.Need < needHeld && n.Draining() || o.Need < needAny && n.handler.Load().Full {
+		return false
+	}
 	err := n.take(ctx, o)
 	return err == nil || errors.Is(err, ErrNotOwner)
 }

@@ -23,7 +23,7 @@ var purgeSlot Slot
 func (s *Session) Purge(ctx context.Context, destroy State, spare []Slot, issued wire.Instant) error {
 	conn := s.node.conn
 	// The log goes first: an entry without its result would run again.
-	log, err := conn.js.Stream(ctx, streamRequests)
+	log, err := conn.js.Stream(ctx, streamRequests(s.Place.Tenant))
 	if err == nil {
 		err = purgeBefore(ctx, log, s.Place.subject(prefixRequest), destroy.Claim.Seq)
 	}
@@ -34,9 +34,10 @@ func (s *Session) Purge(ctx context.Context, destroy State, spare []Slot, issued
 		return fmt.Errorf("purge the session: %w", err)
 	}
 	_, _, err = conn.swap(ctx, write{
-		stream: streamState, subject: s.Place.slotSubject(prefixState, purgeSlot),
+		stream: streamState(s.Place.Tenant), subject: s.Place.slotSubject(prefixState, purgeSlot),
 		kind: kindPurge, data: wire.Marshal(purgeMark{Before: issued}),
 	})
+	s.Tenancy.stored.read(ctx)
 	return err
 }
 
@@ -45,7 +46,7 @@ func (s *Session) purgeState(ctx context.Context, before uint64, spare []Slot) e
 	conn, all := s.node.conn, s.Place.subject(prefixState)+".*"
 	first, spared := before, map[string]bool{}
 	for _, slot := range spare {
-		m, err := conn.last(ctx, streamState, s.Place.slotSubject(prefixState, slot))
+		m, err := conn.last(ctx, streamState(s.Place.Tenant), s.Place.slotSubject(prefixState, slot))
 		if err != nil {
 			return err
 		}
@@ -53,7 +54,7 @@ func (s *Session) purgeState(ctx context.Context, before uint64, spare []Slot) e
 			first, spared[m.Subject] = min(first, m.Seq), true
 		}
 	}
-	stream, err := conn.js.Stream(ctx, streamState)
+	stream, err := conn.js.Stream(ctx, streamState(s.Place.Tenant))
 	if err != nil {
 		return err
 	}
@@ -61,7 +62,7 @@ func (s *Session) purgeState(ctx context.Context, before uint64, spare []Slot) e
 		return err
 	}
 	var failure error
-	err = conn.each(ctx, streamState, all, first, func(m stored) bool {
+	err = conn.each(ctx, streamState(s.Place.Tenant), all, first, func(m stored) bool {
 		if m.Seq < before && !spared[m.Subject] {
 			failure = stream.DeleteMsg(ctx, m.Seq)
 		}

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,11 @@ type Record struct {
 	// LostBefore is the sequence of a forced destroy. Earlier entries were
 	// meant for a sandbox that is out of reach, and must not run in another.
 	LostBefore uint64 `msgpack:"lost_before,omitempty"`
+	// Reserved says that its first sandbox is being made, and counts against the tenant's quota.
+	Reserved bool `msgpack:"reserved,omitempty"`
+	// HandedOver says that the last owner left work unfinished, and Protocol what the next should serve.
+	HandedOver bool `msgpack:"handed_over,omitempty"`
+	Protocol   int  `msgpack:"protocol,omitempty"`
 }
 
 // A SandboxRecord describes a session's sandbox.
@@ -59,6 +65,14 @@ func (r Record) pinnedTo() string {
 	return r.Sandbox.Node
 }
 
+// Holder returns the node that the session's next request must go to, if there is one.
+func (r Record) Holder() string { return cmp.Or(r.pinnedTo(), r.Owner) }
+
+func (r Record) unused() bool { return r.Owner == "" && r.Sandbox == nil }
+
+// unfinished reports whether the last owner may have left entries that it had admitted.
+func (r Record) unfinished() bool { return r.Owner != "" || r.HandedOver }
+
 func (c *Conn) readRecord(ctx context.Context, place Place) (Record, uint64, error) {
 	var r Record
 	m, err := c.last(ctx, streamControl, place.subject(prefixRecord))
@@ -73,7 +87,7 @@ func (c *Conn) readRecord(ctx context.Context, place Place) (Record, uint64, err
 
 func (c *Conn) writeRecord(ctx context.Context, place Place, r Record, revision uint64) (uint64, error) {
 	w := write{stream: streamControl, subject: place.subject(prefixRecord), expect: revision, data: wire.Marshal(r)}
-	if r.Owner == "" && r.Sandbox == nil {
+	if r.unused() {
 		w.ttl = tombstoneAge
 	}
 	m, won, err := c.swap(ctx, w)
@@ -83,11 +97,14 @@ func (c *Conn) writeRecord(ctx context.Context, place Place, r Record, revision 
 	return m.Seq, err
 }
 
-// Records visits the records of one agent's sessions, or with "*" for tenant
-// and agent those of all, until visit returns false. They come in the order of
-// their revisions, starting above after; one that changes meanwhile comes again.
+// Records visits the records of one agent's sessions, until visit returns false. They come
+// in the order of their revisions, starting above after; one that changes meanwhile comes again.
 func (n *Node) Records(ctx context.Context, tenant, agent string, after uint64, visit func(p Place, r Record, revision uint64) bool) error {
-	return n.conn.each(ctx, streamControl, join(prefixRecord, tenant, agent, "*"), after, func(m stored) bool {
+	return n.conn.records(ctx, tenant, agent, after, visit)
+}
+
+func (c *Conn) records(ctx context.Context, tenant, agent string, after uint64, visit func(Place, Record, uint64) bool) error {
+	return c.scan(ctx, streamControl, join(prefixRecord, tenant, agent, "*"), after, func(m stored) bool {
 		var r Record
 		place, ok := parsePlace(m.Subject, prefixRecord)
 		return !ok || wire.Unmarshal(m.Data, &r) != nil || visit(place, r, m.Seq)

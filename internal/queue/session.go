@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -17,8 +18,32 @@ type Entry struct {
 	Place   Place
 	Seq     uint64
 	Message []byte
-	// Followed is the sender's hint that it means to read the output live.
+	Hints
+	// Inherited says that an earlier owner may have admitted it, or even answered it.
+	Inherited bool
+}
+
+// Hints travel beside a request, unsigned. They change nothing about what it does.
+type Hints struct {
+	// Followed says that the sender means to read the output live.
 	Followed bool
+	// Trace is the sender's W3C traceparent.
+	Trace string
+}
+
+func (h Hints) header() nats.Header {
+	header := nats.Header{}
+	if h.Followed {
+		header.Set(headerFollow, "1")
+	}
+	if h.Trace != "" {
+		header.Set(headerTrace, h.Trace)
+	}
+	return header
+}
+
+func hintsOf(header nats.Header) Hints {
+	return Hints{Followed: header.Get(headerFollow) != "", Trace: header.Get(headerTrace)}
 }
 
 // A Session is a log that this node owns.
@@ -26,11 +51,14 @@ type Session struct {
 	Place Place
 	// Generation rises with each change of owner.
 	Generation uint64
+	Tenancy    *Tenancy
 
 	node  *Node
 	taken chan struct{} // closed when the take has succeeded or failed
 	bells chan *nats.Msg
-	wake  chan struct{}
+	wake  signal
+	// inherited holds until the backlog of an owner that left work unfinished has been read.
+	inherited bool
 
 	mu        sync.Mutex
 	live      bool
@@ -40,14 +68,16 @@ type Session struct {
 	read      uint64 // every entry up to this one has been handed out
 	heard     uint64 // the highest that a poke has told of
 	unsettled map[uint64]struct{}
+	held      map[uint64]int
 	acks      map[uint64]string
+	settledAt time.Time
 }
 
 func newSession(n *Node, place Place) *Session {
 	return &Session{
 		Place: place, node: n,
-		taken: make(chan struct{}), bells: make(chan *nats.Msg, 16), wake: make(chan struct{}, 1),
-		unsettled: map[uint64]struct{}{}, acks: map[uint64]string{},
+		taken: make(chan struct{}), bells: make(chan *nats.Msg, 16), wake: newSignal(),
+		unsettled: map[uint64]struct{}{}, held: map[uint64]int{}, acks: map[uint64]string{},
 	}
 }
 
@@ -62,8 +92,9 @@ func (s *Session) listen() error {
 			_ = m.Respond(nil) // the entry comes round again
 		}
 	})
-	s.subs, s.read, s.live = append(s.subs, bell, pokes), s.record.Cursor, true
-	return errors.Join(err1, err2)
+	idle, err3 := nc.Subscribe(s.Place.subject(prefixIdle), func(m *nats.Msg) { _ = m.Respond(wire.Marshal(s.lastUse())) })
+	s.subs, s.read, s.live = append(s.subs, bell, pokes, idle), s.record.Cursor, true
+	return errors.Join(err1, err2, err3)
 }
 
 // poked takes on the acknowledgement of an entry, unless the session is not, or no longer, ours.
@@ -73,17 +104,14 @@ func (s *Session) poked(p poke) bool {
 	if !s.live {
 		return false
 	}
-	if _, open := s.unsettled[p.Seq]; !open && p.Seq <= s.read {
+	if s.done(p.Seq) {
 		s.node.conn.ack(p.Ack)
 		return true
 	}
 	s.acks[p.Seq] = p.Ack
 	if p.Seq > s.read {
 		s.heard = max(s.heard, p.Seq)
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		s.wake.send()
 	}
 	return true
 }
@@ -95,10 +123,13 @@ func (s *Session) Backlog(ctx context.Context, visit func(*Entry) error) error {
 	s.heard = 0 // if this read misses an entry, it will be told of again
 	s.mu.Unlock()
 	var failure error
-	err := s.node.conn.each(ctx, streamRequests, s.Place.subject(prefixRequest), read, func(m stored) bool {
-		failure = s.handOut(s.entryOf(m), visit)
+	err := s.node.conn.each(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), read, func(m stored) bool {
+		e := s.entryOf(m)
+		e.Inherited = s.inherited
+		failure = s.handOut(e, visit)
 		return failure == nil
 	})
+	s.inherited = false
 	return errors.Join(err, failure)
 }
 
@@ -125,7 +156,7 @@ func (s *Session) Follow(ctx context.Context, visit func(*Entry) error) error {
 		switch seq := serverSequence(bell, nats.JSSequence); {
 		case bell == nil && !behind, seq != 0 && seq <= read:
 		case seq != 0 && serverSequence(bell, nats.JSLastSequence) <= read:
-			err = s.handOut(&Entry{Place: s.Place, Seq: seq, Message: bell.Data, Followed: bell.Header.Get(headerFollow) != ""}, visit)
+			err = s.handOut(&Entry{Place: s.Place, Seq: seq, Message: bell.Data, Hints: hintsOf(bell.Header)}, visit)
 		default:
 			err = s.Backlog(ctx, visit)
 		}
@@ -150,7 +181,7 @@ func serverSequence(m *nats.Msg, name string) uint64 {
 }
 
 func (s *Session) entryOf(m stored) *Entry {
-	return &Entry{Place: s.Place, Seq: m.Seq, Message: m.Data, Followed: m.header(headerFollow) != ""}
+	return &Entry{Place: s.Place, Seq: m.Seq, Message: m.Data, Hints: hintsOf(m.header())}
 }
 
 func (s *Session) handOut(e *Entry, visit func(*Entry) error) error {
@@ -162,7 +193,7 @@ func (s *Session) handOut(e *Entry, visit func(*Entry) error) error {
 
 // Reread fetches an entry again.
 func (s *Session) Reread(ctx context.Context, seq uint64) (*Entry, error) {
-	m, err := s.node.conn.next(ctx, streamRequests, s.Place.subject(prefixRequest), seq-1)
+	m, err := s.node.conn.next(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), seq-1)
 	if err != nil {
 		return nil, err
 	}
@@ -177,15 +208,59 @@ func (s *Session) Settle(seq uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.unsettled, seq)
-	if ack, ok := s.acks[seq]; ok {
+	s.settledAt = time.Now()
+	s.ackIfDone(seq)
+}
+
+// Hold keeps an entry coming round, even once it is settled, until release is called.
+func (s *Session) Hold(seq uint64) (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held[seq]++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.held[seq]--; s.held[seq] == 0 {
+			delete(s.held, seq)
+		}
+		s.ackIfDone(seq)
+	}
+}
+
+func (s *Session) holding() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.held) > 0
+}
+
+func (s *Session) done(seq uint64) bool {
+	_, open := s.unsettled[seq]
+	return seq <= s.read && !open && s.held[seq] == 0
+}
+
+func (s *Session) ackIfDone(seq uint64) {
+	if ack, ok := s.acks[seq]; ok && s.done(seq) {
 		delete(s.acks, seq)
 		s.node.conn.ack(ack)
 	}
 }
 
-// Settled reports whether every entry that has been handed out is.
+// Settled reports whether every entry that has been handed out is, and none is held.
 func (s *Session) Settled() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.unsettled) == 0
+	return len(s.unsettled)+len(s.held) == 0
+}
+
+// lastUse is now while there is work, and zero if this owner has seen none.
+func (s *Session) lastUse() wire.Instant {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case len(s.unsettled) > 0:
+		return wire.InstantOf(time.Now())
+	case s.settledAt.IsZero():
+		return 0
+	}
+	return wire.InstantOf(s.settledAt)
 }

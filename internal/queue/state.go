@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -34,8 +35,13 @@ type State struct {
 	Result []byte // sealed
 	// Progress is a sealed wire.Progress. It is only ever an event, and never stored.
 	Progress []byte
-	seq      uint64
+	// Stored is when that was, if Node.State read it.
+	Stored time.Time
+	seq    uint64
 }
+
+// Sequence is where the state is in its tenant's stream, if a Node read or wrote it.
+func (s State) Sequence() uint64 { return s.seq }
 
 // Empty reports whether the slot holds nothing.
 func (s State) Empty() bool { return s.Claim == nil && s.Result == nil }
@@ -55,23 +61,28 @@ func stateOf(kind string, data []byte, seq uint64) State {
 
 // State reads a slot.
 func (n *Node) State(ctx context.Context, place Place, slot Slot) (State, error) {
-	m, err := n.conn.last(ctx, streamState, place.slotSubject(prefixState, slot))
-	return stateOf(m.header(headerKind), m.Data, m.Seq), err
+	m, err := n.conn.last(ctx, streamState(place.Tenant), place.slotSubject(prefixState, slot))
+	state := stateOf(m.header().Get(headerKind), m.Data, m.Seq)
+	state.Stored = m.Time
+	return state, err
 }
 
 // Swap stores next, a claim or a result, if the slot still holds prior. It
 // returns what the slot holds now, and whether that is next. It tries until ctx ends.
 func (n *Node) Swap(ctx context.Context, place Place, slot Slot, prior, next State) (State, bool, error) {
-	w := write{stream: streamState, subject: place.slotSubject(prefixState, slot), expect: prior.seq, data: next.Result}
+	w := write{stream: streamState(place.Tenant), subject: place.slotSubject(prefixState, slot), expect: prior.seq, data: next.Result}
 	if next.Claim != nil {
 		w.data, w.kind = wire.Marshal(next.Claim), kindClaim
 	}
 	m, won, err := n.conn.swap(ctx, w)
 	if won {
+		if t := n.known(place.Tenant); t != nil {
+			t.count(len(w.subject) + len(w.data))
+		}
 		next.seq = m.Seq
 		return next, true, nil
 	}
-	return stateOf(m.header(headerKind), m.Data, m.Seq), false, err
+	return stateOf(m.header().Get(headerKind), m.Data, m.Seq), false, err
 }
 
 // Announce sends a sealed wire.Progress to whoever watches a slot. It may be lost.

@@ -10,23 +10,26 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // A stored is one message of a stream. The zero value stands for none.
 type stored struct {
-	Subject string `json:"subject"`
-	Seq     uint64 `json:"seq"`
-	Header  []byte `json:"hdrs"`
-	Data    []byte `json:"data"`
+	Subject string    `json:"subject"`
+	Seq     uint64    `json:"seq"`
+	Header  []byte    `json:"hdrs"`
+	Data    []byte    `json:"data"`
+	Time    time.Time `json:"time"`
 }
 
-// header returns "" also if the headers, which a tenant may have written, are malformed.
-func (m stored) header(name string) string {
+// header returns nil also if the headers, which a tenant may have written, are malformed.
+func (m stored) header() nats.Header {
 	if len(m.Header) == 0 {
-		return ""
+		return nil
 	}
 	h, _ := nats.DecodeHeadersMsg(m.Header)
-	return h.Get(name)
+	return h
 }
 
 // last reads the newest message on a subject.
@@ -118,6 +121,28 @@ func (c *Conn) swap(ctx context.Context, w write) (current stored, won bool, err
 		}
 		if err := c.retry(ctx, attempt, "write "+w.stream, failure); err != nil {
 			return stored{}, false, err
+		}
+	}
+}
+
+// put replaces a control record, whatever it holds.
+func (c *Conn) put(ctx context.Context, subject string, record any) error {
+	return c.persist(ctx, "write "+subject, func(ctx context.Context) error {
+		_, err := c.js.Publish(ctx, subject, wire.Marshal(record), jetstream.WithRetryAttempts(0))
+		return err
+	})
+}
+
+// persist repeats a step that is safe to repeat, until it succeeds, returns a *wire.Error, or ctx ends.
+func (c *Conn) persist(ctx context.Context, name string, step func(context.Context) error) error {
+	for attempt := 0; ; attempt++ {
+		once, cancel := context.WithTimeout(ctx, 2*callTimeout)
+		failure := step(once)
+		if cancel(); failure == nil || wire.CodeOf(failure) != "" {
+			return failure
+		}
+		if err := c.retry(ctx, attempt, name, failure); err != nil {
+			return err
 		}
 	}
 }

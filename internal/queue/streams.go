@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,15 +12,15 @@ import (
 )
 
 const (
-	streamRequests   = "SY_REQUESTS"
-	streamState      = "SY_STATE"
 	streamControl    = "SY_CONTROL"
+	streamAudit      = "SY_AUDIT"
 	consumerDispatch = "dispatch"
 
-	// LogAge is how long a request stays in its session's log.
+	// LogAge is the longest that a request stays in its session's log.
 	LogAge = 24 * time.Hour
 	// resultAge exceeds LogAge, so that an entry never outlives its result.
 	resultAge = 7 * 24 * time.Hour
+	auditAge  = 30 * 24 * time.Hour
 	// tombstoneAge is how long a control record that is no longer in use stays.
 	tombstoneAge = LogAge + time.Hour
 
@@ -33,62 +34,105 @@ const (
 	layoutKey     = "sandyard.layout"
 )
 
-func streamConfigs() []jetstream.StreamConfig {
-	republish := func(from, to string) *jetstream.RePublish {
-		return &jetstream.RePublish{Source: from + ".>", Destination: to + ".>"}
-	}
-	return []jetstream.StreamConfig{{
-		Name: streamRequests, Subjects: []string{prefixRequest + ".>"}, RePublish: republish(prefixRequest, prefixBell),
-		MaxAge: LogAge, MaxMsgSize: maxEntryBytes,
-		// Claims remove duplicates. The server's own window is stream-wide and cannot be off.
-		Duplicates: time.Second,
-	}, {
-		Name: streamState, Subjects: []string{prefixState + ".>"}, RePublish: republish(prefixState, prefixEvent),
-		MaxAge: resultAge, AllowDirect: true,
-	}, {
-		Name: streamControl, Subjects: []string{prefixControl + ".>"}, RePublish: republish(prefixControl, prefixChange),
-		MaxMsgsPerSubject: 1, AllowMsgTTL: true,
-	}}
+// Each tenant has streams of its own, so that the server itself keeps one from filling another's.
+func streamRequests(tenant string) string { return "SY_REQUESTS_" + tenant }
+func streamState(tenant string) string    { return "SY_STATE_" + tenant }
+
+// Retention says how long things are kept. Zero leaves a stream as it is, or gives a new one the default.
+type Retention struct{ Results, Audit time.Duration }
+
+func republish(from, to string) *jetstream.RePublish {
+	return &jetstream.RePublish{Source: from + ".>", Destination: to + ".>"}
 }
 
-// EnsureStreams creates what is missing and upgrades what an older build made.
-// It leaves alone what this or a newer build made, and so an operator's tuning.
-func (c *Conn) EnsureStreams(ctx context.Context) error {
-	metadata := map[string]string{layoutKey: strconv.Itoa(layoutVersion)}
-	for _, config := range streamConfigs() {
-		config.Storage, config.Retention, config.Discard = jetstream.FileStorage, jetstream.LimitsPolicy, jetstream.DiscardNew
-		config.Metadata, config.Replicas = metadata, 1
-		if c.nc.ConnectedClusterName() != "" {
-			config.Replicas = 3
+// ensureShared makes the streams that all tenants share. It tries until ctx ends.
+func (c *Conn) ensureShared(ctx context.Context, keep Retention) error {
+	return c.persist(ctx, "set up the fleet's streams", func(ctx context.Context) error {
+		if err := c.ensureStream(ctx, tuning{}, jetstream.StreamConfig{
+			Name: streamControl, Subjects: []string{prefixControl + ".>"}, RePublish: republish(prefixControl, prefixChange),
+			MaxMsgsPerSubject: 1, AllowMsgTTL: true, AllowDirect: true,
+		}); err != nil {
+			return err
 		}
-		stream, err := c.js.Stream(ctx, config.Name)
-		switch {
-		case errors.Is(err, jetstream.ErrStreamNotFound):
-			_, err = c.js.CreateStream(ctx, config)
-		case err == nil && outdated(stream.CachedInfo().Config.Metadata):
-			_, err = c.js.UpdateStream(ctx, config)
-		}
-		if err != nil {
-			return fmt.Errorf("set up stream %s: %w", config.Name, err)
-		}
+		return c.ensureStream(ctx, tuning{age: keep.Audit}, jetstream.StreamConfig{
+			Name: streamAudit, Subjects: []string{prefixAudit + ".>"}, MaxAge: auditAge, AllowDirect: true,
+		})
+	})
+}
+
+// ensureTenant makes one try at a tenant's streams and their dispatcher.
+func (c *Conn) ensureTenant(ctx context.Context, t Tenant, log, state tuning) error {
+	requests, results := join(prefixRequest, t.Name), join(prefixState, t.Name)
+	if err := c.ensureStream(ctx, log, jetstream.StreamConfig{
+		Name: streamRequests(t.Name), Subjects: []string{requests + ".>"}, RePublish: republish(requests, join(prefixBell, t.Name)),
+		MaxAge: LogAge, MaxMsgSize: maxEntryBytes, MaxBytes: t.logBytes(),
+		// Claims remove duplicates. The server's own window is stream-wide and cannot be off.
+		Duplicates: time.Second,
+	}); err != nil {
+		return err
+	}
+	// It has no limit of its own: accepted work must always be able to store its result.
+	if err := c.ensureStream(ctx, state, jetstream.StreamConfig{
+		Name: streamState(t.Name), Subjects: []string{results + ".>"}, RePublish: republish(results, join(prefixEvent, t.Name)),
+		MaxAge: resultAge, AllowDirect: true,
+	}); err != nil {
+		return err
 	}
 
-	consumer, err := c.js.Consumer(ctx, streamRequests, consumerDispatch)
-	if errors.Is(err, jetstream.ErrConsumerNotFound) || err == nil && outdated(consumer.CachedInfo().Config.Metadata) {
-		_, err = c.js.CreateOrUpdateConsumer(ctx, streamRequests, jetstream.ConsumerConfig{
-			Durable: consumerDispatch, Metadata: metadata,
+	consumer, err := c.js.Consumer(ctx, streamRequests(t.Name), consumerDispatch)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) || err == nil && layoutOf(consumer.CachedInfo().Config.Metadata) < layoutVersion {
+		_, err = c.js.CreateOrUpdateConsumer(ctx, streamRequests(t.Name), jetstream.ConsumerConfig{
+			Durable: consumerDispatch, Metadata: layout(),
 			AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait,
 			// Unlimited, so that one session's backlog stops no other.
 			MaxDeliver: -1, MaxAckPending: -1,
 		})
 	}
+	return err
+}
+
+// A tuning is what an operator has asked of a stream. Zero asks nothing.
+type tuning struct {
+	age   time.Duration
+	bytes int64
+}
+
+// ensureStream creates a stream, or upgrades one that an older build made and
+// keeps its size, age and replicas. It leaves alone one that a newer build made.
+func (c *Conn) ensureStream(ctx context.Context, asked tuning, want jetstream.StreamConfig) error {
+	want.Storage, want.Retention, want.Discard = jetstream.FileStorage, jetstream.LimitsPolicy, jetstream.DiscardNew
+	want.Metadata, want.Replicas = layout(), 1
+	if c.nc.ConnectedClusterName() != "" {
+		want.Replicas = 3
+	}
+	stream, err := c.js.Stream(ctx, want.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		want.MaxAge = cmp.Or(asked.age, want.MaxAge)
+		_, err = c.js.CreateStream(ctx, want)
+	} else if err == nil {
+		has := stream.CachedInfo().Config
+		age, bytes := cmp.Or(asked.age, has.MaxAge), cmp.Or(asked.bytes, has.MaxBytes)
+		switch version := layoutOf(has.Metadata); {
+		case version > layoutVersion, version == layoutVersion && age == has.MaxAge && bytes == has.MaxBytes:
+			return nil
+		case version == layoutVersion:
+			want = has
+		}
+		want.MaxAge, want.MaxBytes, want.Replicas, want.Placement = age, bytes, has.Replicas, has.Placement
+		if age > 0 {
+			want.Duplicates = min(want.Duplicates, age)
+		}
+		_, err = c.js.UpdateStream(ctx, want)
+	}
 	if err != nil {
-		return fmt.Errorf("set up consumer %s: %w", consumerDispatch, err)
+		return fmt.Errorf("set up stream %s: %w", want.Name, err)
 	}
 	return nil
 }
 
-func outdated(metadata map[string]string) bool {
+func layout() map[string]string { return map[string]string{layoutKey: strconv.Itoa(layoutVersion)} }
+
+func layoutOf(metadata map[string]string) int {
 	version, _ := strconv.Atoi(metadata[layoutKey])
-	return version < layoutVersion
+	return version
 }

@@ -23,27 +23,49 @@ const (
 	prefixState   = "sy.state" // .PLACE.SLOT: a claim, then a result
 	prefixEvent   = "sy.event" // .PLACE.SLOT: the server's copy of each of those
 	prefixPoke    = "sy.poke"  // .PLACE: from a dispatcher to the owner
+	prefixIdle    = "sy.idle"  // .PLACE: asks the owner when the session was last in use
 	prefixOpen    = "sy.open"  // .PLACE: asks for a link
 	prefixUp      = "sy.up"    // .TENANT.AGENT.LINK
 	prefixDown    = "sy.down"  // .TENANT.AGENT.LINK
 	prefixQuery   = "sy.query" // .PLACE: a signed request that any worker answers
 	prefixAdverts = "sy.fleet" // .TENANT.AGENT: asks what the workers serve
 	prefixOffer   = "sy.offer" // .NODE: asks a worker to take a session
+	prefixAudit   = "sy.audit" // .TENANT.AGENT: lines of JSON
+
+	subjectDisks    = "sy.servers.disks"    // each NATS server tells of its store
+	subjectAccounts = "sy.servers.accounts" // each takes an account's JWT
 
 	prefixControl = "sy.ctl"
-	prefixKey     = "sy.ctl.key"     // .KEY: a sealed wire.KeyRecord
-	prefixLease   = "sy.ctl.worker"  // .NODE: a lease
-	prefixRecord  = "sy.ctl.session" // .PLACE: a Record
-	prefixChange  = "sy.change"      // the server's copy of each control record
+	prefixOrder   = "sy.ctl.order"
+	prefixTenant  = "sy.ctl.order.tenant" // .TENANT: a Tenant
+	prefixDrain   = "sy.ctl.order.drain"  // .NODE: a drainOrder
+	prefixLedger  = "sy.ctl.running"      // .TENANT: a ledger
+	prefixKey     = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord
+	prefixLease   = "sy.ctl.worker"       // .NODE: a lease
+	prefixRecord  = "sy.ctl.session"      // .PLACE: a Record
+	prefixChange  = "sy.change"           // the server's copy of each control record
 
-	prefixFetch = "$JS.API.DIRECT.GET." + streamState + "." + prefixState
 	prefixInbox = "_INBOX.agent" // .AGENT
 )
+
+// prefixFetch goes on with PLACE.SLOT. With "*" it covers every tenant.
+func prefixFetch(tenant string) string {
+	if tenant != "*" {
+		tenant = streamState(tenant)
+	}
+	return join("$JS.API.DIRECT.GET", tenant, prefixState)
+}
+
+// changesTo names the server's copies of the control records under a prefix.
+func changesTo(prefix string) string {
+	return prefixChange + strings.TrimPrefix(prefix, prefixControl) + ".>"
+}
 
 // Headers of our own.
 const (
 	headerKind   = "Sy-Kind"   // on a state message that is not a result
 	headerFollow = "Sy-Follow" // on a request whose sender means to read its output live
+	headerTrace  = "traceparent"
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)

@@ -5,11 +5,15 @@ package testfleet
 import (
 	"context"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/sandyard-project/sandyard/internal/authority"
 	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/natsconf"
 	"github.com/sandyard-project/sandyard/internal/natsserver"
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/internal/statedir"
@@ -25,15 +29,18 @@ const (
 // Patience is the deadline of anything that a test waits for.
 const Patience = 90 * time.Second
 
-// A Fleet is a running server with its streams.
+// A Fleet is a running server with its streams, and two tenants that have no quotas.
 type Fleet struct {
-	Authority *authority.Authority
-	URL       string
-	// Worker is the credentials that workers join with.
-	Worker Member
+	URL string
+	// Worker is the credentials that workers join with, and Operator those of yardctl.
+	Worker, Operator Member
+	// Admin is the operator's connection.
+	Admin *queue.Conn
+	// Stop shuts the server down early.
+	Stop func()
 
-	t     testing.TB
-	admin *queue.Conn
+	t      testing.TB
+	issuer *authority.Issuer
 }
 
 // A Member is a credentials file and what it holds.
@@ -42,30 +49,43 @@ type Member struct {
 	*creds.Credentials
 }
 
-// Start starts a server, which stops when the test ends.
+// Start starts a server from deploy/nats, which stops when the test ends.
 func Start(t testing.TB) *Fleet {
+	t.Helper()
+	return StartWithStore(t, 0)
+}
+
+// StartWithStore is Start for a server that may store only so many bytes.
+func StartWithStore(t testing.TB, limit int64) *Fleet {
 	t.Helper()
 	root, err := authority.New(authority.NewSecret())
 	Check(t, err)
-	server, err := natsserver.Start(natsserver.Options{Authority: root, Tenants: []string{Tenant, OtherTenant}, Dir: t.TempDir()})
+	dir := t.TempDir()
+	Check(t, natsconf.Node{Name: "test", Listen: "127.0.0.1:-1", StoreLimit: limit}.Write(dir, root.Accounts(), Tenant, OtherTenant))
+	server, err := natsserver.Start(dir, zerolog.Nop())
 	Check(t, err)
-	t.Cleanup(server.Stop)
+	f := &Fleet{URL: "nats://" + server.Address(), Stop: sync.OnceFunc(server.Stop), t: t}
+	t.Cleanup(f.Stop)
 
-	f := &Fleet{Authority: root, URL: "nats://" + server.Address(), t: t}
-	f.Worker = f.Issue(wire.GenerateKey(), wire.KeyRecord{Role: wire.RoleWorker, Name: "worker"})
-	f.admin = f.Dial(f.Worker)
-	Check(t, f.admin.EnsureStreams(Context(t)))
+	members, err := root.Found(authority.Charter{Servers: creds.Servers{URLs: []string{f.URL}}, Operators: []string{"operator"}})
+	Check(t, err)
+	f.Worker, f.Operator = f.member(members.Worker), f.member(members.Operators[0])
+	f.issuer, err = authority.NewIssuer(f.Operator.Credentials)
+	Check(t, err)
+	f.Admin = f.Dial(f.Operator)
+	Check(t, f.Admin.Found(Context(t), queue.Retention{}))
+	for _, name := range []string{Tenant, OtherTenant} {
+		Check(t, f.Admin.PutTenant(Context(t), queue.Tenant{Name: name}))
+	}
 	return f
 }
 
-// Issue makes credentials, and does not tell the fleet of them.
-func (f *Fleet) Issue(key wire.PrivateKey, record wire.KeyRecord) Member {
+func (f *Fleet) member(file *creds.File) Member {
 	f.t.Helper()
-	file, err := f.Authority.Issue(key, record, f.URL)
-	Check(f.t, err)
 	m := Member{Path: filepath.Join(f.t.TempDir(), "creds")}
 	Check(f.t, statedir.Write(m.Path, file.JSON()))
-	m.Credentials, err = file.Open(record.Role)
+	var err error
+	m.Credentials, err = file.Open(file.Role)
 	Check(f.t, err)
 	return m
 }
@@ -73,10 +93,10 @@ func (f *Fleet) Issue(key wire.PrivateKey, record wire.KeyRecord) Member {
 // Register issues credentials for an agent's key, and stores its record.
 func (f *Fleet) Register(key wire.PrivateKey, record wire.KeyRecord) Member {
 	f.t.Helper()
-	record.Role = wire.RoleAgent
-	m := f.Issue(key, record)
-	Check(f.t, f.admin.PutKey(Context(f.t), m.Signer.Record))
-	return m
+	file, err := f.issuer.Issue(key, record)
+	Check(f.t, err)
+	Check(f.t, f.Admin.PutKey(Context(f.t), file.KeyRecord))
+	return f.member(file)
 }
 
 // Agent registers an agent of Tenant that may use every profile.

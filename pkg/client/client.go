@@ -114,20 +114,29 @@ func notRetryable(err error) error {
 // Close disconnects. Accepted requests run all the same.
 func (c *Client) Close() { c.conn.Close() }
 
-const retryPause = 50 * time.Millisecond
+const (
+	retryPause = 50 * time.Millisecond
+	// awayPatience cuts any other short while no NATS server is in reach.
+	awayPatience = 8 * time.Second
+)
 
 // persist repeats an exchange with the fleet until it has an answer, reviving
 // the local fleet if that has gone. After patience it gives fleet_unavailable.
 func (c *Client) persist(ctx context.Context, patience time.Duration, exchange func() error) error {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline, reached := time.Now().Add(patience), time.Now(); ; {
 		err := exchange()
+		if c.conn.Connected() {
+			reached = time.Now()
+		}
 		switch {
 		case err == nil, wire.CodeOf(err) != "":
 			return err
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case time.Now().After(deadline) && !c.conn.Connected():
-			return wire.Errorf(wire.CodeFleetUnavailable, "NATS has been out of reach for %v", patience)
+		case c.conn.ShutOut() != nil:
+			return c.conn.ShutOut()
+		case time.Since(reached) > min(patience, awayPatience):
+			return wire.Errorf(wire.CodeFleetUnavailable, "NATS has been out of reach for %v", min(patience, awayPatience))
 		case time.Now().After(deadline):
 			return wire.Errorf(wire.CodeFleetUnavailable, "the fleet has not answered for %v: %v", patience, err)
 		case c.local != nil && !c.conn.Connected():
@@ -135,7 +144,7 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, exchange f
 			if err := c.local.Revive(ctx); err != nil {
 				return cmp.Or(context.Cause(ctx), notRetryable(err))
 			}
-			deadline = deadline.Add(time.Since(began))
+			deadline, reached = deadline.Add(time.Since(began)), reached.Add(time.Since(began))
 		}
 		select {
 		case <-time.After(retryPause):

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -23,14 +24,18 @@ const submitPatience = 15 * time.Second
 // The Result is never nil, and the error is Result.Err: nil if the job ran,
 // with whatever exit code, or timed out, or was cancelled. If ctx ends first,
 // the error is that of ctx and the job goes on.
+//
+// If ctx has an OpenTelemetry span, the worker's spans and the job continue its trace.
 func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, error) {
+	ctx, span := startSpan(ctx, action)
+	defer span.End()
 	t, err := c.prepare(ctx, action, o)
 	if err != nil {
 		return t.refusal(err)
 	}
 	if o.Detach {
-		if _, err := t.submit(ctx); err != nil {
-			return t.failure(err)
+		if resent, err := t.submit(ctx); err != nil {
+			return t.unsubmitted(resent, err)
 		}
 		return t.pending(), nil
 	}
@@ -41,7 +46,7 @@ func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, err
 	defer watch.Close()
 	resent, err := t.submit(ctx)
 	if err != nil {
-		return t.failure(err)
+		return t.unsubmitted(resent, err)
 	}
 	// A duplicate makes no event, if the first request has its result already.
 	return t.wait(ctx, watch, resent || o.ID != "")
@@ -53,13 +58,15 @@ func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, err
 //
 // The Result is pending, or with an error and no Task says what went wrong.
 func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *Result, error) {
+	ctx, span := startSpan(ctx, action)
+	defer span.End()
 	t, err := c.prepare(ctx, action, o)
 	if err != nil {
 		result, err := t.refusal(err)
 		return nil, result, err
 	}
-	if _, err := t.submit(ctx); err != nil {
-		result, err := t.failure(err)
+	if resent, err := t.submit(ctx); err != nil {
+		result, err := t.unsubmitted(resent, err)
 		return nil, result, err
 	}
 	return t, t.pending(), nil
@@ -163,11 +170,19 @@ func (c *Client) seal(id string, mode wire.ScopeMode, r *wire.ExecutionRequest, 
 
 // submit sends the same bytes until they are accepted, and reports whether that took more than once.
 func (t *Task) submit(ctx context.Context) (resent bool, err error) {
-	tries := 0
+	tries, hints := 0, queue.Hints{Followed: t.wantsOutput(), Trace: traceparent(ctx)}
 	err = t.client.persist(ctx, submitPatience, func() error {
 		tries++
-		return t.client.queue.Submit(ctx, t.ref.scope, t.message, t.wantsOutput())
+		return t.client.queue.Submit(ctx, t.ref.scope, t.message, hints)
 	})
 	t.message = nil
 	return tries > 1, err
+}
+
+// unsubmitted describes a request whose submit failed. A server's first answer is a plain refusal.
+func (t *Task) unsubmitted(resent bool, err error) (*Result, error) {
+	if code := wire.CodeOf(err); !resent && code != "" && code != wire.CodeFleetUnavailable {
+		return t.refusal(err)
+	}
+	return t.failure(err)
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"time"
@@ -13,7 +14,7 @@ const (
 	// Events can be lost, so a waiting client also polls, less and less often.
 	firstPoll, slowestPoll = 200 * time.Millisecond, 2 * time.Second
 	// outagePatience is how long a client that is waiting bears with a fleet that is down.
-	outagePatience = 30 * time.Second
+	outagePatience = 20 * time.Second
 )
 
 // A Task is a request that has been accepted.
@@ -102,7 +103,11 @@ func (t *Task) Cancel(ctx context.Context) error {
 }
 
 func (t *Task) watch() (*queue.Watch, error) {
-	return t.client.queue.Watch(t.ref.scope, queue.SlotOfID(t.ref.id), t.ref.forgery)
+	watch, err := t.client.queue.Watch(t.ref.scope, queue.SlotOfID(t.ref.id), t.ref.forgery)
+	if err != nil {
+		return nil, cmp.Or(t.client.conn.ShutOut(), err)
+	}
+	return watch, nil
 }
 
 func (t *Task) wait(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Result, error) {

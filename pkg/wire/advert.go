@@ -19,6 +19,8 @@ type Profile struct {
 	Capabilities Capabilities `msgpack:"capabilities"`
 	// Limits holds the value of each limit in force, as text for people and models.
 	Limits map[string]string `msgpack:"limits,omitempty"`
+	// Digest differs between workers whose configurations of the profile do.
+	Digest string `msgpack:"digest,omitempty"`
 }
 
 // Profile returns the profile with this name, or nil.

@@ -81,6 +81,8 @@ type Capabilities struct {
 	Enforces   []Limit   `msgpack:"enforces,omitempty"`
 	// Movable says that any worker can reach a sandbox, not only the node that made it.
 	Movable bool `msgpack:"movable,omitempty"`
+	// Collects says that a job goes on without its worker, and that the next can collect it.
+	Collects bool `msgpack:"collects,omitempty"`
 	// Brokered says that its sandboxes can reach the worker's egress broker.
 	Brokered bool `msgpack:"brokered,omitempty"`
 	// Attached says that jobs run in someone else's environment, where nothing is ever killed.

@@ -10,32 +10,21 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// Why a job stops waiting for capacity.
-var (
-	errWithdrawn = errors.New("the request was cancelled or expired while it waited")
-	errHalting   = errors.New("the worker is halting")
-)
-
 // acquire waits for capacity and opens the sandbox, or says why the job cannot start.
 func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 	if refusal, err := s.recheck(ctx, j.ticket); refusal != nil || err != nil {
 		return refusal, err
 	}
 	if j.cancelled.isSet() && j.began.IsZero() {
-		return nil, j.await(ctx, nil) // its withdrawal is under way
+		return nil, j.await(ctx, nil, nil) // its withdrawal is under way
 	}
 	if refusal := s.checkDisk(ctx, j); refusal != nil {
 		return refusal, context.Cause(ctx)
 	}
-	// A seat comes first: whoever runs a job has one, so the two waits cannot deadlock.
-	if s.seat == nil {
-		s.seat = s.room.ask()
-		if err := j.await(ctx, s.seat.granted); err != nil {
-			s.leaveSeat()
-			return nil, err
-		}
+	if refusal, err := s.reserve(ctx); refusal != nil || err != nil {
+		return refusal, err
 	}
-	if err := j.awaitPlace(ctx); err != nil {
+	if err := s.awaitCapacity(ctx, j); err != nil {
 		return nil, err
 	}
 
@@ -50,7 +39,31 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 			return refusal, err
 		}
 	}
+	if err := j.pinIfNeeded(ctx); err != nil {
+		return nil, err
+	}
 	return s.recheck(ctx, j.ticket)
+}
+
+// reserve counts the sandbox of a session that has none against its tenant's quota.
+func (s *session) reserve(ctx context.Context) (*wire.Error, error) {
+	if s.owned.Record().Sandbox != nil {
+		return nil, nil
+	}
+	err := s.owned.ReserveSandbox(ctx)
+	if refusal, ok := errors.AsType[*wire.Error](err); ok {
+		return refusal, s.unreserve(ctx)
+	}
+	return nil, err
+}
+
+func (s *session) unreserve(ctx context.Context) error {
+	record := s.owned.Record()
+	if !record.Reserved {
+		return nil
+	}
+	record.Reserved = false
+	return s.owned.Save(ctx, record)
 }
 
 // recheck repeats the parts of admission that can change while a request waits.
@@ -125,7 +138,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 		after.Created = before.Created
 		s.notices = append(s.notices, whatWasLost(before, info)...)
 	}
-	record.Sandbox = after
+	record.Sandbox, record.Reserved = after, false
 	if err := s.owned.Save(ctx, record); err != nil {
 		return nil, err
 	}

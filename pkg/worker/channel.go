@@ -54,7 +54,7 @@ func (j *job) openChannel(claim *queue.Claim) {
 	}
 	c := &jobChannel{session: j.session, ticket: j.ticket, rerun: claim.Attempt - 1, offers: make(chan *channel.Link, 1)}
 	c.ctx, c.cut = context.WithCancel(j.session.ctx)
-	if j.followed {
+	if j.hints.Followed {
 		c.mu.Lock()
 		c.expected = &expectation{c.holdBoth(), time.AfterFunc(channel.Patience, func() { c.update(c.stopExpecting) })}
 		c.mu.Unlock()
@@ -108,7 +108,9 @@ func (c *jobChannel) finish(truncated bool) {
 		c.stdout.Close()
 		c.stderr.Close()
 	}
-	c.session.lingering.add(c)
+	if c.session.lingering.add(c); truncated {
+		c.pinForReaders()
+	}
 	c.update(func() {
 		if c.finished = true; !truncated {
 			c.stopExpecting()
@@ -135,10 +137,13 @@ func (s *session) openLink(message []byte) (found bool) {
 
 // serve sends the output down one link, until either end closes it or it falls silent.
 func (c *jobChannel) serve(open *wire.ChannelOpen) {
+	ctx, cut := context.WithCancel(c.ctx)
+	defer cut()
+	defer c.session.queue.OnRevoke(open.Key, cut)()
 	var link *channel.Link
 	var holds [2]*channel.Hold
 	c.update(func() {
-		if link = c.accept(open); link != nil {
+		if link = c.accept(ctx, open); link != nil {
 			holds = c.holdBoth()
 			c.stopExpecting()
 		}
@@ -159,7 +164,7 @@ func (c *jobChannel) serve(open *wire.ChannelOpen) {
 }
 
 // accept returns nil for a request that it has answered before. c.mu is held.
-func (c *jobChannel) accept(open *wire.ChannelOpen) *channel.Link {
+func (c *jobChannel) accept(ctx context.Context, open *wire.ChannelOpen) *channel.Link {
 	if c.links[open.Share] != nil || len(c.links) >= maxLinks || c.ctx.Err() != nil {
 		return nil
 	}
@@ -167,7 +172,7 @@ func (c *jobChannel) accept(open *wire.ChannelOpen) *channel.Link {
 	if err != nil {
 		return nil
 	}
-	link, err := channel.Accept(c.ctx, pipe, open, c.rerun, c.session.identity.Signer)
+	link, err := channel.Accept(ctx, pipe, open, c.rerun, c.session.identity.Signer)
 	if err != nil {
 		return nil
 	}

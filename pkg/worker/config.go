@@ -20,3 +20,6 @@ func (c *Config) YAML() []byte { return c.parsed.YAML() }
 
 // Credentials returns the path in worker.credentials, or "".
 func (c *Config) Credentials() string { return c.parsed.Worker.Credentials }
+
+// Listen returns the address in worker.listen, or "".
+func (c *Config) Listen() string { return c.parsed.Worker.Listen }

@@ -134,10 +134,7 @@ func (d *diskWatch) wait(ctx context.Context, interval, rest time.Duration) bool
 // during marks a job as running, until the function that it returns is called.
 func (d *diskWatch) during() (done func()) {
 	d.running.Store(true)
-	select {
-	case d.stir <- struct{}{}:
-	default:
-	}
+	nudge(d.stir)
 	return func() { d.running.Store(false) }
 }
 

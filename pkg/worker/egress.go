@@ -194,6 +194,7 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 	}
 	place, policy := s.owned.Place, &p.config.Policy
 	s.brokered = o.broker.Scope(place.Scope, s.log.With().Str("tenant", place.Tenant).Str("agent", place.Agent).Str("profile", p.config.Name).Logger())
+	s.brokered.OnDenial = func(why string) { s.auditEgress(p.config.Name, why) }
 	s.egress = &providers.Egress{Serve: s.brokered.Serve, Open: policy.NetworkEgress != config.EgressDeny, Registries: o.found}
 	if s.egress.Open {
 		s.egress.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"time"
 
@@ -16,10 +15,12 @@ type job struct {
 	*ticket
 	session *session
 
-	stdout, stderr *process.Capture
-	channel        *jobChannel
-	endEgress      func() []wire.Notice
-	placed         bool // holds a place in Worker.jobs
+	stdout, stderr  *process.Capture
+	channel         *jobChannel
+	endEgress       func() []wire.Notice
+	share, capacity *pass // through the tenant's gate, and the worker's
+	counted         bool  // as running
+	unpin           func()
 
 	began    time.Time // zero until an attempt has been claimed or found
 	deadline time.Time
@@ -47,49 +48,18 @@ func (j *job) begin(timeout time.Duration) {
 	j.backstop = j.deadline.Add(backstopGrace)
 }
 
-// await waits for something that a job needs before it can start.
-func (j *job) await(ctx context.Context, ready <-chan struct{}) error {
-	select {
-	case <-ready:
-		return nil
-	case <-j.settled.done:
-		return errWithdrawn
-	case <-j.session.halting:
-		return errHalting
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// awaitPlace waits until fewer than worker.concurrency jobs are running.
-func (j *job) awaitPlace(ctx context.Context) error {
-	if j.placed {
-		return nil
-	}
-	err := j.await(ctx, j.session.jobs)
-	j.placed = err == nil
-	return err
-}
-
-// takePlaceIfFree counts a job that is running already, and so cannot wait.
-func (j *job) takePlaceIfFree() {
-	if !j.placed {
-		select {
-		case <-j.session.jobs:
-			j.placed = true
-		default:
-		}
-	}
-}
-
 // finish frees what the job holds. Readers may go on with its output for a while.
 func (j *job) finish() {
 	j.egressNotices()
-	if j.placed {
-		j.session.jobs <- struct{}{}
-	}
+	j.leaveGates()
 	if j.channel != nil {
 		j.channel.finish(max(j.stdout.Size(), j.stderr.Size()) > wire.MaxOutputBytes)
+	}
+	if j.unpin != nil {
+		j.unpin()
+	}
+	if !j.began.IsZero() {
+		j.session.span(j.ticket).End() // if a successor is to store the result
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sourcegraph/conc"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -22,6 +23,9 @@ func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, e
 	var helpers conc.WaitGroup
 	defer helpers.Wait()
 	defer stop()
+
+	defer j.step("sandyard.open").End()
+	defer prometheus.NewTimer(s.metrics.opened.WithLabelValues(j.profile.config.Name)).ObserveDuration()
 
 	var latest atomic.Pointer[[]byte]
 	provider, ref := j.profile.provider, s.refFor(j.profile, j)

@@ -8,23 +8,25 @@ import (
 )
 
 // A room keeps the number of sandboxes that are awake within worker.max_sandboxes.
-// When it is full, sessions wait in order, and the longest idle is told to stop.
+// When it is full, sessions wait their fair turn, and the longest idle is told to stop.
 type room struct {
 	limit int
 
 	mu      sync.Mutex
 	seated  int
-	leaving int       // seats that have been told to stop
-	idle    list.List // of *seat, the longest idle first
-	queue   list.List // of *seat, not yet granted
+	leaving int              // seats that have been told to stop
+	idle    list.List        // of *seat, the longest idle first
+	queue   fairQueue[*seat] // not yet granted
+	moved   time.Time        // when the queue last did, or was empty
 }
 
 // A seat is one sandbox's place in the room.
 type seat struct {
 	room    *room
+	party   party
 	granted chan struct{}
 	evicted chan struct{}
-	listed  *list.Element // in idle or queue
+	listed  *list.Element // in idle
 }
 
 func (r *room) newSeat() *seat {
@@ -32,9 +34,14 @@ func (r *room) newSeat() *seat {
 }
 
 // ask returns a seat that may not have been granted yet. Either way it must be left.
-func (r *room) ask() *seat {
+func (r *room) ask(who party) *seat {
 	s := r.newSeat()
-	r.change(func() { s.listed = r.queue.PushBack(s) })
+	s.party = who
+	r.change(func() {
+		if r.queue.push(who, s); r.queue.size == 1 {
+			r.moved = time.Now()
+		}
+	})
 	return s
 }
 
@@ -67,6 +74,8 @@ func (s *seat) leave() {
 		s.unlist()
 		if closed(s.granted) {
 			s.room.seated--
+		} else {
+			s.room.queue.remove(s.party, s)
 		}
 		if closed(s.evicted) {
 			s.room.leaving--
@@ -76,8 +85,7 @@ func (s *seat) leave() {
 
 func (s *seat) unlist() {
 	if s.listed != nil {
-		s.room.idle.Remove(s.listed) // each removes only its own element
-		s.room.queue.Remove(s.listed)
+		s.room.idle.Remove(s.listed)
 		s.listed = nil
 	}
 }
@@ -87,26 +95,36 @@ func (r *room) change(apply func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	apply()
-	for r.seated < r.limit && r.queue.Len() > 0 {
-		close(pop(&r.queue).granted)
-		r.seated++
+	for r.seated < r.limit && r.queue.size > 0 {
+		close(r.queue.pop().granted)
+		r.seated, r.moved = r.seated+1, time.Now()
 	}
-	for r.seated-r.leaving+r.queue.Len() > r.limit && r.idle.Len() > 0 {
-		close(pop(&r.idle).evicted)
+	for r.seated-r.leaving+r.queue.size > r.limit && r.idle.Len() > 0 {
+		s, _ := r.idle.Front().Value.(*seat)
+		s.unlist()
+		close(s.evicted)
 		r.leaving++
 	}
 }
 
-func pop(l *list.List) *seat {
-	s, _ := l.Remove(l.Front()).(*seat)
-	s.listed = nil
-	return s
+// stuck reports whether sessions have waited so long that a busy one must give way between two jobs.
+func (r *room) stuck() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.queue.size > r.leaving && time.Since(r.moved) > 5*time.Second
+}
+
+// load says how many seats are free and taken, and whether a newcomer would have to wait for a busy one.
+func (r *room) load() (free, seated int, full bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	free = r.limit - r.seated - r.queue.size
+	return free, r.seated, free+r.idle.Len()+r.leaving <= 0
 }
 
 func (r *room) free() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.limit - r.seated - r.queue.Len()
+	free, _, _ := r.load()
+	return free
 }
 
 func (r *room) awaitEmpty(ctx context.Context) error {

@@ -5,11 +5,11 @@ import "testing"
 func TestRoom_EvictsTheLongestIdleAndOnlyAsManyAsNeeded(t *testing.T) {
 	t.Parallel()
 	r := &room{limit: 3}
-	busy, older, newer := r.ask(), r.ask(), r.ask()
+	busy, older, newer := r.ask(party{}), r.ask(party{}), r.ask(party{})
 	older.offer()
 	newer.offer()
 
-	waiting := r.ask()
+	waiting := r.ask(party{})
 	if closed(waiting.granted) || !closed(older.evicted) || closed(newer.evicted) || closed(busy.evicted) {
 		t.Fatal("a full room must evict its longest idle seat, and no other, before it grants one")
 	}
@@ -25,7 +25,7 @@ func TestRoom_EvictsTheLongestIdleAndOnlyAsManyAsNeeded(t *testing.T) {
 func TestRoom_GrantsInOrderAndSkipsThoseWhoGaveUp(t *testing.T) {
 	t.Parallel()
 	r := &room{limit: 1}
-	holder, impatient, first, second := r.ask(), r.ask(), r.ask(), r.ask()
+	holder, impatient, first, second := r.ask(party{}), r.ask(party{}), r.ask(party{}), r.ask(party{})
 	impatient.leave()
 	if !closed(holder.offer()) {
 		t.Fatal("a seat that falls idle while others wait must be evicted at once")

@@ -16,7 +16,16 @@ func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error)
 	if err != nil {
 		return queue.Route{}, err
 	}
-	refuse := func(ctx context.Context, why *wire.Error) (bool, error) { return m.preempt(ctx, t, refused(why)) }
+	audited := newLatch()
+	t.hold = func() func() { return audited.set }
+	refuse := func(ctx context.Context, why *wire.Error) (bool, error) {
+		settled, err := m.preempt(ctx, t, refused(why))
+		select {
+		case <-audited.done:
+		case <-ctx.Done():
+		}
+		return settled, err
+	}
 	if t.id == "" {
 		_, err := refuse(ctx, t.refusal)
 		return queue.Route{Settled: true}, err
@@ -41,8 +50,12 @@ func (m *member) Query(ctx context.Context, place queue.Place, message []byte) (
 		t.refusal = wire.Errorf(wire.CodeInvalidRequest, "%s is not a query; publish it to the session's log", t.request.Op)
 	}
 	if t.refusal != nil {
-		m.logRefusal(t, t.refusal)
-		return m.seal(t, refused(t.refusal)), nil
+		result := refused(t.refusal)
+		sealed := m.seal(t, result)
+		if m.logRefusal(t, t.refusal); t.refusal.Code == wire.CodePermissionDenied {
+			m.audit(t, result, queue.State{}, nil)
+		}
+		return sealed, nil
 	}
 
 	result := &wire.Result{Status: wire.StatusCompleted}

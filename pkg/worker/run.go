@@ -29,7 +29,10 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 	if err := s.queue.AwaitLease(ctx); err != nil {
 		return nil, err
 	}
+	span := j.step("sandyard.run")
+	defer span.End()
 	work := j.forSandbox()
+	work.Request = under(span, work.Request)
 	// A job that an earlier owner claimed is collected, but not started, under settings that it no longer passes.
 	work.Collect = j.refusal != nil
 
@@ -115,6 +118,9 @@ func (j *job) resultOf(exit providers.Exit) *wire.Result {
 	if why := j.channel.inputFailure(); why != nil && exit.Status == wire.StatusCancelled {
 		result.Status, result.Error = wire.StatusFailed, why
 	}
+	if j.revoked.Load() && exit.Status == wire.StatusCancelled {
+		result.Status, result.Error = wire.StatusFailed, queue.ErrRevoked
+	}
 	if p := j.session.profiles[j.heading.Profile]; j.overDisk && exit.Status == wire.StatusCancelled {
 		result.Status, result.Error = wire.StatusFailed, diskFull(p.config.Policy.DiskMB, "the job was killed")
 	}
@@ -126,6 +132,7 @@ func (j *job) resultOf(exit providers.Exit) *wire.Result {
 
 func (s *session) backstopResult(j *job) *wire.Result {
 	s.log.Warn().Str("event", "backstop").Msg("a sandbox did not end its job in time; restarting it")
+	s.metrics.backstops.Inc()
 	j.overran = true
 	result := &wire.Result{Status: wire.StatusTimedOut, Duration: wire.MillisOf(time.Since(j.began)), Notices: []wire.Notice{{
 		Code:    wire.NoticeSandboxRestarted,
@@ -149,7 +156,7 @@ func (s *session) collect(ctx context.Context, j *job, claim *queue.Claim) (*wir
 	if j.began.IsZero() { // an earlier owner's: the sandbox has the true deadline, which is no later
 		j.begin(claim.Timeout.Duration())
 		j.openChannel(claim)
-		j.takePlaceIfFree()
+		j.squeezeIn()
 		var err error
 		if j.refusal, err = s.recheck(ctx, j.ticket); err != nil {
 			return nil, err

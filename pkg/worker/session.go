@@ -20,8 +20,9 @@ import (
 // seen while a job runs; another, the runner, gives each ordered request its turn.
 type session struct {
 	*member
-	log   zerolog.Logger
-	owned *queue.Session
+	log    zerolog.Logger
+	owned  *queue.Session
+	tenant *tenant
 
 	// ctx ends, with the reason, when the worker lets go of the session.
 	ctx   context.Context
@@ -37,6 +38,9 @@ type session struct {
 	open     map[queue.Slot]*ticket // waiting or running
 	destroys []*ticket              // those of open
 	channels map[queue.Slot]*jobChannel
+	// leaving says that it goes to a successor of at least this protocol, once no pin holds it.
+	leaving         bool
+	successor, pins int
 
 	// The runner's own.
 	sandbox   providers.Sandbox
@@ -56,17 +60,16 @@ var errReleased = errors.New("the session was released")
 
 // Serve implements queue.Handler.
 func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
-	m.sessions.Add(1)
-	defer m.sessions.Add(-1)
 	if !m.scopes.enter(ctx, owned.Place.Scope) { // a sweep may be removing what the scope left behind
 		return nil
 	}
 	defer m.scopes.leave(owned.Place.Scope)
 	s := &session{
-		member: m, owned: owned, log: m.log.With().Stringer("scope", owned.Place.Scope).Logger(),
+		member: m, owned: owned, tenant: m.tenantOf(owned.Tenancy), log: m.log.With().Stringer("scope", owned.Place.Scope).Logger(),
 		stir: make(chan struct{}, 1), open: map[queue.Slot]*ticket{}, channels: map[queue.Slot]*jobChannel{},
 	}
 	s.ctx, s.letGo = context.WithCancelCause(ctx)
+	defer m.enrol(s)()
 	defer s.close()
 	if sandbox := owned.Record().Sandbox; sandbox != nil {
 		s.disk.over.Store(sandbox.OverDisk)
@@ -74,10 +77,11 @@ func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 
 	// The whole backlog is read first, so that its cancels count before anything runs.
 	if err := errors.Join(owned.OnOpen(s.openLink), owned.Backlog(s.ctx, s.receive)); err != nil {
-		return err
+		s.letGo(err)
+	} else {
+		s.tasks.Go(func() { s.letGo(contain(s.log, func() error { return owned.Follow(s.ctx, s.receive) })) })
+		s.letGo(s.takeTurns(s.ctx))
 	}
-	s.tasks.Go(func() { s.letGo(contain(s.log, func() error { return owned.Follow(s.ctx, s.receive) })) })
-	s.letGo(s.takeTurns(s.ctx))
 	if err := context.Cause(s.ctx); !errors.Is(err, errReleased) {
 		return err
 	}
@@ -89,11 +93,12 @@ func (s *session) close() {
 	s.letGo(nil)
 	s.mu.Lock()
 	s.closing = true
-	for _, t := range s.open {
-		t.expiry.Stop()
-	}
 	s.mu.Unlock()
 	s.tasks.Wait()
+	for _, t := range s.open {
+		t.unwatch()
+		s.tenant.stopWaiting(t)
+	}
 	s.disconnect()
 	s.leaveSeat()
 	if s.brokered != nil {
@@ -122,12 +127,7 @@ func (s *session) spawn(task func(ctx context.Context) error) bool {
 	return true
 }
 
-func (s *session) wakeRunner() {
-	select {
-	case s.stir <- struct{}{}:
-	default:
-	}
-}
+func (s *session) wakeRunner() { nudge(s.stir) }
 
 // receive takes in the next entry of the log.
 func (s *session) receive(e *queue.Entry) error {
@@ -135,6 +135,7 @@ func (s *session) receive(e *queue.Entry) error {
 	if err != nil {
 		return err
 	}
+	t.hold = func() func() { return s.owned.Hold(t.seq) }
 	s.mu.Lock()
 	duplicate := s.open[t.slot] != nil
 	for _, destroy := range s.destroys {
@@ -146,8 +147,21 @@ func (s *session) receive(e *queue.Entry) error {
 		return nil
 	}
 
+	if e.Inherited {
+		if state, err := s.queue.State(s.ctx, t.place, t.slot); err != nil {
+			return err
+		} else if state.Result != nil {
+			s.auditAgain(t, state)
+			s.owned.Settle(t.seq)
+			return nil
+		}
+	}
+
 	var result *wire.Result
 	switch {
+	case s.outgrown(t):
+		s.handOver(t.envelope.Protocol)
+		return nil
 	case t.refusal != nil:
 		result = refused(t.refusal)
 	case t.request.Op == wire.OpSessions:
@@ -157,8 +171,12 @@ func (s *session) receive(e *queue.Entry) error {
 	case t.request.DryRun:
 		result = &wire.Result{Status: wire.StatusCompleted}
 	default:
-		s.enqueue(t, len(e.Message))
-		return nil
+		refusal := s.checkQuotas(t)
+		if refusal == nil {
+			s.enqueue(t, len(e.Message))
+			return nil
+		}
+		result = refused(refusal)
 	}
 	settled, err := s.preempt(s.ctx, t, result)
 	switch {
@@ -169,6 +187,18 @@ func (s *session) receive(e *queue.Entry) error {
 		s.enqueue(t, 0)
 	}
 	return err
+}
+
+// checkQuotas counts a ticket as waiting if it passes, and is behind another.
+func (s *session) checkQuotas(t *ticket) *wire.Error {
+	t.exempt = t.exempt || t.heading.Op == wire.OpDestroy
+	s.mu.Lock()
+	behind := len(s.open) > 0
+	s.mu.Unlock()
+	if refusal := s.checkSpace(s.ctx, t); refusal != nil || !behind {
+		return refusal
+	}
+	return s.tenant.startWaiting(t)
 }
 
 // Behind shelveAfter others, a ticket keeps no body of more than shelveBytes in memory.
@@ -187,7 +217,16 @@ func (s *session) enqueue(t *ticket, size int) {
 	if t.heading.Op == wire.OpDestroy {
 		s.destroys = append(s.destroys, t)
 	}
-	t.expiry = time.AfterFunc(time.Until(t.envelope.Deadline.Time()), func() { s.withdraw(t, refused(t.envelope.Expired())) })
+	expiry := time.AfterFunc(time.Until(t.envelope.Deadline.Time()), func() { s.withdraw(t, refused(t.envelope.Expired())) })
+	trust := s.queue.OnRevoke(t.envelope.Key, func() {
+		t.revoked.Store(true)
+		t.cancelled.set()
+		s.withdraw(t, refused(queue.ErrRevoked))
+	})
+	t.unwatch = func() {
+		expiry.Stop()
+		trust()
+	}
 	s.wakeRunner()
 }
 
@@ -209,8 +248,9 @@ func (s *session) settle(t *ticket) {
 		delete(s.open, t.slot)
 	}
 	s.destroys = slices.DeleteFunc(s.destroys, func(other *ticket) bool { return other == t })
-	t.expiry.Stop()
+	t.unwatch()
 	s.mu.Unlock()
 	s.owned.Settle(t.seq)
 	t.settled.set()
+	s.tenant.stopWaiting(t)
 }

@@ -15,9 +15,10 @@ const (
 	sweepEvery = 10 * time.Minute
 	// sweepAgain follows a sweep that could not finish, or that met a sandbox which may be in the making.
 	sweepAgain = 15 * time.Second
+	shedAgain  = 5 * time.Second
 )
 
-// Maintain implements queue.Handler. It sweeps at once, and then from time to time.
+// Maintain implements queue.Handler. It sweeps at once, when a peer has gone, and from time to time.
 func (m *member) Maintain(ctx context.Context) {
 	interval := sweepEvery
 	for _, p := range m.profiles {
@@ -36,13 +37,15 @@ func (m *member) Maintain(ctx context.Context) {
 			m.log.Warn().Err(err).Msg("could not finish a sweep")
 		}
 		wait := interval
+		if m.queue.Draining() { // a worker to take them may come later
+			m.shed()
+			wait = min(wait, shedAgain)
+		}
 		if unsure || err != nil {
 			wait = min(wait, sweepAgain)
 		}
 		m.log.Debug().Str("event", "sweep").Msg("finished a sweep")
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !m.queue.AwaitChange(ctx, wait) {
 			return
 		}
 	}
@@ -54,8 +57,8 @@ type stray struct {
 	provider providers.Provider
 }
 
-// sweep ends the compute of sandboxes that no session knows, and takes on the
-// sessions that need an owner for their idle stop or their destroy_after.
+// sweep ends the compute of sandboxes that no session knows, and finds owners
+// for the sessions that need one for their idle stop or their destroy_after.
 func (m *member) sweep(ctx context.Context, reported map[providers.Handle]bool) (unsure bool, err error) {
 	// Listed first: a sandbox is made only under a record with an owner, so the records then account for all.
 	strays := map[providers.Handle]stray{}
@@ -66,17 +69,16 @@ func (m *member) sweep(ctx context.Context, reported map[providers.Handle]bool) 
 			strays[listing.Handle] = stray{listing, p.provider}
 		}
 	}
+	records, failure := m.queue.Sessions(ctx)
+	if failure != nil {
+		return false, failure
+	}
 	owned := map[wire.Digest]bool{}
-	if failure := m.queue.Records(ctx, "*", "*", 0, func(place queue.Place, r queue.Record, _ uint64) bool {
+	for place, r := range records {
 		if owned[place.Scope] = r.Owner != ""; r.Sandbox != nil {
 			delete(strays, providers.Handle(r.Sandbox.Handle))
-			if m.needsOwner(r) {
-				err = errors.Join(err, m.queue.Adopt(ctx, place))
-			}
+			unsure = m.needsOwner(r) && !m.queue.Rehome(ctx, place, r) || unsure
 		}
-		return true
-	}); failure != nil {
-		return false, failure
 	}
 
 	for handle, s := range strays {
@@ -115,7 +117,7 @@ func (m *member) discard(ctx context.Context, s stray) error {
 	return s.provider.Stop(ctx, s.Handle)
 }
 
-// needsOwner reports whether this worker should take a session that has a sandbox, although no request asks it to.
+// needsOwner reports whether this worker should find an owner for a session that has a sandbox, although no request asks it to.
 func (m *member) needsOwner(r queue.Record) bool {
 	sandbox := r.Sandbox
 	if sandbox.Node != "" && sandbox.Node != m.node || m.profileOf(sandbox) == nil {

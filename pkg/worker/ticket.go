@@ -3,10 +3,12 @@ package worker
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/sourcegraph/conc/panics"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sandyard-project/sandyard/internal/audit"
 	"github.com/sandyard-project/sandyard/internal/queue"
@@ -15,9 +17,12 @@ import (
 
 // A ticket is a log entry and what admission found out about it.
 type ticket struct {
-	place    queue.Place
-	seq      uint64
-	followed bool
+	place   queue.Place
+	seq     uint64
+	hints   queue.Hints
+	arrived time.Time
+	// hold keeps the entry coming round until release is called, so that a crash loses no audit record.
+	hold func() (release func())
 
 	// Where it is answered, and what the answer names.
 	slot queue.Slot
@@ -37,15 +42,26 @@ type ticket struct {
 	// shelved says that the body was dropped while it waited, and must be read again.
 	shelved bool
 	// later holds the slots of the entries behind a destroy, which its purge must spare.
-	later     []queue.Slot
-	expiry    *time.Timer
+	later []queue.Slot
+	// exempt says that no quota refuses it: it frees room, or has been let in before.
+	exempt bool
+	// unwatch stops the watch on its start deadline and on its key.
+	unwatch   func()
+	revoked   atomic.Bool
 	cancelled *latch
 	settled   *latch
+
+	traced sync.Once
+	span   trace.Span
 }
 
 func newTicket(e *queue.Entry) *ticket {
-	return &ticket{place: e.Place, seq: e.Seq, followed: e.Followed, cancelled: newLatch(), settled: newLatch()}
+	return &ticket{
+		place: e.Place, seq: e.Seq, hints: e.Hints, arrived: time.Now(), exempt: e.Inherited, cancelled: newLatch(), settled: newLatch(),
+	}
 }
+
+func (t *ticket) party() party { return party{t.place.Tenant, t.place.Agent} }
 
 func (t *ticket) answerUnderID() {
 	t.id, t.hash, t.slot = t.envelope.ID, t.envelope.Hash(), queue.SlotOfID(t.envelope.ID)
@@ -72,11 +88,19 @@ func (m *member) seal(t *ticket, result *wire.Result) []byte {
 // store writes t's result if its slot still holds prior. Only the write that
 // wins is audited, so a denial is logged once however often it is delivered.
 func (m *member) store(ctx context.Context, t *ticket, prior queue.State, result *wire.Result) (queue.State, bool, error) {
+	release := t.hold()
 	state, won, err := m.queue.Swap(ctx, t.place, t.slot, prior, queue.State{Result: m.seal(t, result)})
-	if won && result.Status == wire.StatusRefused {
+	if !won {
+		release()
+		return state, false, err
+	}
+	if result.Status == wire.StatusRefused {
 		m.logRefusal(t, result.Error)
 	}
-	return state, won, err
+	m.metrics.count(t, result)
+	m.endSpan(t, result)
+	m.audit(t, result, state, release)
+	return state, true, nil
 }
 
 func (m *member) logRefusal(t *ticket, why *wire.Error) {
@@ -124,5 +148,13 @@ func closed(ch <-chan struct{}) bool {
 		return true
 	default:
 		return false
+	}
+}
+
+// nudge wakes whoever waits on a channel of capacity one, now or next.
+func nudge(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
 	}
 }

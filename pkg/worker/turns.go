@@ -114,6 +114,9 @@ func (s *session) quiet() bool {
 
 // takeTurn sees an ordered request through to its result, and cleans up after it.
 func (s *session) takeTurn(ctx context.Context, t *ticket) error {
+	if s.seat != nil && s.room.stuck() {
+		s.seat.offer()
+	}
 	if s.seat != nil && !s.seat.keep() || closed(s.disk.full()) {
 		if err := s.rest(ctx); err != nil {
 			return err
@@ -132,6 +135,9 @@ func (s *session) takeTurn(ctx context.Context, t *ticket) error {
 		return err
 	}
 	s.settle(t)
+	if err := s.unreserve(ctx); err != nil { // the sandbox was never made
+		return err
+	}
 	if !j.began.IsZero() {
 		s.lastUsed = wire.InstantOf(time.Now())
 	}

@@ -14,8 +14,11 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/sandyard-project/sandyard/internal/creds"
 	"github.com/sandyard-project/sandyard/internal/queue"
@@ -48,6 +51,8 @@ type Options struct {
 	Plugins Plugins
 	// Log gets warnings and the audit of denials. The zero value discards them.
 	Log zerolog.Logger
+	// Tracing gets a span for each request. With none, an agent's trace still reaches its job.
+	Tracing trace.TracerProvider
 }
 
 // A Worker holds the providers of one configuration.
@@ -58,12 +63,15 @@ type Worker struct {
 	log      zerolog.Logger
 	profiles map[string]*profile
 	advert   wire.Advert
+	metrics  metrics
+	tracer   trace.Tracer
 
-	jobs      chan struct{} // holds a token for each job that may still start
+	member    atomic.Pointer[member] // once it has joined
+	places    gate                   // worker.concurrency
 	room      room
 	lingering lingering
 	scopes    scopeLocks
-	sessions  atomic.Int64
+	ownDisk   ownDisk
 	halting   chan struct{}
 	halt      sync.Once
 }
@@ -84,17 +92,18 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.Tracing == nil {
+		o.Tracing = noop.NewTracerProvider()
+	}
 	settings := o.Config.parsed.Worker
 	w := &Worker{
 		options: o, node: node, log: o.Log.With().Str("node", node).Logger(), profiles: map[string]*profile{},
-		advert: wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
-		jobs:   make(chan struct{}, settings.Concurrency), room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
+		advert:  wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
+		metrics: newMetrics(), tracer: o.Tracing.Tracer("github.com/sandyard-project/sandyard/pkg/worker"),
+		places: gate{limit: settings.Concurrency}, room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
 	}
 	if w.identity, err = loadIdentity(o.Credentials); err != nil {
 		return nil, err
-	}
-	for range settings.Concurrency {
-		w.jobs <- struct{}{}
 	}
 	if err := w.loadProfiles(ctx); err != nil {
 		return nil, err
@@ -131,11 +140,14 @@ func nodeID(stateDir string) (string, error) {
 func (w *Worker) Advert() wire.Advert { return w.advert }
 
 // Idle reports whether the worker owns no session, and so has no sandbox awake.
-func (w *Worker) Idle() bool { return w.sessions.Load() == 0 }
+func (w *Worker) Idle() bool {
+	m := w.member.Load()
+	return m == nil || len(m.served()) == 0
+}
 
 // Run joins the fleet, calls ready if it is not nil, and serves until ctx ends.
-// It then returns nil and leaves its sandboxes and their jobs running, for its
-// successor to collect.
+// It then hands over and returns nil: its sandboxes and their jobs go on, for a
+// successor to collect, and jobs that none could collect are finished first.
 func (w *Worker) Run(ctx context.Context, ready func()) error {
 	if w.options.Credentials == "" {
 		return errors.New("a worker needs Credentials to run")
@@ -146,13 +158,15 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	}
 	defer lock.Close()
 
-	conn, err := queue.Dial(queue.DialOptions{Credentials: w.identity, Log: w.log})
+	conn, err := w.dial(ctx)
 	if err != nil {
-		return err
+		return unlessEnded(ctx, err)
 	}
 	defer conn.Close()
-	if err := conn.EnsureStreams(ctx); err != nil {
-		return err
+	config := w.options.Config.parsed
+	keep := queue.Retention{Results: config.Results.Retention, Audit: config.Audit.Retention}
+	if err := conn.Found(ctx, keep); err != nil {
+		return unlessEnded(ctx, err)
 	}
 	joined := sync.OnceFunc(func() {
 		w.log.Info().Str("event", "ready").Str("version", w.advert.Version).Int("protocol", w.advert.Protocol).Msg("joined the fleet")
@@ -161,13 +175,38 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 		}
 	})
 	for {
-		advert := w.advert
-		m := &member{Worker: w, queue: queue.NewNode(conn, w.node, &advert)}
-		if err := m.queue.Run(ctx, m, joined); !errors.Is(err, queue.ErrDeclaredDead) {
+		m := &member{Worker: w, queue: queue.NewNode(conn, w.advert, keep), sessions: map[*session]struct{}{}, tenants: map[string]*tenant{}}
+		if err := m.queue.Run(ctx, m, func() {
+			w.member.Store(m)
+			joined()
+		}); !errors.Is(err, queue.ErrDeclaredDead) {
 			return err
 		}
 		w.log.Warn().Msg("the lease ran out: let go of all sessions, and joining again")
 	}
+}
+
+// dialPatience lets a worker start before its NATS servers do.
+const dialPatience = time.Minute
+
+func (w *Worker) dial(ctx context.Context) (*queue.Conn, error) {
+	for tries, began := 0, time.Now(); ; tries++ {
+		conn, err := queue.Dial(queue.DialOptions{Credentials: w.identity, Log: w.log})
+		if wire.CodeOf(err) != wire.CodeFleetUnavailable || time.Since(began) > dialPatience || ctx.Err() != nil {
+			return conn, err
+		}
+		if tries == 0 {
+			w.log.Warn().Err(err).Msgf("trying for %v to reach NATS", dialPatience)
+		}
+		pause(ctx)
+	}
+}
+
+func unlessEnded(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 // Halt cancels the running jobs and stops the sandboxes of a worker that is in
@@ -181,7 +220,9 @@ func (w *Worker) Halt(ctx context.Context) error {
 type member struct {
 	*Worker
 	queue *queue.Node
-}
 
-// Room implements queue.Handler.
-func (m *member) Room() int { return m.room.free() }
+	mu       sync.Mutex
+	leaving  bool
+	sessions map[*session]struct{}
+	tenants  map[string]*tenant
+}

@@ -31,15 +31,16 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A puppet is a provider, and its one sandbox, that does what a command names.
 type puppet struct {
-	mu          sync.Mutex
-	calls       []string
-	boot        int
-	stopErr     error
-	openErr     error
-	destroyErr  error
-	brokered    bool
-	lastSeen    uint64
-	beforeCrash func()
+	mu                          sync.Mutex
+	calls                       []string
+	boot                        int
+	stopErr                     error
+	openErr                     error
+	destroyErr                  error
+	brokered, movable, collects bool
+	released                    chan struct{} // ends the jobs that wait
+	lastSeen                    uint64
+	beforeCrash                 func()
 }
 
 func (p *puppet) note(call string) {
@@ -61,7 +62,7 @@ func (p *puppet) set(change func()) {
 }
 
 func (p *puppet) Capabilities() wire.Capabilities {
-	can := wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python"}, Brokered: p.brokered}
+	can := wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python", "node"}, Brokered: p.brokered, Movable: p.movable, Collects: p.collects}
 	if p.brokered {
 		can.Enforces = []wire.Limit{wire.LimitNetwork}
 	}
@@ -108,6 +109,12 @@ func (b puppetBox) Run(ctx context.Context, job providers.Job) (providers.Exit, 
 	case command == "hang":
 		<-ctx.Done()
 		return providers.Exit{}, ctx.Err()
+	case command == "wait":
+		select {
+		case <-b.released:
+		case <-ctx.Done():
+			return providers.Exit{}, ctx.Err()
+		}
 	case command == "hang up" && !again:
 		return providers.Exit{}, errors.New("connection reset")
 	case command == "crash" && !again, command == "always crash":
@@ -140,6 +147,9 @@ func (l *lockedBuffer) String() string {
 type rig struct {
 	t      *testing.T
 	puppet *puppet
+	fleet  *testfleet.Fleet
+	node   string // of the first worker
+	stop   func()
 	client *client.Client
 	log    lockedBuffer
 }
@@ -158,26 +168,36 @@ func newWorker(t *testing.T, profile string, p *puppet, credentials string, log 
 
 func newRig(t *testing.T, profile string, p *puppet) *rig {
 	t.Helper()
-	fleet := testfleet.Start(t)
-	r := &rig{t: t, puppet: p}
-	w, err := newWorker(t, profile, p, fleet.Worker.Path, zerolog.New(&r.log))
+	r := &rig{t: t, puppet: p, fleet: testfleet.Start(t)}
+	r.node, r.stop = r.join(profile)
+	var err error
+	r.client, err = client.Connect(t.Context(), client.Config{Credentials: r.fleet.Agent("ada").Path})
 	testfleet.Check(t, err)
-	ctx, stop := context.WithCancel(context.Background())
+	t.Cleanup(r.client.Close)
+	return r
+}
+
+// join starts another worker of the puppet. stop returns once it has handed over.
+func (r *rig) join(profile string) (node string, stop func()) {
+	r.t.Helper()
+	w, err := newWorker(r.t, profile, r.puppet, r.fleet.Worker.Path, zerolog.New(&r.log))
+	testfleet.Check(r.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
 	ready, done := make(chan struct{}), make(chan error, 1)
 	go func() { done <- w.Run(ctx, func() { close(ready) }) }()
 	select {
 	case <-ready:
 	case err := <-done:
-		t.Fatal(err)
+		r.t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		stop()
-		testfleet.Check(t, <-done)
+	stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-done; err != nil {
+			r.t.Error(err)
+		}
 	})
-	r.client, err = client.Connect(t.Context(), client.Config{Credentials: fleet.Agent("ada").Path})
-	testfleet.Check(t, err)
-	t.Cleanup(r.client.Close)
-	return r
+	r.t.Cleanup(stop)
+	return w.Advert().Node, stop
 }
 
 func (r *rig) want(action client.Action, o client.Options, status wire.Status, code wire.Code) *client.Result {

@@ -78,7 +78,7 @@ func TestBadRequestsAreRefusedRunNothingAndHarmNoOther(t *testing.T) {
 		}
 	}
 	try("new")
-	if got := node.sandboxes(); len(got) != 0 {
+	if got := node.Sandboxes(); len(got) != 0 {
 		t.Errorf("refused requests made the sandboxes %v", got)
 	}
 	ada.run("busy", "touch tally")
@@ -90,7 +90,7 @@ func TestBadRequestsAreRefusedRunNothingAndHarmNoOther(t *testing.T) {
 		t.Errorf("the real request got %s with %v", good.Status, good.Error)
 	}
 	ada.wantOutput("busy", "cat tally", "good\n")
-	if got := node.count("denied"); got != 0 {
+	if got := node.Count("denied"); got != 0 {
 		t.Errorf("%d of these were audited as denials, want none", got)
 	}
 }
@@ -132,7 +132,7 @@ func TestReplayGetsTheFirstResultAndRunsNothing(t *testing.T) {
 	// Nor does it run once its result has been purged, while its deadline is still ahead.
 	ada.wantResult(ada.start(client.Destroy(client.DestroyOptions{Purge: true}), client.Options{Session: "s"}), wire.StatusCompleted, "")
 	rawWantRefusal(t, ada.send(e), wire.CodeExpired)
-	if got := node.sandboxes(); len(got) != 0 {
+	if got := node.Sandboxes(); len(got) != 0 {
 		t.Errorf("the replay made the sandboxes %v", got)
 	}
 }
@@ -150,7 +150,7 @@ func TestForgedPolicyGainsNothing(t *testing.T) {
 	for _, e := range []*wire.Envelope{install, code, install} {
 		rawWantRefusal(t, ada.send(e), wire.CodePermissionDenied)
 	}
-	if got := node.sandboxes(); len(got) != 0 {
+	if got := node.Sandboxes(); len(got) != 0 {
 		t.Errorf("denied requests made the sandboxes %v", got)
 	}
 	slow := ada.send(ada.envelope("slow", wire.ExecutionRequest{Op: wire.OpRun, Session: session, Policy: wide, Timeout: hour, Command: "sleep 600"}))
@@ -158,8 +158,8 @@ func TestForgedPolicyGainsNothing(t *testing.T) {
 		t.Errorf("a job with a longer timeout than its profile's ended %s, want timed_out", slow.Status)
 	}
 
-	log := node.log()
-	if got := node.count("denied"); got != 2 || strings.Contains(log, "private") {
+	log := node.Log()
+	if got := node.Count("denied"); got != 2 || strings.Contains(log, "private") {
 		t.Errorf("want two denials, and no code, spec or session name; got %d", got)
 	}
 	for _, field := range []string{`"level":"warn"`, `"operation":"install"`, `"profile":"default"`, `"agent":"ada"`, wire.SessionDigest(session)} {
@@ -198,8 +198,8 @@ func TestAnotherAgentsScopeGainsNothing(t *testing.T) {
 
 		slot := "." + queue.SlotOfID(secret.ID).String()
 		for _, subject := range []string{
-			"sy.req." + ada.place("s"), "sy.state." + ada.place("s") + slot, "$JS.API.DIRECT.GET.SY_STATE.sy.state." + ada.place("s") + slot,
-			"$JS.API.STREAM.MSG.GET.SY_REQUESTS", "sy.ctl.key.x",
+			"sy.req." + ada.place("s"), "sy.state." + ada.place("s") + slot, "$JS.API.DIRECT.GET.SY_STATE_acme.sy.state." + ada.place("s") + slot,
+			"$JS.API.STREAM.MSG.GET.SY_REQUESTS_acme", "sy.ctl.key.x",
 		} {
 			nc := rawNATS(t, fleet, m)
 			testfleet.Check(t, errors.Join(nc.Publish(subject, nil), nc.Flush()))
@@ -214,7 +214,7 @@ func TestAnotherAgentsScopeGainsNothing(t *testing.T) {
 		}
 	}
 	ada.wantOutput("s", "cat file", "mine\n")
-	if got := node.sandboxes(); len(got) != 1 {
+	if got := node.Sandboxes(); len(got) != 1 {
 		t.Errorf("there are %d sandboxes, want only Ada's", len(got))
 	}
 }
@@ -233,7 +233,7 @@ func TestKeyIsConfinedToItsProfilesAndToNoUser(t *testing.T) {
 		rawWantRefusal(t, ada.publish(scope, message, ""), wire.CodePermissionDenied)
 	}
 	ada.wantOutput("s", "echo in its own profile", "in its own profile\n")
-	if got := node.count("denied"); got != 2 {
+	if got := node.Count("denied"); got != 2 {
 		t.Errorf("%d denials were audited, want 2", got)
 	}
 }

@@ -1,13 +1,7 @@
 package e2e
 
 import (
-	"bytes"
 	"encoding/json"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,97 +10,13 @@ import (
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/internal/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
-	"github.com/sandyard-project/sandyard/pkg/providers"
-	"github.com/sandyard-project/sandyard/pkg/providers/local"
 	"github.com/sandyard-project/sandyard/pkg/wire"
+	"github.com/sandyard-project/sandyard/test/rig"
 )
 
-// A fleetNode is a state directory, and the `worker run` process that has it now.
-type fleetNode struct {
-	t     *testing.T
-	fleet *testfleet.Fleet
-	home  string
-	cmd   *exec.Cmd
-}
-
-func fleetStartNode(t *testing.T, fleet *testfleet.Fleet, config string) *fleetNode {
+func fleetStartNode(t *testing.T, fleet *testfleet.Fleet, config string) *rig.Worker {
 	t.Helper()
-	n := &fleetNode{t: t, fleet: fleet, home: t.TempDir()}
-	t.Cleanup(n.remove)
-	n.start(config)
-	return n
-}
-
-func (n *fleetNode) start(config string) {
-	n.t.Helper()
-	path := filepath.Join(n.home, "config.yaml")
-	testfleet.Check(n.t, os.WriteFile(path, []byte(config), 0o600))
-	log, err := os.OpenFile(filepath.Join(n.home, "log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-	testfleet.Check(n.t, err)
-	defer log.Close()
-
-	joined := n.count("ready")
-	n.cmd = exec.Command(filepath.Join(binDir, "worker"), "run", "--config", path)
-	n.cmd.Env, n.cmd.Stderr = []string{"SANDYARD_HOME=" + n.home, "SANDYARD_CREDS=" + n.fleet.Worker.Path, "PATH=" + os.Getenv("PATH")}, log
-	testfleet.Check(n.t, n.cmd.Start())
-	testfleet.Await(n.t, "the worker to join", func() bool {
-		if log := n.log(); strings.Contains(log, "\nworker: ") || strings.HasPrefix(log, "worker: ") {
-			n.t.Fatal(log)
-		}
-		return n.count("ready") > joined
-	})
-}
-
-func (n *fleetNode) signal(sig syscall.Signal) {
-	n.t.Helper()
-	testfleet.Check(n.t, n.cmd.Process.Signal(sig))
-	if sig == syscall.SIGKILL || sig == syscall.SIGTERM {
-		if err := n.cmd.Wait(); err != nil && sig == syscall.SIGTERM {
-			n.t.Errorf("the worker did not exit cleanly: %v", err)
-		}
-		n.cmd = nil
-	}
-}
-
-func (n *fleetNode) id() string {
-	id, _ := os.ReadFile(filepath.Join(n.home, "node", "id"))
-	return string(bytes.TrimSpace(id))
-}
-
-func (n *fleetNode) log() string {
-	log, _ := os.ReadFile(filepath.Join(n.home, "log"))
-	return string(log)
-}
-
-func (n *fleetNode) count(event string) int { return strings.Count(n.log(), `"event":"`+event+`"`) }
-
-// provider reaches the node's sandboxes from outside the worker.
-func (n *fleetNode) provider() providers.Provider {
-	n.t.Helper()
-	p, err := local.New(testfleet.Context(n.t), providers.Settings{
-		Owner: n.id(), StateDir: filepath.Join(n.home, "node", "local"), Guest: filepath.Join(binDir, "guest"), Decode: func(any) error { return nil },
-	})
-	testfleet.Check(n.t, err)
-	return p
-}
-
-func (n *fleetNode) sandboxes() []providers.Listing {
-	n.t.Helper()
-	list, err := n.provider().List(testfleet.Context(n.t))
-	testfleet.Check(n.t, err)
-	return list
-}
-
-func (n *fleetNode) remove() {
-	if n.cmd != nil {
-		n.signal(syscall.SIGKILL)
-	}
-	for _, sandbox := range n.sandboxes() {
-		testfleet.Check(n.t, n.provider().Destroy(testfleet.Context(n.t), sandbox.Handle))
-	}
-	if log := n.log(); n.t.Failed() || strings.Contains(log, "DATA RACE") || n.count("panic") > 0 {
-		n.t.Errorf("the log of worker %s:\n%s", n.id(), log)
-	}
+	return rig.NewWorker(t, binDir, fleet.Worker.Path).Start(config)
 }
 
 // A rawAgent has an agent's credentials, and both uses the client and goes past it.
@@ -152,7 +62,7 @@ func (a *rawAgent) envelope(id string, r wire.ExecutionRequest) *wire.Envelope {
 // publish appends a message to one of the agent's logs, and returns its answer: under id, or with "" under its own hash.
 func (a *rawAgent) publish(scope wire.Digest, message []byte, id string) *wire.Result {
 	a.t.Helper()
-	testfleet.Check(a.t, a.queue.Submit(testfleet.Context(a.t), scope, message, false))
+	testfleet.Check(a.t, a.queue.Submit(testfleet.Context(a.t), scope, message, queue.Hints{}))
 	slot := queue.SlotOf(wire.MessageDigest(message))
 	if id != "" {
 		slot = queue.SlotOfID(id)

@@ -15,6 +15,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
+	"github.com/sandyard-project/sandyard/test/rig"
 )
 
 // fleetInstallConfig has installers that leave their name in a file.
@@ -50,15 +51,15 @@ func TestNodeInstallNeverReachesAWorkerOfProtocol1(t *testing.T) {
 	}
 	ada.wantResult(ada.start(client.Install("python", "six"), client.Options{Session: "owned"}), wire.StatusCompleted, "")
 	ada.wantOutput("owned", "cat installs", "python six\n")
-	if got := old.sandboxes(); len(got) != 1 {
+	if got := old.Sandboxes(); len(got) != 1 {
 		t.Errorf("there are %d sandboxes, want 1", len(got))
 	}
 
 	// Once there is a worker that can, the same request goes to it.
 	upgraded := fleetStartNode(t, fleet, fleetInstallConfig(2))
 	result := ada.wantResult(ada.start(client.Install("node", "left-pad"), client.Options{Session: "later"}), wire.StatusCompleted, "")
-	if result.Worker != upgraded.id() {
-		t.Errorf("it ran on %s, want %s", result.Worker, upgraded.id())
+	if result.Worker != upgraded.ID() {
+		t.Errorf("it ran on %s, want %s", result.Worker, upgraded.ID())
 	}
 	ada.wantOutput("later", "cat installs", "node left-pad\n")
 }
@@ -66,7 +67,7 @@ func TestNodeInstallNeverReachesAWorkerOfProtocol1(t *testing.T) {
 func TestTwoWorkersKeepEachSessionInOrderOnOneNode(t *testing.T) {
 	t.Parallel()
 	fleet := testfleet.Start(t)
-	nodes := []*fleetNode{fleetStartNode(t, fleet, fleetPlainConfig), fleetStartNode(t, fleet, fleetPlainConfig)}
+	nodes := []*rig.Worker{fleetStartNode(t, fleet, fleetPlainConfig), fleetStartNode(t, fleet, fleetPlainConfig)}
 	ada := rawConnect(t, fleet, fleet.Agent("ada"))
 	const sessions, requests = 8, 25
 	padding := " # " + strings.Repeat("x", 4000) // so that the backlog is too large to stay in memory
@@ -92,7 +93,7 @@ func TestTwoWorkersKeepEachSessionInOrderOnOneNode(t *testing.T) {
 	for s := range sessions {
 		ada.wantOutput(strconv.Itoa(s), "cat tally", want.String())
 	}
-	if a, b := len(nodes[0].sandboxes()), len(nodes[1].sandboxes()); a == 0 || b == 0 || a+b != sessions {
+	if a, b := len(nodes[0].Sandboxes()), len(nodes[1].Sandboxes()); a == 0 || b == 0 || a+b != sessions {
 		t.Errorf("the nodes have %d and %d sandboxes, want %d shared between them", a, b, sessions)
 	}
 }
@@ -134,7 +135,7 @@ func TestJobAndItsChannelOutliveTheWorker(t *testing.T) {
 			queued := ada.start(client.Command("echo y >> tally"), client.Options{Session: "s"})
 			cancelled := ada.start(client.Command("echo z >> tally"), client.Options{Session: "s"})
 
-			node.signal(sig)
+			node.Signal(sig)
 			var canceller conc.WaitGroup
 			canceller.Go(func() {
 				if err := cancelled.Cancel(testfleet.Context(t)); err != nil {
@@ -142,7 +143,7 @@ func TestJobAndItsChannelOutliveTheWorker(t *testing.T) {
 				}
 			})
 			// The successor would refuse the job, and collects it all the same.
-			node.start("profiles: {default: {policy: {languages: []}}}\n")
+			node.Start("profiles: {default: {policy: {languages: []}}}\n")
 			canceller.Wait()
 
 			input := strings.Repeat("0123456789abcdef", 1<<18)
@@ -162,9 +163,9 @@ func TestJobWhoseSandboxDiedWithTheWorkerIsInterrupted(t *testing.T) {
 	node := fleetStartNode(t, fleet, fleetPlainConfig)
 	ada := rawConnect(t, fleet, fleet.Agent("ada"))
 	finish := fleetRunning(ada, client.Command("echo x >> tally; echo up; cat"), client.Options{Session: "s"})
-	node.signal(syscall.SIGKILL)
-	testfleet.Check(t, node.provider().Stop(t.Context(), node.sandboxes()[0].Handle))
-	node.start(fleetPlainConfig)
+	node.Signal(syscall.SIGKILL)
+	testfleet.Check(t, node.Provider().Stop(t.Context(), node.Sandboxes()[0].Handle))
+	node.Start(fleetPlainConfig)
 
 	if result, _ := finish(""); result.Status != wire.StatusInterrupted {
 		t.Errorf("got %s, want interrupted", rawJSON(result))
@@ -182,13 +183,13 @@ func TestSessionStaysWithItsNodeUntilForced(t *testing.T) {
 	ada := rawConnect(t, fleet, fleet.Agent("ada"))
 	ada.run("s", "touch file")
 	other := fleetStartNode(t, fleet, fleetPlainConfig)
-	gone.signal(syscall.SIGTERM)
+	gone.Signal(syscall.SIGTERM)
 
 	ada.wantResult(ada.start(client.Command("true"), client.Options{Session: "s", StartWithin: time.Second}), wire.StatusRefused, wire.CodeSessionUnavailable)
 	waiting := ada.start(client.Command("true"), client.Options{Session: "s"})
 	ada.wantResult(ada.start(client.Destroy(client.DestroyOptions{Force: true}), client.Options{Session: "s"}), wire.StatusCompleted, "")
 	ada.wantResult(waiting, wire.StatusRefused, wire.CodeSessionUnavailable)
-	if got := other.sandboxes(); len(got) != 0 {
+	if got := other.Sandboxes(); len(got) != 0 {
 		t.Errorf("the session moved to an empty sandbox: %v", got)
 	}
 	ada.wantOutput("s", "ls", "")
@@ -202,11 +203,11 @@ func TestPausedWorkerIsDeclaredDeadAndJoinsAgain(t *testing.T) {
 	finish := fleetRunning(ada, client.Command("echo x >> tally; echo up; cat"), client.Options{Session: "s"})
 	peer := fleetStartNode(t, fleet, fleetPlainConfig)
 
-	paused.signal(syscall.SIGSTOP)
-	testfleet.Await(t, "the peer to notice", func() bool { return strings.Contains(peer.log(), "declared a silent worker dead") })
+	paused.Signal(syscall.SIGSTOP)
+	testfleet.Await(t, "the peer to notice", func() bool { return strings.Contains(peer.Log(), "declared a silent worker dead") })
 	ada.wantOutput("elsewhere", "echo served", "served\n")
-	paused.signal(syscall.SIGCONT)
-	testfleet.Await(t, "the worker to notice", func() bool { return strings.Contains(paused.log(), "joining again") })
+	paused.Signal(syscall.SIGCONT)
+	testfleet.Await(t, "the worker to notice", func() bool { return strings.Contains(paused.Log(), "joining again") })
 
 	if result, live := finish("late\n"); result.Status != wire.StatusCompleted || live != "up\nlate\n" {
 		t.Errorf("got %s with %q live, want the job's real result", rawJSON(result), live)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sandyard-project/sandyard/internal/localfleet"
 	"github.com/sandyard-project/sandyard/internal/natsserver"
@@ -33,14 +34,16 @@ func devOptions(fleet localfleet.Fleet) worker.Options {
 // A devFleet is the local fleet's process. Its NATS server lasts; its worker is replaced at a reload.
 type devFleet struct {
 	program
-	fleet  localfleet.Fleet
-	log    zerolog.Logger
-	server *natsserver.Server
-	status localfleet.Status
+	fleet   localfleet.Fleet
+	log     zerolog.Logger
+	server  *natsserver.Server
+	status  localfleet.Status
+	tracing trace.TracerProvider
 
-	worker *worker.Worker
-	leave  context.CancelFunc
-	left   chan error // gets what the worker's Run returns
+	worker     *worker.Worker
+	stopProbes func()
+	leave      context.CancelFunc
+	left       chan error // gets what the worker's Run returns
 }
 
 func (c *devCommand) Run(p program) error {
@@ -62,11 +65,12 @@ func (c *devCommand) Run(p program) error {
 		return err
 	}
 	defer release()
-	logFile, err := openLog(d.fleet.LogPath())
+	file, err := openLog(d.fleet.LogPath())
 	if err != nil {
 		return err
 	}
-	defer logFile.Close()
+	defer func() { file.Close() }()
+	logFile := zerolog.SyncWriter(file)
 	if d.log = newLog(logFile); !c.Background {
 		d.log = newLog(io.MultiWriter(logFile, os.Stderr))
 	}
@@ -78,28 +82,23 @@ func (c *devCommand) Run(p program) error {
 	return err
 }
 
-// openLog sets a log aside once it has grown large, and keeps one such.
-func openLog(path string) (*os.File, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() > 16<<20 {
-		if err := os.Rename(path, path+".1"); err != nil {
-			return nil, err
-		}
-	}
-	return os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-}
-
 func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (err error) {
 	if d.server, err = startServer(d.fleet, d.log); err != nil {
 		return err
 	}
 	defer d.server.Stop()
-	w, source, err := d.loadWorker(path)
+	var stopTracing func()
+	if d.tracing, stopTracing, err = startTracing(d.log); err != nil {
+		return err
+	}
+	defer stopTracing()
+	w, listen, source, err := d.loadWorker(path)
 	if err != nil {
 		return err
 	}
 	d.status = localfleet.Status{Address: d.server.Address(), Config: source, Pinned: !c.Background && path != ""}
 	defer func() { err = errors.Join(err, d.stopWorker()) }()
-	if err := d.startWorker(w); err != nil {
+	if err := d.startWorker(w, listen); err != nil {
 		return err
 	}
 
@@ -137,15 +136,21 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 }
 
 // loadWorker notes the file's identity first, so that an edit meanwhile costs only another reload.
-func (d *devFleet) loadWorker(path string) (*worker.Worker, localfleet.Source, error) {
-	source := localfleet.SourceOf(path)
+func (d *devFleet) loadWorker(path string) (w *worker.Worker, listen string, source localfleet.Source, err error) {
+	source = localfleet.SourceOf(path)
 	o := devOptions(d.fleet)
-	o.Log = d.log
-	w, _, err := d.load(context.Background(), path, o)
-	return w, source, err
+	o.Log, o.Tracing = d.log, d.tracing
+	w, config, err := d.load(context.Background(), path, o)
+	if err != nil {
+		return nil, "", source, err
+	}
+	return w, config.Listen(), source, nil
 }
 
-func (d *devFleet) startWorker(w *worker.Worker) error {
+func (d *devFleet) startWorker(w *worker.Worker, listen string) (err error) {
+	if d.stopProbes, err = serveProbes(listen, w.Handler(), d.log); err != nil {
+		return err
+	}
 	ctx, leave := context.WithCancel(context.Background())
 	ready, left := make(chan struct{}), make(chan error, 1)
 	go func() { left <- w.Run(ctx, func() { close(ready) }) }()
@@ -164,6 +169,7 @@ func (d *devFleet) stopWorker() error {
 	if d.left == nil {
 		return nil
 	}
+	defer d.stopProbes()
 	d.leave()
 	err := <-d.left
 	d.left = nil
@@ -177,7 +183,7 @@ func (d *devFleet) reload() error {
 		request.Path = d.status.Config.Path
 	}
 	d.status.Reload, d.status.Error = request.Token, ""
-	w, source, err := d.loadWorker(request.Path)
+	w, listen, source, err := d.loadWorker(request.Path)
 	if err != nil {
 		d.log.Error().Err(err).Msg("did not reload the configuration")
 		d.status.Error = err.Error()
@@ -188,7 +194,7 @@ func (d *devFleet) reload() error {
 	}
 	d.status.Pinned = d.status.Pinned && source.Path == d.status.Config.Path
 	d.status.Config = source
-	return d.startWorker(w)
+	return d.startWorker(w, listen)
 }
 
 func (d *devFleet) halt(why string) error {

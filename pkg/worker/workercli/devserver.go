@@ -1,15 +1,17 @@
 package workercli
 
 import (
-	"context"
+	"errors"
 	"fmt"
-	"time"
+	"net"
+	"strings"
 
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/authority"
 	"github.com/sandyard-project/sandyard/internal/creds"
 	"github.com/sandyard-project/sandyard/internal/localfleet"
+	"github.com/sandyard-project/sandyard/internal/natsconf"
 	"github.com/sandyard-project/sandyard/internal/natsserver"
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/internal/statedir"
@@ -32,47 +34,44 @@ func startServer(fleet localfleet.Fleet, log zerolog.Logger) (*natsserver.Server
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", fleet.Path("secret"), err)
 	}
-	server, err := natsserver.Start(natsserver.Options{Authority: root, Tenants: []string{localTenant}, Dir: fleet.Path("nats"), Log: log})
+	// The last port is kept if it is free, since the files of `yardctl keys add` name it.
+	node := natsconf.Node{Name: "local", Listen: freeOr(fleet.LastStatus().Address, "127.0.0.1:-1")}
+	if err := node.Write(fleet.Path("nats"), root.Accounts(), localTenant); err != nil {
+		return nil, err
+	}
+	server, err := natsserver.Start(fleet.Path("nats"), log)
 	if err != nil {
 		return nil, err
 	}
-	if err := issueCredentials(fleet, root, "nats://"+server.Address()); err != nil {
+	if err := issueCredentials(fleet, root, creds.Servers{URLs: []string{"nats://" + server.Address()}}); err != nil {
 		server.Stop()
 		return nil, fmt.Errorf("issue the local fleet's credentials: %w", err)
 	}
 	return server, nil
 }
 
-func issueCredentials(fleet localfleet.Fleet, root *authority.Authority, url string) error {
-	issue := func(path string, record wire.KeyRecord) (*creds.File, error) {
-		file, err := root.Issue(root.DerivedKey("local/"+string(record.Role)), record, url)
-		if err != nil {
-			return nil, err
-		}
-		return file, statedir.Write(path, file.JSON())
+func freeOr(address, other string) string {
+	if !strings.HasPrefix(address, "127.0.0.1:") {
+		return other
 	}
-	agent, err := issue(fleet.AgentCredentials(), wire.KeyRecord{Role: wire.RoleAgent, Tenant: localTenant, Name: localAgent, ActForUsers: true})
+	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return err
+		return other
 	}
-	worker, err := issue(fleet.WorkerCredentials(), wire.KeyRecord{Role: wire.RoleWorker, Name: "worker"})
-	if err != nil {
-		return err
-	}
+	listener.Close()
+	return address
+}
 
-	identity, err := worker.Open(wire.RoleWorker)
+func issueCredentials(fleet localfleet.Fleet, root *authority.Authority, servers creds.Servers) error {
+	members, err := root.Found(authority.Charter{
+		Servers: servers, Operators: []string{"operator"}, Tenants: []queue.Tenant{{Name: localTenant}},
+		Agents: []wire.KeyRecord{{Tenant: localTenant, Name: localAgent, ActForUsers: true}},
+	})
 	if err != nil {
 		return err
 	}
-	conn, err := queue.Dial(queue.DialOptions{Credentials: identity})
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	if err := conn.EnsureStreams(ctx); err != nil {
-		return err
-	}
-	return conn.PutKey(ctx, agent.KeyRecord)
+	return errors.Join(
+		statedir.Write(fleet.AgentCredentials(), members.Agents[0].JSON()),
+		statedir.Write(fleet.OperatorCredentials(), members.Operators[0].JSON()),
+		statedir.Write(fleet.WorkerCredentials(), members.Worker.JSON()))
 }

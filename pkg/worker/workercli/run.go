@@ -1,6 +1,7 @@
 package workercli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 type runCommand struct {
 	configFlag
+	Listen string `placeholder:"HOST:PORT" help:"Serve /metrics, /healthz and /readyz there. Default: worker.listen."`
 }
 
 // nodeOptions are those of a worker that joins a fleet. Its state is apart from the local fleet's.
@@ -24,6 +26,7 @@ func nodeOptions(home string) worker.Options {
 func (c *runCommand) Run(p program) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal does not wait for the hand-over
 	home, path, err := c.locate()
 	if err != nil {
 		return err
@@ -35,6 +38,12 @@ func (c *runCommand) Run(p program) error {
 	}
 	o := nodeOptions(home)
 	o.Log = newLog(os.Stderr)
+	tracing, stopTracing, err := startTracing(o.Log)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
+	o.Tracing = tracing
 	w, config, err := p.load(ctx, path, o)
 	if err != nil {
 		return err
@@ -43,5 +52,10 @@ func (c *runCommand) Run(p program) error {
 		return errors.New("joining a fleet takes a worker's credentials file: set worker.credentials in the configuration, or " +
 			creds.Variable + "; for one machine, `worker dev` needs none")
 	}
+	stopProbes, err := serveProbes(cmp.Or(c.Listen, config.Listen()), w.Handler(), o.Log)
+	if err != nil {
+		return err
+	}
+	defer stopProbes()
 	return w.Run(ctx, nil)
 }

@@ -24,6 +24,7 @@ type Toolchain struct {
 func (t Toolchain) Capabilities() wire.Capabilities {
 	return wire.Capabilities{
 		Operations: wire.SandboxOps(),
+		Collects:   true,
 		Languages:  slices.Sorted(maps.Keys(t.Runtimes)),
 		Ecosystems: slices.Sorted(maps.Keys(t.Installers)),
 	}

@@ -1,0 +1,85 @@
+// Command yardctl sets up a Sandyard fleet, and looks after it.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/operator"
+	"github.com/sandyard-project/sandyard/internal/version"
+)
+
+// patience bounds a command that has no reason to take long.
+const patience = 30 * time.Second
+
+type commands struct {
+	Init     initCommand      `cmd:"" help:"Write the keys, credentials and configuration of a new fleet."`
+	Tenants  tenantsCommands  `cmd:"" help:"Add tenants, and set their quotas."`
+	Keys     keysCommands     `cmd:"" help:"Add, rotate and revoke agents' keys."`
+	Status   statusCommand    `cmd:"" help:"Show the workers, the queue and what needs attention."`
+	Drain    drainCommand     `cmd:"" help:"Have a node take no new sessions, and give away those that can move."`
+	Undrain  undrainCommand   `cmd:"" help:"Let a drained node take sessions again."`
+	Sessions sessionsCommands `cmd:"" help:"List and destroy sessions."`
+	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied."`
+
+	Creds   string           `placeholder:"FILE" help:"An operator's credentials. Default: $SANDYARD_CREDS, else the local fleet's."`
+	Version kong.VersionFlag `help:"Print the version."`
+}
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	var all commands
+	var fleet *operator.Fleet
+	parser := kong.Must(&all, kong.Name("yardctl"), kong.Vars{"version": version.String()},
+		kong.Description("Sets up a Sandyard fleet, and looks after it."), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.BindToProvider(func() (_ *operator.Fleet, err error) {
+			fleet, err = operator.Connect(context.Background(), all.Creds, say)
+			return fleet, err
+		}))
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		say(fmt.Sprintf("%v; see yardctl --help", err))
+		return 2
+	}
+	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, fmt.Errorf("the fleet did not answer within %v", patience))
+	defer cancel()
+	command.BindTo(ctx, (*context.Context)(nil))
+	err = command.Run()
+	if fleet != nil {
+		fleet.Close()
+	}
+	if err != nil {
+		say(err.Error())
+		return 1
+	}
+	return 0
+}
+
+func say(line string) { fmt.Fprintln(os.Stderr, "yardctl:", display.Text(line)) }
+
+type jsonFlag struct {
+	JSON bool `help:"Print JSON."`
+}
+
+// print writes a value, or for a person a table of it.
+func (f jsonFlag) print(value any, table [][]string) error {
+	if f.JSON {
+		return json.NewEncoder(os.Stdout).Encode(value)
+	}
+	return display.Table(os.Stdout, table)
+}
+
+type whoseFlags struct {
+	Tenant string `placeholder:"NAME" help:"Only this tenant's."`
+	Agent  string `placeholder:"NAME" help:"Only this agent's."`
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/operator"
+)
+
+type statusCommand struct {
+	Check bool `help:"Exit with 1 if there is a problem, or agents cannot be upgraded yet."`
+	jsonFlag
+}
+
+func (c *statusCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	s, err := fleet.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = c.print(s, nil)
+	} else {
+		err = printStatus(s)
+	}
+	if err == nil && c.Check && len(s.Problems) > 0 {
+		return errors.New("the check failed")
+	}
+	return err
+}
+
+func printStatus(s *operator.Status) error {
+	n := strconv.Itoa
+	workers := [][]string{{"NODE", "STATE", "VERSION", "PROTOCOL", "RUNNING", "WAITING", "AWAKE", "SESSIONS", "PROFILES"}}
+	for _, w := range s.Workers {
+		workers = append(workers, []string{
+			w.Node, w.State, w.Version, n(w.Protocol), n(w.Running), n(w.Waiting), n(w.Awake), n(w.Sessions), strings.Join(w.Profiles, ","),
+		})
+	}
+	tenants := [][]string{{"TENANT", "RUNNING", "WAITING", "UNANSWERED", "SANDBOXES", "STORED"}}
+	for _, t := range s.Tenants {
+		q := t.Quotas
+		tenants = append(tenants, []string{
+			t.Name, of(t.Running, q.Running, n), of(t.Waiting, q.Waiting, n), n(t.Unanswered), of(t.Sandboxes, q.Sandboxes, n), of(t.StoredBytes, q.StoredBytes, display.Bytes),
+		})
+	}
+	servers := [][]string{{"SERVER", "STORED"}}
+	for _, disk := range s.Servers {
+		servers = append(servers, []string{disk.Server, of(disk.Used, disk.Size, display.Bytes)})
+	}
+	for _, table := range [][][]string{workers, tenants, servers} {
+		if err := display.Table(os.Stdout, append(table, nil)); err != nil {
+			return err
+		}
+	}
+	if s.AgentsCanUpgrade {
+		fmt.Printf("Agents can be upgraded to this build: every worker serves protocol %d.\n", s.Protocol)
+	}
+	for _, problem := range s.Problems {
+		fmt.Println("Problem:", display.Text(problem))
+	}
+	return nil
+}
+
+func of[N int | int64](used, quota N, format func(N) string) string {
+	if quota == 0 {
+		return format(used)
+	}
+	return format(used) + " of " + format(quota)
+}
+
+type drainCommand struct {
+	Node string `arg:"" help:"As 'yardctl status' names it."`
+}
+
+func (c *drainCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	return fleet.Drain(ctx, c.Node, true)
+}
+
+type undrainCommand drainCommand
+
+func (c *undrainCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	return fleet.Drain(ctx, c.Node, false)
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/operator"
+	"github.com/sandyard-project/sandyard/internal/queue"
+)
+
+type tenantsCommands struct {
+	Add  addTenantCommand   `cmd:"" help:"Add a tenant, which is a NATS account of its own."`
+	Set  setTenantCommand   `cmd:"" help:"Change the quotas that are named."`
+	List listTenantsCommand `cmd:"" help:"List the tenants and their quotas."`
+}
+
+type tenantFlags struct {
+	Name      string  `arg:""`
+	Waiting   *uint32 `placeholder:"N" aliases:"max-waiting" help:"Jobs that may wait; more are refused. At first 10000. For each quota, 0 is no limit."`
+	Running   *uint32 `placeholder:"N" aliases:"max-running" help:"Jobs that may run at once; more wait."`
+	Sandboxes *uint32 `placeholder:"N" aliases:"max-sandboxes" help:"Sessions that may have a sandbox, awake or not."`
+	Stored    *size   `placeholder:"4GiB" aliases:"stored-bytes,max-stored-bytes" help:"Stored requests and results. At first 4GiB."`
+}
+
+func (f *tenantFlags) over(q queue.Quotas) queue.Tenant {
+	for quota, flag := range map[*int]*uint32{&q.Waiting: f.Waiting, &q.Running: f.Running, &q.Sandboxes: f.Sandboxes} {
+		if flag != nil {
+			*quota = int(*flag)
+		}
+	}
+	if f.Stored != nil {
+		q.StoredBytes = int64(*f.Stored)
+	}
+	return queue.Tenant{Name: f.Name, Quotas: q}
+}
+
+type addTenantCommand struct{ tenantFlags }
+
+func (c *addTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	return fleet.AddTenant(ctx, c.over(operator.DefaultQuotas))
+}
+
+type setTenantCommand struct{ tenantFlags }
+
+func (c *setTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	tenant, err := fleet.Tenant(ctx, c.Name)
+	if err != nil {
+		return err
+	}
+	return fleet.SetTenant(ctx, c.over(tenant.Quotas))
+}
+
+type listTenantsCommand struct{ jsonFlag }
+
+func (c *listTenantsCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	tenants, err := fleet.Tenants(ctx)
+	if err != nil {
+		return err
+	}
+	table := [][]string{{"TENANT", "WAITING", "RUNNING", "SANDBOXES", "STORED"}}
+	for _, t := range tenants {
+		q := t.Quotas
+		table = append(table, []string{
+			t.Name, limit(q.Waiting, strconv.Itoa), limit(q.Running, strconv.Itoa), limit(q.Sandboxes, strconv.Itoa), limit(q.StoredBytes, display.Bytes),
+		})
+	}
+	return c.print(append([]queue.Tenant{}, tenants...), table)
+}
+
+func limit[N int | int64](quota N, format func(N) string) string {
+	if quota == 0 {
+		return "-"
+	}
+	return format(quota)
+}

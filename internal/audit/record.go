@@ -1,0 +1,93 @@
+package audit
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// OpEgress stands for the operation in the record of a connection or package that the broker denied.
+const OpEgress wire.Op = "egress"
+
+// maxCommandBytes is how much of a command or of source a record keeps.
+const maxCommandBytes = 16 << 10
+
+// A Record is one line of the audit stream: a request and what became of it.
+type Record struct {
+	Time       time.Time `json:"time"` // of the result
+	Tenant     string    `json:"tenant"`
+	Agent      string    `json:"agent"`
+	Key        string    `json:"key,omitempty"`
+	ByOperator bool      `json:"by_operator,omitempty"`
+	User       string    `json:"user,omitempty"`
+	Profile    string    `json:"profile,omitempty"`
+	Scope      string    `json:"scope"`
+	// SessionDigest is always there, and Session only beside Command.
+	SessionDigest string `json:"session_digest,omitempty"`
+	Session       string `json:"session,omitempty"`
+
+	ID string  `json:"id,omitempty"`
+	Op wire.Op `json:"operation,omitempty"`
+	// Request is the request's hash, which its signed result names too.
+	Request string `json:"request,omitempty"`
+	// Result numbers the tenant's stored results, and so tells a record that was written twice.
+	Result     uint64 `json:"result,omitempty"`
+	Command    string `json:"command,omitempty"`
+	CommandCut bool   `json:"command_cut,omitempty"`
+
+	Status   wire.Status `json:"status"`
+	ExitCode int         `json:"exit_code"`
+	Error    wire.Code   `json:"error,omitempty"`
+	// Reason is the rule of a denial. Other messages may quote the request, and are left out.
+	Reason   string      `json:"reason,omitempty"`
+	Duration wire.Millis `json:"duration_ms"`
+	Worker   string      `json:"worker"`
+}
+
+// SetHeading takes a heading that may not have been validated.
+func (r *Record) SetHeading(h wire.Heading) {
+	r.Op, r.Profile, r.User, r.SessionDigest = wire.Op(clip(string(h.Op))), clip(h.Profile), clip(h.User), wire.SessionDigest(h.Session)
+}
+
+// SetOutcome takes nothing of a job's output.
+func (r *Record) SetOutcome(result *wire.Result) {
+	r.Status, r.ExitCode, r.Duration = result.Status, result.ExitCode, result.Duration
+	if e := result.Error; e != nil {
+		if r.Error = e.Code; e.Code == wire.CodePermissionDenied {
+			r.Reason = e.Message
+		}
+	}
+}
+
+// SetWhatRan takes the command, source, packages or paths, and never variables or input.
+func (r *Record) SetWhatRan(request *wire.ExecutionRequest) {
+	text := request.Command + request.Code + request.Target
+	for _, list := range [][]string{request.Argv, request.Packages, {request.Path, request.To}} {
+		for _, word := range list {
+			if word != "" {
+				text += " " + quoted(word)
+			}
+			if len(text) > maxCommandBytes {
+				break
+			}
+		}
+	}
+	text = strings.TrimPrefix(text, " ")
+	r.Session, r.Command, r.CommandCut = request.Session, text[:min(len(text), maxCommandBytes)], len(text) > maxCommandBytes
+}
+
+func quoted(word string) string {
+	if !strings.ContainsAny(word, " \t\n'\"\\") {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// Line returns r as JSON, with no newline.
+func (r *Record) Line() []byte {
+	r.Time = r.Time.UTC()
+	line, _ := json.Marshal(r) // nothing in a Record can fail to encode
+	return line
+}

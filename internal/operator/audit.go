@@ -1,0 +1,56 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"strconv"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// remembered is how many of the latest records, at least, a repeat is looked for among.
+const remembered = 1 << 18
+
+// A Search picks audit records. A zero time sets no bound.
+type Search struct {
+	Whose
+	Since, Until time.Time
+	// Follow goes on with new records until the context ends.
+	Follow bool
+}
+
+// Audit visits each record once, in the order in which they were stored.
+func (f *Fleet) Audit(ctx context.Context, s Search, visit func(r *audit.Record, line []byte)) error {
+	for _, name := range []string{s.Tenant, s.Agent} {
+		if err := queue.CheckName(name); name != "" && err != nil {
+			return err
+		}
+	}
+	since := s.Since
+	if !since.IsZero() {
+		since = since.Add(-wire.MaxClockSkew) // records carry a worker's time, and the stream a server's
+	}
+	var earlier map[string]bool
+	seen := map[string]bool{}
+	return f.conn.ReadAudit(ctx, cmp.Or(s.Tenant, "*"), cmp.Or(s.Agent, "*"), since, s.Follow, func(line []byte) {
+		var r audit.Record
+		if json.Unmarshal(line, &r) != nil || r.Time.Before(s.Since) || !s.Until.IsZero() && !r.Time.Before(s.Until) {
+			return
+		}
+		name := string(line)
+		if r.Result != 0 {
+			name = r.Tenant + " " + strconv.FormatUint(r.Result, 10)
+		}
+		if seen[name] || earlier[name] {
+			return
+		}
+		if seen[name] = true; len(seen) == remembered {
+			earlier, seen = seen, map[string]bool{}
+		}
+		visit(&r, line)
+	})
+}

@@ -1,0 +1,69 @@
+// Package operator does what yardctl offers: it founds a fleet, and then manages
+// its tenants, keys, workers and sessions.
+package operator
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/authority"
+	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/localfleet"
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// setUpPatience outlasts an election among the NATS servers.
+const setUpPatience = 15 * time.Second
+
+// A Fleet is an operator's connection.
+type Fleet struct {
+	identity *creds.Credentials
+	issuer   *authority.Issuer
+	conn     *queue.Conn
+}
+
+// Connect uses the credentials at path, else those that the environment names,
+// else the local fleet's. It starts that if need be, and tells say so.
+func Connect(ctx context.Context, path string, say func(line string)) (_ *Fleet, err error) {
+	var dial queue.DialOptions
+	if path == "" {
+		path = os.Getenv(creds.Variable)
+	}
+	if path == "" {
+		home, err := statedir.Home("")
+		if err != nil {
+			return nil, err
+		}
+		local := localfleet.Launcher{Fleet: localfleet.Fleet{Home: home}, Say: say}
+		if err := local.Ensure(ctx); err != nil {
+			return nil, err
+		}
+		path, dial.Dial = local.OperatorCredentials(), local.Dial
+	}
+
+	f := &Fleet{}
+	if f.identity, err = creds.Load(path, wire.RoleOperator); err != nil {
+		return nil, err
+	}
+	if f.issuer, err = authority.NewIssuer(f.identity); err != nil {
+		return nil, err
+	}
+	dial.Credentials = f.identity
+	if f.conn, err = queue.Dial(dial); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, setUpPatience)
+	defer cancel()
+	if err := f.conn.Found(ctx, queue.Retention{}); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
+	}
+	return f, nil
+}
+
+// Close disconnects.
+func (f *Fleet) Close() { f.conn.Close() }

@@ -1,0 +1,134 @@
+package operator
+
+import (
+	"cmp"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/authority"
+	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Plan describes a fleet that has no files yet.
+type Plan struct {
+	Servers ServerPlan
+	// RootSecret is the path of an existing fleet's. Empty makes a new fleet.
+	RootSecret string
+	Operators  []string
+	Agents     []string // as TENANT/AGENT
+}
+
+const workerConfig = `# The configuration of this fleet's workers. "worker init" writes one with more in it.
+worker:
+  credentials: worker.creds
+  # listen: 127.0.0.1:9464   # for /metrics, /healthz and /readyz
+audit:
+  record: command   # "digest" keeps only a hash of what was run
+profiles:
+  default:
+    type: local
+    policy:
+      timeout: 2m
+`
+
+// Init writes a fleet's files into a folder that is new or empty: all of them, or none.
+func Init(dir string, p Plan) error {
+	if entries, err := os.ReadDir(dir); len(entries) > 0 {
+		return fmt.Errorf("%s is not empty, and a fleet's keys must not be written over; name a new folder", dir)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	nodes, servers, err := p.Servers.nodes()
+	if err != nil {
+		return err
+	}
+	charter, err := p.charter(servers)
+	if err != nil {
+		return err
+	}
+	secret, root, err := p.root()
+	if err != nil {
+		return err
+	}
+	members, err := root.Found(charter)
+	if err != nil {
+		return err
+	}
+
+	files := map[string][]byte{
+		"root.secret": []byte(hex.EncodeToString(secret) + "\n"), "worker/worker.creds": members.Worker.JSON(), "worker/config.yaml": []byte(workerConfig),
+	}
+	for i, name := range p.Operators {
+		files["operators/"+name+".creds"] = members.Operators[i].JSON()
+	}
+	for i, name := range p.Agents {
+		files["agents/"+name+".creds"] = members.Agents[i].JSON()
+	}
+	var tenants []string
+	for _, t := range charter.Tenants {
+		tenants = append(tenants, t.Name)
+	}
+	for name, content := range files {
+		err = errors.Join(err, statedir.Write(filepath.Join(dir, name), content))
+	}
+	for _, node := range nodes {
+		err = errors.Join(err, node.Write(filepath.Join(dir, node.Name), root.Accounts(), tenants...))
+	}
+	if err != nil {
+		entries, _ := os.ReadDir(dir) // all are ours
+		for _, entry := range entries {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return err
+}
+
+func (p Plan) charter(servers creds.Servers) (authority.Charter, error) {
+	c := authority.Charter{Servers: servers, Operators: p.Operators}
+	for _, names := range [][]string{p.Operators, p.Agents} {
+		for i, name := range names {
+			if slices.ContainsFunc(names[:i], func(other string) bool { return strings.EqualFold(name, other) }) {
+				return c, fmt.Errorf("%q is named twice", name)
+			}
+		}
+	}
+	for _, name := range p.Agents {
+		tenant, agent, ok := strings.Cut(name, "/")
+		if !ok {
+			return c, fmt.Errorf("an agent is written TENANT/AGENT, not %q", name)
+		}
+		if twin := findTenant(c.Tenants, tenant); twin == nil {
+			quotas := DefaultQuotas
+			quotas.StoredBytes = min(quotas.StoredBytes, cmp.Or(p.Servers.Storage/2, quotas.StoredBytes))
+			c.Tenants = append(c.Tenants, queue.Tenant{Name: tenant, Quotas: quotas})
+		} else if twin.Name != tenant {
+			return c, tenantExists(twin.Name)
+		}
+		c.Agents = append(c.Agents, wire.KeyRecord{Tenant: tenant, Name: agent})
+	}
+	return c, nil
+}
+
+func (p Plan) root() (secret []byte, root *authority.Authority, err error) {
+	secret = authority.NewSecret()
+	if p.RootSecret != "" {
+		text, err := os.ReadFile(p.RootSecret)
+		if err != nil {
+			return nil, nil, err
+		}
+		if secret, err = hex.DecodeString(strings.TrimSpace(string(text))); err != nil {
+			return nil, nil, fmt.Errorf("%s is not a fleet's root.secret", p.RootSecret)
+		}
+	}
+	root, err = authority.New(secret)
+	return secret, root, err
+}

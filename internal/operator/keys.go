@@ -1,0 +1,110 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Whose picks agents. What is empty picks all.
+type Whose struct{ Tenant, Agent string }
+
+func (w Whose) covers(tenant, agent string) bool {
+	return cmp.Or(w.Tenant, tenant) == tenant && cmp.Or(w.Agent, agent) == agent
+}
+
+// Keys lists agents' keys by tenant and agent, the oldest first.
+func (f *Fleet) Keys(ctx context.Context, whose Whose) ([]queue.Key, error) {
+	keys, err := f.conn.Keys(ctx)
+	keys = slices.DeleteFunc(keys, func(k queue.Key) bool { return !whose.covers(k.Tenant, k.Name) })
+	slices.SortStableFunc(keys, func(a, b queue.Key) int {
+		return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Name, b.Name))
+	})
+	return keys, err
+}
+
+// OneAgentsKeys returns the keys that start with prefix, which must be of one agent and at least one.
+func (f *Fleet) OneAgentsKeys(ctx context.Context, whose Whose, prefix string) ([]queue.Key, error) {
+	if prefix == "" && (whose.Tenant == "" || whose.Agent == "") {
+		return nil, errors.New("name a key with --key, or an agent with --tenant and --agent")
+	}
+	keys, err := f.Keys(ctx, whose)
+	keys = slices.DeleteFunc(keys, func(k queue.Key) bool { return !strings.HasPrefix(k.Key.String(), strings.ToLower(prefix)) })
+	switch {
+	case err != nil:
+		return nil, err
+	case len(keys) == 0:
+		return nil, errors.New("no key matches; `yardctl keys list` shows them")
+	case prefix != "" && len(keys) > 1:
+		return nil, fmt.Errorf("%d keys start with %q; give more of it", len(keys), prefix)
+	}
+	return keys, nil
+}
+
+// AddKey makes a key for an agent, and writes its credentials to a new file.
+func (f *Fleet) AddKey(ctx context.Context, record wire.KeyRecord, out string) (wire.PublicKey, error) {
+	return f.addKey(ctx, record, out, nil)
+}
+
+// addKey may replace a file that holds one of the old keys.
+func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, old []queue.Key) (wire.PublicKey, error) {
+	key := wire.GenerateKey()
+	record.Key, record.Version, record.Revoked = key.Public(), 1, false
+	if _, err := os.Lstat(out); !errors.Is(err, fs.ErrNotExist) {
+		held, err := creds.Load(out, wire.RoleAgent)
+		if err != nil || !slices.ContainsFunc(old, func(k queue.Key) bool { return k.Key == held.Record.Key }) {
+			return record.Key, fmt.Errorf("%s exists, and is not written over; name a new file", out)
+		}
+	}
+	if _, err := f.Tenant(ctx, record.Tenant); err != nil {
+		return record.Key, err
+	}
+	file, err := f.issuer.Issue(key, record)
+	if err != nil {
+		return record.Key, err
+	}
+	if err := f.conn.PutKey(ctx, file.KeyRecord); err != nil {
+		return record.Key, err
+	}
+	if err := statedir.Write(out, file.JSON()); err != nil {
+		return record.Key, errors.Join(err, f.conn.PutKey(ctx, f.issuer.Revoke(record)))
+	}
+	return record.Key, nil
+}
+
+// Rotate adds a key with the rights of the old ones, which must be of one agent. It revokes none.
+func (f *Fleet) Rotate(ctx context.Context, old []queue.Key, out string) (wire.PublicKey, error) {
+	model := old[len(old)-1].KeyRecord
+	for _, key := range old {
+		if key.ActForUsers != model.ActForUsers || !slices.Equal(key.Profiles, model.Profiles) {
+			return wire.PublicKey{}, errors.New("the agent's keys have different rights; name one with --key")
+		}
+	}
+	return f.addKey(ctx, *model, out, old)
+}
+
+// Revoke has the workers end the work of one agent's keys, and the servers their connections. It can be repeated.
+func (f *Fleet) Revoke(ctx context.Context, keys []queue.Key) error {
+	for _, key := range keys {
+		if key.Revoked {
+			continue
+		}
+		if err := f.conn.PutKey(ctx, f.issuer.Revoke(*key.KeyRecord)); err != nil {
+			return err
+		}
+	}
+	if err := f.pushAccount(ctx, keys[0].Tenant); err != nil {
+		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results, so revoke it again: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sourcegraph/conc/pool"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	// destroyWithin is how long a destroy may wait for its turn, and destroyPatience how long its sandbox may then take.
+	destroyWithin   = 30 * time.Second
+	destroyPatience = 3 * time.Minute
+	destroyAtOnce   = 16
+)
+
+// A Selection picks sessions. What is empty picks all.
+type Selection struct {
+	Whose
+	Profile, Session, User, Node string
+	IdleFor                      time.Duration
+}
+
+// A Session is one that has a sandbox.
+type Session struct {
+	Tenant   string    `json:"tenant"`
+	Agent    string    `json:"agent"`
+	User     string    `json:"user,omitempty"`
+	Profile  string    `json:"profile"`
+	Session  string    `json:"session"` // empty under per_runtime
+	Awake    bool      `json:"awake"`
+	Node     string    `json:"node,omitempty"`
+	Created  time.Time `json:"created"`
+	LastUsed time.Time `json:"last_used"`
+
+	scope wire.Digest
+}
+
+// Sessions leaves out those made for one call, which go by themselves.
+func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error) {
+	records, err := f.conn.Sessions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	sessions := []Session{}
+	for place, r := range records {
+		box := r.Sandbox
+		if box == nil || box.Mode == wire.PerCall || !pick.covers(place.Tenant, place.Agent) ||
+			!is(pick.Profile, box.Profile) || !is(pick.Session, box.Session) || !is(pick.User, box.User) || !is(pick.Node, r.Holder()) {
+			continue
+		}
+		var used wire.Instant
+		if r.Owner != "" {
+			if used, err = f.conn.LastUse(ctx, place); err != nil {
+				used = wire.InstantOf(time.Now()) // an owner that does not answer may be at work
+			}
+		}
+		if used = max(used, box.LastUsed); pick.IdleFor == 0 || time.Since(used.Time()) >= pick.IdleFor {
+			sessions = append(sessions, Session{
+				Tenant: place.Tenant, Agent: place.Agent, User: box.User, Profile: box.Profile, Session: box.Session, scope: place.Scope,
+				Awake: box.Boot != "", Node: r.Holder(), Created: box.Created.Time().UTC(), LastUsed: used.Time().UTC(),
+			})
+		}
+	}
+	slices.SortFunc(sessions, func(a, b Session) int {
+		return slices.CompareFunc([]string{a.Tenant, a.Agent, a.User, a.Profile, a.Session}, []string{b.Tenant, b.Agent, b.User, b.Profile, b.Session}, strings.Compare)
+	})
+	return sessions, nil
+}
+
+// Destroy sends each session a destroy, which waits its turn, and returns what became of each.
+func (f *Fleet) Destroy(ctx context.Context, sessions []Session, purge, force bool) ([]error, error) {
+	if err := f.conn.PutKey(ctx, f.identity.Signer.Record); err != nil {
+		return nil, err
+	}
+	failures, all := make([]error, len(sessions)), pool.New().WithMaxGoroutines(destroyAtOnce)
+	for i, s := range sessions {
+		all.Go(func() {
+			failures[i] = f.destroy(ctx, s, &wire.ExecutionRequest{
+				Op: wire.OpDestroy, Profile: s.Profile, User: s.User, Session: cmp.Or(s.Session, "default"), Purge: purge, Force: force,
+			})
+		})
+	}
+	all.Wait()
+	return failures, nil
+}
+
+func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionRequest) error {
+	ctx, cancel := context.WithTimeout(ctx, destroyPatience)
+	defer cancel()
+	agent, id := f.conn.ActingFor(s.Tenant, s.Agent), "yardctl-"+strings.ToLower(rand.Text()[:16])
+	message := wire.NewEnvelope(id, s.scope, request, time.Now(), destroyWithin).Seal(f.identity.Signer.Key)
+	if err := agent.Submit(ctx, s.scope, message, queue.Hints{}); err != nil {
+		return err
+	}
+	for ; ctx.Err() == nil; time.Sleep(pollEvery) {
+		for _, slot := range []queue.Slot{queue.SlotOfID(id), queue.SlotOf(wire.MessageDigest(message))} {
+			if state, _ := agent.Fetch(ctx, s.scope, slot); state.Result != nil {
+				result, err := f.identity.Trust.OpenResult(state.Result)
+				if err == nil && result.Error != nil && result.Error.Code != wire.CodeNotFound {
+					return result.Error
+				}
+				return err
+			}
+		}
+	}
+	return fmt.Errorf("no worker has answered in %v", destroyPatience)
+}

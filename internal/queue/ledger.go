@@ -1,0 +1,100 @@
+package queue
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A ledger shares a tenant's quota of running jobs among the nodes.
+type ledger struct {
+	Held map[string]int `msgpack:"held"`
+	// Queue lists the nodes that want more. What is free goes to the first.
+	Queue  []string `msgpack:"queue"`
+	Writer string   `msgpack:"writer"`
+}
+
+// Negotiate records that this node runs some of the tenant's jobs and wants to
+// start more. It returns how many more it may, and whether it must give back
+// each place as its job ends. It tries until ctx ends.
+func (t *Tenancy) Negotiate(ctx context.Context, running, wanted int) (granted int, contended bool, err error) {
+	n, subject := t.node, join(prefixLedger, t.Name)
+	m, err := n.conn.last(ctx, streamControl, subject)
+	for won := false; err == nil && !won; {
+		var before ledger
+		_ = wire.Unmarshal(m.Data, &before) // there is none at first
+		var after ledger
+		if after, err = n.withoutTheDead(ctx, before); err != nil {
+			break
+		}
+		granted, contended = after.settle(n.id, t.Quotas().Running, running, wanted)
+		if maps.Equal(before.Held, after.Held) && slices.Equal(before.Queue, after.Queue) {
+			break
+		}
+		after.Writer = n.id
+		data := wire.Marshal(after)
+		m, won, err = n.conn.swap(ctx, write{stream: streamControl, subject: subject, expect: m.Seq, data: data})
+		won = won || bytes.Equal(m.Data, data)
+	}
+	return granted, contended, err
+}
+
+func (n *Node) withoutTheDead(ctx context.Context, l ledger) (ledger, error) {
+	left := ledger{Held: map[string]int{}, Queue: slices.Clone(l.Queue)}
+	maps.Copy(left.Held, l.Held)
+	for _, node := range slices.AppendSeq(slices.Clone(l.Queue), maps.Keys(l.Held)) {
+		if n.Lives(node) {
+			continue
+		}
+		if alive, err := n.members.alive(ctx, node); err != nil {
+			return left, err
+		} else if !alive {
+			left.remove(node)
+		}
+	}
+	return left, nil
+}
+
+func (l *ledger) remove(node string) {
+	delete(l.Held, node)
+	l.Queue = slices.DeleteFunc(l.Queue, func(other string) bool { return other == node })
+}
+
+func (l *ledger) settle(node string, quota, running, wanted int) (granted int, contended bool) {
+	if quota == 0 {
+		l.remove(node)
+		return 0, false
+	}
+	delete(l.Held, node)
+	free := quota - running
+	for _, held := range l.Held {
+		free -= held
+	}
+	if len(l.Queue) == 0 || l.Queue[0] == node {
+		granted = max(min(wanted, free), 0)
+	}
+	if granted > 0 || wanted == 0 { // its turn is over
+		l.remove(node)
+	}
+	if granted < wanted && !slices.Contains(l.Queue, node) {
+		l.Queue = append(l.Queue, node)
+	}
+	if running+granted > 0 {
+		l.Held[node] = running + granted
+	}
+	return granted, free < 0 || slices.ContainsFunc(l.Queue, func(other string) bool { return other != node })
+}
+
+func (n *Node) ledgerChanged(m *nats.Msg) {
+	t := n.known(m.Subject[strings.LastIndexByte(m.Subject, '.')+1:])
+	var l ledger
+	if t != nil && wire.Unmarshal(m.Data, &l) == nil && l.Writer != n.id {
+		signal(t.Changed).send()
+	}
+}

@@ -1,0 +1,94 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/sourcegraph/conc"
+)
+
+// A Tenancy is one node's service of one tenant. Each has its own dispatcher
+// and subscriptions, so that a flood from one holds up no other.
+type Tenancy struct {
+	Name string
+	// Changed gets word when the quotas, or another node's share of the running jobs, may have changed.
+	Changed chan struct{}
+
+	node   *Node
+	quotas atomic.Pointer[Quotas]
+	stored meter
+}
+
+// Quotas returns the tenant's quotas as they are now.
+func (t *Tenancy) Quotas() Quotas { return *t.quotas.Load() }
+
+// welcome starts to serve a tenant, or takes in its new quotas.
+func (n *Node) welcome(tenant Tenant) {
+	if t := n.known(tenant.Name); t != nil {
+		t.quotas.Store(&tenant.Quotas)
+		signal(t.Changed).send()
+		return
+	}
+	t := &Tenancy{Name: tenant.Name, Changed: newSignal(), node: n}
+	t.quotas.Store(&tenant.Quotas)
+	t.stored.measure = t.measure
+	n.mu.Lock()
+	n.tenancies[t.Name] = t
+	n.mu.Unlock()
+
+	// Replies to tenants go back through their account's import, whatever subject they name.
+	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", n.answerWith(n.adverts))
+	queries, err2 := n.conn.nc.QueueSubscribe(join(prefixQuery, t.Name, "*", "*"), "workers", n.answerWith(n.query))
+	if !n.spawn(func() {
+		defer unsubscribe(adverts, queries)
+		var handler conc.WaitGroup
+		defer handler.Wait()
+		handler.Go(func() { n.handler.ServeTenant(n.ctx, t) })
+		if err := errors.Join(err1, err2, t.serve(n.staying)); err != nil && n.staying.Err() == nil {
+			n.log.Error().Err(err).Str("tenant", t.Name).Msg("cannot serve a tenant")
+		}
+	}) {
+		unsubscribe(adverts, queries)
+	}
+}
+
+func (t *Tenancy) serve(ctx context.Context) error {
+	n := t.node
+	if err := n.conn.persist(ctx, "set up the streams of tenant "+t.Name, func(ctx context.Context) error {
+		return n.conn.ensureTenant(ctx, Tenant{t.Name, t.Quotas()}, tuning{}, tuning{age: n.keep.Results})
+	}); err != nil {
+		return err
+	}
+	return t.dispatch(ctx)
+}
+
+func (n *Node) known(tenant string) *Tenancy {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.tenancies[tenant]
+}
+
+// tenancy also finds a tenant that a peer has heard of first.
+func (n *Node) tenancy(ctx context.Context, tenant string) (*Tenancy, error) {
+	if n.known(tenant) == nil {
+		if err := n.readOrders(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if t := n.known(tenant); t != nil {
+		return t, nil
+	}
+	return nil, fmt.Errorf("the fleet has no tenant %q", tenant)
+}
+
+// WaitingElsewhere counts the tenant's jobs that wait on other nodes, as of their last renewals.
+func (t *Tenancy) WaitingElsewhere() (jobs int) {
+	for _, m := range t.node.members.live() {
+		if m.node != t.node.id {
+			jobs += m.lease.Tenants[t.Name].Waiting
+		}
+	}
+	return jobs
+}

@@ -1,0 +1,108 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// waitingAfter is how long a job may be held up before it counts as waiting.
+const waitingAfter = 250 * time.Millisecond
+
+// Why a job stops waiting for capacity.
+var (
+	errWithdrawn = errors.New("the request was cancelled or expired while it waited")
+	errHalting   = errors.New("the worker is halting")
+)
+
+// awaitCapacity takes a job through its tenant's quota, worker.max_sandboxes and
+// worker.concurrency. In that order no wait can deadlock, and a tenant that is
+// at its quota holds nothing that another needs.
+func (s *session) awaitCapacity(ctx context.Context, j *job) error {
+	if err := s.awaitShare(ctx, j); err != nil {
+		return err
+	}
+	if s.seat == nil {
+		s.seat = s.room.ask(j.party())
+		if err := j.await(ctx, s.seat.granted, nil); err != nil {
+			s.leaveSeat()
+			return err
+		}
+	}
+	if j.capacity == nil {
+		j.capacity = s.places.ask(j.party())
+	}
+	err := j.await(ctx, j.capacity.granted, nil)
+	if err == nil {
+		j.countRunning()
+	}
+	return err
+}
+
+// awaitShare lets the session's seat be taken meanwhile.
+func (s *session) awaitShare(ctx context.Context, j *job) error {
+	if j.share == nil {
+		j.share = s.tenant.share.ask(j.party())
+	}
+	if s.seat != nil && !closed(j.share.granted) {
+		err := j.await(ctx, j.share.granted, s.seat.offer())
+		if !s.seat.keep() && err == nil {
+			err = s.rest(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return j.await(ctx, j.share.granted, nil)
+}
+
+// await waits for either of two things.
+func (j *job) await(ctx context.Context, ready, other <-chan struct{}) error {
+	s := j.session
+	if closed(ready) {
+		return nil
+	}
+	for late := time.After(waitingAfter); ; {
+		select {
+		case <-ready:
+			return nil
+		case <-other:
+			return nil
+		case <-late:
+			if refusal := s.tenant.startWaiting(j.ticket); refusal != nil {
+				s.withdraw(j.ticket, refused(refusal))
+			}
+		case <-j.settled.done:
+			return errWithdrawn
+		case <-s.halting:
+			return errHalting
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// squeezeIn counts a job that is running already, and so cannot wait.
+func (j *job) squeezeIn() {
+	j.leaveGates()
+	j.share, j.capacity = j.session.tenant.share.squeezeIn(), j.session.places.squeezeIn()
+	j.countRunning()
+}
+
+func (j *job) countRunning() {
+	if s := j.session; !j.counted {
+		j.counted = true
+		s.tenant.stopWaiting(j.ticket)
+		s.tenant.countRunning(1)
+		s.metrics.waited.WithLabelValues(j.place.Tenant).Observe(time.Since(j.arrived).Seconds())
+	}
+}
+
+func (j *job) leaveGates() {
+	j.capacity.leave()
+	j.share.leave()
+	if j.share, j.capacity = nil, nil; j.counted {
+		j.counted = false
+		j.session.tenant.countRunning(-1)
+	}
+}

@@ -1,0 +1,145 @@
+package rig
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// NATSServer returns the path of the program, at the version in go.mod.
+var NATSServer = sync.OnceValues(func() (string, error) {
+	cmd := exec.Command("go", "tool", "-n", "nats-server")
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-trimpath"), os.Stderr
+	path, err := cmd.Output()
+	return strings.TrimSpace(string(path)), err
+})
+
+// A Cluster is what `yardctl init` wrote, with TLS, and the NATS servers that run from it.
+type Cluster struct {
+	Dir string
+
+	t         testing.TB
+	bin       string
+	addresses []string
+	servers   []*exec.Cmd
+}
+
+// NewCluster starts the servers, and no worker.
+func NewCluster(t testing.TB, bin string, servers int, initFlags ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{Dir: filepath.Join(t.TempDir(), "fleet"), t: t, bin: bin, servers: make([]*exec.Cmd, servers)}
+	args := append([]string{"init", c.Dir}, initFlags...)
+	for range servers {
+		c.addresses = append(c.addresses, freeAddress())
+		args = append(args, "--url", "tls://"+c.addresses[len(c.addresses)-1], "--route", freeAddress())
+	}
+	c.Yardctl(args...).WantStatus(0)
+	t.Cleanup(func() {
+		for i := range servers {
+			c.Kill(i)
+		}
+	})
+	for i := range servers {
+		c.Start(i)
+	}
+	return c
+}
+
+// freeAddress stays below the ports that the kernel hands out, so that a server can restart on it.
+func freeAddress() string {
+	for {
+		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 17000+rand.IntN(15000))); err == nil {
+			listener.Close()
+			return listener.Addr().String()
+		}
+	}
+}
+
+// Start returns once a server listens.
+func (c *Cluster) Start(server int) {
+	c.t.Helper()
+	program, err := NATSServer()
+	testfleet.Check(c.t, err)
+	cmd := exec.Command(program, "-c", "nats.conf")
+	cmd.Dir = filepath.Join(c.Dir, fmt.Sprint("nats-", server))
+	startLogged(c.t, cmd, filepath.Join(cmd.Dir, "log"))
+	c.servers[server] = cmd
+	testfleet.Await(c.t, "NATS to listen", func() bool {
+		conn, err := net.DialTimeout("tcp", c.addresses[server], time.Second)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+// Kill sends a server SIGKILL, if it is running.
+func (c *Cluster) Kill(server int) {
+	if cmd := c.servers[server]; cmd != nil {
+		testfleet.Check(c.t, cmd.Process.Kill())
+		_ = cmd.Wait() // it says "killed"
+		c.servers[server] = nil
+	}
+}
+
+// Operator returns the path of the first operator's credentials.
+func (c *Cluster) Operator() string { return filepath.Join(c.Dir, "operators", "operator.creds") }
+
+// Agent returns the path of the first agent's credentials.
+func (c *Cluster) Agent() string { return filepath.Join(c.Dir, "agents", "default", "agent.creds") }
+
+// NewWorker makes a node of the fleet.
+func (c *Cluster) NewWorker() *Worker {
+	return NewWorker(c.t, c.bin, filepath.Join(c.Dir, "worker", "worker.creds"))
+}
+
+// Yardctl runs it to its end, as the operator.
+func (c *Cluster) Yardctl(args ...string) providertest.Outcome {
+	c.t.Helper()
+	return Start(c.t, c.Operator(), filepath.Join(c.bin, "yardctl"), args...).Wait()
+}
+
+// Start starts a program with some credentials.
+func Start(t testing.TB, credentials, program string, args ...string) *providertest.Process {
+	t.Helper()
+	cmd := exec.Command(program, args...)
+	cmd.Env = append(os.Environ(), creds.Variable+"="+credentials)
+	return providertest.Start(t, cmd)
+}
+
+// Client connects as the first agent.
+func (c *Cluster) Client() *client.Client {
+	c.t.Helper()
+	agent, err := client.Connect(c.t.Context(), client.Config{Credentials: c.Agent()})
+	testfleet.Check(c.t, err)
+	c.t.Cleanup(agent.Close)
+	return agent
+}
+
+// NATS connects as the operator, past Sandyard's own code.
+func (c *Cluster) NATS() *nats.Conn {
+	c.t.Helper()
+	operator, err := creds.Load(c.Operator(), wire.RoleOperator)
+	testfleet.Check(c.t, err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(operator.TLSCA))
+	nc, err := nats.Connect(strings.Join(operator.URLs, ","), nats.UserJWTAndSeed(operator.NATSJWT, operator.NATSSeed),
+		nats.Secure(&tls.Config{RootCAs: roots}), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
+	testfleet.Check(c.t, err)
+	c.t.Cleanup(nc.Close)
+	return nc
+}

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [docker, kubernetes, tools]
+  build-tags: [chaos, docker, kubernetes, tools]
 
 linters:
   default: standard

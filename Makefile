@@ -13,7 +13,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build demo test e2e test-tools test-docker test-kubernetes bench bench-engines image image-worker lint lint-shell clean
+.PHONY: help build demo test e2e test-tools test-docker test-kubernetes chaos bench bench-engines image image-worker lint lint-shell clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -43,11 +43,14 @@ test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testb
 test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on the testbed
 	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
 
+chaos: build ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
+
 bench: build ## Measure the whole path beside its baselines
 	$(STATIC) go run ./test/bench -bin bin
 
 bench-engines: build ## Measure Docker and Kubernetes too, beside their own exec
-	$(WITH) docker k8s -- go run ./test/bench -bin bin -engines
+	$(WITH) docker k8s -- go run ./test/bench -bin bin -engines -sessions 0
 
 image: ## Build the sandboxes' image, sandyard-base
 	docker build $(IMAGE_FLAGS) -t sandyard-base - <deploy/image/base.Dockerfile

@@ -15,14 +15,20 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+const localProfile = "profiles: {default: {type: local}}\n"
+
 func main() {
 	bin := flag.String("bin", "bin", "the folder of the programs")
 	samples := flag.Int("samples", 2000, "how many times to measure each quick case")
 	engines := flag.Bool("engines", false, "measure Docker and Kubernetes too, with a tenth of the samples")
+	sessions := flag.Int("sessions", 10_000, "how many sessions a large fleet knows; 0 skips that")
 	flag.Parse()
 	err := run(*bin, *samples)
 	if err == nil {
 		err = compareTunnel(*bin)
+	}
+	if err == nil && *sessions > 0 {
+		err = compareSessions(*bin, *samples, *sessions)
 	}
 	if err == nil && *engines {
 		err = compareEngines(*bin, *samples/10)
@@ -34,7 +40,7 @@ func main() {
 }
 
 func run(bin string, samples int) (err error) {
-	f, err := startFleet(bin, "profiles: {default: {type: local}}\n")
+	f, err := startFleet(bin, localProfile)
 	if err != nil {
 		return err
 	}
@@ -78,9 +84,11 @@ func startFleet(bin, config string) (*fleet, error) {
 }
 
 // step returns a function that does an action, and fails unless that succeeds.
-func (f *fleet) step(action client.Action) func() error {
+func (f *fleet) step(action client.Action) func() error { return f.stepIn("", action) }
+
+func (f *fleet) stepIn(session string, action client.Action) func() error {
 	return func() error {
-		result, err := f.client.Do(context.Background(), action, client.Options{})
+		result, err := f.client.Do(context.Background(), action, client.Options{Session: session})
 		if err == nil && (result.Status != wire.StatusCompleted || result.ExitCode != 0) {
 			err = fmt.Errorf("the job ended %s with exit code %d: %s", result.Status, result.ExitCode, result.Stderr)
 		}

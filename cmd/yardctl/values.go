@@ -29,14 +29,14 @@ func (s *size) UnmarshalText(text []byte) error {
 }
 
 func parseSpan(text string) (time.Duration, bool) {
-	scale := time.Duration(1)
+	scale := int64(1)
 	if days, ok := strings.CutSuffix(text, "d"); ok {
 		text, scale = days+"h", 24
 	} else if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
 	}
 	d, err := time.ParseDuration(text)
-	return d * scale, err == nil && d > 0 && d < math.MaxInt64/scale
+	return time.Duration(int64(d) * scale), err == nil && d > 0 && int64(d) < math.MaxInt64/scale
 }
 
 // A span is above zero, and is written 90s, 720h, 30d, or as a number of seconds.

@@ -9,8 +9,8 @@ import (
 // handOverPatience bounds the writes of one hand-over. If they fail, the lease's end does the same work later.
 const handOverPatience = 5 * time.Second
 
-// A HandOver, returned by Handler.Serve, gives the session to a successor with its work unfinished.
-type HandOver struct {
+// A HandOver is what Handler.Serve returns to give the session to a successor, with its work unfinished.
+type HandOver struct { //nolint:errname // it is no failure
 	// Protocol is the lowest that the next owner should serve.
 	Protocol int
 }

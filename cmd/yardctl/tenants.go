@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"strconv"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/display"
 	"github.com/sandyard-project/sandyard/internal/operator"
@@ -10,9 +11,10 @@ import (
 )
 
 type tenantsCommands struct {
-	Add  addTenantCommand   `cmd:"" help:"Add a tenant, which is a NATS account of its own."`
-	Set  setTenantCommand   `cmd:"" help:"Change the quotas that are named."`
-	List listTenantsCommand `cmd:"" help:"List the tenants and their quotas."`
+	Add   addTenantCommand   `cmd:"" help:"Add a tenant, which is a NATS account of its own."`
+	Set   setTenantCommand   `cmd:"" help:"Change the quotas that are named."`
+	Purge purgeCommand       `cmd:"" help:"Remove a tenant's old results, whichever session they were of."`
+	List  listTenantsCommand `cmd:"" help:"List the tenants and their quotas."`
 }
 
 type tenantFlags struct {
@@ -49,6 +51,15 @@ func (c *setTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error
 		return err
 	}
 	return fleet.SetTenant(ctx, c.over(tenant.Quotas))
+}
+
+type purgeCommand struct {
+	Name      string `arg:""`
+	OlderThan span   `required:"" placeholder:"25h" help:"At least 25h."`
+}
+
+func (c *purgeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	return fleet.PurgeResults(ctx, c.Name, time.Duration(c.OlderThan))
 }
 
 type listTenantsCommand struct{ jsonFlag }

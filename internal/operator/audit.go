@@ -25,10 +25,11 @@ type Search struct {
 
 // Audit visits each record once, in the order in which they were stored.
 func (f *Fleet) Audit(ctx context.Context, s Search, visit func(r *audit.Record, line []byte)) error {
-	for _, name := range []string{s.Tenant, s.Agent} {
-		if err := queue.CheckName(name); name != "" && err != nil {
-			return err
-		}
+	if err := queue.CheckName(s.Agent); s.Agent != "" && err != nil {
+		return err
+	}
+	if _, err := f.Tenant(ctx, s.Tenant); s.Tenant != "" && err != nil {
+		return err
 	}
 	since := s.Since
 	if !since.IsZero() {

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -107,13 +106,16 @@ func (p Plan) charter(servers creds.Servers) (authority.Charter, error) {
 			return c, fmt.Errorf("an agent is written TENANT/AGENT, not %q", name)
 		}
 		if twin := findTenant(c.Tenants, tenant); twin == nil {
-			quotas := DefaultQuotas
-			quotas.StoredBytes = min(quotas.StoredBytes, cmp.Or(p.Servers.Storage/2, quotas.StoredBytes))
-			c.Tenants = append(c.Tenants, queue.Tenant{Name: tenant, Quotas: quotas})
+			c.Tenants = append(c.Tenants, queue.Tenant{Name: tenant, Quotas: DefaultQuotas})
 		} else if twin.Name != tenant {
 			return c, tenantExists(twin.Name)
 		}
 		c.Agents = append(c.Agents, wire.KeyRecord{Tenant: tenant, Name: agent})
+	}
+	for i := range c.Tenants {
+		if share := p.Servers.Storage / 2 / int64(len(c.Tenants)); share > 0 {
+			c.Tenants[i].Quotas.StoredBytes = min(DefaultQuotas.StoredBytes, share)
+		}
 	}
 	return c, nil
 }

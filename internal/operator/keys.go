@@ -59,7 +59,7 @@ func (f *Fleet) AddKey(ctx context.Context, record wire.KeyRecord, out string) (
 // addKey may replace a file that holds one of the old keys.
 func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, old []queue.Key) (wire.PublicKey, error) {
 	key := wire.GenerateKey()
-	record.Key, record.Version, record.Revoked = key.Public(), 1, false
+	record.Key, record.Role, record.Version = key.Public(), wire.RoleAgent, 1
 	if _, err := os.Lstat(out); !errors.Is(err, fs.ErrNotExist) {
 		held, err := creds.Load(out, wire.RoleAgent)
 		if err != nil || !slices.ContainsFunc(old, func(k queue.Key) bool { return k.Key == held.Record.Key }) {

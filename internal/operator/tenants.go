@@ -85,3 +85,11 @@ func (f *Fleet) pushAccount(ctx context.Context, tenant string) error {
 	}
 	return f.conn.PushAccount(ctx, account.JWT)
 }
+
+// PurgeResults removes a tenant's results that are older than age.
+func (f *Fleet) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
+	if _, err := f.Tenant(ctx, tenant); err != nil {
+		return err
+	}
+	return f.conn.PurgeResults(ctx, tenant, age)
+}

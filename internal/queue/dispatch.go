@@ -50,7 +50,9 @@ func (t *Tenancy) dispatch(ctx context.Context) error {
 	left := 0
 	pull := func() {
 		_ = n.conn.nc.PublishRequest(subject, inbox, request) // the timer covers a failure
-		left = pullBatch
+		if left = pullBatch; t.log.add(0) {
+			t.count(0) // a full log brings no delivery that would have it trimmed
+		}
 		again.Reset(pullExpiry + time.Second)
 	}
 
@@ -93,6 +95,7 @@ func (t *Tenancy) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) 
 	place, ok := parsePlace(m.Subject, prefixRequest)
 	meta, err := m.Metadata()
 	if err == nil && meta.NumDelivered == 1 {
+		t.log.add(len(m.Subject) + len(m.Data))
 		t.count(len(m.Subject) + len(m.Data))
 	}
 	if !ok || err != nil {

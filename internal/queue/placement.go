@@ -75,7 +75,7 @@ func (n *Node) place(ctx context.Context, d delivery) error {
 		taken = n.offerAround(ctx, candidates, o)
 	case route.Force:
 		o.Force = d.entry.Seq
-		taken = n.offerAround(ctx, n.capable(route.Profile, route.Protocol), o)
+		taken = n.offerAround(ctx, n.capable(anyProfile, route.Protocol), o) // the profile may have gone with the node
 	}
 	if taken && n.poke(ctx, d) {
 		return nil
@@ -123,11 +123,15 @@ func (n *Node) whyRefuse(ctx context.Context, d delivery, route Route, record Re
 	return wire.Errorf(wire.CodeNotFound, "no worker serves the profile %.80q", route.Profile), nil
 }
 
+// anyProfile is a name that no request can give.
+const anyProfile = "\x00"
+
 // capable lists the workers that would take a new session: first those that are
 // not full, then those with room, then by newest protocol, then by most room.
 func (n *Node) capable(profile string, protocol int) []string {
 	live := slices.DeleteFunc(n.members.live(), func(m member) bool {
-		return m.lease.Draining || m.node == n.id && n.Draining() || m.advert.Protocol < protocol || m.advert.Profile(profile) == nil
+		return m.lease.Draining || m.node == n.id && n.Draining() || m.advert.Protocol < protocol ||
+			profile != anyProfile && m.advert.Profile(profile) == nil
 	})
 	ease := func(m member) int {
 		if m.lease.Full {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -76,4 +77,25 @@ func purgeBefore(ctx context.Context, stream jetstream.Stream, subject string, s
 		return nil
 	}
 	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(seq))
+}
+
+// ShortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
+const ShortestResultAge = LogAge + time.Hour
+
+// PurgeResults removes a tenant's results that are older than age, whichever session they were of.
+func (c *Conn) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
+	if age < ShortestResultAge {
+		return fmt.Errorf("a result must be kept for %v, or its request could run again", ShortestResultAge)
+	}
+	stream, err := c.js.Stream(ctx, streamState(tenant))
+	if err != nil {
+		return err
+	}
+	before, last := time.Now().Add(-age), stream.CachedInfo().State.LastSeq
+	if stream.CachedInfo().State.LastTime.After(before) {
+		if last, err = c.lastBefore(ctx, streamState(tenant), before); err != nil {
+			return err
+		}
+	}
+	return purgeBefore(ctx, stream, "", last+1)
 }

@@ -105,7 +105,7 @@ func (s *Session) poked(p poke) bool {
 		return false
 	}
 	if s.done(p.Seq) {
-		s.node.conn.ack(p.Ack)
+		s.Tenancy.retire(p.Seq, p.Ack)
 		return true
 	}
 	s.acks[p.Seq] = p.Ack
@@ -241,7 +241,7 @@ func (s *Session) done(seq uint64) bool {
 func (s *Session) ackIfDone(seq uint64) {
 	if ack, ok := s.acks[seq]; ok && s.done(seq) {
 		delete(s.acks, seq)
-		s.node.conn.ack(ack)
+		s.Tenancy.retire(seq, ack)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -52,10 +53,14 @@ func (m *meter) read(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if used, limit, err := m.measure(ctx); err == nil { // otherwise the last figures stand
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.used, m.limit = used, limit
+		m.set(used, limit)
 	}
+}
+
+func (m *meter) set(used, limit int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.used, m.limit = used, limit
 }
 
 // add counts bytes until the next measurement, and reports whether they pass the limit.
@@ -110,7 +115,8 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 	logged, results := int64(log.CachedInfo().State.Bytes), int64(state.CachedInfo().State.Bytes)
 	room := log.CachedInfo().Config.MaxBytes
 	crowded := room > 0 && logged > room/4 || limit > 0 && logged+results >= limit || t.node.disks.add(0)
-	if crowded && (limit == 0 || results < limit+max(limit/4, room)) {
+	t.shut.Store(limit > 0 && results >= limit+max(limit/4, room))
+	if crowded && !t.shut.Load() {
 		consumer, err := log.Consumer(ctx, consumerDispatch)
 		if err == nil {
 			err = purgeBefore(ctx, log, "", consumer.CachedInfo().AckFloor.Stream+1)
@@ -120,7 +126,17 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 		}
 		logged = int64(log.CachedInfo().State.Bytes)
 	}
+	t.log.set(logged, room/4)
 	return logged + results, limit, nil
+}
+
+// retire acknowledges an entry. In a crowded log it removes it too, since one
+// long job keeps all that follow it from being trimmed. Either may be lost.
+func (t *Tenancy) retire(seq uint64, ack string) {
+	conn := t.node.conn
+	if conn.ack(ack); t.log.add(0) && !t.shut.Load() {
+		_ = conn.nc.Publish("$JS.API.STREAM.MSG.DELETE."+streamRequests(t.Name), fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, seq))
+	}
 }
 
 // A Disk is the store of one NATS server.

@@ -18,7 +18,9 @@ type Tenancy struct {
 
 	node   *Node
 	quotas atomic.Pointer[Quotas]
-	stored meter
+	// log is over its limit when it is crowded, and shut says that it is left to fill. Measuring stored sets both.
+	stored, log meter
+	shut        atomic.Bool
 }
 
 // Quotas returns the tenant's quotas as they are now.
@@ -61,6 +63,7 @@ func (t *Tenancy) serve(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	t.stored.read(ctx)
 	return t.dispatch(ctx)
 }
 
@@ -86,7 +89,7 @@ func (n *Node) tenancy(ctx context.Context, tenant string) (*Tenancy, error) {
 // WaitingElsewhere counts the tenant's jobs that wait on other nodes, as of their last renewals.
 func (t *Tenancy) WaitingElsewhere() (jobs int) {
 	for _, m := range t.node.members.live() {
-		if m.node != t.node.id {
+		if m.node != t.node.id && !m.lease.Draining { // those may be ours by now
 			jobs += m.lease.Tenants[t.Name].Waiting
 		}
 	}

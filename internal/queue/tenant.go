@@ -93,7 +93,11 @@ func (c *Conn) Found(ctx context.Context, keep Retention) error {
 		subject := join(prefixTenant, t.Name)
 		m, err := c.last(ctx, streamControl, subject)
 		if err == nil && m.Seq == 0 {
-			if err = c.makeRoomFor(ctx, t, tuning{}); err == nil {
+			if err = c.makeRoomFor(ctx, t, tuning{}); wire.CodeOf(err) == wire.CodeQuotaExceeded {
+				c.log.Warn().Err(err).Msg("a tenant cannot be served until `yardctl tenants set` makes it fit")
+				err = nil
+			}
+			if err == nil {
 				_, _, err = c.swap(ctx, write{stream: streamControl, subject: subject, data: wire.Marshal(t)})
 			}
 		}

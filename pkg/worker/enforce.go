@@ -146,14 +146,8 @@ func (p *profile) warnings() []string {
 
 // globalWarnings names the settings that this worker reads and does not act on.
 func globalWarnings(c *config.Config) []string {
-	var warnings []string
-	for _, setting := range []struct {
-		key string
-		set bool
-	}{{"extensions.enabled", c.Extensions.Enabled}, {"audit", c.Audit != config.Audit{}}} {
-		if setting.set {
-			warnings = append(warnings, setting.key+" has no effect: this worker does not offer it")
-		}
+	if c.Extensions.Enabled {
+		return []string{"extensions.enabled has no effect: this worker does not offer it"}
 	}
-	return warnings
+	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/sourcegraph/conc"
+	"golang.org/x/time/rate"
 
 	"github.com/sandyard-project/sandyard/internal/egress"
 	"github.com/sandyard-project/sandyard/internal/queue"
@@ -30,6 +31,9 @@ type session struct {
 	tasks conc.WaitGroup
 	// stir wakes the runner: a ticket has arrived, or a task has ended.
 	stir chan struct{}
+	// skipped, the reader's own, says that an entry has been left for a successor.
+	skipped bool
+	denials *rate.Limiter
 
 	mu       sync.Mutex
 	closing  bool
@@ -66,7 +70,8 @@ func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 	defer m.scopes.leave(owned.Place.Scope)
 	s := &session{
 		member: m, owned: owned, tenant: m.tenantOf(owned.Tenancy), log: m.log.With().Stringer("scope", owned.Place.Scope).Logger(),
-		stir: make(chan struct{}, 1), open: map[queue.Slot]*ticket{}, channels: map[queue.Slot]*jobChannel{},
+		stir: make(chan struct{}, 1), denials: rate.NewLimiter(rate.Every(denialEvery), denialBurst),
+		open: map[queue.Slot]*ticket{}, channels: map[queue.Slot]*jobChannel{},
 	}
 	s.ctx, s.letGo = context.WithCancelCause(ctx)
 	defer m.enrol(s)()
@@ -160,7 +165,10 @@ func (s *session) receive(e *queue.Entry) error {
 	var result *wire.Result
 	switch {
 	case s.outgrown(t):
+		s.skipped = true
 		s.handOver(t.envelope.Protocol)
+		return nil
+	case s.skipped && t.heading.Op != wire.OpCancel: // it must not overtake
 		return nil
 	case t.refusal != nil:
 		result = refused(t.refusal)
@@ -191,7 +199,7 @@ func (s *session) receive(e *queue.Entry) error {
 
 // checkQuotas counts a ticket as waiting if it passes, and is behind another.
 func (s *session) checkQuotas(t *ticket) *wire.Error {
-	t.exempt = t.exempt || t.heading.Op == wire.OpDestroy
+	t.exempt = t.heading.Op == wire.OpDestroy
 	s.mu.Lock()
 	behind := len(s.open) > 0
 	s.mu.Unlock()

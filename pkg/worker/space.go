@@ -15,7 +15,7 @@ const reserveBytes = 128 << 20
 
 // checkSpace refuses new work that there may be no room to record. What frees room still passes.
 func (s *session) checkSpace(ctx context.Context, t *ticket) *wire.Error {
-	if t.exempt {
+	if t.exempt || t.inherited { // an earlier owner may have let it in
 		return nil
 	}
 	if refusal := s.tenant.CheckStorage(ctx); refusal != nil {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -18,6 +20,8 @@ type tenant struct {
 	*queue.Tenancy
 	// share admits this node's part of the quota of running jobs.
 	share gate
+	// auditBytes paces what its agents can add to the audit stream, which all tenants share.
+	auditBytes *rate.Limiter
 
 	mu      sync.Mutex
 	running int
@@ -31,6 +35,7 @@ func (m *member) tenantOf(tenancy *queue.Tenancy) *tenant {
 	t := m.tenants[tenancy.Name]
 	if t == nil {
 		t = &tenant{Tenancy: tenancy, share: gate{stir: tenancy.Changed}, waiting: map[*ticket]struct{}{}, byAgent: map[string]int{}}
+		t.auditBytes = rate.NewLimiter(auditBytesPerSecond, auditBurstBytes)
 		m.tenants[t.Name] = t
 	}
 	return t

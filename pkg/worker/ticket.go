@@ -17,10 +17,11 @@ import (
 
 // A ticket is a log entry and what admission found out about it.
 type ticket struct {
-	place   queue.Place
-	seq     uint64
-	hints   queue.Hints
-	arrived time.Time
+	place     queue.Place
+	seq       uint64
+	hints     queue.Hints
+	arrived   time.Time
+	inherited bool
 	// hold keeps the entry coming round until release is called, so that a crash loses no audit record.
 	hold func() (release func())
 
@@ -57,7 +58,7 @@ type ticket struct {
 
 func newTicket(e *queue.Entry) *ticket {
 	return &ticket{
-		place: e.Place, seq: e.Seq, hints: e.Hints, arrived: time.Now(), exempt: e.Inherited, cancelled: newLatch(), settled: newLatch(),
+		place: e.Place, seq: e.Seq, hints: e.Hints, arrived: time.Now(), inherited: e.Inherited, cancelled: newLatch(), settled: newLatch(),
 	}
 }
 

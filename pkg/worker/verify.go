@@ -25,13 +25,13 @@ func (m *member) verify(ctx context.Context, e *queue.Entry) (*ticket, error) {
 	t.slot = queue.SlotOf(t.hash)
 
 	// An entry that an earlier owner claimed was authentic then, and its claim
-	// needs a result. One that has been answered is not denied afresh because its key was narrowed since.
+	// needs a result. One that has been answered is not denied afresh because its key was narrowed or revoked since.
 	if t.envelope != nil && e.Seq != 0 {
 		state, err := m.queue.State(ctx, e.Place, queue.SlotOfID(t.envelope.ID))
 		if err != nil {
 			return nil, err
 		}
-		if t.claimedIn(state) || t.refusal.Code == wire.CodePermissionDenied && m.answers(state, t.envelope) {
+		if t.claimedIn(state) || (t.refusal.Code == wire.CodePermissionDenied || t.refusal == queue.ErrRevoked) && m.answers(state, t.envelope) {
 			t.answerUnderID()
 		}
 	}

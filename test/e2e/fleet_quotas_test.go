@@ -244,3 +244,13 @@ func TestAnotherAgentCannotJoinAChannelOrUseATask(t *testing.T) {
 	finish("")
 	wantEqual(t, "the task's output", string(ada.wantResult(queued, wire.StatusCompleted, "").Stdout), "secret\n")
 }
+
+func TestLongJobDoesNotKeepTheLogFromBeingTrimmed(t *testing.T) {
+	t.Parallel()
+	_, ada, _ := fleetWithQuotas(t, queue.Quotas{StoredBytes: 64 << 20}, fleetPlainConfig)
+	finish := fleetRunning(ada, client.Command("echo up; cat"), client.Options{Session: "long"})
+	for range 40 { // the log holds 8 MiB
+		ada.run("s", "# "+strings.Repeat("x", 500_000))
+	}
+	finish("")
+}

@@ -42,6 +42,10 @@ func TestInitWritesAFleetThatRunsAndGrowsWithNoRestart(t *testing.T) {
 	c.Yardctl(add...).WantStatus(1).WantInStderr("tenants add")
 	c.Yardctl("tenants", "add", "globex", "--sandboxes", "1", "--stored", "1GiB").WantStatus(0)
 	c.Yardctl("tenants", "add", "Globex").WantStatus(1).WantInStderr("already")
+	c.Yardctl(append(add, "--out", "/proc/unwritable")...).WantStatus(1)
+	c.Yardctl("keys", "list", "--agent", "bob").WantInStdout("revoked")
+	c.Yardctl("tenants", "purge", "default", "--older-than", "1h").WantStatus(1).WantInStderr("could run again")
+	c.Yardctl("tenants", "purge", "default", "--older-than", "2d").WantStatus(0)
 	c.Yardctl(add...).WantStatus(0)
 	c.Yardctl(add...).WantStatus(1).WantInStderr("not written over")
 	runAs(t, key, "submit", "run", "--", "echo kept > file").WantStatus(0)
@@ -70,6 +74,30 @@ func TestInitWritesAFleetThatRunsAndGrowsWithNoRestart(t *testing.T) {
 	c.Yardctl("init", again, "--url", "tls://127.0.0.1", "--root-secret", filepath.Join(c.Dir, "root.secret"), "--operator", "second").WantStatus(0)
 	rootOf := func(path string) any { return parse[map[string]any](t, readFile(t, path))["root_key"] }
 	wantEqual(t, "the new operator's fleet", rootOf(filepath.Join(again, "operators", "second.creds")), rootOf(c.Operator()))
+}
+
+func TestTenantThatDoesNotFitStopsNoOther(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCluster(t, binDir, 1, "--storage", "20MiB", "--agent", "default/agent,second/agent,third/agent")
+	c.NewWorker().Start(fleetPlainConfig)
+	runAs(t, c.Agent(), "submit", "run", "--", "true").WantStatus(0)
+	c.Yardctl("status", "--check").WantStatus(1).WantInStdout("tenant third")
+	c.Yardctl("tenants", "set", "third", "--stored", "0").WantStatus(0)
+	c.Yardctl("status", "--check").WantStatus(0)
+}
+
+func TestCrashAfterARotationAuditsNothingTwice(t *testing.T) {
+	t.Parallel()
+	fleet := testfleet.Start(t)
+	node := fleetStartNode(t, fleet, fleetPlainConfig)
+	ada := rawConnect(t, fleet, fleet.Agent("ada"))
+	ada.run("s", "true")
+	key := filepath.Join(t.TempDir(), "key")
+	runAs(t, fleet.Operator.Path, "yardctl", "keys", "rotate", "--tenant", "acme", "--agent", "ada", "--out", key).WantStatus(0)
+	node.Signal(syscall.SIGKILL)
+	node.Start(fleetPlainConfig)
+	runAs(t, key, "submit", "run", "--session", "s", "--", "true").WantStatus(0)
+	wantEqual(t, "refusals", node.Count("refused"), 0)
 }
 
 func TestInitRefusesABadPlanAndWritesNothing(t *testing.T) {
@@ -127,7 +155,7 @@ func TestStatusDrainAndSessions(t *testing.T) {
 	first := fleetStartNode(t, fleet, fleetPlainConfig)
 	ada := rawConnect(t, fleet, fleet.Agent("ada"))
 	ada.run("pinned", "touch file")
-	second := fleetStartNode(t, fleet, "worker: {max_protocol: 1}\nprofiles: {default: {policy: {timeout: 5m}}}\n")
+	second := fleetStartNode(t, fleet, "worker: {max_protocol: 1}\nprofiles: {default: {policy: {timeout: 5m}}, rare: {}}\n")
 	yardctl("status", "--check").WantStatus(1).WantInStdout("disagree about the profile default", "do not upgrade agents")
 
 	yardctl("drain", "nobody").WantStatus(1).WantInStderr("no node")
@@ -135,17 +163,18 @@ func TestStatusDrainAndSessions(t *testing.T) {
 	yardctl("status").WantStatus(0).WantInStdout("draining")
 	wantEqual(t, "a new session's worker", ada.run("new \x1b[31m", "true").Worker, second.ID())
 	wantEqual(t, "an old session's worker", ada.run("pinned", "ls file").Worker, first.ID())
+	ada.wantResult(ada.start(client.Command("true"), client.Options{Profile: "rare", Session: "rare"}), wire.StatusCompleted, "")
 	yardctl("undrain", first.ID()).WantStatus(0)
 	finish := fleetRunning(ada, client.Command("echo up; cat"), client.Options{Session: "busy"})
 	yardctl("sessions", "list").WantInStdout(`new \x1b[31m`)
 	wantEqual(t, "idle for an hour", names("sessions", "list", "--idle-for", "1h"), nil)
-	testfleet.Await(t, "two sessions to be idle", func() bool { return len(names("sessions", "destroy", "--idle-for", "2s", "--dry-run")) == 2 })
+	testfleet.Await(t, "three sessions to be idle", func() bool { return len(names("sessions", "destroy", "--idle-for", "2s", "--dry-run")) == 3 })
 	wantEqual(t, "another agent's", names("sessions", "destroy", "--agent", "bob"), nil)
 	yardctl("sessions", "destroy").WantStatus(1).WantInStderr("--all")
 
 	second.Signal(syscall.SIGTERM)
 	yardctl("status", "--check").WantStatus(1).WantInStdout("node " + second.ID() + " is gone")
-	wantEqual(t, "destroyed", names("sessions", "destroy", "--idle-for", "2s", "--force"), []string{"new \x1b[31m", "pinned"})
+	wantEqual(t, "destroyed", names("sessions", "destroy", "--idle-for", "2s", "--force"), []string{"new \x1b[31m", "pinned", "rare"})
 	wantEqual(t, "left", names("sessions", "list"), []string{"busy"})
 	finish("")
 	ada.wantOutput("pinned", "ls", "")

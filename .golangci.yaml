@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [chaos, docker, kubernetes, tools]
+  build-tags: [chaos, docker, kubernetes, mcp, tools]
 
 linters:
   default: standard
@@ -114,7 +114,7 @@ linters:
             - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: imports point down}
         agent-side:
           list-mode: lax
-          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/internal/localfleet/*.go", "!$test"]
+          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/internal/mcp/*.go", "**/internal/localfleet/*.go", "!$test"]
           deny:
             - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: submit starts in milliseconds}
             - {pkg: github.com/sandyard-project/sandyard/pkg/providers, desc: submit starts in milliseconds}

@@ -2,6 +2,7 @@
 
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+PYTHON_TOOLS := $(shell command -v ruff >/dev/null && command -v mypy >/dev/null || echo .tools/python)
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=$(VERSION)
@@ -13,7 +14,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build demo test e2e test-tools test-docker test-kubernetes chaos bench bench-engines image image-worker lint lint-shell clean
+.PHONY: help build demo test e2e test-tools test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp lint lint-shell lint-python clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -36,6 +37,9 @@ e2e: ## Run only the tests of the whole path
 
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
+
+test-mcp: build ## Drive the MCP server with the official TypeScript client; fetches that and matplotlib
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...
 
 test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testbed
 	$(WITH) docker -- go test -tags docker -count=1 -timeout 40m ./test/docker/...
@@ -65,6 +69,12 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet among it, and check that the
 
 lint-shell: ## Run shellcheck, which must be installed
 	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' .ci deploy examples test --exclude='*.go' --exclude='*.md')
+
+lint-python: $(PYTHON_TOOLS) ## Run ruff and mypy; micromamba fetches them if they are not on PATH
+	PATH='$(CURDIR)/.tools/python/bin':"$$PATH" sh -ec 'ruff check "$$@"; ruff format --check "$$@"; mypy "$$@"' - $$(git ls-files '*.py')
+
+.tools/python:
+	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge ruff mypy
 
 # Building it takes minutes, so conda-forge's is used where micromamba can fetch that.
 $(GOLANGCI_LINT):

@@ -43,6 +43,8 @@ type lineFields struct {
 	Argv        []string          `json:"argv"`
 	Language    string            `json:"language"`
 	Code        string            `json:"code"`
+	Context     string            `json:"context"`
+	Background  bool              `json:"background"`
 	Env         map[string]string `json:"env"`
 	Cwd         string            `json:"cwd"`
 	Stdin       *string           `json:"stdin"`
@@ -67,8 +69,8 @@ type lineFields struct {
 var (
 	commonKeys = []string{"id", "op", "profile", "session", "user", "groups", "timeout", "start_within", "detach", "retry_safe"}
 	opKeys     = map[wire.Op][]string{
-		wire.OpRun:     {"command", "argv", "env", "cwd", "stdin", "stdin_base64"},
-		wire.OpCode:    {"language", "code", "env", "cwd", "stdin", "stdin_base64"},
+		wire.OpRun:     {"command", "argv", "env", "cwd", "stdin", "stdin_base64", "background"},
+		wire.OpCode:    {"language", "code", "env", "cwd", "stdin", "stdin_base64", "background", "context"},
 		wire.OpInstall: {"ecosystem", "packages", "dry_run"},
 		wire.OpPut:     {"path", "local", "content", "content_base64", "mode"},
 		wire.OpGet:     {"path", "local"},
@@ -91,7 +93,7 @@ func parseLine(text []byte, number int, defaults *batchCommand) *line {
 	l.options = client.Options{
 		ID: f.ID, Profile: cmp.Or(f.Profile, defaults.Profile), Session: cmp.Or(f.Session, defaults.Session), User: f.User, Groups: f.Groups,
 		Timeout: time.Duration(cmp.Or(f.Timeout, defaults.Timeout)), StartWithin: time.Duration(f.StartWithin),
-		Detach: f.Detach, RetrySafe: f.RetrySafe, Env: f.Env, Cwd: f.Cwd,
+		Detach: f.Detach || f.Background, RetrySafe: f.RetrySafe, Background: f.Background, Context: f.Context, Env: f.Env, Cwd: f.Cwd,
 	}
 	if defaults.User != "" {
 		if f.User != "" && f.User != defaults.User || f.Groups != nil {

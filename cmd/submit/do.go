@@ -23,22 +23,25 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 	if err != nil {
 		return err
 	}
-	if !o.Detach {
-		o.Stdout, o.Stderr = a.outputs()
-		o.Progress = showProgress
+	if o.Detach || o.Background {
+		result, _ := c.Do(traced(context.Background()), action, o) // the result holds the error
+		a.report(result)
+		return nil
 	}
+	var clearBar func()
+	o.Stdout, o.Stderr = a.outputs()
+	o.Transferred, clearBar = transferBar()
+	o.Progress = showProgress
 
-	// A signal that comes before the request is accepted is kept for after. Input
-	// that a detached request must read first could take for ever, so that keeps the default.
+	// A signal that comes before the request is accepted is kept for after.
 	signals := make(chan os.Signal, 2)
-	if !o.Detach {
-		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
-		defer signal.Stop(signals)
-	}
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
+	defer signal.Stop(signals)
 	task, result, err := c.Start(traced(context.Background()), action, o)
-	if err == nil && !o.Detach {
+	if err == nil {
 		var caught os.Signal
-		if result, caught = waitOrCancel(task, signals); caught == syscall.SIGPIPE {
+		result, caught = waitOrCancel(task, signals)
+		if clearBar(); caught == syscall.SIGPIPE {
 			a.status = exitBrokenPipe // as any program in a pipeline would, and as quietly
 			return nil
 		}

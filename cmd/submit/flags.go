@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -55,34 +56,61 @@ func (f *turnFlags) optionsFor(session string) (client.Options, error) {
 
 func (f *requestFlags) options() (client.Options, error) { return f.optionsFor(f.Session) }
 
-// programFlags are those of commands and code.
-type programFlags struct {
-	requestFlags
-	Env   []string `placeholder:"K=V" sep:"none" help:"Set a variable; may be repeated."`
-	Cwd   string   `placeholder:"DIR" help:"Start there, not in /workspace."`
-	Stdin bool     `help:"Send our stdin; otherwise the job's is empty."`
+// sessionFlags name a session, for a command that does not take its turn.
+type sessionFlags struct {
+	Session string `placeholder:"NAME" default:"default" help:"Whose sandbox."`
+	scopeFlags
 }
 
-func (f *programFlags) options() (client.Options, error) {
-	o, err := f.requestFlags.options()
-	if o.Cwd = f.Cwd; f.Stdin {
-		o.Stdin = os.Stdin
-	}
+func (f *sessionFlags) options() client.Options {
+	return client.Options{Profile: f.Profile, Session: f.Session, User: f.User, Groups: f.Group}
+}
+
+type environmentFlags struct {
+	Env []string `placeholder:"K=V" sep:"none" help:"Set a variable; may be repeated."`
+	Cwd string   `placeholder:"DIR" help:"Start there, not in /workspace."`
+}
+
+func (f *environmentFlags) apply(o *client.Options) error {
+	o.Cwd = f.Cwd
 	for _, pair := range f.Env {
 		name, value, ok := strings.Cut(pair, "=")
 		if !ok {
-			return o, fmt.Errorf("--env takes NAME=VALUE, not %.40q", pair)
+			return fmt.Errorf("--env takes NAME=VALUE, not %.40q", pair)
 		}
 		if o.Env == nil {
 			o.Env = map[string]string{}
 		}
 		o.Env[name] = value
 	}
+	return nil
+}
+
+// programFlags are those of commands and code.
+type programFlags struct {
+	requestFlags
+	environmentFlags
+	Stdin      bool `help:"Send our stdin; otherwise the job's is empty."`
+	Background bool `help:"Print the task, and free the session's turn once the job has started."`
+}
+
+func (f *programFlags) options() (client.Options, error) {
+	o, err := f.requestFlags.options()
+	if o.Background = f.Background; f.Stdin {
+		o.Stdin = os.Stdin
+	}
+	err = cmp.Or(err, f.apply(&o))
 	return o, err
+}
+
+type outDirFlag struct {
+	OutDir string `placeholder:"DIR" help:"Save a context's values, figures and tables there."`
 }
 
 // A duration is above zero, and is written 90s, 15m, or as a number of seconds.
 type duration time.Duration
+
+func (d *duration) value() time.Duration { return time.Duration(*d) }
 
 func (d *duration) UnmarshalText(text []byte) error {
 	s := strings.TrimSpace(string(text))

@@ -11,32 +11,39 @@ import (
 	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/sandyard-project/sandyard/internal/version"
+	"github.com/sandyard-project/sandyard/internal/cli"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 type commands struct {
-	Run     runCommand     `cmd:"" help:"Run a shell command, or with several arguments a program." group:"Run"`
-	Code    codeCommand    `cmd:"" help:"Run source code." group:"Run"`
-	Install installCommand `cmd:"" help:"Install packages into the sandbox's home." group:"Run"`
-	Batch   batchCommand   `cmd:"" help:"Read requests as JSON Lines, and write their results so." group:"Run"`
+	Run     runCommand     `cmd:"" help:"Run a shell command, or with several arguments a program." group:"Run" example:"run -- 'ls -l | head'" example:"run --background -- python3 -m http.server 8000"`
+	Code    codeCommand    `cmd:"" help:"Run source code." group:"Run" example:"code 'print(6 * 7)'" example:"code --context main --out-dir plots -f analysis.py"`
+	Install installCommand `cmd:"" help:"Install packages into the sandbox's home." group:"Run" example:"install -- 'pandas>=2' matplotlib"`
+	Batch   batchCommand   `cmd:"" help:"Read requests as JSON Lines, and write their results so." group:"Run" example:"batch --session nightly"`
+	Shell   shellCommand   `cmd:"" help:"Open a terminal in the sandbox." group:"Run" example:"shell --session analysis"`
+	Forward forwardCommand `cmd:"" help:"Bring a port of the sandbox to this machine's loopback." group:"Run" example:"forward 9000:8000"`
 
-	Put   putCommand   `cmd:"" help:"Copy a file or folder into the sandbox." group:"Files"`
-	Get   getCommand   `cmd:"" help:"Copy a file or folder out of the sandbox." group:"Files"`
-	Ls    lsCommand    `cmd:"" help:"List folders." group:"Files"`
-	Stat  statCommand  `cmd:"" help:"Describe paths." group:"Files"`
-	Mkdir mkdirCommand `cmd:"" help:"Make folders, with their parents." group:"Files"`
-	Mv    mvCommand    `cmd:"" help:"Rename a path." group:"Files"`
-	Rm    rmCommand    `cmd:"" help:"Remove paths, and all below them." group:"Files"`
+	Jobs   jobsCommand   `cmd:"" help:"List a session's background jobs." group:"Background jobs" example:"jobs"`
+	Logs   logsCommand   `cmd:"" help:"Print a job's output so far." group:"Background jobs" example:"logs --follow $task"`
+	Input  inputCommand  `cmd:"" help:"Write to a background job's stdin." group:"Background jobs" example:"input $task yes"`
+	Signal signalCommand `cmd:"" help:"Send a job a signal." group:"Background jobs" example:"signal $task TERM"`
 
-	Result   resultCommand   `cmd:"" help:"Print a task's result." group:"Tasks and sessions"`
-	Cancel   cancelCommand   `cmd:"" help:"Kill a task, or withdraw one that is waiting." group:"Tasks and sessions"`
-	Sessions sessionsCommand `cmd:"" help:"List the sessions that have a sandbox." group:"Tasks and sessions"`
-	Destroy  destroyCommand  `cmd:"" help:"Remove a session's sandbox and its files." group:"Tasks and sessions"`
-	Profiles profilesCommand `cmd:"" help:"List what the fleet offers." group:"Tasks and sessions"`
+	Put   putCommand   `cmd:"" help:"Copy a file or folder into the sandbox." group:"Files" example:"put data.csv in/data.csv"`
+	Get   getCommand   `cmd:"" help:"Copy a file or folder out of the sandbox." group:"Files" example:"get out results"`
+	Ls    lsCommand    `cmd:"" help:"List folders." group:"Files" example:"ls -l out"`
+	Stat  statCommand  `cmd:"" help:"Describe paths." group:"Files" example:"stat data.csv"`
+	Mkdir mkdirCommand `cmd:"" help:"Make folders, with their parents." group:"Files" example:"mkdir out/plots"`
+	Mv    mvCommand    `cmd:"" help:"Rename a path." group:"Files" example:"mv draft.md final.md"`
+	Rm    rmCommand    `cmd:"" help:"Remove paths, and all below them." group:"Files" example:"rm out"`
 
-	Version kong.VersionFlag `help:"Print the version."`
+	Result   resultCommand   `cmd:"" help:"Print a task's result." group:"Tasks and sessions" example:"result --wait $task"`
+	Cancel   cancelCommand   `cmd:"" help:"Kill a task, or withdraw one that is waiting." group:"Tasks and sessions" example:"cancel $task"`
+	Sessions sessionsCommand `cmd:"" help:"List the sessions that have a sandbox." group:"Tasks and sessions" example:"sessions"`
+	Destroy  destroyCommand  `cmd:"" help:"Remove a session's sandbox and its files." group:"Tasks and sessions" example:"destroy analysis --purge"`
+	Profiles profilesCommand `cmd:"" help:"List what the fleet offers." group:"Tasks and sessions" example:"profiles --json"`
+
+	cli.Common
 }
 
 func main() { os.Exit(run(os.Args[1:])) }
@@ -44,16 +51,11 @@ func main() { os.Exit(run(os.Args[1:])) }
 func run(args []string) int {
 	a := &app{}
 	defer a.close()
-	parser := kong.Must(&commands{}, kong.Name("submit"), kong.Vars{"version": version.String()},
-		kong.Description("Runs code, commands and package installs in a sandbox. With no $SANDYARD_CREDS it uses the local fleet, and starts that if need be."),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Bind(a))
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	command, err := parser.Parse(args)
+	parser := cli.New(&commands{}, "submit",
+		"Runs code, commands and package installs in a sandbox. With no $SANDYARD_CREDS it uses the local fleet, and starts that if need be.", kong.Bind(a))
+	command, err := cli.Parse(parser, args)
 	if err != nil {
 		a.json = slices.Contains(args, "--json")
-		err = wire.Errorf(wire.CodeInvalidRequest, "%v; see submit --help", err)
 	} else {
 		err = command.Run()
 	}
@@ -67,8 +69,9 @@ func run(args []string) int {
 // what it has not reported as a result.
 type app struct {
 	json      bool
-	namesOnly bool // of a listing
-	status    int  // to exit with
+	namesOnly bool   // of a listing
+	outDir    string // for a cell's outputs
+	status    int    // to exit with
 	client    *client.Client
 }
 

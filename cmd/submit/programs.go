@@ -27,8 +27,10 @@ func (c *runCommand) Run(a *app) error {
 type codeCommand struct {
 	programFlags
 	Language string `short:"l" placeholder:"NAME" help:"python, node, bash, or another that the profile has. Default: by the file's ending, else python."`
-	File     string `short:"f" placeholder:"FILE" help:"Read the source from a file."`
-	Source   string `arg:"" optional:"" help:"The source, or - to read it from stdin."`
+	Context  string `placeholder:"NAME" help:"Keep variables between calls, in the Python interpreter of that name."`
+	outDirFlag
+	File   string `short:"f" placeholder:"FILE" help:"Read the source from a file."`
+	Source string `arg:"" optional:"" help:"The source, or - to read it from stdin."`
 }
 
 var languageByEnding = map[string]string{".js": "node", ".cjs": "node", ".mjs": "node", ".sh": "bash", ".bash": "bash"}
@@ -42,7 +44,14 @@ func (c *codeCommand) Run(a *app) error {
 	if language == "" {
 		language = languageByEnding[filepath.Ext(c.File)]
 	}
-	return a.do(codeAction(language, source), c.options)
+	if a.outDir = c.OutDir; c.OutDir != "" && c.Context == "" {
+		return errors.New("--out-dir needs --context: only code in a context has outputs")
+	}
+	return a.do(codeAction(language, source), func() (client.Options, error) {
+		o, err := c.options()
+		o.Context = c.Context
+		return o, err
+	})
 }
 
 func codeAction(language, source string) client.Action {

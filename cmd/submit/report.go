@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -46,19 +47,27 @@ func (a *app) report(r *client.Result) {
 	} else {
 		err = a.printText(r)
 	}
+	if a.outDir != "" && len(r.Outputs) > 0 {
+		err = cmp.Or(err, saveOutputs(a.outDir, r.Outputs))
+	}
 	if err != nil {
 		say(err.Error())
 		a.status = exitRefused
 	}
 }
 
-func (a *app) printText(r *client.Result) error {
+func sayLosses(r *client.Result) {
 	if r.StdoutLost > 0 {
 		say(fmt.Sprintf("%d bytes of stdout were lost", r.StdoutLost))
 	}
 	if r.StderrLost > 0 {
 		say(fmt.Sprintf("%d bytes of stderr were lost", r.StderrLost))
 	}
+}
+
+func (a *app) printText(r *client.Result) error {
+	a.printOutputs(r)
+	sayLosses(r)
 	for _, notice := range r.Notices {
 		say(display.Text(string(notice.Code) + ": " + notice.Message))
 	}
@@ -99,4 +108,15 @@ func printJSON(value any) error {
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+// printJSONWith prints a result with one more key.
+func printJSONWith(r *client.Result, key string, value any) error {
+	object, err1 := r.MarshalJSON()
+	extra, err2 := json.Marshal(value)
+	if err := cmp.Or(err1, err2); err != nil {
+		return err
+	}
+	_, err := fmt.Printf("%s,%q:%s}\n", object[:len(object)-1], key, extra)
+	return err
 }

@@ -38,13 +38,14 @@ func (f *taskFlags) open(a *app, stdout, stderr io.Writer) (*client.Task, error)
 
 type resultCommand struct {
 	taskFlags
+	outDirFlag
 	Wait   bool `xor:"how" help:"Wait for the job to finish."`
 	Follow bool `xor:"how" help:"Wait, and print its output as it comes."`
 }
 
 func (c *resultCommand) Run(a *app) error {
 	ctx := context.Background()
-	if c.Wait {
+	if a.outDir = c.OutDir; c.Wait {
 		task, err := c.open(a, nil, nil)
 		if err != nil {
 			return err

@@ -16,10 +16,10 @@ import (
 )
 
 type keysCommands struct {
-	Add    addKeyCommand   `cmd:"" help:"Write the credentials of a new key, for a new or existing agent."`
-	List   listKeysCommand `cmd:"" help:"List agents' keys."`
-	Rotate rotateCommand   `cmd:"" help:"Replace an agent's key, and keep its sessions."`
-	Revoke revokeCommand   `cmd:"" help:"End a key: its waiting work, its jobs and its connections."`
+	Add    addKeyCommand   `cmd:"" help:"Write the credentials of a new key, for a new or existing agent." example:"keys add --tenant acme --agent reviewer --out reviewer.creds"`
+	List   listKeysCommand `cmd:"" help:"List agents' keys." example:"keys list --tenant acme"`
+	Rotate rotateCommand   `cmd:"" help:"Replace an agent's key, and keep its sessions." example:"keys rotate --tenant acme --agent coder --out coder.creds"`
+	Revoke revokeCommand   `cmd:"" help:"End a key: its waiting work, its jobs and its connections." example:"keys revoke --tenant acme --agent coder"`
 }
 
 type outFlag struct {

@@ -10,26 +10,26 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sandyard-project/sandyard/internal/cli"
 	"github.com/sandyard-project/sandyard/internal/display"
 	"github.com/sandyard-project/sandyard/internal/operator"
-	"github.com/sandyard-project/sandyard/internal/version"
 )
 
 // patience bounds a command that has no reason to take long.
 const patience = 30 * time.Second
 
 type commands struct {
-	Init     initCommand      `cmd:"" help:"Write the keys, credentials and configuration of a new fleet."`
+	Init     initCommand      `cmd:"" help:"Write the keys, credentials and configuration of a new fleet." example:"init fleet --url tls://nats.example.com --agent acme/coder"`
 	Tenants  tenantsCommands  `cmd:"" help:"Add tenants, and set their quotas."`
 	Keys     keysCommands     `cmd:"" help:"Add, rotate and revoke agents' keys."`
-	Status   statusCommand    `cmd:"" help:"Show the workers, the queue and what needs attention."`
-	Drain    drainCommand     `cmd:"" help:"Have a node take no new sessions, and give away those that can move."`
-	Undrain  undrainCommand   `cmd:"" help:"Let a drained node take sessions again."`
+	Status   statusCommand    `cmd:"" help:"Show the workers, the queue and what needs attention." example:"status --check"`
+	Drain    drainCommand     `cmd:"" help:"Have a node take no new sessions, and give away those that can move." example:"drain $node"`
+	Undrain  undrainCommand   `cmd:"" help:"Let a drained node take sessions again." example:"undrain $node"`
 	Sessions sessionsCommands `cmd:"" help:"List and destroy sessions."`
-	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied."`
+	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`
 
-	Creds   string           `placeholder:"FILE" help:"An operator's credentials. Default: $SANDYARD_CREDS, else the local fleet's."`
-	Version kong.VersionFlag `help:"Print the version."`
+	Creds string `placeholder:"FILE" help:"An operator's credentials. Default: $SANDYARD_CREDS, else the local fleet's."`
+	cli.Common
 }
 
 func main() { os.Exit(run(os.Args[1:])) }
@@ -37,18 +37,14 @@ func main() { os.Exit(run(os.Args[1:])) }
 func run(args []string) int {
 	var all commands
 	var fleet *operator.Fleet
-	parser := kong.Must(&all, kong.Name("yardctl"), kong.Vars{"version": version.String()},
-		kong.Description("Sets up a Sandyard fleet, and looks after it."), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+	parser := cli.New(&all, "yardctl", "Sets up a Sandyard fleet, and looks after it.",
 		kong.BindToProvider(func() (_ *operator.Fleet, err error) {
 			fleet, err = operator.Connect(context.Background(), all.Creds, say)
 			return fleet, err
 		}))
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	command, err := parser.Parse(args)
+	command, err := cli.Parse(parser, args)
 	if err != nil {
-		say(fmt.Sprintf("%v; see yardctl --help", err))
+		say(err.Error())
 		return 2
 	}
 	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, fmt.Errorf("the fleet did not answer within %v", patience))

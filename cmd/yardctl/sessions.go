@@ -11,8 +11,8 @@ import (
 )
 
 type sessionsCommands struct {
-	List    listSessionsCommand    `cmd:"" default:"withargs" help:"List the sessions that have a sandbox."`
-	Destroy destroySessionsCommand `cmd:"" help:"Remove sessions' sandboxes and files."`
+	List    listSessionsCommand    `cmd:"" default:"withargs" help:"List the sessions that have a sandbox." example:"sessions list --tenant acme"`
+	Destroy destroySessionsCommand `cmd:"" help:"Remove sessions' sandboxes and files." example:"sessions destroy --idle-for 30d --dry-run"`
 }
 
 type selectionFlags struct {

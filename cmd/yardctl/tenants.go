@@ -11,10 +11,10 @@ import (
 )
 
 type tenantsCommands struct {
-	Add   addTenantCommand   `cmd:"" help:"Add a tenant, which is a NATS account of its own."`
-	Set   setTenantCommand   `cmd:"" help:"Change the quotas that are named."`
-	Purge purgeCommand       `cmd:"" help:"Remove a tenant's old results, whichever session they were of."`
-	List  listTenantsCommand `cmd:"" help:"List the tenants and their quotas."`
+	Add   addTenantCommand   `cmd:"" help:"Add a tenant, which is a NATS account of its own." example:"tenants add globex --running 20"`
+	Set   setTenantCommand   `cmd:"" help:"Change the quotas that are named." example:"tenants set globex --stored 16GiB"`
+	Purge purgeCommand       `cmd:"" help:"Remove a tenant's old results, whichever session they were of." example:"tenants purge globex --older-than 2d"`
+	List  listTenantsCommand `cmd:"" help:"List the tenants and their quotas." example:"tenants list"`
 }
 
 type tenantFlags struct {

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"encoding/json"
-	"strings"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -63,26 +62,8 @@ func (r *Record) SetOutcome(result *wire.Result) {
 
 // SetWhatRan takes the command, source, packages or paths, and never variables or input.
 func (r *Record) SetWhatRan(request *wire.ExecutionRequest) {
-	text := request.Command + request.Code + request.Target
-	for _, list := range [][]string{request.Argv, request.Packages, {request.Path, request.To}} {
-		for _, word := range list {
-			if word != "" {
-				text += " " + quoted(word)
-			}
-			if len(text) > maxCommandBytes {
-				break
-			}
-		}
-	}
-	text = strings.TrimPrefix(text, " ")
+	text := request.Summary(maxCommandBytes + 1)
 	r.Session, r.Command, r.CommandCut = request.Session, text[:min(len(text), maxCommandBytes)], len(text) > maxCommandBytes
-}
-
-func quoted(word string) string {
-	if !strings.ContainsAny(word, " \t\n'\"\\") {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 // Line returns r as JSON, with no newline.

@@ -34,7 +34,7 @@ func TestParse_NamesTheLineAndKeyOfAMistake(t *testing.T) {
 		{"profiles:", "1: profiles", "at least one"},
 		{"\ndefault_profile: x", "2: default_profile", "no profile"},
 		{"profiles: {a: {}, b: {}}", "1: profiles", "default_profile"},
-		{"worker: {max_protocol: 99}", "1: worker.max_protocol", "1 to 2"},
+		{"worker: {max_protocol: 99}", "1: worker.max_protocol", "serves protocols 1 to"},
 		{"worker: {max_protocol: 0}", "1: worker.max_protocol", "above zero"},
 		{"worker: {timeout_ceiling: 1m}", "1: profiles.default.policy.timeout", "2m is above"},
 		{"worker: {}\n---\nprofiles: {}", "3: profiles", "second document"},

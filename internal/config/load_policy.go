@@ -27,6 +27,9 @@ type installKeys struct {
 	MinAge     time.Duration `yaml:"min_age"`
 }
 
+// longestBackground and wire.MaxStartDeadline add up to the life of the request log.
+const longestBackground = 12 * time.Hour
+
 func policyKeysOf(p Policy) policyKeys {
 	keys := policyKeys{Timeout: p.Permissions.Timeout.Duration(), Languages: p.Permissions.Languages, Policy: p}
 	if install := p.Permissions.PackageInstall; install != nil {
@@ -43,6 +46,9 @@ func (l *loader) policy(n *node, key keyPath, p *Policy) {
 	l.section(n, key, &keys)
 	*p = keys.Policy
 	p.Permissions = wire.Policy{Timeout: l.timeout(key.child("timeout"), keys.Timeout), Languages: keys.Languages}
+	if p.BackgroundTimeout > longestBackground {
+		l.fail(key.child("background_timeout"), "is above %s; a job must end while its request is still in the log", formatDuration(longestBackground))
+	}
 	if keys.Languages != nil {
 		each(key.child("languages"), *keys.Languages, l.name)
 	}

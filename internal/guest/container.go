@@ -57,7 +57,7 @@ func serveContainer(argument string) error {
 		return err
 	}
 	s := server.New(server.Options{
-		Start: starter(supervisor), Workspace: wire.Workspace, FileHelper: []string{self, CommandFile},
+		Start: starter(supervisor), Workspace: wire.Workspace, FileHelper: []string{self, CommandFile}, ForwardHelper: []string{self, CommandForward},
 		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: confine.MemoryKills,
 	})
 

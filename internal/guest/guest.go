@@ -30,6 +30,8 @@ const (
 	CommandServe = "serve"
 	// CommandFile carries out one file operation, as a job.
 	CommandFile = "file"
+	// CommandForward takes a port, and carries connections to it, as a job.
+	CommandForward = "forward"
 	// CommandContainer serves workers as pid 1 of a container: see Container.Args.
 	CommandContainer = "container"
 	// CommandInstall takes a path to copy the guest to, then folders to make.
@@ -73,6 +75,8 @@ func Main(args []string) error {
 		return serve()
 	case len(args) == 1 && args[0] == CommandFile:
 		return files.Serve(os.NewFile(FirstFile, "task"), os.Stdin, os.Stdout, os.Stderr)
+	case len(args) == 2 && args[0] == CommandForward:
+		return server.Forward(args[1], os.Stdin, os.Stdout)
 	case len(args) == 2 && args[0] == CommandContainer:
 		return serveContainer(args[1])
 	case len(args) >= 2 && args[0] == CommandInstall:
@@ -109,11 +113,12 @@ func serve() error {
 	socket.Close()
 
 	s := server.New(server.Options{
-		Start:      starter(supervisor),
-		Workspace:  config.Workspace,
-		FileHelper: []string{config.Executable, CommandFile},
-		Pids:       config.Pids,
-		Linger:     cmp.Or(config.Linger, defaultLinger),
+		Start:         starter(supervisor),
+		Workspace:     config.Workspace,
+		FileHelper:    []string{config.Executable, CommandFile},
+		ForwardHelper: []string{config.Executable, CommandForward},
+		Pids:          config.Pids,
+		Linger:        cmp.Or(config.Linger, defaultLinger),
 	})
 	go accept(listener, s.Attach)
 	<-s.Abandoned()

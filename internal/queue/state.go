@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -12,6 +13,7 @@ import (
 // The values of headerKind.
 const (
 	kindClaim    = "claim"
+	kindPart     = "part"
 	kindPurge    = "purge"
 	kindProgress = "progress"
 )
@@ -89,5 +91,18 @@ func (n *Node) Swap(ctx context.Context, place Place, slot Slot, prior, next Sta
 func (s *Session) Announce(slot Slot, progress []byte) {
 	_ = s.node.conn.nc.PublishMsg(&nats.Msg{
 		Subject: s.Place.slotSubject(prefixEvent, slot), Header: nats.Header{headerKind: {kindProgress}}, Data: progress,
+	})
+}
+
+// PutPart stores a piece of a result's outputs, in the slot of its digest. It tries until ctx ends.
+func (n *Node) PutPart(ctx context.Context, place Place, part []byte) (wire.Digest, error) {
+	digest := wire.PartDigest(part)
+	msg := &nats.Msg{Subject: place.slotSubject(prefixState, SlotOf(digest)), Header: nats.Header{headerKind: {kindPart}}, Data: part}
+	if t := n.known(place.Tenant); t != nil {
+		t.count(len(part))
+	}
+	return digest, n.conn.persist(ctx, "write a result's outputs", func(ctx context.Context) error {
+		_, err := n.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+		return err
 	})
 }

@@ -33,6 +33,12 @@ func Code(language, source string) Action {
 	return Action{request: wire.ExecutionRequest{Op: wire.OpCode, Language: strings.ToLower(language), Code: source}}
 }
 
+// Shell runs the sandbox's shell on a terminal, or with an argv that program. It does not wait
+// for the session's turn. With no Options.Stdin it is a background job, which Task.Write types into.
+func Shell(size wire.Terminal, argv ...string) Action {
+	return Action{request: wire.ExecutionRequest{Op: wire.OpShell, Terminal: &size, Argv: argv}}
+}
+
 // Install installs packages into the sandbox's home. An empty ecosystem means Python.
 func Install(ecosystem string, specs ...string) Action {
 	if ecosystem = strings.ToLower(ecosystem); ecosystem == wire.EcosystemPython {
@@ -139,6 +145,13 @@ type Options struct {
 	// Detach makes Do return once the request is accepted. Input must then fit in the request.
 	Detach bool
 
+	// Background frees the session's turn once the command or code has started, and Do returns
+	// about then. With no Stdin, the job's stays open for Task.Write.
+	Background bool
+	// Context names a Python interpreter that keeps its variables from one Code to the next.
+	// Result.Outputs then holds the last expression's value, and any figures and tables.
+	Context string
+
 	// Env and Cwd are for commands and code.
 	Env map[string]string
 	Cwd string
@@ -149,4 +162,6 @@ type Options struct {
 	Stdout, Stderr io.Writer
 	// Progress, if set, is told what holds the job up before it starts, such as the pull of an image.
 	Progress func(message string)
+	// Transferred, if set, is told how much of a large Put or Get has gone. A Get's total is zero.
+	Transferred func(done, total int64)
 }

@@ -40,7 +40,10 @@ type follower struct {
 }
 
 func (t *Task) follow(ctx context.Context, sink receiver) *follower {
-	f := &follower{task: t, sink: sink, hurry: make(chan struct{}), stdout: lane{w: sink.stdout()}, stderr: lane{w: t.stderr}}
+	f := &follower{task: t, sink: sink, hurry: make(chan struct{}), stdout: lane{w: sink.stdout(), next: t.from.Stdout}, stderr: lane{w: t.stderr, next: t.from.Stderr}}
+	if t.op == wire.OpGet && t.transferred != nil {
+		f.stdout.moved = func(done int64) { t.transferred(done, 0) }
+	}
 	f.ctx, f.end = context.WithCancel(ctx)
 	return f
 }
@@ -121,7 +124,9 @@ func (f *follower) readInput() {
 			var n int
 			n, err = source.Read(buf)
 			_, _ = f.input.WriteAt(buf[:n], offset) // never fails
-			offset += int64(n)
+			if offset += int64(n); f.task.inputSize > 0 && f.task.transferred != nil {
+				f.task.transferred(offset, f.task.inputSize)
+			}
 		}
 	}
 	if errors.Is(err, io.EOF) {
@@ -166,6 +171,7 @@ type lane struct {
 	w          io.Writer
 	next, lost int64
 	err        error
+	moved      func(next int64)
 }
 
 func (l *lane) WriteAt(p []byte, offset int64) (int, error) {
@@ -173,13 +179,18 @@ func (l *lane) WriteAt(p []byte, offset int64) (int, error) {
 		if l.w != nil {
 			l.lost += offset - l.next
 		}
+		if whole, ok := l.w.(unbroken); ok {
+			whole.CloseWithError(errBrokenOff)
+		}
 		l.next = offset
 	}
 	fresh := p[min(l.next-offset, int64(len(p))):]
 	if l.w != nil && l.err == nil && len(fresh) > 0 {
 		_, l.err = l.w.Write(fresh)
 	}
-	l.next += int64(len(fresh))
+	if l.next += int64(len(fresh)); l.moved != nil {
+		l.moved(l.next)
+	}
 	return len(p), nil
 }
 

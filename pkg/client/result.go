@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -28,12 +29,16 @@ type Result struct {
 	StdoutLost, StderrLost int64
 	// Entries answers List and Stat.
 	Entries []wire.FileEntry
+	// Outputs are what code in a context showed.
+	Outputs []wire.Display
 
 	Duration time.Duration
 	Worker   string
 	Notices  []wire.Notice
 	// Error is set if Status is refused, failed or interrupted.
 	Error *wire.Error
+
+	jobs []wire.JobInfo
 }
 
 // Err returns Error as an error, or nil.
@@ -53,7 +58,7 @@ func (t *Task) pending() *Result {
 func (t *Task) result(stored *wire.Result) *Result {
 	r := t.pending()
 	r.Status, r.ExitCode, r.Duration, r.Worker = stored.Status, stored.ExitCode, stored.Duration.Duration(), stored.Worker
-	r.Notices, r.Error = stored.Notices, stored.Error
+	r.Notices, r.Error, r.Outputs, r.jobs = stored.Notices, stored.Error, stored.Outputs, stored.Jobs
 	if o := stored.Stdout; o != nil {
 		r.Stdout, r.StdoutDropped = slices.Concat(o.Head, o.Tail), o.Dropped
 	}
@@ -107,6 +112,7 @@ func (r *Result) MarshalJSON() ([]byte, error) {
 		StdoutDropped int64            `json:"stdout_dropped"`
 		StderrDropped int64            `json:"stderr_dropped"`
 		Entries       []wire.FileEntry `json:"entries,omitzero"`
+		Outputs       []wire.Display   `json:"outputs,omitempty"`
 		Duration      int64            `json:"duration_ms"`
 		Worker        string           `json:"worker"`
 		Notices       []wire.Notice    `json:"notices"`
@@ -114,7 +120,7 @@ func (r *Result) MarshalJSON() ([]byte, error) {
 	}{
 		ID: r.ID, Task: r.Task, Session: r.Session, Status: r.Status,
 		Stdout: string(r.Stdout), Stderr: string(r.Stderr), StdoutBase64: unlessText(r.Stdout), StderrBase64: unlessText(r.Stderr),
-		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries,
+		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs,
 		Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
 	}
 	if r.Status == wire.StatusCompleted || r.ExitCode != 0 {
@@ -132,4 +138,28 @@ func unlessText(b []byte) []byte {
 		return nil
 	}
 	return b
+}
+
+// fetchOutputs reads the parts that a signed result names. A replica may have yet to get one.
+func (t *Task) fetchOutputs(ctx context.Context, stored *wire.Result, result *Result) error {
+	if len(stored.OutputParts) == 0 {
+		return nil
+	}
+	var whole []byte
+	for _, digest := range stored.OutputParts {
+		if err := t.client.persist(ctx, askPatience, func() error {
+			state, err := t.client.queue.Fetch(ctx, t.ref.scope, queue.SlotOf(digest))
+			if err == nil && wire.PartDigest(state.Result) != digest {
+				return errors.New("a part of the outputs is missing, or altered")
+			}
+			whole = append(whole, state.Result...)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	var displays wire.Displays
+	err := wire.Unmarshal(whole, &displays)
+	result.Outputs = displays.Outputs
+	return err
 }

@@ -39,6 +39,10 @@ func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, err
 		}
 		return t.pending(), nil
 	}
+	return t.submitAndWait(ctx, o.ID != "")
+}
+
+func (t *Task) submitAndWait(ctx context.Context, mayBeDuplicate bool) (*Result, error) {
 	watch, err := t.watch()
 	if err != nil {
 		return t.refusal(err)
@@ -48,8 +52,11 @@ func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, err
 	if err != nil {
 		return t.unsubmitted(resent, err)
 	}
+	if t.background {
+		return t.awaitStart(ctx, watch)
+	}
 	// A duplicate makes no event, if the first request has its result already.
-	return t.wait(ctx, watch, resent || o.ID != "")
+	return t.wait(ctx, watch, resent || mayBeDuplicate)
 }
 
 // Start submits a request, and returns once it is accepted. Requests of one
@@ -77,8 +84,10 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 	r := action.request
 	r.Session, r.User, r.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
 	r.Timeout, r.Policy, r.RetrySafe, r.Env, r.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
+	r.Background, r.Context, o.Detach = o.Background, o.Context, o.Detach || o.Background
 	r.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
 	t := &Task{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: r.Session}, op: r.Op, stdout: o.Stdout, stderr: o.Stderr, progress: o.Progress}
+	t.transferred, t.background = o.Transferred, r.Background || r.Op == wire.OpShell && o.Stdin == nil
 
 	wait := cmp.Or(o.StartWithin, wire.DefaultStartDeadline)
 	if wait < 0 || wait > wire.MaxStartDeadline {

@@ -29,7 +29,11 @@ type Task struct {
 	name           string                        // the last element of a Get's path
 	stdout, stderr io.Writer
 	progress       func(message string)
-	shown          string // the latest progress, which the worker repeats
+	transferred    func(done, total int64)
+	inputSize      int64 // of a Put
+	background     bool
+	from           wire.Offsets // where the writers are to start
+	shown          string       // the latest progress, which the worker repeats
 }
 
 // Task returns the task with this handle, which must be one of this agent's.
@@ -88,17 +92,7 @@ func (t *Task) Wait(ctx context.Context) (*Result, error) {
 // Cancel kills the job if it is running, or withdraws it if it is waiting, and
 // returns once it has its result. It does nothing to a job that has finished.
 func (t *Task) Cancel(ctx context.Context) error {
-	request := &wire.ExecutionRequest{
-		Op: wire.OpCancel, Profile: t.ref.profile, User: t.ref.user, Session: t.ref.session, Target: t.ref.id, TargetHash: t.ref.hash,
-	}
-	cancel := &Task{client: t.client, op: wire.OpCancel}
-	var err error
-	if cancel.ref, cancel.message, err = t.client.seal(newID(), t.ref.mode, request, wire.DefaultStartDeadline); err != nil {
-		return err
-	}
-	if _, err = cancel.submit(ctx); err == nil {
-		_, err = cancel.Wait(ctx)
-	}
+	_, err := t.order(ctx, wire.ExecutionRequest{Op: wire.OpCancel}, nil, nil)
 	return err
 }
 
@@ -127,6 +121,9 @@ func (t *Task) wait(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Re
 	err = live.finish(stored, result)
 	if err == nil && result.Status == wire.StatusCompleted {
 		err = sink.deliver(stored, result)
+	}
+	if err == nil {
+		err = t.fetchOutputs(ctx, stored, result)
 	}
 	if ctx.Err() != nil && err != nil {
 		return result, context.Cause(ctx)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/archive"
@@ -18,7 +19,7 @@ func (t *Task) attachFiles(r *wire.ExecutionRequest, action Action, o Options) (
 	switch {
 	case action.local == noPath:
 		return wire.Errorf(wire.CodeInvalidRequest, "the local path is empty")
-	case o.Stdin != nil && r.Op != wire.OpRun && r.Op != wire.OpCode:
+	case o.Stdin != nil && !slices.Contains([]wire.Op{wire.OpRun, wire.OpCode, wire.OpShell, wire.OpForward}, r.Op):
 		return wire.Errorf(wire.CodeInvalidRequest, "%s does not take stdin", r.Op)
 	case r.Op == wire.OpGet && action.local != "":
 		if o.Detach {
@@ -48,7 +49,7 @@ func (t *Task) attachStdin(r *wire.ExecutionRequest, stdin io.Reader, detach boo
 	if size > wire.MaxFileBytes {
 		return errTooLarge("stdin")
 	}
-	if known || detach {
+	if (known || detach) && r.Op != wire.OpShell {
 		start, err := io.ReadAll(io.LimitReader(stdin, wire.MaxInlineBytes+1))
 		if err != nil {
 			return fmt.Errorf("read stdin: %w", err)
@@ -125,7 +126,7 @@ func (t *Task) attachContent(r *wire.ExecutionRequest, action Action) error {
 	if r.File = &content; rest == 0 {
 		r.Input = start
 	} else {
-		t.input = open
+		t.input, t.inputSize = open, content.Size
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func Check(r *wire.ExecutionRequest, profile *wire.Profile, rules Chain) Verdict
 	}
 	timeout := r.Timeout.Duration()
 	for _, p := range policies {
-		timeout = shorter(timeout, EffectiveTimeout(p.Policy, r.Op))
+		timeout = shorter(timeout, timeoutFor(p.Policy, r))
 	}
 	return Verdict{Allowed: true, Timeout: timeout}
 }
@@ -88,6 +88,10 @@ func checkCapabilities(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Er
 		return unsupported("the provider of profile %q cannot carry out %s", profile.Name, r.Op)
 	case r.Op == wire.OpCode && !slices.Contains(can.Languages, r.Language):
 		return unsupported("the provider of profile %q has no runtime for %.40q (it has: %s)", profile.Name, r.Language, list(can.Languages))
+	case r.Context != "" && !slices.Contains(can.Contexts, r.Language):
+		return unsupported("the provider of profile %q has no contexts for %.40q (it has them for: %s)", profile.Name, r.Language, list(can.Contexts))
+	case r.Background && !can.Background:
+		return unsupported("the provider of profile %q cannot run background jobs", profile.Name)
 	case r.Op == wire.OpInstall && !slices.Contains(can.Ecosystems, r.InstallEcosystem()):
 		return unsupported("the provider of profile %q has no installer for %.40q (it has: %s)",
 			profile.Name, r.InstallEcosystem(), list(can.Ecosystems))

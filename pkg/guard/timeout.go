@@ -15,7 +15,14 @@ func EffectiveTimeout(p wire.Policy, op wire.Op) time.Duration {
 	return p.Timeout.Duration()
 }
 
-// LongestTimeout returns the longest effective timeout that p sets.
+func timeoutFor(p wire.Policy, r *wire.ExecutionRequest) time.Duration {
+	if r.Lasting() && p.BackgroundTimeout > 0 {
+		return p.BackgroundTimeout.Duration()
+	}
+	return EffectiveTimeout(p, r.Op)
+}
+
+// LongestTimeout returns the longest that p lets a job hold its session's turn.
 func LongestTimeout(p wire.Policy) time.Duration {
 	return max(EffectiveTimeout(p, wire.OpRun), EffectiveTimeout(p, wire.OpInstall))
 }

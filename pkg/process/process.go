@@ -33,28 +33,66 @@ func (p *Process) Wait() (code int, ended time.Time) {
 	return p.status.ExitStatus(), p.ended
 }
 
+// Signal sends a signal to the process's group, as a terminal would.
+func (p *Process) Signal(signal syscall.Signal) {
+	if p.running() {
+		_ = syscall.Kill(-p.pid, signal) // it may have ended since
+	}
+}
+
+// running is false once its id may be another's.
+func (p *Process) running() bool {
+	select {
+	case <-p.done:
+		return false
+	default:
+		return true
+	}
+}
+
 // Kill kills the process and all that descend from it, orphans included, and
 // no others. It returns when they have ended, however long that takes.
 func (p *Process) Kill() {
-	leads := func(e entry) bool {
-		select {
-		case <-p.done:
-			return false // its id may be another's by now
-		default:
-			return e.group == p.pid
-		}
-	}
 	// The group goes first, since looking for the rest competes with it for CPU.
-	if leads(entry{group: p.pid}) {
-		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
-	}
+	p.Signal(syscall.SIGKILL)
 	marked := func(e entry) bool { return p.marks.inLimit && hasLimit(e.pid, p.mark) }
-	hunt{marked: marked, choose: func(all []entry) []entry {
-		candidates := all
-		if adoptsOrphans {
-			self := os.Getpid()
-			candidates = withDescendants(all, func(e entry) bool { return e.parent == self })
+	hunt{marked: marked, choose: p.family}.run(nil)
+}
+
+// family picks the process and its descendants.
+func (p *Process) family(all []entry) []entry {
+	if adoptsOrphans {
+		self := os.Getpid()
+		all = withDescendants(all, func(e entry) bool { return e.parent == self })
+	}
+	return withDescendants(all, func(e entry) bool { return e.group == p.pid && p.running() || p.marks.carries(e.pid, p.mark) })
+}
+
+// An Epoch tells the processes that started after it. Where the system does not
+// say which pid is the newest, that is all of them.
+type Epoch int
+
+// Now returns the present Epoch.
+func Now() Epoch { return Epoch(newestPid()) }
+
+// Interrupt sends SIGINT to the process alone, and kills those of its descendants
+// that started since an epoch. It reports whether they had ended within a time.
+func (p *Process) Interrupt(since Epoch, within time.Duration) bool {
+	if p.running() {
+		_ = syscall.Kill(p.pid, syscall.SIGINT)
+	}
+	for deadline := time.Now().Add(within); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		all, err := table()
+		now, found := Now(), err != nil
+		for _, e := range p.family(all) {
+			young := Epoch(e.pid) > since || now < since && Epoch(e.pid) <= now // pids wrap around
+			if young && e.pid != p.pid && !e.ended && syscall.Kill(e.pid, syscall.SIGKILL) == nil {
+				found = true
+			}
 		}
-		return withDescendants(candidates, func(e entry) bool { return leads(e) || p.marks.carries(e.pid, p.mark) })
-	}}.run(nil)
+		if !found {
+			return true
+		}
+	}
+	return false
 }

@@ -18,6 +18,8 @@ type Spec struct {
 	Dir       string
 	// Files become the descriptors 0, 1, 2 and so on.
 	Files []*os.File
+	// Terminal makes the first of them its controlling terminal.
+	Terminal bool
 }
 
 // Options configure a Supervisor.
@@ -107,7 +109,9 @@ func (s *Supervisor) fork(spec Spec) (*Process, error) {
 	mark := s.marks.issue()
 	// Of two variables with one name, some programs take the first and some the last.
 	env := append(slices.DeleteFunc(slices.Clone(spec.Env), isMarkVariable), mark.variable())
-	pid, err := syscall.ForkExec(spec.Path, spec.Argv, &syscall.ProcAttr{Dir: spec.Dir, Env: env, Files: fds, Sys: &s.attributes})
+	attributes := s.attributes
+	attributes.Setctty = spec.Terminal
+	pid, err := syscall.ForkExec(spec.Path, spec.Argv, &syscall.ProcAttr{Dir: spec.Dir, Env: env, Files: fds, Sys: &attributes})
 	if err != nil {
 		return nil, err
 	}

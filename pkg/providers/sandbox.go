@@ -19,6 +19,9 @@ type Sandbox interface {
 	// its output, follows it, and returns its real Exit. That is held until a
 	// later job starts; after that Run returns ErrForgotten.
 	//
+	// Runs overlap only for requests that are Aside, which a provider gets only
+	// if its Capabilities say so. Such a job's Exit is held until Job.Unsettled leaves it out.
+	//
 	// Ending ctx lets go at once and leaves the job running. After any error
 	// the worker closes the Sandbox, and may open it again to collect the job.
 	Run(ctx context.Context, job Job) (Exit, error)
@@ -39,8 +42,10 @@ type Info struct {
 
 // A Job is a request that has passed the guard.
 type Job struct {
-	// Seq is the request's place in the log. It rises from job to job.
+	// Seq is the request's place in the log. It rises from one job in turn to the next.
 	Seq uint64
+	// ID is the request's, which is what another's Target names.
+	ID string
 	// Request has one of the operations in the provider's Capabilities.
 	Request *wire.ExecutionRequest
 	// As is as in Ref.
@@ -65,6 +70,11 @@ type Job struct {
 	// may block, to slow the job down; they never fail or keep the slice, and
 	// are not called after Run returns.
 	Stdout, Stderr io.WriterAt
+
+	// For a job that is Aside, Started is called once its process runs, which frees the
+	// session's turn, and Unsettled lists the Seq of all such jobs that have no stored result.
+	Started   func(pid int)
+	Unsettled []uint64
 }
 
 // An Exit says how a job ended.
@@ -81,4 +91,6 @@ type Exit struct {
 	Notices   []wire.Notice
 	// File describes what a get wrote to Stdout.
 	File *wire.Content
+	// Outputs are what a cell showed.
+	Outputs []wire.Display
 }

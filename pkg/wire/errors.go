@@ -78,6 +78,7 @@ const (
 	NoticeEgressDenied      NoticeCode = "egress_denied"
 	NoticeInstallIncomplete NoticeCode = "install_incomplete"
 	NoticeRanAgain          NoticeCode = "ran_again"
+	NoticeContextReset      NoticeCode = "context_reset" // its variables are gone
 	NoticeStillRunning      NoticeCode = "still_running"
 )
 

@@ -11,6 +11,7 @@ const (
 	MaxEnvBytes     = 64 << 10  // names and values in all
 	MaxInlineBytes  = 128 << 10 // input inside a request; more goes over the channel
 	MaxOutputBytes  = 256 << 10 // kept in a result, for each stream
+	MaxDisplayBytes = 8 << 20   // the outputs of one cell
 	MaxFileBytes    = 1 << 30   // one file, folder or stdin
 	MaxPathBytes    = 4096
 	MaxPackages     = 256

@@ -8,6 +8,8 @@ import "github.com/vmihailenco/msgpack/v5"
 type Policy struct {
 	// Timeout bounds one job. Zero sets no bound of its own.
 	Timeout Millis `msgpack:"timeout_ms,omitempty"`
+	// BackgroundTimeout replaces it for background jobs, shells and forwarded ports, unless it is zero.
+	BackgroundTimeout Millis `msgpack:"background_timeout_ms,omitempty"`
 	// Languages lists what code may be written in. Nil permits all that the
 	// provider declares; a pointer to an empty list permits commands only.
 	Languages *[]string `msgpack:"languages,omitempty"`
@@ -79,6 +81,10 @@ type Capabilities struct {
 	Ecosystems []string  `msgpack:"ecosystems,omitempty"`
 	Isolation  Isolation `msgpack:"isolation,omitempty"`
 	Enforces   []Limit   `msgpack:"enforces,omitempty"`
+	// Contexts lists the languages that can keep their variables.
+	Contexts []string `msgpack:"contexts,omitempty"`
+	// Background says that it can run background jobs.
+	Background bool `msgpack:"background,omitempty"`
 	// Movable says that any worker can reach a sandbox, not only the node that made it.
 	Movable bool `msgpack:"movable,omitempty"`
 	// Collects says that a job goes on without its worker, and that the next can collect it.

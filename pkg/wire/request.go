@@ -7,8 +7,10 @@ const (
 	Protocol1 = 1
 	// Protocol2 adds the ecosystem of an install.
 	Protocol2 = 2
+	// Protocol3 adds contexts, background jobs, shells and forwarded ports.
+	Protocol3 = 3
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol2
+	NewestProtocol = Protocol3
 )
 
 // An Op is what a request asks for.
@@ -28,6 +30,15 @@ const (
 	OpMove   Op = "mv"    // renames Path to To
 	OpRemove Op = "rm"    // removes Path and all below it
 
+	OpShell   Op = "shell"   // runs a shell, or a command, on a terminal
+	OpForward Op = "forward" // carries connections to Port, as yamux streams over its input and stdout
+
+	OpSignal Op = "signal" // sends Signal to the job Target
+	OpWrite  Op = "write"  // adds Input to its stdin
+	OpResize Op = "resize" // changes the size of its Terminal
+	OpLogs   Op = "logs"   // repeats its output From some offsets on
+
+	OpJobs     Op = "jobs" // lists the session's background jobs and shells
 	OpCancel   Op = "cancel"
 	OpDestroy  Op = "destroy"
 	OpSessions Op = "sessions" // a query: any worker answers it, and it is not logged
@@ -38,13 +49,24 @@ func (o Op) IsFile() bool {
 	return o == OpPut || o == OpGet || o == OpList || o == OpStat || o == OpMkdir || o == OpMove || o == OpRemove
 }
 
-// ReachesSandbox reports whether a provider's Sandbox carries o out.
-func (o Op) ReachesSandbox() bool { return o == OpRun || o == OpCode || o == OpInstall || o.IsFile() }
+// Controls reports whether o acts on another job, its Target.
+func (o Op) Controls() bool { return o == OpSignal || o == OpWrite || o == OpResize || o == OpLogs }
 
-// SandboxOps lists the operations that reach a sandbox.
+// RunsCode reports whether o starts programs of the sandbox's own.
+func (o Op) RunsCode() bool { return o == OpRun || o == OpCode || o == OpInstall || o == OpShell }
+
+// ReachesSandbox reports whether a provider's Sandbox carries o out.
+func (o Op) ReachesSandbox() bool {
+	return o.RunsCode() || o.IsFile() || o.Controls() || o == OpForward
+}
+
+// SandboxOps lists the operations that reach a sandbox in their session's turn.
 func SandboxOps() []Op {
 	return []Op{OpRun, OpCode, OpInstall, OpPut, OpGet, OpList, OpStat, OpMkdir, OpMove, OpRemove}
 }
+
+// AsideOps lists those that reach it out of turn, beside other jobs.
+func AsideOps() []Op { return []Op{OpShell, OpForward, OpSignal, OpWrite, OpResize, OpLogs} }
 
 // An ExecutionRequest is the body of an Envelope. Each operation takes only its
 // own fields: see Validate.
@@ -69,6 +91,13 @@ type ExecutionRequest struct {
 	Env      map[string]string `msgpack:"env,omitempty"`
 	Cwd      string            `msgpack:"cwd,omitempty"` // relative to the workspace, or absolute
 
+	// Context names an interpreter that keeps its variables from one piece of code to the next.
+	Context string `msgpack:"context,omitempty"`
+	// Background frees the session's turn once the job has started. With no Input, its stdin stays open for writes.
+	Background bool      `msgpack:"background,omitempty"`
+	Terminal   *Terminal `msgpack:"terminal,omitempty"`
+	Port       int       `msgpack:"port,omitempty"`
+
 	// Input is a program's stdin or the content of a put. With StreamInput it
 	// comes over the channel instead.
 	Input       []byte `msgpack:"input,omitempty"`
@@ -82,9 +111,12 @@ type ExecutionRequest struct {
 	To   string   `msgpack:"to,omitempty"`
 	File *Content `msgpack:"file,omitempty"` // what a put's input must be
 
-	Target string `msgpack:"target,omitempty"` // the id of the request to cancel
+	Target string `msgpack:"target,omitempty"` // the id of the request to cancel or control
 	// TargetHash, if set, is how that request's hash must start, so that a cancel spares another with the same id.
-	TargetHash []byte `msgpack:"target_hash,omitempty"`
+	TargetHash []byte   `msgpack:"target_hash,omitempty"`
+	Signal     string   `msgpack:"signal,omitempty"` // one of Signals
+	Close      bool     `msgpack:"close,omitempty"`  // ends the stdin, after a write
+	From       *Offsets `msgpack:"from,omitempty"`
 
 	Purge bool   `msgpack:"purge,omitempty"` // destroy the stored results too
 	Force bool   `msgpack:"force,omitempty"` // destroy although the session's node is gone
@@ -93,7 +125,11 @@ type ExecutionRequest struct {
 
 // Protocol returns the lowest version that can express r.
 func (r *ExecutionRequest) Protocol() int {
-	if r.Ecosystem != "" {
+	switch {
+	case r.Aside(), r.Op == OpJobs, r.Context != "", r.Terminal != nil, r.Port != 0, r.Signal != "", r.Close, r.From != nil,
+		r.Policy != nil && r.Policy.BackgroundTimeout != 0:
+		return Protocol3
+	case r.Ecosystem != "":
 		return Protocol2
 	}
 	return Protocol1
@@ -109,5 +145,13 @@ func (r *ExecutionRequest) InstallEcosystem() string {
 
 // Ordered reports whether r waits for its session's turn.
 func (r *ExecutionRequest) Ordered() bool {
-	return r.Op != OpCancel && r.Op != OpSessions && !r.DryRun
+	return r.Op != OpCancel && r.Op != OpSessions && r.Op != OpJobs && !r.DryRun && (r.Background || !r.Aside())
+}
+
+// Aside reports whether r's job runs beside the session's others.
+func (r *ExecutionRequest) Aside() bool { return r.Lasting() || r.Op.Controls() }
+
+// Lasting reports whether r's job is bounded by the background timeout.
+func (r *ExecutionRequest) Lasting() bool {
+	return r.Background || r.Op == OpShell || r.Op == OpForward
 }

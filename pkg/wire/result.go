@@ -36,6 +36,11 @@ type Result struct {
 	Sessions []SessionInfo `msgpack:"sessions,omitempty"`
 	Next     string        `msgpack:"next,omitempty"` // the After of the next page of Sessions
 
+	Jobs []JobInfo `msgpack:"jobs,omitempty"`
+	// Outputs are a cell's. If they are large, they are stored apart, and OutputParts names the pieces.
+	Outputs     []Display `msgpack:"outputs,omitempty"`
+	OutputParts []Digest  `msgpack:"output_parts,omitempty"`
+
 	Worker string `msgpack:"worker"` // its node id
 	Signer []byte `msgpack:"signer"` // its sealed KeyRecord
 }

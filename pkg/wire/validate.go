@@ -13,8 +13,8 @@ import (
 var (
 	commonFields = []string{"op", "profile", "session", "user", "groups", "timeout_ms", "policy", "retry_safe"}
 	opFields     = map[Op][]string{
-		OpRun:      {"command", "argv", "env", "cwd", "input", "stream_input"},
-		OpCode:     {"language", "code", "env", "cwd", "input", "stream_input"},
+		OpRun:      {"command", "argv", "env", "cwd", "input", "stream_input", "background"},
+		OpCode:     {"language", "code", "env", "cwd", "input", "stream_input", "background", "context"},
 		OpInstall:  {"ecosystem", "packages", "dry_run"},
 		OpPut:      {"path", "file", "input", "stream_input"},
 		OpGet:      {"path"},
@@ -23,6 +23,13 @@ var (
 		OpMkdir:    {"path"},
 		OpMove:     {"path", "to"},
 		OpRemove:   {"path"},
+		OpShell:    {"command", "argv", "env", "cwd", "stream_input", "terminal"},
+		OpForward:  {"port", "stream_input"},
+		OpSignal:   {"target", "target_hash", "signal"},
+		OpWrite:    {"target", "target_hash", "input", "close"},
+		OpResize:   {"target", "target_hash", "terminal"},
+		OpLogs:     {"target", "target_hash", "from"},
+		OpJobs:     {},
 		OpCancel:   {"target", "target_hash"},
 		OpDestroy:  {"purge", "force"},
 		OpSessions: {"after"},
@@ -34,7 +41,7 @@ func (r *ExecutionRequest) Validate() error {
 	if err := r.validateFields(); err != nil {
 		return err
 	}
-	if err := cmp.Or(r.validateNames(), r.validateTimeouts(), r.validateInput()); err != nil {
+	if err := cmp.Or(r.validateNames(), r.validateTimeouts(), r.validateInput(), r.validateAside()); err != nil {
 		return err
 	}
 	switch r.Op {
@@ -50,11 +57,16 @@ func (r *ExecutionRequest) Validate() error {
 		return cmp.Or(validatePath("path", r.Path), validatePath("to", r.To))
 	case OpGet, OpList, OpStat, OpMkdir, OpRemove:
 		return validatePath("path", r.Path)
-	case OpCancel:
+	case OpShell:
+		if r.Command == "" && len(r.Argv) == 0 {
+			return r.validateEnvironment()
+		}
+		return cmp.Or(r.validateRun(), r.validateEnvironment())
+	case OpCancel, OpSignal, OpWrite, OpResize, OpLogs:
 		return required("target", r.Target, MaxNameBytes)
 	case OpSessions:
 		return text("after", r.After, MaxNameBytes)
-	case OpDestroy:
+	case OpDestroy, OpForward, OpJobs:
 	}
 	return nil
 }
@@ -102,7 +114,7 @@ func (r *ExecutionRequest) validateNames() error {
 
 func (r *ExecutionRequest) validateTimeouts() error {
 	p := r.Policy
-	if r.Timeout < 0 || p != nil && (p.Timeout < 0 || p.PackageInstall != nil && p.PackageInstall.Timeout < 0) {
+	if r.Timeout < 0 || p != nil && (p.Timeout < 0 || p.BackgroundTimeout < 0 || p.PackageInstall != nil && p.PackageInstall.Timeout < 0) {
 		return invalid("a timeout is negative")
 	}
 	return nil
@@ -116,6 +128,25 @@ func (r *ExecutionRequest) validateInput() error {
 		return invalid("input and stream_input exclude each other")
 	}
 	return nil
+}
+
+func (r *ExecutionRequest) validateAside() error {
+	const most = 1<<16 - 1
+	switch t := r.Terminal; {
+	case r.Background && r.Context != "":
+		return invalid("code in a context cannot run in the background")
+	case r.Background && r.StreamInput:
+		return invalid("a background job's input must fit in its request, or be written to it later")
+	case (r.Op == OpShell || r.Op == OpResize) && (t == nil || min(t.Columns, t.Rows) < 1 || max(t.Columns, t.Rows) > most):
+		return invalid("%s needs a terminal of 1 to %d columns and rows", r.Op, most)
+	case r.Op == OpForward && (r.Port < 1 || r.Port > most || !r.StreamInput):
+		return invalid("forward needs a port from 1 to %d, and streamed input", most)
+	case r.Op == OpSignal && !slices.Contains(Signals(), r.Signal):
+		return invalid("the signal %.40q is not one of %s", r.Signal, strings.Join(Signals(), ", "))
+	case r.From != nil && (min(r.From.Stdout, r.From.Stderr) < 0 || max(r.From.Stdout, r.From.Stderr) > 1<<53):
+		return invalid("an offset is negative, or beyond any stream")
+	}
+	return text("the context's name", r.Context, MaxNameBytes)
 }
 
 func (r *ExecutionRequest) validateRun() error {

@@ -21,6 +21,11 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 	if refusal := s.checkDisk(ctx, j); refusal != nil {
 		return refusal, context.Cause(ctx)
 	}
+	// What only looks into the sandbox, or at a job there, makes none and replaces none.
+	looks := j.heading.Op.Controls() || j.heading.Op == wire.OpForward
+	if looks && s.owned.Record().Sandbox == nil {
+		return wire.Errorf(wire.CodeNotFound, "the session has no sandbox; run something in it first"), nil
+	}
 	if refusal, err := s.reserve(ctx); refusal != nil || err != nil {
 		return refusal, err
 	}
@@ -31,8 +36,13 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 	if refusal := s.authorize(ctx, j.profile, j); refusal != nil {
 		return refusal, context.Cause(ctx)
 	}
-	if s.sandbox != nil && (s.borrowed || closed(s.sandbox.Lost())) {
+	if s.sandbox != nil && (s.borrowed && !looks || closed(s.sandbox.Lost())) {
 		s.disconnect()
+	}
+	if awake := s.owned.Record().Sandbox; looks && awake != nil && awake.Boot != "" {
+		if err := fatalError(ctx, s.attach(ctx, nil)); err != nil {
+			return nil, err
+		}
 	}
 	if s.sandbox == nil {
 		if refusal, err := s.wake(ctx, j); refusal != nil || err != nil {
@@ -59,7 +69,7 @@ func (s *session) reserve(ctx context.Context) (*wire.Error, error) {
 
 func (s *session) unreserve(ctx context.Context) error {
 	record := s.owned.Record()
-	if !record.Reserved {
+	if !record.Reserved || !s.alone() {
 		return nil
 	}
 	record.Reserved = false

@@ -19,24 +19,34 @@ var (
 // worker.concurrency. In that order no wait can deadlock, and a tenant that is
 // at its quota holds nothing that another needs.
 func (s *session) awaitCapacity(ctx context.Context, j *job) error {
-	if err := s.awaitShare(ctx, j); err != nil {
-		return err
-	}
-	if s.seat == nil {
-		s.seat = s.room.ask(j.party())
-		if err := j.await(ctx, s.seat.granted, nil); err != nil {
-			s.leaveSeat()
+	free := j.heading.Op.Controls() // of quotas, which must not keep a job from being stopped
+	if !free {
+		if err := s.awaitShare(ctx, j); err != nil {
 			return err
 		}
 	}
-	if j.capacity == nil {
-		j.capacity = s.places.ask(j.party())
+	if s.seat == nil {
+		s.seat = s.room.ask(j.party())
 	}
-	err := j.await(ctx, j.capacity.granted, nil)
-	if err == nil {
+	if err := j.await(ctx, s.seat.granted, nil); err != nil {
+		if s.alone() && s.seat != nil && !closed(s.seat.granted) {
+			s.leaveSeat()
+		}
+		return err
+	}
+	if !free {
+		if j.capacity == nil {
+			j.capacity = s.places.ask(j.party())
+		}
+		if err := j.await(ctx, j.capacity.granted, nil); err != nil {
+			return err
+		}
 		j.countRunning()
 	}
-	return err
+	if s.seat == nil { // another job has stopped the sandbox meanwhile
+		s.seat = s.room.squeezeIn()
+	}
+	return nil
 }
 
 // awaitShare lets the session's seat be taken meanwhile.
@@ -44,9 +54,9 @@ func (s *session) awaitShare(ctx context.Context, j *job) error {
 	if j.share == nil {
 		j.share = s.tenant.share.ask(j.party())
 	}
-	if s.seat != nil && !closed(j.share.granted) {
-		err := j.await(ctx, j.share.granted, s.seat.offer())
-		if !s.seat.keep() && err == nil {
+	if seat := s.seat; seat != nil && s.alone() && !closed(j.share.granted) {
+		err := j.await(ctx, j.share.granted, seat.offer())
+		if !seat.keep() && err == nil && s.alone() && s.seat == seat {
 			err = s.rest(ctx)
 		}
 		if err != nil {
@@ -57,11 +67,15 @@ func (s *session) awaitShare(ctx context.Context, j *job) error {
 }
 
 // await waits for either of two things.
-func (j *job) await(ctx context.Context, ready, other <-chan struct{}) error {
-	s := j.session
-	if closed(ready) {
-		return nil
+func (j *job) await(ctx context.Context, ready, other <-chan struct{}) (err error) {
+	if !closed(ready) {
+		j.session.away(func() { err = j.wait(ctx, ready, other) })
 	}
+	return err
+}
+
+func (j *job) wait(ctx context.Context, ready, other <-chan struct{}) error {
+	s := j.session
 	for late := time.After(waitingAfter); ; {
 		select {
 		case <-ready:

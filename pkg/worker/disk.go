@@ -27,7 +27,7 @@ type diskWatch struct {
 	blind atomic.Bool
 	// tripped is set when an awake sandbox goes over; it must then be stopped.
 	tripped *latch
-	running atomic.Bool
+	running atomic.Int32 // jobs
 	stir    chan struct{}
 	stop    context.CancelFunc
 	poller  conc.WaitGroup
@@ -35,7 +35,7 @@ type diskWatch struct {
 
 // freesDisk reports whether an operation is allowed over the limit, so that space can be freed.
 func freesDisk(op wire.Op) bool {
-	return op == wire.OpList || op == wire.OpStat || op == wire.OpGet || op == wire.OpRemove
+	return op == wire.OpList || op == wire.OpStat || op == wire.OpGet || op == wire.OpRemove || op == wire.OpLogs || op == wire.OpSignal
 }
 
 // meter returns nil unless the profile has a disk limit that holds.
@@ -105,7 +105,7 @@ func (s *session) watchDisk() {
 				d.over.Store(true)
 				tripped.set()
 			}
-			if rest = min(10*time.Since(began), slowestPoll); d.running.Load() {
+			if rest = min(10*time.Since(began), slowestPoll); d.running.Load() > 0 {
 				interval = busyPoll / 2
 			}
 		}
@@ -133,9 +133,9 @@ func (d *diskWatch) wait(ctx context.Context, interval, rest time.Duration) bool
 
 // during marks a job as running, until the function that it returns is called.
 func (d *diskWatch) during() (done func()) {
-	d.running.Store(true)
+	d.running.Add(1)
 	nudge(d.stir)
-	return func() { d.running.Store(false) }
+	return func() { d.running.Add(-1) }
 }
 
 // full is closed when the sandbox must be stopped.

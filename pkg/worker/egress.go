@@ -209,7 +209,7 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 
 // watchEgress makes credentials usable, and collects denials, until the job's egressNotices.
 func (j *job) watchEgress() {
-	if scope := j.session.brokered; scope != nil && j.endEgress == nil && !j.heading.Op.IsFile() {
+	if scope := j.session.brokered; scope != nil && j.endEgress == nil && j.heading.Op.RunsCode() {
 		j.endEgress = scope.BeginJob()
 	}
 }

@@ -93,8 +93,7 @@ func (j *job) pinIfNeeded(ctx context.Context) error {
 		return nil
 	}
 	unpin()
-	<-ctx.Done()
-	return context.Cause(ctx)
+	return j.session.awaitEither(ctx, nil, nil)
 }
 
 // pinForReaders keeps the session here for a while, or until the channel has no reader.

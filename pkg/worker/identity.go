@@ -37,7 +37,7 @@ func (p *profile) checkIdentity(r *wire.ExecutionRequest) error {
 
 // authorize lets the back end decide whether the request's user may go ahead.
 func (s *session) authorize(ctx context.Context, p *profile, j *job) *wire.Error {
-	if p == nil || !p.impersonates() || j.key.Role == wire.RoleOperator {
+	if p == nil || !p.impersonates() || j.key.Role == wire.RoleOperator || j.heading.Op == wire.OpLogs { // those are no more than a result
 		return nil
 	}
 	impersonator, can := p.provider.(providers.Impersonator)

@@ -66,15 +66,18 @@ func (j *job) finish() {
 // forSandbox describes the job to its provider.
 func (j *job) forSandbox() providers.Job {
 	out := providers.Job{
-		Seq: j.seq, Request: j.request, As: j.profile.identity(j.request), Timeout: j.deadline.Sub(j.began), Cancel: j.cancelled.done,
+		Seq: j.seq, ID: j.id, Request: j.request, As: j.profile.identity(j.request), Timeout: j.deadline.Sub(j.began), Cancel: j.cancelled.done,
 		Stdout: tee{j.stdout, &j.channel.stdout}, Stderr: tee{j.stderr, &j.channel.stderr},
+	}
+	if j.aside {
+		out.Started, out.Unsettled = j.freeTurn, j.session.unsettledAsides()
 	}
 	switch {
 	case j.request == nil: // an earlier owner started what this worker cannot read
 		out.Request = &wire.ExecutionRequest{Op: j.heading.Op}
 	case j.request.StreamInput:
 		out.Input = j.channel.input
-	case len(j.request.Input) > 0:
+	case len(j.request.Input) > 0 && j.request.Op != wire.OpWrite:
 		out.Input = func(offset int64) io.ReadCloser {
 			return io.NopCloser(bytes.NewReader(j.request.Input[min(max(offset, 0), int64(len(j.request.Input))):]))
 		}

@@ -20,6 +20,9 @@ const (
 // attach connects to the sandbox that is running, as it is. opening, if
 // set, is called before its processes can reach the broker.
 func (s *session) attach(ctx context.Context, opening func()) error {
+	if s.sandbox != nil {
+		return nil
+	}
 	record := s.owned.Record().Sandbox
 	if record == nil {
 		return providers.ErrGone
@@ -156,6 +159,9 @@ func (s *session) destroy(ctx context.Context, j *job, state queue.State) (queue
 		return state, err
 	}
 
+	if err := s.cancelOthers(ctx, j.ticket); err != nil {
+		return state, err
+	}
 	record := s.owned.Record()
 	existed := record.Sandbox != nil || record.LostBefore == j.seq || !fresh
 	s.disconnect()

@@ -54,7 +54,7 @@ func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, e
 
 	var err error
 	if ref.Egress, err = s.egressFor(ctx, j.profile, ref.Progress); err != nil {
-		if !j.heading.Op.IsFile() || ctx.Err() != nil {
+		if j.heading.Op.RunsCode() || ctx.Err() != nil {
 			return nil, err
 		}
 		s.borrowed = true // files need no way out; the next job opens the sandbox again

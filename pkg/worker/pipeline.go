@@ -79,7 +79,9 @@ func (s *session) attempt(ctx context.Context, j *job, state queue.State) (queue
 		return state, err
 	}
 
-	j.begin(j.timeout)
+	if j.begin(j.timeout); j.request.Lasting() {
+		s.audit(j.ticket, &wire.Result{Status: wire.StatusPending, Worker: s.node}, queue.State{}, nil) // its end may be hours away
+	}
 	result, err := s.run(ctx, j)
 	if result == nil && err == nil {
 		return state, nil // the connection broke; the next attempt collects the job
@@ -92,8 +94,15 @@ func (s *session) conclude(ctx context.Context, j *job, state queue.State, resul
 	if err != nil {
 		return state, err
 	}
-	result.Stdout, result.Stderr = j.stdout.Output(), j.stderr.Output()
-	result.Notices = slices.Concat(s.notices, result.Notices, j.egressNotices())
+	if result.Stderr = j.stderr.Output(); j.heading.Op != wire.OpForward { // its connections are not for storing
+		result.Stdout = j.stdout.Output()
+	}
+	if result.Notices = append(result.Notices, j.egressNotices()...); !j.aside {
+		result.Notices = slices.Concat(s.notices, result.Notices)
+	}
+	if err := s.storeOutputs(ctx, j.ticket, result); err != nil {
+		return state, err
+	}
 	if state.Claim != nil && state.Claim.Attempt > 1 && j.channel != nil {
 		result.Rerun = state.Claim.Attempt - 1
 		result.Notices = append(result.Notices, wire.Notice{
@@ -102,7 +111,7 @@ func (s *session) conclude(ctx context.Context, j *job, state queue.State, resul
 		})
 	}
 	state, won, err := s.store(ctx, j.ticket, state, result)
-	if won {
+	if won && !j.aside {
 		s.notices = nil
 	}
 	return state, err

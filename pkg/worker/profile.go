@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -115,6 +116,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 	p.provider, p.public = provider, wire.Profile{
 		Name: c.Name, Type: c.Type, Scope: c.Scope, Policy: c.Policy.Permissions, Capabilities: provider.Capabilities(), Digest: c.Digest(),
 	}
+	p.public.Policy.BackgroundTimeout = wire.MillisOf(cmp.Or(c.Policy.BackgroundTimeout, defaultBackgroundTimeout))
 	if _, measures := provider.(providers.Meter); p.enforces(wire.LimitDisk) && !measures {
 		return nil, fmt.Errorf("the %s provider claims %s, and is not a providers.Meter", c.Type, wire.LimitDisk)
 	}

@@ -38,9 +38,13 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 
 	j.watchEgress()
 	defer s.disk.during()()
+	if !j.aside {
+		j.started.set()
+	}
 	var exit providers.Exit
+	sandbox := s.sandbox
 	err := j.supervise(ctx, func(ctx context.Context) (err error) {
-		exit, err = s.sandbox.Run(ctx, work)
+		s.away(func() { exit, err = sandbox.Run(ctx, work) })
 		return err
 	})
 	switch {
@@ -52,7 +56,9 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 		return interrupted(wire.CodeInternal, "the sandbox no longer holds the job's outcome"), nil
 	}
 	s.log.Debug().Err(err).Msg("lost the connection to a sandbox during a job")
-	s.disconnect()
+	if s.sandbox == sandbox {
+		s.disconnect()
+	}
 	return nil, fatalError(ctx, err)
 }
 
@@ -113,7 +119,7 @@ func (j *job) resultOf(exit providers.Exit) *wire.Result {
 	}
 	result := &wire.Result{
 		Status: exit.Status, ExitCode: exit.Code, Duration: wire.MillisOf(exit.Duration),
-		Error: exit.Error, Notices: exit.Notices, File: exit.File,
+		Error: exit.Error, Notices: exit.Notices, File: exit.File, Outputs: exit.Outputs,
 	}
 	if why := j.channel.inputFailure(); why != nil && exit.Status == wire.StatusCancelled {
 		result.Status, result.Error = wire.StatusFailed, why
@@ -181,7 +187,7 @@ func (s *session) collect(ctx context.Context, j *job, claim *queue.Claim) (*wir
 		if !time.Now().Before(j.backstop) {
 			return s.backstopResult(j), nil
 		}
-		pause(ctx)
+		s.away(func() { pause(ctx) })
 	}
 }
 
@@ -193,7 +199,7 @@ func (s *session) reach(ctx context.Context, j *job) error {
 	}
 	last := providers.ErrUnresponsive
 	err := j.supervise(ctx, func(ctx context.Context) error {
-		for ; ctx.Err() == nil; pause(ctx) {
+		for ; ctx.Err() == nil; s.away(func() { pause(ctx) }) {
 			err := s.attach(ctx, j.watchEgress)
 			if err == nil || errors.Is(err, providers.ErrGone) || fatalError(ctx, err) != nil {
 				return err

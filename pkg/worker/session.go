@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,6 +20,7 @@ import (
 
 // A session serves one scope. One goroutine reads its log, so that a cancel is
 // seen while a job runs; another, the runner, gives each ordered request its turn.
+// Jobs that run aside have one each.
 type session struct {
 	*member
 	log    zerolog.Logger
@@ -41,12 +43,16 @@ type session struct {
 	waiting  []*ticket
 	open     map[queue.Slot]*ticket // waiting or running
 	destroys []*ticket              // those of open
+	asides   map[*ticket]struct{}   // likewise
 	channels map[queue.Slot]*jobChannel
 	// leaving says that it goes to a successor of at least this protocol, once no pin holds it.
 	leaving         bool
 	successor, pins int
 
-	// The runner's own.
+	// desk guards the rest. The runner and each job hold it, except while they are away.
+	desk      sync.Mutex
+	serving   map[*ticket]struct{}
+	idleSince time.Time
 	sandbox   providers.Sandbox
 	borrowed  bool // sandbox was attached as it was, and may have outdated settings
 	gaveUp    bool // on stopping it, which a sweep will try again
@@ -72,10 +78,13 @@ func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 		member: m, owned: owned, tenant: m.tenantOf(owned.Tenancy), log: m.log.With().Stringer("scope", owned.Place.Scope).Logger(),
 		stir: make(chan struct{}, 1), denials: rate.NewLimiter(rate.Every(denialEvery), denialBurst),
 		open: map[queue.Slot]*ticket{}, channels: map[queue.Slot]*jobChannel{},
+		asides: map[*ticket]struct{}{}, serving: map[*ticket]struct{}{}, idleSince: time.Now(),
 	}
 	s.ctx, s.letGo = context.WithCancelCause(ctx)
 	defer m.enrol(s)()
 	defer s.close()
+	s.desk.Lock()
+	defer s.desk.Unlock()
 	if sandbox := owned.Record().Sandbox; sandbox != nil {
 		s.disk.over.Store(sandbox.OverDisk)
 	}
@@ -132,6 +141,13 @@ func (s *session) spawn(task func(ctx context.Context) error) bool {
 	return true
 }
 
+// away lets the session's other jobs go on during a wait. Anything under the desk may have changed after it.
+func (s *session) away(wait func()) {
+	s.desk.Unlock()
+	defer s.desk.Lock()
+	wait()
+}
+
 func (s *session) wakeRunner() { nudge(s.stir) }
 
 // receive takes in the next entry of the log.
@@ -176,9 +192,12 @@ func (s *session) receive(e *queue.Entry) error {
 		result = refused(wire.Errorf(wire.CodeInvalidRequest, "sessions is a query, and does not belong in a session's log"))
 	case t.request.Op == wire.OpCancel:
 		return s.cancel(t)
+	case t.request.Op == wire.OpJobs:
+		result = &wire.Result{Status: wire.StatusCompleted, Jobs: s.listJobs()}
 	case t.request.DryRun:
 		result = &wire.Result{Status: wire.StatusCompleted}
 	default:
+		t.describe(e.Message)
 		refusal := s.checkQuotas(t)
 		if refusal == nil {
 			s.enqueue(t, len(e.Message))
@@ -199,11 +218,11 @@ func (s *session) receive(e *queue.Entry) error {
 
 // checkQuotas counts a ticket as waiting if it passes, and is behind another.
 func (s *session) checkQuotas(t *ticket) *wire.Error {
-	t.exempt = t.heading.Op == wire.OpDestroy
+	t.exempt = t.heading.Op == wire.OpDestroy || t.heading.Op == wire.OpSignal
 	s.mu.Lock()
-	behind := len(s.open) > 0
+	behind, refusal := len(s.open) > len(s.asides) && !t.outOfTurn, s.checkAsides(t)
 	s.mu.Unlock()
-	if refusal := s.checkSpace(s.ctx, t); refusal != nil || !behind {
+	if refusal = cmp.Or(refusal, s.checkSpace(s.ctx, t)); refusal != nil || !behind {
 		return refusal
 	}
 	return s.tenant.startWaiting(t)
@@ -216,12 +235,20 @@ const (
 )
 
 func (s *session) enqueue(t *ticket, size int) {
+	if t.outOfTurn {
+		defer s.spawn(func(ctx context.Context) error { return s.serveAside(ctx, t) })
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.waiting) >= shelveAfter && size > shelveBytes {
-		t.shelved, t.request, t.envelope.Body = true, nil, nil
+	if s.open[t.slot] = t; t.aside {
+		s.asides[t] = struct{}{}
 	}
-	s.waiting, s.open[t.slot] = append(s.waiting, t), t
+	if !t.outOfTurn {
+		if len(s.waiting) >= shelveAfter && size > shelveBytes {
+			t.shelved, t.request, t.envelope.Body = true, nil, nil
+		}
+		s.waiting = append(s.waiting, t)
+	}
 	if t.heading.Op == wire.OpDestroy {
 		s.destroys = append(s.destroys, t)
 	}
@@ -255,6 +282,7 @@ func (s *session) settle(t *ticket) {
 	if s.open[t.slot] == t {
 		delete(s.open, t.slot)
 	}
+	delete(s.asides, t)
 	s.destroys = slices.DeleteFunc(s.destroys, func(other *ticket) bool { return other == t })
 	t.unwatch()
 	s.mu.Unlock()

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +41,13 @@ type ticket struct {
 	timeout  time.Duration
 	refusal  *wire.Error
 
+	// aside says that it runs beside other jobs, and outOfTurn that it does not wait for them either.
+	aside, outOfTurn bool
+	// listing is set for a job that `jobs` shows, and pid once that has started.
+	listing *wire.JobInfo
+	pid     atomic.Int64
+	groups  []string
+
 	// shelved says that the body was dropped while it waited, and must be read again.
 	shelved bool
 	// later holds the slots of the entries behind a destroy, which its purge must spare.
@@ -49,6 +57,7 @@ type ticket struct {
 	// unwatch stops the watch on its start deadline and on its key.
 	unwatch   func()
 	revoked   atomic.Bool
+	started   *latch
 	cancelled *latch
 	settled   *latch
 
@@ -58,7 +67,8 @@ type ticket struct {
 
 func newTicket(e *queue.Entry) *ticket {
 	return &ticket{
-		place: e.Place, seq: e.Seq, hints: e.Hints, arrived: time.Now(), inherited: e.Inherited, cancelled: newLatch(), settled: newLatch(),
+		place: e.Place, seq: e.Seq, hints: e.Hints, arrived: time.Now(), inherited: e.Inherited,
+		started: newLatch(), cancelled: newLatch(), settled: newLatch(),
 	}
 }
 
@@ -102,6 +112,27 @@ func (m *member) store(ctx context.Context, t *ticket, prior queue.State, result
 	m.endSpan(t, result)
 	m.audit(t, result, state, release)
 	return state, true, nil
+}
+
+// inlineOutputBytes of a cell's outputs fit in its result, beside both streams. More are stored in parts.
+const inlineOutputBytes, partBytes = 128 << 10, 768 << 10
+
+func (m *member) storeOutputs(ctx context.Context, t *ticket, result *wire.Result) error {
+	if len(result.Outputs) == 0 {
+		return nil
+	}
+	whole := wire.Marshal(wire.Displays{Outputs: result.Outputs})
+	if len(whole) <= inlineOutputBytes {
+		return nil
+	}
+	for part := range slices.Chunk(whole, partBytes) {
+		digest, err := m.queue.PutPart(ctx, t.place, part)
+		if err != nil {
+			return err
+		}
+		result.Outputs, result.OutputParts = nil, append(result.OutputParts, digest)
+	}
+	return nil
 }
 
 func (m *member) logRefusal(t *ticket, why *wire.Error) {

@@ -20,33 +20,44 @@ const (
 )
 
 // takeTurns is the runner. It returns errReleased once the session has been idle for long enough.
-func (s *session) takeTurns(ctx context.Context) error {
-	idleSince := time.Now()
-	for {
-		if closed(s.halting) {
-			if err := s.rest(ctx); err != nil {
-				return err
+func (s *session) takeTurns(ctx context.Context) (err error) {
+	for err == nil {
+		switch t := s.nextTicket(); {
+		case t != nil && t.aside:
+			err = s.startAside(ctx, t)
+		case t != nil:
+			err = s.serve(ctx, t)
+		case len(s.serving) > 0: // they keep the sandbox awake
+			err = s.awaitEither(ctx, s.stir, nil)
+		case closed(s.halting):
+			if err = s.rest(ctx); err == nil {
+				s.away(func() { <-ctx.Done() })
+				return nil
 			}
-			<-ctx.Done()
-			return nil
-		}
-		if t := s.nextTicket(); t != nil {
-			if err := s.takeTurn(ctx, t); err != nil {
-				return err
-			}
-			idleSince = time.Now()
-			continue
-		}
-		if err := s.idle(ctx, idleSince); err != nil {
-			return err
+		default:
+			err = s.idle(ctx)
 		}
 	}
+	return err
 }
 
+// awaitEither is away until one of two things happens, or ctx ends.
+func (s *session) awaitEither(ctx context.Context, one, other <-chan struct{}) error {
+	s.away(func() {
+		select {
+		case <-one:
+		case <-other:
+		case <-ctx.Done():
+		}
+	})
+	return context.Cause(ctx)
+}
+
+// nextTicket gives none once the worker is halting.
 func (s *session) nextTicket() *ticket {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.waiting) > 0 {
+	for len(s.waiting) > 0 && !closed(s.halting) {
 		t := s.waiting[0]
 		s.waiting[0], s.waiting = nil, s.waiting[1:]
 		if !t.settled.isSet() {
@@ -57,7 +68,7 @@ func (s *session) nextTicket() *ticket {
 }
 
 // idle waits for one thing to happen to a session that has nothing to run.
-func (s *session) idle(ctx context.Context, since time.Time) error {
+func (s *session) idle(ctx context.Context) error {
 	if err := s.keepWatch(ctx); err != nil {
 		return err
 	}
@@ -69,6 +80,7 @@ func (s *session) idle(ctx context.Context, since time.Time) error {
 	if s.sandbox != nil {
 		lost = s.sandbox.Lost()
 	}
+	since, full := s.idleSince, s.disk.full()
 	wait := time.Until(since.Add(limit))
 	if s.seat == nil && wait <= 0 {
 		if s.quiet() {
@@ -79,22 +91,30 @@ func (s *session) idle(ctx context.Context, since time.Time) error {
 
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-s.stir:
-	case <-s.halting:
-	case <-lost:
+	var due bool
+	s.away(func() {
+		select {
+		case <-ctx.Done():
+		case <-s.stir:
+		case <-s.halting:
+		case <-lost:
+			pause(ctx) // a guest that keeps hanging up must not keep us busy
+		case <-full:
+			due = true
+		case <-evicted:
+			due = true
+		case <-timer.C:
+			due = true
+		}
+	})
+	switch {
+	case ctx.Err() != nil, len(s.serving) > 0, !since.Equal(s.idleSince): // or a job came out of turn meanwhile
+	case due:
+		return s.rest(ctx)
+	case closed(lost):
 		s.disconnect()
-		pause(ctx) // a guest that keeps hanging up must not keep us busy
-	case <-s.disk.full():
-		return s.rest(ctx)
-	case <-evicted:
-		return s.rest(ctx)
-	case <-timer.C:
-		return s.rest(ctx)
 	}
-	return nil
+	return context.Cause(ctx)
 }
 
 func (s *session) idleTimeout() time.Duration {
@@ -112,12 +132,17 @@ func (s *session) quiet() bool {
 	return s.busy == 0 && len(s.waiting) == 0 && len(s.channels) == 0 && s.owned.Settled()
 }
 
-// takeTurn sees an ordered request through to its result, and cleans up after it.
-func (s *session) takeTurn(ctx context.Context, t *ticket) error {
-	if s.seat != nil && s.room.stuck() {
+// serve sees a request through to its result, and cleans up after it.
+func (s *session) serve(ctx context.Context, t *ticket) error {
+	s.serving[t] = struct{}{}
+	defer func() {
+		delete(s.serving, t)
+		s.idleSince = time.Now()
+	}()
+	if s.alone() && s.seat != nil && s.room.stuck() {
 		s.seat.offer()
 	}
-	if s.seat != nil && !s.seat.keep() || closed(s.disk.full()) {
+	if s.alone() && (s.seat != nil && !s.seat.keep() || closed(s.disk.full())) {
 		if err := s.rest(ctx); err != nil {
 			return err
 		}
@@ -152,6 +177,9 @@ func (s *session) takeTurn(ctx context.Context, t *ticket) error {
 	return nil
 }
 
+// alone reports whether the caller's is the only job that is being served.
+func (s *session) alone() bool { return len(s.serving) == 1 }
+
 func (s *session) execute(ctx context.Context, j *job) (err error) {
 	if j.shelved {
 		if err := s.unshelve(ctx, j.ticket); err != nil {
@@ -162,7 +190,7 @@ func (s *session) execute(ctx context.Context, j *job) (err error) {
 	// first: a replay must wake nothing, and an earlier owner's job must be
 	// collected from the sandbox as it is.
 	var state queue.State
-	if s.sandbox == nil || s.borrowed {
+	if s.sandbox == nil || s.borrowed || j.inherited {
 		state, err = s.queue.State(ctx, j.place, j.slot)
 	}
 	for err == nil && j.needsResult(state) {

@@ -22,7 +22,7 @@ func checkExit(e *stream.Exit) (stream.Exit, error) {
 	if e == nil || e.Code < 0 || e.Code > 255 || e.Nanos < 0 {
 		return stream.Exit{}, errors.New("the guest sent a malformed exit")
 	}
-	exit := stream.Exit{Status: e.Status, Code: e.Code, Nanos: e.Nanos, OutOfMemory: e.OutOfMemory}
+	exit := stream.Exit{Status: e.Status, Code: e.Code, Nanos: e.Nanos, OutOfMemory: e.OutOfMemory, ResetBefore: e.ResetBefore, ResetDuring: e.ResetDuring}
 	switch e.Status { //nolint:exhaustive // the default is right for any other
 	case wire.StatusCompleted:
 		if f := e.File; f != nil && (f.Size < 0 || f.Size > wire.MaxFileBytes || f.Mode > 0o777) {

@@ -21,6 +21,9 @@ const (
 	maxOffset = 1 << 53
 )
 
+var errOldGuest = wire.Errorf(wire.CodeCapabilityUnsupported, "the session's sandbox was started by an older build, which has no contexts, "+
+	"background jobs or shells; it gets them once it has been stopped for being idle, and a new session has them now")
+
 // A Job is a program to run or to collect. Its other fields mean what they do
 // in providers.Job.
 type Job struct {
@@ -31,6 +34,14 @@ type Job struct {
 	Collect        bool
 	Input          func(offset int64) io.ReadCloser
 	Stdout, Stderr io.WriterAt
+
+	// Name, Aside and Keep are those of a stream.Job.
+	Name    string
+	Aside   bool
+	Keep    []uint64
+	Started func(pid int)
+	// Displays takes a cell's, as they travel.
+	Displays io.WriterAt
 }
 
 // Run starts the job unless the guest has done so, and follows it to its end.
@@ -38,6 +49,9 @@ type Job struct {
 func (c *Client) Run(ctx context.Context, job Job) (stream.Exit, error) {
 	if err := ctx.Err(); err != nil {
 		return stream.Exit{}, err
+	}
+	if (job.Aside || job.Program.Cell != nil) && c.version < stream.AsideVersion {
+		return stream.ExitFor(errOldGuest), nil
 	}
 	returned := make(chan struct{})
 	defer close(returned)
@@ -68,6 +82,7 @@ func (c *Client) run(ctx context.Context, job Job, returned <-chan struct{}) (st
 	defer context.AfterFunc(ctx, func() { _ = s.SetReadDeadline(time.Now()) })()
 
 	start := &stream.Job{Program: job.Program, Timeout: wire.MillisOf(job.Timeout), HasInput: job.Input != nil, Collect: job.Collect}
+	start.Name, start.Aside, start.Keep = job.Name, job.Aside, job.Keep
 	select {
 	case <-job.Cancel:
 		start.Cancelled = true
@@ -92,7 +107,7 @@ func (c *Client) run(ctx context.Context, job Job, returned <-chan struct{}) (st
 func release(s *yamux.Stream) { go func() { _ = s.Close() }() }
 
 func (c *Client) follow(ctx context.Context, job Job, frames *stream.Framer) (stream.Exit, error) {
-	stdout, stderr := output{to: job.Stdout}, output{to: job.Stderr}
+	stdout, stderr, displays := output{to: job.Stdout}, output{to: job.Stderr}, output{to: job.Displays}
 	var input *feeder
 	for ctx.Err() == nil {
 		var event stream.Event
@@ -105,6 +120,12 @@ func (c *Client) follow(ctx context.Context, job Job, frames *stream.Framer) (st
 			err = stdout.write(payload, event.Offset)
 		case stream.EventStderr:
 			err = stderr.write(payload, event.Offset)
+		case stream.EventDisplays:
+			err = displays.write(payload, event.Offset)
+		case stream.EventStarted:
+			if job.Started != nil {
+				job.Started(max(event.Pid, 1))
+			}
 		case stream.EventWantInput:
 			if input != nil {
 				return stream.Exit{}, errors.New("the guest asked for input twice")

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"os"
 	"sync"
 	"time"
@@ -15,6 +16,8 @@ type input struct {
 	mu     sync.Mutex
 	pipe   *os.File // nil unless stdin is open
 	feeder *yamux.Stream
+	// eof, for a terminal, is typed in place of closing it.
+	eof []byte
 
 	turn   sync.Mutex // held while feeding, and guards offset
 	offset int64
@@ -85,8 +88,49 @@ func (in *input) feed(st *yamux.Stream, frames *stream.Framer) {
 			}
 		}
 		if chunk.End {
-			in.close()
+			// A terminal forgets an end of file when its program changes its mode.
+			for in.end(pipe) {
+				time.Sleep(100 * time.Millisecond)
+			}
 			return
 		}
 	}
+}
+
+// end reports whether the pipe is a terminal that is still open.
+func (in *input) end(pipe *os.File) bool {
+	if in.eof == nil {
+		in.close()
+		return false
+	}
+	_, err := pipe.Write(in.eof)
+	return err == nil
+}
+
+// write adds to a stdin that no worker feeds. It gives up when stop is closed.
+func (in *input) write(p []byte, end bool, stop <-chan struct{}) (n int, err error) {
+	const slice = 50 * time.Millisecond
+	in.turn.Lock()
+	defer in.turn.Unlock()
+	in.mu.Lock()
+	pipe := in.pipe
+	in.mu.Unlock()
+	if pipe == nil {
+		return 0, os.ErrClosed
+	}
+	for n < len(p) {
+		if closed(stop) {
+			return n, os.ErrDeadlineExceeded
+		}
+		_ = pipe.SetWriteDeadline(time.Now().Add(slice))
+		more, err := pipe.Write(p[n:])
+		if n += more; err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			return n, err
+		}
+	}
+	if end {
+		_ = pipe.SetWriteDeadline(time.Now().Add(slice))
+		in.end(pipe)
+	}
+	return n, nil
 }

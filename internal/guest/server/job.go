@@ -3,6 +3,9 @@ package server
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -16,70 +19,109 @@ import (
 // A job is one run of a program. It needs no worker to reach its end.
 type job struct {
 	seq       uint64
+	name      string
 	input     input
 	output    *output
 	cancelled chan struct{}
 	cancel    func()
+
+	// started is closed once process and terminal are set, if it gets that far.
+	started, ended chan struct{}
+	process        *process.Process
+	terminal       *os.File
+	openInput      bool
 }
 
-func newJob(seq uint64) *job {
+func newJob(seq uint64, spec *stream.Job) *job {
 	cancelled := make(chan struct{})
-	return &job{seq: seq, output: newOutput(), cancelled: cancelled, cancel: sync.OnceFunc(func() { close(cancelled) })}
+	return &job{
+		seq: seq, name: spec.Name, output: newOutput(), cancelled: cancelled, cancel: sync.OnceFunc(func() { close(cancelled) }),
+		started: make(chan struct{}), ended: make(chan struct{}), openInput: spec.Program.OpenInput,
+	}
 }
 
-func (j *job) run(options *Options, spec *stream.Job) stream.Exit {
-	stderr := func(p []byte) { j.output.write(stream.EventStderr, p) }
-	switch {
+func closed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Server) carryOut(j *job, spec *stream.Job) stream.Exit {
+	options, stderr := &s.options, j.output.writer(stream.EventStderr)
+	switch program := &spec.Program; {
 	case spec.Cancelled, spec.Collect:
 		return stream.Exit{Status: wire.StatusCancelled, Unstarted: true}
-	case spec.Program.File != nil:
+	case program.File != nil:
 		return j.runFileOp(options, spec)
-	case spec.Program.Repair != nil:
+	case program.Repair != nil:
 		return j.runRepairable(options, spec, stderr)
-	default:
-		return j.runProgram(options, spec, stderr)
+	case program.Order != nil:
+		return s.obey(j, spec)
+	case program.Cell != nil:
+		return s.contexts.run(j, options, spec)
+	case program.Port != 0:
+		program.Argv, program.Env = append(slices.Clip(options.ForwardHelper), strconv.Itoa(program.Port)), []string{"GOMAXPROCS=1"}
+	case program.Log:
+		defer s.keepLog(j, program.Home)()
 	}
+	return j.runProgram(options, spec, stderr)
+}
+
+// begin tells orders and the worker of the job's process.
+func (j *job) begin(p *process.Process, hasInput bool) {
+	j.process = p
+	close(j.started)
+	j.output.update(func() { j.output.pid, j.output.wantsInput = p.Pid(), hasInput })
+}
+
+// unstarted is the Exit of a program that could not be started.
+func unstarted(err error, stderr func([]byte)) stream.Exit {
+	if e, ok := errors.AsType[*execError](err); ok {
+		stderr(fmt.Appendf(nil, "sandyard: %v\n", e))
+		return stream.Exit{Status: wire.StatusCompleted, Code: e.code()}
+	}
+	return stream.ExitFor(err)
 }
 
 // runProgram returns when the program has ended and its output has been passed on.
 func (j *job) runProgram(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
 	started := time.Now()
 	p, pipes, err := j.start(options, spec, stderr)
-	if e, ok := errors.AsType[*execError](err); ok {
-		stderr(fmt.Appendf(nil, "sandyard: %v\n", e))
-		return stream.Exit{Status: wire.StatusCompleted, Code: e.code()}
-	} else if err != nil {
-		return stream.ExitFor(err)
+	if err != nil {
+		return unstarted(err, stderr)
 	}
-	status := j.await(p, spec.Timeout.Duration())
+	status := j.await(p.Done(), spec.Timeout)
+	if status != wire.StatusCompleted {
+		p.Kill()
+	}
 	code, ended := p.Wait()
 	j.input.close()
 	pipes.drain()
 	return stream.Exit{Status: status, Code: code, Nanos: int64(ended.Sub(started))}
 }
 
-// await returns when p has ended by itself, or has been killed with all that it started.
-func (j *job) await(p *process.Process, timeout time.Duration) wire.Status {
+// await returns when done is closed, or the job must be stopped.
+func (j *job) await(done <-chan struct{}, timeout wire.Millis) wire.Status {
 	var expired <-chan time.Time
 	if timeout > 0 {
-		timer := time.NewTimer(timeout)
+		timer := time.NewTimer(timeout.Duration())
 		defer timer.Stop()
 		expired = timer.C
 	}
 	status := wire.StatusCancelled
 	select {
-	case <-p.Done():
+	case <-done:
 	case <-j.cancelled:
 	case <-expired:
 		status = wire.StatusTimedOut
 	}
-	select {
-	case <-p.Done():
+	if closed(done) {
 		return wire.StatusCompleted
-	default:
-		p.Kill()
-		return status
 	}
+	return status
 }
 
 // report sends the job's events to a worker, until its exit or until the worker lets go.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
@@ -11,7 +12,10 @@ import (
 // maxLag is how far a follower may fall behind: as far as the kept tail reaches.
 const maxLag = wire.MaxOutputBytes / 2
 
-var outputKinds = [...]stream.EventKind{stream.EventStdout, stream.EventStderr}
+var outputKinds = [...]stream.EventKind{stream.EventStdout, stream.EventStderr, stream.EventDisplays}
+
+// displays is the place of those among the kinds. They are kept whole.
+const displays = 2
 
 // An output holds all that there is to tell about a job. Writers wait for its
 // follower, if it has one; otherwise the middle of a long stream is dropped.
@@ -19,6 +23,8 @@ type output struct {
 	mu         sync.Mutex
 	changed    sync.Cond
 	kept       [len(outputKinds)]*process.Capture
+	log        *jobLog // nil unless it keeps one
+	pid        int
 	wantsInput bool
 	exit       *stream.Exit
 	follower   *follower
@@ -27,8 +33,8 @@ type output struct {
 func newOutput() *output {
 	o := &output{}
 	o.changed.L = &o.mu
-	for i := range o.kept {
-		o.kept[i] = process.NewCapture(wire.MaxOutputBytes)
+	for i, limit := range [...]int{wire.MaxOutputBytes, wire.MaxOutputBytes, 2 * stream.MaxDisplayBytes} {
+		o.kept[i] = process.NewCapture(limit)
 	}
 	return o
 }
@@ -40,25 +46,34 @@ func (o *output) update(change func()) {
 	o.changed.Broadcast()
 }
 
-// write takes at most stream.MaxPayloadBytes.
-func (o *output) write(kind stream.EventKind, p []byte) {
-	i := kind - stream.EventStdout
-	o.update(func() {
-		for o.follower != nil && o.kept[i].Size()+int64(len(p))-o.follower.sent[i] > maxLag {
-			o.changed.Wait()
-		}
-		_, _ = o.kept[i].WriteAt(p, o.kept[i].Size())
-	})
+// writer returns a function that takes at most stream.MaxPayloadBytes at a time.
+func (o *output) writer(kind stream.EventKind) func([]byte) {
+	i := slices.Index(outputKinds[:], kind)
+	return func(p []byte) { o.write(i, p, 0) }
 }
 
-func (o *output) askForInput() { o.update(func() { o.wantsInput = true }) }
+// write appends to one of the kinds, after a gap of lost bytes.
+func (o *output) write(i int, p []byte, lost int64) {
+	o.update(func() {
+		kept := o.kept[i]
+		if i == displays {
+			p = p[:min(int64(len(p)), stream.MaxDisplayBytes-kept.Size())]
+		} else if o.log != nil {
+			o.log[i].append(p)
+		}
+		for i != displays && o.follower != nil && kept.Size()+int64(len(p))-o.follower.sent[i] > maxLag {
+			o.changed.Wait()
+		}
+		_, _ = kept.WriteAt(p, kept.Size()+lost)
+	})
+}
 
 // finish comes after the last write.
 func (o *output) finish(exit stream.Exit) { o.update(func() { o.exit = &exit }) }
 
 // follow returns a follower that starts at the beginning, and dismisses the previous one.
-func (o *output) follow() *follower {
-	f := &follower{output: o}
+func (o *output) follow(asked *stream.Job) *follower {
+	f := &follower{output: o, wantsStart: asked.Aside, wantsDisplays: asked.Program.Cell != nil}
 	o.update(func() { o.follower = f })
 	return f
 }
@@ -69,6 +84,8 @@ type follower struct {
 	sent   [len(outputKinds)]int64
 	turn   int // the streams alternate, so that a flood on one does not starve the other
 	asked  bool
+
+	wantsStart, wantsDisplays bool
 }
 
 // next waits for an event, and puts its n bytes of payload in buf. It returns
@@ -78,6 +95,10 @@ func (f *follower) next(buf []byte) (event stream.Event, n int, ok bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for ; o.follower == f; o.changed.Wait() {
+		if o.pid != 0 && f.wantsStart {
+			f.wantsStart = false
+			return stream.Event{Kind: stream.EventStarted, Pid: o.pid}, 0, true
+		}
 		if o.wantsInput && !f.asked && o.exit == nil {
 			f.asked = true
 			return stream.Event{Kind: stream.EventWantInput}, 0, true
@@ -85,7 +106,7 @@ func (f *follower) next(buf []byte) (event stream.Event, n int, ok bool) {
 		for range outputKinds {
 			i := f.turn
 			f.turn = (i + 1) % len(outputKinds)
-			if n, at := o.kept[i].Next(buf, f.sent[i]); n > 0 {
+			if n, at := o.kept[i].Next(buf, f.sent[i]); n > 0 && (i != displays || f.wantsDisplays) {
 				f.sent[i] = at + int64(n)
 				o.changed.Broadcast()
 				return stream.Event{Kind: outputKinds[i], Offset: at}, n, true

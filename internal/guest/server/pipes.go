@@ -22,6 +22,8 @@ type pipes struct {
 	ours    []*os.File
 	theirs  []*os.File // to close once the process has them
 	copying sync.WaitGroup
+	// grace is how long drain waits for more.
+	grace time.Duration
 }
 
 // from returns a pipe whose content goes to write.
@@ -65,7 +67,7 @@ func (p *pipes) closeTheirs() {
 // wait for the pipes to close, since a background child may hold them.
 func (p *pipes) drain() {
 	for _, f := range p.ours {
-		_ = f.SetDeadline(time.Now()) // fails on one that is done and closed
+		_ = f.SetDeadline(time.Now().Add(p.grace)) // fails on one that is done and closed
 	}
 	p.copying.Wait()
 }

@@ -96,12 +96,18 @@ func dialInside(in *bufio.Reader) net.Conn {
 	if !connect || !whole || err != nil {
 		return nil
 	}
-	hosts := []string{"127.0.0.1", "::1"}
+	hosts := loopbacks
 	if address, err := netip.ParseAddr(host); err == nil && address.IsLoopback() {
 		hosts = []string{host}
 	} else if host != "localhost" {
 		return nil
 	}
+	return dialFirst(hosts, port)
+}
+
+var loopbacks = []string{"127.0.0.1", "::1"}
+
+func dialFirst(hosts []string, port string) net.Conn {
 	for _, host := range hosts {
 		if conn, err := net.DialTimeout("tcp", net.JoinHostPort(host, port), time.Second); err == nil {
 			return conn

@@ -1,10 +1,12 @@
-// Package server is the guest's end of the stream. It runs jobs, and holds the
-// latest one's outcome for whichever worker comes to collect it.
+// Package server is the guest's end of the stream. It runs jobs, and holds their
+// outcomes for whichever worker comes to collect them.
 package server
 
 import (
 	"crypto/rand"
 	"io"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,8 +26,8 @@ type Options struct {
 	Start func(process.Spec) (*process.Process, error)
 	// Workspace is the folder that requests call wire.Workspace.
 	Workspace string
-	// FileHelper is the argv of a program that calls files.Serve.
-	FileHelper []string
+	// FileHelper is the argv of a program that calls files.Serve, and ForwardHelper of one that calls Forward with a further argument.
+	FileHelper, ForwardHelper []string
 	// Pids is the limit to name when no process can be started. Zero means unknown.
 	Pids int64
 	// Linger is how long to wait with no worker and no running job.
@@ -38,24 +40,26 @@ type Options struct {
 
 // A Server serves one worker at a time.
 type Server struct {
-	options Options
-	boot    string
-	idle    *time.Timer
-	outfit  outfit
-	kills   atomic.Int64 // for memory, that a job has been blamed for
+	options  Options
+	boot     string
+	idle     *time.Timer
+	outfit   outfit
+	contexts contexts
+	kills    atomic.Int64 // for memory, that a job has been blamed for
 
 	mu         sync.Mutex
 	generation uint64
 	session    *yamux.Session // nil while no worker is attached
 	brokered   *outlet        // on session, once its worker takes the proxy's connections
-	latest     *job
+	latest     *job           // of those that took their turn
+	asides     map[uint64]*job
 	running    int
 }
 
 // New returns a Server, having removed what uploads its predecessor left unfinished.
 func New(options Options) *Server {
 	files.DiscardStaging(options.Workspace, files.StagingFolder)
-	return &Server{options: options, boot: rand.Text(), idle: time.NewTimer(options.Linger)}
+	return &Server{options: options, boot: rand.Text(), idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}
 }
 
 // Abandoned yields when no worker has been attached, and no job has run, for Linger.
@@ -143,7 +147,7 @@ func (s *Server) serveStream(st *yamux.Stream) {
 			j.cancel()
 		}
 		// The follower comes before the process, so that it misses no output.
-		f := j.output.follow()
+		f := j.output.follow(request.Job)
 		if fresh {
 			go s.run(j, request.Job)
 		}
@@ -164,21 +168,47 @@ func (s *Server) find(from *yamux.Session, request stream.Request) (j *job, fres
 		return nil, false, false
 	case s.latest != nil && request.Seq == s.latest.seq:
 		return s.latest, false, true
-	case s.latest != nil && request.Seq < s.latest.seq, request.Job == nil:
+	case s.asides[request.Seq] != nil, request.Job == nil:
+		return s.asides[request.Seq], false, true
+	case request.Job.Aside:
+		maps.DeleteFunc(s.asides, func(seq uint64, old *job) bool {
+			return seq < request.Seq && closed(old.ended) && !slices.Contains(request.Job.Keep, seq)
+		})
+		j = newJob(request.Seq, request.Job)
+		s.asides[j.seq] = j
+	case s.latest != nil && request.Seq < s.latest.seq:
 		return nil, false, true
+	default:
+		j = newJob(request.Seq, request.Job)
+		s.latest = j
 	}
-	s.latest = newJob(request.Seq)
 	s.running++
-	return s.latest, true, true
+	return j, true, true
+}
+
+// named returns the job of that name, if it is held.
+func (s *Server) named(name string) *job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, j := range s.asides {
+		if j.name == name {
+			return j
+		}
+	}
+	if s.latest != nil && s.latest.name == name {
+		return s.latest
+	}
+	return nil
 }
 
 func (s *Server) run(j *job, spec *stream.Job) {
 	s.outfit.restore()
-	exit := j.run(&s.options, spec)
+	exit := s.carryOut(j, spec)
 	if exit.Code != 0 && s.options.MemoryKills != nil {
 		kills := s.options.MemoryKills()
 		exit.OutOfMemory = kills > s.kills.Swap(kills)
 	}
+	close(j.ended)
 	j.output.finish(exit)
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -54,20 +54,21 @@ func (e *execError) Error() string {
 
 // start starts the job's process, whose stderr goes to the given function.
 func (j *job) start(options *Options, job *stream.Job, stderr func([]byte)) (*process.Process, *pipes, error) {
-	program := job.Program
-	if options.ImageEnv != nil {
-		program.Env = overImage(options.ImageEnv, program.Env)
-	}
-	spec, source, err := resolve(options.Workspace, program)
+	spec, source, err := resolve(options, job.Program)
 	if err != nil {
 		return nil, nil, err
 	}
+
 	pipes := &pipes{}
+	if size := job.Program.Terminal; size != nil {
+		spec.Terminal = true
+		spec.Files, err = j.connectTerminal(pipes, *size)
+	} else {
+		spec.Files, err = j.connect(pipes, job.HasInput || job.Program.OpenInput, stderr)
+	}
 	var p *process.Process
-	if spec.Files, err = j.connect(pipes, job.HasInput, source, stderr); err == nil {
-		if p, err = options.Start(spec); err != nil {
-			err = explainStart(err, spec.Argv[0], options.Pids)
-		}
+	if err == nil {
+		p, err = launch(options, spec, pipes, source)
 	}
 	pipes.closeTheirs()
 	if err != nil {
@@ -75,41 +76,56 @@ func (j *job) start(options *Options, job *stream.Job, stderr func([]byte)) (*pr
 		pipes.drain()
 		return nil, nil, err
 	}
-	if job.HasInput {
-		j.output.askForInput()
-	}
+	j.begin(p, job.HasInput)
 	return p, pipes, nil
 }
 
-// connect returns the process's descriptors.
-func (j *job) connect(pipes *pipes, hasInput bool, source string, stderr func([]byte)) ([]*os.File, error) {
-	fds, errs := make([]*os.File, 3), make([]error, 4)
+// launch gives the process its source, if it has any, and then further files.
+func launch(options *Options, spec process.Spec, pipes *pipes, source string, further ...*os.File) (*process.Process, error) {
+	if source != "" {
+		pipe, err := pipes.to(source)
+		if err != nil {
+			return nil, err
+		}
+		spec.Files = slices.Concat(spec.Files, []*os.File{pipe}, further)
+	}
+	p, err := options.Start(spec)
+	if err != nil {
+		return nil, explainStart(err, spec.Argv[0], options.Pids)
+	}
+	return p, nil
+}
+
+// connect returns the process's stdio.
+func (j *job) connect(pipes *pipes, hasInput bool, stderr func([]byte)) ([]*os.File, error) {
+	fds, errs := make([]*os.File, 3), make([]error, 3)
 	if hasInput {
 		fds[0], errs[0] = j.input.open()
 		pipes.theirs = append(pipes.theirs, fds[0])
 	} else {
 		fds[0], errs[0] = devNull()
 	}
-	fds[1], errs[1] = pipes.from(func(p []byte) { j.output.write(stream.EventStdout, p) })
+	fds[1], errs[1] = pipes.from(j.output.writer(stream.EventStdout))
 	fds[2], errs[2] = pipes.from(stderr)
-	if source != "" {
-		fds = append(fds, nil)
-		fds[3], errs[3] = pipes.to(source)
-	}
 	return fds, errors.Join(errs...)
 }
 
 // resolve finds a program's folder and executable.
-func resolve(workspace string, program stream.Program) (spec process.Spec, source string, err error) {
+func resolve(options *Options, program stream.Program) (spec process.Spec, source string, err error) {
+	if options.ImageEnv != nil {
+		program.Env = overImage(options.ImageEnv, program.Env)
+	}
 	spec = process.Spec{Argv: program.Argv, Env: program.Env}
 	source = program.Source
-	if len(spec.Argv) == 0 {
+	if len(spec.Argv) == 0 && program.Command == "" {
+		spec.Argv = []string{shell(), "-i"}
+	} else if len(spec.Argv) == 0 {
 		spec.Argv, source = stream.ShellProgram([]string{shell()}, program.Command)
 	}
 	if _, set := variable(spec.Env, "SHELL"); !set {
 		spec.Env = append(slices.Clip(spec.Env), "SHELL="+shell())
 	}
-	if spec.Dir, err = workingDir(workspace, program.Dir); err != nil {
+	if spec.Dir, err = workingDir(options.Workspace, program.Dir); err != nil {
 		return spec, "", err
 	}
 	spec.Path, err = lookPath(spec)

@@ -9,7 +9,8 @@ import "github.com/sandyard-project/sandyard/pkg/wire"
 const (
 	OldestVersion = 1
 	EgressVersion = 2 // adds Egress, Repair, and streams that the guest opens
-	NewestVersion = EgressVersion
+	AsideVersion  = 3 // adds jobs that run beside others, terminals and cells
+	NewestVersion = AsideVersion
 )
 
 // Hello is a worker's first frame on a connection.
@@ -77,12 +78,19 @@ type Job struct {
 	Cancelled bool        `msgpack:"cancelled,omitempty"`
 	// Collect keeps a job that has not started from starting.
 	Collect bool `msgpack:"collect,omitempty"`
+
+	// Name is what an Order finds the job by. It is safe as a file's name.
+	Name string `msgpack:"name,omitempty"`
+	// Aside runs it beside the others. Its outcome is held until a later such
+	// job leaves it out of Keep, which lists those that have no stored result.
+	Aside bool     `msgpack:"aside,omitempty"`
+	Keep  []uint64 `msgpack:"keep,omitempty"`
 }
 
 // SourcePath is where a program reads its Source, once.
 const SourcePath = "/dev/fd/3"
 
-// A Program has one of Argv, Command and File.
+// A Program has one of Argv, Command, File, Order and Port. With none, it is the shell.
 type Program struct {
 	// Argv's first word is looked up on the PATH in Env.
 	Argv []string `msgpack:"argv,omitempty"`
@@ -97,7 +105,43 @@ type Program struct {
 	Dir string `msgpack:"dir,omitempty"`
 
 	Repair *Repair `msgpack:"repair,omitempty"`
+
+	// Home is where the guest keeps logs, and what it knows of contexts.
+	Home string `msgpack:"home,omitempty"`
+	// Log keeps its output there, and OpenInput leaves its stdin open for Orders.
+	Log       bool           `msgpack:"log,omitempty"`
+	OpenInput bool           `msgpack:"open_input,omitempty"`
+	Terminal  *wire.Terminal `msgpack:"terminal,omitempty"`
+	// Cell is for the context's interpreter. The rest says how to start that.
+	Cell *Cell `msgpack:"cell,omitempty"`
+
+	Order *Order `msgpack:"order,omitempty"`
+	// Port is on the sandbox's loopback, for a forward.
+	Port int `msgpack:"port,omitempty"`
 }
+
+// A Cell is code for a context.
+type Cell struct {
+	// Context is safe as a file's name.
+	Context string            `msgpack:"context"`
+	Code    string            `msgpack:"code"`
+	Env     map[string]string `msgpack:"env,omitempty"`
+}
+
+// An Order acts on the job named Target, with the fields of its request.
+type Order struct {
+	Op       wire.Op        `msgpack:"op"`
+	Target   string         `msgpack:"target"`
+	Signal   string         `msgpack:"signal,omitempty"`
+	Input    []byte         `msgpack:"input,omitempty"`
+	Close    bool           `msgpack:"close,omitempty"`
+	Terminal *wire.Terminal `msgpack:"terminal,omitempty"`
+	From     *wire.Offsets  `msgpack:"from,omitempty"`
+}
+
+// MaxDisplayBytes bounds a cell's displays as they travel. Each is a line with its
+// MIME type, size and item, and 1 if it is the value or else 0; and then its data.
+const MaxDisplayBytes = wire.MaxDisplayBytes + 256<<10
 
 // A Repair says what to do differently if the last try at a program was cut short.
 type Repair struct {
@@ -134,6 +178,8 @@ const (
 	EventWantInput                      // the job's stdin is open
 	EventExit
 	EventForgotten // a later job has started
+	EventStarted   // only to a worker that asked for an Aside job
+	EventDisplays  // like output, and only to one that sent a Cell
 )
 
 // An Event is a frame from the guest about a job.
@@ -141,6 +187,7 @@ type Event struct {
 	Kind   EventKind `msgpack:"kind"`
 	Offset int64     `msgpack:"offset,omitempty"`
 	Exit   *Exit     `msgpack:"exit,omitempty"`
+	Pid    int       `msgpack:"pid,omitempty"`
 }
 
 // An Exit says how a job ended.
@@ -153,6 +200,9 @@ type Exit struct {
 	File      *wire.Content `msgpack:"file,omitempty"`
 	// OutOfMemory comes from a guest that shares its jobs' memory limit.
 	OutOfMemory bool `msgpack:"out_of_memory,omitempty"`
+	// ResetBefore and ResetDuring say when a cell's context lost its variables.
+	ResetBefore bool `msgpack:"reset_before,omitempty"`
+	ResetDuring bool `msgpack:"reset_during,omitempty"`
 }
 
 // ExitFor returns the Exit of a job that err stopped: refused, unless the

@@ -55,6 +55,8 @@ func Run(t *testing.T, b Backend) {
 		{"Files", fileChecks},
 		{"Output", outputChecks},
 		{"Programs", programChecks},
+		{"Contexts", contextChecks},
+		{"Background", backgroundChecks},
 		{"Limits", limitChecks},
 		{"Isolation", isolationChecks},
 		{"Egress", egressChecks},

@@ -11,23 +11,22 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/alecthomas/kong"
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/cli"
 	"github.com/sandyard-project/sandyard/internal/statedir"
-	"github.com/sandyard-project/sandyard/internal/version"
 	"github.com/sandyard-project/sandyard/pkg/worker"
 )
 
 type commands struct {
-	Dev   devCommand   `cmd:"" help:"Run the local fleet: NATS on loopback, generated keys and one worker."`
-	Stop  stopCommand  `cmd:"" help:"Stop the local fleet and its sandboxes, and keep their files."`
-	Run   runCommand   `cmd:"" help:"Join a fleet."`
-	Check checkCommand `cmd:"" help:"Validate the configuration, probe its providers and print warnings."`
-	Init  initCommand  `cmd:"" help:"Write a commented configuration."`
+	Dev   devCommand   `cmd:"" help:"Run the local fleet: NATS on loopback, generated keys and one worker." example:"dev --idle-exit 0"`
+	Stop  stopCommand  `cmd:"" help:"Stop the local fleet and its sandboxes, and keep their files." example:"stop"`
+	Run   runCommand   `cmd:"" help:"Join a fleet." example:"run --config config.yaml"`
+	Check checkCommand `cmd:"" help:"Validate the configuration, probe its providers and print warnings." example:"check --print"`
+	Init  initCommand  `cmd:"" help:"Write a commented configuration." example:"init --preset analysis"`
 
-	Version kong.VersionFlag `help:"Print the version."`
+	cli.Common
 }
 
 type configFlag struct {
@@ -37,14 +36,10 @@ type configFlag struct {
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string, plugins worker.Plugins) int {
 	zerolog.TimeFieldFormat = time.RFC3339Nano
-	parser := kong.Must(&commands{}, kong.Name("worker"), kong.Vars{"version": version.String()},
-		kong.Description("Runs AI agents' code, commands and package installs in sandboxes."))
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	command, err := parser.Parse(args)
+	parser := cli.New(&commands{}, "worker", "Runs AI agents' code, commands and package installs in sandboxes.")
+	command, err := cli.Parse(parser, args)
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "worker: %v; see worker --help\n", err)
+		fmt.Fprintf(os.Stderr, "worker: %v\n", err)
 		return 2
 	}
 	p := program{plugins: plugins, inherited: inheritedDescriptors()}

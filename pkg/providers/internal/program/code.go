@@ -23,6 +23,8 @@ var (
 	pythonLoader string
 	//go:embed loader.js
 	nodeLoader string
+	//go:embed interpreter.py
+	pythonInterpreter string
 )
 
 func (s *Site) code(r *wire.ExecutionRequest) (stream.Program, error) {
@@ -44,4 +46,15 @@ func (s *Site) code(r *wire.ExecutionRequest) (stream.Program, error) {
 		p.Argv = append(p.Argv, stream.SourcePath)
 	}
 	return p, nil
+}
+
+func (s *Site) cell(r *wire.ExecutionRequest) (stream.Program, error) {
+	runtime := s.Runtimes[r.Language]
+	if r.Language != languagePython || len(runtime) == 0 {
+		return stream.Program{}, unsupported("contexts for", r.Language)
+	}
+	return stream.Program{
+		Argv: append(slices.Clone(runtime), "-c", "with open(3) as f: exec(compile(f.read(), '<sandyard>', 'exec'))"), Source: pythonInterpreter,
+		Env: s.environment(nil), Dir: r.Cwd, Cell: &stream.Cell{Context: NameOf(r.Context), Code: r.Code, Env: r.Env},
+	}, nil
 }

@@ -1,4 +1,8 @@
-def _load():
+if False:  # only for the type checker: code starts sooner, and finds no name of ours
+    from types import TracebackType
+
+
+def _load() -> None:
     """Run the source on descriptor 3 as __main__."""
     import sys
 
@@ -6,7 +10,7 @@ def _load():
     with open(3, encoding="utf-8-sig") as pipe:
         source = pipe.read()
 
-    def report(kind, error, trace):
+    def report(kind: "type[BaseException]", error: BaseException, trace: "TracebackType | None") -> None:
         # Imported late: they take longer than most code runs.
         import linecache
         import traceback

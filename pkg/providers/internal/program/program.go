@@ -38,15 +38,39 @@ type Site struct {
 
 // For returns the program that carries r out. Its error is a *wire.Error.
 func (s *Site) For(r *wire.ExecutionRequest) (stream.Program, error) {
+	p, err := s.program(r)
+	if r.Aside() || r.Context != "" {
+		p.Home, p.Log = s.Home, r.Background || r.Op == wire.OpShell && !r.StreamInput
+		p.OpenInput = p.Log && len(r.Input) == 0
+	}
+	return p, err
+}
+
+// NameOf returns what a guest calls a request or a context.
+func NameOf(id string) string { return wire.IDDigest(id).String()[:32] }
+
+func (s *Site) program(r *wire.ExecutionRequest) (stream.Program, error) {
 	switch {
 	case r.Op == wire.OpRun:
 		return stream.Program{Command: r.Command, Argv: r.Argv, Env: s.environment(r.Env), Dir: r.Cwd}, nil
+	case r.Op == wire.OpShell:
+		env := map[string]string{"TERM": "xterm-256color", "PS1": `sandbox:$PWD\$ `}
+		maps.Copy(env, r.Env)
+		return stream.Program{Command: r.Command, Argv: r.Argv, Env: s.environment(env), Dir: r.Cwd, Terminal: r.Terminal}, nil
+	case r.Op == wire.OpCode && r.Context != "":
+		return s.cell(r)
 	case r.Op == wire.OpCode:
 		return s.code(r)
 	case r.Op == wire.OpInstall:
 		return s.install(r)
+	case r.Op == wire.OpForward:
+		return stream.Program{Port: r.Port}, nil
 	case r.Op.IsFile():
 		return stream.Program{File: &stream.FileOp{Op: r.Op, Path: r.Path, To: r.To, Content: r.File}}, nil
+	case r.Op.Controls():
+		return stream.Program{Order: &stream.Order{
+			Op: r.Op, Target: NameOf(r.Target), Signal: r.Signal, Input: r.Input, Close: r.Close, Terminal: r.Terminal, From: r.From,
+		}}, nil
 	}
 	return stream.Program{}, unsupported("the operation", string(r.Op))
 }

@@ -22,9 +22,13 @@ type Toolchain struct {
 
 // Capabilities returns what a sandbox with a guest and this toolchain can run.
 func (t Toolchain) Capabilities() wire.Capabilities {
+	var contexts []string
+	if t.Runtimes[languagePython] != nil {
+		contexts = []string{languagePython}
+	}
 	return wire.Capabilities{
-		Operations: wire.SandboxOps(),
-		Collects:   true,
+		Operations: append(wire.SandboxOps(), wire.AsideOps()...),
+		Collects:   true, Background: true, Contexts: contexts,
 		Languages:  slices.Sorted(maps.Keys(t.Runtimes)),
 		Ecosystems: slices.Sorted(maps.Keys(t.Installers)),
 	}

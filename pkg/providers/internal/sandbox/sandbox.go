@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/guest/client"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -93,10 +94,11 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if err != nil && !job.Collect {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
 	}
-	began := time.Now()
+	began, displays := time.Now(), process.NewCapture(2*stream.MaxDisplayBytes)
 	ended, err := s.guest.Run(ctx, client.Job{
 		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel, Collect: job.Collect,
 		Input: job.Input, Stdout: job.Stdout, Stderr: job.Stderr,
+		Name: program.NameOf(job.ID), Aside: job.Request.Aside(), Keep: job.Unsettled, Started: job.Started, Displays: displays,
 	})
 	if errors.Is(err, client.ErrForgotten) {
 		return providers.Exit{}, providers.ErrForgotten
@@ -115,11 +117,14 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if job.Request.Op == wire.OpGet {
 		exit.File = ended.File
 	}
-	if s.options.Observe != nil {
+	if s.options.Observe != nil && !job.Request.Op.Controls() {
 		exit.Notices = s.options.Observe(job.Seq)
 	}
 	if ended.OutOfMemory && s.options.MemoryMB > 0 {
 		exit.Notices = append(exit.Notices, OutOfMemory(s.options.MemoryMB))
+	}
+	if job.Request.Context != "" {
+		exit.Outputs, exit.Notices = parseDisplays(head(displays)), append(exit.Notices, resets(ended)...)
 	}
 	if job.Request.Op == wire.OpInstall && wasKilled(exit) {
 		exit.Notices = append(exit.Notices, wire.Notice{

@@ -1,0 +1,63 @@
+// Package cli gives Sandyard's programs one kind of command line.
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/alecthomas/kong"
+	"github.com/willabides/kongplete"
+
+	"github.com/sandyard-project/sandyard/internal/version"
+)
+
+// Common is for embedding in a program's commands.
+type Common struct {
+	Completion completionCommand `cmd:"" help:"Print the line that makes a shell complete this program's words." example:"completion bash"`
+	Version    kong.VersionFlag  `help:"Print the version."`
+}
+
+// New returns a parser whose help shows each command's `example` tags. If a
+// shell is asking for completions, it prints them and exits.
+func New(commands any, name, description string, options ...kong.Option) *kong.Kong {
+	parser := kong.Must(commands, append(options, kong.Name(name), kong.Description(description), kong.Vars{"version": version.String()},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}))...)
+	for _, command := range parser.Model.Leaves(true) {
+		command.Detail += "Example:\n\n"
+		for _, example := range command.Tag.GetAll("example") {
+			command.Detail += "    " + name + " " + example + "\n"
+		}
+	}
+	if os.Getenv("COMP_LINE") != "" {
+		kongplete.Complete(parser)
+	}
+	return parser
+}
+
+// Parse takes no arguments for a request for help.
+func Parse(parser *kong.Kong, args []string) (*kong.Context, error) {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		return nil, fmt.Errorf("%w; see %s --help", err, parser.Model.Name)
+	}
+	return command, nil
+}
+
+type completionCommand struct {
+	Shell string `arg:"" enum:"bash,zsh,fish" help:"bash, zsh or fish. Add the output to its start-up file."`
+}
+
+var completionLines = map[string]string{
+	"bash": "complete -o default -C PROGRAM PROGRAM",
+	"zsh":  "autoload -U +X bashcompinit && bashcompinit && complete -o default -C PROGRAM PROGRAM",
+	"fish": "complete -c PROGRAM -a '(COMP_LINE=(commandline -cp) PROGRAM)'",
+}
+
+func (c *completionCommand) Run(k *kong.Context) error {
+	_, err := fmt.Println(strings.ReplaceAll(completionLines[c.Shell], "PROGRAM", k.Model.Name))
+	return err
+}

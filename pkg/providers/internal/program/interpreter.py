@@ -1,0 +1,295 @@
+"""The interpreter of a context. It needs only the standard library of Python 3.8.
+
+Each cell comes down the socket on descriptor 4, with its own stdin, stdout, stderr and
+displays. One byte, its exit status, goes back. docs/guest.md has the formats.
+"""
+
+from __future__ import annotations
+
+import array
+import ast
+import builtins
+import contextlib
+import importlib
+import importlib.machinery
+import linecache
+import os
+import signal
+import site
+import socket
+import sys
+import traceback
+import types
+
+TYPE_CHECKING = False  # importing typing would take longer than most cells
+if TYPE_CHECKING:
+    import asyncio
+    from collections.abc import Iterator, Sequence
+    from typing import Any
+
+OWN_FILE = "<sandyard>"
+MAX_DISPLAY_BYTES = 8 << 20
+MAX_DISPLAYS = 1024
+MAX_TEXT = 256 << 10
+COROUTINE = 0x80  # inspect.CO_COROUTINE
+FORMS = {
+    "_repr_html_": "text/html",
+    "_repr_markdown_": "text/markdown",
+    "_repr_latex_": "text/latex",
+    "_repr_svg_": "image/svg+xml",
+    "_repr_png_": "image/png",
+    "_repr_jpeg_": "image/jpeg",
+}
+
+
+class Displays:
+    """What the present cell shows: its value, figures and tables."""
+
+    def __init__(self) -> None:
+        self.fd = -1
+        self.item = self.count = self.size = 0
+
+    def begin(self, fd: int) -> None:
+        self.fd, self.item, self.count, self.size = fd, 0, 0, 0
+
+    def end(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self.fd)
+        self.fd = -1
+
+    def display(self, *things: object) -> None:
+        """Show things as if each were a cell's last expression."""
+        for thing in things:
+            self.show(thing)
+
+    def show(self, thing: Any, is_value: bool = False) -> None:
+        for mime, data in self.forms(thing):
+            if self.size + len(data) > MAX_DISPLAY_BYTES or self.count == MAX_DISPLAYS:
+                print(f"sandyard: too_large: left out {len(data)} bytes of {mime}; a cell may show 8 MiB in 1024 outputs", file=sys.stderr)
+            elif self.fd >= 0:
+                self.size, self.count = self.size + len(data), self.count + 1
+                rest = memoryview(f"{mime} {len(data)} {self.item} {is_value:d}\n".encode() + data)
+                while rest:
+                    rest = rest[os.write(self.fd, rest) :]
+        self.item += 1
+
+    def forms(self, thing: Any) -> Iterator[tuple[str, bytes]]:
+        figures = sys.modules.get("matplotlib.figure")
+        if figures and isinstance(thing, figures.Figure):
+            yield "image/png", render(thing)
+            return
+        text = repr(thing)
+        if len(text) > MAX_TEXT:
+            text = f"{text[: MAX_TEXT // 2]}\n[{len(text) - MAX_TEXT} characters left out]\n{text[-MAX_TEXT // 2 :]}"
+        yield "text/plain", text.encode(errors="replace")
+        for method, mime in FORMS.items():
+            try:
+                data = getattr(thing, method)() if hasattr(type(thing), method) else None
+            except Exception:  # noqa: BLE001 - the other forms still stand
+                continue
+            if isinstance(data, tuple):  # with metadata
+                data = data[0]
+            if isinstance(data, (str, bytes)):
+                yield mime, data.encode(errors="replace") if isinstance(data, str) else data
+
+    def show_figures(self) -> None:
+        """Show and close all open figures. It stands in for pyplot.show."""
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        if pyplot and hasattr(pyplot, "get_fignums"):  # or its import is under way
+            for number in pyplot.get_fignums():
+                self.show(pyplot.figure(number))
+
+
+def render(figure: Any) -> bytes:
+    """Draw a figure and close it, so that no later cell shows it again."""
+    import io
+
+    png = io.BytesIO()
+    try:
+        figure.savefig(png, format="png", bbox_inches="tight")
+    finally:
+        if "matplotlib.pyplot" in sys.modules:
+            sys.modules["matplotlib.pyplot"].close(figure)
+    return png.getvalue()
+
+
+class PyplotFinder:
+    """Replaces pyplot.show as pyplot is imported. Child processes keep the real one."""
+
+    def __init__(self, displays: Displays) -> None:
+        self.displays = displays
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _: object = None) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "matplotlib.pyplot" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: Any) -> None:
+                execute(module)
+                module.show = lambda *_, **__: self.displays.show_figures()
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec
+
+
+class Context:
+    """The variables, and how a cell runs among them."""
+
+    def __init__(self) -> None:
+        self.module = types.ModuleType("__main__")
+        self.displays = Displays()
+        self.cells = 0
+        self.pid = os.getpid()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.interruptible = self.interrupted = False
+        self.installed = 0
+
+    def install(self) -> None:
+        self.own_module = sys.modules["__main__"]  # or its globals would be cleared
+        sys.modules["__main__"], sys.argv = self.module, [""]
+        sys.meta_path.insert(0, PyplotFinder(self.displays))
+        builtins.display = self.displays.display  # type: ignore[attr-defined]
+        os.environ.setdefault("MPLBACKEND", "agg")
+        signal.signal(signal.SIGINT, self.interrupt)
+
+    def interrupt(self, *_: object) -> None:
+        if self.interruptible:
+            raise KeyboardInterrupt
+        self.interrupted = True
+
+    def notice_installs(self) -> None:
+        """Let packages import that were installed since the last cell."""
+        importlib.invalidate_caches()
+        folder = site.getusersitepackages()
+        with contextlib.suppress(OSError):
+            changed = os.stat(folder).st_mtime_ns
+            if site.ENABLE_USER_SITE and changed != self.installed:
+                if folder not in sys.path:  # ahead of the system's, as it would be at a start
+                    system = [i for i, entry in enumerate(sys.path) if entry.endswith("-packages")]
+                    sys.path.insert(system[0] if system else len(sys.path), folder)
+                site.addsitedir(folder)
+                self.installed = changed
+
+    def run(self, source: str) -> int:
+        """Return the cell's exit status."""
+        self.cells += 1
+        name = f"<cell {self.cells}>"
+        linecache.cache[name] = (len(source), None, [line + "\n" for line in source.split("\n")], name)
+        try:
+            try:
+                self.interruptible = True
+                if self.interrupted:
+                    raise KeyboardInterrupt
+                self.notice_installs()
+                self.execute(source, name)
+            finally:
+                if os.getpid() == self.pid:
+                    self.displays.show_figures()
+        except SystemExit as leaving:
+            self.interruptible = False
+            if isinstance(leaving.code, int) or leaving.code is None:
+                return (leaving.code or 0) % 256
+            print(leaving.code, file=sys.stderr)
+            return 1
+        except BaseException as error:  # noqa: BLE001 - it is the cell's to see
+            self.interruptible = False
+            report(error)
+            return 130 if isinstance(error, KeyboardInterrupt) else 1
+        finally:
+            self.interruptible = self.interrupted = False
+        return 0
+
+    def execute(self, source: str, name: str) -> None:
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree = compile(source, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        last = None
+        if tree.body and isinstance(tree.body[-1], ast.Expr) and not source.rstrip().endswith(";"):
+            last = compile(ast.Expression(tree.body.pop().value), name, "eval", flags, dont_inherit=True)
+        if tree.body:
+            self.evaluate(compile(tree, name, "exec", flags, dont_inherit=True))
+        if last and (value := self.evaluate(last)) is not None:
+            self.module.__dict__["_"] = value
+            self.displays.show(value, is_value=True)
+
+    def evaluate(self, code: types.CodeType) -> object:
+        value = eval(code, self.module.__dict__)
+        if not code.co_flags & COROUTINE:
+            return value
+        import asyncio
+
+        if not self.loop or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        task = self.loop.create_task(value)
+        try:
+            return self.loop.run_until_complete(task)
+        finally:
+            if task.cancel():  # or it would go on during a later cell
+                self.loop.run_until_complete(asyncio.wait([task], timeout=1))
+
+
+def report(error: BaseException) -> None:
+    """Print a traceback that starts at the user's own line."""
+    summary = traceback.TracebackException(type(error), error, error.__traceback__)
+    while summary.stack and not summary.stack[0].filename.startswith("<cell "):
+        del summary.stack[0]
+    summary.stack[:] = [frame for frame in summary.stack if frame.filename != OWN_FILE]
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.write("".join(summary.format()))
+
+
+def receive(guest: socket.socket) -> tuple[list[str], list[int]]:
+    """Return a cell's fields and descriptors, or exit if the guest has let go."""
+    fds = array.array("i")
+    data, extra, _, _ = guest.recvmsg(1 << 16, socket.CMSG_SPACE(4 * fds.itemsize))
+    while data and (len(data) < 4 or len(data) < 4 + int.from_bytes(data[:4], "big")):
+        data += guest.recv(1 << 20) or os._exit(0)
+    if not extra:
+        os._exit(0)
+    fds.frombytes(extra[0][2])
+    return data[4:].decode().split("\0"), list(fds)
+
+
+@contextlib.contextmanager
+def variables(pairs: list[str]) -> Iterator[None]:
+    """Set variables for one cell."""
+    wanted = dict(pair.split("=", 1) for pair in pairs)
+    before = {name: os.environ.get(name) for name in wanted}
+    os.environ.update(wanted)
+    yield
+    for name, value in before.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def serve() -> None:
+    context, guest = Context(), socket.socket(fileno=4)
+    guest.set_inheritable(False)
+    context.install()
+    null = os.open(os.devnull, os.O_RDWR)
+    while True:
+        (source, folder, *pairs), fds = receive(guest)
+        for number, fd in enumerate(fds[:3]):
+            os.dup2(fd, number)
+            os.close(fd)
+        os.set_inheritable(fds[3], False)
+        context.displays.begin(fds[3])
+        sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115 - nothing of the last cell's may be left in it
+        if folder:
+            os.chdir(folder)
+        with variables(pairs):
+            status = context.run(source.lstrip("\ufeff"))
+        for stream in sys.stdout, sys.stderr:
+            with contextlib.suppress(Exception):
+                stream.flush()
+        if os.getpid() != context.pid:  # a child that the cell forked
+            os._exit(status)
+        for number in range(3):
+            os.dup2(null, number)
+        context.displays.end()
+        guest.send(bytes([status]))
+
+
+serve()

@@ -1,0 +1,48 @@
+package sandbox
+
+import (
+	"bytes"
+	"regexp"
+	"strconv"
+
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const maxDisplays = 1024
+
+var displayHeader = regexp.MustCompile(`^([a-z]{1,20}/[a-z0-9.+-]{1,80}) (\d{1,8}) (\d{1,6}) ([01])\n`)
+
+// parseDisplays stops at one that is malformed, cut short or over the limits.
+func parseDisplays(data []byte) (displays []wire.Display) {
+	for room := wire.MaxDisplayBytes; len(data) > 0 && len(displays) < maxDisplays; {
+		header := displayHeader.FindSubmatch(data)
+		if header == nil {
+			break
+		}
+		size, _ := strconv.Atoi(string(header[2]))
+		item, _ := strconv.Atoi(string(header[3]))
+		if data, room = data[len(header[0]):], room-size; size > len(data) || room < 0 {
+			break
+		}
+		displays = append(displays, wire.Display{Mime: string(header[1]), Data: bytes.Clone(data[:size]), Item: item, Value: header[4][0] == '1'})
+		data = data[size:]
+	}
+	return displays
+}
+
+func resets(exit stream.Exit) (notices []wire.Notice) {
+	if exit.ResetBefore {
+		notices = append(notices, wire.Notice{
+			Code:    wire.NoticeContextReset,
+			Message: "the context's interpreter had ended, so this code ran in a new one: earlier variables and imports are gone, and files are kept",
+		})
+	}
+	if exit.ResetDuring {
+		notices = append(notices, wire.Notice{
+			Code:    wire.NoticeContextReset,
+			Message: "the context's interpreter ended, or did not give way and was killed: its variables and imports are gone, and files are kept",
+		})
+	}
+	return notices
+}

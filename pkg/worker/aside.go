@@ -1,0 +1,153 @@
+package worker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A job runs aside if it lasts (a background job, a shell, a forwarded port) or
+// controls another. It takes the same pipeline as any, in a goroutine of its own.
+const (
+	defaultBackgroundTimeout = 8 * time.Hour
+	// maxLasting of them can be open in a session, and maxAsides with those that control them.
+	maxLasting, maxAsides = 64, 256
+	listedCommandBytes    = 200
+)
+
+// describe keeps what others need of an admitted request, which may be shelved.
+func (t *ticket) describe(message []byte) {
+	r := t.request
+	t.aside, t.outOfTurn, t.groups = r.Aside(), !r.Ordered(), r.Groups
+	if r.Lasting() {
+		t.listing = &wire.JobInfo{
+			ID: t.id, Session: r.Session, Op: r.Op, Command: r.Summary(listedCommandBytes),
+			Issued: t.envelope.Issued, Request: t.hash, Message: wire.MessageDigest(message),
+		}
+	}
+}
+
+// checkAsides needs s.mu.
+func (s *session) checkAsides(t *ticket) *wire.Error {
+	if !t.aside || t.inherited {
+		return nil
+	}
+	lasting := 0
+	for other := range s.asides {
+		if other.listing != nil {
+			lasting++
+		}
+	}
+	if len(s.asides) < maxAsides && (t.listing == nil || lasting < maxLasting) {
+		return nil
+	}
+	refusal := wire.Errorf(wire.CodeQuotaExceeded, "a session can have %d background jobs, shells and forwarded ports, and %d requests out of turn in all; "+
+		"nothing ran, and trying again can help once one has ended", maxLasting, maxAsides)
+	refusal.Retryable = true
+	return refusal
+}
+
+// startAside gives a background job the turn, until it has started.
+func (s *session) startAside(ctx context.Context, t *ticket) error {
+	over := make(chan struct{})
+	s.spawn(func(ctx context.Context) error {
+		defer close(over)
+		return s.serveAside(ctx, t)
+	})
+	return s.awaitEither(ctx, t.started.done, over)
+}
+
+func (s *session) serveAside(ctx context.Context, t *ticket) error {
+	if t.heading.Op.Controls() {
+		if result := s.awaitTarget(ctx, t); result != nil {
+			if settled, err := s.preempt(ctx, t, result); err != nil {
+				return err
+			} else if settled { // or else an earlier owner has claimed it
+				s.settle(t)
+			}
+		}
+	}
+	s.desk.Lock()
+	defer s.desk.Unlock()
+	if ctx.Err() != nil || closed(s.halting) || t.settled.isSet() {
+		return nil
+	}
+	return s.serve(ctx, t)
+}
+
+// awaitTarget waits for the job that a request controls to start. It returns the request's result, if that needs no sandbox.
+func (s *session) awaitTarget(ctx context.Context, t *ticket) *wire.Result {
+	s.mu.Lock()
+	target := s.open[queue.SlotOfID(t.request.Target)]
+	s.mu.Unlock()
+	logs := t.heading.Op == wire.OpLogs
+	switch {
+	case target == nil && logs:
+		return nil
+	case target == nil, target.heading.Op.Controls():
+		return refused(wire.Errorf(wire.CodeNotFound, "the job is not running; its result tells how it ended"))
+	case !bytes.HasPrefix(target.hash[:], t.request.TargetHash):
+		return refused(wire.IDConflict(target.id))
+	case logs && !target.started.isSet() && !target.inherited:
+		return &wire.Result{Status: wire.StatusCompleted}
+	}
+	t.request.Groups = target.groups // a task's handle does not hold them
+	select {
+	case <-target.started.done:
+	case <-target.settled.done:
+	case <-t.settled.done:
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+// freeTurn also frees the job's place among those that run. What bounds it from here on is its sandbox.
+func (j *job) freeTurn(pid int) {
+	j.pid.Store(int64(pid))
+	j.leaveGates()
+	j.started.set()
+}
+
+func (s *session) openAsides() []*ticket {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(s.asides), func(a, b *ticket) int { return cmp.Compare(a.seq, b.seq) })
+}
+
+func (s *session) unsettledAsides() (seqs []uint64) {
+	for _, t := range s.openAsides() {
+		seqs = append(seqs, t.seq)
+	}
+	return seqs
+}
+
+func (s *session) listJobs() (jobs []wire.JobInfo) {
+	for _, t := range s.openAsides() {
+		if t.listing != nil {
+			info := *t.listing
+			info.Pid = int(t.pid.Load())
+			jobs = append(jobs, info)
+		}
+	}
+	return jobs
+}
+
+// cancelOthers returns once a destroy is the only job that is being served.
+func (s *session) cancelOthers(ctx context.Context, destroy *ticket) (err error) {
+	for err == nil && !s.alone() {
+		for t := range s.serving {
+			if t != destroy && !t.cancelled.isSet() {
+				t.cancelled.set()
+				s.withdraw(t, &wire.Result{Status: wire.StatusCancelled})
+			}
+		}
+		err = s.awaitEither(ctx, s.stir, nil)
+	}
+	return err
+}

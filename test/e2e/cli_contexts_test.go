@@ -1,0 +1,73 @@
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func TestContexts(t *testing.T) {
+	t.Parallel()
+	f := startedFleet(t, fleetPlainConfig)
+	subtest(t, f, "values print and files are saved", func(t *testing.T, s shell) {
+		cell, dir := s.with("--context", "main"), t.TempDir()
+		cell.submit("code", "n = 6\nclass P:\n    __repr__ = lambda _: 'P'\n    _repr_png_ = lambda _: b'png'").Want(0, "")
+		cell.submit("code", "n * 7").Want(0, "42\n")
+		cell.submit("code", "P()").Want(0, "P\n").WantInStderr("--out-dir")
+		for range 2 {
+			cell.submit("code", "--out-dir", dir, "P()").WantStatus(0)
+		}
+		wantEqual(t, "the files", readFile(t, dir, "output-1.png")+readFile(t, dir, "output-2.png"), "pngpng")
+		cell.submit("code", "--json", "n").WantInStdout(`"outputs":[{"mime":"text/plain","data_base64":"Ng=="`)
+		cell.submit("code", "1 +").WantStatus(1).WantInStderr("SyntaxError", "<cell ")
+		cell.submit("code", "raise SystemExit(3)").WantStatus(3)
+		cell.submit("code", "n").Want(0, "6\n")
+		cell.wantRefusal(wire.CodeCapabilityUnsupported, "code", "-l", "bash", "true")
+		cell.wantRefusal(wire.CodeInvalidRequest, "code", "--background", "1")
+	})
+	subtest(t, f, "five hundred cells in ten sessions", func(t *testing.T, s shell) {
+		var lines strings.Builder
+		for i := range 500 {
+			fmt.Fprintf(&lines, `{"id":"%d","op":"code","session":"c%d","context":"main","code":"k = globals().get('k', 0) + 1\nprint(%[1]d, k)"}`+"\n", i, i%10)
+		}
+		printed := map[string]string{}
+		for line := range strings.Lines(s.feed(lines.String(), "batch").WantStatus(0).Stdout) {
+			r := parse[printedResult](t, line)
+			printed[r.ID] += r.Stdout
+		}
+		for i := range 500 {
+			wantEqual(t, "a cell's output", printed[fmt.Sprint(i)], fmt.Sprintln(i, i/10+1))
+		}
+	})
+	t.Run("children and later packages", func(t *testing.T) {
+		t.Parallel()
+		box := f.Session(t, "default")
+		box.WantCell("import multiprocessing, os, site, subprocess\nearlier = subprocess.Popen('while echo noise; do sleep 0.01; done', shell=True, stdout=2)", "")
+		box.Cell("subprocess.run(['sleep', '600'])", client.Options{Timeout: 300 * time.Millisecond})
+		if r := box.Cell("earlier.poll() is None", client.Options{}); len(r.Outputs) != 1 || string(r.Outputs[0].Data) != "True" || len(r.Stderr) > 0 {
+			t.Errorf("an earlier cell's child was killed, or shows in a later one: %s", rawJSON(r))
+		}
+		box.WantCell("def twice(x): return 2 * x\nwith multiprocessing.Pool(2) as pool: print(pool.map(twice, [1, 2]))", "[2, 4]\n")
+		box.WantCell("if os.fork(): os.wait()", "")
+		wantEqual(t, "importing too early", box.Cell("import late", client.Options{}).ExitCode, 1)
+		folder := strings.TrimSpace(box.OK(client.Command("python3 -m site --user-site; true")))
+		box.Want(fmt.Sprintf("mkdir -p %s; echo 'x = 1' > %s", folder, filepath.Join(folder, "late.py")), "")
+		box.WantCell("import late\nlate.x", "<text/plain>1")
+	})
+}
+
+func TestContextOutlivesItsWorkerAndSaysWhenItsSandboxStopped(t *testing.T) {
+	t.Parallel()
+	f := startedFleet(t, fleetPlainConfig)
+	cell := newShell(t, f).with("--context", "main")
+	cell.submit("code", "n = 5").WantStatus(0)
+	f.KillWorker(t)
+	cell.submit("code", "n").Want(0, "5\n")
+	f.Worker(t, "stop").WantStatus(0)
+	cell.submit("code", "n").WantStatus(1).WantInStderr("context_reset")
+}

@@ -1,0 +1,84 @@
+package mcp
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Each look at a job's output is a request of its own, so a wait looks less and less often.
+const firstLook, slowestLook = 50 * time.Millisecond, 2 * time.Second
+
+type logsArgs struct {
+	taskArgs
+	Stdout int64   `json:"stdout_offset,omitempty" jsonschema:"The byte of stdout to start at. The default is 0."`
+	Stderr int64   `json:"stderr_offset,omitempty" jsonschema:"The byte of stderr to start at. The default is 0."`
+	Wait   float64 `json:"wait_seconds,omitempty"  jsonschema:"If there is nothing new, wait up to this long for output or for the job's end. The default is 0."`
+}
+
+type logs struct {
+	outcome
+	StdoutOffset int64 `json:"stdout_offset" jsonschema:"Where the next read of stdout should start."`
+	StderrOffset int64 `json:"stderr_offset" jsonschema:"Where the next read of stderr should start."`
+}
+
+func (l logs) present() *sdk.CallToolResult {
+	l.ifPending = "The job has not ended."
+	result := l.outcome.present()
+	next := fmt.Sprintf("Read on from stdout_offset %d and stderr_offset %d.", l.StdoutOffset, l.StderrOffset)
+	result.Content = append(result.Content, &sdk.TextContent{Text: next})
+	return result
+}
+
+func (c *call) readOutput(ctx context.Context, in logsArgs) (logs, error) {
+	task, err := c.task(in.taskArgs)
+	if err != nil {
+		return logs{}, err
+	}
+	wait, err := seconds("wait_seconds", in.Wait)
+	if err != nil {
+		return logs{}, err
+	}
+	if min(in.Stdout, in.Stderr) < 0 {
+		return logs{}, wire.Errorf(wire.CodeInvalidRequest, "an offset is negative")
+	}
+	from, until := wire.Offsets{Stdout: in.Stdout, Stderr: in.Stderr}, c.began.Add(min(wait, c.Wait))
+	var last *logs
+	for pause := firstLook; ; pause = min(2*pause, slowestLook) {
+		result, _, err := task.Logs(ctx, from)
+		switch {
+		case err != nil && ctx.Err() != nil && last != nil:
+			return *last, nil
+		case err != nil && result.Error == nil:
+			return logs{}, err
+		}
+		last = newLogs(result, from)
+		if last.Status != wire.StatusPending || last.Stdout != "" || last.Stderr != "" || !time.Now().Before(until) {
+			return *last, nil
+		}
+		select {
+		case <-time.After(min(pause, time.Until(until))):
+		case <-ctx.Done():
+			return *last, nil
+		}
+	}
+}
+
+func newLogs(r *client.Result, from wire.Offsets) *logs {
+	stream := func(data []byte, dropped, from int64) (text string, omitted, next int64) {
+		if r.Status == wire.StatusPending {
+			data = wholeRunes(data) // the next read gets the character whole
+		}
+		shown := excerptOf(data, dropped, maxStreamBytes)
+		return shown.text(fmt.Sprintf(", from offset %d", from+int64(len(shown.head)))), shown.omitted, from + int64(len(data)) + dropped
+	}
+	l := &logs{outcome: newOutcome(r)}
+	l.Stdout, l.StdoutDropped, l.StdoutOffset = stream(r.Stdout, r.StdoutDropped, from.Stdout)
+	l.Stderr, l.StderrDropped, l.StderrOffset = stream(r.Stderr, r.StderrDropped, from.Stderr)
+	return l
+}

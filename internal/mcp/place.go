@@ -1,0 +1,99 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// placeArgs are the arguments that say which sandbox is meant.
+type placeArgs struct {
+	Session string `json:"sandbox_session_id,omitempty" jsonschema:"An id from new_sandbox_session or list_sandbox_sessions. Leave it out for the default session."`
+	Profile string `json:"profile,omitempty"            jsonschema:"The kind of sandbox, from the server's instructions. Leave it out for the session's own, or the default. Each profile has separate files."`
+}
+
+// A place is a session of one profile.
+type place struct {
+	session string
+	profile *wire.Profile
+}
+
+// locate refuses a session that has no sandbox, unless it is the default one:
+// the fleet would make an empty sandbox for a mistyped id.
+func (c *call) locate(ctx context.Context, in placeArgs) (p place, err error) {
+	p.session = cmp.Or(in.Session, c.Session)
+	if p.session != c.Session {
+		if in.Profile, err = c.profileOf(ctx, in); err != nil {
+			return p, err
+		}
+	}
+	p.profile, err = c.profile(ctx, in.Profile)
+	return p, err
+}
+
+// profile takes "" for the default one.
+func (c *call) profile(ctx context.Context, name string) (*wire.Profile, error) {
+	name = cmp.Or(name, c.Profile)
+	offered, err := c.offer(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	name = cmp.Or(name, offered.defaultProfile)
+	if profile := offered.profile(name); profile != nil {
+		return profile, nil
+	}
+	var names []string
+	for _, p := range offered.profiles {
+		names = append(names, p.Name)
+	}
+	return nil, advise(wire.Errorf(wire.CodeNotFound, "the profile %.80q is not on offer", name), "Pass one of these as profile: "+strings.Join(names, ", ")+".")
+}
+
+// profileOf finds the profile under which a session has its sandbox.
+func (c *call) profileOf(ctx context.Context, in placeArgs) (string, error) {
+	if profile, err := pickProfile(c.fleet.recentSessions(c.User), in); err == nil {
+		return profile, nil
+	}
+	sessions, err := c.fleet.sessions(ctx, c.User)
+	if err != nil {
+		return "", err
+	}
+	return pickProfile(sessions, in)
+}
+
+func pickProfile(sessions []wire.SessionInfo, in placeArgs) (string, error) {
+	var profiles []string
+	for _, s := range sessions {
+		if s.Session == in.Session {
+			profiles = append(profiles, s.Profile)
+		}
+	}
+	switch {
+	case len(profiles) == 0:
+		return "", advise(wire.Errorf(wire.CodeNotFound, "the sandbox session %.80q is unknown, or has been destroyed", in.Session),
+			"Take an id from list_sandbox_sessions, make one with new_sandbox_session, or leave sandbox_session_id out for the default session.")
+	case slices.Contains(profiles, in.Profile):
+		return in.Profile, nil
+	case in.Profile == "" && len(profiles) == 1:
+		return profiles[0], nil
+	}
+	return "", advise(wire.Errorf(wire.CodeInvalidRequest, "the session %.80q has a sandbox under these profiles: %s", in.Session, strings.Join(profiles, ", ")),
+		"Pass one of them as profile, or use new_sandbox_session for another profile.")
+}
+
+func (c *call) options(p place) client.Options {
+	return client.Options{Profile: p.profile.Name, Session: p.session, User: c.User, Groups: c.Groups, Progress: c.progress.say}
+}
+
+// needsMemory refuses what is pointless where each call has a sandbox of its own.
+func (p place) needsMemory() error {
+	if p.profile.Scope != wire.PerCall {
+		return nil
+	}
+	return advise(wire.Errorf(wire.CodeCapabilityUnsupported, "the profile %q has a new sandbox for each call, and keeps nothing from one to the next", p.profile.Name),
+		"Do all of the work in one run_code or run_command call, or use another profile.")
+}

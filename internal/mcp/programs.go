@@ -1,0 +1,126 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	installTool    = "install_packages"
+	python         = "python"
+	defaultContext = "main"
+	noContext      = "none"
+)
+
+func (s *server) addProgramTools() {
+	addTool(s, &sdk.Tool{
+		Name: "run_code", Title: "Run code", Annotations: runs(),
+		Description: "Run source code in the sandbox. Python works like a notebook: variables and imports are kept between calls, " +
+			"the last expression's value is returned, matplotlib figures come back as images, tables as text and HTML, and top-level await works. " +
+			"Other languages start afresh each time. Files in /workspace are kept. A long job comes back pending, with a task_id for check_sandbox_task.",
+	}, (*call).runCode)
+	addTool(s, &sdk.Tool{
+		Name: "run_command", Title: "Run a shell command", Annotations: runs(),
+		Description: "Run a shell command in the sandbox, and get its exit code and output. Each call starts in /workspace with an empty stdin; " +
+			"files are kept, but not cd or export. A long job comes back pending, with a task_id for check_sandbox_task. For a server, use start_background_job.",
+	}, (*call).runCommand)
+}
+
+func (s *server) addInstallTool() {
+	addTool(s, &sdk.Tool{
+		Name: installTool, Title: "Install packages",
+		Annotations: &sdk.ToolAnnotations{IdempotentHint: true, DestructiveHint: new(false), OpenWorldHint: new(true)},
+		Description: "Install packages from a registry into the session's sandbox, where its profile permits that. They can be imported at once, and are kept. " +
+			"If the install is denied, do not get the packages another way.",
+	}, (*call).install)
+}
+
+// jobArgs are those of every tool that runs a program.
+type jobArgs struct {
+	placeArgs
+	Timeout float64 `json:"timeout_seconds,omitempty" jsonschema:"Stop the job after this long. It can only lower the profile's limit."`
+}
+
+func (c *call) prepare(ctx context.Context, in jobArgs) (place, client.Options, error) {
+	timeout, err := seconds("timeout_seconds", in.Timeout)
+	if err != nil {
+		return place{}, client.Options{}, err
+	}
+	p, err := c.locate(ctx, in.placeArgs)
+	if err != nil {
+		return place{}, client.Options{}, err
+	}
+	o := c.options(p)
+	o.Timeout = timeout
+	return p, o, nil
+}
+
+type codeArgs struct {
+	Code     string `json:"code"               jsonschema:"The source code."`
+	Language string `json:"language,omitempty" jsonschema:"One of the profile's languages, such as python, node or bash. The default is python."`
+	Context  string `json:"context,omitempty"  jsonschema:"The Python interpreter whose variables to use. The default is main. Another name has variables of its own, and none runs a plain script."`
+	jobArgs
+}
+
+func (c *call) runCode(ctx context.Context, in codeArgs) (outcome, error) {
+	p, o, err := c.prepare(ctx, in.jobArgs)
+	if err != nil {
+		return outcome{}, err
+	}
+	language := cmp.Or(strings.ToLower(in.Language), python)
+	switch {
+	case in.Context == "" && language == python:
+		o.Context = defaultContext
+	case in.Context != noContext:
+		o.Context = in.Context
+	}
+	result := c.run(ctx, client.Code(language, in.Code), o)
+	if o.Context == "" || !unsupported(result) {
+		return p.outcome(result), nil
+	}
+	o.Context = ""
+	plain := p.outcome(c.run(ctx, client.Code(language, in.Code), o))
+	if plain.Status != wire.StatusRefused {
+		plain.notice(noticeNoContext, "this sandbox has no contexts for %s, so the code ran as a plain script: "+
+			"no variables are kept and no value or figure is shown; print what you need, and keep state in files", language)
+	}
+	return plain, nil
+}
+
+func unsupported(r *client.Result) bool {
+	code := wire.CodeOf(r.Err())
+	return r.Status == wire.StatusRefused && (code == wire.CodeUnsupportedProtocol || code == wire.CodeCapabilityUnsupported)
+}
+
+type commandArgs struct {
+	Command string `json:"command" jsonschema:"The shell command."`
+	jobArgs
+}
+
+func (c *call) runCommand(ctx context.Context, in commandArgs) (outcome, error) {
+	p, o, err := c.prepare(ctx, in.jobArgs)
+	if err != nil {
+		return outcome{}, err
+	}
+	return p.outcome(c.run(ctx, client.Command(in.Command), o)), nil
+}
+
+type installArgs struct {
+	Packages  []string `json:"packages"            jsonschema:"Names, each with an optional version, such as pandas==2.2.0 or lodash@^4. No URLs, paths or flags."`
+	Ecosystem string   `json:"ecosystem,omitempty" jsonschema:"One that the profile permits: python, node, go or cargo. The default is python."`
+	jobArgs
+}
+
+func (c *call) install(ctx context.Context, in installArgs) (outcome, error) {
+	p, o, err := c.prepare(ctx, in.jobArgs)
+	if err != nil {
+		return outcome{}, err
+	}
+	return p.outcome(c.run(ctx, client.Install(in.Ecosystem, in.Packages...), o)), nil
+}

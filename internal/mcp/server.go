@@ -1,0 +1,127 @@
+// Package mcp offers a fleet's sandboxes to a model, as MCP tools.
+//
+// A Fleet stands for one agent's key, and a server for one end user of it.
+// Sessions and tasks live in the fleet and not here, so a server can be made
+// for each connection or each request, and served on any transport.
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/version"
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// DefaultWait leaves room for an answer within the 60 s after which most clients give up.
+const DefaultWait = 45 * time.Second
+
+// greetingPatience is how long a fleet that is down or starting may hold up the handshake or a list of tools.
+const greetingPatience = 8 * time.Second
+
+// Config says whom a server acts for. The zero value is fine.
+type Config struct {
+	// Session and Profile serve a call that names none. Empty means client.DefaultSession, and the fleet's default.
+	Session, Profile string
+	// User is the end user acted for, if any. No argument reaches another's sessions or tasks.
+	User   string
+	Groups []string
+	// Wait is how long a call waits for a job before it answers with a pending task. Zero means DefaultWait.
+	Wait time.Duration
+	// Log is told of a tool that panics. The zero value discards that.
+	Log zerolog.Logger
+}
+
+type server struct {
+	Config
+	fleet    *Fleet
+	protocol *sdk.Server
+
+	mu       sync.Mutex
+	installs bool // whether install_packages is on offer
+}
+
+// NewServer returns a server with all of the tools. It does not reach for the
+// fleet until a client asks something, and it answers while the fleet is down.
+func NewServer(fleet *Fleet, config Config) *sdk.Server {
+	config.Session, config.Wait = cmp.Or(config.Session, client.DefaultSession), cmp.Or(config.Wait, DefaultWait)
+	s := &server{Config: config, fleet: fleet}
+	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "sandyard", Title: "Sandyard", Version: version.String()},
+		&sdk.ServerOptions{Capabilities: &sdk.ServerCapabilities{}, SchemaCache: resolvedSchemas})
+	s.addProgramTools()
+	s.addFileTools()
+	s.addTaskTools()
+	s.addBackgroundTools()
+	s.addSessionTools()
+	s.protocol.AddReceivingMiddleware(s.followFleet, explainArguments, s.survivePanics)
+	return s.protocol
+}
+
+// followFleet makes the instructions and the tools say what the fleet offers when they are asked for.
+func (s *server) followFleet(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+		call, isCall := request.GetParams().(*sdk.CallToolParamsRaw)
+		switch {
+		case isCall && call != nil && call.Name == installTool:
+		case method == "initialize", method == "server/discover", method == "tools/list":
+		default:
+			return next(ctx, method, request)
+		}
+		briefly, stop := context.WithTimeout(ctx, greetingPatience)
+		defer stop()
+		offered, down := s.offer(briefly, "")
+		if down != nil && isCall {
+			return failed(down), nil
+		}
+		result, err := next(ctx, method, request)
+		if err != nil {
+			return nil, err
+		}
+		switch greeting := result.(type) {
+		case *sdk.InitializeResult:
+			greeting.Instructions = s.instructions(offered, down)
+		case *sdk.DiscoverResult:
+			greeting.Instructions = s.instructions(offered, down)
+		}
+		return result, nil
+	}
+}
+
+// offer asks what the fleet offers, and adds or removes the tools that depend on that.
+func (s *server) offer(ctx context.Context, wantedProfile string) (*offer, error) {
+	offered, err := s.fleet.offer(ctx, wantedProfile)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if installs := offered.permitsInstalls(); installs != s.installs {
+		if s.installs = installs; installs {
+			s.addInstallTool()
+		} else {
+			s.protocol.RemoveTools(installTool)
+		}
+	}
+	return offered, nil
+}
+
+// survivePanics keeps a fault in one call from ending the others.
+func (s *server) survivePanics(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (result sdk.Result, err error) {
+		defer func() {
+			if fault := recover(); fault != nil {
+				s.Log.Error().Str("method", method).Str("panic", fmt.Sprint(fault)).Bytes("stack", debug.Stack()).Msg("an MCP request panicked")
+				result, err = nil, wire.Errorf(wire.CodeInternal, "the server failed on this request; its log has the cause")
+			}
+		}()
+		return next(ctx, method, request)
+	}
+}

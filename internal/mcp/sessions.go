@@ -1,0 +1,132 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func (s *server) addSessionTools() {
+	addTool(s, &sdk.Tool{
+		Name: "list_sandbox_sessions", Title: "List sessions", Annotations: reads(),
+		Description: "List the sessions that have a sandbox, the most recently used first, and describe the profiles on offer.",
+	}, (*call).listSessions)
+	addTool(s, &sdk.Tool{
+		Name: "new_sandbox_session", Title: "Make a session", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
+		Description: "Make an empty sandbox with files, packages and variables of its own, and get the sandbox_session_id to pass to other tools. " +
+			"You need it only to keep work apart: the default session is always there.",
+	}, (*call).newSession)
+	addTool(s, &sdk.Tool{
+		Name: "destroy_sandbox_session", Title: "Destroy a session", Annotations: overwrites(),
+		Description: "Delete a session's sandbox for good, with its files, packages, variables and background jobs. The default session starts again empty at its next use.",
+	}, (*call).destroySession)
+}
+
+type session struct {
+	Session  string `json:"sandbox_session_id"`
+	Profile  string `json:"profile"`
+	Default  bool   `json:"default"            jsonschema:"Whether calls with no sandbox_session_id use it, under its profile."`
+	State    string `json:"state"              jsonschema:"awake, or stopped: its files are kept, and the next call wakes it."`
+	LastUsed string `json:"last_used"`
+}
+
+type sessionList struct {
+	Sessions []session `json:"sessions"`
+	Omitted  int       `json:"omitted,omitempty" jsonschema:"How many older sessions were left out."`
+	Profiles []string  `json:"profiles"          jsonschema:"What each profile offers."`
+}
+
+func (l sessionList) present() *sdk.CallToolResult {
+	lines := []string{fmt.Sprintf("Sessions with a sandbox: %d", len(l.Sessions)+l.Omitted)}
+	for _, s := range l.Sessions {
+		line := fmt.Sprintf("- %q: profile %s, %s, last used %s", s.Session, s.Profile, s.State, s.LastUsed)
+		if s.Default {
+			line += " (the default session)"
+		}
+		lines = append(lines, line)
+	}
+	if l.Omitted > 0 {
+		lines = append(lines, fmt.Sprintf("[... %d older sessions left out ...]", l.Omitted))
+	}
+	return text(strings.Join(lines, "\n") + "\nProfiles:\n- " + strings.Join(l.Profiles, "\n- "))
+}
+
+type listArgs struct {
+	Profile string `json:"profile,omitempty" jsonschema:"List only this profile's sessions."`
+}
+
+func (c *call) listSessions(ctx context.Context, in listArgs) (sessionList, error) {
+	if in.Profile != "" {
+		if _, err := c.profile(ctx, in.Profile); err != nil {
+			return sessionList{}, err
+		}
+	}
+	offered, err := c.offer(ctx, "")
+	if err != nil {
+		return sessionList{}, err
+	}
+	all, err := c.fleet.sessions(ctx, c.User)
+	if err != nil {
+		return sessionList{}, err
+	}
+	list := sessionList{Sessions: []session{}, Profiles: c.describeProfiles(offered)}
+	for _, s := range slices.SortedStableFunc(slices.Values(all), func(a, b wire.SessionInfo) int { return cmp.Compare(b.LastUsed, a.LastUsed) }) {
+		profile := offered.profile(s.Profile)
+		switch {
+		case in.Profile != "" && s.Profile != in.Profile, profile != nil && profile.Scope == wire.PerCall:
+		case len(list.Sessions) == maxListed:
+			list.Omitted++
+		default:
+			id, state := cmp.Or(s.Session, c.Session), "stopped" // any name reaches the one sandbox of per_runtime
+			if s.Awake {
+				state = "awake"
+			}
+			list.Sessions = append(list.Sessions, session{id, s.Profile, id == c.Session, state, s.LastUsed.Time().UTC().Format(time.RFC3339)})
+		}
+	}
+	return list, nil
+}
+
+type newSessionArgs struct {
+	Profile string `json:"profile,omitempty" jsonschema:"The kind of sandbox, from the server's instructions. Leave it out for the default."`
+}
+
+func (c *call) newSession(ctx context.Context, in newSessionArgs) (outcome, error) {
+	profile, err := c.profile(ctx, in.Profile)
+	if err != nil {
+		return outcome{}, err
+	}
+	p := place{"s-" + strings.ToLower(rand.Text()[:10]), profile}
+	if err := p.needsMemory(); err != nil {
+		return outcome{}, err
+	}
+	if profile.Scope == wire.PerRuntime {
+		return outcome{}, advise(wire.Errorf(wire.CodeCapabilityUnsupported, "the profile %q has one sandbox, which all sessions share", profile.Name),
+			"Leave sandbox_session_id out and work in a folder of your own, or use another profile.")
+	}
+	result := c.run(ctx, client.Mkdir("."), c.options(p)) // the least that makes a sandbox
+	o := p.outcome(result)
+	o.ifDone = fmt.Sprintf("Made a session with the profile %s.\nsandbox_session_id: %s", profile.Name, p.session)
+	o.ifPending = fmt.Sprintf("The sandbox is still being made. Wait for it with check_sandbox_task.\nsandbox_session_id: %s", p.session)
+	return o, nil
+}
+
+func (c *call) destroySession(ctx context.Context, in placeArgs) (outcome, error) {
+	p, err := c.locate(ctx, in)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer c.fleet.forgetSessions(c.User)
+	o := p.outcome(c.run(ctx, client.Destroy(client.DestroyOptions{}), c.options(p)))
+	o.ifDone = fmt.Sprintf("Destroyed the session %q of the profile %s.", p.session, p.profile.Name)
+	return o, nil
+}

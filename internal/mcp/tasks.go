@@ -1,0 +1,83 @@
+package mcp
+
+import (
+	"context"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func (s *server) addTaskTools() {
+	addTool(s, &sdk.Tool{
+		Name: "check_sandbox_task", Title: "Check a task", Annotations: reads(),
+		Description: "Wait for a pending task or a background job, and get its result. If it is still running when the wait is over, " +
+			"you get its output so far, and can call again. A task_id stays valid when this server restarts.",
+	}, (*call).checkTask)
+	addTool(s, &sdk.Tool{
+		Name: "cancel_sandbox_task", Title: "Cancel a task", Annotations: overwrites(),
+		Description: "Kill a pending task or a background job, with all of its processes, and get its result. A task that has ended is left as it is.",
+	}, (*call).cancelTask)
+}
+
+// taskArgs name a task. Its id holds its place, but models pass that to every tool alike.
+type taskArgs struct {
+	Task    string `json:"task_id"                      jsonschema:"The task_id of an earlier result, in full."`
+	Session string `json:"sandbox_session_id,omitempty" jsonschema:"Not needed: the task_id names its session."`
+	Profile string `json:"profile,omitempty"            jsonschema:"Not needed: the task_id names its profile."`
+}
+
+// task is the only way from a model's task_id to a Task. The id names a user, and a model can make one up.
+func (c *call) task(in taskArgs) (*client.Task, error) {
+	task, err := c.client.Task(in.Task, nil, nil)
+	if err != nil || task.User() != c.User {
+		return nil, advise(wire.Errorf(wire.CodeNotFound, "there is no task %.40q", in.Task),
+			"Pass the whole task_id of an earlier result. list_background_jobs has those of running background jobs.")
+	}
+	task.OnProgress(c.progress.say)
+	return task, nil
+}
+
+type checkArgs struct {
+	taskArgs
+	Wait *float64 `json:"wait_seconds,omitempty" jsonschema:"Wait at most this long; 0 answers at once. The default is the longest that the server allows."`
+}
+
+// checkTask only looks, so cancelling it leaves the job running.
+func (c *call) checkTask(ctx context.Context, in checkArgs) (outcome, error) {
+	task, err := c.task(in.taskArgs)
+	if err != nil {
+		return outcome{}, err
+	}
+	wait := c.Wait
+	if in.Wait != nil {
+		if wait, err = seconds("wait_seconds", *in.Wait); err != nil {
+			return outcome{}, err
+		}
+	}
+	// However short the wait, a stored result is found and a dead fleet is noticed.
+	result, err := task.Poll(ctx)
+	if err != nil && result.Error == nil {
+		return outcome{}, err
+	}
+	if result.Status == wire.StatusPending {
+		result = c.await(ctx, task, min(wait, c.Wait))
+	}
+	if result.Status == wire.StatusPending {
+		result = c.peek(ctx, result)
+	}
+	return newOutcome(result), nil
+}
+
+func (c *call) cancelTask(ctx context.Context, in taskArgs) (outcome, error) {
+	task, err := c.task(in)
+	if err != nil {
+		return outcome{}, err
+	}
+	if err := task.Cancel(ctx); err != nil {
+		return outcome{}, err
+	}
+	result, _ := task.Wait(ctx) // the result holds the error
+	return newOutcome(result), nil
+}

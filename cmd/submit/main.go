@@ -23,6 +23,7 @@ type commands struct {
 	Batch   batchCommand   `cmd:"" help:"Read requests as JSON Lines, and write their results so." group:"Run" example:"batch --session nightly"`
 	Shell   shellCommand   `cmd:"" help:"Open a terminal in the sandbox." group:"Run" example:"shell --session analysis"`
 	Forward forwardCommand `cmd:"" help:"Bring a port of the sandbox to this machine's loopback." group:"Run" example:"forward 9000:8000"`
+	Mcp     mcpCommand     `cmd:"" name:"mcp" help:"Serve the agent tools over stdio, as an MCP server." group:"Run" example:"mcp --session analysis"`
 
 	Jobs   jobsCommand   `cmd:"" help:"List a session's background jobs." group:"Background jobs" example:"jobs"`
 	Logs   logsCommand   `cmd:"" help:"Print a job's output so far." group:"Background jobs" example:"logs --follow $task"`

@@ -41,7 +41,7 @@ func (c *call) writeFile(ctx context.Context, in writeArgs) (outcome, error) {
 		return outcome{}, err
 	}
 	var result *client.Result
-	if write := client.WriteFile(in.Path, []byte(in.Content), 0o644); len(in.Content) <= wire.MaxInlineBytes {
+	if write := client.WriteFile(in.Path, []byte(in.Content), 0); len(in.Content) <= wire.MaxInlineBytes {
 		result = c.run(ctx, write, c.options(p))
 	} else if result, err = c.transfer(ctx, write, c.options(p)); err != nil {
 		return outcome{}, err

@@ -58,7 +58,7 @@ func CheckInstall(ecosystem string, specs ...string) Action {
 // is merged into one that is there. If remote is "." or ends in a slash, a file keeps its name.
 func Put(local, remote string) Action { return withLocal(onPath(wire.OpPut, remote), local) }
 
-// WriteFile writes a file in the sandbox, and makes its parents.
+// WriteFile writes a file in the sandbox, and makes its parents. A mode of 0 keeps that of the file that is there.
 func WriteFile(remote string, content []byte, mode fs.FileMode) Action {
 	return WriteFrom(remote, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content))), mode)
 }

@@ -21,9 +21,12 @@ const (
 	listedCommandBytes    = 200
 )
 
-// describe keeps what others need of an admitted request, which may be shelved.
+// describe keeps what others need of a request, which may be shelved.
 func (t *ticket) describe(message []byte) {
 	r := t.request
+	if t.unread = r == nil; t.unread {
+		return
+	}
 	t.aside, t.outOfTurn, t.groups = r.Aside(), !r.Ordered(), r.Groups
 	if r.Lasting() {
 		t.listing = &wire.JobInfo{
@@ -121,8 +124,12 @@ func (s *session) openAsides() []*ticket {
 }
 
 func (s *session) unsettledAsides() (seqs []uint64) {
-	for _, t := range s.openAsides() {
-		seqs = append(seqs, t.seq)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range s.open {
+		if t.aside || t.unread {
+			seqs = append(seqs, t.seq)
+		}
 	}
 	return seqs
 }

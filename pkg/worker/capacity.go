@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -49,21 +50,25 @@ func (s *session) awaitCapacity(ctx context.Context, j *job) error {
 	return nil
 }
 
-// awaitShare lets the session's seat be taken meanwhile.
-func (s *session) awaitShare(ctx context.Context, j *job) error {
+// awaitShare lets the session's seat be taken meanwhile, whenever none of its jobs is using it.
+func (s *session) awaitShare(ctx context.Context, j *job) (err error) {
 	if j.share == nil {
 		j.share = s.tenant.share.ask(j.party())
 	}
-	if seat := s.seat; seat != nil && s.alone() && !closed(j.share.granted) {
-		err := j.await(ctx, j.share.granted, seat.offer())
-		if !seat.keep() && err == nil && s.alone() && s.seat == seat {
+	s.overQuota++
+	defer func() { s.overQuota-- }()
+	unused := func() bool { return s.seat != nil && closed(s.seat.granted) && s.overQuota == len(s.serving) }
+	for err == nil && !closed(j.share.granted) {
+		if unused() {
+			s.seat.offer()
+		}
+		while, cancel := context.WithTimeout(ctx, 2*waitingAfter)
+		err = j.await(ctx, j.share.granted, while.Done())
+		if cancel(); s.seat != nil && !s.seat.keep() && unused() && err == nil {
 			err = s.rest(ctx)
 		}
-		if err != nil {
-			return err
-		}
 	}
-	return j.await(ctx, j.share.granted, nil)
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 // await waits for either of two things.

@@ -52,6 +52,7 @@ type session struct {
 	// desk guards the rest. The runner and each job hold it, except while they are away.
 	desk      sync.Mutex
 	serving   map[*ticket]struct{}
+	overQuota int // of those, how many wait for their tenant's share
 	idleSince time.Time
 	sandbox   providers.Sandbox
 	borrowed  bool // sandbox was attached as it was, and may have outdated settings
@@ -178,6 +179,8 @@ func (s *session) receive(e *queue.Entry) error {
 		}
 	}
 
+	t.describe(e.Message) // even if it is refused now, since an earlier owner may have started it
+
 	var result *wire.Result
 	switch {
 	case s.outgrown(t):
@@ -197,7 +200,6 @@ func (s *session) receive(e *queue.Entry) error {
 	case t.request.DryRun:
 		result = &wire.Result{Status: wire.StatusCompleted}
 	default:
-		t.describe(e.Message)
 		refusal := s.checkQuotas(t)
 		if refusal == nil {
 			s.enqueue(t, len(e.Message))

@@ -43,6 +43,8 @@ type ticket struct {
 
 	// aside says that it runs beside other jobs, and outOfTurn that it does not wait for them either.
 	aside, outOfTurn bool
+	// unread says that this worker cannot tell, for want of its protocol or its key.
+	unread bool
 	// listing is set for a job that `jobs` shows, and pid once that has started.
 	listing *wire.JobInfo
 	pid     atomic.Int64

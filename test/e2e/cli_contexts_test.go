@@ -47,6 +47,8 @@ func TestContexts(t *testing.T) {
 	t.Run("children and later packages", func(t *testing.T) {
 		t.Parallel()
 		box := f.Session(t, "default")
+		box.Want("echo 'x = 2' | tee token.py > mine.py", "")
+		box.WantCell("import mine\nmine.x", "<text/plain>2")
 		box.WantCell("import multiprocessing, os, site, subprocess\nearlier = subprocess.Popen('while echo noise; do sleep 0.01; done', shell=True, stdout=2)", "")
 		box.Cell("subprocess.run(['sleep', '600'])", client.Options{Timeout: 300 * time.Millisecond})
 		if r := box.Cell("earlier.poll() is None", client.Options{}); len(r.Outputs) != 1 || string(r.Outputs[0].Data) != "True" || len(r.Stderr) > 0 {

@@ -55,6 +55,21 @@ func TestBackgroundJobOutlivesItsWorkerAndTheIdleTimeout(t *testing.T) {
 	s.submit("result", task).WantStatus(130)
 }
 
+func TestBackgroundJobsPastTheirStartDeadlineSurviveARestart(t *testing.T) {
+	t.Parallel()
+	f := startedFleet(t, fleetPlainConfig)
+	s := newShell(t, f)
+	s.run("true").WantStatus(0)
+	soon := s.with("--start-within", "3s")
+	long, short := soon.background("sleep 600"), soon.background("cat; exit 4")
+	s.run("sleep 3").WantStatus(0)
+	f.KillWorker(t)
+	s.run("echo free").Want(0, "free\n")
+	s.submit("jobs").WantInStdout(long, short)
+	s.feed("", "input", "--close", short).WantStatus(0)
+	s.submit("result", "--wait", short).WantStatus(4)
+}
+
 func TestLogKeepsItsEndThroughAStop(t *testing.T) {
 	t.Parallel()
 	f := startedFleet(t, fleetPlainConfig)

@@ -254,3 +254,16 @@ func TestLongJobDoesNotKeepTheLogFromBeingTrimmed(t *testing.T) {
 	}
 	finish("")
 }
+
+func TestJobThatWaitsForItsQuotaGivesUpItsSeat(t *testing.T) {
+	t.Parallel()
+	fleet, ada, _ := fleetWithQuotas(t, queue.Quotas{Running: 1}, "worker: {max_sandboxes: 1}\n"+fleetPlainConfig)
+	background := ada.start(client.Command("cat"), client.Options{Session: "p", Background: true})
+	ada.run("p", "true")
+	needsSeat := ada.start(client.Command("true"), client.Options{Session: "q"})
+	fleetAwaitWaiting(t, fleet, testfleet.Tenant, 1)
+	last := ada.start(client.Command("true"), client.Options{Session: "p"})
+	check(t, background.CloseInput(testfleet.Context(t)))
+	ada.wantResult(needsSeat, wire.StatusCompleted, "")
+	ada.wantResult(last, wire.StatusCompleted, "")
+}

@@ -57,7 +57,14 @@ func (w workspace) put(p string, want *wire.Content, in io.Reader, staging strin
 	if got.size != want.Size || got.digest() != want.Hash {
 		return invalid("the input for %.200q does not have the size and hash that the request gives; nothing was written", p)
 	}
-	if err := w.Chmod(staging, fs.FileMode(want.Mode).Perm()); err != nil {
+	mode := fs.FileMode(want.Mode).Perm()
+	if mode == 0 && !want.Folder {
+		mode = 0o644
+		if old, err := w.Lstat(name); err == nil {
+			mode = old.Mode().Perm()
+		}
+	}
+	if err := w.Chmod(staging, mode); err != nil {
 		return err
 	}
 	return archive.Merge(w.Root, staging, name)

@@ -88,6 +88,7 @@ func (s *suite) ownerAndMode(t *testing.T) {
 	box, script := s.session(t), filepath.Join(t.TempDir(), "go.sh")
 	must(t, errors.Join(os.WriteFile(script, []byte("#!/bin/sh\necho ran\n"), 0o600), os.Chmod(script, 0o755)))
 	box.OK(client.Put(script, "p/q/go.sh"))
+	box.OK(client.WriteFile("p/q/go.sh", []byte("#!/bin/sh\necho ran\n"), 0))
 	box.Want("p/q/go.sh && rm -r p && ls -A", "ran\n")
 }
 

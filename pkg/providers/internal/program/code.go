@@ -48,13 +48,18 @@ func (s *Site) code(r *wire.ExecutionRequest) (stream.Program, error) {
 	return p, nil
 }
 
+// startInterpreter leaves the workspace off the path, where a token.py would take the place of the standard one.
+const startInterpreter = `import sys
+sys.path[:] = filter(None, sys.path)
+with open(3) as f: exec(compile(f.read(), "<sandyard>", "exec"))`
+
 func (s *Site) cell(r *wire.ExecutionRequest) (stream.Program, error) {
 	runtime := s.Runtimes[r.Language]
 	if r.Language != languagePython || len(runtime) == 0 {
 		return stream.Program{}, unsupported("contexts for", r.Language)
 	}
 	return stream.Program{
-		Argv: append(slices.Clone(runtime), "-c", "with open(3) as f: exec(compile(f.read(), '<sandyard>', 'exec'))"), Source: pythonInterpreter,
+		Argv: append(slices.Clone(runtime), "-c", startInterpreter), Source: pythonInterpreter,
 		Env: s.environment(nil), Dir: r.Cwd, Cell: &stream.Cell{Context: NameOf(r.Context), Code: r.Code, Env: r.Env},
 	}, nil
 }

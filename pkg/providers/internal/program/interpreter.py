@@ -18,6 +18,7 @@ import signal
 import site
 import socket
 import sys
+import tokenize  # noqa: F401 - traceback would import it later, with the workspace on the path
 import traceback
 import types
 
@@ -96,8 +97,9 @@ class Displays:
         """Show and close all open figures. It stands in for pyplot.show."""
         pyplot = sys.modules.get("matplotlib.pyplot")
         if pyplot and hasattr(pyplot, "get_fignums"):  # or its import is under way
-            for number in pyplot.get_fignums():
-                self.show(pyplot.figure(number))
+            with contextlib.ExitStack() as each:  # so that one that fails leaves none for the next cell
+                for number in reversed(pyplot.get_fignums()):
+                    each.callback(self.show, pyplot.figure(number))
 
 
 def render(figure: Any) -> bytes:
@@ -147,6 +149,7 @@ class Context:
     def install(self) -> None:
         self.own_module = sys.modules["__main__"]  # or its globals would be cleared
         sys.modules["__main__"], sys.argv = self.module, [""]
+        sys.path.insert(0, "")  # only now that our own imports are done
         sys.meta_path.insert(0, PyplotFinder(self.displays))
         builtins.display = self.displays.display  # type: ignore[attr-defined]
         os.environ.setdefault("MPLBACKEND", "agg")

@@ -50,11 +50,11 @@ test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on th
 chaos: build ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
 
-bench: build ## Measure the whole path beside its baselines
-	$(STATIC) go run ./test/bench -bin bin
+bench: build ## Measure the whole path beside its baselines; needs bubblewrap. BENCH='-parts scale,cluster' measures more
+	$(STATIC) go run ./test/bench -bin bin $(BENCH)
 
-bench-engines: build ## Measure Docker and Kubernetes too, beside their own exec
-	$(WITH) docker k8s -- go run ./test/bench -bin bin -engines -sessions 0
+bench-engines: build ## Measure Docker and Kubernetes, beside their own exec and run
+	$(WITH) docker k8s -- go run ./test/bench -bin bin -parts engines
 
 image: ## Build the sandboxes' image, sandyard-base
 	docker build $(IMAGE_FLAGS) -t sandyard-base - <deploy/image/base.Dockerfile

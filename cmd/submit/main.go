@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 
 	"github.com/alecthomas/kong"
@@ -50,9 +51,11 @@ type commands struct {
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
+	debug.SetGCPercent(300) // most runs then end before the first collection
+	go wire.GenerateKey()   // the first use of the curve builds its tables, which another core can do meanwhile
 	a := &app{}
 	defer a.close()
-	parser := cli.New(&commands{}, "submit",
+	parser := cli.New(cli.Only(&commands{}, args), "submit",
 		"Runs code, commands and package installs in a sandbox. With no $SANDYARD_CREDS it uses the local fleet, and starts that if need be.", kong.Bind(a))
 	command, err := cli.Parse(parser, args)
 	if err != nil {

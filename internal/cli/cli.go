@@ -4,6 +4,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"reflect"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -33,6 +34,17 @@ func New(commands any, name, description string, options ...kong.Option) *kong.K
 		kongplete.Complete(parser)
 	}
 	return parser
+}
+
+// Only returns the one of some commands that args name, or else all. Reading
+// every command's flags would take longer than a job does.
+func Only(commands any, args []string) any {
+	for field := range reflect.TypeOf(commands).Elem().Fields() {
+		if len(args) > 0 && strings.ToLower(field.Name) == args[0] && !field.Anonymous && os.Getenv("COMP_LINE") == "" {
+			return reflect.New(reflect.StructOf([]reflect.StructField{{Name: field.Name, Type: field.Type, Tag: field.Tag}})).Interface()
+		}
+	}
+	return commands
 }
 
 // Parse takes no arguments for a request for help.

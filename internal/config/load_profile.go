@@ -65,6 +65,10 @@ func (l *loader) checkAttachment(key keyPath, p *Profile) {
 		l.fail(key.child("policy", "package_install"), "an attached environment is someone else's, and nothing may be installed in it")
 	case attached && p.AttachTo == "":
 		l.fail(key.child("environment"), "an attached environment needs attach_to")
+	case p.WarmPool > 0 && (attached || p.Identity.Mode == IdentityUser):
+		l.fail(key.child("warm_pool"), "needs sandboxes that the worker makes, and as itself")
+	case p.WarmPool > l.Worker.MaxSandboxes:
+		l.fail(key.child("warm_pool"), "is above worker.max_sandboxes")
 	case !attached && p.AttachTo != "":
 		l.fail(key.child("attach_to"), `needs "environment: attached"`)
 	}

@@ -18,6 +18,7 @@ type Profile struct {
 	Scope        wire.ScopeMode    `yaml:"scope"`
 	IdleTimeout  time.Duration     `yaml:"idle_timeout"`
 	DestroyAfter time.Duration     `yaml:"destroy_after"` // zero means never
+	WarmPool     int               `yaml:"warm_pool"`     // on each worker
 	Env          map[string]string `yaml:"env"`
 	Path         []string          `yaml:"path"`
 	Environment  Environment       `yaml:"environment"`

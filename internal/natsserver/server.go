@@ -5,6 +5,7 @@ package natsserver
 import (
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"time"
 
@@ -47,6 +48,9 @@ func Start(dir string, out zerolog.Logger) (*Server, error) {
 
 // Address returns the host and port.
 func (s *Server) Address() string { return s.nats.Addr().String() }
+
+// Dial connects from within this process, which saves the kernel's part.
+func (s *Server) Dial() (net.Conn, error) { return s.nats.InProcessConn() }
 
 // Clients counts the connections.
 func (s *Server) Clients() int { return s.nats.NumClients() }

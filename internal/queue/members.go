@@ -124,3 +124,13 @@ func (ms *members) placed(node string) {
 func (n *Node) Lives(node string) bool {
 	return slices.ContainsFunc(n.members.live(), func(m member) bool { return m.node == node })
 }
+
+// Peers lists the other members, as far as this one knows.
+func (n *Node) Peers() (nodes []string) {
+	for _, m := range n.members.live() {
+		if m.node != n.id {
+			nodes = append(nodes, m.node)
+		}
+	}
+	return nodes
+}

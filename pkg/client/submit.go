@@ -72,7 +72,15 @@ func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *R
 		result, err := t.refusal(err)
 		return nil, result, err
 	}
-	if resent, err := t.submit(ctx); err != nil {
+	if t.wantsOutput() && o.ID == "" { // so a Wait will follow, which then need not ask what it has missed
+		t.early, _ = t.watch()
+	}
+	resent, err := t.submit(ctx)
+	if (resent || err != nil) && t.early != nil {
+		t.early.Close()
+		t.early = nil
+	}
+	if err != nil {
 		result, err := t.unsubmitted(resent, err)
 		return nil, result, err
 	}

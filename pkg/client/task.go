@@ -23,6 +23,8 @@ type Task struct {
 	ref     reference
 	message []byte // until it is submitted
 
+	early *queue.Watch // from before that, if it is set
+
 	op             wire.Op
 	input          func() (io.ReadCloser, error) // nil unless input is streamed
 	destination    string                        // of a Get
@@ -81,6 +83,11 @@ func (t *Task) Poll(ctx context.Context) (*Result, error) {
 
 // Wait returns the result, with the contract of Do. It may be called once.
 func (t *Task) Wait(ctx context.Context) (*Result, error) {
+	if watch := t.early; watch != nil {
+		t.early = nil
+		defer watch.Close()
+		return t.wait(ctx, watch, false)
+	}
 	watch, err := t.watch()
 	if err != nil {
 		return t.failure(err)

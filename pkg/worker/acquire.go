@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sourcegraph/conc"
+
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -116,7 +118,22 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 	}
 
 	s.borrowed, s.gaveUp = false, false
-	sandbox, err := s.openSandbox(ctx, j)
+	var alias *wire.Digest
+	var marking conc.WaitGroup
+	var unmarked error
+	if before != nil {
+		alias = before.Alias
+	} else if alias = s.takeSpare(p, j.place.Scope); alias != nil {
+		defer s.pool.update(func() { s.pool.ours[*alias] = true })
+		marking.Go(func() { unmarked = s.pool.markUsed(*alias) })
+	}
+	sandbox, err := s.openSandbox(ctx, j, alias)
+	if marking.Wait(); err == nil && unmarked != nil {
+		err = errors.Join(unmarked, sandbox.Close())
+	}
+	if err != nil && before == nil && alias != nil {
+		s.destroySpare(ctx, *alias)
+	}
 	if err != nil && j.settled.isSet() {
 		return nil, errWithdrawn
 	}
@@ -136,7 +153,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 	after := &queue.SandboxRecord{
 		Profile: p.config.Name, Type: p.config.Type, Mode: j.mode, User: j.heading.User,
 		Attached: p.public.Capabilities.Attached, OverDisk: s.disk.over.Load(),
-		Handle: string(info.Handle), Boot: info.Boot, Created: now, LastUsed: now,
+		Handle: string(info.Handle), Alias: alias, Boot: info.Boot, Created: now, LastUsed: now,
 	}
 	if j.mode == wire.PerSession {
 		after.Session = j.heading.Session

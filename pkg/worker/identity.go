@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sandyard-project/sandyard/internal/config"
@@ -53,9 +54,15 @@ func (s *session) authorize(ctx context.Context, p *profile, j *job) *wire.Error
 
 // refFor names the session's sandbox, for one job.
 func (s *session) refFor(p *profile, j *job) providers.Ref {
-	ref := providers.Ref{Scope: j.place.Scope, Generation: s.owned.Generation, As: p.identity(j.request)}
+	ref := s.ref()
+	ref.As = p.identity(j.request)
+	return ref
+}
+
+func (s *session) ref() providers.Ref {
+	ref := providers.Ref{Scope: s.owned.Place.Scope, Generation: s.owned.Generation}
 	if sandbox := s.owned.Record().Sandbox; sandbox != nil {
-		ref.Handle = providers.Handle(sandbox.Handle)
+		ref.Handle, ref.Scope = providers.Handle(sandbox.Handle), *cmp.Or(sandbox.Alias, &ref.Scope)
 	}
 	return ref
 }

@@ -38,10 +38,9 @@ func (s *session) attach(ctx context.Context, opening func()) error {
 	if opening != nil {
 		opening()
 	}
-	sandbox, err := provider.Open(ctx, providers.Ref{
-		Egress: way,
-		Scope:  s.owned.Place.Scope, Handle: providers.Handle(record.Handle), Generation: s.owned.Generation, Existing: true,
-	})
+	ref := s.ref()
+	ref.Egress, ref.Existing = way, true
+	sandbox, err := provider.Open(ctx, ref)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -18,7 +19,7 @@ const repeatProgress = time.Second
 
 // openSandbox calls the provider's Open, which may take minutes to pull an
 // image. So it tells whoever waits, and gives up if the job is withdrawn.
-func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, error) {
+func (s *session) openSandbox(ctx context.Context, j *job, alias *wire.Digest) (providers.Sandbox, error) {
 	ctx, stop := context.WithCancel(ctx)
 	var helpers conc.WaitGroup
 	defer helpers.Wait()
@@ -29,6 +30,7 @@ func (s *session) openSandbox(ctx context.Context, j *job) (providers.Sandbox, e
 
 	var latest atomic.Pointer[[]byte]
 	provider, ref := j.profile.provider, s.refFor(j.profile, j)
+	ref.Scope = *cmp.Or(alias, &ref.Scope)
 	ref.Progress = func(message string) {
 		sealed := (&wire.Progress{Scope: j.place.Scope, ID: j.id, Message: message}).Seal(s.identity.Signer)
 		latest.Store(&sealed)

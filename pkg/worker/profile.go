@@ -33,6 +33,8 @@ type profile struct {
 	// unenforceable, if set, refuses every job.
 	unenforceable *wire.Error
 
+	spares chan spare // on offer
+
 	making   chan struct{} // a lock on the rest
 	outlet   *outlet
 	failure  error // to make one
@@ -89,7 +91,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 		MemoryMB: c.Policy.MemoryMB, CPU: c.Policy.CPU, Pids: c.Policy.Pids, DiskMB: c.Policy.DiskMB,
 		ReadPaths: c.Policy.FSAllowRead, WritePaths: c.Policy.FSAllowWrite,
 	}
-	p := &profile{config: c, rules: rules, making: make(chan struct{}, 1)}
+	p := &profile{config: c, rules: rules, making: make(chan struct{}, 1), spares: make(chan spare)}
 	settings.Impersonate = p.impersonates()
 	switch c.Environment {
 	case config.EnvironmentManaged:

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -60,6 +61,7 @@ type stray struct {
 // sweep ends the compute of sandboxes that no session knows, and finds owners
 // for the sessions that need one for their idle stop or their destroy_after.
 func (m *member) sweep(ctx context.Context, reported map[providers.Handle]bool) (unsure bool, err error) {
+	m.pool.update(func() { maps.DeleteFunc(m.pool.ours, func(_ wire.Digest, recorded bool) bool { return recorded }) })
 	// Listed first: a sandbox is made only under a record with an owner, so the records then account for all.
 	strays := map[providers.Handle]stray{}
 	for _, p := range m.profiles {
@@ -81,8 +83,15 @@ func (m *member) sweep(ctx context.Context, reported map[providers.Handle]bool) 
 		}
 	}
 
+	orphans := map[wire.Digest]bool{}
+	for _, s := range strays {
+		orphans[s.Scope] = true
+	}
+	if err == nil {
+		m.pool.update(func() { m.pool.orphans = orphans })
+	}
 	for handle, s := range strays {
-		if reported[handle] && !s.Running {
+		if reported[handle] && !s.Running || m.isSpare(s.Scope) {
 			continue
 		}
 		if owned[s.Scope] || !m.scopes.tryEnter(s.Scope) {

@@ -10,6 +10,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"github.com/sourcegraph/conc"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
@@ -42,6 +44,8 @@ type Options struct {
 	Config *Config
 	// Credentials is the path of the worker's credentials file. Without it a Worker can check, but not Run.
 	Credentials string
+	// Dial, if set, replaces the connection to the servers that the credentials name.
+	Dial func() (net.Conn, error)
 	// StateDir holds the node's id and its local sandboxes. One worker at a time can run with it.
 	StateDir string
 	// Hidden lists further host paths that no sandbox may see.
@@ -69,6 +73,7 @@ type Worker struct {
 	member    atomic.Pointer[member] // once it has joined
 	places    gate                   // worker.concurrency
 	room      room
+	pool      pool
 	lingering lingering
 	scopes    scopeLocks
 	ownDisk   ownDisk
@@ -101,6 +106,7 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		advert:  wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
 		metrics: newMetrics(), tracer: o.Tracing.Tracer("github.com/sandyard-project/sandyard/pkg/worker"),
 		places: gate{limit: settings.Concurrency}, room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
+		pool: pool{dir: filepath.Join(o.StateDir, "pool"), ours: map[wire.Digest]bool{}},
 	}
 	if w.identity, err = loadIdentity(o.Credentials); err != nil {
 		return nil, err
@@ -168,6 +174,12 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	if err := conn.Found(ctx, keep); err != nil {
 		return unlessEnded(ctx, err)
 	}
+	var pools conc.WaitGroup
+	defer pools.Wait()
+	pooling, stopPools := context.WithCancel(ctx)
+	defer stopPools()
+	pools.Go(func() { w.keepPools(pooling) })
+
 	joined := sync.OnceFunc(func() {
 		w.log.Info().Str("event", "ready").Str("version", w.advert.Version).Int("protocol", w.advert.Protocol).Msg("joined the fleet")
 		if ready != nil {
@@ -191,7 +203,7 @@ const dialPatience = time.Minute
 
 func (w *Worker) dial(ctx context.Context) (*queue.Conn, error) {
 	for tries, began := 0, time.Now(); ; tries++ {
-		conn, err := queue.Dial(queue.DialOptions{Credentials: w.identity, Log: w.log})
+		conn, err := queue.Dial(queue.DialOptions{Credentials: w.identity, Dial: w.options.Dial, Log: w.log})
 		if wire.CodeOf(err) != wire.CodeFleetUnavailable || time.Since(began) > dialPatience || ctx.Err() != nil {
 			return conn, err
 		}

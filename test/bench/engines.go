@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/goccy/go-yaml"
 
-	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/docker"
 	"github.com/sandyard-project/sandyard/pkg/providers/kubernetes"
@@ -27,47 +25,41 @@ type engine struct {
 	keys    string // of its block, as YAML
 }
 
-func compareEngines(bin string, samples int) error {
+func engines(b *bench) {
 	image, guestImage := os.Getenv("TESTBED_IMAGE"), os.Getenv("TESTBED_GUEST_IMAGE")
 	if image == "" || guestImage == "" {
-		return errors.New("TESTBED_IMAGE and TESTBED_GUEST_IMAGE are not set; `make bench-engines` sets them")
+		check(errors.New("TESTBED_IMAGE and TESTBED_GUEST_IMAGE are not set; `make bench-engines` sets them"))
 	}
-	for _, e := range []engine{
-		{"docker", docker.New, fmt.Sprintf("{image: %q}", image)},
-		{"kubernetes", kubernetes.New, fmt.Sprintf("{image: %q, guest_image: %q}", image, guestImage)},
-	} {
-		fmt.Println()
-		if err := e.compare(bin, samples); err != nil {
-			return fmt.Errorf("%s: %w", e.name, err)
-		}
+	onDocker := engine{"docker", docker.New, fmt.Sprintf("{image: %q}", image)}
+	for _, e := range []engine{onDocker, {"kubernetes", kubernetes.New, fmt.Sprintf("{image: %q, guest_image: %q}", image, guestImage)}} {
+		exec, remove, err := e.plainExec()
+		check(err)
+		b.later(remove)
+		warm, plain := timed("warm true on "+e.name, e.startFleet(b, "").step(doTrue)), timed("one exec call of true", exec)
+		compare(*samples/10, warm, plain)
+		atLeast("warm commands in the time of one exec", plain.median()/warm.median(), 20)
 	}
-	return nil
+
+	first := onDocker.startFleet(b, "warm_pool: 1,").fromPool()
+	run := timed("docker run", program("docker", "run", "--rm", "--network", "none", image, "true"))
+	run.before = first.before
+	compare(15, first, run)
+	atLeast("new sessions in the time of one docker run", run.median()/first.median(), 10)
 }
 
-func (e engine) compare(bin string, samples int) (err error) {
-	f, err := startFleet(bin, fmt.Sprintf("profiles: {default: {type: %s, %[1]s: %s}}\n", e.name, e.keys))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, f.stop()) }()
-	exec, remove, err := e.plainExec(bin)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, remove()) }()
-	return compare(os.Stdout, samples,
-		subject{"warm true on " + e.name + ", through the whole path", f.step(client.Argv("true"))},
-		subject{"one exec call of true, and nothing else", exec},
-	)
+func (e engine) startFleet(b *bench, settings string) *fleet {
+	f := b.startFleet(fmt.Sprintf("profiles: {default: {%s type: %s, %[2]s: %s}}\n", settings, e.name, e.keys))
+	b.later(f.command("yardctl", "sessions", "destroy", "--all").Run)
+	return f
 }
 
 // plainExec starts a container or a pod, and returns a step that makes one exec
 // call in it. An attached provider, with no worker around it, does just that.
-func (e engine) plainExec(bin string) (step, remove func() error, err error) {
-	ctx, key := context.Background(), wire.GenerateKey()
+func (e engine) plainExec() (step, remove func() error, err error) {
+	key := wire.GenerateKey()
 	record := wire.KeyRecord{Key: key.Public(), Role: wire.RoleWorker}
 	settings := providers.Settings{
-		Owner: "bench" + strings.ToLower(rand.Text()[:6]), Guest: filepath.Join(bin, "guest"), Fleet: key.Public(),
+		Owner: "bench" + strings.ToLower(rand.Text()[:6]), Guest: filepath.Join(*bin, "guest"), Fleet: key.Public(),
 		Decode: func(into any) error { return yaml.Unmarshal([]byte(e.keys), into) },
 		Prove: func(scope wire.Digest, nonce [32]byte) []byte {
 			return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(wire.Signer{Key: key, Record: record.Seal(key)})

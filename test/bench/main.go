@@ -3,108 +3,85 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-
-	"github.com/sandyard-project/sandyard/pkg/client"
-	"github.com/sandyard-project/sandyard/pkg/wire"
+	"slices"
+	"strings"
 )
 
-const localProfile = "profiles: {default: {type: local}}\n"
+var (
+	bin     = flag.String("bin", "bin", "the folder of the programs")
+	samples = flag.Int("samples", 2000, "how many times to measure each quick case")
+	parts   = flag.String("parts", "latency,throughput,idle,bulk,tunnel", "what to measure; there are also scale, cluster and engines")
+)
 
 func main() {
-	bin := flag.String("bin", "bin", "the folder of the programs")
-	samples := flag.Int("samples", 2000, "how many times to measure each quick case")
-	engines := flag.Bool("engines", false, "measure Docker and Kubernetes too, with a tenth of the samples")
-	sessions := flag.Int("sessions", 10_000, "how many sessions a large fleet knows; 0 skips that")
 	flag.Parse()
-	err := run(*bin, *samples)
-	if err == nil {
-		err = compareTunnel(*bin)
-	}
-	if err == nil && *sessions > 0 {
-		err = compareSessions(*bin, *samples, *sessions)
-	}
-	if err == nil && *engines {
-		err = compareEngines(*bin, *samples/10)
-	}
-	if err != nil {
+	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(bin string, samples int) (err error) {
-	f, err := startFleet(bin, localProfile)
-	if err != nil {
+func run() (err error) {
+	if *bin, err = filepath.Abs(*bin); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, f.stop()) }()
-	program, err := exec.LookPath("true")
-	if err != nil {
-		return err
+	all := map[string]func(*bench){
+		"latency": latency, "throughput": throughput, "idle": idle, "bulk": bulk, "tunnel": tunnel, "scale": scale, "cluster": cluster, "engines": engines,
 	}
-	return compare(os.Stdout, samples,
-		subject{"fork and exec of true, no sandbox", func() error { return exec.Command(program).Run() }},
-		subject{"warm true through the whole path", f.step(client.Argv("true"))},
-		subject{"the same as a shell command", f.step(client.Command("true"))},
-	)
-}
-
-// A fleet is a local fleet of the benchmark's own.
-type fleet struct {
-	home, worker string
-	client       *client.Client
-}
-
-func startFleet(bin, config string) (*fleet, error) {
-	worker, err := filepath.Abs(filepath.Join(bin, "worker"))
-	if err != nil {
-		return nil, err
-	}
-	// Not in /tmp, which may be memory, where a sync costs nothing.
-	home, err := os.MkdirTemp("/var/tmp", "sandyard-bench-")
-	if err != nil {
-		return nil, err
-	}
-	f := &fleet{home: home, worker: worker}
-	path := filepath.Join(home, "config.yaml")
-	if err = errors.Join(os.Unsetenv("SANDYARD_CREDS"), os.WriteFile(path, []byte(config), 0o600)); err == nil {
-		f.client, err = client.Connect(context.Background(), client.Config{Local: client.LocalFleet{Home: home, Config: path, Worker: worker}})
-	}
-	if err != nil {
-		return nil, errors.Join(err, f.stop())
-	}
-	return f, nil
-}
-
-// step returns a function that does an action, and fails unless that succeeds.
-func (f *fleet) step(action client.Action) func() error { return f.stepIn("", action) }
-
-func (f *fleet) stepIn(session string, action client.Action) func() error {
-	return func() error {
-		result, err := f.client.Do(context.Background(), action, client.Options{Session: session})
-		if err == nil && (result.Status != wire.StatusCompleted || result.ExitCode != 0) {
-			err = fmt.Errorf("the job ended %s with exit code %d: %s", result.Status, result.ExitCode, result.Stderr)
+	for name := range strings.SplitSeq(*parts, ",") {
+		if all[name] == nil {
+			return fmt.Errorf("there is no part %q", name)
 		}
-		return err
+		fmt.Printf("\n== %s\n", name)
+		if err := new(bench).run(all[name]); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// A bench is one part's run. Like a test, it ends at the first failure and then cleans up.
+type bench struct{ cleanups []func() error }
+
+type failure struct{ error }
+
+func (b *bench) run(part func(*bench)) (err error) {
+	defer func() {
+		p := recover()
+		for _, cleanup := range slices.Backward(b.cleanups) {
+			err = errors.Join(err, cleanup())
+		}
+		if f, ok := p.(failure); ok {
+			err = errors.Join(f.error, err)
+		} else if p != nil {
+			panic(p)
+		}
+	}()
+	part(b)
+	return nil
+}
+
+func (b *bench) later(cleanup func() error) { b.cleanups = append(b.cleanups, cleanup) }
+
+func check(err error) {
+	if err != nil {
+		panic(failure{err})
 	}
 }
 
-func (f *fleet) stop() error {
-	if f.client != nil {
-		_ = f.step(client.Destroy(client.DestroyOptions{}))() // there is none if no job ran
-		f.client.Close()
-	}
-	cmd := exec.Command(f.worker, "stop")
-	cmd.Env = append(os.Environ(), "SANDYARD_HOME="+f.home)
-	if said, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("stop the fleet: %w: %s", err, said)
-	}
-	return os.RemoveAll(f.home)
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// folder is not in /tmp, which may be memory, where a sync costs nothing.
+func (b *bench) folder() string {
+	dir := must(os.MkdirTemp("/var/tmp", "sandyard-bench-"))
+	b.later(func() error { return os.RemoveAll(dir) })
+	return dir
 }

@@ -1,24 +1,11 @@
 package main
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"net"
-	"os"
-	"os/exec"
-	"slices"
 	"strconv"
-	"time"
 
-	"github.com/sandyard-project/sandyard/internal/display"
-	"github.com/sandyard-project/sandyard/internal/localfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
-)
-
-const (
-	downloadBytes = 1 << 30
-	downloads     = 3
 )
 
 // download reads a whole stream from a port, through the proxy if it has one, and checks its size.
@@ -40,50 +27,23 @@ while got := s.recv_into(buffer):
 sys.exit(size != 0)
 `
 
-// compareTunnel downloads from a server on loopback, directly and from a local
+// tunnel downloads from a server on loopback, directly and from a local
 // sandbox, with no TLS: the tunnel does not look at it, and it would only slow both.
-func compareTunnel(bin string) (err error) {
-	origin, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
-	defer origin.Close()
+func tunnel(b *bench) {
+	origin := must(net.Listen("tcp", "127.0.0.1:0"))
+	b.later(origin.Close)
 	go serveZeros(origin)
 	_, port, _ := net.SplitHostPort(origin.Addr().String())
-	f, err := startFleet(bin, "profiles: {default: {type: local, policy: {network_egress: allowlist, "+
-		"network_allow: ['bench.localhost:"+port+"'], network_allow_private: [127.0.0.1/32]}}}\n")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, f.stop()) }()
-	if err := f.step(client.Argv("true"))(); err != nil {
-		return err
-	}
+	f := b.startFleet("profiles: {default: {type: local, policy: {network_egress: allowlist, " +
+		"network_allow: ['bench.localhost:" + port + "'], network_allow_private: [127.0.0.1/32]}}}\n")
+	check(f.do(doTrue, client.Options{}))
 
-	args := []string{"python3", "-c", download, port, strconv.Itoa(downloadBytes)}
-	subjects := []subject{
-		{"1 GiB over loopback, no sandbox", func() error { return exec.Command(args[0], append(args[1:], "direct")...).Run() }},
-		{"1 GiB through the tunnel", f.step(client.Argv(append(slices.Clone(args), "proxy")...))},
-	}
-	before, times := f.workerMemory("VmRSS"), make([][]time.Duration, len(subjects))
-	for range downloads {
-		for i, s := range subjects {
-			began := time.Now()
-			if err := s.step(); err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-			times[i] = append(times[i], time.Since(began))
-		}
-	}
-	rows := [][]string{{"", "median", "ratio"}}
-	for i, s := range subjects {
-		median := percentile(times[i], 50).Seconds()
-		rows = append(rows, []string{s.name, fmt.Sprintf("%.0f MB/s", downloadBytes/1e6/median), fmt.Sprintf("%.2f", percentile(times[0], 50).Seconds()/median)})
-	}
-	fmt.Println()
-	err = display.Table(os.Stdout, rows)
-	fmt.Printf("the worker's memory: %d MiB before, %d MiB at its peak\n", before, f.workerMemory("VmHWM"))
-	return err
+	size, growth := strconv.Itoa(gibibyte), watchGrowth(f.pid())
+	direct := timed("1 GiB over loopback, no sandbox", program(systemPython, "-c", download, port, size, "direct"))
+	brokered := timed("1 GiB through the tunnel", f.step(client.Argv(systemPython, "-c", download, port, size, "proxy")))
+	compare(3, direct, brokered)
+	fmt.Printf("  directly, in MB/s: %.0f; the worker grew by %.0f MB\n", direct.megabytesASecond(), growth())
+	atLeast("through the tunnel, in MB/s", brokered.megabytesASecond(), 300)
 }
 
 func serveZeros(listener net.Listener) {
@@ -94,18 +54,9 @@ func serveZeros(listener net.Listener) {
 			return
 		}
 		_, err = conn.Read(make([]byte, len("go\n")))
-		for sent := 0; sent < downloadBytes && err == nil; sent += len(zeros) {
+		for sent := 0; sent < gibibyte && err == nil; sent += len(zeros) {
 			_, err = conn.Write(zeros)
 		}
 		conn.Close()
 	}
-}
-
-// workerMemory reads one figure of the worker's, in MiB.
-func (f *fleet) workerMemory(figure string) (mib int) {
-	pid, _ := localfleet.Fleet{Home: f.home}.Running()
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, line, _ := bytes.Cut(status, []byte(figure+":"))
-	_, _ = fmt.Sscan(string(line), &mib)
-	return mib >> 10
 }

@@ -47,8 +47,8 @@ func NewCluster(t testing.TB, bin string, servers int, initFlags ...string) *Clu
 	c := &Cluster{Dir: filepath.Join(t.TempDir(), "fleet"), t: t, bin: bin, servers: make([]*exec.Cmd, servers)}
 	args := append([]string{"init", c.Dir}, initFlags...)
 	for range servers {
-		c.addresses = append(c.addresses, freeAddress())
-		args = append(args, "--url", "tls://"+c.addresses[len(c.addresses)-1], "--route", freeAddress())
+		c.addresses = append(c.addresses, FreeAddress())
+		args = append(args, "--url", "tls://"+c.addresses[len(c.addresses)-1], "--route", FreeAddress())
 	}
 	c.Yardctl(args...).WantStatus(0)
 	t.Cleanup(func() {
@@ -62,8 +62,8 @@ func NewCluster(t testing.TB, bin string, servers int, initFlags ...string) *Clu
 	return c
 }
 
-// freeAddress stays below the ports that the kernel hands out, so that a server can restart on it.
-func freeAddress() string {
+// FreeAddress stays below the ports that the kernel hands out, so that a server can restart on it.
+func FreeAddress() string {
 	for {
 		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 17000+rand.IntN(15000))); err == nil {
 			listener.Close()

@@ -30,6 +30,7 @@ type Client struct {
 	session *yamux.Session
 	boot    string
 	version int
+	spare   atomic.Pointer[yamux.Stream]
 	invited atomic.Bool // to open streams
 }
 

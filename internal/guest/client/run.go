@@ -74,11 +74,11 @@ func (c *Client) Run(ctx context.Context, job Job) (stream.Exit, error) {
 }
 
 func (c *Client) run(ctx context.Context, job Job, returned <-chan struct{}) (stream.Exit, error) {
-	s, err := c.session.OpenStream()
+	s, err := c.takeStream()
 	if err != nil {
 		return stream.Exit{}, err
 	}
-	defer release(s)
+	defer func() { go c.replace(s) }() // it ends with the session at the latest
 	defer context.AfterFunc(ctx, func() { _ = s.SetReadDeadline(time.Now()) })()
 
 	start := &stream.Job{Program: job.Program, Timeout: wire.MillisOf(job.Timeout), HasInput: job.Input != nil, Collect: job.Collect}
@@ -100,6 +100,23 @@ func (c *Client) run(ctx context.Context, job Job, returned <-chan struct{}) (st
 		}
 	}()
 	return c.follow(ctx, job, frames)
+}
+
+// takeStream saves a job the opening of one, if the last has left it a spare.
+func (c *Client) takeStream() (*yamux.Stream, error) {
+	if s := c.spare.Swap(nil); s != nil {
+		return s, nil
+	}
+	return c.session.OpenStream()
+}
+
+func (c *Client) replace(used *yamux.Stream) {
+	if used.Close() != nil || c.spare.Load() != nil {
+		return
+	}
+	if s, err := c.session.OpenStream(); err == nil && !c.spare.CompareAndSwap(nil, s) {
+		_ = s.Close()
+	}
 }
 
 // release closes a stream without waiting for a guest that may not be reading.

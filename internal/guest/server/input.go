@@ -26,6 +26,9 @@ type input struct {
 // open returns the end that the job reads.
 func (in *input) open() (*os.File, error) {
 	r, w, err := os.Pipe()
+	if err == nil {
+		widen(w)
+	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.pipe = w

@@ -19,7 +19,9 @@ func WorkerSession(conn io.ReadWriteCloser, invited *atomic.Bool) (*yamux.Sessio
 
 // GuestSession multiplexes the guest's end of a connection, after the handshake.
 func GuestSession(conn io.ReadWriteCloser) (*yamux.Session, error) {
-	return yamux.Server(conn, muxConfig())
+	config := muxConfig()
+	config.MaxStreamWindowSize = 1 << 20 // only here: what a guest can make a worker hold stays small
+	return yamux.Server(conn, config)
 }
 
 func muxConfig() *yamux.Config {

@@ -139,7 +139,7 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 func (d *devFleet) loadWorker(path string) (w *worker.Worker, listen string, source localfleet.Source, err error) {
 	source = localfleet.SourceOf(path)
 	o := devOptions(d.fleet)
-	o.Log, o.Tracing = d.log, d.tracing
+	o.Log, o.Tracing, o.Dial = d.log, d.tracing, d.server.Dial
 	w, config, err := d.load(context.Background(), path, o)
 	if err != nil {
 		return nil, "", source, err

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [chaos, docker, kubernetes, mcp, tools]
+  build-tags: [chaos, docker, kubernetes, live, mcp, sdk, tools]
 
 linters:
   default: standard
@@ -104,6 +104,12 @@ linters:
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
+        extension:
+          list-mode: lax
+          files: ["**/internal/extension/*.go", "!$test"]
+          allow: [github.com/sandyard-project/sandyard/pkg/wire]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: the worker hands it its store and its dialer}
         providers:
           list-mode: lax
           files: ["**/pkg/providers/**", "!**/providertest/**", "!$test"]
@@ -114,7 +120,7 @@ linters:
             - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: imports point down}
         agent-side:
           list-mode: lax
-          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/internal/mcp/*.go", "**/internal/localfleet/*.go", "!$test"]
+          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/cmd/gateway/*.go", "**/internal/gateway/*.go", "**/internal/mcp/*.go", "**/internal/localfleet/*.go", "!$test"]
           deny:
             - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: submit starts in milliseconds}
             - {pkg: github.com/sandyard-project/sandyard/pkg/providers, desc: submit starts in milliseconds}
@@ -142,6 +148,8 @@ linters:
       # A test's clean-up has nobody to report to.
       - {path: '_test\.go|/providertest/|^test/', linters: [errcheck], text: 'Close'}
       - {path: '_test\.go', linters: [bodyclose]}
+      # Kong reads each of a command's examples.
+      - {path: '^cmd/', linters: [staticcheck], text: 'duplicate struct tag "example"'}
 
 formatters:
   enable: [gofumpt, goimports]

@@ -39,6 +39,10 @@ type commands struct {
 	Mv    mvCommand    `cmd:"" help:"Rename a path." group:"Files" example:"mv draft.md final.md"`
 	Rm    rmCommand    `cmd:"" help:"Remove paths, and all below them." group:"Files" example:"rm out"`
 
+	Promote    promoteCommand    `cmd:"" help:"Ask for a WebAssembly module in the sandbox to become a tool." group:"Extensions" example:"promote tool.wasm --name words --request http:example.com/docs/"`
+	Invoke     invokeCommand     `cmd:"" help:"Run an approved extension." group:"Extensions" example:"invoke words '{\"text\": \"one two\"}'"`
+	Extensions extensionsCommand `cmd:"" help:"List the tenant's extensions." group:"Extensions" example:"extensions"`
+
 	Result   resultCommand   `cmd:"" help:"Print a task's result." group:"Tasks and sessions" example:"result --wait $task"`
 	Cancel   cancelCommand   `cmd:"" help:"Kill a task, or withdraw one that is waiting." group:"Tasks and sessions" example:"cancel $task"`
 	Sessions sessionsCommand `cmd:"" help:"List the sessions that have a sandbox." group:"Tasks and sessions" example:"sessions"`
@@ -73,6 +77,7 @@ func run(args []string) int {
 // what it has not reported as a result.
 type app struct {
 	json      bool
+	promoting bool   // so a result's extension is shown
 	namesOnly bool   // of a listing
 	outDir    string // for a cell's outputs
 	status    int    // to exit with

@@ -85,6 +85,9 @@ func (a *app) printText(r *client.Result) error {
 		_, err := fmt.Println(r.Task)
 		return err
 	}
+	if r.Extension != nil && a.promoting {
+		return printExtensions([]wire.ExtensionInfo{*r.Extension})
+	}
 	return a.printEntries(r.Entries)
 }
 

@@ -38,7 +38,7 @@ func describe(r *audit.Record) string {
 		who += " for " + r.User
 	}
 	if r.ByOperator {
-		who += " by an operator"
+		who += " by " + cmp.Or(r.Operator, "an operator")
 	}
 	if r.Error != "" {
 		outcome += " " + string(r.Error)
@@ -47,5 +47,5 @@ func describe(r *audit.Record) string {
 	}
 	where := strings.TrimSuffix(r.Profile+"/"+cmp.Or(r.Session, r.SessionDigest), "/")
 	what := cmp.Or(r.Command, r.Reason, "request "+r.Request[:min(len(r.Request), 16)])
-	return strings.Join([]string{local(r.Time), who, cmp.Or(where, "-"), cmp.Or(string(r.Op), "-"), outcome, what}, "  ")
+	return strings.Join([]string{local(r.Time), who, cmp.Or(where, "-"), cmp.Or(strings.TrimSpace(string(r.Op)+" "+r.Extension), "-"), outcome, what}, "  ")
 }

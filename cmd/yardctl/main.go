@@ -28,6 +28,11 @@ type commands struct {
 	Sessions sessionsCommands `cmd:"" help:"List and destroy sessions."`
 	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`
 
+	Approvals approvalsCommand      `cmd:"" help:"Show the extensions and capabilities that wait for a person." example:"approvals"`
+	Approve   approveCommand        `cmd:"" help:"Approve an extension's install, or one of its capabilities." example:"approve $id"`
+	Reject    rejectCommand         `cmd:"" help:"Turn one down." example:"reject $id"`
+	Revoke    revokeApprovalCommand `cmd:"" help:"Take back a capability, or an install with all of its grants." example:"revoke $id"`
+
 	Creds string `placeholder:"FILE" help:"An operator's credentials. Default: $SANDYARD_CREDS, else the local fleet's."`
 	cli.Common
 }

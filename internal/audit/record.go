@@ -7,8 +7,15 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// OpEgress stands for the operation in the record of a connection or package that the broker denied.
-const OpEgress wire.Op = "egress"
+// The operations of records that are not a request's.
+const (
+	OpEgress       wire.Op = "egress"        // the broker denied a connection or a package
+	OpNestedInvoke wire.Op = "nested_invoke" // one extension called another
+	// An operator decided on an extension.
+	OpApprove wire.Op = "approve"
+	OpReject  wire.Op = "reject"
+	OpRevoke  wire.Op = "revoke"
+)
 
 // maxCommandBytes is how much of a command or of source a record keeps.
 const maxCommandBytes = 16 << 10
@@ -20,6 +27,7 @@ type Record struct {
 	Agent      string    `json:"agent"`
 	Key        string    `json:"key,omitempty"`
 	ByOperator bool      `json:"by_operator,omitempty"`
+	Operator   string    `json:"operator,omitempty"` // who decided
 	User       string    `json:"user,omitempty"`
 	Profile    string    `json:"profile,omitempty"`
 	Scope      string    `json:"scope"`
@@ -35,6 +43,9 @@ type Record struct {
 	Result     uint64 `json:"result,omitempty"`
 	Command    string `json:"command,omitempty"`
 	CommandCut bool   `json:"command_cut,omitempty"`
+
+	Extension     string `json:"extension,omitempty"`
+	ExtensionHash string `json:"extension_hash,omitempty"`
 
 	Status   wire.Status `json:"status"`
 	ExitCode int         `json:"exit_code"`
@@ -53,6 +64,9 @@ func (r *Record) SetHeading(h wire.Heading) {
 // SetOutcome takes nothing of a job's output.
 func (r *Record) SetOutcome(result *wire.Result) {
 	r.Status, r.ExitCode, r.Duration = result.Status, result.ExitCode, result.Duration
+	if len(result.Extensions) == 1 {
+		r.Extension, r.ExtensionHash = result.Extensions[0].Name, result.Extensions[0].Hash
+	}
 	if e := result.Error; e != nil {
 		if r.Error = e.Code; e.Code == wire.CodePermissionDenied {
 			r.Reason = e.Message

@@ -56,6 +56,12 @@ type Results struct {
 // Extensions says whether code built in a sandbox may be promoted.
 type Extensions struct {
 	Enabled bool `yaml:"enabled"`
+	// Zero leaves a limit to the worker.
+	MaxModuleMB int64         `yaml:"max_module_mb"`
+	MemoryMB    int64         `yaml:"memory_mb"`
+	Timeout     time.Duration `yaml:"timeout"`
+	// Secrets are what secret:NAME grants.
+	Secrets map[string]*Credential `yaml:"secrets"`
 }
 
 // Audit says what the audit log keeps. What the file leaves out is zero.

@@ -49,8 +49,29 @@ func (l *loader) load() {
 			l.fail(keyPath{"egress", "upstream_proxy"}, "is not an http or https URL")
 		}
 	}
+	l.extensions(keyPath{"extensions"}, &l.Extensions)
 	l.profiles()
 	l.chooseDefault()
+}
+
+func (l *loader) extensions(key keyPath, e *Extensions) {
+	const mostModuleMB, mostMemoryMB = 256, 4096
+	switch {
+	case e.Enabled && l.Worker.MaxProtocol < wire.Protocol4:
+		l.fail(key.child("enabled"), "needs protocol %d, and worker.max_protocol is %d", wire.Protocol4, l.Worker.MaxProtocol)
+	case e.MaxModuleMB > mostModuleMB:
+		l.fail(key.child("max_module_mb"), "is above %d", mostModuleMB)
+	case e.MemoryMB > mostMemoryMB:
+		l.fail(key.child("memory_mb"), "is above %d, which is all that WebAssembly can address", mostMemoryMB)
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.Secrets)) {
+		if err := wire.ValidateExtensionName(name); err != nil {
+			l.fail(key.child("secrets", name), "%s", wire.AsError(err, "").Message)
+		}
+		if e.Secrets[name] != nil {
+			l.credential(key.child("secrets", name), e.Secrets[name])
+		}
+	}
 }
 
 func (l *loader) profiles() {

@@ -21,13 +21,14 @@ type Broker struct {
 	credentials map[address.Host][]Credential
 	filtered    map[address.Host]bool
 	filter      Filter
+	maskBinary  bool
 	secret      []byte
 	extraRoots  []byte
 }
 
 // New checks cfg and returns its broker. It does no I/O.
 func New(cfg Config) (*Broker, error) {
-	b := &Broker{filter: cfg.Filter, secret: bytes.Clone(cfg.Secret), extraRoots: certificatesIn(cfg.ExtraRoots)}
+	b := &Broker{filter: cfg.Filter, maskBinary: cfg.MaskBinary, secret: bytes.Clone(cfg.Secret), extraRoots: certificatesIn(cfg.ExtraRoots)}
 	if len(cfg.ExtraRoots) > 0 && b.extraRoots == nil {
 		return nil, errors.New("the extra roots hold no PEM certificate")
 	}

@@ -30,6 +30,8 @@ type Config struct {
 	Mode Mode
 	// Allow holds exact hosts and "*." wildcards.
 	Allow []Allowed
+	// MaskBinary hides an echoed credential in every body, and not in text alone.
+	MaskBinary bool
 	// Withheld hosts are refused in any mode, each for the reason given.
 	Withheld map[string]string
 	// AllowPrivate lists the private and loopback ranges that an allowed name may resolve to.

@@ -12,11 +12,11 @@ import (
 )
 
 // sendMasked sends r, and hides the secrets wherever the reply echoes them. Text
-// has to come whole and uncompressed for that.
-func sendMasked(next http.RoundTripper, r *http.Request, host address.Host, secrets []string) (*http.Response, error) {
+// has to come whole and uncompressed for that. With binaryToo, all counts as text.
+func sendMasked(next http.RoundTripper, r *http.Request, host address.Host, secrets []string, binaryToo bool) (*http.Response, error) {
 	r.Header.Set("Accept-Encoding", "identity")
 	r.Header.Del("Accept-Charset")
-	if r.Method != http.MethodGet || hasBody(r) {
+	if r.Method != http.MethodGet || hasBody(r) || binaryToo {
 		r.Header.Del("Range") // it could not be asked for again
 	}
 	reply, err := next.RoundTrip(r)
@@ -29,17 +29,17 @@ func sendMasked(next http.RoundTripper, r *http.Request, host address.Host, secr
 	if err != nil {
 		return nil, err
 	}
-	if err := maskReply(reply, host, mask.New(secrets...)); err != nil {
+	if err := maskReply(reply, host, mask.New(secrets...), binaryToo); err != nil {
 		reply.Body.Close()
 		return nil, err
 	}
 	return reply, nil
 }
 
-func maskReply(reply *http.Response, host address.Host, m *mask.Mask) error {
+func maskReply(reply *http.Response, host address.Host, m *mask.Mask, binaryToo bool) error {
 	body := &maskedBody{Reader: reply.Body, Closer: reply.Body, reply: reply, mask: m}
-	if reply.Body != http.NoBody && !isBinary(reply.Header) {
-		if isPartialText(reply) {
+	if reply.Body != http.NoBody && (binaryToo || !isBinary(reply.Header)) {
+		if reply.StatusCode == http.StatusPartialContent {
 			return deny(host, ruleInspection, "the origin sent only part of a text, which cannot be checked for secrets")
 		}
 		text, err := decompress(reply, host)

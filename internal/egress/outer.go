@@ -129,7 +129,7 @@ func (o *outer) send(r *http.Request, host address.Host) (*http.Response, error)
 	if err != nil {
 		return nil, err
 	}
-	return sendMasked(o.transport, r, host, secrets)
+	return sendMasked(o.transport, r, host, secrets, o.scope.broker.maskBinary)
 }
 
 func hasBody(r *http.Request) bool { return r.Body != nil && r.Body != http.NoBody }

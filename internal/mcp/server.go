@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"time"
 
@@ -45,8 +46,9 @@ type server struct {
 	fleet    *Fleet
 	protocol *sdk.Server
 
-	mu       sync.Mutex
-	installs bool // whether install_packages is on offer
+	mu         sync.Mutex
+	extensions map[string]string // the descriptions of those tools that are on offer
+	installs   bool              // whether install_packages is on offer
 }
 
 // NewServer returns a server with all of the tools. It does not reach for the
@@ -70,7 +72,7 @@ func (s *server) followFleet(next sdk.MethodHandler) sdk.MethodHandler {
 	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
 		call, isCall := request.GetParams().(*sdk.CallToolParamsRaw)
 		switch {
-		case isCall && call != nil && call.Name == installTool:
+		case isCall && call != nil && (call.Name == installTool || call.Name == promoteTool || strings.HasPrefix(call.Name, extensionPrefix)):
 		case method == "initialize", method == "server/discover", method == "tools/list":
 		default:
 			return next(ctx, method, request)
@@ -80,6 +82,9 @@ func (s *server) followFleet(next sdk.MethodHandler) sdk.MethodHandler {
 		offered, down := s.offer(briefly, "")
 		if down != nil && isCall {
 			return failed(down), nil
+		}
+		if down == nil {
+			s.offerExtensions(briefly, offered)
 		}
 		result, err := next(ctx, method, request)
 		if err != nil {

@@ -19,9 +19,10 @@ const leastPatience = 15 * time.Second
 // A call is one use of a tool.
 type call struct {
 	*server
-	client   *client.Client
-	progress *progress
-	began    time.Time
+	client    *client.Client
+	progress  *progress
+	began     time.Time
+	arguments []byte // as they came
 }
 
 // An answer is a tool's structured result, which also has a form for reading.
@@ -32,7 +33,7 @@ type answer interface{ present() *sdk.CallToolResult }
 func addTool[In any, Out answer](s *server, tool *sdk.Tool, handle func(*call, context.Context, In) (Out, error)) {
 	tool.InputSchema, tool.OutputSchema, tool.Annotations.Title = schemaOf[In](), schemaOf[Out](), tool.Title
 	sdk.AddTool(s.protocol, tool, func(ctx context.Context, request *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
-		c := &call{server: s, began: time.Now(), progress: startProgress(ctx, request)}
+		c := &call{server: s, began: time.Now(), arguments: request.Params.Arguments, progress: startProgress(ctx, request)}
 		defer c.progress.stop()
 		ctx, stop := context.WithTimeout(ctx, max(s.Wait, leastPatience))
 		defer stop()

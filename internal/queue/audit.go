@@ -5,8 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -70,10 +68,7 @@ func (n *Node) storeAudit(ctx context.Context, lines []auditLine) error {
 			for ; count < len(lines) && len(batch) < auditBatchBytes; count++ {
 				batch = append(append(batch, lines[count].line...), '\n')
 			}
-			if err := n.conn.persist(ctx, "write the audit", func(ctx context.Context) error {
-				_, err := n.conn.js.Publish(ctx, subject, batch, jetstream.WithRetryAttempts(0))
-				return err
-			}); err != nil {
+			if err := n.conn.publish(ctx, subject, nil, batch); err != nil {
 				return err
 			}
 			for _, l := range lines[:count] {
@@ -85,6 +80,11 @@ func (n *Node) storeAudit(ctx context.Context, lines []auditLine) error {
 		}
 	}
 	return nil
+}
+
+// Audit stores one line of an agent's audit trail now. It tries until ctx ends.
+func (c *Conn) Audit(ctx context.Context, tenant, agent string, line []byte) error {
+	return c.publish(ctx, join(prefixAudit, tenant, agent), nil, append(line, '\n'))
 }
 
 // ReadAudit visits the lines that were stored since a time, for one tenant and

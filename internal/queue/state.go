@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -97,12 +96,8 @@ func (s *Session) Announce(slot Slot, progress []byte) {
 // PutPart stores a piece of a result's outputs, in the slot of its digest. It tries until ctx ends.
 func (n *Node) PutPart(ctx context.Context, place Place, part []byte) (wire.Digest, error) {
 	digest := wire.PartDigest(part)
-	msg := &nats.Msg{Subject: place.slotSubject(prefixState, SlotOf(digest)), Header: nats.Header{headerKind: {kindPart}}, Data: part}
 	if t := n.known(place.Tenant); t != nil {
 		t.count(len(part))
 	}
-	return digest, n.conn.persist(ctx, "write a result's outputs", func(ctx context.Context) error {
-		_, err := n.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
-		return err
-	})
+	return digest, n.conn.publish(ctx, place.slotSubject(prefixState, SlotOf(digest)), nats.Header{headerKind: {kindPart}}, part)
 }

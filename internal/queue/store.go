@@ -127,8 +127,13 @@ func (c *Conn) swap(ctx context.Context, w write) (current stored, won bool, err
 
 // put replaces a control record, whatever it holds.
 func (c *Conn) put(ctx context.Context, subject string, record any) error {
+	return c.publish(ctx, subject, nil, wire.Marshal(record))
+}
+
+// publish stores a message at least once.
+func (c *Conn) publish(ctx context.Context, subject string, header nats.Header, data []byte) error {
 	return c.persist(ctx, "write "+subject, func(ctx context.Context) error {
-		_, err := c.js.Publish(ctx, subject, wire.Marshal(record), jetstream.WithRetryAttempts(0))
+		_, err := c.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: header, Data: data}, jetstream.WithRetryAttempts(0))
 		return err
 	})
 }

@@ -14,6 +14,7 @@ import (
 const (
 	streamControl    = "SY_CONTROL"
 	streamAudit      = "SY_AUDIT"
+	streamExtensions = "SY_EXTENSIONS"
 	consumerDispatch = "dispatch"
 
 	// LogAge is the longest that a request stays in its session's log.
@@ -51,6 +52,11 @@ func (c *Conn) ensureShared(ctx context.Context, keep Retention) error {
 		if err := c.ensureStream(ctx, tuning{}, jetstream.StreamConfig{
 			Name: streamControl, Subjects: []string{prefixControl + ".>"}, RePublish: republish(prefixControl, prefixChange),
 			MaxMsgsPerSubject: 1, AllowMsgTTL: true, AllowDirect: true,
+		}); err != nil {
+			return err
+		}
+		if err := c.ensureStream(ctx, tuning{}, jetstream.StreamConfig{
+			Name: streamExtensions, Subjects: []string{prefixExtension + ".>"}, MaxMsgsPerSubject: 1,
 		}); err != nil {
 			return err
 		}

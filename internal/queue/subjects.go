@@ -32,6 +32,10 @@ const (
 	prefixOffer   = "sy.offer" // .NODE: asks a worker to take a session
 	prefixAudit   = "sy.audit" // .TENANT.AGENT: lines of JSON
 
+	prefixExtension = "sy.ext"
+	prefixEntry     = "sy.ext.entry"  // .TENANT.NAME
+	prefixModule    = "sy.ext.module" // .TENANT.KEY.PART
+
 	subjectDisks    = "sy.servers.disks"    // each NATS server tells of its store
 	subjectAccounts = "sy.servers.accounts" // each takes an account's JWT
 

@@ -97,6 +97,23 @@ func Move(from, to string) Action {
 	return a
 }
 
+// A Promotion says what a module is to become. It has no way to ask for more trust.
+type Promotion struct {
+	Name, Description string
+	// Request lists capabilities: http:HOST/PATH-PREFIX, secret:NAME or invoke:EXTENSION. A person grants each.
+	Request []string
+}
+
+// Promote asks for a WASI preview 1 module in the sandbox to become an extension. It cannot run until a person approves it.
+func Promote(remote string, p Promotion) Action {
+	return Action{request: wire.ExecutionRequest{Op: wire.OpPromote, Path: remote, Extension: p.Name, Description: p.Description, Requested: p.Request}}
+}
+
+// Invoke runs an approved extension on some JSON, in the session's turn. It needs no sandbox.
+func Invoke(name string, input []byte) Action {
+	return Action{request: wire.ExecutionRequest{Op: wire.OpInvoke, Extension: name, Input: input}}
+}
+
 // DestroyOptions widen a Destroy.
 type DestroyOptions struct {
 	// Purge removes the session's stored requests and results too.

@@ -125,6 +125,21 @@ func (c *Client) Sessions(ctx context.Context, profile, user string) ([]wire.Ses
 	return slices.CompactFunc(sessions, func(a, b wire.SessionInfo) bool { return byName(a, b) == 0 }), nil
 }
 
+// Extensions lists the tenant's. A name can have two builds: the approved one, and then one that waits.
+func (c *Client) Extensions(ctx context.Context) ([]wire.ExtensionInfo, error) {
+	// Any worker may get the query, and during an upgrade some cannot answer it.
+	const tries = 16
+	for try := 1; ; try++ {
+		result, err := c.query(ctx, &wire.ExecutionRequest{Op: wire.OpExtensions})
+		if err == nil {
+			return result.Extensions, nil
+		}
+		if code := wire.CodeOf(err); try == tries || code != wire.CodeUnsupportedProtocol && code != wire.CodePermissionDenied {
+			return nil, err
+		}
+	}
+}
+
 func (c *Client) query(ctx context.Context, request *wire.ExecutionRequest) (*wire.Result, error) {
 	ref, message, err := c.seal(rand.Text(), wire.PerSession, request, time.Minute)
 	if err != nil {

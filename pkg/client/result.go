@@ -31,6 +31,8 @@ type Result struct {
 	Entries []wire.FileEntry
 	// Outputs are what code in a context showed.
 	Outputs []wire.Display
+	// Extension is the build that was promoted or invoked.
+	Extension *wire.ExtensionInfo
 
 	Duration time.Duration
 	Worker   string
@@ -59,6 +61,9 @@ func (t *Task) result(stored *wire.Result) *Result {
 	r := t.pending()
 	r.Status, r.ExitCode, r.Duration, r.Worker = stored.Status, stored.ExitCode, stored.Duration.Duration(), stored.Worker
 	r.Notices, r.Error, r.Outputs, r.jobs = stored.Notices, stored.Error, stored.Outputs, stored.Jobs
+	if len(stored.Extensions) > 0 {
+		r.Extension = &stored.Extensions[0]
+	}
 	if o := stored.Stdout; o != nil {
 		r.Stdout, r.StdoutDropped = slices.Concat(o.Head, o.Tail), o.Dropped
 	}
@@ -100,27 +105,28 @@ func stoppedByCaller(err error) bool {
 // MarshalJSON gives output as text, and if it is not UTF-8 also exactly, in base64.
 func (r *Result) MarshalJSON() ([]byte, error) {
 	out := struct {
-		ID            string           `json:"id"`
-		Task          string           `json:"task"`
-		Session       string           `json:"session"`
-		Status        wire.Status      `json:"status"`
-		ExitCode      *int             `json:"exit_code"` // null if no program ended
-		Stdout        string           `json:"stdout"`
-		Stderr        string           `json:"stderr"`
-		StdoutBase64  []byte           `json:"stdout_base64,omitempty"`
-		StderrBase64  []byte           `json:"stderr_base64,omitempty"`
-		StdoutDropped int64            `json:"stdout_dropped"`
-		StderrDropped int64            `json:"stderr_dropped"`
-		Entries       []wire.FileEntry `json:"entries,omitzero"`
-		Outputs       []wire.Display   `json:"outputs,omitempty"`
-		Duration      int64            `json:"duration_ms"`
-		Worker        string           `json:"worker"`
-		Notices       []wire.Notice    `json:"notices"`
-		Error         *wire.Error      `json:"error,omitempty"`
+		ID            string              `json:"id"`
+		Task          string              `json:"task"`
+		Session       string              `json:"session"`
+		Status        wire.Status         `json:"status"`
+		ExitCode      *int                `json:"exit_code"` // null if no program ended
+		Stdout        string              `json:"stdout"`
+		Stderr        string              `json:"stderr"`
+		StdoutBase64  []byte              `json:"stdout_base64,omitempty"`
+		StderrBase64  []byte              `json:"stderr_base64,omitempty"`
+		StdoutDropped int64               `json:"stdout_dropped"`
+		StderrDropped int64               `json:"stderr_dropped"`
+		Entries       []wire.FileEntry    `json:"entries,omitzero"`
+		Outputs       []wire.Display      `json:"outputs,omitempty"`
+		Extension     *wire.ExtensionInfo `json:"extension,omitempty"`
+		Duration      int64               `json:"duration_ms"`
+		Worker        string              `json:"worker"`
+		Notices       []wire.Notice       `json:"notices"`
+		Error         *wire.Error         `json:"error,omitempty"`
 	}{
 		ID: r.ID, Task: r.Task, Session: r.Session, Status: r.Status,
 		Stdout: string(r.Stdout), Stderr: string(r.Stderr), StdoutBase64: unlessText(r.Stdout), StderrBase64: unlessText(r.Stderr),
-		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs,
+		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs, Extension: r.Extension,
 		Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
 	}
 	if r.Status == wire.StatusCompleted || r.ExitCode != 0 {

@@ -28,14 +28,14 @@ type Verdict struct {
 //
 // The profile's policy and the request's own are judged one after the other and
 // never merged, so a request can only narrow what its profile permits.
-// Operations that do not reach a sandbox are always allowed, even with a nil profile.
+// Operations that need no profile are always allowed, even with a nil profile.
 func Check(r *wire.ExecutionRequest, profile *wire.Profile, rules Chain) Verdict {
 	profile = cmp.Or(profile, &wire.Profile{})
 	policies := []policy{{profile.Policy, fmt.Sprintf("the policy of profile %q", profile.Name)}}
 	if r.Policy != nil {
 		policies = append(policies, policy{*r.Policy, fmt.Sprintf("the request's own policy, under profile %q,", profile.Name)})
 	}
-	if r.Op.ReachesSandbox() {
+	if r.Op.NeedsProfile() {
 		if refusal := judge(r, profile, policies, rules); refusal != nil {
 			return Verdict{Refusal: refusal}
 		}
@@ -52,6 +52,9 @@ func judge(r *wire.ExecutionRequest, profile *wire.Profile, policies []policy, r
 		if refusal := p.checkOperation(r); refusal != nil {
 			return refusal
 		}
+	}
+	if r.Op == wire.OpPromote || r.Op == wire.OpInvoke {
+		return checkExtension(r, profile)
 	}
 	if r.Op == wire.OpInstall {
 		if refusal := checkPackages(r, profile.Name, policies, rules); refusal != nil {
@@ -78,6 +81,19 @@ func (p policy) checkOperation(r *wire.ExecutionRequest) *wire.Error {
 	case !slices.Contains(p.PackageInstall.Ecosystems, r.InstallEcosystem()):
 		return denied("%s does not permit installs for %.40q (package_install.ecosystems: %s)",
 			p.title, r.InstallEcosystem(), list(p.PackageInstall.Ecosystems))
+	}
+	return nil
+}
+
+// ExtensionsOff is the refusal of all that concerns them, where they are.
+func ExtensionsOff() *wire.Error { return denied("extensions are off (extensions.enabled)") }
+
+func checkExtension(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Error {
+	switch {
+	case !profile.Extensions:
+		return ExtensionsOff()
+	case r.Op == wire.OpPromote && !slices.Contains(profile.Capabilities.Operations, wire.OpGet):
+		return unsupported("the provider of profile %q cannot read a file for a promotion", profile.Name)
 	}
 	return nil
 }

@@ -19,6 +19,8 @@ type Profile struct {
 	Capabilities Capabilities `msgpack:"capabilities"`
 	// Limits holds the value of each limit in force, as text for people and models.
 	Limits map[string]string `msgpack:"limits,omitempty"`
+	// Extensions says that modules can be promoted from its sandboxes, and invoked.
+	Extensions bool `msgpack:"extensions,omitempty"`
 	// Digest differs between workers whose configurations of the profile do.
 	Digest string `msgpack:"digest,omitempty"`
 }

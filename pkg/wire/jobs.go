@@ -62,7 +62,7 @@ func (r *ExecutionRequest) Summary(limit int) string {
 	if r.Port != 0 {
 		text = strconv.Itoa(r.Port)
 	}
-	for _, word := range slices.Concat(r.Argv, r.Packages, []string{r.Path, r.To, r.Signal}) {
+	for _, word := range slices.Concat(r.Argv, r.Packages, []string{r.Path, r.To, r.Signal}, r.Requested) {
 		if strings.ContainsAny(word, " \t\n'\"\\") {
 			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}

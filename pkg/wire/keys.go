@@ -52,6 +52,8 @@ const (
 	labelAccept  label = "sandyard/channel-accept/1"
 
 	labelProgress label = "sandyard/progress/1"
+	labelManifest label = "sandyard/manifest/1"
+	labelApproval label = "sandyard/approval/1"
 	labelProof    label = "sandyard/guest-proof/1"
 )
 

@@ -9,8 +9,10 @@ const (
 	Protocol2 = 2
 	// Protocol3 adds contexts, background jobs, shells and forwarded ports.
 	Protocol3 = 3
+	// Protocol4 adds extensions.
+	Protocol4 = 4
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol3
+	NewestProtocol = Protocol4
 )
 
 // An Op is what a request asks for.
@@ -38,6 +40,10 @@ const (
 	OpResize Op = "resize" // changes the size of its Terminal
 	OpLogs   Op = "logs"   // repeats its output From some offsets on
 
+	OpPromote    Op = "promote"    // makes the module at Path an Extension, for a person to approve
+	OpInvoke     Op = "invoke"     // runs it on Input
+	OpExtensions Op = "extensions" // a query for the tenant's
+
 	OpJobs     Op = "jobs" // lists the session's background jobs and shells
 	OpCancel   Op = "cancel"
 	OpDestroy  Op = "destroy"
@@ -59,6 +65,12 @@ func (o Op) RunsCode() bool { return o == OpRun || o == OpCode || o == OpInstall
 func (o Op) ReachesSandbox() bool {
 	return o.RunsCode() || o.IsFile() || o.Controls() || o == OpForward
 }
+
+// NeedsProfile reports whether o is judged by its profile's policy.
+func (o Op) NeedsProfile() bool { return o.ReachesSandbox() || o == OpPromote || o == OpInvoke }
+
+// IsQuery reports whether any worker answers o, and it is not logged.
+func (o Op) IsQuery() bool { return o == OpSessions || o == OpExtensions }
 
 // SandboxOps lists the operations that reach a sandbox in their session's turn.
 func SandboxOps() []Op {
@@ -118,6 +130,10 @@ type ExecutionRequest struct {
 	Close      bool     `msgpack:"close,omitempty"`  // ends the stdin, after a write
 	From       *Offsets `msgpack:"from,omitempty"`
 
+	Extension   string   `msgpack:"extension,omitempty"` // its name
+	Description string   `msgpack:"description,omitempty"`
+	Requested   []string `msgpack:"requested,omitempty"` // capabilities
+
 	Purge bool   `msgpack:"purge,omitempty"` // destroy the stored results too
 	Force bool   `msgpack:"force,omitempty"` // destroy although the session's node is gone
 	After string `msgpack:"after,omitempty"` // continues a list of sessions
@@ -126,6 +142,8 @@ type ExecutionRequest struct {
 // Protocol returns the lowest version that can express r.
 func (r *ExecutionRequest) Protocol() int {
 	switch {
+	case r.Op == OpPromote, r.Op == OpInvoke, r.Op == OpExtensions, r.Extension != "", r.Description != "", len(r.Requested) > 0:
+		return Protocol4
 	case r.Aside(), r.Op == OpJobs, r.Context != "", r.Terminal != nil, r.Port != 0, r.Signal != "", r.Close, r.From != nil,
 		r.Policy != nil && r.Policy.BackgroundTimeout != 0:
 		return Protocol3
@@ -145,7 +163,7 @@ func (r *ExecutionRequest) InstallEcosystem() string {
 
 // Ordered reports whether r waits for its session's turn.
 func (r *ExecutionRequest) Ordered() bool {
-	return r.Op != OpCancel && r.Op != OpSessions && r.Op != OpJobs && !r.DryRun && (r.Background || !r.Aside())
+	return r.Op != OpCancel && !r.Op.IsQuery() && r.Op != OpJobs && !r.DryRun && (r.Background || !r.Aside())
 }
 
 // Aside reports whether r's job runs beside the session's others.

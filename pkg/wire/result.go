@@ -36,7 +36,9 @@ type Result struct {
 	Sessions []SessionInfo `msgpack:"sessions,omitempty"`
 	Next     string        `msgpack:"next,omitempty"` // the After of the next page of Sessions
 
-	Jobs []JobInfo `msgpack:"jobs,omitempty"`
+	// Extensions answers that query, or holds the one build that was promoted or invoked.
+	Extensions []ExtensionInfo `msgpack:"extensions,omitempty"`
+	Jobs       []JobInfo       `msgpack:"jobs,omitempty"`
 	// Outputs are a cell's. If they are large, they are stored apart, and OutputParts names the pieces.
 	Outputs     []Display `msgpack:"outputs,omitempty"`
 	OutputParts []Digest  `msgpack:"output_parts,omitempty"`

@@ -12,7 +12,7 @@ type Role string
 const (
 	RoleAgent    Role = "agent"    // requests
 	RoleWorker   Role = "worker"   // results and adverts
-	RoleOperator Role = "operator" // the records of agents' keys, and a destroy of any session
+	RoleOperator Role = "operator" // the records of agents' keys, approvals, and a destroy of any session
 )
 
 // A KeyRecord says whose a key is. The fleet's root key signs those of workers

@@ -13,26 +13,29 @@ import (
 var (
 	commonFields = []string{"op", "profile", "session", "user", "groups", "timeout_ms", "policy", "retry_safe"}
 	opFields     = map[Op][]string{
-		OpRun:      {"command", "argv", "env", "cwd", "input", "stream_input", "background"},
-		OpCode:     {"language", "code", "env", "cwd", "input", "stream_input", "background", "context"},
-		OpInstall:  {"ecosystem", "packages", "dry_run"},
-		OpPut:      {"path", "file", "input", "stream_input"},
-		OpGet:      {"path"},
-		OpList:     {"path"},
-		OpStat:     {"path"},
-		OpMkdir:    {"path"},
-		OpMove:     {"path", "to"},
-		OpRemove:   {"path"},
-		OpShell:    {"command", "argv", "env", "cwd", "stream_input", "terminal"},
-		OpForward:  {"port", "stream_input"},
-		OpSignal:   {"target", "target_hash", "signal"},
-		OpWrite:    {"target", "target_hash", "input", "close"},
-		OpResize:   {"target", "target_hash", "terminal"},
-		OpLogs:     {"target", "target_hash", "from"},
-		OpJobs:     {},
-		OpCancel:   {"target", "target_hash"},
-		OpDestroy:  {"purge", "force"},
-		OpSessions: {"after"},
+		OpRun:        {"command", "argv", "env", "cwd", "input", "stream_input", "background"},
+		OpCode:       {"language", "code", "env", "cwd", "input", "stream_input", "background", "context"},
+		OpInstall:    {"ecosystem", "packages", "dry_run"},
+		OpPut:        {"path", "file", "input", "stream_input"},
+		OpGet:        {"path"},
+		OpList:       {"path"},
+		OpStat:       {"path"},
+		OpMkdir:      {"path"},
+		OpMove:       {"path", "to"},
+		OpRemove:     {"path"},
+		OpShell:      {"command", "argv", "env", "cwd", "stream_input", "terminal"},
+		OpForward:    {"port", "stream_input"},
+		OpSignal:     {"target", "target_hash", "signal"},
+		OpWrite:      {"target", "target_hash", "input", "close"},
+		OpResize:     {"target", "target_hash", "terminal"},
+		OpLogs:       {"target", "target_hash", "from"},
+		OpJobs:       {},
+		OpPromote:    {"path", "extension", "description", "requested"},
+		OpInvoke:     {"extension", "input"},
+		OpExtensions: {},
+		OpCancel:     {"target", "target_hash"},
+		OpDestroy:    {"purge", "force"},
+		OpSessions:   {"after"},
 	}
 )
 
@@ -66,7 +69,9 @@ func (r *ExecutionRequest) Validate() error {
 		return required("target", r.Target, MaxNameBytes)
 	case OpSessions:
 		return text("after", r.After, MaxNameBytes)
-	case OpDestroy, OpForward, OpJobs:
+	case OpPromote, OpInvoke:
+		return r.validateExtension()
+	case OpDestroy, OpForward, OpJobs, OpExtensions:
 	}
 	return nil
 }
@@ -106,7 +111,7 @@ func (r *ExecutionRequest) validateNames() error {
 		}
 	}
 	name := required
-	if r.Op == OpSessions {
+	if r.Op.IsQuery() {
 		name = text
 	}
 	return cmp.Or(name("profile", r.Profile, MaxNameBytes), name("session", r.Session, MaxNameBytes), text("user", r.User, MaxNameBytes))

@@ -24,7 +24,7 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 		return refusal, context.Cause(ctx)
 	}
 	// What only looks into the sandbox, or at a job there, makes none and replaces none.
-	looks := j.heading.Op.Controls() || j.heading.Op == wire.OpForward
+	looks := j.heading.Op.Controls() || j.heading.Op == wire.OpForward || j.heading.Op == wire.OpPromote
 	if looks && s.owned.Record().Sandbox == nil {
 		return wire.Errorf(wire.CodeNotFound, "the session has no sandbox; run something in it first"), nil
 	}

@@ -36,18 +36,25 @@ func (s *session) awaitCapacity(ctx context.Context, j *job) error {
 		return err
 	}
 	if !free {
-		if j.capacity == nil {
-			j.capacity = s.places.ask(j.party())
-		}
-		if err := j.await(ctx, j.capacity.granted, nil); err != nil {
+		if err := s.awaitPlace(ctx, j); err != nil {
 			return err
 		}
-		j.countRunning()
 	}
 	if s.seat == nil { // another job has stopped the sandbox meanwhile
 		s.seat = s.room.squeezeIn()
 	}
 	return nil
+}
+
+func (s *session) awaitPlace(ctx context.Context, j *job) error {
+	if j.capacity == nil {
+		j.capacity = s.places.ask(j.party())
+	}
+	err := j.await(ctx, j.capacity.granted, nil)
+	if err == nil {
+		j.countRunning()
+	}
+	return err
 }
 
 // awaitShare lets the session's seat be taken meanwhile, whenever none of its jobs is using it.

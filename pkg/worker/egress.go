@@ -77,7 +77,7 @@ func (w *Worker) newOutlet(ctx context.Context, p *profile, progress func(string
 }
 
 func (w *Worker) brokerConfig(p *profile, sources []source) (c egress.Config, err error) {
-	policy, company := &p.config.Policy, w.options.Config.parsed.Egress
+	policy := &p.config.Policy
 	c = egress.Config{AllowPrivate: policy.NetworkAllowPrivate, Secret: w.identity.FleetSecret, Withheld: map[string]string{}}
 	switch policy.NetworkEgress {
 	case config.EgressDeny:
@@ -98,15 +98,22 @@ func (w *Worker) brokerConfig(p *profile, sources []source) (c egress.Config, er
 	if p.hasPackageRules() {
 		p.applyPackageRules(&c, sources)
 	}
+	err = w.addCompanyEgress(&c)
+	return c, err
+}
+
+// addCompanyEgress applies the egress block, which holds for every broker.
+func (w *Worker) addCompanyEgress(c *egress.Config) (err error) {
+	company := w.options.Config.parsed.Egress
 	if company.CAFile != "" {
 		if c.ExtraRoots, err = os.ReadFile(company.CAFile); err != nil {
-			return c, w.options.Config.parsed.Errorf([]string{"egress", "ca_file"}, "%v", err)
+			return w.options.Config.parsed.Errorf([]string{"egress", "ca_file"}, "%v", err)
 		}
 	}
 	if company.UpstreamProxy != "" {
 		c.UpstreamProxy, _ = url.Parse(company.UpstreamProxy) // checked when it was loaded
 	}
-	return c, nil
+	return nil
 }
 
 func expand(entry string, sources []source) (hosts []string) {
@@ -192,9 +199,8 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 	if err != nil {
 		return nil, err
 	}
-	place, policy := s.owned.Place, &p.config.Policy
-	s.brokered = o.broker.Scope(place.Scope, s.log.With().Str("tenant", place.Tenant).Str("agent", place.Agent).Str("profile", p.config.Name).Logger())
-	s.brokered.OnDenial = func(why string) { s.auditEgress(p.config.Name, why) }
+	policy := &p.config.Policy
+	s.brokered = s.scopeOf(o.broker, p)
 	s.egress = &providers.Egress{Serve: s.brokered.Serve, Open: policy.NetworkEgress != config.EgressDeny, Registries: o.found}
 	if s.egress.Open {
 		s.egress.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {
@@ -205,6 +211,14 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 		}
 	}
 	return s.egress, nil
+}
+
+// scopeOf returns the session's share of a broker, which audits its denials.
+func (s *session) scopeOf(broker *egress.Broker, p *profile) *egress.Scope {
+	place := s.owned.Place
+	scope := broker.Scope(place.Scope, s.log.With().Str("tenant", place.Tenant).Str("agent", place.Agent).Str("profile", p.config.Name).Logger())
+	scope.OnDenial = func(why string) { s.auditEgress(p.config.Name, why) }
+	return scope
 }
 
 // watchEgress makes credentials usable, and collects denials, until the job's egressNotices.

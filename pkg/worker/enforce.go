@@ -143,11 +143,3 @@ func (p *profile) warnings() []string {
 	}
 	return warnings
 }
-
-// globalWarnings names the settings that this worker reads and does not act on.
-func globalWarnings(c *config.Config) []string {
-	if c.Extensions.Enabled {
-		return []string{"extensions.enabled has no effect: this worker does not offer it"}
-	}
-	return nil
-}

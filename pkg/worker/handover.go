@@ -84,7 +84,8 @@ func (s *session) pin() (unpin func(), leaving bool) {
 // pinIfNeeded keeps the session here for a job that a successor could not
 // collect whole. If the session is about to go, the job is left for the successor.
 func (j *job) pinIfNeeded(ctx context.Context) error {
-	if j.unpin != nil || j.profile.public.Capabilities.Collects && j.heading.Op != wire.OpGet {
+	needsUs := j.heading.Op == wire.OpGet || j.heading.Op == wire.OpPromote || j.heading.Op == wire.OpInvoke
+	if j.unpin != nil || j.profile.public.Capabilities.Collects && !needsUs {
 		return nil
 	}
 	unpin, leaving := j.session.pin()

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"time"
 
@@ -17,6 +18,7 @@ type job struct {
 
 	stdout, stderr  *process.Capture
 	channel         *jobChannel
+	intake          *intake // of a promotion
 	endEgress       func() []wire.Notice
 	share, capacity *pass // through the tenant's gate, and the worker's
 	counted         bool  // as running
@@ -75,6 +77,9 @@ func (j *job) forSandbox() providers.Job {
 	switch {
 	case j.request == nil: // an earlier owner started what this worker cannot read
 		out.Request = &wire.ExecutionRequest{Op: j.heading.Op}
+	case j.request.Op == wire.OpPromote:
+		j.intake = &intake{ceiling: cmp.Or(j.session.options.Config.parsed.Extensions.MaxModuleMB, defaultModuleMB) << 20, stop: j.cancelled.set}
+		out.Request, out.Stdout = &wire.ExecutionRequest{Op: wire.OpGet, Path: j.request.Path}, j.intake
 	case j.request.StreamInput:
 		out.Input = j.channel.input
 	case len(j.request.Input) > 0 && j.request.Op != wire.OpWrite:

@@ -35,7 +35,7 @@ func (m *member) permit(t *ticket) (err error) {
 	if err := t.envelope.CheckTime(time.Now()); err != nil {
 		return err
 	}
-	if !t.request.Op.ReachesSandbox() {
+	if !t.request.Op.NeedsProfile() {
 		return nil // a session can be cancelled and destroyed whatever became of its profile
 	}
 

@@ -63,9 +63,6 @@ func (w *Worker) loadProfiles(ctx context.Context) error {
 			w.log.Warn().Str("event", "config_warning").Str("profile", name).Msg(warning)
 		}
 	}
-	for _, warning := range globalWarnings(all) {
-		w.log.Warn().Str("event", "config_warning").Msg(warning)
-	}
 	return nil
 }
 
@@ -117,6 +114,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 
 	p.provider, p.public = provider, wire.Profile{
 		Name: c.Name, Type: c.Type, Scope: c.Scope, Policy: c.Policy.Permissions, Capabilities: provider.Capabilities(), Digest: c.Digest(),
+		Extensions: all.Extensions.Enabled,
 	}
 	p.public.Policy.BackgroundTimeout = wire.MillisOf(cmp.Or(c.Policy.BackgroundTimeout, defaultBackgroundTimeout))
 	if _, measures := provider.(providers.Meter); p.enforces(wire.LimitDisk) && !measures {

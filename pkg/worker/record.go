@@ -28,6 +28,9 @@ func (m *member) audit(t *ticket, result *wire.Result, kept queue.State, stored 
 		r.ID, r.Key, r.ByOperator = t.id, t.key.Key.String(), t.key.Role == wire.RoleOperator
 		r.SetHeading(t.heading)
 	}
+	if t.request != nil && r.Extension == "" {
+		r.Extension = t.request.Extension
+	}
 	if m.options.Config.parsed.Audit.Record == "command" && t.request != nil && result.Status != wire.StatusRefused {
 		if r.SetWhatRan(t.request); len(r.Command) > shortCommandBytes && !m.mayAudit(t.place, len(r.Command)) {
 			r.Command, r.CommandCut = r.Command[:shortCommandBytes], true

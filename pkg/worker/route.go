@@ -40,13 +40,13 @@ func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error)
 // sessionsPerPage bounds the records that one query reads.
 const sessionsPerPage = 500
 
-// Query implements queue.Handler: it lists the sessions of one agent and user.
+// Query implements queue.Handler: it lists a tenant's extensions, or the sessions of one agent and user.
 func (m *member) Query(ctx context.Context, place queue.Place, message []byte) ([]byte, error) {
 	t, err := m.admit(ctx, &queue.Entry{Place: place, Message: message})
 	if err != nil {
 		return nil, err
 	}
-	if t.refusal == nil && t.request.Op != wire.OpSessions {
+	if t.refusal == nil && !t.request.Op.IsQuery() {
 		t.refusal = wire.Errorf(wire.CodeInvalidRequest, "%s is not a query; publish it to the session's log", t.request.Op)
 	}
 	if t.refusal != nil {
@@ -56,6 +56,11 @@ func (m *member) Query(ctx context.Context, place queue.Place, message []byte) (
 			m.audit(t, result, queue.State{}, nil)
 		}
 		return sealed, nil
+	}
+
+	if t.request.Op == wire.OpExtensions {
+		result, err := m.listExtensions(ctx, place.Tenant)
+		return m.seal(t, result), err
 	}
 
 	result := &wire.Result{Status: wire.StatusCompleted}

@@ -48,6 +48,10 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 		return err
 	})
 	switch {
+	case err == nil && j.intake != nil:
+		return s.promote(ctx, j, j.resultOf(exit))
+	case err == nil && j.heading.Op == wire.OpPromote: // claimed by a newer worker
+		return interrupted(wire.CodeSessionUnavailable, "the worker ended during the promotion; promote the module again"), nil
 	case err == nil:
 		return j.resultOf(exit), nil
 	case errors.Is(err, errBackstop):

@@ -15,6 +15,11 @@ func secretFiles(c *config.Config) (paths []string) {
 			}
 		}
 	}
+	for _, secret := range c.Extensions.Secrets {
+		if secret.ValueFile != "" {
+			paths = append(paths, secret.ValueFile)
+		}
+	}
 	return paths
 }
 

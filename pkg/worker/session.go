@@ -191,8 +191,8 @@ func (s *session) receive(e *queue.Entry) error {
 		return nil
 	case t.refusal != nil:
 		result = refused(t.refusal)
-	case t.request.Op == wire.OpSessions:
-		result = refused(wire.Errorf(wire.CodeInvalidRequest, "sessions is a query, and does not belong in a session's log"))
+	case t.request.Op.IsQuery():
+		result = refused(wire.Errorf(wire.CodeInvalidRequest, "%s is a query, and does not belong in a session's log", t.request.Op))
 	case t.request.Op == wire.OpCancel:
 		return s.cancel(t)
 	case t.request.Op == wire.OpJobs:

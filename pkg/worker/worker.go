@@ -23,6 +23,7 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/extension"
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/internal/statedir"
 	"github.com/sandyard-project/sandyard/internal/version"
@@ -69,6 +70,9 @@ type Worker struct {
 	advert   wire.Advert
 	metrics  metrics
 	tracer   trace.Tracer
+
+	registry   extension.Registry
+	extensions *extension.Runtime // nil if they are off
 
 	member    atomic.Pointer[member] // once it has joined
 	places    gate                   // worker.concurrency
@@ -174,6 +178,11 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	if err := conn.Found(ctx, keep); err != nil {
 		return unlessEnded(ctx, err)
 	}
+	stopExtensions, err := w.wireExtensions(ctx, conn)
+	if err != nil {
+		return err
+	}
+	defer stopExtensions()
 	var pools conc.WaitGroup
 	defer pools.Wait()
 	pooling, stopPools := context.WithCancel(ctx)

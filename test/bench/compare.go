@@ -65,6 +65,7 @@ func (s *subject) median() float64 { return s.percentile(50) }
 func atMost(what string, figure, target float64) {
 	verdict(what, figure, "at most", target, figure <= target)
 }
+
 func atLeast(what string, figure, target float64) {
 	verdict(what, figure, "at least", target, figure >= target)
 }

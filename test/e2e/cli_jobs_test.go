@@ -216,7 +216,7 @@ func TestEveryCommandHasAnExampleAndCompletes(t *testing.T) {
 				continue
 			}
 			line := strings.Replace(example[1], command, command+" --help", 1)
-			providertest.Start(t, exec.Command("sh", "-c", "task=t node=n; "+path+" "+line)).Wait().WantStatus(0)
+			providertest.Start(t, exec.Command("sh", "-c", "task=t node=n id=i; "+path+" "+line)).Wait().WantStatus(0)
 		}
 	}
 	runAs(t, "", "submit", "completion", "bash").Want(0, "complete -o default -C submit submit\n")

@@ -1,0 +1,108 @@
+package extension
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Install is what is asked of a person first. Capabilities come after it.
+const Install = "install"
+
+// A State says what a person has made of a Question.
+type State string
+
+// The states.
+const (
+	Pending  State = "pending"
+	Approved State = "approved"
+	Rejected State = "rejected"
+)
+
+// A Question is one thing for a person to decide.
+type Question struct {
+	// ID is bound to the build, so no later promotion can take the place of what was shown.
+	ID string `json:"id"`
+	// Asks is Install, or a capability.
+	Asks  string `json:"asks"`
+	State State  `json:"state"`
+	*wire.Manifest
+
+	build *Build
+}
+
+// Questions lists those of all tenants.
+func (r Registry) Questions(ctx context.Context) (questions []Question, err error) {
+	builds, err := r.Builds(ctx, "*")
+	for _, b := range builds {
+		ask := func(what string, state State) {
+			questions = append(questions, Question{ID: wire.IDDigest(b.key() + what).String()[:16], Asks: what, State: state, Manifest: b.Manifest, build: b})
+		}
+		if b.Approval == nil {
+			ask(Install, Pending)
+			continue
+		}
+		ask(Install, Approved)
+		for _, capability := range b.Requested {
+			switch {
+			case slices.Contains(b.Approval.Granted, capability):
+				ask(capability, Approved)
+			case slices.Contains(b.Approval.Rejected, capability):
+				ask(capability, Rejected)
+			default:
+				ask(capability, Pending)
+			}
+		}
+	}
+	return questions, err
+}
+
+var errReplaced = errors.New("the build has been replaced or removed since it was shown; nothing was changed")
+
+// Decide signs an operator's answer. No to an install removes the build, approved or not.
+func (r Registry) Decide(ctx context.Context, q Question, yes bool, operator wire.Signer) error {
+	if yes && q.Asks == Install {
+		if _, err := r.load(ctx, q.build); err != nil {
+			return fmt.Errorf("nothing was approved: %w", err)
+		}
+	}
+	return r.update(ctx, q.Tenant, q.Name, func(e *entry) error {
+		place := &e.live
+		if e.pending != nil && e.pending.key() == q.build.key() {
+			place = &e.pending
+		}
+		b := *place
+		if b == nil || b.key() != q.build.key() {
+			return errReplaced
+		}
+		if *place = nil; q.Asks == Install && !yes {
+			return nil
+		}
+		a := cmp.Or(b.Approval, &wire.Approval{Hash: b.Hash, Manifest: wire.MessageDigest(b.manifest)})
+		asked := func(capability string) bool { return capability == q.Asks }
+		a.Granted, a.Rejected, a.Decided = slices.DeleteFunc(a.Granted, asked), slices.DeleteFunc(a.Rejected, asked), wire.InstantOf(time.Now())
+		switch {
+		case q.Asks == Install:
+		case yes:
+			a.Granted = append(a.Granted, q.Asks)
+		default:
+			a.Rejected = append(a.Rejected, q.Asks)
+		}
+		b.approval, e.live = a.Seal(operator), b
+		return nil
+	})
+}
+
+// load checks the stored module against the hash that was signed.
+func (r Registry) load(ctx context.Context, b *Build) ([]byte, error) {
+	module, err := r.Store.Module(ctx, b.Tenant, b.key(), b.Size)
+	if err == nil && hashOf(module) != b.Hash {
+		err = wire.Errorf(wire.CodePermissionDenied, "the stored module of %s does not have the hash in its manifest: it was changed, or has just been replaced; promoting it again mends that", b.Name)
+	}
+	return module, err
+}

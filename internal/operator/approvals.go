@@ -1,0 +1,49 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/internal/extension"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func (f *Fleet) registry() extension.Registry {
+	return extension.Registry{Store: f.conn.Extensions(), Trust: f.identity.Trust}
+}
+
+// Questions lists what has been asked of the operators, decided or not.
+func (f *Fleet) Questions(ctx context.Context) ([]extension.Question, error) {
+	return f.registry().Questions(ctx)
+}
+
+// Question finds one by its whole id.
+func (f *Fleet) Question(ctx context.Context, id string) (extension.Question, error) {
+	questions, err := f.Questions(ctx)
+	for _, q := range questions {
+		if q.ID == id {
+			return q, nil
+		}
+	}
+	if err == nil {
+		err = fmt.Errorf("there is no approval %.40q; its build may have been replaced, and `yardctl approvals --all` shows what there is", id)
+	}
+	return extension.Question{}, err
+}
+
+// Decide answers a question with audit.OpApprove, OpReject or OpRevoke, and audits that.
+func (f *Fleet) Decide(ctx context.Context, q extension.Question, decision wire.Op) error {
+	if err := f.registry().Decide(ctx, q, decision == audit.OpApprove, f.identity.Signer); err != nil {
+		return err
+	}
+	r := audit.Record{
+		Time: time.Now(), Tenant: q.Tenant, Agent: q.Agent, Key: f.identity.Record.Key.String(), ByOperator: true, Operator: f.identity.Record.Name,
+		Op: decision, Extension: q.Name, ExtensionHash: q.Hash, Command: q.Asks, Request: q.Request, Status: wire.StatusCompleted,
+	}
+	if err := f.conn.Audit(ctx, q.Tenant, q.Agent, r.Line()); err != nil {
+		return fmt.Errorf("the decision holds, but is not in the audit: %w", err)
+	}
+	return nil
+}

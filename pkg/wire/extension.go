@@ -1,0 +1,148 @@
+package wire
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+)
+
+// The kinds of capability. Each is followed by what it is for.
+const (
+	CapabilityHTTP   = "http:"   // HOST[:PORT][/PATH-PREFIX], over HTTPS
+	CapabilitySecret = "secret:" // NAME, added on the way out and never readable
+	CapabilityInvoke = "invoke:" // EXTENSION, which runs with its own grants
+)
+
+// TrustUser is the trust of every extension. Nothing asks for more.
+const TrustUser = "user"
+
+// Limits of a promotion.
+const (
+	MaxCapabilities     = 32
+	MaxDescriptionBytes = 1024
+)
+
+const (
+	namePattern  = `[a-z][a-z0-9_-]*`
+	maxNameBytes = 48
+)
+
+var (
+	extensionName = regexp.MustCompile(`^` + namePattern + `$`)
+	// Only ASCII, so that what a person approves is what it looks like.
+	capability = regexp.MustCompile(`^(http:[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:[1-9][0-9]*)?(/[A-Za-z0-9_~@-][A-Za-z0-9._~@-]*)*/?|(secret|invoke):` + namePattern + `)$`)
+)
+
+// ValidateExtensionName also checks the name of an extension's secret.
+func ValidateExtensionName(name string) error {
+	if len(name) > maxNameBytes || !extensionName.MatchString(name) {
+		return invalid("the name %.60q must be 1 to %d lower-case letters, digits, - and _, starting with a letter", name, maxNameBytes)
+	}
+	return nil
+}
+
+func (r *ExecutionRequest) validateExtension() error {
+	if err := ValidateExtensionName(r.Extension); err != nil {
+		return err
+	}
+	if r.Op == OpInvoke {
+		if !json.Valid(r.Input) {
+			return invalid("an extension's input must be JSON")
+		}
+		return nil
+	}
+	if len(r.Requested) > MaxCapabilities {
+		return Errorf(CodeTooLarge, "%d capabilities are requested; the limit is %d", len(r.Requested), MaxCapabilities)
+	}
+	for i, c := range r.Requested {
+		if len(c) > MaxNameBytes || !capability.MatchString(c) || slices.Contains(r.Requested[:i], c) {
+			return invalid("%.80q is repeated, or not a capability: http:HOST/PATH-PREFIX with a lower-case host and no wildcard, secret:NAME or invoke:EXTENSION", c)
+		}
+	}
+	if err := text("the description", r.Description, MaxDescriptionBytes); err != nil {
+		return err
+	}
+	return validatePath("path", r.Path)
+}
+
+// A Manifest describes one build of an extension. The worker that took it out of its sandbox signs it.
+type Manifest struct {
+	Tenant string `json:"tenant" msgpack:"tenant"`
+	Name   string `json:"name"   msgpack:"name"`
+	// Hash is the module's content hash, in hexadecimal.
+	Hash      string   `json:"hash"      msgpack:"hash"`
+	Size      int64    `json:"size"      msgpack:"size"`
+	Trust     string   `json:"trust"     msgpack:"trust"`
+	Requested []string `json:"requested" msgpack:"requested,omitempty"`
+	// An agent wrote Description, and chose User, Session and Path.
+	Description string `json:"description" msgpack:"description,omitempty"`
+
+	Agent    string  `json:"agent"          msgpack:"agent"`
+	User     string  `json:"user,omitempty" msgpack:"user,omitempty"`
+	Profile  string  `json:"profile"        msgpack:"profile"`
+	Session  string  `json:"session"        msgpack:"session"`
+	Path     string  `json:"path"           msgpack:"path"`
+	Promoted Instant `json:"promoted_ms"    msgpack:"promoted"`
+	// Request is the hash of the promotion's request, in hexadecimal.
+	Request string `json:"request" msgpack:"request"`
+	Signer  []byte `json:"-"       msgpack:"signer"`
+}
+
+// Seal sets m.Signer and returns the signed message.
+func (m *Manifest) Seal(s Signer) []byte {
+	m.Signer = s.Record
+	return s.Key.seal(labelManifest, m)
+}
+
+// OpenManifest verifies that one of the fleet's workers signed the message.
+func (t *Trust) OpenManifest(message []byte) (*Manifest, error) {
+	var m Manifest
+	if err := t.openFromWorker(labelManifest, message, &m, &m.Signer); err != nil {
+		return nil, err
+	}
+	return &m, nil
+}
+
+// An Approval lets one build run, and says what else it may do. Only an operator's key signs one.
+type Approval struct {
+	// Hash is the module's, and Manifest the MessageDigest of its sealed Manifest.
+	Hash     string   `msgpack:"hash"`
+	Manifest Digest   `msgpack:"manifest"`
+	Granted  []string `msgpack:"granted,omitempty"`
+	Rejected []string `msgpack:"rejected,omitempty"`
+	Decided  Instant  `msgpack:"decided"`
+	Signer   []byte   `msgpack:"signer"`
+}
+
+// Seal sets a.Signer and returns the signed message.
+func (a *Approval) Seal(s Signer) []byte {
+	a.Signer = s.Record
+	return s.Key.seal(labelApproval, a)
+}
+
+// OpenApproval verifies that one of the fleet's operators signed the message.
+func (t *Trust) OpenApproval(message []byte) (*Approval, error) {
+	var a Approval
+	if err := Unmarshal(payloadOf(message), &a); err != nil {
+		return nil, Errorf(CodeUnauthenticated, "an approval is malformed: %v", err)
+	}
+	key, err := t.openLiveKey(a.Signer, RoleOperator)
+	if err != nil {
+		return nil, err
+	}
+	if !key.signed(labelApproval, message) {
+		return nil, Errorf(CodeUnauthenticated, "an approval has a wrong signature: it was altered or forged")
+	}
+	return &a, nil
+}
+
+// ExtensionInfo is what an agent is told of one build.
+type ExtensionInfo struct {
+	Name        string   `json:"name"        msgpack:"name"`
+	Description string   `json:"description" msgpack:"description,omitempty"`
+	Hash        string   `json:"hash"        msgpack:"hash"`
+	Size        int64    `json:"size"        msgpack:"size"`
+	Approved    bool     `json:"approved"    msgpack:"approved,omitempty"`
+	Requested   []string `json:"requested"   msgpack:"requested"`
+	Granted     []string `json:"granted"     msgpack:"granted"`
+}

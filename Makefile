@@ -14,7 +14,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build demo test e2e test-tools test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp lint lint-shell lint-python clean
+.PHONY: help build demo test e2e test-tools test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp test-gateway lint lint-shell lint-python clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -40,6 +40,9 @@ test-tools: build ## Test the broker with real installers; fetches Node and Rust
 
 test-mcp: build ## Drive the MCP server with the official TypeScript client; fetches that and matplotlib
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...
+
+test-gateway: build ## Drive the gateway with E2B's official SDKs; fetches those and matplotlib
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' NPM_FOLDER=test/gateway test/mcp/with go test -tags sdk -count=1 -timeout 20m ./test/gateway/...
 
 test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testbed
 	$(WITH) docker -- go test -tags docker -count=1 -timeout 40m ./test/docker/...

@@ -3,6 +3,7 @@ module github.com/sandyard-project/sandyard
 go 1.26.0
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/alecthomas/kong v1.17.0
 	github.com/containerd/errdefs v1.0.0
 	github.com/creack/pty v1.1.24

@@ -7,7 +7,7 @@ USER 0
 RUN test -s /etc/ssl/certs/ca-certificates.crt \
 	&& mkdir -p /var/lib/sandyard \
 	&& chown 1000:1000 /var/lib/sandyard
-COPY worker guest submit yardctl /usr/local/bin/
+COPY worker guest submit yardctl gateway /usr/local/bin/
 
 # The worker must own its state directory, and root may own a volume that is mounted above it.
 ENV SANDYARD_HOME=/var/lib/sandyard/state

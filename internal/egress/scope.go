@@ -19,6 +19,8 @@ import (
 type Scope struct {
 	// OnDenial, if set before the first connection, hears of each denial.
 	OnDenial func(why string)
+	// Narrowed, likewise, is asked for each connection whether the scope is confined to some hosts.
+	Narrowed func() (hosts []string, narrowed bool)
 
 	broker *Broker
 	audit  audit

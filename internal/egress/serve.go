@@ -44,7 +44,7 @@ func (s *Scope) Serve(ctx context.Context, conn net.Conn) {
 
 	var p permit
 	if err == nil {
-		p, err = s.broker.policy.decide(host)
+		p, err = s.decide(host)
 	}
 	if err == nil && open > limits.Connections {
 		err = s.tooMany(host)

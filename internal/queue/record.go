@@ -49,6 +49,7 @@ type SandboxRecord struct {
 	Ended bool `msgpack:"ended,omitempty"`
 	// OverDisk says that its files were over the limit when it was last measured.
 	OverDisk bool         `msgpack:"over_disk,omitempty"`
+	Tenure   *wire.Tenure `msgpack:"tenure,omitempty"`
 	Created  wire.Instant `msgpack:"created"`
 	LastUsed wire.Instant `msgpack:"last_used"`
 }
@@ -74,6 +75,12 @@ func (r Record) unused() bool { return r.Owner == "" && r.Sandbox == nil }
 
 // unfinished reports whether the last owner may have left entries that it had admitted.
 func (r Record) unfinished() bool { return r.Owner != "" || r.HandedOver }
+
+// Record reads one afresh. That of an unknown session is empty.
+func (n *Node) Record(ctx context.Context, place Place) (Record, error) {
+	r, _, err := n.conn.readRecord(ctx, place)
+	return r, err
+}
 
 func (c *Conn) readRecord(ctx context.Context, place Place) (Record, uint64, error) {
 	var r Record

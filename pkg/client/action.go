@@ -159,6 +159,8 @@ type Options struct {
 	StartWithin time.Duration
 	// RetrySafe lets the job run again if its sandbox is lost while it runs.
 	RetrySafe bool
+	// Existing has the request refused with not_found, where it would make a new sandbox.
+	Existing bool
 	// Detach makes Do return once the request is accepted. Input must then fit in the request.
 	Detach bool
 

@@ -101,7 +101,10 @@ func firstProfile(adverts []*wire.Advert, name string) *wire.Profile {
 // Sessions lists the sessions that have a sandbox, awake or not, of one end
 // user or with "" of none. An empty profile means all.
 func (c *Client) Sessions(ctx context.Context, profile, user string) ([]wire.SessionInfo, error) {
-	request := &wire.ExecutionRequest{Op: wire.OpSessions, Profile: profile, User: user}
+	return c.sessions(ctx, &wire.ExecutionRequest{Op: wire.OpSessions, Profile: profile, User: user})
+}
+
+func (c *Client) sessions(ctx context.Context, request *wire.ExecutionRequest) ([]wire.SessionInfo, error) {
 	if err := cmp.Or(request.Validate(), c.checkKey(request)); err != nil {
 		return nil, err
 	}

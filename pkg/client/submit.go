@@ -92,7 +92,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 	r := action.request
 	r.Session, r.User, r.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
 	r.Timeout, r.Policy, r.RetrySafe, r.Env, r.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
-	r.Background, r.Context, o.Detach = o.Background, o.Context, o.Detach || o.Background
+	r.Background, r.Context, r.Existing, o.Detach = o.Background, o.Context, o.Existing, o.Detach || o.Background
 	r.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
 	t := &Task{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: r.Session}, op: r.Op, stdout: o.Stdout, stderr: o.Stderr, progress: o.Progress}
 	t.transferred, t.background = o.Transferred, r.Background || r.Op == wire.OpShell && o.Stdin == nil

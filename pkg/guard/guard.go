@@ -56,6 +56,12 @@ func judge(r *wire.ExecutionRequest, profile *wire.Profile, policies []policy, r
 	if r.Op == wire.OpPromote || r.Op == wire.OpInvoke {
 		return checkExtension(r, profile)
 	}
+	if r.Op == wire.OpKeep {
+		if profile.Scope != wire.PerSession || profile.Capabilities.Attached {
+			return unsupported("the profile %q makes no sandbox for each session, so there is none to keep", profile.Name)
+		}
+		return nil
+	}
 	if r.Op == wire.OpInstall {
 		if refusal := checkPackages(r, profile.Name, policies, rules); refusal != nil {
 			return refusal

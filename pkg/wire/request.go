@@ -11,8 +11,10 @@ const (
 	Protocol3 = 3
 	// Protocol4 adds extensions.
 	Protocol4 = 4
+	// Protocol5 adds a sandbox's lifetime and terms.
+	Protocol5 = 5
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol4
+	NewestProtocol = Protocol5
 )
 
 // An Op is what a request asks for.
@@ -45,6 +47,7 @@ const (
 	OpExtensions Op = "extensions" // a query for the tenant's
 
 	OpJobs     Op = "jobs" // lists the session's background jobs and shells
+	OpKeep     Op = "keep" // sets the sandbox's Lifetime, or pauses it; with Terms, makes it first
 	OpCancel   Op = "cancel"
 	OpDestroy  Op = "destroy"
 	OpSessions Op = "sessions" // a query: any worker answers it, and it is not logged
@@ -67,7 +70,9 @@ func (o Op) ReachesSandbox() bool {
 }
 
 // NeedsProfile reports whether o is judged by its profile's policy.
-func (o Op) NeedsProfile() bool { return o.ReachesSandbox() || o == OpPromote || o == OpInvoke }
+func (o Op) NeedsProfile() bool {
+	return o.ReachesSandbox() || o == OpPromote || o == OpInvoke || o == OpKeep
+}
 
 // IsQuery reports whether any worker answers o, and it is not logged.
 func (o Op) IsQuery() bool { return o == OpSessions || o == OpExtensions }
@@ -94,6 +99,8 @@ type ExecutionRequest struct {
 	Policy  *Policy `msgpack:"policy,omitempty"`
 	// RetrySafe lets the job run again if its sandbox is lost while it runs.
 	RetrySafe bool `msgpack:"retry_safe,omitempty"`
+	// Existing refuses to make a sandbox, where the session has none.
+	Existing bool `msgpack:"existing,omitempty"`
 
 	// A run has either Command, for the shell, or Argv.
 	Command  string            `msgpack:"command,omitempty"`
@@ -134,6 +141,11 @@ type ExecutionRequest struct {
 	Description string   `msgpack:"description,omitempty"`
 	Requested   []string `msgpack:"requested,omitempty"` // capabilities
 
+	Terms    *Terms `msgpack:"terms,omitempty"`
+	Lifetime Millis `msgpack:"lifetime_ms,omitempty"` // from now
+	Extend   bool   `msgpack:"extend,omitempty"`      // never shortens it
+	Pause    bool   `msgpack:"pause,omitempty"`
+
 	Purge bool   `msgpack:"purge,omitempty"` // destroy the stored results too
 	Force bool   `msgpack:"force,omitempty"` // destroy although the session's node is gone
 	After string `msgpack:"after,omitempty"` // continues a list of sessions
@@ -142,6 +154,8 @@ type ExecutionRequest struct {
 // Protocol returns the lowest version that can express r.
 func (r *ExecutionRequest) Protocol() int {
 	switch {
+	case r.Op == OpKeep, r.Existing, r.Terms != nil, r.Lifetime != 0, r.Extend, r.Pause:
+		return Protocol5
 	case r.Op == OpPromote, r.Op == OpInvoke, r.Op == OpExtensions, r.Extension != "", r.Description != "", len(r.Requested) > 0:
 		return Protocol4
 	case r.Aside(), r.Op == OpJobs, r.Context != "", r.Terminal != nil, r.Port != 0, r.Signal != "", r.Close, r.From != nil,
@@ -167,7 +181,7 @@ func (r *ExecutionRequest) Ordered() bool {
 }
 
 // Aside reports whether r's job runs beside the session's others.
-func (r *ExecutionRequest) Aside() bool { return r.Lasting() || r.Op.Controls() }
+func (r *ExecutionRequest) Aside() bool { return r.Lasting() || r.Op.Controls() || r.Op == OpKeep }
 
 // Lasting reports whether r's job is bounded by the background timeout.
 func (r *ExecutionRequest) Lasting() bool {

@@ -64,6 +64,8 @@ type SessionInfo struct {
 	Node     string  `msgpack:"node,omitempty"`
 	Created  Instant `msgpack:"created"`
 	LastUsed Instant `msgpack:"last_used"`
+	// Tenure is nil unless a keep has set one.
+	Tenure *Tenure `msgpack:"tenure,omitempty"`
 }
 
 // Seal sets r.Signer and returns the signed message.

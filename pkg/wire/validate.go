@@ -11,7 +11,7 @@ import (
 
 // commonFields may be set whatever the operation, and opFields only for theirs.
 var (
-	commonFields = []string{"op", "profile", "session", "user", "groups", "timeout_ms", "policy", "retry_safe"}
+	commonFields = []string{"op", "profile", "session", "user", "groups", "timeout_ms", "policy", "retry_safe", "existing"}
 	opFields     = map[Op][]string{
 		OpRun:        {"command", "argv", "env", "cwd", "input", "stream_input", "background"},
 		OpCode:       {"language", "code", "env", "cwd", "input", "stream_input", "background", "context"},
@@ -33,6 +33,7 @@ var (
 		OpPromote:    {"path", "extension", "description", "requested"},
 		OpInvoke:     {"extension", "input"},
 		OpExtensions: {},
+		OpKeep:       {"terms", "lifetime_ms", "extend", "pause"},
 		OpCancel:     {"target", "target_hash"},
 		OpDestroy:    {"purge", "force"},
 		OpSessions:   {"after"},
@@ -71,6 +72,8 @@ func (r *ExecutionRequest) Validate() error {
 		return text("after", r.After, MaxNameBytes)
 	case OpPromote, OpInvoke:
 		return r.validateExtension()
+	case OpKeep:
+		return r.validateKeep()
 	case OpDestroy, OpForward, OpJobs, OpExtensions:
 	}
 	return nil

@@ -89,6 +89,9 @@ func (s *session) recheck(ctx context.Context, t *ticket) (*wire.Error, error) {
 	case t.seq < record.LostBefore:
 		return wire.Errorf(wire.CodeSessionUnavailable, "the session's node was gone, and the session has been destroyed; nothing ran"), nil
 	}
+	if refusal := s.checkTenure(t.request); refusal != nil {
+		return refusal, nil
+	}
 	key, err := s.queue.AgentKey(ctx, t.place, t.envelope.Key)
 	if err == nil {
 		err = errors.Join(key.Permits(t.heading), t.envelope.CheckTime(time.Now()))
@@ -162,7 +165,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 		after.Node = s.node
 	}
 	if before != nil {
-		after.Created = before.Created
+		after.Created, after.Tenure = before.Created, s.tenure()
 		s.notices = append(s.notices, whatWasLost(before, info)...)
 	}
 	record.Sandbox, record.Reserved = after, false

@@ -201,6 +201,7 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 	}
 	policy := &p.config.Policy
 	s.brokered = s.scopeOf(o.broker, p)
+	s.brokered.Narrowed = s.allowedHosts
 	s.egress = &providers.Egress{Serve: s.brokered.Serve, Open: policy.NetworkEgress != config.EgressDeny, Registries: o.found}
 	if s.egress.Open {
 		s.egress.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {

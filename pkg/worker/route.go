@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -37,8 +38,8 @@ func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error)
 	}, nil
 }
 
-// sessionsPerPage bounds the records that one query reads.
-const sessionsPerPage = 500
+// These bound the records that one query reads, and the terms that it returns.
+const sessionsPerPage, termsBytesPerPage = 500, 128 << 10
 
 // Query implements queue.Handler: it lists a tenant's extensions, or the sessions of one agent and user.
 func (m *member) Query(ctx context.Context, place queue.Place, message []byte) ([]byte, error) {
@@ -63,20 +64,34 @@ func (m *member) Query(ctx context.Context, place queue.Place, message []byte) (
 		return m.seal(t, result), err
 	}
 
-	result := &wire.Result{Status: wire.StatusCompleted}
-	after, _ := strconv.ParseUint(t.request.After, 10, 64) // empty starts at the beginning
-	read := 0
-	err = m.queue.Records(ctx, place.Tenant, place.Agent, after, func(_ queue.Place, r queue.Record, revision uint64) bool {
-		if s := r.Sandbox; s != nil && s.Mode != wire.PerCall && s.User == t.request.User && t.key.MayUse(s.Profile) &&
-			(t.request.Profile == "" || t.request.Profile == s.Profile) {
-			result.Sessions = append(result.Sessions, wire.SessionInfo{
-				Session: s.Session, Profile: s.Profile, User: s.User, Awake: s.Boot != "", Node: s.Node, Created: s.Created, LastUsed: s.LastUsed,
-			})
+	result, err := m.listSessions(ctx, t)
+	return m.seal(t, result), err
+}
+
+func (m *member) listSessions(ctx context.Context, t *ticket) (*wire.Result, error) {
+	result, read, size := &wire.Result{Status: wire.StatusCompleted}, 0, 0
+	add := func(s *queue.SandboxRecord) {
+		if s == nil || s.Mode == wire.PerCall || s.Tenure.Over(time.Now()) || s.User != t.request.User || !t.key.MayUse(s.Profile) || cmp.Or(t.request.Profile, s.Profile) != s.Profile {
+			return
 		}
-		if read++; read == sessionsPerPage {
+		result.Sessions = append(result.Sessions, wire.SessionInfo{
+			Session: s.Session, Profile: s.Profile, User: s.User, Awake: s.Boot != "", Node: s.Node, Created: s.Created, LastUsed: s.LastUsed, Tenure: s.Tenure,
+		})
+		if s.Tenure != nil {
+			size += s.Tenure.Terms.Size()
+		}
+	}
+	if t.request.Session != "" {
+		r, err := m.queue.Record(ctx, t.place)
+		add(r.Sandbox)
+		return result, err
+	}
+	after, _ := strconv.ParseUint(t.request.After, 10, 64) // empty starts at the beginning
+	return result, m.queue.Records(ctx, t.place.Tenant, t.place.Agent, after, func(_ queue.Place, r queue.Record, revision uint64) bool {
+		add(r.Sandbox)
+		if read++; read == sessionsPerPage || size > termsBytesPerPage {
 			result.Next = strconv.FormatUint(revision, 10)
 		}
 		return result.Next == ""
 	})
-	return m.seal(t, result), err
 }

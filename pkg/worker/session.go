@@ -61,6 +61,7 @@ type session struct {
 	brokered  *egress.Scope
 	egress    *providers.Egress
 	disk      diskWatch
+	ending    *time.Timer   // of the sandbox's lifetime
 	lastUsed  wire.Instant  // by a job of this owner's
 	notices   []wire.Notice // for the next job's result
 	sinceSave int           // turns since the record was saved
@@ -94,6 +95,7 @@ func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 	if err := errors.Join(owned.OnOpen(s.openLink), owned.Backlog(s.ctx, s.receive)); err != nil {
 		s.letGo(err)
 	} else {
+		s.watchTenure()
 		s.tasks.Go(func() { s.letGo(contain(s.log, func() error { return owned.Follow(s.ctx, s.receive) })) })
 		s.letGo(s.takeTurns(s.ctx))
 	}
@@ -110,6 +112,7 @@ func (s *session) close() {
 	s.closing = true
 	s.mu.Unlock()
 	s.tasks.Wait()
+	s.unwatchTenure()
 	for _, t := range s.open {
 		t.unwatch()
 		s.tenant.stopWaiting(t)
@@ -220,7 +223,7 @@ func (s *session) receive(e *queue.Entry) error {
 
 // checkQuotas counts a ticket as waiting if it passes, and is behind another.
 func (s *session) checkQuotas(t *ticket) *wire.Error {
-	t.exempt = t.heading.Op == wire.OpDestroy || t.heading.Op == wire.OpSignal
+	t.exempt = t.heading.Op == wire.OpDestroy || t.heading.Op == wire.OpSignal || t.request.Pause
 	s.mu.Lock()
 	behind, refusal := len(s.open) > len(s.asides) && !t.outOfTurn, s.checkAsides(t)
 	s.mu.Unlock()

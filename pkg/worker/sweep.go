@@ -138,10 +138,10 @@ func (m *member) needsOwner(r queue.Record) bool {
 	return sandbox.NeedsStopping() || m.outlived(sandbox)
 }
 
-// outlived reports whether a sandbox has gone unused for its profile's destroy_after.
+// outlived reports whether a sandbox has gone unused for its profile's destroy_after, or its lifetime is over.
 func (w *Worker) outlived(sandbox *queue.SandboxRecord) bool {
 	p := w.profileOf(sandbox)
-	return p != nil && p.config.DestroyAfter > 0 && time.Since(sandbox.LastUsed.Time()) >= p.config.DestroyAfter
+	return sandbox.Tenure.Over(time.Now()) || p != nil && p.config.DestroyAfter > 0 && time.Since(sandbox.LastUsed.Time()) >= p.config.DestroyAfter
 }
 
 // scopeLocks keep a sweep and a session off the same sandbox.

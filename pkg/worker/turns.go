@@ -199,6 +199,8 @@ func (s *session) execute(ctx context.Context, j *job) (err error) {
 			err = queue.ErrNotOwner
 		case j.heading.Op == wire.OpDestroy:
 			state, err = s.destroy(ctx, j, state)
+		case j.heading.Op == wire.OpKeep:
+			state, err = s.keep(ctx, j, state)
 		case j.heading.Op == wire.OpInvoke:
 			state, err = s.invoke(ctx, j, state)
 		default:

@@ -96,8 +96,8 @@ func (s *suite) terminal(t *testing.T) {
 	must(t, task.Write(ctx, []byte("sh -c 'stty size; exec sleep 600'\n")))
 	box.AwaitLog(task, "40 120")
 	must(t, task.Write(ctx, []byte("\x03")))
-	box.AwaitLog(task, "^C")
-	must(t, task.Write(ctx, []byte("exit 4\n")))
+	must(t, task.Write(ctx, []byte("echo $((6 * 7))nd; exit 4\n")))
+	box.AwaitLog(task, "42nd")
 	if r, _ := task.Wait(ctx); r.Status != wire.StatusCompleted || r.ExitCode != 4 {
 		t.Errorf("got %s\nwant exit code 4", describe(r))
 	}

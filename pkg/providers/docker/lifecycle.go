@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
 	dockercontainer "github.com/docker/docker/api/types/container"
@@ -114,6 +115,15 @@ func (p *provider) remove(ctx context.Context, handle providers.Handle, files bo
 	if !ours {
 		return nil
 	}
+	// A volume is in use, for a moment, by a container that the engine does not list: one that is being made or removed.
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		if err := p.removeOnce(ctx, b, files); !errdefs.IsConflict(err) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (p *provider) removeOnce(ctx context.Context, b box, files bool) error {
 	containers, volumes, err := p.labelled(ctx, b.labels())
 	for _, c := range containers {
 		err = errors.Join(err, p.removeContainer(ctx, c.ID))

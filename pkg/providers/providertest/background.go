@@ -93,9 +93,14 @@ func (s *suite) terminal(t *testing.T) {
 	must(t, task.Write(ctx, []byte("stty size\n")))
 	box.AwaitLog(task, "30 100")
 	must(t, task.Resize(ctx, wire.Terminal{Columns: 120, Rows: 40}))
-	must(t, task.Write(ctx, []byte("sh -c 'stty size; exec sleep 600'\n")))
+	must(t, task.Write(ctx, []byte("stty size\n")))
 	box.AwaitLog(task, "40 120")
-	must(t, task.Write(ctx, []byte("\x03")))
+	if box.capabilities().Isolation != wire.IsolationGVisor { // whose terminals had no Ctrl-C before 2023
+		must(t, task.Write(ctx, []byte("sh -c 'echo $((3 * 3))th; exec sleep 600'\n")))
+		box.AwaitLog(task, "9th")
+		must(t, task.Write(ctx, []byte("\x03")))
+		box.AwaitLog(task, "^C")
+	}
 	must(t, task.Write(ctx, []byte("echo $((6 * 7))nd; exit 4\n")))
 	box.AwaitLog(task, "42nd")
 	if r, _ := task.Wait(ctx); r.Status != wire.StatusCompleted || r.ExitCode != 4 {

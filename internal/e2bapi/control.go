@@ -51,20 +51,26 @@ type Lifetime struct {
 
 // A Sandbox describes one. A list leaves the tokens out.
 type Sandbox struct {
-	SandboxID          string            `json:"sandboxID"`
-	TemplateID         string            `json:"templateID"`
-	ClientID           string            `json:"clientID"`
-	EnvdVersion        string            `json:"envdVersion"`
-	EnvdAccessToken    string            `json:"envdAccessToken,omitempty"`
-	TrafficAccessToken string            `json:"trafficAccessToken,omitempty"`
-	Domain             string            `json:"domain,omitempty"`
-	StartedAt          time.Time         `json:"startedAt"`
-	EndAt              time.Time         `json:"endAt"`
-	State              string            `json:"state"`
-	CPUCount           int               `json:"cpuCount"`
-	MemoryMB           int               `json:"memoryMB"`
-	DiskSizeMB         int               `json:"diskSizeMB"`
-	Metadata           map[string]string `json:"metadata,omitempty"`
+	SandboxID           string            `json:"sandboxID"`
+	TemplateID          string            `json:"templateID"`
+	ClientID            string            `json:"clientID"`
+	EnvdVersion         string            `json:"envdVersion"`
+	EnvdAccessToken     string            `json:"envdAccessToken,omitempty"`
+	TrafficAccessToken  string            `json:"trafficAccessToken,omitempty"`
+	Domain              string            `json:"domain,omitempty"`
+	StartedAt           time.Time         `json:"startedAt"`
+	EndAt               time.Time         `json:"endAt"`
+	State               string            `json:"state"`
+	CPUCount            int               `json:"cpuCount"`
+	MemoryMB            int               `json:"memoryMB"`
+	DiskSizeMB          int               `json:"diskSizeMB"`
+	Metadata            map[string]string `json:"metadata,omitempty"`
+	AllowInternetAccess *bool             `json:"allowInternetAccess,omitempty"`
+	Network             Network           `json:"network,omitzero"`
+	Lifecycle           struct {
+		OnTimeout  string `json:"onTimeout"`
+		AutoResume bool   `json:"autoResume"`
+	} `json:"lifecycle"`
 }
 
 // An Error is the body of a plain HTTP failure. The SDKs go by its Code, which repeats the status.

@@ -43,7 +43,9 @@ func (t routed) RoundTrip(r *http.Request) (*http.Response, error) {
 		for _, name := range reroutingHeaders {
 			r.Header.Del(name)
 		}
-		reply, err = t.scope.outer().exchange(r, host)
+		if _, err = t.scope.decide(host); err == nil {
+			reply, err = t.scope.outer().exchange(r, host)
+		}
 	} else {
 		err = deny(host, ruleGrant, "no http capability that has been granted covers that host and path").withRetry("once an operator has granted one")
 	}

@@ -26,6 +26,8 @@ const (
 // stockTemplates stand for the default profile, unless a profile has that name.
 var stockTemplates = []string{"", "base", "code-interpreter-v1"}
 
+var errMemory = unsupported("memory: a pause keeps files, not processes")
+
 func (g *gateway) routeSandboxes() {
 	for _, version := range []string{"", "/v2"} {
 		g.withKey("POST "+version+"/sandboxes", create)
@@ -111,6 +113,8 @@ func termsOf(in e2bapi.NewSandbox) (wire.Terms, error) {
 		return err == nil
 	}
 	switch {
+	case in.Secure != nil && !*in.Secure:
+		return terms, unsupported("secure: false; a sandbox always needs its token")
 	case in.AutoResume.Enabled:
 		return terms, unsupported("autoResume")
 	case in.AutoPauseMemory:
@@ -152,11 +156,19 @@ func (s *sandbox) describe(profiles []wire.Profile) e2bapi.Sandbox {
 	if s.paused() {
 		state = e2bapi.Paused
 	}
-	return e2bapi.Sandbox{
+	out := e2bapi.Sandbox{
 		SandboxID: s.Session, TemplateID: s.Profile, ClientID: "sandyard", EnvdVersion: envdVersion, State: state,
 		StartedAt: s.Created.Time().UTC(), EndAt: s.Tenure.Ends.Time().UTC(), Metadata: s.labels(labelMetadata),
 		CPUCount: limit(wire.LimitCPU), MemoryMB: limit(wire.LimitMemory), DiskSizeMB: limit(wire.LimitDisk),
 	}
+	terms := s.Tenure.Terms
+	if terms.Narrowed {
+		out.AllowInternetAccess, out.Network = new(false), e2bapi.Network{AllowOut: terms.Hosts, DenyOut: []string{e2bapi.AllTraffic}}
+	}
+	if out.Lifecycle.OnTimeout = "kill"; terms.PauseAtEnd {
+		out.Lifecycle.OnTimeout = "pause"
+	}
+	return out
 }
 
 // introduce answers with a sandbox as it is now, and its tokens.
@@ -175,9 +187,15 @@ func (c caller) introduce(ctx context.Context, w http.ResponseWriter, status int
 }
 
 func resume(w http.ResponseWriter, r *http.Request, s *sandbox) error {
-	var in e2bapi.Lifetime
+	var in struct {
+		e2bapi.Lifetime
+		Memory bool `json:"memory"`
+	}
 	if err := decode(r, &in); err != nil {
 		return err
+	}
+	if in.Memory {
+		return errMemory
 	}
 	status := http.StatusOK
 	if s.paused() {
@@ -208,19 +226,22 @@ func pause(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	case err != nil:
 		return err
 	case in.Memory:
-		return unsupported("memory: a pause keeps files, not processes")
+		return errMemory
 	case s.paused():
 		return failure(http.StatusConflict, "the sandbox %s is paused already", s.Session)
 	}
 	return done(w, s.do(r.Context(), client.Pause()))
 }
 
-// kill pauses first, since a destroy waits for its turn. It goes on if the caller hangs up between the two.
+// kill first ends the lifetime, since a destroy waits for its turn. It goes on if the caller hangs up.
 func kill(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), wire.DefaultStartDeadline)
 	defer cancel()
-	_ = s.do(ctx, client.Pause()) // the destroy says if anything is wrong
-	return done(w, s.do(ctx, client.Destroy(client.DestroyOptions{})))
+	_ = s.do(ctx, client.Keep(time.Millisecond)) // the destroy says if anything is wrong
+	if err := s.do(ctx, client.Destroy(client.DestroyOptions{})); wire.CodeOf(err) != wire.CodeNotFound {
+		return done(w, err)
+	}
+	return done(w, nil)
 }
 
 func done(w http.ResponseWriter, err error) error {

@@ -15,13 +15,21 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     Message = dict[str, Any]
 
 STATE = os.path.expanduser("~/.sandyard/gateway")
-STATUSES = {errno.ENOENT: 404, errno.EEXIST: 409, errno.EACCES: 403, errno.EPERM: 403, errno.EROFS: 403, errno.ENOSPC: 507, errno.EDQUOT: 507}
+STATUSES = {
+    errno.ENOENT: 404,
+    errno.EEXIST: 409,
+    errno.EACCES: 403,
+    errno.EPERM: 403,
+    errno.EROFS: 403,
+    errno.ENOSPC: 507,
+    errno.EDQUOT: 507,
+}
 
 # The bits of inotify's masks.
 EVENTS = {0x100: "CREATE", 0x80: "CREATE", 0x2: "WRITE", 0x200: "REMOVE", 0x40: "RENAME", 0x4: "CHMOD"}
@@ -213,7 +221,7 @@ def contexts(_: Message) -> None:
     say(found)
 
 
-ERRANDS = {
+ERRANDS: dict[str, Callable[[Message], None]] = {
     "Stat": lambda request: say({"entry": entry(resolve(request["path"]))}),
     "ListDir": lambda request: say({"entries": list(beneath(folder(request["path"]), request.get("depth", 1)))}),
     "MakeDir": make_folder,

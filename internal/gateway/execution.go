@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -21,13 +22,15 @@ type line = map[string]any
 type execution struct {
 	out            *stream[line]
 	stdout, stderr text
-	// held is the stderr of a cell from where a traceback may begin. Only its end shows whether that is the cell's error.
-	isCell bool
-	held   []byte
+	isCell         bool
+
+	mu sync.Mutex // guards stderr and held
+	// held is the stderr of a cell from where a traceback begins. If the cell ends soon, that is its error.
+	held []byte
 }
 
-// maxHeldBytes is more than any traceback.
-const maxHeldBytes = 256 << 10
+// A traceback is held for no longer than this, and is not as large.
+const holdFor, maxHeldBytes = time.Second, 256 << 10
 
 func newExecution(w http.ResponseWriter, isCell bool) *execution {
 	w.Header().Set("Content-Type", "application/x-ndjson")
@@ -98,15 +101,28 @@ var (
 )
 
 func (e *execution) writeStderr(p []byte) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if at := tracebackStart.FindIndex(p); e.held != nil {
 		e.held, p = append(e.held, p...), nil
 	} else if at != nil && e.isCell {
 		e.held, p = bytes.Clone(p[at[0]:]), p[:at[0]]
+		time.AfterFunc(holdFor, func() {
+			e.mu.Lock()
+			defer e.mu.Unlock()
+			_ = e.release()
+		})
 	}
-	if len(e.held) > maxHeldBytes {
-		e.held, p = nil, append(p[:len(p):len(p)], e.held...)
+	if err := e.stderr.write(p); err != nil || len(e.held) <= maxHeldBytes {
+		return err
 	}
-	return e.stderr.write(p)
+	return e.release()
+}
+
+func (e *execution) release() error {
+	held := e.held
+	e.held = nil
+	return e.stderr.write(held)
 }
 
 // formats names the field of a result for each type of output. All but the binary ones are text.
@@ -132,18 +148,24 @@ func resultsOf(outputs []wire.Display) (results []line) {
 
 // errorOf is nil for code that succeeded. Any other ending needs one, or an SDK takes it for success.
 func (e *execution) errorOf(r *client.Result, err error) line {
-	name, value, traceback := "", "", ""
-	switch match := raised.FindSubmatch(e.held); {
+	var name, value, traceback string
+	last := e.held
+	if at := tracebackStart.FindIndex(r.Stderr); last == nil && at != nil && e.isCell {
+		last = r.Stderr[at[0]:]
+	}
+	switch match := raised.FindSubmatch(last); {
 	case err != nil:
 		name, value = "SandboxError", err.Error()
 	case r.Status == wire.StatusTimedOut:
 		name, value = "TimeoutError", "the code outlasted the profile's timeout"
 	case r.Status != wire.StatusCompleted:
 		name, value = "SandboxError", "the sandbox was killed or paused, or reached its timeout"
+	case r.StdoutLost+r.StderrLost > 0:
+		name, value = "SandboxError", fmt.Sprintf("the code ended with the exit status %d, but %d bytes of its output were lost", r.ExitCode, r.StdoutLost+r.StderrLost)
 	case r.ExitCode == 0:
 		return nil
 	case match != nil:
-		name, value, traceback, e.held = string(match[1]), strings.TrimSuffix(string(match[2]), "\n"), string(e.held), nil
+		name, value, traceback, e.held = string(match[1]), strings.TrimSuffix(string(match[2]), "\n"), string(last), nil
 	default:
 		name, value = "ExitError", fmt.Sprint("exit status ", r.ExitCode)
 	}
@@ -152,8 +174,10 @@ func (e *execution) errorOf(r *client.Result, err error) line {
 
 // end ignores a failure to send, since the caller has then gone.
 func (e *execution) end(r *client.Result, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	failed := e.errorOf(r, err)
-	e.stderr.partial = append(e.stderr.partial, e.held...)
+	_ = e.release()
 	for _, notice := range r.Notices {
 		e.stderr.partial = fmt.Appendf(e.stderr.partial, "sandyard: %s: %s\n", notice.Code, notice.Message)
 	}

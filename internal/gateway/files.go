@@ -11,13 +11,18 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func (g *gateway) routeFiles() {
 	for _, method := range []string{"Stat", "ListDir", "MakeDir", "Move", "Remove"} {
 		unary(g, e2bapi.FilesystemService+method, func(s *sandbox, ctx context.Context, in *e2bapi.FileRequest) (*e2bapi.FileReply, error) {
 			out := &e2bapi.FileReply{}
-			return out, s.ask(ctx, method, in, out)
+			err := s.ask(ctx, method, in, out)
+			if method == "Remove" && wire.CodeOf(err) == wire.CodeQuotaExceeded { // over disk_mb, where no command runs
+				err = s.do(ctx, client.Remove(in.Path))
+			}
+			return out, err
 		})
 	}
 	streaming(g, e2bapi.FilesystemService+"WatchDir", (*sandbox).watch)

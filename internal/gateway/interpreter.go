@@ -14,6 +14,7 @@ import (
 const (
 	python         = "python"
 	defaultContext = "default"
+	workspace      = "/workspace"
 )
 
 // languages gives the fleet's names for E2B's, where they differ.
@@ -37,11 +38,11 @@ func (g *gateway) routeInterpreter() {
 		return reply(w, http.StatusOK, all)
 	})
 	g.inside("POST /contexts/{id}/restart", func(w http.ResponseWriter, r *http.Request, s *sandbox) error {
-		c, err := s.endContext(r.Context(), r.PathValue("id"))
-		if err != nil {
-			return err
+		_, err := s.endContext(r.Context(), r.PathValue("id"))
+		if err == nil { // this cell takes the notice that the variables are gone
+			err = s.cell(r.Context(), codeContext{ID: r.PathValue("id")}, "pass")
 		}
-		return done(w, s.cell(r.Context(), c, "pass"))
+		return done(w, err)
 	})
 	g.inside("DELETE /contexts/{id}", func(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 		c, err := s.endContext(r.Context(), r.PathValue("id"))
@@ -54,7 +55,7 @@ func (g *gateway) routeInterpreter() {
 
 func (s *sandbox) contexts(ctx context.Context) (all []codeContext, err error) {
 	err = s.ask(ctx, "contexts", nil, &all)
-	return append(all, codeContext{ID: defaultContext, Language: python, Cwd: "/workspace"}), err
+	return append(all, codeContext{ID: defaultContext, Language: python, Cwd: workspace}), err
 }
 
 func (s *sandbox) context(ctx context.Context, id string) (codeContext, error) {
@@ -86,7 +87,7 @@ func createContext(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	if err := decode(r, &c); err != nil {
 		return err
 	}
-	c = codeContext{ID: rand.Text(), Language: cmp.Or(strings.ToLower(c.Language), python), Cwd: cmp.Or(c.Cwd, "/workspace")}
+	c = codeContext{ID: rand.Text(), Language: cmp.Or(strings.ToLower(c.Language), python), Cwd: cmp.Or(c.Cwd, workspace)}
 	if c.Language != python {
 		return unsupported("contexts in any language but Python")
 	}
@@ -115,10 +116,13 @@ func execute(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	case in.ContextID != "" && in.Language != "":
 		return failure(http.StatusBadRequest, "give a context or a language, not both")
 	case in.ContextID != "":
-		if _, err := s.context(ctx, in.ContextID); err != nil {
+		c, err := s.context(ctx, in.ContextID)
+		if err != nil {
 			return err
 		}
-		o.Context = in.ContextID
+		if o.Context = c.ID; c.Cwd != workspace { // its interpreter may be a new one
+			o.Cwd = c.Cwd
+		}
 	case language == python:
 		o.Context = defaultContext
 	}

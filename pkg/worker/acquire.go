@@ -89,7 +89,7 @@ func (s *session) recheck(ctx context.Context, t *ticket) (*wire.Error, error) {
 	case t.seq < record.LostBefore:
 		return wire.Errorf(wire.CodeSessionUnavailable, "the session's node was gone, and the session has been destroyed; nothing ran"), nil
 	}
-	if refusal := s.checkTenure(t.request); refusal != nil {
+	if refusal := s.checkTenure(t); refusal != nil {
 		return refusal, nil
 	}
 	key, err := s.queue.AgentKey(ctx, t.place, t.envelope.Key)
@@ -156,7 +156,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 	after := &queue.SandboxRecord{
 		Profile: p.config.Name, Type: p.config.Type, Mode: j.mode, User: j.heading.User,
 		Attached: p.public.Capabilities.Attached, OverDisk: s.disk.over.Load(),
-		Handle: string(info.Handle), Alias: alias, Boot: info.Boot, Created: now, LastUsed: now,
+		Handle: string(info.Handle), Alias: alias, Boot: info.Boot, Created: now, LastUsed: now, Tenure: firstTenure(j.request),
 	}
 	if j.mode == wire.PerSession {
 		after.Session = j.heading.Session
@@ -173,6 +173,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 		return nil, err
 	}
 	s.watchDisk()
+	s.watchTenure()
 	return nil, nil
 }
 

@@ -201,7 +201,6 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 	}
 	policy := &p.config.Policy
 	s.brokered = s.scopeOf(o.broker, p)
-	s.brokered.Narrowed = s.allowedHosts
 	s.egress = &providers.Egress{Serve: s.brokered.Serve, Open: policy.NetworkEgress != config.EgressDeny, Registries: o.found}
 	if s.egress.Open {
 		s.egress.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {
@@ -218,6 +217,7 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 func (s *session) scopeOf(broker *egress.Broker, p *profile) *egress.Scope {
 	place := s.owned.Place
 	scope := broker.Scope(place.Scope, s.log.With().Str("tenant", place.Tenant).Str("agent", place.Agent).Str("profile", p.config.Name).Logger())
+	scope.Narrowed = s.allowedHosts
 	scope.OnDenial = func(why string) { s.auditEgress(p.config.Name, why) }
 	return scope
 }

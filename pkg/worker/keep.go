@@ -23,10 +23,11 @@ func (s *session) keep(ctx context.Context, j *job, state queue.State) (queue.St
 		return state, err
 	}
 	r, now := j.request, time.Now()
-	tenure := *cmp.Or(s.tenure(), &wire.Tenure{Terms: *cmp.Or(r.Terms, &wire.Terms{})})
+	tenure := *cmp.Or(s.tenure(), &wire.Tenure{})
 	if ends := wire.InstantOf(now.Add(r.Lifetime.Duration())); !r.Extend || ends > tenure.Ends {
 		tenure.Ends, tenure.Suspended = ends, r.Pause
 	}
+	s.lastUsed = wire.InstantOf(now)
 	if err := s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.Tenure = &tenure }); err != nil {
 		return state, err
 	}
@@ -40,9 +41,12 @@ func (s *session) readyToKeep(ctx context.Context, j *job) (*wire.Error, error) 
 		return refusal, err
 	}
 	terms, p := j.request.Terms, j.profile
+	if limit := p.config.DestroyAfter; limit > 0 && j.request.Lifetime.Duration() > limit {
+		return wire.Errorf(wire.CodeInvalidRequest, "the profile %q allows a lifetime of at most %v (destroy_after)", p.config.Name, limit), nil
+	}
 	if terms != nil && terms.Narrowed {
-		if !p.enforces(wire.LimitNetwork) || !p.public.Capabilities.Brokered && p.config.Policy.NetworkEgress != config.EgressDeny {
-			return wire.Errorf(wire.CodePolicyUnenforceable, "the provider of profile %q cannot narrow one sandbox's network", p.config.Name), nil
+		if refusal := p.cannotNarrow(); refusal != nil {
+			return refusal, nil
 		}
 		if err := egress.CheckHosts(terms.Hosts); err != nil {
 			return wire.AsError(err, wire.CodeInvalidRequest), nil
@@ -53,10 +57,25 @@ func (s *session) readyToKeep(ctx context.Context, j *job) (*wire.Error, error) 
 		return errNoSandbox, nil
 	case !exists:
 		return s.acquire(ctx, j)
-	case terms != nil && tenure != nil && !reflect.DeepEqual(*terms, tenure.Terms), terms != nil && tenure == nil && !j.inherited:
+	case terms != nil && (tenure == nil || !reflect.DeepEqual(*terms, tenure.Terms)):
 		return wire.Errorf(wire.CodeInvalidRequest, "the session has a sandbox already, and terms are fixed when one is made"), nil
 	}
 	return s.authorize(ctx, p, j), context.Cause(ctx)
+}
+
+func (p *profile) cannotNarrow() *wire.Error {
+	if p.enforces(wire.LimitNetwork) && (p.public.Capabilities.Brokered || p.config.Policy.NetworkEgress == config.EgressDeny) {
+		return nil
+	}
+	return wire.Errorf(wire.CodePolicyUnenforceable, "the provider of profile %q cannot narrow one sandbox's network", p.config.Name)
+}
+
+// firstTenure is stored with a new sandbox, so that none is ever without the terms that it was asked for with.
+func firstTenure(r *wire.ExecutionRequest) *wire.Tenure {
+	if r.Terms == nil {
+		return nil
+	}
+	return &wire.Tenure{Terms: *r.Terms, Ends: wire.InstantOf(time.Now().Add(r.Lifetime.Duration()))}
 }
 
 var errNoSandbox = wire.Errorf(wire.CodeNotFound, "the session has no sandbox: it has had none, or that was destroyed or reached the end of its lifetime")
@@ -69,13 +88,16 @@ func (s *session) tenure() *wire.Tenure {
 }
 
 // checkTenure refuses work for a sandbox that is paused, or gone when it was wanted.
-func (s *session) checkTenure(r *wire.ExecutionRequest) *wire.Error {
-	switch tenure, now := s.tenure(), time.Now(); {
+func (s *session) checkTenure(t *ticket) *wire.Error {
+	switch r, tenure, now := t.request, s.tenure(), time.Now(); {
 	case r.Op == wire.OpDestroy:
 	case tenure.Over(now), r.Existing && s.owned.Record().Sandbox == nil:
 		return errNoSandbox
-	case tenure.Paused(now) && r.Op != wire.OpKeep:
+	case r.Op == wire.OpKeep:
+	case tenure.Paused(now):
 		return wire.Errorf(wire.CodeInvalidRequest, "the session's sandbox is paused; give it a new lifetime first")
+	case tenure != nil && tenure.Terms.Narrowed && t.profile != nil: // which may have been changed since
+		return t.profile.cannotNarrow()
 	}
 	return nil
 }

@@ -223,7 +223,7 @@ func (s *session) receive(e *queue.Entry) error {
 
 // checkQuotas counts a ticket as waiting if it passes, and is behind another.
 func (s *session) checkQuotas(t *ticket) *wire.Error {
-	t.exempt = t.heading.Op == wire.OpDestroy || t.heading.Op == wire.OpSignal || t.request.Pause
+	t.exempt = t.heading.Op == wire.OpDestroy || t.heading.Op == wire.OpSignal || t.heading.Op == wire.OpKeep && t.request.Terms == nil
 	s.mu.Lock()
 	behind, refusal := len(s.open) > len(s.asides) && !t.outOfTurn, s.checkAsides(t)
 	s.mu.Unlock()

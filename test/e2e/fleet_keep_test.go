@@ -13,7 +13,7 @@ import (
 
 func TestKeep_ALifetimeAndItsTermsOutlastTheWorker(t *testing.T) {
 	t.Parallel()
-	const config = "default_profile: default\nprofiles: {default: {}, bare: {type: subprocess, policy: {strict: false}}, once: {scope: per_call}}"
+	const config = "default_profile: default\nprofiles: {default: {destroy_after: 2h}, bare: {type: subprocess, policy: {strict: false}}, once: {scope: per_call}}"
 	cluster := rig.NewCluster(t, binDir, 1)
 	w := cluster.NewWorker().Start(config)
 	c, ctx := cluster.Client(), t.Context()
@@ -30,6 +30,7 @@ func TestKeep_ALifetimeAndItsTermsOutlastTheWorker(t *testing.T) {
 	want(wire.CodeCapabilityUnsupported, client.Create(terms, time.Hour), client.Options{Profile: "once"})
 	want("", client.Create(terms, time.Hour), usual)
 	want(wire.CodeInvalidRequest, client.Create(wire.Terms{}, time.Hour), usual)
+	want(wire.CodeInvalidRequest, client.Keep(3*time.Hour), usual)
 	want("", client.Pause(), usual)
 
 	w.Signal(syscall.SIGKILL)

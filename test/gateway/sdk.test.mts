@@ -74,6 +74,7 @@ test("a pause keeps files, and a timeout ends a busy sandbox", async (t) => {
   await assert.rejects(sandbox.getInfo(), e2b.SandboxNotFoundError);
 
   const drowsy = await made(t, { lifecycle: { onTimeout: "pause" } });
+  assert.equal((await drowsy.getInfo()).lifecycle?.onTimeout, "pause");
   await drowsy.files.write("kept", "asleep");
   await drowsy.setTimeout(1000);
   await until("the pause", async () => (await drowsy.getInfo()).state === "paused");
@@ -114,6 +115,7 @@ test("a network setting only narrows the profile", async (t) => {
     return output(sandbox, `for host in ${one} ${two}; do curl -fsS https://$host/ 2>/dev/null || echo denied; done`);
   };
   const onlyOne = { network: { allowOut: [one], denyOut: [e2b.ALL_TRAFFIC] } };
+  assert.deepEqual((await (await made(t, onlyOne)).getInfo()).network?.allowOut, [one]);
   assert.equal(await reach("online", {}), "reached\nreached\n");
   assert.equal(await reach("online", onlyOne), "reached\ndenied\n");
   assert.equal(await reach("online", { allowInternetAccess: false }), "denied\ndenied\n");
@@ -146,6 +148,14 @@ test("commands", async (t) => {
   await killed;
   assert.equal(await doomed.kill(), false);
   await assert.rejects(commands.connect(doomed.pid), e2b.NotFoundError);
+});
+
+test("a sandbox that is over its disk limit can be cleared", async (t) => {
+  const sandbox = await made(t, {}, "small");
+  await sandbox.files.write("big", new ArrayBuffer(8 << 20)).catch(() => {});
+  await until("the refusal", () => sandbox.commands.run("true").then(() => false, (error: Error) => /quota_exceeded/.test(error.message)));
+  await sandbox.files.remove("big");
+  await until("a command to run", () => sandbox.commands.run("true").then(() => true, () => false));
 });
 
 test("a terminal", async (t) => {
@@ -220,6 +230,11 @@ test("code, contexts and rich results", async (t) => {
   assert.equal(Buffer.from(rich.results[0]?.png ?? "", "base64").subarray(1, 4).toString(), "PNG");
   assert.match(rich.results.find((result) => result.isMainResult)?.html ?? "", /<table/);
 
+  const logging = "import traceback, time\ntry: 1/0\nexcept Exception: traceback.print_exc()\nwhile not os.path.exists('seen'): time.sleep(0.02)";
+  const signal = await sandbox.commands.run("read line; touch seen", { background: true, stdin: true });
+  const logged = await sandbox.runCode(logging, { onStderr: () => sandbox.commands.closeStdin(signal.pid).catch(() => {}) });
+  assert.deepEqual([logged.error, /ZeroDivisionError/.test(logged.logs.stderr.join(""))], [undefined, true]);
+
   await assert.rejects(sandbox.runCode("import time; time.sleep(600)", { timeoutMs: 500 }), e2b.TimeoutError);
   assert.equal((await sandbox.runCode("x")).text, "6");
   assert.deepEqual((await sandbox.runCode("echo $WHO", { language: "bash" })).logs.stdout, ["you\n"]);
@@ -230,6 +245,9 @@ test("code, contexts and rich results", async (t) => {
   assert.equal((await sandbox.runCode(state, { context })).text, "('/tmp', False)");
   await sandbox.runCode("x = 1", { context });
   await sandbox.restartCodeContext(context);
+  assert.equal((await sandbox.runCode(state, { context })).text, "('/tmp', False)");
+  await sandbox.pause();
+  await sandbox.connect();
   assert.equal((await sandbox.runCode(state, { context })).text, "('/tmp', False)");
   assert.deepEqual((await sandbox.listCodeContexts()).map((c) => c.id), [context.id, "default"]);
   await sandbox.removeCodeContext(context);

@@ -21,6 +21,7 @@ egress: {ca_file: %q}
 default_profile: default
 profiles:
   default: {}
+  small: {policy: {disk_mb: 4}}
   online:
     policy: {network_egress: allowlist, network_allow: [%q, %q], network_allow_private: [127.0.0.1/32]}
 `

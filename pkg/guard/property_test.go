@@ -12,6 +12,7 @@ import (
 )
 
 // The generators draw from few names, so that policies and requests often meet.
+// Sharing a generator between goroutines is a race in rapid, so these tests are not parallel.
 var (
 	anyName    = rapid.SampledFrom([]string{"python", "node"})
 	anyPattern = rapid.SampledFrom([]string{"*", "a*", "a-b", "A_b", "*b", "c"})
@@ -41,7 +42,6 @@ var (
 )
 
 func TestCheck_NarrowingNeverWidens(t *testing.T) {
-	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		workers, own := anyPolicy.Draw(t, "worker's"), anyPolicy.Draw(t, "own")
 		for _, r := range rapid.SliceOfN(anyRequest, 20, 20).Draw(t, "requests") {
@@ -59,7 +59,6 @@ func TestCheck_NarrowingNeverWidens(t *testing.T) {
 }
 
 func TestCheck_ARuleThatPermitsAllChangesNothing(t *testing.T) {
-	t.Parallel()
 	chain, err := guard.NewChain(map[string][]string{"python": {"all"}}, map[string]guard.Rule{"all": func(guard.Spec) bool { return true }})
 	if err != nil {
 		t.Fatal(err)
@@ -73,7 +72,6 @@ func TestCheck_ARuleThatPermitsAllChangesNothing(t *testing.T) {
 }
 
 func TestCheck_GlobsAgreeWithRegularExpressions(t *testing.T) {
-	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		pattern, name := rapid.StringMatching(`[ab*]{1,6}`).Draw(t, "pattern"), rapid.StringMatching(`[ab]{1,6}`).Draw(t, "name")
 		policy := installs("node")

@@ -14,7 +14,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build demo test e2e test-tools test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp test-gateway lint lint-shell lint-python clean
+.PHONY: help build demo test e2e test-tools test-hosted test-live test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp test-gateway lint lint-shell lint-python clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -43,6 +43,12 @@ test-mcp: build ## Drive the MCP server with the official TypeScript client; fet
 
 test-gateway: build ## Drive the gateway with E2B's official SDKs; fetches those and matplotlib
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' NPM_FOLDER=test/gateway test/mcp/with go test -tags sdk -count=1 -timeout 20m ./test/gateway/...
+
+test-hosted: build ## Test the hosted providers on fakes and on the gateway; fetches Daytona's SDK
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/hosted/with go test -tags sdk -count=1 -parallel 16 -timeout 20m ./test/hosted
+
+test-live: build ## Test the hosted providers on the real services whose keys are set, at your cost
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags live -count=1 -timeout 3h -v -run TestLive ./test/hosted
 
 test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testbed
 	$(WITH) docker -- go test -tags docker -count=1 -timeout 40m ./test/docker/...

@@ -19,6 +19,12 @@ type Discarder interface {
 	Discard(ctx context.Context, handle Handle) error
 }
 
+// A Firewalled Provider hands Settings.Network to its back end. What that allows
+// is reached without the broker, so no package rule can hold.
+type Firewalled interface {
+	UsesOwnFirewall()
+}
+
 // An Identity is an end user, as whom a back end acts.
 type Identity struct {
 	User   string

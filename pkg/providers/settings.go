@@ -37,6 +37,8 @@ type Settings struct {
 	Impersonate bool
 
 	Limits Limits
+	// Network is for a provider that is Firewalled. Any other leaves the policy to the broker.
+	Network Network
 	// Toolchain holds what the profile declares. A nil map leaves the choice to the provider.
 	Toolchain Toolchain
 	// Decode reads the provider's own keys, from the profile's block that is
@@ -58,6 +60,13 @@ type Limits struct {
 	DiskMB   int64
 	// ReadPaths and WritePaths are host paths to show at the same place inside.
 	ReadPaths, WritePaths []string
+}
+
+// A Network says which hosts a sandbox may reach. The zero Network allows none.
+type Network struct {
+	// Open allows all. Otherwise Allow holds the entries of network_allow, with hosts in place of its presets.
+	Open  bool
+	Allow []string
 }
 
 // A Toolchain says which programs run code and install packages.

@@ -15,6 +15,16 @@ func (p *profile) enforces(limit wire.Limit) bool {
 	return slices.Contains(p.public.Capabilities.Enforces, limit)
 }
 
+func (p *profile) firewalled() bool {
+	_, is := p.provider.(providers.Firewalled)
+	return is
+}
+
+// hasWayOut reports whether sandboxes reach the hosts that the policy allows, and only those are opened to them.
+func (p *profile) hasWayOut() bool {
+	return p.public.Capabilities.Brokered || p.firewalled() && p.enforces(wire.LimitNetwork)
+}
+
 // unenforced lists the restrictions that the file sets and the provider cannot keep.
 func (p *profile) unenforced() []string {
 	policy := &p.config.Policy
@@ -26,7 +36,7 @@ func (p *profile) unenforced() []string {
 	}
 	can := p.public.Capabilities
 	// With the broker as the only way out or with none at all, a shell cannot dodge them.
-	if p.hasPackageRules() && !p.enforces(wire.LimitNetwork) {
+	if p.hasPackageRules() && (!p.enforces(wire.LimitNetwork) || p.firewalled()) {
 		keys = append(keys, "package rules (allow, deny, min_age)")
 	}
 	if len(policy.Credentials) > 0 && !can.Brokered {
@@ -82,14 +92,14 @@ func (p *profile) limitsInForce() map[string]string {
 	}
 	if p.enforces(wire.LimitNetwork) {
 		limits[string(wire.LimitNetwork)] = string(config.EgressDeny)
-		if p.public.Capabilities.Brokered {
+		if p.hasWayOut() {
 			limits[string(wire.LimitNetwork)] = string(policy.NetworkEgress)
 		}
 	}
-	if p.public.Capabilities.Brokered && policy.NetworkEgress == config.EgressAllowlist {
+	if p.hasWayOut() && policy.NetworkEgress == config.EgressAllowlist {
 		limits["network_allow"] = strings.Join(policy.NetworkAllow, ",")
 	}
-	if policy.MinAge > 0 && p.enforces(wire.LimitNetwork) {
+	if policy.MinAge > 0 && p.enforces(wire.LimitNetwork) && !p.firewalled() {
 		limits["min_age"] = policy.MinAge.String()
 	}
 	return limits
@@ -105,7 +115,11 @@ func (p *profile) warnings() []string {
 		}
 	}
 
-	warn(can.Isolation == wire.IsolationNone, "the %s provider has no isolation: jobs can read, write and reach all that the worker's user can", c.Type)
+	whose := "the worker's user"
+	if can.Attached {
+		whose = "their user on " + c.AttachTo
+	}
+	warn(can.Isolation == wire.IsolationNone, "the %s provider has no isolation: jobs can read, write and reach all that %s can", c.Type, whose)
 	if p.unenforceable != nil {
 		warn(true, "every job will be refused: %s", p.unenforceable.Message)
 	} else {
@@ -113,7 +127,7 @@ func (p *profile) warnings() []string {
 		warn(len(keys) > 0, "the %s provider cannot enforce %s here; jobs run all the same, since strict is false", c.Type, strings.Join(keys, ", "))
 	}
 	dark := p.enforces(wire.LimitNetwork)
-	warn(dark && !can.Brokered && c.Policy.NetworkEgress != config.EgressDeny,
+	warn(dark && !p.hasWayOut() && c.Policy.NetworkEgress != config.EgressDeny,
 		"network_egress is %s, but the %s provider's sandboxes have no network at all", c.Policy.NetworkEgress, c.Type)
 	warn(!dark && can.Isolation != wire.IsolationNone && !can.Attached && !slices.Contains(c.Policy.Set, wire.LimitNetwork) && c.Policy.NetworkEgress != config.EgressAllow,
 		"the %s provider does not claim network_egress here, so its sandboxes may be able to reach the network", c.Type)

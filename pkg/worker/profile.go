@@ -17,7 +17,10 @@ import (
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/daytona"
 	"github.com/sandyard-project/sandyard/pkg/providers/docker"
+	"github.com/sandyard-project/sandyard/pkg/providers/e2b"
+	"github.com/sandyard-project/sandyard/pkg/providers/ec2ssm"
 	"github.com/sandyard-project/sandyard/pkg/providers/kubernetes"
 	"github.com/sandyard-project/sandyard/pkg/providers/local"
 	"github.com/sandyard-project/sandyard/pkg/providers/subprocess"
@@ -42,7 +45,10 @@ type profile struct {
 }
 
 func (w *Worker) factories() map[string]providers.Factory {
-	all := map[string]providers.Factory{"local": local.New, "subprocess": subprocess.New, "docker": docker.New, "kubernetes": kubernetes.New}
+	all := map[string]providers.Factory{
+		"local": local.New, "subprocess": subprocess.New, "docker": docker.New, "kubernetes": kubernetes.New,
+		"daytona": daytona.New, "e2b": e2b.New, "ec2_ssm": ec2ssm.New,
+	}
 	maps.Copy(all, w.options.Plugins.Providers)
 	return all
 }
@@ -89,7 +95,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 		ReadPaths: c.Policy.FSAllowRead, WritePaths: c.Policy.FSAllowWrite,
 	}
 	p := &profile{config: c, rules: rules, making: make(chan struct{}, 1), spares: make(chan spare)}
-	settings.Impersonate = p.impersonates()
+	settings.Impersonate, settings.Network = p.impersonates(), p.network()
 	switch c.Environment {
 	case config.EnvironmentManaged:
 	case config.EnvironmentAttached:

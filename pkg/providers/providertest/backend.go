@@ -10,12 +10,14 @@ import (
 
 // A Backend says how to reach the provider under test. Its functions act on the
 // back end from outside, without the provider, and return when the deed is done.
-// All but CheckNetwork and CPUTime are required.
+// All but CheckNetwork and CPUTime are required, unless AttachTo is set.
 type Backend struct {
 	// Bin is the folder of the worker, guest and submit programs. The worker may be your own.
 	Bin string
 	// Type is a profile's type, and Block the YAML of the block of that name, not indented.
 	Type, Block string
+	// AttachTo makes each profile an attached one. Each session must still start in a folder of its own.
+	AttachTo string
 	// Env holds NAME=VALUE pairs for the worker.
 	Env []string
 	// Parallel bounds the checks that run at once. Zero leaves that to -test.parallel.
@@ -46,6 +48,7 @@ func (b Backend) validate() error {
 	switch {
 	case b.Bin == "" || b.Type == "" || b.Parallel < 0:
 		return errors.New("a Backend needs Bin and Type, and a Parallel that is not negative")
+	case b.AttachTo != "":
 	case b.Freeze == nil || b.RemoveCompute == nil || b.RemoveVolume == nil || b.Computes == nil || b.Volumes == nil || b.Bystander == nil:
 		return errors.New("a Backend needs Freeze, RemoveCompute, RemoveVolume, Computes, Volumes and Bystander")
 	}

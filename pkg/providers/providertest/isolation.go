@@ -23,6 +23,9 @@ var isolationChecks = checks{
 func isolatedOrWarned(check func(*suite, *testing.T, *Session)) func(*suite, *testing.T) {
 	return func(s *suite, t *testing.T) {
 		box := s.session(t)
+		if s.can.Isolation == wire.IsolationExternal {
+			t.Skip("the isolation is someone else's, and the provider promises nothing about it")
+		}
 		if tier := box.capabilities().Isolation; tier != "" && tier != wire.IsolationNone {
 			check(s, t, box)
 			return

@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,6 +26,19 @@ var programChecks = checks{
 // orphaned. Those are the guest's children, even where /proc shows a whole host.
 func (s *Session) leftBehind() string {
 	s.t.Helper()
+	if !s.capabilities().Background { // no resident parent, so go by the folder that they started in
+		return s.OK(python(`
+import os
+for pid in filter(str.isdigit, os.listdir("/proc")):
+    try:
+        if os.readlink(f"/proc/{pid}/cwd") == os.getcwd() and int(pid) != os.getpid():
+            command = open(f"/proc/{pid}/cmdline").read().replace("\0", " ")
+            if "module.main(sys.argv[2])" not in command:  # the provider's own call, which is waiting for this job
+                print(command)
+    except OSError:
+        pass
+`))
+	}
 	return s.OK(python(`
 import os
 for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -47,7 +61,11 @@ func (s *suite) quoting(t *testing.T) {
 	const text = "it's \"quoted\" $x ${y} `date` $(id) \\n \\\n\ttabbed\n"
 	box := s.session(t)
 	box.Want("cat > f <<'EOF'\n"+text+"EOF", "")
-	if got := box.OK(client.ReadFile("f")); got != text {
+	read := client.ReadFile("f")
+	if !slices.Contains(s.can.Operations, wire.OpGet) {
+		read = client.Argv("cat", "f")
+	}
+	if got := box.OK(read); got != text {
 		t.Errorf("the file holds %q, want %q", got, text)
 	}
 }
@@ -80,15 +98,25 @@ func (s *suite) ordinaryPrograms(t *testing.T) {
 // startServer leaves a Python server running, on a free port of the sandbox's localhost.
 func (s *Session) startServer() {
 	s.t.Helper()
-	s.OK(client.WriteFile("server.py", []byte(`
+	s.write("server.py", `
 import socket
 server = socket.create_server(("localhost", 0))
 print(server.getsockname()[1], flush=True)
 while True:
     with server.accept()[0] as peer:
         peer.sendall(b"served")
-`), 0o644))
+`)
 	s.Want("python3 server.py > port & until [ -s port ]; do sleep 0.05; done", "")
+}
+
+// write uses the shell where the provider has no file operations.
+func (s *Session) write(name, text string) {
+	s.t.Helper()
+	if slices.Contains(s.capabilities().Operations, wire.OpPut) {
+		s.OK(client.WriteFile(name, []byte(text), 0o644))
+		return
+	}
+	s.OK(client.Argv("sh", "-c", `printf %s "$1" > "$0"`, name, text))
 }
 
 func (s *Session) askServer() {

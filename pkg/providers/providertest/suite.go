@@ -24,6 +24,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // Run runs the suite as parallel subtests, on local fleets of its own.
@@ -42,7 +44,11 @@ func Run(t *testing.T, b Backend) {
 		limitRead:   fmt.Sprintf("policy: {fs_allow_read: [%q]}", s.readable),
 		limitWrite:  fmt.Sprintf("policy: {fs_allow_write: [%q]}", s.writable),
 	})
-	s.fleet.Client(t)
+	s.can = (&Session{Fleet: s.fleet, Profile: "default", t: t}).capabilities()
+	timeouts := timeoutChecks
+	if s.can.Attached {
+		timeouts = attachedTimeoutChecks
+	}
 
 	turns := make(chan struct{}, cmp.Or(b.Parallel, math.MaxInt32))
 	for _, topic := range []struct {
@@ -50,9 +56,9 @@ func Run(t *testing.T, b Backend) {
 		checks checks
 	}{
 		{"Recovery", recoveryChecks},
-		{"Lifecycle", lifecycleChecks},
-		{"Timeouts", timeoutChecks},
-		{"Files", fileChecks},
+		{"Lifecycle", lifecycleChecks.skipIf(s.can.Attached, "an attached environment is never made, restarted or removed")},
+		{"Timeouts", timeouts},
+		{"Files", fileChecks.skipIf(!slices.Contains(s.can.Operations, wire.OpPut), "the provider claims no file operations")},
 		{"Output", outputChecks},
 		{"Programs", programChecks},
 		{"Contexts", contextChecks},
@@ -75,8 +81,21 @@ func Run(t *testing.T, b Backend) {
 // checks are named for the promise that each tests.
 type checks map[string]func(*suite, *testing.T)
 
+// skipIf is for checks of something that the provider does not claim.
+func (c checks) skipIf(unclaimed bool, why string) checks {
+	if !unclaimed {
+		return c
+	}
+	skipped := checks{}
+	for name := range c {
+		skipped[name] = func(_ *suite, t *testing.T) { t.Skip(why) }
+	}
+	return skipped
+}
+
 type suite struct {
 	Backend
+	can wire.Capabilities
 	// fleet is shared by the checks that leave the worker alone.
 	fleet *Fleet
 	// Host folders that the profiles limitRead and limitWrite share.
@@ -91,6 +110,9 @@ func (s *suite) config(profiles map[string]string) string {
 	config := "profiles:\n"
 	for name, settings := range profiles {
 		config += fmt.Sprintf("  %s:\n    type: %s\n    %s\n", name, s.Type, strings.ReplaceAll(settings, "\n", "\n    "))
+		if s.AttachTo != "" {
+			config += fmt.Sprintf("    environment: attached\n    attach_to: %q\n", s.AttachTo)
+		}
 		if s.Block != "" {
 			config += fmt.Sprintf("    %s:\n      %s\n", s.Type, strings.ReplaceAll(s.Block, "\n", "\n      "))
 		}

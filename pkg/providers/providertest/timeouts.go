@@ -15,6 +15,20 @@ var timeoutChecks = checks{
 	"TheBackstopAnswersForAFrozenGuest": (*suite).backstop,
 }
 
+// Nothing is killed in an attached environment.
+var attachedTimeoutChecks = checks{
+	"TheJobGoesOnAndSaysSo":     (*suite).stillRunning,
+	"EarlierProcessesAreSpared": (*suite).sparesEarlier,
+}
+
+func (s *suite) stillRunning(t *testing.T) {
+	box := s.session(t)
+	r := box.Do(client.Command("until [ -e go ]; do echo waiting; sleep 0.1; done; touch lived"), client.Options{Timeout: time.Second})
+	wantStatus(t, r, wire.StatusTimedOut)
+	wantNotice(t, r, wire.NoticeStillRunning)
+	box.Want("touch go; until [ -e lived ]; do sleep 0.1; done", "")
+}
+
 // killsChild takes a command that would make the file "late" after five seconds.
 func killsChild(child string) func(*suite, *testing.T) {
 	return func(s *suite, t *testing.T) {

@@ -18,7 +18,8 @@ func (s *sandbox) Info() providers.Info { return s.info }
 func (*sandbox) Lost() <-chan struct{}  { return nil }
 func (*sandbox) Close() error           { return nil }
 
-var stillRunning = wire.Notice{
+// StillRunning goes with a timeout or a cancel.
+var StillRunning = wire.Notice{
 	Code:    wire.NoticeStillRunning,
 	Message: "the command may still be running: the environment is attached, and Sandyard kills nothing in it",
 }
@@ -60,7 +61,7 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	}()
 	timeout := time.NewTimer(job.Timeout)
 	defer timeout.Stop()
-	exit := providers.Exit{Status: wire.StatusTimedOut, Notices: []wire.Notice{stillRunning}}
+	exit := providers.Exit{Status: wire.StatusTimedOut, Notices: []wire.Notice{StillRunning}}
 	select {
 	case <-ctx.Done():
 		return providers.Exit{}, context.Cause(ctx)

@@ -12,6 +12,12 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// InstallIncomplete goes with an install that was killed.
+var InstallIncomplete = wire.Notice{
+	Code:    wire.NoticeInstallIncomplete,
+	Message: "the installer was killed, so packages may be partly installed; run the same install again",
+}
+
 // A tool is an installer that we know the flags of.
 type tool int
 

@@ -127,10 +127,7 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 		exit.Outputs, exit.Notices = parseDisplays(head(displays)), append(exit.Notices, resets(ended)...)
 	}
 	if job.Request.Op == wire.OpInstall && wasKilled(exit) {
-		exit.Notices = append(exit.Notices, wire.Notice{
-			Code:    wire.NoticeInstallIncomplete,
-			Message: "the installer was killed, so packages may be partly installed; run the same install again",
-		})
+		exit.Notices = append(exit.Notices, program.InstallIncomplete)
 	}
 	return exit, nil
 }

@@ -1,0 +1,83 @@
+package hosted
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
+	instance, err := p.get(ctx, ref.Handle)
+	if ref.Existing && (errors.Is(err, ErrMissing) || err == nil && !instance.Running) {
+		return nil, providers.ErrGone
+	}
+	created := false
+	if errors.Is(err, ErrMissing) {
+		instance, created, err = p.findOrCreate(ctx, ref)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !ref.Existing && instance.Labels[labelNetwork] != p.options.Network.digest() {
+		return nil, wire.Errorf(wire.CodePolicyUnenforceable, "the session's sandbox was made under another network policy than its profile has now, "+
+			"and keeps it; use another session, or destroy this one")
+	}
+
+	options := remote.Options{
+		Settings: p.settings, Handle: providers.Handle(instance.ID), Created: created,
+		Generation: ref.Generation, Existing: ref.Existing, Started: !instance.Running, Shape: p.shape(),
+		Root: ".sandyard", Workspace: p.options.Workspace, UploadToWorkspace: p.options.UploadToWorkspace,
+	}
+	attached, err := p.attach(ctx, options)
+	if err == nil && attached.Stale() && !ref.Existing {
+		if err = p.service.Stop(ctx, instance.ID); err == nil {
+			options.Started = true
+			attached, err = p.attach(ctx, options)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.keep(attached), nil
+}
+
+// findOrCreate finds the sandbox of a worker that died before it could record it.
+func (p *provider) findOrCreate(ctx context.Context, ref providers.Ref) (instance Instance, created bool, err error) {
+	scope := ref.Scope.String()
+	found, err := p.ofScope(ctx, scope)
+	if err != nil {
+		return instance, false, err
+	}
+	if len(found) > 0 {
+		return found[0], ref.Handle != "", nil // whatever the handle named has gone
+	}
+	if ref.Progress != nil {
+		ref.Progress("creating the sandbox")
+	}
+	name := "sandyard-" + container.Shape([]string{p.owner, scope})
+	instance, err = p.service.Create(ctx, name, map[string]string{labelOwner: p.owner, labelScope: scope, labelNetwork: p.options.Network.digest()})
+	return instance, true, err
+}
+
+func (p *provider) attach(ctx context.Context, options remote.Options) (*remote.Sandbox, error) {
+	machine, err := p.service.Connect(ctx, string(options.Handle))
+	if err != nil {
+		return nil, err
+	}
+	return remote.Attach(ctx, machine, options)
+}
+
+// shape covers the settings that processes left running would otherwise keep.
+func (p *provider) shape() string {
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(p.settings.Env)) {
+		env = append(env, name+"="+p.settings.Env[name])
+	}
+	return container.Shape([][]string{env, p.settings.Path, {p.options.Workspace}})
+}

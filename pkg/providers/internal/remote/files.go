@@ -1,0 +1,97 @@
+package remote
+
+import (
+	"cmp"
+	"encoding/json"
+	"hash"
+	"io"
+	"slices"
+	"strconv"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// fileArguments returns those of helper/files.py.
+func fileArguments(r *wire.ExecutionRequest) ([]string, error) {
+	args := []string{string(r.Op)}
+	for _, p := range []string{r.Path, r.To} {
+		inside, ok := wire.WorkspacePath(cmp.Or(p, "."))
+		if !ok {
+			return nil, wire.Errorf(wire.CodeInvalidRequest, "the path %.200q leads out of %s", p, wire.Workspace)
+		}
+		args = append(args, inside)
+	}
+	if r.Op == wire.OpPut && r.File == nil {
+		return nil, wire.Errorf(wire.CodeInvalidRequest, "put needs the size and hash of its input")
+	}
+	content := cmp.Or(r.File, &wire.Content{})
+	return append(args, strconv.FormatBool(content.Folder), strconv.Itoa(int(content.Mode))), nil
+}
+
+// A meter hashes a file on its way, since the machine has no BLAKE3.
+type meter struct {
+	hash hash.Hash
+	size int64
+}
+
+func newMeter() *meter { return &meter{hash: wire.NewContentHash()} }
+
+func (m *meter) add(p []byte) {
+	m.hash.Write(p)
+	m.size += int64(len(p))
+}
+
+func (m *meter) digest() wire.Digest { return wire.Digest(m.hash.Sum(nil)) }
+
+// A fileJob reads the output of helper/files.py.
+type fileJob struct {
+	request *wire.ExecutionRequest
+	stdout  io.WriterAt
+	sent    *meter
+	gap     bool
+	report  report
+}
+
+func (f *fileJob) WriteAt(p []byte, offset int64) (int, error) {
+	f.gap = f.gap || offset != f.sent.size
+	if f.sent.add(p); f.stdout == nil {
+		return len(p), nil
+	}
+	return f.stdout.WriteAt(p, offset)
+}
+
+// A report keeps the start of a stream.
+type report []byte
+
+func (r *report) WriteAt(p []byte, _ int64) (int, error) {
+	*r = append(*r, p[:min(len(p), 4096-len(*r))]...)
+	return len(p), nil
+}
+
+var fileCodes = []wire.Code{wire.CodeInvalidRequest, wire.CodeNotFound, wire.CodeQuotaExceeded, wire.CodeTooLarge}
+
+// conclude turns the helper's own exit into that of the operation.
+func (f *fileJob) conclude(exit providers.Exit) (providers.Exit, error) {
+	if exit.Status != wire.StatusCompleted {
+		return exit, nil
+	}
+	var said struct {
+		Code    wire.Code
+		Message string
+		Folder  bool
+		Mode    uint32
+	}
+	err := json.Unmarshal(f.report, &said)
+	switch {
+	case err == nil && slices.Contains(fileCodes, said.Code):
+		exit.Status, exit.Error = wire.StatusRefused, wire.Errorf(said.Code, "%s %.200q: %.400s", f.request.Op, f.request.Path, said.Message)
+	case err != nil || said.Code != "" || exit.Code != 0:
+		exit.Status, exit.Error = wire.StatusFailed, wire.Errorf(wire.CodeInternal, "the file helper failed: %q", f.report[max(0, len(f.report)-300):])
+	case f.gap: // an earlier worker took the middle
+		return providers.Exit{}, providers.ErrForgotten
+	case f.request.Op == wire.OpGet:
+		exit.File = &wire.Content{Folder: said.Folder, Mode: said.Mode & 0o777, Size: f.sent.size, Hash: f.sent.digest()}
+	}
+	return exit, nil
+}

@@ -1,0 +1,202 @@
+"""Carries out one file operation, confined to the current folder, as a job.
+
+Content comes on stdin and goes to stdout. Stderr gets one JSON report.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import stat
+import sys
+import time
+
+MAX_BYTES = 1 << 30
+ROOT = os.getcwd()
+STAGING = f"{ROOT}/.sandyard-tmp-{os.getpid()}"
+CODES = {errno.ENOENT: "not_found", errno.ENOSPC: "quota_exceeded", errno.EDQUOT: "quota_exceeded", errno.EFBIG: "too_large"}
+
+
+def invalid(why: str) -> OSError:
+    return OSError(errno.EINVAL, why)
+
+
+def resolve(path: str, follow_last: bool = True) -> str:
+    folder, name = os.path.split(path)
+    found = os.path.realpath(path) if follow_last or name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
+    if not (found + "/").startswith(ROOT + "/"):
+        raise invalid("the path leads out of /workspace")
+    return found
+
+
+def existing(path: str) -> str:
+    if (found := resolve(path, follow_last=False)) == ROOT:
+        raise invalid("the workspace itself cannot be moved or removed; name what is in it, or destroy the session")
+    os.lstat(found)
+    return found
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def children(folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
+
+
+def erase(path: str) -> None:
+    if not is_folder(path):
+        os.unlink(path)
+        return
+    if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(path, 0o700)
+    for child in children(path):
+        erase(child)
+    os.rmdir(path)
+
+
+def describe(path: str) -> None:
+    info = os.lstat(path)
+    entry = {
+        "name": os.path.basename(path) if path != ROOT else ".",
+        "type": {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}.get(stat.S_IFMT(info.st_mode), "other"),
+        "size": info.st_size,
+        "mode": f"{info.st_mode & 0o777:04o}",
+        "modified": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(min(max(info.st_mtime, 0), 1 << 37))),
+    }
+    if stat.S_ISLNK(info.st_mode):
+        entry["target"] = os.readlink(path)
+    print(json.dumps(entry, separators=(",", ":")))
+
+
+def walk(folder: str) -> list[str]:
+    return [path for child in children(folder) for path in [child, *(walk(child) if is_folder(child) else [])]]
+
+
+def get(path: str) -> dict[str, object]:
+    info = os.stat(path)
+    if not is_folder(path) and not stat.S_ISREG(info.st_mode):
+        raise invalid("it is neither a file nor a folder")
+    paths = walk(path) if is_folder(path) else [path]
+    if sum(os.lstat(each).st_size for each in paths) > MAX_BYTES:
+        raise OSError(errno.EFBIG, f"it is over the limit of {MAX_BYTES} bytes (1 GiB)")
+    if is_folder(path):
+        pack(path, paths)
+    else:
+        with open(path, "rb") as file:
+            while piece := file.read(min(1 << 20, info.st_size - file.tell())):
+                sys.stdout.buffer.write(piece)
+    return {"folder": is_folder(path), "mode": info.st_mode & 0o777}
+
+
+def pack(folder: str, paths: list[str]) -> None:
+    import tarfile
+
+    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
+        for path in paths:
+            info, member = os.lstat(path), tarfile.TarInfo(path[len(folder) + 1 :])
+            member.mode, member.mtime = info.st_mode & 0o777, int(info.st_mtime)
+            if stat.S_ISREG(info.st_mode):
+                member.size = info.st_size
+                with open(path, "rb") as file:
+                    archive.addfile(member, file)
+            elif stat.S_ISLNK(info.st_mode):
+                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+                archive.addfile(member)
+            elif stat.S_ISDIR(info.st_mode):
+                member.type = tarfile.DIRTYPE
+                archive.addfile(member)
+
+
+def unpack() -> None:
+    import shutil
+    import tarfile
+
+    os.mkdir(STAGING)
+    folders, total = [], 0
+    try:
+        with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
+            for member in archive:
+                path, total = os.path.normpath(os.path.join(STAGING, member.name)), total + member.size
+                if not path.startswith(STAGING + "/") or os.path.realpath(path) != path:
+                    raise invalid(f"{member.name[:200]!r} leads out of the folder, or through a symlink")
+                if total > MAX_BYTES:
+                    raise OSError(errno.EFBIG, f"it is over the limit of {MAX_BYTES} bytes (1 GiB)")
+                os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
+                if member.isdir():
+                    folders.append((path, member.mode))
+                elif member.issym():
+                    os.symlink(member.linkname, path)
+                elif member.isreg() and (content := archive.extractfile(member)):
+                    with open(path, "xb") as file:
+                        shutil.copyfileobj(content, file)
+                    os.chmod(path, member.mode & 0o777)
+                    os.utime(path, (member.mtime, member.mtime))
+                else:
+                    raise invalid(f"{member.name[:200]!r} is not a file, a folder or a symlink")
+    except tarfile.TarError as error:
+        raise invalid(f"the archive is damaged: {error}") from None
+    for path, mode in reversed(folders):
+        os.chmod(path, mode & 0o777 | 0o700)  # or it could not be moved into place
+
+
+def moves(source: str, target: str) -> list[tuple[str, str]]:
+    """Plan a merge, which follows no symlink. A conflict shows before anything has moved."""
+    if is_folder(source) and is_folder(target):
+        return [move for child in children(source) for move in moves(child, f"{target}/{os.path.basename(child)}")]
+    if os.path.exists(target) and not os.path.islink(target) and is_folder(source) != is_folder(target):
+        raise invalid(f"a file and a folder cannot replace each other at {target[len(ROOT) + 1 :][:200]!r}")
+    return [(source, target)]
+
+
+def put(path: str, folder: bool, mode: int) -> None:
+    try:
+        if folder:
+            unpack()
+        else:
+            with open(STAGING, "xb") as file:
+                while piece := sys.stdin.buffer.read(1 << 20):
+                    file.write(piece)
+            mode = mode or (os.stat(path).st_mode if os.path.exists(path) else 0o644)
+        os.chmod(STAGING, mode & 0o777 | (0o700 if folder else 0))
+        plan = moves(STAGING, path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        for source, target in plan:
+            if os.path.islink(target):
+                os.unlink(target)
+            os.rename(source, target)
+    finally:
+        if os.path.lexists(STAGING):
+            erase(STAGING)
+
+
+def carry_out(op: str, path: str, to: str, folder: str, mode: str) -> dict[str, object]:
+    if op == "get":
+        return get(resolve(path))
+    if op == "put":
+        put(resolve(path), folder == "true", int(mode))
+    elif op == "ls" and os.path.isdir(resolve(path)):
+        for child in children(resolve(path)):
+            describe(child)
+    elif op in ("ls", "stat"):
+        describe(resolve(path, follow_last=False))
+    elif op == "mkdir":
+        os.makedirs(resolve(path), exist_ok=True)
+    elif op == "rm":
+        erase(existing(path))
+    elif op == "mv":
+        source, target = existing(path), resolve(to, follow_last=False)
+        if target == ROOT or target.startswith(source + "/"):
+            raise invalid("it cannot be moved onto the workspace or into itself")
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.rename(source, target)
+    return {}
+
+
+if __name__ == "__main__":
+    try:
+        report = carry_out(*sys.argv[1:])
+    except OSError as failure:
+        report = {"code": CODES.get(failure.errno or 0, "invalid_request"), "message": failure.strerror or str(failure)}
+    json.dump(report, sys.stderr)

@@ -1,0 +1,35 @@
+package worker
+
+import (
+	"net/url"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+)
+
+// network is the policy for a back end's own firewall. With no survey, only the
+// registries that the profile names are known; a preset that has no host stays as it is.
+func (p *profile) network() providers.Network {
+	policy := &p.config.Policy
+	network := providers.Network{Open: policy.NetworkEgress == config.EgressAllow}
+	if policy.NetworkEgress != config.EgressAllowlist {
+		return network
+	}
+	var sources []source
+	if install := policy.Permissions.PackageInstall; install != nil {
+		for _, ecosystem := range install.Ecosystems {
+			if u, err := url.Parse(strings.TrimPrefix(p.config.Backend.Registries[ecosystem], "sparse+")); err == nil && u.Scheme == "https" {
+				sources = append(sources, source{ecosystem: ecosystem, url: u})
+			}
+		}
+	}
+	for _, entry := range policy.NetworkAllow {
+		hosts := expand(entry, sources)
+		if len(hosts) == 0 {
+			hosts = []string{entry}
+		}
+		network.Allow = append(network.Allow, hosts...)
+	}
+	return network
+}

@@ -137,6 +137,11 @@ linters:
             - {pkg: github.com/docker/, desc: a vendor's types stay inside its provider}
             - {pkg: github.com/moby/, desc: a vendor's types stay inside its provider}
             - {pkg: github.com/containerd/, desc: a vendor's types stay inside its provider}
+        aws:
+          list-mode: lax
+          files: ["**/*.go", "!**/pkg/providers/ec2ssm/**", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: github.com/aws/, desc: a vendor's types stay inside its provider}
         kubernetes:
           list-mode: lax
           files: ["**/*.go", "!**/pkg/providers/kubernetes/**", "!**/test/**", "!$test"]

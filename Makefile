@@ -45,7 +45,7 @@ test-gateway: build ## Drive the gateway with E2B's official SDKs; fetches those
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' NPM_FOLDER=test/gateway test/mcp/with go test -tags sdk -count=1 -timeout 20m ./test/gateway/...
 
 test-hosted: build ## Test the hosted providers on fakes and on the gateway; fetches Daytona's SDK
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/hosted/with go test -tags sdk -count=1 -parallel 16 -timeout 20m ./test/hosted
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' NPM_FOLDER=test/hosted/sdk test/mcp/with go test -tags sdk -count=1 -parallel 16 -timeout 20m ./test/hosted
 
 test-live: build ## Test the hosted providers on the real services whose keys are set, at your cost
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags live -count=1 -timeout 3h -v -run TestLive ./test/hosted
@@ -77,7 +77,7 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet among it, and check that the
 	$(STATIC) GOOS=darwin GOARCH=arm64 go build ./cmd/submit ./cmd/guest ./pkg/providers/local ./pkg/providers/subprocess
 
 lint-shell: ## Run shellcheck, which must be installed
-	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' .ci deploy examples test --exclude='*.go' --exclude='*.md')
+	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' .ci deploy examples test --exclude='*.go' --exclude='*.md' --exclude-dir=node_modules)
 
 lint-python: $(PYTHON_TOOLS) ## Run ruff and mypy; micromamba fetches them if they are not on PATH
 	PATH='$(CURDIR)/.tools/python/bin':"$$PATH" sh -ec 'ruff check "$$@"; ruff format --check "$$@"; mypy "$$@"' - $$(git ls-files '*.py')

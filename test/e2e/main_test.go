@@ -57,7 +57,9 @@ func buildPrograms() error {
 		return err
 	}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		if err := goBuild("CGO_ENABLED=1", "-race", programs+"worker", programs+"submit"); err != nil {
+		// Under the detector, wazero would take minutes to compile a module.
+		const notWazero = "-gcflags=github.com/tetratelabs/wazero/...=-race=false"
+		if err := goBuild("CGO_ENABLED=1", "-race", notWazero, programs+"worker", programs+"submit", programs+"gateway"); err != nil {
 			return err
 		}
 	}

@@ -36,8 +36,7 @@ type configFlag struct {
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string, plugins worker.Plugins) int {
-	// Never touched, so it takes no memory. It keeps a small heap from being collected at every few frames of a transfer.
-	ballast := make([]byte, 32<<20)
+	ballast := make([]byte, ballastBytes)
 	defer runtime.KeepAlive(ballast)
 	zerolog.TimeFieldFormat = time.RFC3339Nano
 	parser := cli.New(&commands{}, "worker", "Runs AI agents' code, commands and package installs in sandboxes.")

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"time"
@@ -126,6 +127,22 @@ func (p *Profile) DecodeBackend(into any) error {
 		return fmt.Errorf("decode the %s block: %T is not a pointer to a struct", p.Type, into)
 	}
 	return decoder{config: p.config}.section(p.block, keyPath{"profiles", p.Name, p.Type}, v.Elem(), backendKeys...)
+}
+
+// APIKeyFile returns the path that the provider's block gives under api_key_file, if any.
+func (p *Profile) APIKeyFile() string {
+	if p.block == nil {
+		return ""
+	}
+	file := p.block.child("api_key_file")
+	if file == nil {
+		return ""
+	}
+	if file.text == "" || filepath.IsAbs(file.text) {
+		return file.text
+	}
+	path, _ := filepath.Abs(filepath.Join(filepath.Dir(p.config.Path), file.text)) // loading has needed the same
+	return path
 }
 
 func defaultProfile(c *Config, name string) *Profile {

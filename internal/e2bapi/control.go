@@ -32,7 +32,7 @@ type NewSandbox struct {
 	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
 	Network             Network           `json:"network,omitzero"`
 	AutoPause           bool              `json:"autoPause,omitempty"`
-	AutoPauseMemory     bool              `json:"autoPauseMemory,omitempty"`
+	AutoPauseMemory     *bool             `json:"autoPauseMemory,omitempty"`
 	AutoResume          struct {
 		Enabled bool `json:"enabled"`
 	} `json:"autoResume,omitzero"`

@@ -117,7 +117,7 @@ func termsOf(in e2bapi.NewSandbox) (wire.Terms, error) {
 		return terms, unsupported("secure: false; a sandbox always needs its token")
 	case in.AutoResume.Enabled:
 		return terms, unsupported("autoResume")
-	case in.AutoPauseMemory:
+	case in.AutoPauseMemory != nil && *in.AutoPauseMemory:
 		return terms, unsupported("autoPauseMemory: a pause keeps files, not processes")
 	case slices.ContainsFunc(in.Network.DenyOut, func(entry string) bool { return entry != e2bapi.AllTraffic }):
 		return terms, unsupported("network.denyOut, other than " + e2bapi.AllTraffic)

@@ -148,6 +148,9 @@ func (s *session) backstopResult(j *job) *wire.Result {
 		Code:    wire.NoticeSandboxRestarted,
 		Message: "the sandbox stopped answering and was restarted: its processes and /tmp are gone; /workspace and the home directory are kept",
 	}}}
+	if sandbox := s.owned.Record().Sandbox; sandbox != nil && sandbox.Attached {
+		result.Notices = []wire.Notice{{Code: wire.NoticeStillRunning, Message: "the environment stopped answering, and the command may still be running there"}}
+	}
 	if j.cancelled.isSet() {
 		result.Status = wire.StatusCancelled
 	}

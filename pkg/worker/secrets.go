@@ -9,6 +9,9 @@ import (
 
 func secretFiles(c *config.Config) (paths []string) {
 	for _, profile := range c.Profiles {
+		if file := profile.APIKeyFile(); file != "" {
+			paths = append(paths, file)
+		}
 		for _, credential := range profile.Policy.Credentials {
 			if credential.ValueFile != "" {
 				paths = append(paths, credential.ValueFile)

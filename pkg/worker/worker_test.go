@@ -330,8 +330,9 @@ func TestStrictRefusesALimitThatTheProviderCannotEnforce(t *testing.T) {
 func TestNew_NamesTheLineOfWhatOnlyAWorkerCanCheck(t *testing.T) {
 	t.Parallel()
 	for profile, want := range map[string]string{
-		"    puppet: {package_rules: {python: [nope]}}\n":                                                 "package_rules",
-		"    policy: {fs_allow_read: [.], credentials: [{host: a.test, header: X, value_file: token}]}\n": "move the secret",
+		"    puppet: {package_rules: {python: [nope]}}\n":                                                                  "package_rules",
+		"    policy: {fs_allow_read: [.], credentials: [{host: a.test, header: X, value_file: token}]}\n":                  "move the secret",
+		"    policy: {fs_allow_read: [.]}\n  cloud: {type: puppet, puppet: {api_key_file: key}}\ndefault_profile: cloud\n": "move the secret",
 		"    puppet: {image: x}\n": "image",
 	} {
 		_, err := newWorker(t, profile, &puppet{}, "", zerolog.Nop())

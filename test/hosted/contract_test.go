@@ -184,7 +184,28 @@ func TestDaytona_TheNetworkIsMappedAndClaimedOnlyIfItHolds(t *testing.T) {
 			if _, err := changed.Open(t.Context(), providers.Ref{Handle: handle}); wire.CodeOf(err) != wire.CodePolicyUnenforceable {
 				t.Errorf("under another policy, Open gave %v", err)
 			}
+			if state := fake.all()[0].State; state != "stopped" {
+				t.Errorf("the sandbox with the earlier policy is %s", state)
+			}
 		})
+	}
+}
+
+func TestDaytona_ASandboxThatCannotBeUsedIsNotLeftBehind(t *testing.T) {
+	t.Parallel()
+	fake, file := newFakeDaytona(t, 0, 0), filepath.Join(t.TempDir(), "key")
+	check(t, os.WriteFile(file, []byte(apiKey), 0o600))
+	block := "api_url: " + fake.URL + "/api\napi_key_file: " + file + "\nworkspace: /proc/cannot-be-made"
+	p, err := daytona.New(t.Context(), withBlock(providers.Settings{}, block))
+	check(t, err)
+	if _, err := p.Open(t.Context(), providers.Ref{}); err == nil || len(fake.all()) > 0 {
+		t.Errorf("Open gave %v, and left %+v", err, fake.all())
+	}
+
+	orphaned := withBlock(providers.Settings{}, block)
+	orphaned.Profile = ""
+	if _, err := daytona.New(t.Context(), orphaned); err == nil || !strings.Contains(err.Error(), "put the profile back") {
+		t.Errorf("with no profile, New gave %v", err)
 	}
 }
 
@@ -234,6 +255,10 @@ func TestSSM_ActsOnlyAsTheUser(t *testing.T) {
 func TestSSM_RefusesWhatDoesNotFit(t *testing.T) {
 	b := open(t, newFakeSSM(t, 0, 0).provider(t, providers.Settings{}, ""), providers.Ref{})
 	b.want(b.do(providers.Job{Request: command("echo fits #" + strings.Repeat("x", 35_000))}), 0, "fits\n")
+	counting := command("wc -c #" + strings.Repeat("<&>", 10_000))
+	counting.Input = make([]byte, 15_000)
+	input := func(int64) io.ReadCloser { return io.NopCloser(bytes.NewReader(counting.Input)) }
+	b.want(b.do(providers.Job{Request: counting, Input: input}), 0, "15000\n")
 	if r := b.do(providers.Job{Request: command(strings.Repeat("x", 40_000))}); r.Status != wire.StatusRefused || r.Error.Code != wire.CodeTooLarge {
 		t.Errorf("got %+v (%v), want too_large", r.Exit, r.err)
 	}

@@ -80,7 +80,7 @@ func TestE2B_HasItsAllowListAndOutlivesItsLifetimeWhileInUse(t *testing.T) {
 	f := newFront(t, "profiles: {default: {"+policy+"}}")
 	config := fmt.Sprintf("profiles: {default: {type: e2b, %s, e2b: {api_url: '%s', lifetime: 7500ms}}}", policy, f.URL)
 	providertest.NewFleet(t, bin(t), config, "E2B_API_KEY="+apiKey).Session(t, "default").Want("sleep 12; echo lived", "lived\n")
-	for _, want := range []string{`"timeout":8`, `"network":{"allowOut":["a.test"],"denyOut":["0.0.0.0/0"]}`} {
+	for _, want := range []string{`"timeout":8`, `"autoPauseMemory":false`, `"network":{"allowOut":["a.test"],"denyOut":["0.0.0.0/0"]}`} {
 		if got := fmt.Sprint(f.created.Load()); !strings.Contains(got, want) {
 			t.Errorf("the create was %s, want %s in it", got, want)
 		}

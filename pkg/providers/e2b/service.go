@@ -59,6 +59,7 @@ func (s *service) Get(ctx context.Context, id string) (hosted.Instance, error) {
 // Create is repeated only if it was turned away: E2B has no names, and would make a second sandbox.
 func (s *service) Create(ctx context.Context, _ string, labels map[string]string) (hosted.Instance, error) {
 	request := e2bapi.NewSandbox{TemplateID: s.config.Template, Timeout: s.lifetime().Timeout, Metadata: labels, AutoPause: true}
+	request.AutoPauseMemory = new(false) // as for Stop
 	if len(s.network.Domains) > 0 {
 		request.Network = e2bapi.Network{AllowOut: s.network.Domains, DenyOut: []string{e2bapi.AllTraffic}}
 	} else {

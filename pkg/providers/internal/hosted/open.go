@@ -17,20 +17,19 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if ref.Existing && (errors.Is(err, ErrMissing) || err == nil && !instance.Running) {
 		return nil, providers.ErrGone
 	}
-	created := false
+	made, replaced := false, false
 	if errors.Is(err, ErrMissing) {
-		instance, created, err = p.findOrCreate(ctx, ref)
+		instance, made, err = p.findOrCreate(ctx, ref)
+		replaced = ref.Handle != "" // whatever the handle named has gone
 	}
 	if err != nil {
 		return nil, err
 	}
-	if !ref.Existing && instance.Labels[labelNetwork] != p.options.Network.digest() {
-		return nil, wire.Errorf(wire.CodePolicyUnenforceable, "the session's sandbox was made under another network policy than its profile has now, "+
-			"and keeps it; use another session, or destroy this one")
+	if instance.Labels[labelNetwork] != p.options.Network.digest() {
+		return nil, p.retire(ctx, instance, ref)
 	}
-
 	options := remote.Options{
-		Settings: p.settings, Handle: providers.Handle(instance.ID), Created: created,
+		Settings: p.settings, Handle: providers.Handle(instance.ID), Created: made || replaced,
 		Generation: ref.Generation, Existing: ref.Existing, Started: !instance.Running, Shape: p.shape(),
 		Root: ".sandyard", Workspace: p.options.Workspace, UploadToWorkspace: p.options.UploadToWorkspace,
 	}
@@ -41,21 +40,40 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 			attached, err = p.attach(ctx, options)
 		}
 	}
+	if err != nil && made { // no record will name it, and it holds nothing
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
+		defer cancel()
+		err = errors.Join(err, unlessMissing(p.service.Delete(ctx, instance.ID)))
+	}
 	if err != nil {
 		return nil, err
 	}
 	return p.keep(attached), nil
 }
 
+// retire stops a sandbox that has an earlier network policy, so that nothing runs on under that.
+func (p *provider) retire(ctx context.Context, instance Instance, ref providers.Ref) error {
+	if instance.Running {
+		if err := p.service.Stop(ctx, instance.ID); err != nil {
+			return err
+		}
+	}
+	if ref.Existing {
+		return providers.ErrGone
+	}
+	return wire.Errorf(wire.CodePolicyUnenforceable, "the session's sandbox was made under another network policy than its profile has now, "+
+		"and keeps it; use another session, or destroy this one")
+}
+
 // findOrCreate finds the sandbox of a worker that died before it could record it.
-func (p *provider) findOrCreate(ctx context.Context, ref providers.Ref) (instance Instance, created bool, err error) {
+func (p *provider) findOrCreate(ctx context.Context, ref providers.Ref) (instance Instance, made bool, err error) {
 	scope := ref.Scope.String()
 	found, err := p.ofScope(ctx, scope)
 	if err != nil {
 		return instance, false, err
 	}
 	if len(found) > 0 {
-		return found[0], ref.Handle != "", nil // whatever the handle named has gone
+		return found[0], false, nil
 	}
 	if ref.Progress != nil {
 		ref.Progress("creating the sandbox")

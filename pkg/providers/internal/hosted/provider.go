@@ -32,11 +32,15 @@ type provider struct {
 
 // New probes a service, and returns its Provider.
 func New(ctx context.Context, settings providers.Settings, service Service, options Options) (providers.Provider, error) {
+	if settings.Profile == "" { // the defaults might send its key to another server
+		return nil, errors.New("the sandbox's profile is gone, and with it the service's address; put the profile back until its sessions are destroyed")
+	}
 	if options.Lifetime < time.Second || options.Workspace == "" {
 		return nil, errors.New("lifetime must be at least 1s, and workspace must name a folder")
 	}
 	for _, entry := range options.Network.omitted {
-		settings.Log.Warn().Str("event", "config_warning").Msgf("the service cannot allow %s, so that is denied, and network_egress is not claimed", entry)
+		settings.Log.Warn().Str("event", "config_warning").Msgf(
+			"the service cannot allow %s, so network_egress is not claimed; it takes host names, and for registries needs package_registries", entry)
 	}
 	p := &provider{service: service, settings: settings, options: options, owner: container.Shape(struct{ Fleet wire.PublicKey }{settings.Fleet})}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"path"
-	"slices"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -78,17 +77,27 @@ type outcome struct {
 
 var objections = map[string]error{"gone": providers.ErrGone, "superseded": providers.ErrSuperseded, "forgotten": providers.ErrForgotten}
 
+func (r request) encode() []byte {
+	var message bytes.Buffer
+	encoder := json.NewEncoder(&message)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(r) // a line; these types cannot fail
+	return append(message.Bytes(), r.data...)
+}
+
+// hasRoomFor reports whether a call would still travel in the script, with some data and the fields that call adds.
+func (r request) hasRoomFor(data []byte) bool {
+	const added = 1 << 10
+	return len(data) == 0 || len(r.encode())+len(data)+added <= maxInline
+}
+
 // call sends a request until it is answered.
 func (s *Sandbox) call(ctx context.Context, r request) (reply, error) {
 	r.Root, r.Workspace, r.Generation, r.Lossy = s.options.Root, s.options.Workspace, s.options.Generation, s.options.Narrow
 	r.Boot = s.remote.Boot
-	head, err := json.Marshal(r)
-	if err != nil {
-		return reply{}, err
-	}
-	message := slices.Concat(head, []byte("\n"), r.data)
+	message := r.encode()
 	var printed []byte
-	err = Retry(ctx, func() (err error) {
+	err := Retry(ctx, func() (err error) {
 		printed, err = s.send(ctx, message, patience+time.Duration(r.Wait*float64(time.Second)))
 		return err
 	})

@@ -81,7 +81,7 @@ func (s *Sandbox) opening(job providers.Job) (first request, err error) {
 	}
 	first.Spec, err = s.specFor(job)
 	first.End = job.Input == nil && job.Request.Op != wire.OpPut
-	if r := job.Request; !r.StreamInput && (len(r.Input) > 0 || job.Input == nil) && len(r.Input) <= inlineBatch/2 {
+	if r := job.Request; !r.StreamInput && (len(r.Input) > 0 || job.Input == nil) && len(r.Input) <= inlineBatch/2 && first.hasRoomFor(r.Input) {
 		got := newMeter()
 		if got.add(r.Input); r.File != nil && (got.size != r.File.Size || got.digest() != r.File.Hash) {
 			return first, errWrongContent

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -75,7 +76,7 @@ profiles:
 func TestExtension_FromASandboxsBuildToAGrantedTool(t *testing.T) {
 	t.Parallel()
 	origin, config := extensionOrigin(t)
-	c := rig.NewCluster(t, binDir, 1)
+	c := rig.NewCluster(t, cmp.Or(plainDir, binDir), 1)
 	first := c.NewWorker().Start(config)
 	submit := func(args ...string) providertest.Outcome { return runAs(t, c.Agent(), "submit", args...) }
 	open, page := "http:"+origin.Host+"/open/", fmt.Sprintf(`{"url":"%s/open/page"}`, origin.URL)
@@ -155,7 +156,7 @@ func buildProbe(t *testing.T) string {
 func TestExtension_StaysWithinItsGrantsAndLimits(t *testing.T) {
 	t.Parallel()
 	origin, config := extensionOrigin(t)
-	c := rig.NewCluster(t, binDir, 1)
+	c := rig.NewCluster(t, cmp.Or(plainDir, binDir), 1)
 	w := c.NewWorker().Start(config)
 	submit := func(args ...string) providertest.Outcome { return runAs(t, c.Agent(), "submit", args...) }
 	open, keyed := "http:"+origin.Host+"/open/", "http:"+origin.Host+"/keyed/"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"testing"
@@ -16,6 +17,9 @@ const binVariable = "SANDYARD_TEST_BIN"
 
 // binDir holds the programs under test. Any user can run them.
 var binDir = os.Getenv(binVariable)
+
+// plainDir, if set, holds a worker without the race detector, under which compiling a Go module for WebAssembly takes minutes.
+var plainDir string
 
 func TestMain(m *testing.M) {
 	// Most of these tests wait rather than compute. A -parallel on the command line still wins.
@@ -53,21 +57,26 @@ func buildAndRun(m *testing.M) (status int, err error) {
 // buildPrograms never gives the guest the race detector, since it must be static.
 func buildPrograms() error {
 	const programs = "github.com/sandyard-project/sandyard/cmd/"
-	if err := goBuild("CGO_ENABLED=0", "-trimpath", programs+"..."); err != nil {
+	if err := goBuild(binDir, "CGO_ENABLED=0", "-trimpath", programs+"..."); err != nil {
 		return err
 	}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		// Under the detector, wazero would take minutes to compile a module.
-		const notWazero = "-gcflags=github.com/tetratelabs/wazero/...=-race=false"
-		if err := goBuild("CGO_ENABLED=1", "-race", notWazero, programs+"worker", programs+"submit", programs+"gateway"); err != nil {
+		plainDir = filepath.Join(binDir, "plain")
+		if err := os.Mkdir(plainDir, 0o755); err != nil {
+			return err
+		}
+		if err := goBuild(plainDir, "CGO_ENABLED=0", "-trimpath", programs+"worker", programs+"guest", programs+"yardctl"); err != nil {
+			return err
+		}
+		if err := goBuild(binDir, "CGO_ENABLED=1", "-race", programs+"worker", programs+"submit", programs+"gateway"); err != nil {
 			return err
 		}
 	}
 	return os.Chmod(binDir, 0o755)
 }
 
-func goBuild(cgo string, args ...string) error {
-	cmd := exec.Command("go", append([]string{"build", "-buildvcs=false", "-o", binDir}, args...)...)
+func goBuild(dir, cgo string, args ...string) error {
+	cmd := exec.Command("go", append([]string{"build", "-buildvcs=false", "-o", dir}, args...)...)
 	cmd.Env = append(os.Environ(), cgo)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, output)

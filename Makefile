@@ -4,6 +4,7 @@ GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 PYTHON_TOOLS := $(shell command -v ruff >/dev/null && command -v mypy >/dev/null || echo .tools/python)
 
+PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=$(VERSION)
 # The race detector needs a C compiler.
@@ -14,7 +15,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build demo test e2e test-tools test-hosted test-live test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp test-gateway lint lint-shell lint-python clean
+.PHONY: help build install demo test e2e test-tools test-hosted test-live test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp test-gateway lint lint-shell lint-python clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -25,6 +26,10 @@ ifneq ($(shell go env GOOS),linux)
 	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/guest-linux-amd64 ./cmd/guest
 	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/guest-linux-arm64 ./cmd/guest
 endif
+
+install: build ## Copy the programs to PREFIX/bin, by default in /usr/local
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	find bin -maxdepth 1 -type f -exec install -m 755 {} '$(DESTDIR)$(PREFIX)/bin' ';'
 
 demo: build ## Run Python in a sandbox, and show a denial and a timeout
 	@sh examples/demo.sh

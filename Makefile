@@ -77,8 +77,9 @@ image-worker: ## Build the worker's image, sandyard-worker
 	arch=$$(docker version --format '{{.Server.Arch}}') && GOOS=linux GOARCH=$$arch $(BUILD) -o bin/image/ ./cmd/...
 	docker build $(IMAGE_FLAGS) -t sandyard-worker -f deploy/image/worker.Dockerfile bin/image
 
+# A cache that checkouts share gives findings under another's paths, which the exclusions then miss.
 lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet among it, and check that the host-side code builds for macOS
-	$(STATIC) $(GOLANGCI_LINT) run ./...
+	$(STATIC) GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' $(GOLANGCI_LINT) run ./...
 	$(STATIC) GOOS=darwin GOARCH=arm64 go build ./cmd/submit ./cmd/guest ./pkg/providers/local ./pkg/providers/subprocess
 
 lint-shell: ## Run shellcheck, which must be installed

@@ -76,7 +76,7 @@ func (r *Record) SetOutcome(result *wire.Result) {
 
 // SetWhatRan takes the command, source, packages or paths, and never variables or input.
 func (r *Record) SetWhatRan(request *wire.ExecutionRequest) {
-	text := request.Summary(maxCommandBytes + 1)
+	text := Summary(request, maxCommandBytes+1)
 	r.Session, r.Command, r.CommandCut = request.Session, text[:min(len(text), maxCommandBytes)], len(text) > maxCommandBytes
 }
 

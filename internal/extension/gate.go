@@ -11,6 +11,9 @@ import (
 // maxPending bounds what a tenant's agents can store with nobody's approval.
 const maxPending = 32
 
+// trustUser is the trust of every extension. Nothing asks for more.
+const trustUser = "user"
+
 func hashOf(module []byte) string {
 	hash := wire.NewContentHash()
 	hash.Write(module)
@@ -23,7 +26,7 @@ func hashOf(module []byte) string {
 //
 // The new build has no grants, and any approved one serves until it is approved.
 func (r Registry) Promote(ctx context.Context, m wire.Manifest, module []byte, worker wire.Signer) (*Build, error) {
-	m.Hash, m.Size, m.Trust = hashOf(module), int64(len(module)), wire.TrustUser
+	m.Hash, m.Size, m.Trust = hashOf(module), int64(len(module)), trustUser
 	if err := Validate(module); err != nil {
 		return nil, err
 	}

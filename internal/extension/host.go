@@ -88,7 +88,7 @@ type httpMessage struct {
 
 func (h *host) request(ctx context.Context, in httpMessage) (any, error) {
 	if h.client == nil {
-		transport, err := h.call.World.Transport(h.build.granted(wire.CapabilityHTTP), h.build.granted(wire.CapabilitySecret))
+		transport, err := h.call.World.Transport(h.build.granted(CapabilityHTTP), h.build.granted(capabilitySecret))
 		if err != nil {
 			return nil, err
 		}
@@ -132,7 +132,7 @@ func (h *host) invoke(ctx context.Context, in nestedCall) (any, error) {
 	var callee *Build
 	var err error
 	switch {
-	case !slices.Contains(h.build.granted(wire.CapabilityInvoke), in.Name):
+	case !slices.Contains(h.build.granted(capabilityInvoke), in.Name):
 		err = wire.Errorf(wire.CodePermissionDenied, "the extension %s has not been granted invoke:%.48q", h.build.Name, in.Name)
 	case h.call.depth+1 == maxDepth:
 		err = wire.Errorf(wire.CodePermissionDenied, "a chain of calls may have %d extensions", maxDepth)

@@ -17,6 +17,11 @@ const (
 	kindProgress = "progress"
 )
 
+// IDConflict is the refusal of a request whose slot another has taken.
+func IDConflict(id string) *wire.Error {
+	return wire.Errorf(wire.CodeIDConflict, "the id %q was used in this session for a different request; nothing ran, and a new id will help", id)
+}
+
 // A Claim is a worker's durable notice that it is about to start a request.
 type Claim struct {
 	Node       string `msgpack:"node"`

@@ -15,9 +15,6 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// NoticeSymlinksSkipped says that a Get left out symlinks that lead outside the folder.
-const NoticeSymlinksSkipped wire.NoticeCode = "symlinks_skipped"
-
 // A download stages what a Get brings beside its destination, and moves it
 // there only once its hash is known to be right.
 type download struct {
@@ -126,7 +123,7 @@ func (d *download) unpack(content io.Reader, mode fs.FileMode, result *Result) e
 	}
 	if len(skipped) > 0 {
 		result.Notices = append(result.Notices, wire.Notice{
-			Code:    NoticeSymlinksSkipped,
+			Code:    wire.NoticeSymlinksSkipped,
 			Message: fmt.Sprintf("left out %d symlinks that lead outside the folder, such as %.200q", len(skipped), skipped[0]),
 		})
 	}

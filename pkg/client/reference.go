@@ -91,5 +91,5 @@ func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
 func (r reference) names(request wire.Digest) bool { return bytes.HasPrefix(request[:], r.hash) }
 
 func (r reference) conflict(worker string) *wire.Result {
-	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: wire.IDConflict(r.id)}
+	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: queue.IDConflict(r.id)}
 }

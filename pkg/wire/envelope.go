@@ -121,27 +121,17 @@ func UnsupportedProtocol(needs, serves int) *Error {
 		"the request needs protocol %d and the worker serves up to %d; trying again cannot help until the workers are upgraded", needs, serves)
 }
 
-// CheckTime refuses a request that may not start at now.
+// CheckTime refuses a request that may not start at now: from its deadline on, with CodeExpired.
 func (e *Envelope) CheckTime(now time.Time) error {
 	issued, deadline := e.Issued.Time(), e.Deadline.Time()
 	switch {
 	case !now.Before(deadline):
-		return e.Expired()
+		return Errorf(CodeExpired, "the request did not start by its deadline, %s; nothing ran, and it can be sent again under a new id",
+			deadline.UTC().Format(time.RFC3339))
 	case issued.Sub(now) > MaxClockSkew:
 		return Errorf(CodeInvalidRequest, "the request's issue time is more than %v ahead of the worker's clock; set the clocks", MaxClockSkew)
 	case deadline.Sub(issued) > MaxStartDeadline:
 		return Errorf(CodeInvalidRequest, "the start deadline is more than %v after the issue time", MaxStartDeadline)
 	}
 	return nil
-}
-
-// Expired is the refusal of a request whose start deadline has passed.
-func (e *Envelope) Expired() *Error {
-	return Errorf(CodeExpired, "the request did not start by its deadline, %s; nothing ran, and it can be sent again under a new id",
-		e.Deadline.Time().UTC().Format(time.RFC3339))
-}
-
-// IDConflict is the refusal of a request whose id another has taken.
-func IDConflict(id string) *Error {
-	return Errorf(CodeIDConflict, "the id %q was used in this session for a different request; nothing ran, and a new id will help", id)
 }

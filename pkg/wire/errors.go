@@ -45,6 +45,7 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"), Retryable: passing}
 }
 
+// Error returns the code and the message.
 func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
 
 // AsError returns the Error in err's chain, or else err's text under the
@@ -77,9 +78,10 @@ const (
 	NoticeOutOfMemory       NoticeCode = "out_of_memory"
 	NoticeEgressDenied      NoticeCode = "egress_denied"
 	NoticeInstallIncomplete NoticeCode = "install_incomplete"
-	NoticeRanAgain          NoticeCode = "ran_again"
-	NoticeContextReset      NoticeCode = "context_reset" // its variables are gone
-	NoticeStillRunning      NoticeCode = "still_running"
+	NoticeRanAgain          NoticeCode = "ran_again"        // a retry-safe job, whose sandbox was lost
+	NoticeContextReset      NoticeCode = "context_reset"    // its variables are gone
+	NoticeStillRunning      NoticeCode = "still_running"    // in an attached environment, after a timeout or a cancel
+	NoticeSymlinksSkipped   NoticeCode = "symlinks_skipped" // by a get, since they lead outside the folder
 )
 
 // A Notice accompanies a result.

@@ -6,25 +6,15 @@ import (
 	"slices"
 )
 
-// The kinds of capability. Each is followed by what it is for.
-const (
-	CapabilityHTTP   = "http:"   // HOST[:PORT][/PATH-PREFIX], over HTTPS
-	CapabilitySecret = "secret:" // NAME, added on the way out and never readable
-	CapabilityInvoke = "invoke:" // EXTENSION, which runs with its own grants
-)
-
-// TrustUser is the trust of every extension. Nothing asks for more.
-const TrustUser = "user"
-
 // Limits of a promotion.
 const (
-	MaxCapabilities     = 32
-	MaxDescriptionBytes = 1024
+	maxCapabilities     = 32
+	maxDescriptionBytes = 1024
 )
 
 const (
-	namePattern  = `[a-z][a-z0-9_-]*`
-	maxNameBytes = 48
+	namePattern           = `[a-z][a-z0-9_-]*`
+	maxExtensionNameBytes = 48
 )
 
 var (
@@ -33,10 +23,10 @@ var (
 	capability = regexp.MustCompile(`^(http:[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:[1-9][0-9]*)?(/[A-Za-z0-9_~@-][A-Za-z0-9._~@-]*)*/?|(secret|invoke):` + namePattern + `)$`)
 )
 
-// ValidateExtensionName also checks the name of an extension's secret.
+// ValidateExtensionName checks the name of an extension, or of a secret that one may be granted.
 func ValidateExtensionName(name string) error {
-	if len(name) > maxNameBytes || !extensionName.MatchString(name) {
-		return invalid("the name %.60q must be 1 to %d lower-case letters, digits, - and _, starting with a letter", name, maxNameBytes)
+	if len(name) > maxExtensionNameBytes || !extensionName.MatchString(name) {
+		return invalid("the name %.60q must be 1 to %d lower-case letters, digits, - and _, starting with a letter", name, maxExtensionNameBytes)
 	}
 	return nil
 }
@@ -51,15 +41,15 @@ func (r *ExecutionRequest) validateExtension() error {
 		}
 		return nil
 	}
-	if len(r.Requested) > MaxCapabilities {
-		return Errorf(CodeTooLarge, "%d capabilities are requested; the limit is %d", len(r.Requested), MaxCapabilities)
+	if len(r.Requested) > maxCapabilities {
+		return Errorf(CodeTooLarge, "%d capabilities are requested; the limit is %d", len(r.Requested), maxCapabilities)
 	}
 	for i, c := range r.Requested {
 		if len(c) > MaxNameBytes || !capability.MatchString(c) || slices.Contains(r.Requested[:i], c) {
 			return invalid("%.80q is repeated, or not a capability: http:HOST/PATH-PREFIX with a lower-case host and no wildcard, secret:NAME or invoke:EXTENSION", c)
 		}
 	}
-	if err := text("the description", r.Description, MaxDescriptionBytes); err != nil {
+	if err := text("the description", r.Description, maxDescriptionBytes); err != nil {
 		return err
 	}
 	return validatePath("path", r.Path)

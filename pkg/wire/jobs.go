@@ -1,11 +1,5 @@
 package wire
 
-import (
-	"slices"
-	"strconv"
-	"strings"
-)
-
 // A Terminal is the size of one, in characters.
 type Terminal struct {
 	Columns int `msgpack:"columns"`
@@ -55,21 +49,3 @@ type Displays struct {
 
 // PartDigest names one of a result's OutputParts.
 func PartDigest(part []byte) Digest { return digest("sandyard/part/1", part) }
-
-// Summary returns up to limit bytes of what r runs or acts on, and never its variables or input.
-func (r *ExecutionRequest) Summary(limit int) string {
-	text := r.Command + r.Code + r.Target
-	if r.Port != 0 {
-		text = strconv.Itoa(r.Port)
-	}
-	for _, word := range slices.Concat(r.Argv, r.Packages, []string{r.Path, r.To, r.Signal}, r.Requested) {
-		if strings.ContainsAny(word, " \t\n'\"\\") {
-			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-		if word != "" && len(text) <= limit {
-			text += " " + word
-		}
-	}
-	text = strings.TrimPrefix(text, " ")
-	return strings.ToValidUTF8(text[:min(len(text), limit)], "?")
-}

@@ -7,8 +7,8 @@ import (
 
 // Limits of a keep.
 const (
-	MaxTermsBytes = 32 << 10
-	MaxLifetime   = 366 * 24 * time.Hour
+	maxTermsBytes = 32 << 10
+	maxLifetime   = 366 * 24 * time.Hour
 )
 
 // Terms are fixed by the keep that makes a sandbox, and stay in its session's record.
@@ -22,8 +22,8 @@ type Terms struct {
 	Hosts    []string `msgpack:"hosts,omitempty"`
 }
 
-// Size counts the bytes of their text, and a little for each entry.
-func (t *Terms) Size() (size int) {
+// size counts the bytes of their text, and a little for each entry.
+func (t *Terms) size() (size int) {
 	const overhead = 8
 	for name, value := range t.Labels {
 		size += len(name) + len(value) + overhead
@@ -58,12 +58,12 @@ func (r *ExecutionRequest) validateKeep() error {
 	switch {
 	case r.Pause && (r.Lifetime != 0 || r.Extend || r.Terms != nil):
 		return invalid("a pause takes no lifetime and no terms")
-	case !r.Pause && (r.Lifetime <= 0 || r.Lifetime > MillisOf(MaxLifetime)):
-		return invalid("a lifetime must be above zero, and at most %d days", MaxLifetime/(24*time.Hour))
+	case !r.Pause && (r.Lifetime <= 0 || r.Lifetime > MillisOf(maxLifetime)):
+		return invalid("a lifetime must be above zero, and at most %d days", maxLifetime/(24*time.Hour))
 	case len(t.Hosts) > 0 && !t.Narrowed:
 		return invalid("hosts need narrowed")
-	case t.Size() > MaxTermsBytes:
-		return tooLarge("the text of the labels and hosts", t.Size(), MaxTermsBytes)
+	case t.size() > maxTermsBytes:
+		return tooLarge("the text of the labels and hosts", t.size(), maxTermsBytes)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ type PublicKey [ed25519.PublicKeySize]byte
 // String returns k in hexadecimal.
 func (k PublicKey) String() string { return hex.EncodeToString(k[:]) }
 
-// A PrivateKey signs messages.
+// A PrivateKey signs messages. It comes from GenerateKey or KeyFromSeed; the zero value is no key.
 type PrivateKey struct{ key ed25519.PrivateKey }
 
 // GenerateKey makes a new key.

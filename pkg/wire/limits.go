@@ -6,18 +6,21 @@ import "time"
 const (
 	MaxMessageBytes = 896 << 10 // one signed message
 	MaxSourceBytes  = 512 << 10 // a command, an argv in all, or source code
-	MaxArgBytes     = 128<<10 - 1
-	MaxArgs         = 16384
-	MaxEnvBytes     = 64 << 10  // names and values in all
 	MaxInlineBytes  = 128 << 10 // input inside a request; more goes over the channel
 	MaxOutputBytes  = 256 << 10 // kept in a result, for each stream
 	MaxDisplayBytes = 8 << 20   // the outputs of one cell
 	MaxFileBytes    = 1 << 30   // one file, folder or stdin
-	MaxPathBytes    = 4096
-	MaxPackages     = 256
-	MaxSpecBytes    = 256
-	MaxNameBytes    = 256 // an id, or the name of a session, profile, user or group
-	MaxGroups       = 256
+	MaxPathBytes    = 4096      // a path or a cwd
+	MaxPackages     = 256       // the specs of one install
+	MaxSpecBytes    = 256       // each of those
+	MaxNameBytes    = 256       // an id, or the name of a session, profile, user or group
+)
+
+const (
+	maxArgBytes = 128<<10 - 1
+	maxArgs     = 16384
+	maxEnvBytes = 64 << 10 // names and values in all
+	maxGroups   = 256
 )
 
 const (

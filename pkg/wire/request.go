@@ -64,14 +64,9 @@ func (o Op) Controls() bool { return o == OpSignal || o == OpWrite || o == OpRes
 // RunsCode reports whether o starts programs of the sandbox's own.
 func (o Op) RunsCode() bool { return o == OpRun || o == OpCode || o == OpInstall || o == OpShell }
 
-// ReachesSandbox reports whether a provider's Sandbox carries o out.
-func (o Op) ReachesSandbox() bool {
-	return o.RunsCode() || o.IsFile() || o.Controls() || o == OpForward
-}
-
 // NeedsProfile reports whether o is judged by its profile's policy.
 func (o Op) NeedsProfile() bool {
-	return o.ReachesSandbox() || o == OpPromote || o == OpInvoke || o == OpKeep
+	return o.RunsCode() || o.IsFile() || o.Controls() || o == OpForward || o == OpPromote || o == OpInvoke || o == OpKeep
 }
 
 // IsQuery reports whether any worker answers o, and it is not logged.
@@ -173,11 +168,6 @@ func (r *ExecutionRequest) InstallEcosystem() string {
 		return EcosystemPython
 	}
 	return r.Ecosystem
-}
-
-// Ordered reports whether r waits for its session's turn.
-func (r *ExecutionRequest) Ordered() bool {
-	return r.Op != OpCancel && !r.Op.IsQuery() && r.Op != OpJobs && !r.DryRun && (r.Background || !r.Aside())
 }
 
 // Aside reports whether r's job runs beside the session's others.

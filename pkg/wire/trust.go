@@ -32,7 +32,7 @@ type KeyRecord struct {
 	Issuer []byte `msgpack:"issuer,omitempty"`
 }
 
-// Seal signs r.
+// Seal returns r, signed by its issuer.
 func (r *KeyRecord) Seal(issuer PrivateKey) []byte { return issuer.seal(labelKey, r) }
 
 // MayUse reports whether the key may use a profile.

@@ -102,8 +102,8 @@ func (r *ExecutionRequest) validateFields() error {
 }
 
 func (r *ExecutionRequest) validateNames() error {
-	if len(r.Groups) > MaxGroups {
-		return Errorf(CodeTooLarge, "there are %d groups; the limit is %d", len(r.Groups), MaxGroups)
+	if len(r.Groups) > maxGroups {
+		return Errorf(CodeTooLarge, "there are %d groups; the limit is %d", len(r.Groups), maxGroups)
 	}
 	if len(r.Groups) > 0 && r.User == "" {
 		return invalid("groups need a user")
@@ -165,12 +165,12 @@ func (r *ExecutionRequest) validateRun() error {
 		return text("the command", r.Command, MaxSourceBytes)
 	case r.Argv[0] == "":
 		return invalid("the argv's program is empty")
-	case len(r.Argv) > MaxArgs:
-		return Errorf(CodeTooLarge, "the argv has %d arguments; the limit is %d", len(r.Argv), MaxArgs)
+	case len(r.Argv) > maxArgs:
+		return Errorf(CodeTooLarge, "the argv has %d arguments; the limit is %d", len(r.Argv), maxArgs)
 	}
 	total := 0
 	for _, arg := range r.Argv {
-		if err := text("an argument", arg, MaxArgBytes); err != nil {
+		if err := text("an argument", arg, maxArgBytes); err != nil {
 			return err
 		}
 		total += len(arg)
@@ -187,16 +187,16 @@ func (r *ExecutionRequest) validateEnvironment() error {
 		if name == "" || strings.Contains(name, "=") {
 			return invalid("the variable name %.40q is empty or holds '='", name)
 		}
-		if IsReserved(name) {
+		if isReserved(name) {
 			return invalid("the variable %s is reserved, and a request cannot set it; a command can still set it for its own children", name)
 		}
-		if err := cmp.Or(text("a variable's name", name, MaxEnvBytes), text("a variable's value", value, MaxEnvBytes)); err != nil {
+		if err := cmp.Or(text("a variable's name", name, maxEnvBytes), text("a variable's value", value, maxEnvBytes)); err != nil {
 			return err
 		}
 		total += len(name) + len(value)
 	}
-	if total > MaxEnvBytes {
-		return tooLarge("env", total, MaxEnvBytes)
+	if total > maxEnvBytes {
+		return tooLarge("env", total, maxEnvBytes)
 	}
 	return text("cwd", r.Cwd, MaxPathBytes)
 }

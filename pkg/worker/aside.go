@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/audit"
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -27,13 +28,18 @@ func (t *ticket) describe(message []byte) {
 	if t.unread = r == nil; t.unread {
 		return
 	}
-	t.aside, t.outOfTurn, t.groups = r.Aside(), !r.Ordered(), r.Groups
+	t.aside, t.outOfTurn, t.groups = r.Aside(), !takesTurn(r), r.Groups
 	if r.Lasting() {
 		t.listing = &wire.JobInfo{
-			ID: t.id, Session: r.Session, Op: r.Op, Command: r.Summary(listedCommandBytes),
+			ID: t.id, Session: r.Session, Op: r.Op, Command: audit.Summary(r, listedCommandBytes),
 			Issued: t.envelope.Issued, Request: t.hash, Message: wire.MessageDigest(message),
 		}
 	}
+}
+
+// takesTurn reports whether r waits for its session's turn.
+func takesTurn(r *wire.ExecutionRequest) bool {
+	return r.Op != wire.OpCancel && !r.Op.IsQuery() && r.Op != wire.OpJobs && !r.DryRun && (r.Background || !r.Aside())
 }
 
 // checkAsides needs s.mu.
@@ -96,7 +102,7 @@ func (s *session) awaitTarget(ctx context.Context, t *ticket) *wire.Result {
 	case target == nil, target.heading.Op.Controls():
 		return refused(wire.Errorf(wire.CodeNotFound, "the job is not running; its result tells how it ended"))
 	case !bytes.HasPrefix(target.hash[:], t.request.TargetHash):
-		return refused(wire.IDConflict(target.id))
+		return refused(queue.IDConflict(target.id))
 	case logs && !target.started.isSet() && !target.inherited:
 		return &wire.Result{Status: wire.StatusCompleted}
 	}

@@ -22,7 +22,7 @@ func (s *session) cancel(t *ticket) error {
 	target := s.open[slot]
 	s.mu.Unlock()
 	if target != nil && !bytes.HasPrefix(target.hash[:], t.request.TargetHash) {
-		return s.answer(s.ctx, t, refused(wire.IDConflict(target.id)))
+		return s.answer(s.ctx, t, refused(queue.IDConflict(target.id)))
 	}
 	if target != nil {
 		target.cancelled.set()

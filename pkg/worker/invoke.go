@@ -130,7 +130,7 @@ func (o *outside) Transport(routes, secrets []string) (http.RoundTripper, error)
 	c := egress.Config{Mode: egress.Allowlist, AllowPrivate: p.config.Policy.NetworkAllowPrivate, Secret: s.identity.FleetSecret, MaskBinary: true}
 	for _, route := range routes {
 		host, _, _ := strings.Cut(route, "/")
-		c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: wire.CapabilityHTTP + route})
+		c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: extension.CapabilityHTTP + route})
 	}
 	for _, name := range secrets {
 		secret, known := s.options.Config.parsed.Extensions.Secrets[name]

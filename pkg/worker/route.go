@@ -78,7 +78,7 @@ func (m *member) listSessions(ctx context.Context, t *ticket) (*wire.Result, err
 			Session: s.Session, Profile: s.Profile, User: s.User, Awake: s.Boot != "", Node: s.Node, Created: s.Created, LastUsed: s.LastUsed, Tenure: s.Tenure,
 		})
 		if s.Tenure != nil {
-			size += s.Tenure.Terms.Size()
+			size += len(wire.Marshal(s.Tenure.Terms))
 		}
 	}
 	if t.request.Session != "" {

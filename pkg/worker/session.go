@@ -257,7 +257,10 @@ func (s *session) enqueue(t *ticket, size int) {
 	if t.heading.Op == wire.OpDestroy {
 		s.destroys = append(s.destroys, t)
 	}
-	expiry := time.AfterFunc(time.Until(t.envelope.Deadline.Time()), func() { s.withdraw(t, refused(t.envelope.Expired())) })
+	deadline := t.envelope.Deadline.Time()
+	expiry := time.AfterFunc(time.Until(deadline), func() {
+		s.withdraw(t, refused(wire.AsError(t.envelope.CheckTime(deadline), wire.CodeExpired)))
+	})
 	trust := s.queue.OnRevoke(t.envelope.Key, func() {
 		t.revoked.Store(true)
 		t.cancelled.set()

@@ -116,7 +116,7 @@ func (s *suite) pathsOutOfTheSandbox(t *testing.T) {
 		wantRefusal(t, box.Do(action, client.Options{}), wire.CodeInvalidRequest)
 	}
 
-	wantNotice(t, box.Do(client.Get("d", local), client.Options{}), client.NoticeSymlinksSkipped)
+	wantNotice(t, box.Do(client.Get("d", local), client.Options{}), wire.NoticeSymlinksSkipped)
 	if got, _ := fs.Glob(os.DirFS(local), "*"); len(got) != 1 || got[0] != "plain" {
 		t.Errorf("the gets brought %q, want only plain", got)
 	}

@@ -62,7 +62,7 @@ func (s *Site) UseBroker(e *providers.Egress) {
 		s.nodeOptions = "--require=" + stream.NodeShimPath
 	}
 	if e.Open && e.Roots != nil {
-		for _, name := range wire.TrustVariables() {
+		for _, name := range wire.CAVariables() {
 			env[name] = stream.BundlePath
 		}
 	}

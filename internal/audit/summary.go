@@ -1,0 +1,27 @@
+package audit
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Summary returns up to limit bytes of what r runs or acts on, and never its variables or input.
+func Summary(r *wire.ExecutionRequest, limit int) string {
+	text := r.Command + r.Code + r.Target
+	if r.Port != 0 {
+		text = strconv.Itoa(r.Port)
+	}
+	for _, word := range slices.Concat(r.Argv, r.Packages, []string{r.Path, r.To, r.Signal}, r.Requested) {
+		if strings.ContainsAny(word, " \t\n'\"\\") {
+			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+		if word != "" && len(text) <= limit {
+			text += " " + word
+		}
+	}
+	text = strings.TrimPrefix(text, " ")
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "?")
+}

@@ -130,7 +130,7 @@ func (l *loader) name(key keyPath, name string) string {
 }
 
 func (l *loader) ecosystem(key keyPath, name string) string {
-	if name = l.name(key, name); !guard.HasRule(name) {
+	if name = l.name(key, name); !slices.Contains(guard.Ecosystems(), name) {
 		l.fail(key, "the ecosystem %.40q has no rule for its package specs; write one of %v", name, guard.Ecosystems())
 	}
 	return name

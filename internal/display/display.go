@@ -12,7 +12,6 @@ import (
 	"text/tabwriter"
 	"unicode"
 
-	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -68,7 +67,7 @@ func Summarise(profiles []wire.Profile, defaultProfile string) []ProfileSummary 
 		}
 		summaries[i] = ProfileSummary{
 			Name: p.Name, Default: p.Name == defaultProfile, Type: p.Type, Isolation: p.Capabilities.Isolation, Scope: p.Scope,
-			Timeout: guard.EffectiveTimeout(p.Policy, wire.OpRun).String(), Limits: p.Limits,
+			Timeout: p.Policy.Timeout.Duration().String(), Limits: p.Limits,
 			Languages: both(languages, p.Capabilities.Languages), Ecosystems: both(ecosystems, p.Capabilities.Ecosystems),
 		}
 	}

@@ -22,11 +22,12 @@ type namedRule struct {
 	permits Rule
 }
 
-// NewChain looks up, among the registered rules, those that names lists for each ecosystem.
+// NewChain looks up, among the registered rules, those that names lists for each
+// ecosystem. An unknown rule or ecosystem is an error.
 func NewChain(names map[string][]string, registered map[string]Rule) (Chain, error) {
 	c := Chain{rules: map[string][]namedRule{}}
 	for _, ecosystem := range slices.Sorted(maps.Keys(names)) {
-		if !HasRule(ecosystem) {
+		if !hasRule(ecosystem) {
 			return Chain{}, errNoRule(ecosystem)
 		}
 		for _, name := range names[ecosystem] {

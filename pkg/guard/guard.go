@@ -42,7 +42,7 @@ func Check(r *wire.ExecutionRequest, profile *wire.Profile, rules Chain) Verdict
 	}
 	timeout := r.Timeout.Duration()
 	for _, p := range policies {
-		timeout = shorter(timeout, timeoutFor(p.Policy, r))
+		timeout = shorter(timeout, effectiveTimeout(p.Policy, r))
 	}
 	return Verdict{Allowed: true, Timeout: timeout}
 }
@@ -91,13 +91,10 @@ func (p policy) checkOperation(r *wire.ExecutionRequest) *wire.Error {
 	return nil
 }
 
-// ExtensionsOff is the refusal of all that concerns them, where they are.
-func ExtensionsOff() *wire.Error { return denied("extensions are off (extensions.enabled)") }
-
 func checkExtension(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Error {
 	switch {
 	case !profile.Extensions:
-		return ExtensionsOff()
+		return denied("extensions are off (extensions.enabled)")
 	case r.Op == wire.OpPromote && !slices.Contains(profile.Capabilities.Operations, wire.OpGet):
 		return unsupported("the provider of profile %q cannot read a file for a promotion", profile.Name)
 	}

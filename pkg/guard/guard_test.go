@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -105,9 +104,6 @@ func TestCheck_TakesTheShortestTimeout(t *testing.T) {
 		if got := guard.Check(c.request, profileWith(policy), guard.Chain{}).Timeout; got != c.want.Duration() {
 			t.Errorf("%s: timeout %v, want %v", name, got, c.want.Duration())
 		}
-	}
-	if got := guard.LongestTimeout(policy); got != 500*time.Millisecond {
-		t.Errorf("LongestTimeout = %v, want 500ms", got)
 	}
 }
 

@@ -10,7 +10,7 @@ const maxRequestPatterns = 1024
 // checkPackages judges the specs of an install that every policy permits.
 func checkPackages(r *wire.ExecutionRequest, profile string, policies []policy, rules Chain) *wire.Error {
 	ecosystem := r.InstallEcosystem()
-	if !HasRule(ecosystem) {
+	if !hasRule(ecosystem) {
 		return unsupported("profile %q permits installs for %.40q, but this build has no rule to check its specs", profile, ecosystem)
 	}
 	if r.Policy != nil {

@@ -44,13 +44,13 @@ var grammars = map[string]grammar{
 
 func asTyped(name string) string { return name }
 
-// HasRule reports whether an ecosystem has a built-in rule. No other can be installed from.
-func HasRule(ecosystem string) bool {
+// hasRule reports whether an ecosystem has a built-in rule.
+func hasRule(ecosystem string) bool {
 	_, ok := grammars[ecosystem]
 	return ok
 }
 
-// Ecosystems lists those that have a built-in rule.
+// Ecosystems lists, in order, those that have a built-in rule. No other can be installed from.
 func Ecosystems() []string { return slices.Sorted(maps.Keys(grammars)) }
 
 // knownEcosystems returns those among names that have a rule, once each.

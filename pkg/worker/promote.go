@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -63,7 +62,7 @@ func (s *session) promote(ctx context.Context, j *job, got *wire.Result) (*wire.
 // listExtensions answers the query.
 func (m *member) listExtensions(ctx context.Context, tenant string) (*wire.Result, error) {
 	if m.extensions == nil {
-		return refused(guard.ExtensionsOff()), nil
+		return refused(wire.Errorf(wire.CodePermissionDenied, "extensions are off (extensions.enabled); trying again will not help")), nil
 	}
 	builds, err := m.registry.Builds(ctx, tenant)
 	result := &wire.Result{Status: wire.StatusCompleted}

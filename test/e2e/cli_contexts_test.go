@@ -47,19 +47,33 @@ func TestContexts(t *testing.T) {
 	t.Run("children and later packages", func(t *testing.T) {
 		t.Parallel()
 		box := f.Session(t, "default")
+		cell := func(source string, timeout time.Duration) *client.Result {
+			return box.Do(client.Code("python", source), client.Options{Context: "main", Timeout: timeout})
+		}
+		wantCell := func(source, want string) {
+			t.Helper()
+			r := cell(source, 0)
+			got := string(r.Stdout)
+			for _, output := range r.Outputs {
+				got += fmt.Sprintf("<%s>%s", output.Mime, output.Data)
+			}
+			if r.Status != wire.StatusCompleted || r.ExitCode != 0 || got != want || len(r.Notices) > 0 {
+				t.Fatalf("%s: got %s, want %q and no notice", source, rawJSON(r), want)
+			}
+		}
 		box.Want("echo 'x = 2' | tee token.py > mine.py", "")
-		box.WantCell("import mine\nmine.x", "<text/plain>2")
-		box.WantCell("import multiprocessing, os, site, subprocess\nearlier = subprocess.Popen('while echo noise; do sleep 0.01; done', shell=True, stdout=2)", "")
-		box.Cell("subprocess.run(['sleep', '600'])", client.Options{Timeout: 300 * time.Millisecond})
-		if r := box.Cell("earlier.poll() is None", client.Options{}); len(r.Outputs) != 1 || string(r.Outputs[0].Data) != "True" || len(r.Stderr) > 0 {
+		wantCell("import mine\nmine.x", "<text/plain>2")
+		wantCell("import multiprocessing, os, site, subprocess\nearlier = subprocess.Popen('while echo noise; do sleep 0.01; done', shell=True, stdout=2)", "")
+		cell("subprocess.run(['sleep', '600'])", 300*time.Millisecond)
+		if r := cell("earlier.poll() is None", 0); len(r.Outputs) != 1 || string(r.Outputs[0].Data) != "True" || len(r.Stderr) > 0 {
 			t.Errorf("an earlier cell's child was killed, or shows in a later one: %s", rawJSON(r))
 		}
-		box.WantCell("def twice(x): return 2 * x\nwith multiprocessing.Pool(2) as pool: print(pool.map(twice, [1, 2]))", "[2, 4]\n")
-		box.WantCell("if os.fork(): os.wait()", "")
-		wantEqual(t, "importing too early", box.Cell("import late", client.Options{}).ExitCode, 1)
+		wantCell("def twice(x): return 2 * x\nwith multiprocessing.Pool(2) as pool: print(pool.map(twice, [1, 2]))", "[2, 4]\n")
+		wantCell("if os.fork(): os.wait()", "")
+		wantEqual(t, "importing too early", cell("import late", 0).ExitCode, 1)
 		folder := strings.TrimSpace(box.OK(client.Command("python3 -m site --user-site; true")))
 		box.Want(fmt.Sprintf("mkdir -p %s; echo 'x = 1' > %s", folder, filepath.Join(folder, "late.py")), "")
-		box.WantCell("import late\nlate.x", "<text/plain>1")
+		wantCell("import late\nlate.x", "<text/plain>1")
 	})
 }
 

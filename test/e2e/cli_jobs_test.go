@@ -142,13 +142,24 @@ func TestShellUnderARealTerminal(t *testing.T) {
 	s.feed("echo $((6*7))\n", "shell").WantStatus(0).WantInStdout("42")
 }
 
+// echoServer is Python that writes its port to the file "port", and then answers each connection with all that it was sent.
+const echoServer = `
+import socketserver
+class Echo(socketserver.StreamRequestHandler):
+    def handle(self): self.wfile.write(self.rfile.read())
+server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Echo)
+open("port", "w").write(str(server.server_address[1]))
+print("listening")
+server.serve_forever()
+`
+
 func TestForwardBringsAPortHere(t *testing.T) {
 	t.Parallel()
 	f := startedFleet(t, fleetPlainConfig)
 	s := newShell(t, f)
 	s.submit("forward", "0:8000").WantStatus(125).WantInStderr("not_found")
 	s.submit("forward", "web").WantStatus(125).WantInStderr("LOCAL:PORT")
-	task := strings.TrimSpace(s.submit("code", "--background", providertest.EchoServer).Stdout)
+	task := strings.TrimSpace(s.submit("code", "--background", echoServer).Stdout)
 	s.start(nil, nil, "logs", "--follow", task).Await("listening")
 
 	reader, stdout := newPipe(t)

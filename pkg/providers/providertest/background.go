@@ -28,8 +28,8 @@ func (s *Session) with(op wire.Op) *Session {
 	return s
 }
 
-// Background starts a job that is cancelled when its session is destroyed.
-func (s *Session) Background(action client.Action, o client.Options) *client.Task {
+// background starts a job that is cancelled when its session is destroyed.
+func (s *Session) background(action client.Action, o client.Options) *client.Task {
 	s.t.Helper()
 	r := s.Do(action, o)
 	wantStatus(s.t, r, wire.StatusPending)
@@ -38,8 +38,8 @@ func (s *Session) Background(action client.Action, o client.Options) *client.Tas
 	return task
 }
 
-// AwaitLog returns once a job's stdout holds some text.
-func (s *Session) AwaitLog(task *client.Task, text string) {
+// awaitLog returns once a job's stdout holds some text.
+func (s *Session) awaitLog(task *client.Task, text string) {
 	s.t.Helper()
 	Eventually(s.t, "the log to show "+text, func() bool {
 		r, _, err := task.Logs(s.t.Context(), wire.Offsets{})
@@ -55,7 +55,7 @@ func (s *Session) AwaitLog(task *client.Task, text string) {
 
 func (s *suite) backgroundJob(t *testing.T) {
 	box, ctx := s.session(t).with(wire.OpLogs), t.Context()
-	task := box.Background(client.Command("trap 'echo bye; exit 9' TERM; seq 200000; while read line; do echo got $line; done; echo eof; while :; do sleep 0.1; done"),
+	task := box.background(client.Command("trap 'echo bye; exit 9' TERM; seq 200000; while read line; do echo got $line; done; echo eof; while :; do sleep 0.1; done"),
 		client.Options{Background: true})
 	box.Want("echo next", "next\n")
 	wantStatus(t, box.Do(client.Command("sleep 600"), client.Options{Timeout: 200 * time.Millisecond}), wire.StatusTimedOut)
@@ -67,7 +67,7 @@ func (s *suite) backgroundJob(t *testing.T) {
 	box.begin("echo holding the turn; sleep 600", client.Options{})
 	must(t, task.Write(ctx, []byte("one\n")))
 	must(t, task.CloseInput(ctx))
-	box.AwaitLog(task, "200000\ngot one\neof\n")
+	box.awaitLog(task, "200000\ngot one\neof\n")
 	must(t, task.Signal(ctx, "TERM"))
 	if r, _ := task.Wait(ctx); r.ExitCode != 9 || r.StdoutDropped == 0 {
 		t.Fatalf("got %s\nwant exit code 9, and too much output for a result", describe(r))
@@ -89,27 +89,27 @@ func (s *suite) backgroundJob(t *testing.T) {
 func (s *suite) terminal(t *testing.T) {
 	box, ctx := s.session(t).with(wire.OpShell), t.Context()
 	box.Require("stty")
-	task := box.Background(client.Shell(wire.Terminal{Columns: 100, Rows: 30}), client.Options{})
+	task := box.background(client.Shell(wire.Terminal{Columns: 100, Rows: 30}), client.Options{})
 	must(t, task.Write(ctx, []byte("stty size\n")))
-	box.AwaitLog(task, "30 100")
+	box.awaitLog(task, "30 100")
 	must(t, task.Resize(ctx, wire.Terminal{Columns: 120, Rows: 40}))
 	must(t, task.Write(ctx, []byte("stty size\n")))
-	box.AwaitLog(task, "40 120")
+	box.awaitLog(task, "40 120")
 	if box.capabilities().Isolation != wire.IsolationGVisor { // whose terminals had no Ctrl-C before 2023
 		must(t, task.Write(ctx, []byte("sh -c 'echo $((3 * 3))th; exec sleep 600'\n")))
-		box.AwaitLog(task, "9th")
+		box.awaitLog(task, "9th")
 		must(t, task.Write(ctx, []byte("\x03")))
-		box.AwaitLog(task, "^C")
+		box.awaitLog(task, "^C")
 	}
 	must(t, task.Write(ctx, []byte("echo $((6 * 7))nd; exit 4\n")))
-	box.AwaitLog(task, "42nd")
+	box.awaitLog(task, "42nd")
 	if r, _ := task.Wait(ctx); r.Status != wire.StatusCompleted || r.ExitCode != 4 {
 		t.Errorf("got %s\nwant exit code 4", describe(r))
 	}
 }
 
-// EchoServer is Python that writes its port to the file "port", and then answers each connection with all that it was sent.
-const EchoServer = `
+// echoServer is Python that writes its port to the file "port", and then answers each connection with all that it was sent.
+const echoServer = `
 import socketserver
 class Echo(socketserver.StreamRequestHandler):
     def handle(self): self.wfile.write(self.rfile.read())
@@ -125,7 +125,7 @@ func (s *suite) forward(t *testing.T) {
 	if _, err := s.fleet.Client(t).Forward(t.Context(), 8000, o); wire.CodeOf(err) != wire.CodeNotFound {
 		t.Errorf("forwarding from a session that does not exist gave %v", err)
 	}
-	box.AwaitLog(box.Background(python(EchoServer), client.Options{Background: true}), "listening")
+	box.awaitLog(box.background(python(echoServer), client.Options{Background: true}), "listening")
 	port, err := strconv.Atoi(box.OK(client.Command("cat port")))
 	must(t, err)
 	tunnel, err := s.fleet.Client(t).Forward(t.Context(), port, o)

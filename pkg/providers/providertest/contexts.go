@@ -25,17 +25,17 @@ func (s *Session) withContexts() *Session {
 	return s
 }
 
-// Cell runs Python in the context "main".
-func (s *Session) Cell(source string, o client.Options) *client.Result {
+// cell runs Python in the context "main".
+func (s *Session) cell(source string, o client.Options) *client.Result {
 	s.t.Helper()
 	o.Context = "main"
 	return s.Do(python(source), o)
 }
 
-// WantCell requires a cell to succeed with no notice, and to print this and then have the text of its outputs.
-func (s *Session) WantCell(source, want string) {
+// wantCell requires a cell to succeed with no notice, and to print this and then have the text of its outputs.
+func (s *Session) wantCell(source, want string) {
 	s.t.Helper()
-	r := s.Cell(source, client.Options{})
+	r := s.cell(source, client.Options{})
 	got := string(r.Stdout)
 	for _, output := range r.Outputs {
 		got += fmt.Sprintf("<%s>%s", output.Mime, output.Data)
@@ -47,46 +47,46 @@ func (s *Session) WantCell(source, want string) {
 
 func (s *suite) cells(t *testing.T) {
 	box := s.session(t).withContexts()
-	box.WantCell("n = 5\ndef f(x):\n    return 1 / x\nprint('set')", "set\n")
-	box.WantCell("n + 1", "<text/plain>6")
-	box.WantCell("n;", "")
-	box.WantCell("import asyncio\nawait asyncio.sleep(0, n)", "<text/plain>5")
-	box.WantCell("import os, subprocess\nsubprocess.run(['echo', 'child']);", "child\n")
-	box.WantCell("class T:\n    __repr__ = lambda _: 'a b'\n    _repr_html_ = lambda _: '<table>'\nT()", "<text/plain>a b<text/html><table>")
+	box.wantCell("n = 5\ndef f(x):\n    return 1 / x\nprint('set')", "set\n")
+	box.wantCell("n + 1", "<text/plain>6")
+	box.wantCell("n;", "")
+	box.wantCell("import asyncio\nawait asyncio.sleep(0, n)", "<text/plain>5")
+	box.wantCell("import os, subprocess\nsubprocess.run(['echo', 'child']);", "child\n")
+	box.wantCell("class T:\n    __repr__ = lambda _: 'a b'\n    _repr_html_ = lambda _: '<table>'\nT()", "<text/plain>a b<text/html><table>")
 
-	failed := box.Cell("n = 7\nf(0)", client.Options{})
+	failed := box.cell("n = 7\nf(0)", client.Options{})
 	const want = "Traceback (most recent call last):\n  File \"<cell 7>\", line 2, in <module>\n    f(0)\n"
 	if failed.ExitCode != 1 || !bytes.HasPrefix(failed.Stderr, []byte(want)) || !bytes.Contains(failed.Stderr, []byte("return 1 / x")) {
 		t.Errorf("got %s\nwant a traceback of the cells' own lines", describe(failed))
 	}
-	fed := box.Cell("print(input(), os.environ['K'])", client.Options{Stdin: strings.NewReader("in\nleft over\n"), Env: map[string]string{"K": "v"}})
+	fed := box.cell("print(input(), os.environ['K'])", client.Options{Stdin: strings.NewReader("in\nleft over\n"), Env: map[string]string{"K": "v"}})
 	if string(fed.Stdout) != "in v\n" {
 		t.Errorf("got %s\nwant its input and its variable", describe(fed))
 	}
-	box.WantCell("import sys\n(n, sys.stdin.read(), os.environ.get('K'))", "<text/plain>(7, '', None)")
+	box.wantCell("import sys\n(n, sys.stdin.read(), os.environ.get('K'))", "<text/plain>(7, '', None)")
 	if other := box.Do(python("n"), client.Options{Context: "other"}); !bytes.Contains(other.Stderr, []byte("NameError")) {
 		t.Errorf("another context got %s", describe(other))
 	}
 
 	// More than one message holds, and then more than the limit.
-	large := box.Cell("class P:\n    _repr_png_ = lambda _: b'x' * 3_000_000\ndisplay(P(), P(), P())", client.Options{})
+	large := box.cell("class P:\n    _repr_png_ = lambda _: b'x' * 3_000_000\ndisplay(P(), P(), P())", client.Options{})
 	images := slices.DeleteFunc(large.Outputs, func(d wire.Display) bool { return d.Mime != "image/png" || len(d.Data) != 3_000_000 })
 	if len(images) != 2 || !bytes.Contains(large.Stderr, []byte("too_large")) {
 		t.Errorf("got %d images and %s\nwant 2, and word of the third", len(images), describe(large))
 	}
-	box.WantCell("print(1)", "1\n")
+	box.wantCell("print(1)", "1\n")
 }
 
 func (s *suite) interruptedCells(t *testing.T) {
 	box, briefly := s.session(t).withContexts(), client.Options{Timeout: time.Second}
-	box.WantCell("import signal, subprocess, time\nn = 5", "")
+	box.wantCell("import signal, subprocess, time\nn = 5", "")
 	for _, source := range []string{"while True: pass", "subprocess.run('trap \"\" INT; sleep 600', shell=True)", "import asyncio\nawait asyncio.sleep(600)"} {
-		wantStatus(t, box.Cell(source, briefly), wire.StatusTimedOut)
-		box.WantCell("n", "<text/plain>5")
+		wantStatus(t, box.cell(source, briefly), wire.StatusTimedOut)
+		box.wantCell("n", "<text/plain>5")
 	}
 	for _, source := range []string{"import signal\nsignal.signal(2, signal.SIG_IGN)\nwhile True: pass", "import os; os._exit(3)"} {
-		wantNotice(t, box.Cell(source, briefly), wire.NoticeContextReset)
-		wantNotice(t, box.Cell("1", client.Options{}), wire.NoticeContextReset)
-		box.WantCell("'n' in dir()", "<text/plain>False")
+		wantNotice(t, box.cell(source, briefly), wire.NoticeContextReset)
+		wantNotice(t, box.cell("1", client.Options{}), wire.NoticeContextReset)
+		box.wantCell("'n' in dir()", "<text/plain>False")
 	}
 }

@@ -104,6 +104,7 @@ type Outcome struct {
 	command string
 }
 
+// String describes the outcome, for a test's failure.
 func (o Outcome) String() string {
 	return fmt.Sprintf("%.300s\nstatus: %d\nstdout: %.1000q\nstderr: %.1000q", o.command, o.Status, o.Stdout, o.Stderr)
 }

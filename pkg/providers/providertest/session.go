@@ -35,7 +35,8 @@ func (f *Fleet) Session(t testing.TB, profile string) *Session {
 	return s
 }
 
-// Scope returns the digest for which the provider makes the session's sandbox.
+// Scope returns the digest for which the provider makes the session's sandbox,
+// if its profile is per_session and has no warm pool.
 func (s *Session) Scope() wire.Digest {
 	s.t.Helper()
 	agent, err := creds.Load(s.Fleet.local().AgentCredentials(), wire.RoleAgent)

@@ -128,7 +128,7 @@ func (c *Client) sessions(ctx context.Context, request *wire.ExecutionRequest) (
 	return slices.CompactFunc(sessions, func(a, b wire.SessionInfo) bool { return byName(a, b) == 0 }), nil
 }
 
-// Extensions lists the tenant's. A name can have two builds: the approved one, and then one that waits.
+// Extensions lists the tenant's extensions. A name can have two builds: the approved one, and then one that waits.
 func (c *Client) Extensions(ctx context.Context) ([]wire.ExtensionInfo, error) {
 	// Any worker may get the query, and during an upgrade some cannot answer it.
 	const tries = 16

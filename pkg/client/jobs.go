@@ -39,7 +39,7 @@ type Job struct {
 	Issued time.Time `json:"issued"`
 }
 
-// Jobs lists those of the session that the options name, oldest first.
+// Jobs lists the Jobs of the session that the options name, oldest first.
 func (c *Client) Jobs(ctx context.Context, o Options) ([]Job, error) {
 	t, _, err := c.Start(ctx, Action{request: wire.ExecutionRequest{Op: wire.OpJobs}}, Options{Profile: o.Profile, Session: o.Session, User: o.User, Groups: o.Groups})
 	if err != nil {

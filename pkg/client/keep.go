@@ -30,7 +30,7 @@ func Extend(lifetime time.Duration) Action {
 // Pause cancels a sandbox's jobs and stops it. It keeps its files, and refuses work until a Keep.
 func Pause() Action { return Action{request: wire.ExecutionRequest{Op: wire.OpKeep, Pause: true}} }
 
-// Session describes the one that the options name, with their profile. It is nil if that has no sandbox.
+// Session describes the one that the options name, in a per_session profile. It is nil if that has no sandbox.
 func (c *Client) Session(ctx context.Context, o Options) (*wire.SessionInfo, error) {
 	if o.Profile == "" {
 		adverts, err := c.describe(ctx, false)

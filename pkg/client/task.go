@@ -17,7 +17,8 @@ const (
 	outagePatience = 20 * time.Second
 )
 
-// A Task is a request that has been accepted.
+// A Task is a request that has been accepted. Cancel, Signal, Write, CloseInput and
+// Resize may be called during Wait; Wait, Poll and Logs must not overlap.
 type Task struct {
 	client  *Client
 	ref     reference
@@ -66,7 +67,8 @@ func (t *Task) showProgress(sealed []byte) {
 // User returns the end user that the request acted for, if any.
 func (t *Task) User() string { return t.ref.user }
 
-// Poll returns the result if there is one, and else a pending one. Its contract is that of Do.
+// Poll returns the result if there is one, and else a pending one. Its contract is
+// that of Do. Once it has returned a result it counts as the Task's Wait.
 func (t *Task) Poll(ctx context.Context) (*Result, error) {
 	var stored *wire.Result
 	if err := t.client.persist(ctx, askPatience, func() (err error) {

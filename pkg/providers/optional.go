@@ -22,6 +22,7 @@ type Discarder interface {
 // A Firewalled Provider hands Settings.Network to its back end. What that allows
 // is reached without the broker, so no package rule can hold.
 type Firewalled interface {
+	// UsesOwnFirewall only marks the type, and is never called.
 	UsesOwnFirewall()
 }
 

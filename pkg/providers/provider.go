@@ -11,7 +11,11 @@ import (
 )
 
 // A Factory makes the Provider of one profile. It checks the settings and
-// probes the back end, and its error tells the operator what to do.
+// probes the back end, and its error tells the operator what to do. It starts
+// nothing that lasts, since a Provider is never closed.
+//
+// It is also called with no Settings.Profile, and none of a profile's settings,
+// to reach, stop or destroy a sandbox whose profile has gone.
 type Factory func(ctx context.Context, settings Settings) (Provider, error)
 
 // A Provider manages the sandboxes of one profile. A sandbox is a volume, which

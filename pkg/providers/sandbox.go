@@ -10,6 +10,7 @@ import (
 
 // A Sandbox is a connection to the running compute of one scope.
 type Sandbox interface {
+	// Info is constant for the life of the Sandbox.
 	Info() Info
 	// Run carries out a job, and returns when the job's own process has ended,
 	// whatever that left running. Any exit code is an Exit, with a nil error.
@@ -25,7 +26,7 @@ type Sandbox interface {
 	// Ending ctx lets go at once and leaves the job running. After any error
 	// the worker closes the Sandbox, and may open it again to collect the job.
 	Run(ctx context.Context, job Job) (Exit, error)
-	// Lost is closed when the connection has ended.
+	// Lost is closed when the connection has ended. It may be nil if there is none to lose.
 	Lost() <-chan struct{}
 	// Close lets go of the sandbox and leaves it running.
 	Close() error

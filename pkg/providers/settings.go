@@ -8,6 +8,7 @@ import (
 
 // Settings are what a Factory gets from one profile and its worker.
 type Settings struct {
+	// Profile is its name. It is empty if the profile has gone: see Factory.
 	Profile string
 	// Owner names this worker's node. It marks sandboxes as ours on a back end
 	// that others use too.
@@ -48,6 +49,7 @@ type Settings struct {
 	// ConfigDir is where a relative path among those keys starts.
 	ConfigDir string
 
+	// Log is the worker's, and names the profile in each record.
 	Log zerolog.Logger
 }
 

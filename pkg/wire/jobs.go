@@ -1,6 +1,6 @@
 package wire
 
-// A Terminal is the size of one, in characters.
+// A Terminal is the size of a shell's terminal, in characters.
 type Terminal struct {
 	Columns int `msgpack:"columns"`
 	Rows    int `msgpack:"rows"`
@@ -12,7 +12,7 @@ type Offsets struct {
 	Stderr int64 `json:"stderr" msgpack:"stderr,omitempty"`
 }
 
-// Signals lists those that a job can be sent. They go by name, since systems number them differently.
+// Signals lists the signals that a job can be sent. They go by name, since systems number them differently.
 func Signals() []string {
 	return []string{"HUP", "INT", "QUIT", "ABRT", "KILL", "USR1", "USR2", "PIPE", "ALRM", "TERM", "CONT", "STOP", "TSTP", "WINCH"}
 }

@@ -77,7 +77,7 @@ func SandboxOps() []Op {
 	return []Op{OpRun, OpCode, OpInstall, OpPut, OpGet, OpList, OpStat, OpMkdir, OpMove, OpRemove}
 }
 
-// AsideOps lists those that reach it out of turn, beside other jobs.
+// AsideOps lists the operations that reach a sandbox out of turn, beside other jobs.
 func AsideOps() []Op { return []Op{OpShell, OpForward, OpSignal, OpWrite, OpResize, OpLogs} }
 
 // An ExecutionRequest is the body of an Envelope. Each operation takes only its

@@ -42,8 +42,10 @@ type Plugins struct {
 
 // Options say how to make a Worker.
 type Options struct {
+	// Config and StateDir are required.
 	Config *Config
-	// Credentials is the path of the worker's credentials file. Without it a Worker can check, but not Run.
+	// Credentials is the path of the worker's credentials file, which may be the
+	// one that Config.Credentials names. Without it a Worker can check, but not Run.
 	Credentials string
 	// Dial, if set, replaces the connection to the servers that the credentials name.
 	Dial func() (net.Conn, error)
@@ -60,7 +62,8 @@ type Options struct {
 	Tracing trace.TracerProvider
 }
 
-// A Worker holds the providers of one configuration.
+// A Worker serves the profiles of one configuration. Run may be called once, and
+// the other methods beside it.
 type Worker struct {
 	options  Options
 	node     string
@@ -146,7 +149,7 @@ func nodeID(stateDir string) (string, error) {
 	return id, nil
 }
 
-// Advert returns what the worker tells agents that it serves.
+// Advert returns what the worker tells agents that it serves. The caller must not change its profiles.
 func (w *Worker) Advert() wire.Advert { return w.advert }
 
 // Idle reports whether the worker owns no session, and so has no sandbox awake.

@@ -27,7 +27,7 @@ type config struct {
 	NetworkEnforced bool `yaml:"network_enforced"`
 }
 
-// New is the providers.Factory.
+// New is the providers.Factory of the type daytona.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	c := config{APIURL: "https://app.daytona.io/api", Workspace: wire.Workspace, Lifetime: hosted.DefaultLifetime}
 	if err := settings.Decode(&c); err != nil {

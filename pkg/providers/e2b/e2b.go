@@ -28,7 +28,7 @@ type config struct {
 	Lifetime   time.Duration `yaml:"lifetime"`
 }
 
-// New is the providers.Factory.
+// New is the providers.Factory of the type e2b.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	c := config{APIURL: e2bAPI, Template: "base", Workspace: wire.Workspace, Lifetime: hosted.DefaultLifetime}
 	err := settings.Decode(&c)

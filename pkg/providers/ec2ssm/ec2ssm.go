@@ -39,7 +39,7 @@ type provider struct {
 	aws      aws.Config
 }
 
-// New is the providers.Factory.
+// New is the providers.Factory of the type ec2_ssm.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	p := &provider{settings: settings}
 	if err := settings.Decode(&p.config); err != nil {

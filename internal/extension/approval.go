@@ -32,6 +32,8 @@ type Question struct {
 	Asks  string `json:"asks"`
 	State State  `json:"state"`
 	*wire.Manifest
+	// PromotedMS is the Manifest's time, in milliseconds since the Unix epoch.
+	PromotedMS int64 `json:"promoted_ms"`
 
 	build *Build
 }
@@ -41,7 +43,10 @@ func (r Registry) Questions(ctx context.Context) (questions []Question, err erro
 	builds, err := r.Builds(ctx, "*")
 	for _, b := range builds {
 		ask := func(what string, state State) {
-			questions = append(questions, Question{ID: wire.IDDigest(b.key() + what).String()[:16], Asks: what, State: state, Manifest: b.Manifest, build: b})
+			questions = append(questions, Question{
+				ID: wire.IDDigest(b.key() + what).String()[:16], Asks: what, State: state,
+				Manifest: b.Manifest, PromotedMS: b.Promoted.Time().UnixMilli(), build: b,
+			})
 		}
 		if b.Approval == nil {
 			ask(Install, Pending)

@@ -72,7 +72,7 @@ type Manifest struct {
 	Profile  string  `json:"profile"        msgpack:"profile"`
 	Session  string  `json:"session"        msgpack:"session"`
 	Path     string  `json:"path"           msgpack:"path"`
-	Promoted Instant `json:"promoted_ms"    msgpack:"promoted"`
+	Promoted Instant `json:"-"              msgpack:"promoted"`
 	// Request is the hash of the promotion's request, in hexadecimal.
 	Request string `json:"request" msgpack:"request"`
 	Signer  []byte `json:"-"       msgpack:"signer"`

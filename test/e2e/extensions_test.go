@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -19,7 +20,10 @@ import (
 	"github.com/sandyard-project/sandyard/test/rig"
 )
 
-type question struct{ ID, Asks, Name, Hash string }
+type question struct {
+	ID, Asks, Name, Hash string
+	PromotedMS           int64 `json:"promoted_ms"`
+}
 
 // decide answers the one question that an extension asks so.
 func decide(t *testing.T, c *rig.Cluster, verb, name, asks string) {
@@ -92,8 +96,11 @@ func TestExtension_FromASandboxsBuildToAGrantedTool(t *testing.T) {
 	submit("promote", "words.wasm", "--name", "words", "--request", open, "--description", "counts\x1b[2J\nid  forged").WantStatus(0)
 	submit("invoke", "words", page).WantStatus(125).WantInStderr("permission_denied", "not been approved")
 	c.Yardctl("approvals").WantInStdout("words", open, `"counts\x1b[2J\nid  forged"`)
-	id := parse[[]question](t, c.Yardctl("approvals", "--json").Stdout)[0].ID
-	runAs(t, c.Agent(), "yardctl", "approve", id).WantStatus(1).WantInStderr(`needs "operator"`)
+	asked := parse[[]question](t, c.Yardctl("approvals", "--json").Stdout)[0]
+	if age := time.Since(time.UnixMilli(asked.PromotedMS)); age.Abs() > time.Hour {
+		t.Errorf("promoted_ms = %d, want about %d", asked.PromotedMS, time.Now().UnixMilli())
+	}
+	runAs(t, c.Agent(), "yardctl", "approve", asked.ID).WantStatus(1).WantInStderr(`needs "operator"`)
 	wantEqual(t, "compilations before approval", first.Count("compiled"), 0)
 
 	decide(t, c, "approve", "words", "install")

@@ -22,8 +22,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// DefaultWait leaves room for an answer within the 60 s after which most clients give up.
-const DefaultWait = 45 * time.Second
+// defaultWait leaves room for an answer within the 60 s after which most clients give up.
+const defaultWait = 45 * time.Second
 
 // greetingPatience is how long a fleet that is down or starting may hold up the handshake or a list of tools.
 const greetingPatience = 8 * time.Second
@@ -35,7 +35,7 @@ type Config struct {
 	// User is the end user acted for, if any. No argument reaches another's sessions or tasks.
 	User   string
 	Groups []string
-	// Wait is how long a call waits for a job before it answers with a pending task. Zero means DefaultWait.
+	// Wait is how long a call waits for a job before it answers with a pending task. Zero means defaultWait.
 	Wait time.Duration
 	// Log is told of a tool that panics. The zero value discards that.
 	Log zerolog.Logger
@@ -54,7 +54,7 @@ type server struct {
 // NewServer returns a server with all of the tools. It does not reach for the
 // fleet until a client asks something, and it answers while the fleet is down.
 func NewServer(fleet *Fleet, config Config) *sdk.Server {
-	config.Session, config.Wait = cmp.Or(config.Session, client.DefaultSession), cmp.Or(config.Wait, DefaultWait)
+	config.Session, config.Wait = cmp.Or(config.Session, client.DefaultSession), cmp.Or(config.Wait, defaultWait)
 	s := &server{Config: config, fleet: fleet}
 	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "sandyard", Title: "Sandyard", Version: version.String()},
 		&sdk.ServerOptions{Capabilities: &sdk.ServerCapabilities{}, SchemaCache: resolvedSchemas})

@@ -79,13 +79,13 @@ func (a *Agent) PurgedBefore(ctx context.Context, scope wire.Digest) (wire.Insta
 	return mark.Before, err
 }
 
-// ErrNoWorker says that NATS is up and no worker is.
-var ErrNoWorker = errors.New("no worker is running")
+// errNoWorker says that NATS is up and no worker is.
+var errNoWorker = errors.New("no worker is running")
 
 func (a *Agent) ask(ctx context.Context, subject string, data []byte) ([]byte, error) {
 	reply, err := a.conn.call(ctx, subject, data)
 	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, ErrNoWorker
+		return nil, errNoWorker
 	}
 	if err != nil {
 		return nil, err
@@ -105,7 +105,7 @@ func (a *Agent) Adverts(ctx context.Context, fresh bool) ([]*wire.Advert, error)
 		return nil, fmt.Errorf("read the workers' adverts: %w", err)
 	}
 	if len(list.Adverts) == 0 {
-		return nil, ErrNoWorker
+		return nil, errNoWorker
 	}
 	adverts := make([]*wire.Advert, len(list.Adverts))
 	for i, sealed := range list.Adverts {

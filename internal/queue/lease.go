@@ -21,7 +21,7 @@ const (
 // Why a node stops being a member.
 var (
 	ErrDeclaredDead = errors.New("this worker's lease ran out, and its peers declared it dead")
-	ErrNodeInUse    = errors.New("another worker has joined with this node id: two state directories hold the same node file")
+	errNodeInUse    = errors.New("another worker has joined with this node id: two state directories hold the same node file")
 )
 
 // A leaseRecord says that a node is alive, and what it serves.
@@ -97,7 +97,7 @@ func (n *Node) renew(ctx context.Context) error {
 		}
 		var theirs leaseRecord
 		if wire.Unmarshal(m.Data, &theirs) == nil && theirs.Boot != l.record.Boot {
-			return ErrNodeInUse
+			return errNodeInUse
 		}
 		return ErrDeclaredDead
 	}

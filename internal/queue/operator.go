@@ -61,7 +61,7 @@ func (c *Conn) PushAccount(ctx context.Context, jwt string) error {
 	servers, answers := len(c.Disks(ctx)), 0
 	var refusals error
 	c.gather(ctx, subjectAccounts, []byte(jwt), callTimeout, func(m *nats.Msg) bool {
-		var reply struct{ Error *struct{ Description string } }
+		var reply struct{ Error *struct{} }
 		if err := json.Unmarshal(m.Data, &reply); err != nil || reply.Error != nil {
 			refusals = errors.Join(refusals, fmt.Errorf("a NATS server refused the account: %s", m.Data))
 		}

@@ -79,13 +79,13 @@ func purgeBefore(ctx context.Context, stream jetstream.Stream, subject string, s
 	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(seq))
 }
 
-// ShortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
-const ShortestResultAge = LogAge + time.Hour
+// shortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
+const shortestResultAge = LogAge + time.Hour
 
 // PurgeResults removes a tenant's results that are older than age, whichever session they were of.
 func (c *Conn) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
-	if age < ShortestResultAge {
-		return fmt.Errorf("a result must be kept for %v, or its request could run again", ShortestResultAge)
+	if age < shortestResultAge {
+		return fmt.Errorf("a result must be kept for %v, or its request could run again", shortestResultAge)
 	}
 	stream, err := c.js.Stream(ctx, streamState(tenant))
 	if err != nil {

@@ -28,7 +28,6 @@ type Tunnel struct {
 
 // A carrier is one job of a Tunnel.
 type carrier struct {
-	task    *Task
 	session *yamux.Session
 	stop    context.CancelFunc
 	ended   chan struct{}
@@ -60,7 +59,7 @@ func (t *Tunnel) open(ctx context.Context) (*carrier, error) {
 	}
 	config := yamux.DefaultConfig()
 	config.EnableKeepAlive, config.ConnectionWriteTimeout, config.LogOutput = false, wire.DefaultStartDeadline, io.Discard
-	c := &carrier{task: task, ended: make(chan struct{})}
+	c := &carrier{ended: make(chan struct{})}
 	if c.session, err = yamux.Client(pipeEnds{down, up}, config); err != nil {
 		return nil, err
 	}

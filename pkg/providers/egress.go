@@ -26,8 +26,6 @@ type Registry struct {
 	URL string
 	// Scope is set for one that serves only that npm scope, such as "@acme".
 	Scope string
-	// Auxiliary says that it serves files or checksums, and is no index.
-	Auxiliary bool
 }
 
 // A Surveyor is a Sandbox that can ask its installers where they fetch from.

@@ -29,7 +29,6 @@ var downloadHosts = map[string][]string{
 type source struct {
 	ecosystem string
 	url       *url.URL
-	auxiliary bool
 }
 
 func (s source) host() string { return strings.TrimSuffix(strings.ToLower(s.url.Host), ":443") }
@@ -110,7 +109,7 @@ func (p *profile) sources(found map[string][]providers.Registry) (sources []sour
 		for _, registry := range all[ecosystem] {
 			if u, err := url.Parse(strings.TrimPrefix(registry.URL, "sparse+")); err == nil && u.Scheme == "https" && u.Host != "" {
 				u.User = nil
-				sources = append(sources, source{ecosystem, u, registry.Auxiliary})
+				sources = append(sources, source{ecosystem, u})
 			}
 		}
 		if len(sources) == before {

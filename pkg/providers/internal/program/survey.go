@@ -101,7 +101,7 @@ func parseGo(stdout []byte) (found []providers.Registry, err error) {
 		if len(words) == 1 {
 			words[0], _, _ = strings.Cut(words[0], "+")
 		}
-		found = append(found, providers.Registry{URL: withScheme(words[len(words)-1]), Auxiliary: true})
+		found = append(found, providers.Registry{URL: withScheme(words[len(words)-1])})
 	}
 	return found, nil
 }

@@ -26,7 +26,7 @@ func TestSurvey_ReadsWhatInstallersPrint(t *testing.T) {
 		},
 		"go with fallbacks": {
 			parseGo, `{"GOPROXY": "https://a.test|b.test,direct", "GOSUMDB": "sum.test+key"}`,
-			found{{URL: "https://a.test"}, {URL: "https://b.test"}, {URL: "https://sum.test", Auxiliary: true}},
+			found{{URL: "https://a.test"}, {URL: "https://b.test"}, {URL: "https://sum.test"}},
 		},
 		"go with neither":        {parseGo, `{"GOPROXY": "off", "GOSUMDB": "off"}`, nil},
 		"cargo with no settings": {parseCargo, "{}", found{{URL: cargoIndex}}},

@@ -103,7 +103,7 @@ func stoppedByCaller(err error) bool {
 }
 
 // MarshalJSON gives output as text, and if it is not UTF-8 also exactly, in base64.
-func (r *Result) MarshalJSON() ([]byte, error) {
+func (r Result) MarshalJSON() ([]byte, error) {
 	out := struct {
 		ID            string              `json:"id"`
 		Task          string              `json:"task"`

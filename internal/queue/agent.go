@@ -45,7 +45,7 @@ func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, h
 	switch api, _ := errors.AsType[*jetstream.APIError](err); {
 	case api == nil:
 	case api.ErrorCode == storeFailed && strings.Contains(api.Description, "maximum bytes"):
-		return overQuota("the tenant's log of requests is full, which its quota of stored bytes bounds; trying again can help once waiting work has run")
+		return OverQuota("the tenant's log of requests is full, which its quota of stored bytes bounds; trying again can help once waiting work has run")
 	case api.ErrorCode == insufficientResources, api.ErrorCode == storageExceeded:
 		return errDisksFull
 	}

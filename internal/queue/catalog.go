@@ -90,11 +90,11 @@ func (s *Session) ReserveSandbox(ctx context.Context) error {
 	}); err != nil || others < quota {
 		return err
 	}
-	return overQuota("the tenant has %d sandboxes, which is its quota; destroy a session, or use one that exists", quota)
+	return OverQuota("the tenant has %d sandboxes, which is its quota; destroy a session, or use one that exists", quota)
 }
 
-// overQuota is a refusal that time or a clean-up can lift.
-func overQuota(format string, args ...any) *wire.Error {
+// OverQuota is a refusal that time or a clean-up can lift.
+func OverQuota(format string, args ...any) *wire.Error {
 	e := wire.Errorf(wire.CodeQuotaExceeded, format, args...)
 	e.Retryable = true
 	return e

@@ -92,7 +92,7 @@ func (t *Tenancy) count(bytes int) {
 func (t *Tenancy) CheckStorage(ctx context.Context) *wire.Error {
 	switch {
 	case t.stored.over(ctx):
-		return overQuota("the tenant's stored requests and results are over its quota of %d bytes; nothing ran. "+
+		return OverQuota("the tenant's stored requests and results are over its quota of %d bytes; nothing ran. "+
 			"Destroying a session with purge frees its share, and old results age out", t.Quotas().StoredBytes)
 	case t.node.disks.over(ctx):
 		return errDisksFull
@@ -100,7 +100,7 @@ func (t *Tenancy) CheckStorage(ctx context.Context) *wire.Error {
 	return nil
 }
 
-var errDisksFull = overQuota("the fleet's storage is nearly full; nothing ran, and trying again can help once its operator has made room")
+var errDisksFull = OverQuota("the fleet's storage is nearly full; nothing ran, and trying again can help once its operator has made room")
 
 // measure also trims the entries that are settled, if the log is in the way.
 // It stops that for a tenant that is far over its quota: refusals take room too,

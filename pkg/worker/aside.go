@@ -56,10 +56,8 @@ func (s *session) checkAsides(t *ticket) *wire.Error {
 	if len(s.asides) < maxAsides && (t.listing == nil || lasting < maxLasting) {
 		return nil
 	}
-	refusal := wire.Errorf(wire.CodeQuotaExceeded, "a session can have %d background jobs, shells and forwarded ports, and %d requests out of turn in all; "+
+	return queue.OverQuota("a session can have %d background jobs, shells and forwarded ports, and %d requests out of turn in all; "+
 		"nothing ran, and trying again can help once one has ended", maxLasting, maxAsides)
-	refusal.Retryable = true
-	return refusal
 }
 
 // startAside gives a background job the turn, until it has started.

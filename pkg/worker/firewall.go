@@ -1,9 +1,6 @@
 package worker
 
 import (
-	"net/url"
-	"strings"
-
 	"github.com/sandyard-project/sandyard/internal/config"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
@@ -19,8 +16,8 @@ func (p *profile) network() providers.Network {
 	var sources []source
 	if install := policy.Permissions.PackageInstall; install != nil {
 		for _, ecosystem := range install.Ecosystems {
-			if u, err := url.Parse(strings.TrimPrefix(p.config.Backend.Registries[ecosystem], "sparse+")); err == nil && u.Scheme == "https" {
-				sources = append(sources, source{ecosystem: ecosystem, url: u})
+			if s, ok := sourceOf(ecosystem, p.config.Backend.Registries[ecosystem]); ok {
+				sources = append(sources, s)
 			}
 		}
 	}

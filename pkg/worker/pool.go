@@ -73,9 +73,9 @@ func (w *Worker) keepPools(ctx context.Context) {
 	for _, p := range w.profiles {
 		for range p.config.WarmPool {
 			fillers.Go(func() {
-				for pause := time.Duration(0); waitFor(ctx, pause); {
-					if pause = refillAfter; !w.offerSpare(ctx, p) {
-						pause = refillAgain
+				for delay := time.Duration(0); waitFor(ctx, delay); {
+					if delay = refillAfter; !w.offerSpare(ctx, p) {
+						delay = refillAgain
 					}
 				}
 			})
@@ -88,6 +88,9 @@ func (w *Worker) keepPools(ctx context.Context) {
 	}
 }
 
+func pause(ctx context.Context) { waitFor(ctx, reconnectPause) }
+
+// waitFor reports false if ctx has ended.
 func waitFor(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

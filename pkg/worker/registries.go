@@ -31,6 +31,16 @@ type source struct {
 	url       *url.URL
 }
 
+// sourceOf reports false for a URL that the broker cannot reach.
+func sourceOf(ecosystem, registryURL string) (source, bool) {
+	u, err := url.Parse(strings.TrimPrefix(registryURL, "sparse+"))
+	if err != nil || u.Scheme != "https" || u.Host == "" {
+		return source{}, false
+	}
+	u.User = nil
+	return source{ecosystem, u}, true
+}
+
 func (s source) host() string { return strings.TrimSuffix(strings.ToLower(s.url.Host), ":443") }
 
 func (s source) hosts() []string { return append([]string{s.host()}, downloadHosts[s.host()]...) }
@@ -107,9 +117,8 @@ func (p *profile) sources(found map[string][]providers.Registry) (sources []sour
 	for _, ecosystem := range slices.Sorted(maps.Keys(all)) {
 		before := len(sources)
 		for _, registry := range all[ecosystem] {
-			if u, err := url.Parse(strings.TrimPrefix(registry.URL, "sparse+")); err == nil && u.Scheme == "https" && u.Host != "" {
-				u.User = nil
-				sources = append(sources, source{ecosystem, u})
+			if s, ok := sourceOf(ecosystem, registry.URL); ok {
+				sources = append(sources, s)
 			}
 		}
 		if len(sources) == before {

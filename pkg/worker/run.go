@@ -221,13 +221,6 @@ func (s *session) reach(ctx context.Context, j *job) error {
 	return err
 }
 
-func pause(ctx context.Context) {
-	select {
-	case <-time.After(reconnectPause):
-	case <-ctx.Done():
-	}
-}
-
 // afterLoss answers a job whose sandbox ended under it, or returns nil if it may run again.
 func (j *job) afterLoss(claim *queue.Claim) *wire.Result {
 	if j.refusal != nil || j.cancelled.isSet() || !j.request.RetrySafe || j.request.StreamInput || claim.Attempt >= maxAttempts {

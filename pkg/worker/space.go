@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -22,9 +23,7 @@ func (s *session) checkSpace(ctx context.Context, t *ticket) *wire.Error {
 		return refusal
 	}
 	if !freesDisk(t.heading.Op) && s.ownDisk.full(s.options.StateDir) {
-		refusal := wire.Errorf(wire.CodeQuotaExceeded, "the worker's disk is nearly full, so nothing ran; until it has room, only ls, stat, get, rm and destroy work")
-		refusal.Retryable = true
-		return refusal
+		return queue.OverQuota("the worker's disk is nearly full, so nothing ran; until it has room, only ls, stat, get, rm and destroy work")
 	}
 	return nil
 }

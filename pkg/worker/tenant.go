@@ -86,9 +86,7 @@ func (t *tenant) startWaiting(k *ticket) *wire.Error {
 		return nil
 	}
 	if quota > 0 && !k.exempt && t.byAgent[k.place.Agent] > 0 && len(t.waiting)+t.WaitingElsewhere() >= quota {
-		refusal := wire.Errorf(wire.CodeQuotaExceeded, "the tenant has %d jobs waiting, which is its quota; nothing ran, and trying again can help once some have run", quota)
-		refusal.Retryable = true
-		return refusal
+		return queue.OverQuota("the tenant has %d jobs waiting, which is its quota; nothing ran, and trying again can help once some have run", quota)
 	}
 	k.exempt, t.waiting[k] = true, struct{}{}
 	t.byAgent[k.place.Agent]++

@@ -46,12 +46,12 @@ type LocalFleet struct {
 
 // A Client is one agent's connection to a fleet. It is safe for concurrent use.
 type Client struct {
-	identity *creds.Credentials
-	conn     *queue.Conn
-	queue    *queue.Agent
-	local    *localfleet.Launcher // nil with credentials
-	log      zerolog.Logger
-	adverts  advertCache
+	creds   *creds.Credentials
+	conn    *queue.Conn
+	queue   *queue.Agent
+	local   *localfleet.Launcher // nil with credentials
+	log     zerolog.Logger
+	adverts advertCache
 }
 
 // Connect joins a fleet, first starting or reloading the local one if that is
@@ -75,10 +75,10 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 }
 
 func (c *Client) dial(credentials string, o queue.DialOptions) (err error) {
-	if c.identity, err = creds.Load(credentials, wire.RoleAgent); err != nil {
+	if c.creds, err = creds.Load(credentials, wire.RoleAgent); err != nil {
 		return wire.AsError(err, wire.CodeUnauthenticated)
 	}
-	o.Credentials = c.identity
+	o.Credentials = c.creds
 	if c.conn, err = queue.Dial(o); err != nil {
 		return err
 	}

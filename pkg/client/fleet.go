@@ -71,7 +71,7 @@ func (c *Client) profileNames(adverts []*wire.Advert) []string {
 	var names []string
 	for _, advert := range adverts {
 		for _, p := range advert.Profiles {
-			if c.identity.Record.MayUse(p.Name) {
+			if c.creds.Record.MayUse(p.Name) {
 				names = append(names, p.Name)
 			}
 		}
@@ -82,7 +82,7 @@ func (c *Client) profileNames(adverts []*wire.Advert) []string {
 
 // defaultProfile is the fleet's, unless this agent's key is confined to others.
 func (c *Client) defaultProfile(adverts []*wire.Advert) string {
-	key := c.identity.Record
+	key := c.creds.Record
 	if name := adverts[0].DefaultProfile; key.MayUse(name) {
 		return name
 	}

@@ -71,7 +71,7 @@ func (f *follower) run() {
 
 	c, ref := f.task.client, f.task.ref
 	dialer := channel.Dialer{
-		Key: c.identity.Signer.Key, Trust: c.identity.Trust,
+		Key: c.creds.Signer.Key, Trust: c.creds.Trust,
 		Transport: func(share [32]byte) (channel.Transport, error) { return c.queue.Pipe(share) },
 		Ask: func(ctx context.Context, message []byte) error {
 			finished := closed(f.hurry)

@@ -72,7 +72,7 @@ func parseHandle(handle string, key *wire.KeyRecord) (reference, error) {
 
 // verify checks that a worker of this fleet signed a result, for this very request.
 func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
-	result, err := c.identity.Trust.OpenResult(sealed)
+	result, err := c.creds.Trust.OpenResult(sealed)
 	switch {
 	case err != nil:
 		return nil, err

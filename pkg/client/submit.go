@@ -138,13 +138,13 @@ func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile st
 			return mode, nil
 		}
 	}
-	audit.Refusal(c.log, audit.Agent, c.identity.Record, r.Heading(), refusal)
+	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), refusal)
 	return "", refusal
 }
 
 func (c *Client) checkKey(r *wire.ExecutionRequest) error {
-	err := c.identity.Record.Permits(r.Heading())
-	audit.Refusal(c.log, audit.Agent, c.identity.Record, r.Heading(), wire.AsError(err, wire.CodeInternal))
+	err := c.creds.Record.Permits(r.Heading())
+	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), wire.AsError(err, wire.CodeInternal))
 	return err
 }
 
@@ -176,9 +176,9 @@ func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.S
 
 // seal derives a request's scope and signs it.
 func (c *Client) seal(id string, mode wire.ScopeMode, r *wire.ExecutionRequest, wait time.Duration) (reference, []byte, error) {
-	scope := r.Heading().Address(c.identity.Record, id).Scope(mode)
+	scope := r.Heading().Address(c.creds.Record, id).Scope(mode)
 	envelope := wire.NewEnvelope(id, scope, r, time.Now(), wait)
-	message := envelope.Seal(c.identity.Signer.Key)
+	message := envelope.Seal(c.creds.Signer.Key)
 	if len(message) > wire.MaxMessageBytes {
 		return reference{}, nil, wire.Errorf(wire.CodeTooLarge, "the whole request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
 	}

@@ -43,7 +43,7 @@ type Task struct {
 // stdout and stderr may be nil; otherwise Wait writes the job's output to them,
 // live if it is still running.
 func (c *Client) Task(handle string, stdout, stderr io.Writer) (*Task, error) {
-	ref, err := parseHandle(handle, c.identity.Record)
+	ref, err := parseHandle(handle, c.creds.Record)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (t *Task) Handle() string { return t.ref.handle() }
 func (t *Task) OnProgress(show func(message string)) { t.progress = show }
 
 func (t *Task) showProgress(sealed []byte) {
-	p, err := t.client.identity.Trust.OpenProgress(sealed)
+	p, err := t.client.creds.Trust.OpenProgress(sealed)
 	if err == nil && t.progress != nil && p.Scope == t.ref.scope && p.ID == t.ref.id && p.Message != t.shown {
 		t.shown = p.Message
 		t.progress(p.Message)

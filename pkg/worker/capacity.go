@@ -36,7 +36,7 @@ func (s *session) awaitCapacity(ctx context.Context, j *job) error {
 		return err
 	}
 	if !free {
-		if err := s.awaitPlace(ctx, j); err != nil {
+		if err := s.awaitConcurrency(ctx, j); err != nil {
 			return err
 		}
 	}
@@ -46,11 +46,11 @@ func (s *session) awaitCapacity(ctx context.Context, j *job) error {
 	return nil
 }
 
-func (s *session) awaitPlace(ctx context.Context, j *job) error {
-	if j.capacity == nil {
-		j.capacity = s.places.ask(j.party())
+func (s *session) awaitConcurrency(ctx context.Context, j *job) error {
+	if j.concurrency == nil {
+		j.concurrency = s.concurrency.ask(j.party())
 	}
-	err := j.await(ctx, j.capacity.granted, nil)
+	err := j.await(ctx, j.concurrency.granted, nil)
 	if err == nil {
 		j.countRunning()
 	}
@@ -111,7 +111,7 @@ func (j *job) wait(ctx context.Context, ready, other <-chan struct{}) error {
 // squeezeIn counts a job that is running already, and so cannot wait.
 func (j *job) squeezeIn() {
 	j.leaveGates()
-	j.share, j.capacity = j.session.tenant.share.squeezeIn(), j.session.places.squeezeIn()
+	j.share, j.concurrency = j.session.tenant.share.squeezeIn(), j.session.concurrency.squeezeIn()
 	j.countRunning()
 }
 
@@ -125,9 +125,9 @@ func (j *job) countRunning() {
 }
 
 func (j *job) leaveGates() {
-	j.capacity.leave()
+	j.concurrency.leave()
 	j.share.leave()
-	if j.share, j.capacity = nil, nil; j.counted {
+	if j.share, j.concurrency = nil, nil; j.counted {
 		j.counted = false
 		j.session.tenant.countRunning(-1)
 	}

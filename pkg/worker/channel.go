@@ -172,7 +172,7 @@ func (c *jobChannel) accept(ctx context.Context, open *wire.ChannelOpen) *channe
 	if err != nil {
 		return nil
 	}
-	link, err := channel.Accept(ctx, pipe, open, c.rerun, c.session.identity.Signer)
+	link, err := channel.Accept(ctx, pipe, open, c.rerun, c.session.creds.Signer)
 	if err != nil {
 		return nil
 	}

@@ -78,7 +78,7 @@ func (w *Worker) newOutlet(ctx context.Context, p *profile, progress func(string
 
 func (w *Worker) brokerConfig(p *profile, sources []source) (c egress.Config, err error) {
 	policy := &p.config.Policy
-	c = egress.Config{AllowPrivate: policy.NetworkAllowPrivate, Secret: w.identity.FleetSecret, Withheld: map[string]string{}}
+	c = egress.Config{AllowPrivate: policy.NetworkAllowPrivate, Secret: w.creds.FleetSecret, Withheld: map[string]string{}}
 	switch policy.NetworkEgress {
 	case config.EgressDeny:
 		return egress.Config{Mode: egress.Deny}, nil

@@ -25,7 +25,7 @@ const (
 // wireExtensions hands the extension package its store. stop comes after the last request.
 func (w *Worker) wireExtensions(ctx context.Context, conn *queue.Conn) (stop func(), err error) {
 	settings := w.options.Config.parsed.Extensions
-	if w.registry = (extension.Registry{Store: conn.Extensions(), Trust: w.identity.Trust}); !settings.Enabled {
+	if w.registry = (extension.Registry{Store: conn.Extensions(), Trust: w.creds.Trust}); !settings.Enabled {
 		return func() {}, nil
 	}
 	w.extensions, err = extension.NewRuntime(ctx, w.registry, cmp.Or(settings.MemoryMB, defaultExtensionMB), w.log)
@@ -64,7 +64,7 @@ func (s *session) readyToInvoke(ctx context.Context, j *job) (*wire.Error, error
 	}
 	err := s.awaitShare(ctx, j)
 	if err == nil {
-		err = s.awaitPlace(ctx, j)
+		err = s.awaitConcurrency(ctx, j)
 	}
 	if err == nil {
 		err = j.pinIfNeeded(ctx)
@@ -127,7 +127,7 @@ type outside struct {
 // Transport makes a broker of the grants alone. Of the profile it takes only the private ranges.
 func (o *outside) Transport(routes, secrets []string) (http.RoundTripper, error) {
 	s, p := o.job.session, o.job.profile
-	c := egress.Config{Mode: egress.Allowlist, AllowPrivate: p.config.Policy.NetworkAllowPrivate, Secret: s.identity.FleetSecret, MaskBinary: true}
+	c := egress.Config{Mode: egress.Allowlist, AllowPrivate: p.config.Policy.NetworkAllowPrivate, Secret: s.creds.FleetSecret, MaskBinary: true}
 	for _, route := range routes {
 		host, _, _ := strings.Cut(route, "/")
 		c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: extension.CapabilityHTTP + route})

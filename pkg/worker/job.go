@@ -16,13 +16,13 @@ type job struct {
 	*ticket
 	session *session
 
-	stdout, stderr  *process.Capture
-	channel         *jobChannel
-	intake          *intake // of a promotion
-	endEgress       func() []wire.Notice
-	share, capacity *pass // through the tenant's gate, and the worker's
-	counted         bool  // as running
-	unpin           func()
+	stdout, stderr     *process.Capture
+	channel            *jobChannel
+	intake             *intake // of a promotion
+	endEgress          func() []wire.Notice
+	share, concurrency *pass // through the tenant's gate, and the worker's
+	counted            bool  // as running
+	unpin              func()
 
 	began    time.Time // zero until an attempt has been claimed or found
 	deadline time.Time

@@ -32,7 +32,7 @@ func (s *session) openSandbox(ctx context.Context, j *job, alias *wire.Digest) (
 	provider, ref := j.profile.provider, s.refFor(j.profile, j)
 	ref.Scope = *cmp.Or(alias, &ref.Scope)
 	ref.Progress = func(message string) {
-		sealed := (&wire.Progress{Scope: j.place.Scope, ID: j.id, Message: message}).Seal(s.identity.Signer)
+		sealed := (&wire.Progress{Scope: j.place.Scope, ID: j.id, Message: message}).Seal(s.creds.Signer)
 		latest.Store(&sealed)
 		s.owned.Announce(j.slot, sealed)
 	}

@@ -147,8 +147,8 @@ func (w *Worker) settings(providerType string) providers.Settings {
 	}
 	settings.Hidden = append(settings.Hidden, secretFiles(w.options.Config.parsed)...)
 	slices.Sort(settings.Hidden)
-	settings.Fleet, settings.Prove = w.identity.Trust.Root(), func(scope wire.Digest, nonce [32]byte) []byte {
-		return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(w.identity.Signer)
+	settings.Fleet, settings.Prove = w.creds.Trust.Root(), func(scope wire.Digest, nonce [32]byte) []byte {
+		return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(w.creds.Signer)
 	}
 	return settings
 }

@@ -50,7 +50,7 @@ func (s *session) promote(ctx context.Context, j *job, got *wire.Result) (*wire.
 	build, err := s.registry.Promote(ctx, wire.Manifest{
 		Tenant: j.place.Tenant, Name: r.Extension, Requested: r.Requested, Description: r.Description,
 		Agent: j.place.Agent, User: r.User, Profile: r.Profile, Session: r.Session, Path: r.Path, Promoted: wire.InstantOf(time.Now()), Request: j.hash.String(),
-	}, in.module, s.identity.Signer)
+	}, in.module, s.creds.Signer)
 	if why, ok := errors.AsType[*wire.Error](err); ok {
 		return refused(why), nil
 	} else if err != nil {

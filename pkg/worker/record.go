@@ -48,7 +48,7 @@ func (m *member) mayAudit(place queue.Place, bytes int) bool {
 
 // auditAgain records a result that an earlier owner stored, and may have died before recording.
 func (s *session) auditAgain(t *ticket, state queue.State) {
-	if result, err := s.identity.Trust.OpenResult(state.Result); err == nil && result.Request == t.hash {
+	if result, err := s.creds.Trust.OpenResult(state.Result); err == nil && result.Request == t.hash {
 		s.audit(t, result, state, t.hold())
 	}
 }

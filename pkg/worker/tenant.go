@@ -114,7 +114,7 @@ func (t *tenant) countRunning(change int) {
 func (m *member) Load() queue.Load {
 	load := queue.Load{Tenants: map[string]queue.TenantLoad{}}
 	load.Room, load.Awake, load.Full = m.room.load()
-	load.Full = load.Full || m.places.full()
+	load.Full = load.Full || m.concurrency.full()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, t := range m.tenants {

@@ -95,7 +95,7 @@ func refused(why *wire.Error) *wire.Result {
 // seal signs a result as the answer to t.
 func (m *member) seal(t *ticket, result *wire.Result) []byte {
 	result.Scope, result.ID, result.Request, result.Worker = t.place.Scope, t.id, t.hash, m.node
-	return result.Seal(m.identity.Signer)
+	return result.Seal(m.creds.Signer)
 }
 
 // store writes t's result if its slot still holds prior. Only the write that

@@ -57,6 +57,6 @@ func (m *member) authenticate(ctx context.Context, t *ticket, message []byte) (e
 }
 
 func (m *member) answers(state queue.State, e *wire.Envelope) bool {
-	result, err := m.identity.Trust.OpenResult(state.Result)
+	result, err := m.creds.Trust.OpenResult(state.Result)
 	return err == nil && result.Request == e.Hash()
 }

@@ -67,7 +67,7 @@ type Options struct {
 type Worker struct {
 	options  Options
 	node     string
-	identity *creds.Credentials
+	creds    *creds.Credentials
 	log      zerolog.Logger
 	profiles map[string]*profile
 	advert   wire.Advert
@@ -77,15 +77,15 @@ type Worker struct {
 	registry   extension.Registry
 	extensions *extension.Runtime // nil if they are off
 
-	member    atomic.Pointer[member] // once it has joined
-	places    gate                   // worker.concurrency
-	room      room
-	pool      pool
-	lingering lingering
-	scopes    scopeLocks
-	ownDisk   ownDisk
-	halting   chan struct{}
-	halt      sync.Once
+	member      atomic.Pointer[member] // once it has joined
+	concurrency gate
+	room        room
+	pool        pool
+	lingering   lingering
+	scopes      scopeLocks
+	ownDisk     ownDisk
+	halting     chan struct{}
+	halt        sync.Once
 }
 
 // New checks the configuration against the plugins and the host, probes each
@@ -112,10 +112,10 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		options: o, node: node, log: o.Log.With().Str("node", node).Logger(), profiles: map[string]*profile{},
 		advert:  wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
 		metrics: newMetrics(), tracer: o.Tracing.Tracer("github.com/sandyard-project/sandyard/pkg/worker"),
-		places: gate{limit: settings.Concurrency}, room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
+		concurrency: gate{limit: settings.Concurrency}, room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
 		pool: pool{dir: filepath.Join(o.StateDir, "pool"), ours: map[wire.Digest]bool{}},
 	}
-	if w.identity, err = loadIdentity(o.Credentials); err != nil {
+	if w.creds, err = loadCredentials(o.Credentials); err != nil {
 		return nil, err
 	}
 	if err := w.loadProfiles(ctx); err != nil {
@@ -124,8 +124,8 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 	return w, nil
 }
 
-// loadIdentity gives a worker with no credentials a fleet of its own, which is enough to try a sandbox.
-func loadIdentity(path string) (*creds.Credentials, error) {
+// loadCredentials gives a worker with no credentials a fleet of its own, which is enough to try a sandbox.
+func loadCredentials(path string) (*creds.Credentials, error) {
 	if path != "" {
 		return creds.Load(path, wire.RoleWorker)
 	}
@@ -215,7 +215,7 @@ const dialPatience = time.Minute
 
 func (w *Worker) dial(ctx context.Context) (*queue.Conn, error) {
 	for tries, began := 0, time.Now(); ; tries++ {
-		conn, err := queue.Dial(queue.DialOptions{Credentials: w.identity, Dial: w.options.Dial, Log: w.log})
+		conn, err := queue.Dial(queue.DialOptions{Credentials: w.creds, Dial: w.options.Dial, Log: w.log})
 		if wire.CodeOf(err) != wire.CodeFleetUnavailable || time.Since(began) > dialPatience || ctx.Err() != nil {
 			return conn, err
 		}

@@ -148,24 +148,3 @@ func (s *session) listJobs() (jobs []wire.JobInfo) {
 	}
 	return jobs
 }
-
-// cancelOthers returns once a destroy is the only job that is being served.
-func (s *session) cancelOthers(ctx context.Context, destroy *ticket) (err error) {
-	for err == nil && !s.alone() {
-		for t := range s.serving {
-			if t != destroy {
-				s.cancelServed(t)
-			}
-		}
-		err = s.awaitEither(ctx, s.stir, nil)
-	}
-	return err
-}
-
-// cancelServed ends a job that is being served, whether or not it has started.
-func (s *session) cancelServed(t *ticket) {
-	if !t.cancelled.isSet() {
-		t.cancelled.set()
-		s.withdraw(t, &wire.Result{Status: wire.StatusCancelled})
-	}
-}

@@ -58,3 +58,11 @@ func (s *session) answer(ctx context.Context, t *ticket, result *wire.Result) er
 	}
 	return err
 }
+
+// cancelServed ends a job that is being served, whether or not it has started.
+func (s *session) cancelServed(t *ticket) {
+	if !t.cancelled.isSet() {
+		t.cancelled.set()
+		s.withdraw(t, &wire.Result{Status: wire.StatusCancelled})
+	}
+}

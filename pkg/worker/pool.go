@@ -88,17 +88,6 @@ func (w *Worker) keepPools(ctx context.Context) {
 	}
 }
 
-func pause(ctx context.Context) { waitFor(ctx, reconnectPause) }
-
-// waitFor reports false if ctx has ended.
-func waitFor(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
 // offerSpare makes a sandbox, and reports whether a session took it.
 func (w *Worker) offerSpare(ctx context.Context, p *profile) bool {
 	s := spare{alias: aliasOf(w.node)}

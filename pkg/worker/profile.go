@@ -3,10 +3,8 @@ package worker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -176,38 +174,4 @@ func (w *Worker) providerOf(ctx context.Context, sandbox *queue.SandboxRecord) (
 		return nil, fmt.Errorf("this worker has no provider %q", sandbox.Type)
 	}
 	return factory(ctx, w.settings(sandbox.Type))
-}
-
-// StopSandboxes stops every sandbox of this node, and keeps their files. It is
-// for a worker that is not in Run; one that is has Halt.
-func (w *Worker) StopSandboxes(ctx context.Context) error {
-	var all []providers.Provider
-	var errs []error
-	former := w.factories()
-	for _, p := range w.profiles {
-		all = append(all, p.provider)
-		delete(former, p.config.Type)
-	}
-	for providerType, factory := range former { // one that an earlier configuration used has left its state
-		settings := w.settings(providerType)
-		if state, _ := os.ReadDir(settings.StateDir); len(state) == 0 {
-			continue
-		}
-		if provider, err := factory(ctx, settings); err != nil {
-			errs = append(errs, fmt.Errorf("the %s provider: %w", providerType, err))
-		} else {
-			all = append(all, provider)
-		}
-	}
-
-	for _, provider := range all {
-		listings, err := provider.List(ctx)
-		errs = append(errs, err)
-		for _, sandbox := range listings {
-			if sandbox.Running {
-				errs = append(errs, provider.Stop(ctx, sandbox.Handle))
-			}
-		}
-	}
-	return errors.Join(errs...)
 }

@@ -58,16 +58,3 @@ func (s *session) promote(ctx context.Context, j *job, got *wire.Result) (*wire.
 	}
 	return &wire.Result{Status: wire.StatusCompleted, Duration: got.Duration, Extensions: []wire.ExtensionInfo{build.Info()}}, nil
 }
-
-// listExtensions answers the query.
-func (m *member) listExtensions(ctx context.Context, tenant string) (*wire.Result, error) {
-	if m.extensions == nil {
-		return refused(wire.Errorf(wire.CodePermissionDenied, "extensions are off (extensions.enabled); trying again will not help")), nil
-	}
-	builds, err := m.registry.Builds(ctx, tenant)
-	result := &wire.Result{Status: wire.StatusCompleted}
-	for _, b := range builds {
-		result.Extensions = append(result.Extensions, b.Info())
-	}
-	return result, err
-}

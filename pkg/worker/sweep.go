@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"sync"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
@@ -142,39 +141,4 @@ func (m *member) needsOwner(r queue.Record) bool {
 func (w *Worker) outlived(sandbox *queue.SandboxRecord) bool {
 	p := w.profileOf(sandbox)
 	return sandbox.Tenure.Over(time.Now()) || p != nil && p.config.DestroyAfter > 0 && time.Since(sandbox.LastUsed.Time()) >= p.config.DestroyAfter
-}
-
-// scopeLocks keep a sweep and a session off the same sandbox.
-type scopeLocks struct {
-	mu   sync.Mutex
-	held map[wire.Digest]struct{}
-}
-
-func (l *scopeLocks) tryEnter(scope wire.Digest) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if _, held := l.held[scope]; held {
-		return false
-	}
-	if l.held == nil {
-		l.held = map[wire.Digest]struct{}{}
-	}
-	l.held[scope] = struct{}{}
-	return true
-}
-
-// enter reports false if ctx ends first.
-func (l *scopeLocks) enter(ctx context.Context, scope wire.Digest) bool {
-	for !l.tryEnter(scope) {
-		if pause(ctx); ctx.Err() != nil {
-			return false
-		}
-	}
-	return true
-}
-
-func (l *scopeLocks) leave(scope wire.Digest) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.held, scope)
 }

@@ -222,18 +222,6 @@ func (s *session) unshelve(ctx context.Context, t *ticket) error {
 	return err
 }
 
-// answerPanic stores the result of a request whose turn panicked. The job may
-// be running, so the sandbox is restarted.
-func (s *session) answerPanic(ctx context.Context, j *job) error {
-	state, err := s.queue.State(ctx, j.place, j.slot)
-	if err != nil || !j.needsResult(state) {
-		return err
-	}
-	j.overran = state.Claim != nil
-	_, _, err = s.store(ctx, j.ticket, state, &wire.Result{Status: wire.StatusFailed, Error: errPanicked})
-	return err
-}
-
 func (s *session) newClaim(t *ticket, prior queue.State) *queue.Claim {
 	claim := &queue.Claim{Node: s.node, Generation: s.owned.Generation, Seq: t.seq, Attempt: 1, Request: t.hash}
 	if prior.Claim != nil {

@@ -233,13 +233,6 @@ func unlessEnded(ctx context.Context, err error) error {
 	return err
 }
 
-// Halt cancels the running jobs and stops the sandboxes of a worker that is in
-// Run, keeping their files. It starts no job afterwards; the caller ends Run.
-func (w *Worker) Halt(ctx context.Context) error {
-	w.halt.Do(func() { close(w.halting) })
-	return w.room.awaitEmpty(ctx)
-}
-
 // A member is a Worker for the length of one lease. It is the queue's Handler.
 type member struct {
 	*Worker

@@ -72,17 +72,3 @@ func of[N int | int64](used, quota N, format func(N) string) string {
 	}
 	return format(used) + " of " + format(quota)
 }
-
-type drainCommand struct {
-	Node string `arg:"" help:"As 'yardctl status' names it."`
-}
-
-func (c *drainCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	return fleet.Drain(ctx, c.Node, true)
-}
-
-type undrainCommand drainCommand
-
-func (c *undrainCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	return fleet.Drain(ctx, c.Node, false)
-}

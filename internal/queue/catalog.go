@@ -4,8 +4,6 @@ import (
 	"context"
 	"maps"
 	"sync"
-
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // A catalog holds the records of the sessions that are in use or have a sandbox.
@@ -91,11 +89,4 @@ func (s *Session) ReserveSandbox(ctx context.Context) error {
 		return err
 	}
 	return OverQuota("the tenant has %d sandboxes, which is its quota; destroy a session, or use one that exists", quota)
-}
-
-// OverQuota is a refusal that time or a clean-up can lift.
-func OverQuota(format string, args ...any) *wire.Error {
-	e := wire.Errorf(wire.CodeQuotaExceeded, format, args...)
-	e.Retryable = true
-	return e
 }

@@ -3,16 +3,10 @@ package queue
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
-
-// keyFreshness is how long a worker relies on a key's record if it hears of no change.
-const keyFreshness = 5 * time.Second
 
 // openKey verifies the record of a key that may sign requests: an agent's or an operator's.
 func (c *Conn) openKey(sealed []byte) (*wire.KeyRecord, error) {
@@ -57,120 +51,4 @@ func (c *Conn) Keys(ctx context.Context) (keys []Key, err error) {
 		return true
 	})
 	return keys, err
-}
-
-// A keyring caches verified records, and tells those who rely on a key of its revocation.
-type keyring struct {
-	conn *Conn
-	stir signal
-
-	mu       sync.Mutex
-	keys     map[wire.PublicKey]cachedKey
-	outdated time.Time // what was read before is not believed
-	watchers map[wire.PublicKey]map[*func()]struct{}
-}
-
-type cachedKey struct {
-	record *wire.KeyRecord
-	seq    uint64
-	read   time.Time
-}
-
-// ErrRevoked refuses the requests of a revoked key, and ends its jobs.
-var ErrRevoked = wire.Errorf(wire.CodeUnauthenticated, "the signing key is revoked; ask the fleet's operator for new credentials")
-
-// AgentKey returns the record of a key that may sign for the agent of a place.
-// An operator's comes back under that agent's name, with its own role.
-// A *wire.Error says that it may not; any other error that ctx has ended.
-func (n *Node) AgentKey(ctx context.Context, place Place, key wire.PublicKey) (*wire.KeyRecord, error) {
-	record, err := n.keys.lookup(ctx, key)
-	switch {
-	case err != nil:
-		return nil, err
-	case record == nil:
-		return nil, wire.Errorf(wire.CodeUnauthenticated, "the signing key is not known to this fleet; ask its operator for credentials")
-	case record.Revoked:
-		return nil, ErrRevoked
-	case record.Role == wire.RoleOperator:
-		return &wire.KeyRecord{Key: key, Role: wire.RoleOperator, Tenant: place.Tenant, Name: place.Agent, ActForUsers: true}, nil
-	case record.Tenant != place.Tenant || record.Name != place.Agent:
-		return nil, wire.Errorf(wire.CodeUnauthenticated, "the signing key belongs to another agent than the subject names")
-	}
-	return record, nil
-}
-
-func (k *keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyRecord, error) {
-	k.mu.Lock()
-	known, outdated := k.keys[key], k.outdated
-	k.mu.Unlock()
-	if known.record != nil && time.Since(known.read) < keyFreshness && known.read.After(outdated) {
-		return known.record, nil
-	}
-
-	now := time.Now()
-	m, err := k.conn.last(ctx, streamControl, join(prefixKey, key.String()))
-	if err != nil || m.Seq == 0 {
-		return nil, err
-	}
-	if m.Seq != known.seq {
-		// A forged or older record changes nothing, so a revocation cannot be rolled back.
-		record, bad := k.conn.openKey(m.Data)
-		if bad == nil && record.Key == key && (known.record == nil || record.Version > known.record.Version) {
-			known.record = record
-		}
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if known.record != nil && m.Seq >= k.keys[key].seq {
-		k.keys[key] = cachedKey{record: known.record, seq: m.Seq, read: now}
-	}
-	return known.record, nil
-}
-
-// changed has every key read again: word of a change is not itself believed.
-func (k *keyring) changed() {
-	k.mu.Lock()
-	k.outdated = time.Now()
-	k.mu.Unlock()
-	k.stir.send()
-}
-
-// OnRevoke calls revoked, which must not block, once a key is found to be revoked, unless stop is called first.
-func (n *Node) OnRevoke(key wire.PublicKey, revoked func()) (stop func()) {
-	k := &n.keys
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.watchers[key] == nil {
-		k.watchers[key] = map[*func()]struct{}{}
-	}
-	k.watchers[key][&revoked] = struct{}{}
-	return func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		if delete(k.watchers[key], &revoked); len(k.watchers[key]) == 0 {
-			delete(k.watchers, key)
-		}
-	}
-}
-
-// watch looks at the keys that have work under way, and at no others.
-func (k *keyring) watch(ctx context.Context) error {
-	for k.stir.wait(ctx, time.Second) {
-		k.mu.Lock()
-		inUse := slices.Collect(maps.Keys(k.watchers))
-		k.mu.Unlock()
-		for _, key := range inUse {
-			if record, _ := k.lookup(ctx, key); record == nil || !record.Revoked {
-				continue
-			}
-			k.mu.Lock()
-			watchers := k.watchers[key]
-			delete(k.watchers, key)
-			k.mu.Unlock()
-			for revoked := range watchers {
-				(*revoked)()
-			}
-		}
-	}
-	return nil
 }

@@ -13,39 +13,6 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// An Entry is one message of a session's log. Nothing about it has been verified.
-type Entry struct {
-	Place   Place
-	Seq     uint64
-	Message []byte
-	Hints
-	// Inherited says that an earlier owner may have admitted it, or even answered it.
-	Inherited bool
-}
-
-// Hints travel beside a request, unsigned. They change nothing about what it does.
-type Hints struct {
-	// Followed says that the sender means to read the output live.
-	Followed bool
-	// Trace is the sender's W3C traceparent.
-	Trace string
-}
-
-func (h Hints) header() nats.Header {
-	header := nats.Header{}
-	if h.Followed {
-		header.Set(headerFollow, "1")
-	}
-	if h.Trace != "" {
-		header.Set(headerTrace, h.Trace)
-	}
-	return header
-}
-
-func hintsOf(header nats.Header) Hints {
-	return Hints{Followed: header.Get(headerFollow) != "", Trace: header.Get(headerTrace)}
-}
-
 // A Session is a log that this node owns.
 type Session struct {
 	Place Place

@@ -3,23 +3,10 @@ package queue
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
-	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
-)
-
-const (
-	// fullPercent of a server's store is where new work is refused. The rest is for the results of accepted work.
-	fullPercent = 80
-	// measureEvery paces a meter that is in use. One that is over its limit is read again sooner.
-	measureEvery, recheckEvery = 2 * time.Second, 250 * time.Millisecond
 )
 
 // JetStream's error codes.
@@ -28,56 +15,6 @@ const (
 	storageExceeded       = 10047
 	storeFailed           = 10077
 )
-
-// A meter knows roughly how full something is. It measures only while bytes are being added.
-type meter struct {
-	measure func(context.Context) (used, limit int64, err error)
-
-	mu          sync.Mutex
-	began       time.Time // of the latest measurement
-	used, limit int64     // no limit if zero
-}
-
-// due reports whether the caller is the one to measure.
-func (m *meter) due(age time.Duration) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	due := time.Since(m.began) > age
-	if due {
-		m.began = time.Now()
-	}
-	return due
-}
-
-func (m *meter) read(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if used, limit, err := m.measure(ctx); err == nil { // otherwise the last figures stand
-		m.set(used, limit)
-	}
-}
-
-func (m *meter) set(used, limit int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.used, m.limit = used, limit
-}
-
-// add counts bytes until the next measurement, and reports whether they pass the limit.
-func (m *meter) add(bytes int) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.used += int64(bytes)
-	return m.limit > 0 && m.used >= m.limit
-}
-
-// over believes no old figure that would refuse a request.
-func (m *meter) over(ctx context.Context) bool {
-	if m.add(0) && m.due(recheckEvery) {
-		m.read(ctx)
-	}
-	return m.add(0)
-}
 
 // count notes bytes that have been stored for the tenant.
 func (t *Tenancy) count(bytes int) {
@@ -99,8 +36,6 @@ func (t *Tenancy) CheckStorage(ctx context.Context) *wire.Error {
 	}
 	return nil
 }
-
-var errDisksFull = OverQuota("the fleet's storage is nearly full; nothing ran, and trying again can help once its operator has made room")
 
 // measure also trims the entries that are settled, if the log is in the way.
 // It stops that for a tenant that is far over its quota: refusals take room too,
@@ -137,50 +72,4 @@ func (t *Tenancy) retire(seq uint64, ack string) {
 	if conn.ack(ack); t.log.add(0) && !t.shut.Load() {
 		_ = conn.nc.Publish("$JS.API.STREAM.MSG.DELETE."+streamRequests(t.Name), fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, seq))
 	}
-}
-
-// A Disk is the store of one NATS server.
-type Disk struct {
-	Server string `json:"server"`
-	Used   int64  `json:"used_bytes"`
-	Size   int64  `json:"size_bytes"`
-}
-
-func (d Disk) limit() int64 { return d.Size / 100 * fullPercent }
-
-// Full reports whether new work is being refused.
-func (d Disk) Full() bool { return d.Used >= d.limit() }
-
-// Disks asks every server that answers soon.
-func (c *Conn) Disks(ctx context.Context) (disks []Disk) {
-	c.gather(ctx, subjectDisks, nil, time.Second, func(m *nats.Msg) bool {
-		var reply struct {
-			Server struct{ Name string }
-			Data   struct {
-				Storage int64
-				Config  struct {
-					MaxStorage int64 `json:"max_storage"`
-				}
-				Meta struct {
-					Size int `json:"cluster_size"`
-				} `json:"meta_cluster"`
-			}
-		}
-		if json.Unmarshal(m.Data, &reply) == nil && reply.Data.Config.MaxStorage > 0 {
-			disks = append(disks, Disk{reply.Server.Name, reply.Data.Storage, reply.Data.Config.MaxStorage})
-		}
-		return len(disks) < reply.Data.Meta.Size
-	})
-	slices.SortFunc(disks, func(a, b Disk) int { return cmp.Compare(a.Server, b.Server) })
-	return disks
-}
-
-// measureDisks goes by the server with the least room.
-func (c *Conn) measureDisks(ctx context.Context) (used, limit int64, err error) {
-	disks := c.Disks(ctx)
-	if len(disks) == 0 {
-		return 0, 0, errors.New("no server told of its disk")
-	}
-	worst := slices.MinFunc(disks, func(a, b Disk) int { return cmp.Compare(a.limit()-a.Used, b.limit()-b.Used) })
-	return worst.Used, worst.limit(), nil
 }

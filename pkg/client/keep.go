@@ -1,8 +1,6 @@
 package client
 
 import (
-	"cmp"
-	"context"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -29,22 +27,3 @@ func Extend(lifetime time.Duration) Action {
 
 // Pause cancels a sandbox's jobs and stops it. It keeps its files, and refuses work until a Keep.
 func Pause() Action { return Action{request: wire.ExecutionRequest{Op: wire.OpKeep, Pause: true}} }
-
-// Session describes the one that the options name, in a per_session profile. It is nil if that has no sandbox.
-func (c *Client) Session(ctx context.Context, o Options) (*wire.SessionInfo, error) {
-	if o.Profile == "" {
-		adverts, err := c.describe(ctx, false)
-		if err != nil {
-			return nil, err
-		}
-		o.Profile = c.defaultProfile(adverts)
-	}
-	name := cmp.Or(o.Session, DefaultSession)
-	sessions, err := c.sessions(ctx, &wire.ExecutionRequest{Op: wire.OpSessions, Profile: o.Profile, Session: name, User: o.User})
-	for _, s := range sessions { // an older worker lists them all
-		if s.Session == name {
-			return &s, nil
-		}
-	}
-	return nil, err
-}

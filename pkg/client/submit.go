@@ -7,14 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
 	"github.com/sandyard-project/sandyard/internal/queue"
-	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
-
-// DefaultSession is the session of a request that names none.
-const DefaultSession = "default"
 
 // submitPatience outlasts an election among the NATS servers.
 const submitPatience = 15 * time.Second
@@ -120,60 +115,6 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 
 func newID() string { return strings.ToLower(rand.Text()[:16]) }
 
-// clear settles r's profile and runs the agent's side of the guard, which saves
-// a trip and touches no session. The worker's has the authority.
-func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile string) (wire.ScopeMode, error) {
-	var refusal *wire.Error
-	for _, fresh := range []bool{false, true} { // an old advert may allow, but not refuse
-		adverts, err := c.describe(ctx, fresh)
-		if err != nil {
-			return "", err
-		}
-		r.Profile = cmp.Or(profile, c.defaultProfile(adverts))
-		if err := c.checkKey(r); err != nil {
-			return "", err
-		}
-		var mode wire.ScopeMode
-		if mode, refusal = c.judge(r, adverts); refusal == nil {
-			return mode, nil
-		}
-	}
-	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), refusal)
-	return "", refusal
-}
-
-func (c *Client) checkKey(r *wire.ExecutionRequest) error {
-	err := c.creds.Record.Permits(r.Heading())
-	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), wire.AsError(err, wire.CodeInternal))
-	return err
-}
-
-// judge allows what any worker would: during an upgrade they may disagree.
-func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.ScopeMode, *wire.Error) {
-	var refusal *wire.Error
-	for _, advert := range adverts {
-		profile := advert.Profile(r.Profile)
-		if profile == nil {
-			continue
-		}
-		if r.Protocol() > advert.Protocol {
-			return "", cmp.Or(refusal, wire.UnsupportedProtocol(r.Protocol(), advert.Protocol))
-		}
-		verdict := guard.Check(r, profile, guard.Chain{})
-		if verdict.Allowed {
-			return profile.Scope, nil
-		}
-		refusal = cmp.Or(refusal, verdict.Refusal)
-	}
-	switch {
-	case refusal != nil:
-		return "", refusal
-	case r.Op == wire.OpDestroy: // its node may be down, or have dropped the profile
-		return wire.PerSession, nil
-	}
-	return "", wire.Errorf(wire.CodeNotFound, "no running worker serves the profile %q; they serve: %s", r.Profile, strings.Join(c.profileNames(adverts), ", "))
-}
-
 // seal derives a request's scope and signs it.
 func (c *Client) seal(id string, mode wire.ScopeMode, r *wire.ExecutionRequest, wait time.Duration) (reference, []byte, error) {
 	scope := r.Heading().Address(c.creds.Record, id).Scope(mode)
@@ -202,4 +143,16 @@ func (t *Task) unsubmitted(resent bool, err error) (*Result, error) {
 		return t.refusal(err)
 	}
 	return t.failure(err)
+}
+
+// startPatience is how long Do waits to see a background job start, or be refused.
+const startPatience = 2 * time.Second
+
+func (t *Task) awaitStart(ctx context.Context, watch *queue.Watch) (*Result, error) {
+	briefly, stop := context.WithTimeout(ctx, startPatience)
+	defer stop()
+	if stored, _ := t.await(briefly, watch, false, stop); stored != nil {
+		return t.wait(ctx, watch, true)
+	}
+	return t.pending(), nil
 }

@@ -98,13 +98,6 @@ func (t *Task) Wait(ctx context.Context) (*Result, error) {
 	return t.wait(ctx, watch, true)
 }
 
-// Cancel kills the job if it is running, or withdraws it if it is waiting, and
-// returns once it has its result. It does nothing to a job that has finished.
-func (t *Task) Cancel(ctx context.Context) error {
-	_, err := t.order(ctx, wire.ExecutionRequest{Op: wire.OpCancel}, nil, nil)
-	return err
-}
-
 func (t *Task) watch() (*queue.Watch, error) {
 	watch, err := t.client.queue.Watch(t.ref.scope, queue.SlotOfID(t.ref.id), t.ref.forgery)
 	if err != nil {

@@ -115,12 +115,6 @@ func (e *Envelope) Request(maxProtocol int) (*ExecutionRequest, error) {
 	return &r, nil
 }
 
-// UnsupportedProtocol is the refusal of a request that is too new.
-func UnsupportedProtocol(needs, serves int) *Error {
-	return Errorf(CodeUnsupportedProtocol,
-		"the request needs protocol %d and the worker serves up to %d; trying again cannot help until the workers are upgraded", needs, serves)
-}
-
 // CheckTime refuses a request that may not start at now: from its deadline on, with CodeExpired.
 func (e *Envelope) CheckTime(now time.Time) error {
 	issued, deadline := e.Issued.Time(), e.Deadline.Time()

@@ -31,21 +31,3 @@ type JobInfo struct {
 	Request Digest `msgpack:"request"`
 	Message Digest `msgpack:"message"`
 }
-
-// A Display is one form of something that a cell showed: its value, a figure or a table.
-type Display struct {
-	Mime string `json:"mime"        msgpack:"mime"`
-	Data []byte `json:"data_base64" msgpack:"data"`
-	// Item counts the things shown, from 0. The forms of one thing share it.
-	Item int `json:"item" msgpack:"item,omitempty"`
-	// Value says that it is the cell's last expression.
-	Value bool `json:"value,omitempty" msgpack:"value,omitempty"`
-}
-
-// Displays is what the OutputParts of a Result hold, end to end.
-type Displays struct {
-	Outputs []Display `msgpack:"outputs"`
-}
-
-// PartDigest names one of a result's OutputParts.
-func PartDigest(part []byte) Digest { return digest("sandyard/part/1", part) }

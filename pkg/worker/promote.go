@@ -8,7 +8,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// The gate, in order. Admission has shown that the caller owns the scope. The
+// The promotion gate, in order. Admission has shown that the caller owns the scope. The
 // sandbox is asked for the file as for any get, which cannot leave the workspace.
 // An intake holds it to the size ceiling. internal/extension does the rest.
 

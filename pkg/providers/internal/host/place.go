@@ -2,7 +2,6 @@ package host
 
 import (
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/archive"
-	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -40,42 +38,6 @@ func (p Place) Workspace() string { return filepath.Join(p.Volume, "workspace") 
 
 // Home returns the home folder of the sandbox's user.
 func (p Place) Home() string { return filepath.Join(p.Volume, "home") }
-
-// Settle checks the settings that every Backend needs, makes the state
-// directory, and returns the settings with real, absolute paths for both.
-func Settle(settings providers.Settings) (providers.Settings, error) {
-	if settings.Decode != nil {
-		if err := settings.Decode(&struct{}{}); err != nil {
-			return settings, err
-		}
-	}
-	err := os.MkdirAll(settings.StateDir, 0o700)
-	if err == nil {
-		err = os.Chmod(settings.StateDir, 0o700)
-	}
-	if err == nil {
-		settings.StateDir, err = RealPath(settings.StateDir)
-	}
-	if err != nil {
-		return settings, fmt.Errorf("make the state directory: %w", err)
-	}
-	if settings.Guest == "" {
-		return settings, errors.New("the path of the guest program is not set")
-	}
-	if settings.Guest, err = RealPath(settings.Guest); err != nil {
-		return settings, fmt.Errorf("find the guest program, which make build puts beside the worker: %w", err)
-	}
-	return settings, nil
-}
-
-// RealPath returns an existing path as an absolute one without symlinks.
-func RealPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(path)
-}
 
 // PlaceOf returns the place of a sandbox in a state directory.
 func PlaceOf(dir string, handle providers.Handle) (Place, error) {
@@ -130,36 +92,6 @@ func removeAll(path string) error {
 	}
 	defer parent.Close()
 	return archive.RemoveAll(parent, filepath.Base(path))
-}
-
-// A record describes a guest that has been started. It is not synced, since
-// whatever loses it ends the guest too.
-type record struct {
-	Guest       process.Identity `json:"guest"`
-	Family      process.Family   `json:"family"`
-	Fingerprint string           `json:"fingerprint"`
-}
-
-func (p Place) writeRecord(r record) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(p.Run, recordFile), data, 0o600)
-}
-
-// readRecord returns nil if there is no record, or only part of one: no guest
-// gets its configuration before its record is whole.
-func (p Place) readRecord() (*record, error) {
-	data, err := os.ReadFile(filepath.Join(p.Run, recordFile))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	var r record
-	if json.Unmarshal(data, &r) != nil || r.Guest.Pid <= 0 {
-		return nil, nil
-	}
-	return &r, nil
 }
 
 // complaint returns the start of what the guest wrote to its stderr.

@@ -1,0 +1,65 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// clear settles r's profile and runs the agent's side of the guard, which saves
+// a trip and touches no session. The worker's has the authority.
+func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile string) (wire.ScopeMode, error) {
+	var refusal *wire.Error
+	for _, fresh := range []bool{false, true} { // an old advert may allow, but not refuse
+		adverts, err := c.describe(ctx, fresh)
+		if err != nil {
+			return "", err
+		}
+		r.Profile = cmp.Or(profile, c.defaultProfile(adverts))
+		if err := c.checkKey(r); err != nil {
+			return "", err
+		}
+		var mode wire.ScopeMode
+		if mode, refusal = c.judge(r, adverts); refusal == nil {
+			return mode, nil
+		}
+	}
+	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), refusal)
+	return "", refusal
+}
+
+func (c *Client) checkKey(r *wire.ExecutionRequest) error {
+	err := c.creds.Record.Permits(r.Heading())
+	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), wire.AsError(err, wire.CodeInternal))
+	return err
+}
+
+// judge allows what any worker would: during an upgrade they may disagree.
+func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.ScopeMode, *wire.Error) {
+	var refusal *wire.Error
+	for _, advert := range adverts {
+		profile := advert.Profile(r.Profile)
+		if profile == nil {
+			continue
+		}
+		if r.Protocol() > advert.Protocol {
+			return "", cmp.Or(refusal, wire.UnsupportedProtocol(r.Protocol(), advert.Protocol))
+		}
+		verdict := guard.Check(r, profile, guard.Chain{})
+		if verdict.Allowed {
+			return profile.Scope, nil
+		}
+		refusal = cmp.Or(refusal, verdict.Refusal)
+	}
+	switch {
+	case refusal != nil:
+		return "", refusal
+	case r.Op == wire.OpDestroy: // its node may be down, or have dropped the profile
+		return wire.PerSession, nil
+	}
+	return "", wire.Errorf(wire.CodeNotFound, "no running worker serves the profile %q; they serve: %s", r.Profile, strings.Join(c.profileNames(adverts), ", "))
+}

@@ -1,0 +1,55 @@
+package client
+
+import (
+	"io"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Options say where and how an Action is done. The zero value is fine.
+type Options struct {
+	// Profile is the fleet's default if empty, and Session is "default".
+	Profile, Session string
+	// User is the end user acted for, whose sessions no other user sees.
+	User   string
+	Groups []string
+
+	// ID makes the request idempotent: the same ID in the same session gets the
+	// first result and runs nothing. Empty means a new one.
+	ID string
+	// Timeout and Policy can only narrow the profile's.
+	Timeout time.Duration
+	Policy  *wire.Policy
+	// StartWithin is how long the request may wait for its turn. Zero means 10 minutes.
+	StartWithin time.Duration
+	// RetrySafe lets the job run again if its sandbox is lost while it runs.
+	RetrySafe bool
+	// Existing has the request refused with not_found, where it would make a new sandbox.
+	Existing bool
+	// Detach makes Do return once the request is accepted. Input must then fit in the request.
+	Detach bool
+
+	// Background frees the session's turn once the command or code has started, and Do returns
+	// about then. With no Stdin, the job's stays open for Task.Write.
+	Background bool
+	// Context names a Python interpreter that keeps its variables from one Code to the next.
+	// Result.Outputs then holds the last expression's value, and any figures and tables.
+	Context string
+
+	// Env and Cwd are for commands and code.
+	Env map[string]string
+	Cwd string
+	// Stdin is empty if nil. A Read that is blocked when the job ends is left so.
+	Stdin io.Reader
+	// Stdout and Stderr, if set, get all of the output as it comes, whatever its
+	// size; a slow one slows the job. They may be called at the same time.
+	Stdout, Stderr io.Writer
+	// Progress, if set, is told what holds the job up before it starts, such as the pull of an image.
+	Progress func(message string)
+	// Transferred, if set, is told how much of a large Put or Get has gone. A Get's total is zero.
+	Transferred func(done, total int64)
+}
+
+// DefaultSession is the session of a request that names none.
+const DefaultSession = "default"

@@ -1,0 +1,95 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Sessions lists the sessions that have a sandbox, awake or not, of one end
+// user or with "" of none. An empty profile means all.
+func (c *Client) Sessions(ctx context.Context, profile, user string) ([]wire.SessionInfo, error) {
+	return c.sessions(ctx, &wire.ExecutionRequest{Op: wire.OpSessions, Profile: profile, User: user})
+}
+
+func (c *Client) sessions(ctx context.Context, request *wire.ExecutionRequest) ([]wire.SessionInfo, error) {
+	if err := cmp.Or(request.Validate(), c.checkKey(request)); err != nil {
+		return nil, err
+	}
+	var sessions []wire.SessionInfo
+	for {
+		page, err := c.query(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		sessions = append(sessions, page.Sessions...)
+		if request.After = page.Next; page.Next == "" {
+			break
+		}
+	}
+	// A session that changed between two pages is on both; the later one is right.
+	byName := func(a, b wire.SessionInfo) int {
+		return cmp.Or(strings.Compare(a.Profile, b.Profile), strings.Compare(a.Session, b.Session))
+	}
+	slices.Reverse(sessions)
+	slices.SortStableFunc(sessions, byName)
+	return slices.CompactFunc(sessions, func(a, b wire.SessionInfo) bool { return byName(a, b) == 0 }), nil
+}
+
+// Session describes the one that the options name, in a per_session profile. It is nil if that has no sandbox.
+func (c *Client) Session(ctx context.Context, o Options) (*wire.SessionInfo, error) {
+	if o.Profile == "" {
+		adverts, err := c.describe(ctx, false)
+		if err != nil {
+			return nil, err
+		}
+		o.Profile = c.defaultProfile(adverts)
+	}
+	name := cmp.Or(o.Session, DefaultSession)
+	sessions, err := c.sessions(ctx, &wire.ExecutionRequest{Op: wire.OpSessions, Profile: o.Profile, Session: name, User: o.User})
+	for _, s := range sessions { // an older worker lists them all
+		if s.Session == name {
+			return &s, nil
+		}
+	}
+	return nil, err
+}
+
+// Extensions lists the tenant's extensions. A name can have two builds: the approved one, and then one that waits.
+func (c *Client) Extensions(ctx context.Context) ([]wire.ExtensionInfo, error) {
+	// Any worker may get the query, and during an upgrade some cannot answer it.
+	const tries = 16
+	for try := 1; ; try++ {
+		result, err := c.query(ctx, &wire.ExecutionRequest{Op: wire.OpExtensions})
+		if err == nil {
+			return result.Extensions, nil
+		}
+		if code := wire.CodeOf(err); try == tries || code != wire.CodeUnsupportedProtocol && code != wire.CodePermissionDenied {
+			return nil, err
+		}
+	}
+}
+
+func (c *Client) query(ctx context.Context, request *wire.ExecutionRequest) (*wire.Result, error) {
+	ref, message, err := c.seal(rand.Text(), wire.PerSession, request, time.Minute)
+	if err != nil {
+		return nil, err
+	}
+	var sealed []byte
+	if err := c.persist(ctx, askPatience, func() error {
+		sealed, err = askAny(ctx, func(ctx context.Context) ([]byte, error) { return c.queue.Query(ctx, ref.scope, message) })
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	result, err := c.verify(ref, sealed)
+	if err == nil && result.Error != nil {
+		return nil, result.Error
+	}
+	return result, err
+}

@@ -1,0 +1,23 @@
+package wire
+
+// A NoticeCode names something that a caller should know beside the outcome.
+type NoticeCode string
+
+// The notice codes.
+const (
+	NoticeSandboxRestarted  NoticeCode = "sandbox_restarted" // processes gone, files kept
+	NoticeSandboxRecreated  NoticeCode = "sandbox_recreated" // files gone too
+	NoticeOutOfMemory       NoticeCode = "out_of_memory"
+	NoticeEgressDenied      NoticeCode = "egress_denied"
+	NoticeInstallIncomplete NoticeCode = "install_incomplete"
+	NoticeRanAgain          NoticeCode = "ran_again"        // a retry-safe job, whose sandbox was lost
+	NoticeContextReset      NoticeCode = "context_reset"    // its variables are gone
+	NoticeStillRunning      NoticeCode = "still_running"    // in an attached environment, after a timeout or a cancel
+	NoticeSymlinksSkipped   NoticeCode = "symlinks_skipped" // by a get, since they lead outside the folder
+)
+
+// A Notice accompanies a result.
+type Notice struct {
+	Code    NoticeCode `json:"code"    msgpack:"code"`
+	Message string     `json:"message" msgpack:"message"`
+}

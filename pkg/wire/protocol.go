@@ -1,0 +1,40 @@
+package wire
+
+// The protocol versions. A request carries the lowest that can express it, and
+// every new operation or request field raises the number.
+const (
+	// Protocol1 has commands, code, files, sessions and Python installs.
+	Protocol1 = 1
+	// Protocol2 adds the ecosystem of an install.
+	Protocol2 = 2
+	// Protocol3 adds contexts, background jobs, shells and forwarded ports.
+	Protocol3 = 3
+	// Protocol4 adds extensions.
+	Protocol4 = 4
+	// Protocol5 adds a sandbox's lifetime and terms.
+	Protocol5 = 5
+	// NewestProtocol is the highest version that this build serves.
+	NewestProtocol = Protocol5
+)
+
+// Protocol returns the lowest version that can express r.
+func (r *ExecutionRequest) Protocol() int {
+	switch {
+	case r.Op == OpKeep, r.Existing, r.Terms != nil, r.Lifetime != 0, r.Extend, r.Pause:
+		return Protocol5
+	case r.Op == OpPromote, r.Op == OpInvoke, r.Op == OpExtensions, r.Extension != "", r.Description != "", len(r.Requested) > 0:
+		return Protocol4
+	case r.Aside(), r.Op == OpJobs, r.Context != "", r.Terminal != nil, r.Port != 0, r.Signal != "", r.Close, r.From != nil,
+		r.Policy != nil && r.Policy.BackgroundTimeout != 0:
+		return Protocol3
+	case r.Ecosystem != "":
+		return Protocol2
+	}
+	return Protocol1
+}
+
+// UnsupportedProtocol is the refusal of a request that is too new.
+func UnsupportedProtocol(needs, serves int) *Error {
+	return Errorf(CodeUnsupportedProtocol,
+		"the request needs protocol %d and the worker serves up to %d; trying again cannot help until the workers are upgraded", needs, serves)
+}

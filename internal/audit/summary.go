@@ -9,6 +9,7 @@ import (
 )
 
 // Summary returns up to limit bytes of what r runs or acts on, and never its variables or input.
+// Words are quoted as for a shell; the gateway splits a listed job's argv by that.
 func Summary(r *wire.ExecutionRequest, limit int) string {
 	text := r.Command + r.Code + r.Target
 	if r.Port != 0 {

@@ -243,10 +243,3 @@ func kill(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	}
 	return done(w, nil)
 }
-
-func done(w http.ResponseWriter, err error) error {
-	if err != nil {
-		return err
-	}
-	return reply(w, http.StatusNoContent, nil)
-}

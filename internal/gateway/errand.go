@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -65,4 +66,11 @@ func (s *sandbox) askWith(ctx context.Context, o client.Options, name string, re
 		return failure(http.StatusBadRequest, "the reply would be over the limit of %d MiB; ask for less", maxReplyBytes>>20)
 	}
 	return json.Unmarshal(text.Bytes(), reply)
+}
+
+// abandon cancels a job whose caller has gone. If that fails, the job's timeout ends it.
+func abandon(ctx context.Context, task *client.Task) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	_ = task.Cancel(ctx)
 }

@@ -9,12 +9,12 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const (
 	python         = "python"
 	defaultContext = "default"
-	workspace      = "/workspace"
 )
 
 // languages gives the fleet's names for E2B's, where they differ.
@@ -55,7 +55,7 @@ func (g *gateway) routeInterpreter() {
 
 func (s *sandbox) contexts(ctx context.Context) (all []codeContext, err error) {
 	err = s.ask(ctx, "contexts", nil, &all)
-	return append(all, codeContext{ID: defaultContext, Language: python, Cwd: workspace}), err
+	return append(all, codeContext{ID: defaultContext, Language: python, Cwd: wire.Workspace}), err
 }
 
 func (s *sandbox) context(ctx context.Context, id string) (codeContext, error) {
@@ -87,7 +87,7 @@ func createContext(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	if err := decode(r, &c); err != nil {
 		return err
 	}
-	c = codeContext{ID: rand.Text(), Language: cmp.Or(strings.ToLower(c.Language), python), Cwd: cmp.Or(c.Cwd, workspace)}
+	c = codeContext{ID: rand.Text(), Language: cmp.Or(strings.ToLower(c.Language), python), Cwd: cmp.Or(c.Cwd, wire.Workspace)}
 	if c.Language != python {
 		return unsupported("contexts in any language but Python")
 	}
@@ -120,7 +120,7 @@ func execute(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 		if err != nil {
 			return err
 		}
-		if o.Context = c.ID; c.Cwd != workspace { // its interpreter may be a new one
+		if o.Context = c.ID; c.Cwd != wire.Workspace { // its interpreter may be a new one
 			o.Cwd = c.Cwd
 		}
 	case language == python:

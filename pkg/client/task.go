@@ -68,7 +68,7 @@ func (t *Task) showProgress(sealed []byte) {
 func (t *Task) User() string { return t.ref.user }
 
 // Poll returns the result if there is one, and else a pending one. Its contract is
-// that of Do. Once it has returned a result it counts as the Task's Wait.
+// that of Do. One that returns a final result counts as the Task's Wait.
 func (t *Task) Poll(ctx context.Context) (*Result, error) {
 	var stored *wire.Result
 	if err := t.client.persist(ctx, askPatience, func() (err error) {

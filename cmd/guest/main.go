@@ -2,7 +2,7 @@
 //go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0
 
-// Command guest is pid 1 of every sandbox. Build it with CGO_ENABLED=0.
+// Command guest is pid 1 of every sandbox. Containers need it static: CGO_ENABLED=0.
 package main
 
 import (

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -37,8 +35,8 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := dropCapabilities(); err != nil {
-		return nil, err
+	if err := setCapabilities(capabilitySets{}); err != nil {
+		return nil, fmt.Errorf("drop capabilities: %w", err)
 	}
 	if err := protectSelf(); err != nil {
 		return nil, err
@@ -95,20 +93,6 @@ func prepareForks(plan *Plan) error {
 		} else if err != nil {
 			return fmt.Errorf("empty the bounding set: %w", err)
 		}
-	}
-}
-
-func dropCapabilities() error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var none [2]unix.CapUserData
-	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0)
-	switch errno {
-	case 0:
-		return nil
-	case unix.ENOTSUP:
-		return errors.New("the guest was built with cgo; build it with CGO_ENABLED=0")
-	default:
-		return fmt.Errorf("drop capabilities: %w", errno)
 	}
 }
 

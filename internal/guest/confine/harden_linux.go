@@ -7,7 +7,6 @@ import (
 	"os"
 	"strconv"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -50,7 +49,7 @@ func Harden(family process.Family) (*process.Supervisor, error) {
 // change their real user too, which ends all of theirs.
 func regainCapabilities() error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
+	var sets capabilitySets
 	if err := unix.Capget(&header, &sets[0]); err != nil {
 		return fmt.Errorf("read capabilities: %w", err)
 	}
@@ -58,8 +57,8 @@ func regainCapabilities() error {
 	if sets[0].Permitted&(1<<unix.CAP_SETUID) == 0 {
 		return errors.New("the guest is root and cannot change user")
 	}
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0); errno != 0 {
-		return fmt.Errorf("raise capabilities: %w", errno)
+	if err := setCapabilities(sets); err != nil {
+		return fmt.Errorf("raise capabilities: %w", err)
 	}
 	return nil
 }

@@ -87,6 +87,9 @@ func (c *Cluster) Start(server int) {
 	})
 }
 
+// PID returns a running server's.
+func (c *Cluster) PID(server int) int { return c.servers[server].Process.Pid }
+
 // Kill sends a server SIGKILL, if it is running.
 func (c *Cluster) Kill(server int) {
 	if cmd := c.servers[server]; cmd != nil {

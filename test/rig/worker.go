@@ -73,9 +73,15 @@ func (w *Worker) Signal(sig syscall.Signal) {
 	}
 }
 
+// PID returns the running worker's.
+func (w *Worker) PID() int { return w.cmd.Process.Pid }
+
+// NodeDir returns the folder of the node's state.
+func (w *Worker) NodeDir() string { return filepath.Join(w.home, "node") }
+
 // ID returns the node's.
 func (w *Worker) ID() string {
-	id, _ := os.ReadFile(filepath.Join(w.home, "node", "id"))
+	id, _ := os.ReadFile(filepath.Join(w.NodeDir(), "id"))
 	return string(bytes.TrimSpace(id))
 }
 
@@ -97,7 +103,7 @@ func (w *Worker) URL() string {
 func (w *Worker) Provider() providers.Provider {
 	w.t.Helper()
 	p, err := local.New(testfleet.Context(w.t), providers.Settings{
-		Owner: w.ID(), StateDir: filepath.Join(w.home, "node", "local"), Guest: filepath.Join(w.Bin, "guest"), Decode: func(any) error { return nil },
+		Owner: w.ID(), StateDir: filepath.Join(w.NodeDir(), "local"), Guest: filepath.Join(w.Bin, "guest"), Decode: func(any) error { return nil },
 	})
 	testfleet.Check(w.t, err)
 	return p

@@ -116,11 +116,14 @@ func (f *lineFields) decode(text []byte) error {
 	case !utf8.Valid(text):
 		return errors.New("the line is not UTF-8")
 	case !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")):
-		return errors.New("the line is not a JSON object")
+		return errors.New("the line is not a JSON object; a batch has one on each line, with no array or comment around them")
 	}
 	if err := json.Unmarshal(text, f); err != nil {
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			return fmt.Errorf("%q cannot hold a JSON %s", wrong.Field, wrong.Value)
+		}
+		if bytes.Contains(text, []byte("}\r")) {
+			return errors.New("the line ends in a carriage return alone; save the file with line feeds")
 		}
 		return fmt.Errorf("the line cannot be read: %w", err)
 	}

@@ -117,3 +117,6 @@ func Parse(name string, data []byte) (*Config, error) {
 	}
 	return c, nil
 }
+
+// Blank reports whether there is a file and it sets nothing, as a failed copy would leave it.
+func (c *Config) Blank() bool { return c.Path != "" && c.root == nil }

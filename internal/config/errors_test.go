@@ -41,6 +41,9 @@ func TestParse_NamesTheLineAndKeyOfAMistake(t *testing.T) {
 		{"worker: {}\n---\n---\naudit: {}", "4: audit", "second document"},
 		{"worker:\n  concurrency: [1", "2: concurrency", "not valid YAML"},
 		{"\n# caf\xe9", "2", "UTF-8"},
+		{withPolicy("timeout: 1 # and\u2028      languages: []"), "4", "line separator"},
+		{withPolicy("timeout:\u00a01m"), "4", "no-break"},
+		{withPolicy("\u3000timeout: 1m"), "4", "special space"},
 
 		{withProfile("type: local\ndocker: {image: x}"), "4: profiles.p.docker", `"type: docker"`},
 		{withProfile("polcy: {timeout: 1}"), profile + "polcy", `"policy"`},

@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"io"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -20,6 +21,9 @@ const (
 	maxDepth    = 16
 	maxKeyBytes = 256
 )
+
+// oddSpace finds one in a line's indentation or after its key, where text pasted from a web page has them.
+var oddSpace = regexp.MustCompile(`^[ \t-]*(\w+:)?[^\P{Zs} ]`)
 
 // tokenize returns the tokens of the file's one document, once they are known
 // to be safe to parse.
@@ -43,8 +47,13 @@ func (c *Config) decodeText(data []byte) (string, error) {
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
 	for i, line := range strings.Split(text, "\n") {
-		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+		switch {
+		case !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
 			return "", c.errorAt(i+1, nil, "this line is not UTF-8, or holds a control character; save the file as UTF-8")
+		case strings.ContainsAny(line, "\u2028\u2029"): // an editor may show as a key what is the rest of a comment
+			return "", c.errorAt(i+1, nil, "this line holds a Unicode line separator, which ends no line in YAML; type a line break in its place")
+		case oddSpace.MatchString(line):
+			return "", c.errorAt(i+1, nil, "this line holds a no-break or other special space, which is no space in YAML; type a plain one in its place")
 		}
 	}
 	return strings.TrimSuffix(text, "\n") + "\n", nil

@@ -109,14 +109,13 @@ func checkCapabilities(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Er
 	case !slices.Contains(can.Operations, r.Op):
 		return unsupported("the provider of profile %q cannot carry out %s", profile.Name, r.Op)
 	case r.Op == wire.OpCode && !slices.Contains(can.Languages, r.Language):
-		return unsupported("the provider of profile %q has no runtime for %.40q (it has: %s)", profile.Name, r.Language, list(can.Languages))
+		return missingProgram("runtime", r.Language, can.Languages, profile, "language_runtimes")
 	case r.Context != "" && !slices.Contains(can.Contexts, r.Language):
 		return unsupported("the provider of profile %q has no contexts for %.40q (it has them for: %s)", profile.Name, r.Language, list(can.Contexts))
 	case r.Background && !can.Background:
 		return unsupported("the provider of profile %q cannot run background jobs", profile.Name)
 	case r.Op == wire.OpInstall && !slices.Contains(can.Ecosystems, r.InstallEcosystem()):
-		return unsupported("the provider of profile %q has no installer for %.40q (it has: %s)",
-			profile.Name, r.InstallEcosystem(), list(can.Ecosystems))
+		return missingProgram("installer", r.InstallEcosystem(), can.Ecosystems, profile, "package_installers")
 	}
 	return nil
 }
@@ -129,6 +128,11 @@ func denied(format string, args ...any) *wire.Error {
 
 func unsupported(format string, args ...any) *wire.Error {
 	return wire.Errorf(wire.CodeCapabilityUnsupported, format+final, args...)
+}
+
+func missingProgram(kind, name string, has []string, profile *wire.Profile, key string) *wire.Error {
+	return wire.Errorf(wire.CodeCapabilityUnsupported, "the provider of profile %q has no %s for %.40q (it has: %s)"+final+
+		" until its operator installs one where sandboxes see it, or names it in %s, and restarts the worker", profile.Name, kind, name, list(has), key)
 }
 
 // list writes names for a message. A request's policy may hold any number, of any length.

@@ -63,7 +63,7 @@ func TestCheck_TellsNotPermittedFromCannotDo(t *testing.T) {
 		"an install for Python":       {profileWith(installs("python")), install("", "six"), "", ""},
 		"another ecosystem":           {profileWith(installs("python")), install("node", "q"), denied, "ecosystems: python"},
 		"an ecosystem with no rule":   {profileWith(installs("ruby")), install("ruby", "q"), unsupported, "no rule"},
-		"no installer":                {noInstaller, install("", "six"), unsupported, "installer"},
+		"no installer":                {noInstaller, install("", "six"), unsupported, "names it in package_installers"},
 		"a bad spec and no installer": {noInstaller, install("", "six", "-e."), invalid, "packages[1]"},
 		"a wider request":             {profileWith(wire.Policy{}), under(installs("python"), install("", "six")), denied, "the policy of"},
 		"a narrower request":          {profileWith(installs("python")), under(wire.Policy{}, install("", "six")), denied, "request's own"},

@@ -55,7 +55,7 @@ func (p *profile) checkEnforceable() *wire.Error {
 	case c.Environment == config.EnvironmentAttached && !p.public.Capabilities.Attached:
 		return p.cannotEnforce("environment: attached", "removes that")
 	case len(keys) > 0 && c.Policy.Strict:
-		return p.cannotEnforce(strings.Join(keys, ", "), "removes that or sets strict: false")
+		return p.cannotEnforce(strings.Join(keys, ", "), "removes that, sets strict: false, or mends what `worker check` reports")
 	}
 	return nil
 }

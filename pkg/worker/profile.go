@@ -58,6 +58,9 @@ func (w *Worker) loadProfiles(ctx context.Context) error {
 	if err := checkSecretsUnshared(all); err != nil {
 		return err
 	}
+	if all.Blank() {
+		w.log.Warn().Str("event", "config_warning").Msgf("%s holds no keys, so the built-in configuration applies", all.Path)
+	}
 	for _, name := range slices.Sorted(maps.Keys(all.Profiles)) {
 		p, err := w.loadProfile(ctx, all.Profiles[name])
 		if err != nil {

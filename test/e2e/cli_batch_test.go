@@ -103,6 +103,7 @@ func TestBatch(t *testing.T) {
 				t.Errorf("%s\ngave %+v, want invalid_request", line, r)
 			}
 		}
+		wantContains(t, sh.batch(`{"op":"ls"}` + "\r" + `{"op":"ls"}`)[1].Error.Message, "carriage return")
 		wantEqual(t, "the last line's exit code", results[len(bad)+1].ExitCode, 3)
 	})
 	subtest(t, f, "ReadsWhatWindowsWrites", func(t *testing.T, sh shell) {

@@ -21,7 +21,9 @@ func TestInit_WritesAConfigurationThatWorks(t *testing.T) {
 			f.Worker(t, "init", "--preset", preset, "--force").WantStatus(0).WantInStdout(f.Config)
 			f.Worker(t, "init", "--preset", preset, "--config", "-").Want(0, readFile(t, f.Config))
 
-			wantEqual(t, "the warnings", f.Worker(t, "check").WantStatus(0).WantInStdout(f.Config+" is valid", "default *").Stderr, "")
+			for warning := range strings.Lines(f.Worker(t, "check").WantStatus(0).WantInStdout(f.Config+" is valid", "default *").Stderr) {
+				wantContains(t, warning, "no cgroup to itself") // the host's doing, not the file's
+			}
 			wantEqual(t, "the worker's pid", f.WorkerPID(), 0)
 			f.Submit(t, "code", "print(1)").Want(0, "1\n")
 		})
@@ -33,6 +35,12 @@ func TestCheck_PrintsAConfigurationThatReadsBackTheSame(t *testing.T) {
 	f := newFleet(t, "profiles: {mine: {policy: {timeout: 90}}}")
 	printed := f.Worker(t, "check", "--print").WantStatus(0).WantInStdout("default_profile: mine", "timeout: 1m30s", "concurrency: 32").Stdout
 	f.Worker(t, "check", "--print", "--config", writeFile(t, t.TempDir(), "again.yaml", printed)).Want(0, printed)
+}
+
+func TestCheck_WarnsOfAFileWithNoKeys(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "# all gone\n")
+	f.Worker(t, "check").WantStatus(0).WantInStderr(f.Config + " holds no keys")
 }
 
 func TestABadConfiguration_NamesFileLineAndKey(t *testing.T) {

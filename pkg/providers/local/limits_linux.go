@@ -38,6 +38,14 @@ func (b *backend) enforcedLimits() []wire.Limit {
 	return limits
 }
 
+// warnOfMissingCgroups tells of default limits too, which strict does not insist on.
+func (b *backend) warnOfMissingCgroups() {
+	if limits := b.settings.Limits; limits.MemoryMB > 0 && !b.cgroups.Has(cgroup.Memory) || limits.CPU > 0 && !b.cgroups.Has(cgroup.CPU) {
+		b.settings.Log.Warn().Msg("memory and CPU cannot be limited, since the worker has no cgroup to itself; " +
+			"to give it one, start it under `systemd-run --user --scope -p Delegate=yes`, or with cgroups v1 as root")
+	}
+}
+
 // countsProcessesPerNamespace reports whether RLIMIT_NPROC can bound one sandbox.
 func countsProcessesPerNamespace() bool { return kernelAtLeast(5, 14) }
 

@@ -47,6 +47,7 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 		return nil, err
 	}
 
+	b.warnOfMissingCgroups()
 	capabilities := b.site.Capabilities()
 	capabilities.Isolation, capabilities.Brokered = wire.IsolationNamespaces, true
 	capabilities.Enforces = append(b.enforcedLimits(), wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)

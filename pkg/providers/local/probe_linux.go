@@ -22,7 +22,7 @@ var obstacles = []struct {
 }{
 	{"user.max_user_namespaces", "0", "raise it", false},
 	{"kernel.unprivileged_userns_clone", "0", "set it to 1", true},
-	{"kernel.apparmor_restrict_unprivileged_userns", "1", "install the AppArmor profile in deploy/apparmor", true},
+	{"kernel.apparmor_restrict_unprivileged_userns", "1", "install the worker and its AppArmor profile as the top of deploy/apparmor/sandyard says", true},
 }
 
 // probe starts a sandbox with no volume. If only its cgroup fails, the provider

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [chaos, docker, kubernetes, live, mcp, sdk, tools]
+  build-tags: [chaos, docker, install, kubernetes, live, mcp, sdk, soak, tools]
 
 linters:
   default: standard

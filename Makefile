@@ -1,11 +1,15 @@
 # The front door. CI calls these same targets.
 
 GOLANGCI_LINT_VERSION := 2.12.2
+GOVULNCHECK_VERSION := 1.10.0
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 PYTHON_TOOLS := $(shell command -v ruff >/dev/null && command -v mypy >/dev/null || echo .tools/python)
 
 PREFIX ?= /usr/local
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+DIST ?= dist
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+FUZZTIME ?= 3m
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=$(VERSION)
 # The race detector needs a C compiler.
 RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -13,9 +17,11 @@ RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" 
 # All but the race detector's build share these settings, and so one set of compiled packages.
 STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
+TEST := $(if $(RACE),,$(STATIC)) go test $(RACE) -count=1 -timeout 15m
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build install demo test e2e test-tools test-hosted test-live test-docker test-kubernetes chaos bench bench-engines image image-worker test-mcp test-gateway lint lint-shell lint-python clean
+.PHONY: help build install dist demo test e2e test-install test-tools test-mcp test-gateway test-hosted test-live
+.PHONY: test-docker test-kubernetes chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -31,14 +37,26 @@ install: build ## Copy the programs to PREFIX/bin, by default in /usr/local
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	find bin -maxdepth 1 -type f -exec install -m 755 {} '$(DESTDIR)$(PREFIX)/bin' ';'
 
+# Each has both Linux guests, since a Docker engine need not be of the worker's own platform.
+dist: ## Put an archive for each of PLATFORMS in dist/, with checksums
+	rm -rf bin/dist
+	set -e; for platform in $(PLATFORMS); do \
+		GOOS=$${platform%-*} GOARCH=$${platform#*-} $(BUILD) -o bin/dist/$$platform/ ./cmd/...; \
+		for arch in amd64 arm64; do GOOS=linux GOARCH=$$arch $(BUILD) -o bin/dist/$$platform/guest-linux-$$arch ./cmd/guest; done; \
+	done
+	$(STATIC) deploy/archive.sh '$(DIST)' '$(VERSION)' $(PLATFORMS:%=bin/dist/%)
+
 demo: build ## Run Python in a sandbox, and show a denial and a timeout
 	@sh examples/demo.sh
 
 test: ## Run every test that needs only Go, make and Python
-	go test $(RACE) -count=1 -timeout 15m ./...
+	$(TEST) ./...
 
 e2e: ## Run only the tests of the whole path
-	go test $(RACE) -count=1 -timeout 15m ./test/e2e/...
+	$(TEST) ./test/e2e/...
+
+test-install: build ## Run the main job from make install, an archive, go install and another module
+	go test -tags install -count=1 -timeout 30m ./test/install
 
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
@@ -64,6 +82,15 @@ test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on th
 chaos: build ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
 
+soak: build ## Do mixed work for 20 minutes, and check that nothing has leaked; SOAK='-for 1m' varies it
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags soak -count=1 -timeout 0 -v ./test/soak $(SOAK)
+
+fuzz: ## Run every fuzz target for FUZZTIME, by default 3m
+	@set -e; for target in $$(grep -roE '^func Fuzz\w+' --include='*_test.go' cmd internal pkg | sed 's|/[^/]*:func |:|'); do \
+		echo "== $$target"; \
+		$(STATIC) go test "./$${target%:*}" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME); \
+	done
+
 bench: build ## Measure the whole path beside its baselines; needs bubblewrap. BENCH='-parts scale,cluster' measures more
 	$(STATIC) go run ./test/bench -bin bin $(BENCH)
 
@@ -88,6 +115,15 @@ lint-shell: ## Run shellcheck, which must be installed
 lint-python: $(PYTHON_TOOLS) ## Run ruff and mypy; micromamba fetches them if they are not on PATH
 	PATH='$(CURDIR)/.tools/python/bin':"$$PATH" sh -ec 'ruff check "$$@"; ruff format --check "$$@"; mypy "$$@"' - $$(git ls-files '*.py')
 
+lint-workflows: .tools/actionlint ## Run actionlint, which micromamba fetches
+	.tools/actionlint/bin/actionlint .github/workflows/*.yml
+
+vulncheck: ## Run govulncheck, which asks Go's vulnerability database; VULNDB=file:///DIR names a copy
+	$(STATIC) go run golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK_VERSION) $(VULNDB:%=-db %) ./...
+
+.tools/actionlint:
+	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge actionlint
+
 .tools/python:
 	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge ruff mypy
 
@@ -100,4 +136,4 @@ else
 endif
 
 clean: ## Remove what the targets made
-	rm -rf bin .tools
+	rm -rf bin dist .tools

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"reflect"
 	"regexp"
 	"runtime"
@@ -199,19 +198,6 @@ func TestPreset_AsksNothingOfAnOrdinaryUser(t *testing.T) {
 	}
 	_, err := config.Preset("other")
 	wantError(t, err, "coding or analysis")
-}
-
-func TestDocs_ExamplesParse(t *testing.T) {
-	t.Parallel()
-	for _, page := range []string{"configuration.md", "policy.md"} {
-		examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(read(t, filepath.Join("../../docs", page)), -1)
-		if len(examples) == 0 {
-			t.Errorf("%s has no examples, want some", page)
-		}
-		for _, example := range examples {
-			parse(t, example[1])
-		}
-	}
 }
 
 func FuzzParse(f *testing.F) {

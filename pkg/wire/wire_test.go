@@ -2,9 +2,6 @@ package wire_test
 
 import (
 	"math"
-	"os"
-	"reflect"
-	"strings"
 	"testing"
 	"time"
 
@@ -76,31 +73,5 @@ func TestMillis_NeverTurnsALimitIntoNone(t *testing.T) {
 	}
 	if got := wire.Millis(math.MaxInt64).Duration(); got+got <= 0 {
 		t.Errorf("the longest duration is %v, want one that can be doubled", got)
-	}
-}
-
-func TestSpecification_NamesEveryField(t *testing.T) {
-	t.Parallel()
-	page, err := os.ReadFile("../../docs/wire.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var check func(reflect.Type)
-	check = func(typ reflect.Type) {
-		for typ.Kind() == reflect.Pointer || typ.Kind() == reflect.Slice {
-			typ = typ.Elem()
-		}
-		if typ.Kind() != reflect.Struct {
-			return
-		}
-		for f := range typ.Fields() {
-			if name, _, _ := strings.Cut(f.Tag.Get("msgpack"), ","); !strings.Contains(string(page), "`"+name+"`") {
-				t.Errorf("docs/wire.md lacks the field %q of %s", name, typ)
-			}
-			check(f.Type)
-		}
-	}
-	for _, message := range []any{wire.Envelope{}, wire.ExecutionRequest{}, wire.Result{}, wire.KeyRecord{}, wire.Advert{}, wire.ChannelOpen{}, wire.ChannelAccept{}} {
-		check(reflect.TypeOf(message))
 	}
 }

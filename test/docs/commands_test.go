@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// wrappers run the command that follows their own arguments.
+// wrappers run the command that follows their own flags and settings.
 var wrappers = []string{"sudo", "env", "exec", "time", "nohup", "systemd-run"}
 
 func isProduct(word string) bool { return slices.Contains(products, filepath.Base(word)) }
@@ -38,8 +38,12 @@ func checkCommand(t *testing.T, words []string) error {
 	if len(words) == 0 {
 		return nil
 	}
-	if i := slices.IndexFunc(words, isChecked); i > 0 && slices.Contains(wrappers, words[0]) {
-		words = words[i:]
+	if slices.Contains(wrappers, words[0]) {
+		own := func(word string) bool { return strings.HasPrefix(word, "-") || strings.Contains(word, "=") }
+		for words = words[1:]; len(words) > 0 && own(words[0]); {
+			words = words[1:]
+		}
+		return checkCommand(t, words)
 	}
 	switch {
 	case isProduct(words[0]):
@@ -62,7 +66,7 @@ func checkMake(t *testing.T, args []string) error {
 	return nil
 }
 
-var sourcePath = regexp.MustCompile(`^(?:\./)?((?:cmd|deploy|docs|examples|internal|pkg|test|\.ci)/[\w./-]*?)(?:/\.\.\.)?$`)
+var sourcePath = regexp.MustCompile(`^(?:\./)?((?:cmd|deploy|docs|examples|internal|pkg|test|\.ci)/[\w./-]*?)(?:\.\.\.)?$`)
 
 // checkPaths requires what looks like a path of the repository to be one.
 func checkPaths(words []string) error {

@@ -113,7 +113,7 @@ func (k *keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyReco
 		return nil, err
 	}
 	if m.Seq != known.seq {
-		// A forged or older record changes nothing, so a revocation cannot be rolled back.
+		// A forged or older record changes nothing, so a revocation holds for as long as it is remembered.
 		record, bad := k.conn.openKey(m.Data)
 		if bad == nil && record.Key == key && (known.record == nil || record.Version > known.record.Version) {
 			known.record = record

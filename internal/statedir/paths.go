@@ -109,5 +109,8 @@ func Program(name string) (string, error) {
 	if path, err := exec.LookPath(name); err == nil {
 		return path, nil
 	}
+	if err != nil {
+		return "", fmt.Errorf("the program %q is not on PATH, and this program cannot find its own folder: %w", name, err)
+	}
 	return "", fmt.Errorf("the program %q is neither at %s nor on PATH; `make build` puts all of Sandyard's programs in one folder", name, beside)
 }

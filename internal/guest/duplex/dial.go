@@ -3,6 +3,7 @@ package duplex
 import (
 	"crypto/rand"
 	"io"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -12,13 +13,16 @@ const closePatience = 200 * time.Millisecond
 
 // A dialled is the worker's end of a connection.
 type dialled struct {
-	id        id
-	pipes     io.ReadWriteCloser
-	out       writer
-	in        *reader
-	unread    []byte
-	opened    bool
-	answering atomic.Bool
+	id     id
+	pipes  io.ReadWriteCloser
+	out    writer
+	in     *reader
+	unread []byte
+	opened bool
+
+	// One answer to a probe may be on its way, and one more waiting for it.
+	answering sync.Mutex
+	waiting   atomic.Bool
 }
 
 // Dial starts a connection in place of any other, and takes over the pipes. It
@@ -55,16 +59,21 @@ func (d *dialled) Read(p []byte) (int, error) {
 			d.unread = next.payload
 		case next.kind == kindClose:
 			return 0, io.EOF
-		case next.kind == kindProbe && d.answering.CompareAndSwap(false, true):
-			go func() { // reading must not wait for writing; this ends with the pipes at the latest
-				defer d.answering.Store(false)
-				_ = d.out.send(packet{id: d.id, kind: kindAlive})
-			}()
+		case next.kind == kindProbe && d.waiting.CompareAndSwap(false, true):
+			go d.answer() // reading must not wait for writing; this ends with the pipes at the latest
 		}
 	}
 	n := copy(p, d.unread)
 	d.unread = d.unread[n:]
 	return n, nil
+}
+
+// answer stops counting as waiting before it is sent, since the next probe can come before the send returns.
+func (d *dialled) answer() {
+	d.answering.Lock()
+	defer d.answering.Unlock()
+	d.waiting.Store(false)
+	_ = d.out.send(packet{id: d.id, kind: kindAlive}) // Read reports a broken pipe
 }
 
 func (d *dialled) Close() error {

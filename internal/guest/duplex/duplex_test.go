@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"io"
 	"os"
+	"slices"
 	"testing"
 	"time"
 )
@@ -100,5 +101,41 @@ func TestGuestDropsOnlyAWorkerThatDoesNotAnswer(t *testing.T) {
 	}
 	if _, err := worker.Read(make([]byte, 1)); err == nil {
 		t.Error("the worker was not told that it had been dropped")
+	}
+}
+
+// slowReturn passes on what is written at once, and returns only when told to.
+type slowReturn struct {
+	io.ReadCloser
+	written chan []byte
+	proceed chan struct{}
+}
+
+func (s slowReturn) Write(p []byte) (int, error) {
+	s.written <- p
+	<-s.proceed
+	return len(p), nil
+}
+
+func TestWorkerAnswersAProbeThatComesWhileItIsAnswering(t *testing.T) {
+	t.Parallel()
+	in, guest := io.Pipe()
+	pipes := slowReturn{in, make(chan []byte, 2), make(chan struct{})}
+	worker, _ := Dial(pipes).(*dialled)
+	for _, nth := range []string{"first", "second"} {
+		go func() {
+			_, _ = guest.Write(slices.Concat(encode(packet{worker.id, kindProbe, nil}), encode(packet{worker.id, kindData, []byte("x")})))
+		}()
+		if _, err := worker.Read(make([]byte, 1)); err != nil {
+			t.Fatal(err)
+		}
+		if nth == "second" {
+			close(pipes.proceed)
+		}
+		select {
+		case <-pipes.written:
+		case <-time.After(time.Minute):
+			t.Fatalf("the %s probe got no answer", nth)
+		}
 	}
 }

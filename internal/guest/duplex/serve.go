@@ -47,6 +47,7 @@ type accepted struct {
 
 	mu                    sync.Mutex
 	timer                 *time.Timer
+	due                   time.Time
 	wrote, probed, closed bool // wrote and probed are since the worker was last heard
 }
 
@@ -62,7 +63,7 @@ func newAccepted(id id, out *writer, timing Timing) *accepted {
 func (a *accepted) receive(p packet) {
 	a.mu.Lock()
 	if a.wrote, a.probed = false, false; !a.closed {
-		a.timer.Reset(a.timing.WhenIdle)
+		a.wait(a.timing.WhenIdle)
 	}
 	a.mu.Unlock()
 	switch p.kind {
@@ -73,11 +74,21 @@ func (a *accepted) receive(p packet) {
 	}
 }
 
+// wait sets when silence is next due. The caller holds mu.
+func (a *accepted) wait(d time.Duration) {
+	a.due = time.Now().Add(d)
+	a.timer.Reset(d)
+}
+
 func (a *accepted) silence() {
 	a.mu.Lock()
+	if time.Now().Before(a.due) { // the timer had fired already when it was set again
+		a.mu.Unlock()
+		return
+	}
 	overdue := a.probed || a.closed
 	if a.probed = true; !overdue {
-		a.timer.Reset(a.timing.Answer)
+		a.wait(a.timing.Answer)
 	}
 	a.mu.Unlock()
 	if overdue {
@@ -92,7 +103,7 @@ func (a *accepted) Write(p []byte) (int, error) {
 	closed := a.closed
 	if !closed && !a.wrote && !a.probed {
 		a.wrote = true
-		a.timer.Reset(a.timing.AfterWrite)
+		a.wait(a.timing.AfterWrite)
 	}
 	a.mu.Unlock()
 	if closed {

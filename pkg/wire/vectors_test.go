@@ -101,11 +101,15 @@ var digests = map[string]func([]byte) string{
 	},
 }
 
-func vectorPath(name string) string { return filepath.Join("testdata", "vectors", name+".json") }
+const currentVectors = "testdata/vectors"
 
-func load[V any](t testing.TB, name string) []V {
+func vectorPath(name string) string { return filepath.Join(currentVectors, name+".json") }
+
+func load[V any](t testing.TB, name string) []V { return loadFrom[V](t, currentVectors, name) }
+
+func loadFrom[V any](t testing.TB, dir, name string) []V {
 	t.Helper()
-	data, err := os.ReadFile(vectorPath(name))
+	data, err := os.ReadFile(filepath.Join(dir, name+".json"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -209,17 +213,21 @@ func TestVectors_MessagesOpenOrAreRefusedAsRecorded(t *testing.T) {
 
 func TestVectors_KeysDigestsAndScopesDeriveAsRecorded(t *testing.T) {
 	t.Parallel()
-	for _, v := range load[keyVector](t, "keys") {
+	wantDerivations(t, currentVectors)
+}
+
+func wantDerivations(t *testing.T, dir string) {
+	for _, v := range loadFrom[keyVector](t, dir, "keys") {
 		if key, err := wire.KeyFromSeed(v.Seed); err != nil || key.Public().String() != v.Public {
 			t.Errorf("the %s key = %v, %v; want %s", v.Name, key, err, v.Public)
 		}
 	}
-	for _, v := range load[digestVector](t, "digests") {
+	for _, v := range loadFrom[digestVector](t, dir, "digests") {
 		if got := digests[v.Kind](v.Input); got != v.Digest {
 			t.Errorf("the %s digest of %q = %s, want %s", v.Kind, v.Input, got, v.Digest)
 		}
 	}
-	for _, v := range load[scopeVector](t, "scopes") {
+	for _, v := range loadFrom[scopeVector](t, dir, "scopes") {
 		if got := v.derive(); got != v.Scope {
 			t.Errorf("scope = %s, want %+v", got, v)
 		}

@@ -92,6 +92,7 @@ func TestPinned_PermitsOnlyExactVersions(t *testing.T) {
 		}
 	}
 
+	box.Require("pip3")
 	box.OK(client.Code("python", `
 import zipfile
 with zipfile.ZipFile("wheels/demo-1.0-py3-none-any.whl", "w") as wheel:

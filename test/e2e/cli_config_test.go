@@ -22,7 +22,9 @@ func TestInit_WritesAConfigurationThatWorks(t *testing.T) {
 			f.Worker(t, "init", "--preset", preset, "--config", "-").Want(0, readFile(t, f.Config))
 
 			for warning := range strings.Lines(f.Worker(t, "check").WantStatus(0).WantInStdout(f.Config+" is valid", "default *").Stderr) {
-				wantContains(t, warning, "no cgroup to itself") // the host's doing, not the file's
+				if !strings.Contains(warning, "no cgroup to itself") && !strings.Contains(warning, "see package_installers") { // the host's doing
+					t.Errorf("the preset draws the %s", warning)
+				}
 			}
 			wantEqual(t, "the worker's pid", f.WorkerPID(), 0)
 			f.Submit(t, "code", "print(1)").Want(0, "1\n")

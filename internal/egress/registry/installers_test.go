@@ -19,6 +19,7 @@ import (
 
 func TestPip_PicksTheOldReleaseAndIsRefusedADependency(t *testing.T) {
 	t.Parallel()
+	require(t, "python3", "-c", "import pip")
 	ca := testregistry.NewCA(t)
 	s := ca.PythonWith(t, testregistry.PythonOptions{SeparateFiles: true}, releases...)
 	c := newClient(t, ca, weekOld, at(t, "python", s.Index, s.Files.Host))
@@ -35,11 +36,7 @@ func TestPip_PicksTheOldReleaseAndIsRefusedADependency(t *testing.T) {
 
 func TestNPM_PicksTheOldReleaseAndIsRefusedADependency(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("npm"); err != nil && os.Getenv("CI") == "true" {
-		t.Fatal(err)
-	} else if err != nil {
-		t.Skip(err)
-	}
+	require(t, "npm", "--version")
 	ca := testregistry.NewCA(t)
 	s := ca.NPM(t, releases...)
 	c := newClient(t, ca, weekOld, at(t, "node", s.Index))
@@ -51,6 +48,15 @@ func TestNPM_PicksTheOldReleaseAndIsRefusedADependency(t *testing.T) {
 		t.Errorf("denials = %+v, want none", got)
 	}
 	sh.expect("npm install --prefix . carrier", false, "package banned: it matches package_install.deny[0]")
+}
+
+// require skips the test if a command fails, or fails it if $CI is true.
+func require(t *testing.T, argv ...string) {
+	if err := exec.Command(argv[0], argv[1:]...).Run(); err != nil && os.Getenv("CI") == "true" {
+		t.Fatalf("%q: %v", argv, err)
+	} else if err != nil {
+		t.Skipf("%q: %v", argv, err)
+	}
 }
 
 // front returns the URL of a proxy that ends each tunnel's TLS and gives its requests to c.

@@ -37,7 +37,7 @@ func TestSandbox_SeesNothingOfTheHost(t *testing.T) {
 func TestSandbox_RunsOrdinaryPrograms(t *testing.T) {
 	t.Parallel()
 	box := open(t, limited(t))
-	box.Want("whoami; git init -q . && echo hi > /dev/stdout; awk 'BEGIN { print 1 }'; cat <(echo 2); cat /dev/stdin", "agent\nhi\n1\n2\n")
+	box.Want("whoami; echo hi > /dev/stdout; awk 'BEGIN { print 1 }'; cat <(echo 2); cat /dev/stdin", "agent\nhi\n1\n2\n")
 	const code = `
 import multiprocessing, os, socket
 print(multiprocessing.Pool(2).map(abs, [-1, -2]), os.ttyname(os.openpty()[1]))
@@ -47,6 +47,8 @@ with socket.create_server(("localhost", 0)) as server:
 	if got, want := box.OK(python(code)), "[1, 2] /dev/pts/0\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+	box.Require("git")
+	box.Want("git init -q . && echo made", "made\n")
 }
 
 func TestSandbox_HasNoPrivileges(t *testing.T) {

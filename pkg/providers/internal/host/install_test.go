@@ -35,6 +35,7 @@ with zipfile.ZipFile(path, "w") as archive:
 
 func TestInstall_Python(t *testing.T) {
 	onEach(t, func(_ *testing.T, r *rig) {
+		r.Require("pip3")
 		r.OK(code("python", `
 path = "index/demo/demo-1-py3-none-any.whl"
 files = {
@@ -52,6 +53,7 @@ files = {
 
 func TestInstall_Node(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
+		r.Require("npm")
 		r.Want(`mkdir package; echo '{"name":"demo","version":"1.0.0","bin":"index.js"}' > package/package.json
 			printf '#!/usr/bin/env node\nconsole.log("demo")' > package/index.js; tar czf demo.tgz package; rm -r package`, "")
 		r.OK(install(wire.EcosystemNode, "./demo.tgz"))

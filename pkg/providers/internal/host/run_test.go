@@ -197,6 +197,9 @@ func TestRun_TakesLongSourceAndLeavesStdinFree(t *testing.T) {
 			{"python", "#", `import near; print(near.word, input()) if __name__ == "__main__" else 0`},
 			{"node", "//", `import("./near.js").then(() => console.log(require("./near").word, require("fs").readFileSync(0, "utf8")))`},
 		} {
+			if c.language == "node" {
+				r.Require("node")
+			}
 			for _, padding := range []int{0, wire.MaxSourceBytes - 200} {
 				source := c.comment + strings.Repeat("x", padding) + "\n" + c.code
 				request := wire.ExecutionRequest{Op: wire.OpCode, Language: c.language, Code: source, Input: []byte("there")}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -117,4 +118,16 @@ func OnOutput(first func()) Watcher {
 func (w Watcher) WriteAt(p []byte, offset int64) (int, error) {
 	w.first()
 	return w.Capture.WriteAt(p, offset)
+}
+
+// Require skips the test if the sandbox lacks a program, or fails it if $CI is true.
+func (b Box) Require(program string) {
+	b.t.Helper()
+	if b.Do(Command("command -v "+program)).Code == 0 {
+		return
+	}
+	if os.Getenv("CI") == "true" {
+		b.t.Fatalf("the sandbox has no %s", program)
+	}
+	b.t.Skipf("the sandbox has no %s", program)
 }

@@ -2,6 +2,7 @@
 
 GOLANGCI_LINT_VERSION := 2.12.2
 GOVULNCHECK_VERSION := 1.10.0
+GOVULNCHECK := .tools/govulncheck-$(GOVULNCHECK_VERSION)/govulncheck
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 PYTHON_TOOLS := $(shell command -v ruff >/dev/null && command -v mypy >/dev/null || echo .tools/python)
 
@@ -118,8 +119,11 @@ lint-python: $(PYTHON_TOOLS) ## Run ruff and mypy; micromamba fetches them if th
 lint-workflows: .tools/actionlint ## Run actionlint, which micromamba fetches
 	.tools/actionlint/bin/actionlint .github/workflows/*.yml
 
-vulncheck: ## Run govulncheck, which asks Go's vulnerability database; VULNDB=file:///DIR names a copy
-	$(STATIC) go run golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK_VERSION) $(VULNDB:%=-db %) ./...
+vulncheck: $(GOVULNCHECK) ## Run govulncheck, which asks Go's vulnerability database; VULNDB=file:///DIR names a copy
+	$(STATIC) .ci/vulncheck $(GOVULNCHECK) $(VULNDB:%=-db %) ./...
+
+$(GOVULNCHECK):
+	$(STATIC) GOBIN='$(abspath $(@D))' go install golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK_VERSION)
 
 .tools/actionlint:
 	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge actionlint

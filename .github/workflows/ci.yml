@@ -52,7 +52,7 @@ jobs:
       - uses: actions/checkout@v4
         with: {fetch-depth: 0} # for the version
       - uses: actions/setup-go@v5
-        with: {go-version: "1.26"}
+        with: {go-version: "1.26", check-latest: true}
       - run: make dist
       - uses: actions/upload-artifact@v4
         with: {name: dist, path: dist}
@@ -69,6 +69,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
-        with: {go-version: "1.26"}
+        with: {go-version: "1.26", check-latest: true}
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make ${{ matrix.target }}

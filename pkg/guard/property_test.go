@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sandyard-project/sandyard/internal/testproperty"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -29,20 +30,21 @@ var (
 	})
 	anyPolicy = rapid.Custom(func(t *rapid.T) wire.Policy {
 		return wire.Policy{
-			Timeout:        anyMillis.Draw(t, "timeout"),
-			Languages:      rapid.Ptr(rapid.SliceOfN(anyName, 0, 2), true).Draw(t, "languages"),
-			PackageInstall: rapid.Ptr(anyInstall, true).Draw(t, "install"),
+			Timeout:           anyMillis.Draw(t, "timeout"),
+			BackgroundTimeout: anyMillis.Draw(t, "background timeout"),
+			Languages:         rapid.Ptr(rapid.SliceOfN(anyName, 0, 2), true).Draw(t, "languages"),
+			PackageInstall:    rapid.Ptr(anyInstall, true).Draw(t, "install"),
 		}
 	})
 	anyRequest = rapid.Custom(func(t *rapid.T) *wire.ExecutionRequest {
 		name := anyName.Draw(t, "name")
-		requests := []*wire.ExecutionRequest{install(name, anySpec.Draw(t, "spec")), code(name), {Op: wire.OpRun}}
+		requests := []*wire.ExecutionRequest{install(name, anySpec.Draw(t, "spec")), code(name), {Op: wire.OpRun}, {Op: wire.OpRun, Background: true}}
 		return rapid.SampledFrom(requests).Draw(t, "request")
 	})
 )
 
 func TestCheck_NarrowingNeverWidens(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testproperty.Check(t, func(t *rapid.T) {
 		workers, own := anyPolicy.Draw(t, "worker's"), anyPolicy.Draw(t, "own")
 		for _, r := range rapid.SliceOfN(anyRequest, 20, 20).Draw(t, "requests") {
 			first, second := guard.Check(r, profileWith(workers), guard.Chain{}), guard.Check(r, profileWith(own), guard.Chain{})
@@ -63,7 +65,7 @@ func TestCheck_ARuleThatPermitsAllChangesNothing(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	testproperty.Check(t, func(t *rapid.T) {
 		r, profile := anyRequest.Draw(t, "request"), profileWith(anyPolicy.Draw(t, "policy"))
 		if got, want := codeOf(guard.Check(r, profile, chain)), codeOf(guard.Check(r, profile, guard.Chain{})); got != want {
 			t.Fatalf("code with the rule = %q, want %q", got, want)
@@ -72,7 +74,7 @@ func TestCheck_ARuleThatPermitsAllChangesNothing(t *testing.T) {
 }
 
 func TestCheck_GlobsAgreeWithRegularExpressions(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testproperty.Check(t, func(t *rapid.T) {
 		pattern, name := rapid.StringMatching(`[ab*]{1,6}`).Draw(t, "pattern"), rapid.StringMatching(`[ab]{1,6}`).Draw(t, "name")
 		policy := installs("node")
 		policy.PackageInstall.Allow = []string{pattern}

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sandyard-project/sandyard/internal/testproperty"
 	"github.com/sandyard-project/sandyard/pkg/process"
 )
 
@@ -25,7 +26,7 @@ func fill(t *rapid.T, c *process.Capture, data []byte) {
 
 func TestCapture_KeepsBothEndsOfTextAsText(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	testproperty.Check(t, func(t *rapid.T) {
 		data, limit := []byte(rapid.StringN(1, 80, -1).Draw(t, "text")), rapid.IntRange(0, 64).Draw(t, "limit")
 		c := process.NewCapture(limit)
 		fill(t, c, data)
@@ -44,7 +45,7 @@ func TestCapture_KeepsBothEndsOfTextAsText(t *testing.T) {
 
 func TestCapture_ReplayGivesALateReaderTheSameOutput(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	testproperty.Check(t, func(t *rapid.T) {
 		data, limit := rapid.SliceOfN(rapid.Byte(), 1, 200).Draw(t, "data"), rapid.IntRange(1, 64).Draw(t, "limit")
 		whole, late := process.NewCapture(limit), process.NewCapture(limit)
 		fill(t, whole, data)

@@ -5,6 +5,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sandyard-project/sandyard/internal/testproperty"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -12,7 +13,7 @@ var scopeModes = []wire.ScopeMode{wire.PerCall, wire.PerSession, wire.PerRuntime
 
 func TestScope_IsSharedOnlyWhereTheModeSaysSo(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	testproperty.Check(t, func(t *rapid.T) {
 		// Every address is one text cut in different places, which is what
 		// joining fields without their lengths would confuse.
 		text := rapid.StringMatching(`[a\x00\x01./]{1,4}`).Draw(t, "text")

@@ -2,6 +2,8 @@ package wire_test
 
 import (
 	"bytes"
+	"path"
+	"path/filepath"
 	"testing"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -52,6 +54,21 @@ func FuzzRequest(f *testing.F) {
 		e.Body = wire.Marshal(r)
 		if again, err := e.Request(wire.NewestProtocol); err != nil || !bytes.Equal(wire.Marshal(again), e.Body) {
 			t.Errorf("after encoding, the request is %+v, %v; want %+v", again, err, r)
+		}
+	})
+}
+
+func FuzzWorkspacePath(f *testing.F) {
+	for _, seed := range []string{"a/../b", "/workspace", "/workspace/../etc", "/workspaces/a", "..a", "a/../.."} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, p string) {
+		want := path.Clean(p)
+		if !path.IsAbs(p) {
+			want = path.Join(wire.Workspace, p)
+		}
+		if got, inside := wire.WorkspacePath(p); inside && (!filepath.IsLocal(got) || path.Join(wire.Workspace, got) != want) {
+			t.Errorf("WorkspacePath(%q) = %q, want %q or a refusal", p, got, want)
 		}
 	})
 }

@@ -1,8 +1,10 @@
 package mask_test
 
 import (
+	"bytes"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -43,4 +45,24 @@ func TestHeader_MasksValuesAndRemovesNames(t *testing.T) {
 	if mask.New("secret").Header(h); len(h) != 1 || h.Get("Location") != "/?key=******" {
 		t.Errorf("header = %v, want only a masked Location", h)
 	}
+}
+
+func FuzzReader(f *testing.F) {
+	f.Add("<xyxyxy> a%2Fb xyx", uint8(3))
+	secrets := []string{"xyxy", "a/b"}
+	m := mask.New(secrets...)
+	f.Fuzz(func(t *testing.T, text string, step uint8) {
+		var pieces []io.Reader
+		for piece := range slices.Chunk([]byte(text), int(step)+1) {
+			pieces = append(pieces, bytes.NewReader(piece))
+		}
+		got, err := io.ReadAll(m.Reader(io.MultiReader(pieces...)))
+		whole := http.Header{"A": {text}}
+		if m.Header(whole); err != nil || string(got) != whole.Get("A") || len(got) != len(text) {
+			t.Fatalf("read %q, %v; want %q", got, err, whole.Get("A"))
+		}
+		if slices.ContainsFunc(secrets, func(secret string) bool { return bytes.Contains(got, []byte(secret)) }) {
+			t.Errorf("%q holds a secret", got)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package attached
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -11,7 +12,7 @@ import (
 )
 
 // argv turns a request into one exec. A plain argv needs nothing of the
-// environment; all else goes through its sh. It keeps its own HOME and PATH.
+// environment; all else goes through its env or sh. It keeps its own HOME and PATH.
 func (s *sandbox) argv(r *wire.ExecutionRequest) ([]string, error) {
 	if size := max(len(r.Command), len(r.Code)); size > stream.MaxInlineSource {
 		return nil, wire.Errorf(wire.CodeTooLarge, "the source has %d bytes; in an attached environment the limit is %d (64 KiB)", size, stream.MaxInlineSource)
@@ -24,9 +25,12 @@ func (s *sandbox) argv(r *wire.ExecutionRequest) ([]string, error) {
 	if p.Command != "" {
 		p.Argv = []string{"sh", "-c", "--", p.Command}
 	}
-	env := map[string]string{}
-	maps.Copy(env, s.settings.Env)
-	maps.Copy(env, r.Env)
+	if len(r.Env) > 0 || strings.HasPrefix(p.Argv[0], "-") {
+		if p.Argv, err = throughEnv(r.Env, p.Argv); err != nil {
+			return nil, err
+		}
+	}
+	env := s.settings.Env
 	if p.Source == "" && p.Dir == "" && len(env) == 0 && len(s.settings.Path) == 0 {
 		return p.Argv, nil
 	}
@@ -41,6 +45,9 @@ func (s *sandbox) argv(r *wire.ExecutionRequest) ([]string, error) {
 		step(`PATH=$1:$PATH`, strings.Join(s.settings.Path, ":"))
 	}
 	if p.Dir != "" {
+		if !path.IsAbs(p.Dir) {
+			p.Dir = "./" + p.Dir // cd has other meanings for "-", and for a name on CDPATH
+		}
 		step(`cd -- "$1" || exit 126`, p.Dir)
 	}
 	if p.Source == "" {
@@ -50,4 +57,16 @@ func (s *sandbox) argv(r *wire.ExecutionRequest) ([]string, error) {
 		script += `exec 4<&0; printf %s "$sandyard_source" | "$@" 3<&0 <&4 4<&-`
 	}
 	return slices.Concat([]string{"sh", "-c", script}, args, p.Argv), nil
+}
+
+// throughEnv keeps variables from the shell, which refuses some names and evaluates the values of others.
+func throughEnv(env map[string]string, argv []string) ([]string, error) {
+	if strings.Contains(argv[0], "=") {
+		return nil, wire.Errorf(wire.CodeInvalidRequest, "in an attached environment, a program that is given variables cannot have '=' in its name; run it as a command")
+	}
+	words := []string{"env", "--"}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		words = append(words, name+"="+env[name])
+	}
+	return append(words, argv...), nil
 }

@@ -135,7 +135,7 @@ func (d *download) unpack(content io.Reader, mode fs.FileMode, result *Result) e
 
 // dropEscapingLinks keeps a sandbox from planting links to this machine's files.
 func dropEscapingLinks(folder *os.Root) (dropped []string, err error) {
-	err = fs.WalkDir(folder.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+	err = fs.WalkDir(anyNames{folder}, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Type() != fs.ModeSymlink {
 			return err
 		}
@@ -154,6 +154,11 @@ func dropEscapingLinks(folder *os.Root) (dropped []string, err error) {
 	}
 	return dropped, err
 }
+
+// anyNames is a folder for fs.WalkDir. Unlike Root.FS, it takes names that are not UTF-8.
+type anyNames struct{ root *os.Root }
+
+func (a anyNames) Open(name string) (fs.File, error) { return a.root.Open(name) }
 
 func (d *download) discard() {
 	d.file.Close()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/sandyard-project/sandyard/internal/display"
 	"github.com/sandyard-project/sandyard/internal/gateway"
 	"github.com/sandyard-project/sandyard/internal/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -50,7 +51,7 @@ func connectKeys(ctx context.Context, path string, loopback bool) (keys []*gatew
 		}
 		if seen[secret] = true; clients[credentials] == nil {
 			clients[credentials], err = client.Connect(ctx, client.Config{
-				Credentials: credentials, Local: client.LocalFleet{Say: say}, Log: zerolog.New(os.Stderr).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
+				Credentials: credentials, Local: client.LocalFleet{Say: say}, Log: zerolog.New(display.JSON(os.Stderr)).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
 			})
 			if err != nil {
 				return nil, fmt.Errorf("%s:%d: %w", path, n, err)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/internal/display"
 	"github.com/sandyard-project/sandyard/internal/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -246,7 +247,7 @@ func (b *batch) finish(key string, s *batchSession, l *line, result *client.Resu
 func (b *batch) write(l *line, result *client.Result) {
 	object, err := result.MarshalJSON()
 	if err == nil {
-		_, err = os.Stdout.Write(fmt.Appendf(object[:len(object)-1], ",\"line\":%d}\n", l.number))
+		_, err = display.JSON(os.Stdout).Write(fmt.Appendf(object[:len(object)-1], ",\"line\":%d}\n", l.number))
 	}
 	if b.failure == nil {
 		b.failure = err

@@ -31,7 +31,7 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 	var clearBar func()
 	o.Stdout, o.Stderr = a.outputs()
 	o.Transferred, clearBar = transferBar()
-	o.Progress = showProgress
+	o.Progress = say
 
 	// A signal that comes before the request is accepted is kept for after.
 	signals := make(chan os.Signal, 2)

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/sandyard-project/sandyard/internal/cli"
+	"github.com/sandyard-project/sandyard/internal/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -88,7 +89,7 @@ func (a *app) connect() (_ *client.Client, err error) {
 	if a.client == nil {
 		a.client, err = client.Connect(context.Background(), client.Config{
 			Local: client.LocalFleet{Say: say},
-			Log:   zerolog.New(os.Stderr).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
+			Log:   zerolog.New(display.JSON(os.Stderr)).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
 		})
 	}
 	return a.client, err
@@ -106,4 +107,4 @@ func (a *app) close() {
 }
 
 // say writes one line of our own, apart from the job's output.
-func say(line string) { fmt.Fprintln(os.Stderr, "sandyard:", line) }
+func say(line string) { fmt.Fprintln(os.Stderr, "sandyard:", display.Text(line)) }

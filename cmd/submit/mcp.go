@@ -8,6 +8,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/sandyard-project/sandyard/internal/display"
 	"github.com/sandyard-project/sandyard/internal/mcp"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -27,7 +28,7 @@ func (c *mcpCommand) Run(*app) error {
 	// A connection may still be in the making when we exit, so the exit closes it, and not the app.
 	server := mcp.NewServer(mcp.NewFleet((&app{}).connect), mcp.Config{
 		Session: c.Session, Profile: c.Profile, User: c.User, Groups: c.Group, Wait: time.Duration(c.Wait),
-		Log: zerolog.New(os.Stderr).With().Timestamp().Logger(),
+		Log: zerolog.New(display.JSON(os.Stderr)).With().Timestamp().Logger(),
 	})
 	return mcp.ServeStream(context.Background(), server, os.Stdin, os.Stdout)
 }

@@ -69,11 +69,11 @@ func (a *app) printText(r *client.Result) error {
 	a.printOutputs(r)
 	sayLosses(r)
 	for _, notice := range r.Notices {
-		say(display.Text(string(notice.Code) + ": " + notice.Message))
+		say(string(notice.Code) + ": " + notice.Message)
 	}
 	switch {
 	case r.Error != nil:
-		say(display.Text(r.Error.Error()))
+		say(r.Error.Error())
 		if r.Error.Code == wire.CodeFleetUnavailable && r.Task != "" {
 			say("the task is " + r.Task)
 		}
@@ -105,10 +105,8 @@ func (a *app) printEntries(entries []wire.FileEntry) error {
 	return display.Table(os.Stdout, rows)
 }
 
-func showProgress(message string) { say(display.Text(message)) }
-
 func printJSON(value any) error {
-	encoder := json.NewEncoder(os.Stdout)
+	encoder := json.NewEncoder(display.JSON(os.Stdout))
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
 }
@@ -120,6 +118,6 @@ func printJSONWith(r *client.Result, key string, value any) error {
 	if err := cmp.Or(err1, err2); err != nil {
 		return err
 	}
-	_, err := fmt.Printf("%s,%q:%s}\n", object[:len(object)-1], key, extra)
+	_, err := fmt.Fprintf(display.JSON(os.Stdout), "%s,%q:%s}\n", object[:len(object)-1], key, extra)
 	return err
 }

@@ -30,7 +30,7 @@ func terminalSize() wire.Terminal {
 
 func (c *shellCommand) Run(a *app) error {
 	o := c.options()
-	o.Stdin, o.Stdout, o.Stderr, o.Timeout, o.Progress = os.Stdin, os.Stdout, os.Stderr, c.Timeout.value(), showProgress
+	o.Stdin, o.Stdout, o.Stderr, o.Timeout, o.Progress = os.Stdin, os.Stdout, os.Stderr, c.Timeout.value(), say
 	if name := os.Getenv("TERM"); name != "" {
 		o.Env = map[string]string{"TERM": name}
 	}

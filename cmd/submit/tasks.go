@@ -32,7 +32,7 @@ func (f *taskFlags) open(a *app, stdout, stderr io.Writer) (*client.Task, error)
 	if f.User != "" && task.User() != f.User {
 		return nil, wire.Errorf(wire.CodeNotFound, "that user has no such task")
 	}
-	task.OnProgress(showProgress)
+	task.OnProgress(say)
 	return task, nil
 }
 

@@ -25,7 +25,7 @@ func (c *auditCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	search := operator.Search{Whose: operator.Whose(c.whoseFlags), Since: c.Since.at, Until: c.Until.at, Follow: c.Follow}
 	return fleet.Audit(context.WithoutCancel(ctx), search, func(r *audit.Record, line []byte) {
 		if c.JSON {
-			_, _ = os.Stdout.Write(line) // a closed pipe ends the program
+			_, _ = display.JSON(os.Stdout).Write(line) // a closed pipe ends the program
 		} else {
 			fmt.Println(display.Text(describe(r)))
 		}

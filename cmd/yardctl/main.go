@@ -75,7 +75,7 @@ type jsonFlag struct {
 // print writes a value, or for a person a table of it.
 func (f jsonFlag) print(value any, table [][]string) error {
 	if f.JSON {
-		return json.NewEncoder(os.Stdout).Encode(value)
+		return json.NewEncoder(display.JSON(os.Stdout)).Encode(value)
 	}
 	return display.Table(os.Stdout, table)
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/cli"
+	"github.com/sandyard-project/sandyard/internal/display"
 	"github.com/sandyard-project/sandyard/internal/statedir"
 	"github.com/sandyard-project/sandyard/pkg/worker"
 )
@@ -93,7 +94,7 @@ func newLog(w io.Writer) zerolog.Logger {
 	if os.Getenv("SANDYARD_LOG") == "debug" {
 		level = zerolog.DebugLevel
 	}
-	return zerolog.New(w).Level(level).With().Timestamp().Logger()
+	return zerolog.New(display.JSON(w)).Level(level).With().Timestamp().Logger()
 }
 
 // inheritedDescriptors lists those beyond stdio that the parent left open. Go opens its own close-on-exec.

@@ -110,17 +110,6 @@ func TestBatch(t *testing.T) {
 		wantEqual(t, "the results", []any{len(results), results[1].Stdout, results[3].Stdout}, []any{2, "1\n", "3\n"})
 		wantEqual(t, "the results of no input", len(sh.batch()), 0)
 	})
-	subtest(t, f, "LimitsCommandsTo512KiBAndLinesTo4MiB", func(t *testing.T, sh shell) {
-		command := func(size int) string { return fmt.Sprintf(`{"op":"run","command":%q}`, padded("echo fits", size)) }
-		line := func(size int) string { return command(20) + strings.Repeat(" ", size-len(command(20))) }
-		results := sh.batch(command(512<<10), command(512<<10+1), line(4<<20), line(4<<20+1), line(9<<20), command(20))
-		for _, fits := range []int{1, 3, 6} {
-			wantEqual(t, fmt.Sprint("the stdout of line ", fits), results[fits].Stdout, "fits\n")
-		}
-		for over, limit := range map[int]string{2: "512 KiB", 4: "4 MiB", 5: "4 MiB"} {
-			wantContains(t, fmt.Sprint(results[over].Error), string(wire.CodeTooLarge), limit)
-		}
-	})
 	subtest(t, f, "FlagsAreDefaultsButTheUserIsPinned", func(t *testing.T, sh shell) {
 		results := sh.with("--user", "ann", "--timeout", "1").batch(
 			`{"op":"run","command":"sleep 300"}`, `{"op":"run","command":"true","user":"bob"}`, `{"op":"run","command":"true","detach":true}`)

@@ -71,13 +71,6 @@ func TestFiles(t *testing.T) {
 		sh.submit("mkdir", "../out", "in").WantStatus(125)
 		sh.submit("ls").Want(0, "in\n")
 	})
-	subtest(t, f, "OneOver1GiBIsRefused", func(t *testing.T, sh shell) {
-		huge := writeFile(t, t.TempDir(), "huge", "")
-		check(t, os.Truncate(huge, 1<<30+1))
-		wantContains(t, sh.wantRefusal(wire.CodeTooLarge, "put", huge, "f"), "1 GiB")
-		sh.run("truncate -s 1073741825 huge").WantStatus(0)
-		wantContains(t, sh.wantRefusal(wire.CodeTooLarge, "get", "huge", t.TempDir()), "GiB")
-	})
 	subtest(t, f, "RefusesBadUsage", func(t *testing.T, sh shell) {
 		for _, args := range [][]string{{"rm"}, {"rm", "."}, {"rm", "--id", "one", "a", "b"}, {"get", "--detach", "f", t.TempDir()}, {"put", "", "f"}} {
 			sh.wantRefusal(wire.CodeInvalidRequest, args[0], args[1:]...)

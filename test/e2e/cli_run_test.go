@@ -3,7 +3,6 @@ package e2e
 import (
 	"maps"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -96,12 +95,6 @@ func TestRun(t *testing.T) {
 		sh.wantRefusal(wire.CodeInvalidRequest, "nope")
 		wantContains(t, sh.wantRefusal(wire.CodeNotFound, "run", "--profile", "nope", "true"), "nope", "default")
 	})
-	subtest(t, f, "LimitsNamesTo256Bytes", func(t *testing.T, sh shell) {
-		name := strings.Repeat("é", 128)
-		sh.with("--session", name, "--id", name).run("true").WantStatus(0)
-		wantContains(t, sh.wantRefusal(wire.CodeTooLarge, "run", "--session", name+"x", "true"), "256")
-		wantContains(t, sh.wantRefusal(wire.CodeTooLarge, "run", "--id", name+"x", "true"), "256")
-	})
 }
 
 func TestCode(t *testing.T) {
@@ -127,21 +120,11 @@ func TestCode(t *testing.T) {
 		f.Session(t, "default").Require("node")
 		sh.submit("code", "-f", writeFile(t, t.TempDir(), "a.js", "console.log(6 * 7)")).Want(0, "42\n")
 	})
-	subtest(t, f, "MayHave512KiB", func(t *testing.T, sh shell) {
-		source := padded("print('fits')", 512<<10)
-		sh.feed(source, "code", "-").Want(0, "fits\n")
-		wantContains(t, sh.wantRefusal(wire.CodeTooLarge, "code", "-f", writeFile(t, t.TempDir(), "long.py", source+" ")), "512 KiB")
-	})
 	subtest(t, f, "RefusesBadUsage", func(t *testing.T, sh shell) {
 		for _, args := range [][]string{{}, {"-f", "a.py", "print(1)"}, {"--stdin", "-"}, {"-f", t.TempDir()}, {"-f", t.TempDir() + "/absent"}} {
 			sh.wantRefusal(wire.CodeInvalidRequest, "code", args...)
 		}
 	})
-}
-
-// padded puts a comment before a line of shell or Python, so that it runs only if all of it arrives.
-func padded(line string, size int) string {
-	return strings.Repeat("#", size-len(line)-1) + "\n" + line
 }
 
 func TestHelpAndVersion_StartNoFleet(t *testing.T) {

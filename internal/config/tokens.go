@@ -21,12 +21,27 @@ const (
 	maxKeyBytes = 256
 )
 
+// The lexer makes every token before one can be counted, so what can start a token is counted first.
+const (
+	yamlMarks = "-:,[]{}&*!?|><%@`'\""
+	maxMarks  = 150_000
+)
+
 // tokenize returns the tokens of the file's one document, once they are known
 // to be safe to parse.
 func (c *Config) tokenize(data []byte) (token.Tokens, error) {
 	text, err := c.decodeText(data)
 	if err != nil {
 		return nil, err
+	}
+	marks := 0
+	for i, r := range text {
+		if strings.ContainsRune(yamlMarks, r) {
+			marks++
+		}
+		if marks > maxMarks {
+			return nil, c.errorAt(1+strings.Count(text[:i], "\n"), nil, "the file has more than %d of the marks %s", maxMarks, yamlMarks)
+		}
 	}
 	tokens, err := c.soleDocument(lexer.Tokenize(text))
 	if err != nil {

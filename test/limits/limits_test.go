@@ -126,6 +126,9 @@ func TestConfigurationFile(t *testing.T) {
 	f := start(t, padded(text, MiB))
 	f.submit("profiles").WantInStdout("last")
 	f.check(padded(text, MiB+1)).WantStatus(1).WantInStderr("too_large", "1 MiB")
+	for _, dense := range []string{"[", "a,", "- a\n", "&a\n", "<<"} {
+		f.check(strings.Repeat(dense, MiB/len(dense))).WantStatus(1).WantInStderr("more than")
+	}
 }
 
 func TestBatchLine(t *testing.T) {

@@ -62,8 +62,8 @@ func (r *ExecutionRequest) Summary(limit int) string {
 	if r.Port != 0 {
 		text = strconv.Itoa(r.Port)
 	}
-	for _, word := range slices.Concat(r.Argv, r.Packages, []string{r.Path, r.To, r.Signal}, r.Requested) {
-		if strings.ContainsAny(word, " \t\n'\"\\") {
+	for i, word := range slices.Concat(r.Argv, r.Packages, []string{r.Path, r.To, r.Signal}, r.Requested) {
+		if strings.ContainsAny(word, " \t\n'\"\\") || word == "" && i < len(r.Argv) {
 			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 		if word != "" && len(text) <= limit {

@@ -48,7 +48,7 @@ type chunk struct {
 func (ln *lane) enqueue(c chunk) {
 	ln.queued += len(c.data)
 	if n := len(ln.inbox); n > 0 && !c.end && len(c.data) < 4096 {
-		if last := &ln.inbox[n-1]; last.offset+int64(len(last.data)) == c.offset {
+		if last := &ln.inbox[n-1]; !last.end && last.offset+int64(len(last.data)) == c.offset {
 			last.data = append(last.data, c.data...)
 			return
 		}

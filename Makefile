@@ -21,7 +21,7 @@ BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
 TEST := $(if $(RACE),,$(STATIC)) go test $(RACE) -count=1 -timeout 15m
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
-.PHONY: help build install dist demo test e2e test-install test-tools test-mcp test-gateway test-hosted test-live
+.PHONY: help build install dist demo test e2e test-install test-limits test-tools test-mcp test-gateway test-hosted test-live
 .PHONY: test-docker test-kubernetes chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
@@ -58,6 +58,9 @@ e2e: ## Run only the tests of the whole path
 
 test-install: build ## Run the main job from make install, an archive, go install and another module
 	go test -tags install -count=1 -timeout 30m ./test/install
+
+test-limits: build ## Try each limit, at it and one over, under a cap on memory
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags limits -count=1 -timeout 20m ./test/limits
 
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...

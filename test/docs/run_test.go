@@ -43,7 +43,7 @@ func (d *desk) shell(script string) providertest.Outcome {
 	}
 	cmd := exec.Command("sh", "-c", script)
 	cmd.Dir = d.dir
-	cmd.Env = append(d.fleet.Command("submit").Env, "HOME="+d.dir, "PATH="+bin+":"+os.Getenv("PATH"))
+	cmd.Env = slices.Concat(d.fleet.Command("submit").Env, []string{"HOME=" + d.dir, "PATH=" + bin + ":" + os.Getenv("PATH")})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	shell, ended := providertest.Start(d.t, cmd), false
 	defer func() {

@@ -53,10 +53,11 @@ func (f *fleet) atRest(t *testing.T) usage {
 func (f *fleet) measure(t *testing.T) usage {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	goroutines := runtime.NumGoroutine() // before the scrape adds its own
 	metrics, store := f.metrics(t), filepath.Join(f.cluster.Dir, "nats-0")
 	u := usage{
 		"worker goroutines":   metrics["go_goroutines"],
-		"client goroutines":   runtime.NumGoroutine(),
+		"client goroutines":   goroutines,
 		"worker descriptors":  count("/proc/%d/fd/*", f.worker.PID()),
 		"gateway descriptors": count("/proc/%d/fd/*", f.gateway.Process.Pid),
 		"client descriptors":  count("/proc/%d/fd/*", os.Getpid()),

@@ -35,9 +35,6 @@ type addKeyCommand struct {
 }
 
 func (c *addKeyCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	if c.Profile != nil && (len(c.Profile) == 0 || slices.Contains(c.Profile, "")) {
-		return errors.New("--profile is empty; leave it out to allow every profile")
-	}
 	key, err := fleet.AddKey(ctx, wire.KeyRecord{Tenant: c.Tenant, Name: c.Agent, Profiles: c.Profile, ActForUsers: c.ActForUsers}, c.Out)
 	if err == nil {
 		fmt.Println("added", key)

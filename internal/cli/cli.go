@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -53,10 +54,33 @@ func Parse(parser *kong.Kong, args []string) (*kong.Context, error) {
 		args = []string{"--help"}
 	}
 	command, err := parser.Parse(args)
+	if err == nil {
+		err = refuseEmptyFlags(command)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; see %s --help", err, parser.Model.Name)
 	}
 	return command, nil
+}
+
+// refuseEmptyFlags keeps --user "$UNSET" from meaning what no --user does, which is more.
+func refuseEmptyFlags(command *kong.Context) error {
+	for _, word := range command.Path {
+		if word.Flag == nil {
+			continue
+		}
+		var empty bool
+		switch value := word.Flag.Target.Interface().(type) {
+		case string:
+			empty = value == ""
+		case []string:
+			empty = len(value) == 0 || slices.Contains(value, "")
+		}
+		if empty {
+			return fmt.Errorf("--%s is empty; give it a value, or leave it out", word.Flag.Name)
+		}
+	}
+	return nil
 }
 
 type completionCommand struct {

@@ -85,6 +85,7 @@ func TestRun(t *testing.T) {
 			{"--env", "A", "true"},
 			{"--env", "=x", "true"},
 			{"--session=", "true"},
+			{"--user", "", "true"},
 			{"--timeout", "0", "true"},
 			{"--timeout", "soon", "true"},
 			{"--start-within", "100h", "true"},

@@ -64,6 +64,9 @@ func (c *logsCommand) Run(a *app) error {
 	result, next, _ := task.Logs(context.Background(), wire.Offsets{Stdout: c.Offset, Stderr: c.StderrOffset}) // the result holds the error
 	switch {
 	case a.json:
+		if result.Error != nil {
+			a.status = exitStatus(result)
+		}
 		return printJSONWith(result, "next", next)
 	case result.Status != wire.StatusPending:
 	case c.Follow:

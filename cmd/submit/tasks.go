@@ -79,8 +79,10 @@ func (c *cancelCommand) Run(a *app) error {
 	if err := task.Cancel(context.Background()); err != nil {
 		return err
 	}
-	result, _ := task.Wait(context.Background()) // the job's own outcome is not this command's
-	switch {
+	result, err := task.Wait(context.Background())
+	switch { // the job's own outcome is not this command's
+	case err != nil && wire.CodeOf(err) == wire.CodeFleetUnavailable:
+		a.report(result)
 	case a.json:
 		return printJSON(result)
 	case result.Status == wire.StatusCancelled:

@@ -44,6 +44,10 @@ func TestBackgroundJobOutlivesItsWorkerAndTheIdleTimeout(t *testing.T) {
 	s.submit("logs", "--json", task).WantInStdout(`"next":{"stdout":16,"stderr":5}`)
 	s.submit("jobs", "--json").Want(0, "[]\n")
 	s.wantRefusal(wire.CodeNotFound, "input", task, "late")
+	task = strings.TrimSpace(s.submit("stat", "--detach", "missing").WantStatus(0).Stdout)
+	s.submit("result", "--wait", task).WantStatus(125)
+	s.submit("logs", task).WantStatus(125)
+	s.submit("logs", "--json", task).WantStatus(125)
 
 	s.submit("result", "--wait", s.with("--profile", "brief").background("sleep 600")).WantStatus(124)
 	task = s.background("sleep 600")

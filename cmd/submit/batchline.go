@@ -113,8 +113,8 @@ func (f *lineFields) decode(text []byte) error {
 	switch {
 	case len(text) > maxLineBytes:
 		return wire.Errorf(wire.CodeTooLarge, "the line is over the limit of %d bytes (4 MiB)", maxLineBytes)
-	case !utf8.Valid(text):
-		return errors.New("the line is not UTF-8")
+	case !utf8.Valid(text), bytes.IndexByte(text, 0) >= 0: // as in UTF-16 with no byte-order mark
+		return errors.New("the line is not UTF-8 text; save the file as UTF-8")
 	case !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")):
 		return errors.New("the line is not a JSON object; a batch has one on each line, with no array or comment around them")
 	}

@@ -104,6 +104,7 @@ func TestBatch(t *testing.T) {
 			}
 		}
 		wantContains(t, sh.batch(`{"op":"ls"}` + "\r" + `{"op":"ls"}`)[1].Error.Message, "carriage return")
+		wantContains(t, sh.batch("{\x00}\x00")[1].Error.Message, "save the file as UTF-8")
 		wantEqual(t, "the last line's exit code", results[len(bad)+1].ExitCode, 3)
 	})
 	subtest(t, f, "ReadsWhatWindowsWrites", func(t *testing.T, sh shell) {

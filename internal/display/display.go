@@ -100,7 +100,7 @@ func Profiles(w io.Writer, profiles []wire.Profile, defaultProfile string) error
 // Bytes writes a size to three figures or so.
 func Bytes(n int64) string {
 	size, unit := float64(n), 0
-	for ; size >= 1000 && unit < 4; unit++ {
+	for ; size >= 999.5 && unit < 4; unit++ {
 		size /= 1024
 	}
 	return strconv.FormatFloat(size, 'g', 3, 64) + " " + []string{"B", "KiB", "MiB", "GiB", "TiB"}[unit]

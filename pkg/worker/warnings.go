@@ -40,6 +40,8 @@ func (p *profile) warnings() []string {
 
 	warn(c.Policy.NetworkEgress == config.EgressDeny && len(c.Policy.NetworkAllow)+len(c.Policy.Credentials) > 0,
 		"network_allow and credentials have no effect, since network_egress is deny")
+	warn(c.Policy.NetworkEgress == config.EgressAllow && len(c.Policy.NetworkAllow) > 0,
+		"network_allow restricts nothing, since network_egress: allow opens every public host; allowlist opens only those listed")
 	warn(c.Policy.NetworkEgress == config.EgressAllow && p.hasPackageRules(),
 		"package rules hold on the profile's registries, but with network_egress: allow a job can fetch packages from any other host")
 	for _, ecosystem := range p.unfiltered() {

@@ -80,11 +80,12 @@ profiles:
     policy: {languages: [python, ruby], package_install: {ecosystems: [python, cargo]}}
     local: {language_runtimes: {python: [python3]}, package_installers: {python: [pip, install]}}
   lax: {type: subprocess, policy: {memory_mb: 128, strict: false}}
+  open: {policy: {network_egress: allow, network_allow: [example.com]}}
 `)
 	for _, profile := range []string{"default", "lax", "default", "lax"} {
 		f.Submit(t, "run", "--profile", profile, "true").WantStatus(0)
 	}
-	warnings := []string{"per_runtime", "network_egress is deny", "language ruby", "ecosystem cargo", "no isolation", "cannot enforce memory_mb"}
+	warnings := []string{"per_runtime", "network_egress is deny", "language ruby", "ecosystem cargo", "no isolation", "cannot enforce memory_mb", "restricts nothing"}
 	logged := f.Log(t, "config_warning")
 	wantEqual(t, "the number of warnings", len(logged), len(warnings))
 	printed := f.Worker(t, "check").WantStatus(0).Stderr

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/cli"
 	"github.com/sandyard-project/sandyard/internal/display"
@@ -78,8 +79,9 @@ func (f *flags) serve() error {
 	if err != nil {
 		return err
 	}
+	log := zerolog.New(display.JSON(os.Stderr)).With().Timestamp().Logger()
 	server := &http.Server{
-		Handler:           gateway.New(gateway.Config{Keys: keys, Origins: f.AllowOrigin, LoopbackOnly: loopback && scheme == "http"}),
+		Handler:           gateway.New(gateway.Config{Keys: keys, Origins: f.AllowOrigin, LoopbackOnly: loopback && scheme == "http", Log: log}),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 	}
 	say("listening on " + scheme + "://" + listener.Addr().String())

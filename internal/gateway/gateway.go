@@ -12,12 +12,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rs/zerolog"
+
 	"github.com/sandyard-project/sandyard/internal/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// maxBodyBytes bounds every request but an upload.
-const maxBodyBytes = 4 << 20
+// The limits on a request's body. An upload's has room for a form around the largest file.
+const (
+	maxBodyBytes   = 4 << 20
+	maxUploadBytes = wire.MaxFileBytes + 64<<10
+)
 
 // Config says who may call.
 type Config struct {
@@ -26,6 +31,8 @@ type Config struct {
 	Origins []string
 	// LoopbackOnly refuses a request for any other host, as a page that has rebound its name would send.
 	LoopbackOnly bool
+	// Log is told of an MCP tool that panics.
+	Log zerolog.Logger
 }
 
 type gateway struct {
@@ -68,7 +75,7 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	limit := int64(maxBodyBytes)
 	if r.URL.Path == "/files" {
-		limit = wire.MaxFileBytes
+		limit = maxUploadBytes
 	}
 	r.Body = http.MaxBytesReader(w, r.Body, limit)
 	g.mux.ServeHTTP(w, r)

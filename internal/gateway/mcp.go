@@ -21,7 +21,9 @@ type callerKey struct{}
 func (g *gateway) routeMCP() {
 	handler := sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
 		c := r.Context().Value(callerKey{}).(caller)
-		return mcp.NewServer(c.tools, mcp.Config{Session: r.Header.Get(headerSession), Profile: r.Header.Get(headerProfile), User: c.User, Groups: c.Groups})
+		return mcp.NewServer(c.tools, mcp.Config{
+			Session: r.Header.Get(headerSession), Profile: r.Header.Get(headerProfile), User: c.User, Groups: c.Groups, Log: g.Log,
+		})
 	}, &sdk.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}) // ServeHTTP has checked the host
 	g.withKey("/mcp", func(w http.ResponseWriter, r *http.Request, c caller) error {
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, c)))

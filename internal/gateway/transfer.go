@@ -66,7 +66,7 @@ func upload(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 		if err != nil {
 			return failure(http.StatusBadRequest, "the body is not gzip: %v", err)
 		}
-		body = http.MaxBytesReader(w, plain, wire.MaxFileBytes)
+		body = http.MaxBytesReader(w, plain, maxUploadBytes)
 	default:
 		return unsupported("any Content-Encoding but gzip")
 	}
@@ -98,6 +98,7 @@ func upload(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 
 // write takes all of the content first, so that a slow or broken upload holds no turn and changes nothing.
 func (s *sandbox) write(ctx context.Context, path string, content io.Reader) (file e2bapi.Uploaded, err error) {
+	content = http.MaxBytesReader(nil, io.NopCloser(content), wire.MaxFileBytes)
 	var head bytes.Buffer
 	o := s.in()
 	o.Stdin = &head

@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 // capped returns a folder of programs that start under RLIMIT_DATA, which binds root too.
 func capped(t *testing.T, memory int) string {
 	dir := t.TempDir()
-	for _, name := range []string{"submit", "worker"} {
+	for _, name := range []string{"submit", "worker", "gateway"} {
 		script := fmt.Sprintf("#!/bin/sh\nulimit -d %d && exec \"$0.real\" \"$@\"\n", memory/KiB)
 		testfleet.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(script), 0o755))
 		testfleet.Check(t, os.Symlink(filepath.Join(binDir, name), filepath.Join(dir, name+".real")))

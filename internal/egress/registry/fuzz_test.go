@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"maps"
 	"net/url"
+	"path"
+	"strings"
 	"testing"
 	"time"
 )
@@ -50,6 +52,38 @@ func FuzzIndex(f *testing.F) {
 							t.Fatalf("%q holds the withheld %+v", body, r)
 						}
 					}
+				}
+			}
+		}
+	})
+}
+
+// FuzzRequest checks that a URL which a sandbox may ask for has one reading, and that
+// the names read from it are those that the rules would be given.
+func FuzzRequest(f *testing.F) {
+	for _, seed := range []string{
+		"/r/A_b/", "/f/a-2-1.0.zip", "/f/a-1%2Bx-py3-none-any.whl.metadata", "/r/@s%2fa", "/r/@s/a/-/a-1.0.0.tgz", "/x/a-1.0.0.tgz?k=v", "/r/a/%2e%2e/b",
+	} {
+		f.Add(seed)
+	}
+	root := &url.URL{Scheme: "https", Host: "index.example", Path: "/r/"}
+	f.Fuzz(func(t *testing.T, request string) {
+		u, err := url.ParseRequestURI(request)
+		if err != nil || !isPlainPath(u) {
+			return
+		}
+		if path.Clean(u.Path) != strings.TrimSuffix(u.Path, "/") || strings.ContainsAny(u.Path, "\\%;?#\x00") {
+			t.Fatalf("%q passes for plain", u.Path)
+		}
+		u.Host = root.Host
+		for ecosystem, p := range protocols {
+			claims := p.claims(&source{p, ecosystem, root}, targetOf(u))
+			if len(claims) > maxClaims {
+				t.Fatalf("%s has %d readings", ecosystem, len(claims))
+			}
+			for _, c := range claims {
+				if name, ok := p.indexName(c.name); !ok || name != c.name {
+					t.Fatalf("%s reads the name %q, whose index is that of %q", ecosystem, c.name, name)
 				}
 			}
 		}

@@ -40,3 +40,23 @@ func TestSurvey_ReadsWhatInstallersPrint(t *testing.T) {
 		}
 	}
 }
+
+// FuzzSurvey requires that pip and npm always have a main registry, and that only npm's others have scopes.
+func FuzzSurvey(f *testing.F) {
+	f.Add([]byte("global.index-url='https://a.test/'\ninstall.extra-index-url='b\\nc'"))
+	f.Add([]byte(`{"registry": "a", "@s:registry": "b", "GOPROXY": "a|b,off", "GOSUMDB": "n+k u"}`))
+	f.Add([]byte(`{"source": {"crates-io": {"replace-with": "m"}, "m": {"replace-with": "crates-io", "registry": "sparse+https://a.test/"}}}`))
+	f.Fuzz(func(t *testing.T, stdout []byte) {
+		for tool, parse := range map[string]func([]byte) ([]providers.Registry, error){"pip": parsePip, "npm": parseNPM, "go": parseGo, "cargo": parseCargo} {
+			found, err := parse(stdout)
+			if err == nil && len(found) == 0 && (tool == "pip" || tool == "npm") {
+				t.Errorf("%s has no registry", tool)
+			}
+			for i, r := range found {
+				if scoped := tool == "npm" && i > 0; scoped != (r.Scope != "") {
+					t.Errorf("registry %d of %s is %+v", i, tool, r)
+				}
+			}
+		}
+	})
+}

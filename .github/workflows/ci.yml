@@ -61,7 +61,7 @@ jobs:
     if: github.event_name == 'schedule'
     name: ${{ matrix.target }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 150
     strategy:
       fail-fast: false
       matrix:
@@ -70,5 +70,4 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with: {go-version: "1.26", check-latest: true}
-      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make ${{ matrix.target }}
+      - run: sudo env "PATH=$PATH" make ${{ matrix.target }} # as root, the soak has cgroups to check

@@ -49,7 +49,13 @@ func TestSoak_EndsWhereItBegan(t *testing.T) {
 	for _, name := range ended.above(began) {
 		t.Errorf("%s began at %d and ended at %d", name, began[name], ended[name])
 	}
-	for _, name := range []string{"worker goroutines", "worker descriptors", "processes", "mounts", "state bytes"} {
+	mustRise := []string{"worker goroutines", "worker descriptors", "processes", "mounts", "state bytes"}
+	if os.Geteuid() == 0 {
+		mustRise = append(mustRise, "cgroups")
+	} else if f.most["cgroups"] == 0 {
+		t.Log("no cgroup was made, so none was checked; run it as root")
+	}
+	for _, name := range mustRise {
 		if f.most[name] <= began[name] {
 			t.Errorf("%s never rose above %d, so a leak would not show in it", name, began[name])
 		}

@@ -131,19 +131,32 @@ func (f *lineFields) decode(text []byte) error {
 	if !known {
 		return fmt.Errorf(`"op" is %.40q; it must be one of %v`, f.Op, slices.Sorted(maps.Keys(opKeys)))
 	}
-
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	_, err := decoder.Token() // the brace
-	for seen := map[string]bool{}; err == nil && decoder.More(); err = decoder.Decode(new(json.RawMessage)) {
-		token, _ := decoder.Token() // the text is known to be valid
-		key, _ := token.(string)
-		switch {
-		case seen[key]:
-			return fmt.Errorf("the key %.40q appears twice", key)
-		case !slices.Contains(commonKeys, key) && !slices.Contains(own, key):
+	return eachKey(text, func(key string, value json.RawMessage) error {
+		if !slices.Contains(commonKeys, key) && !slices.Contains(own, key) {
 			return fmt.Errorf("%s does not take the key %.40q; it takes %s", f.Op, key, strings.Join(slices.Concat(own, commonKeys), ", "))
 		}
+		if key == "env" {
+			return eachKey(value, func(string, json.RawMessage) error { return nil })
+		}
+		return nil
+	})
+}
+
+// eachKey visits the members of a valid JSON object, and refuses a key that appears twice.
+func eachKey(object []byte, visit func(key string, value json.RawMessage) error) error {
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	_, err := decoder.Token() // the brace
+	for seen := map[string]bool{}; err == nil && decoder.More(); {
+		token, _ := decoder.Token() // the text is known to be valid
+		key, _ := token.(string)
+		if seen[key] {
+			return fmt.Errorf("the key %.40q appears twice", key)
+		}
 		seen[key] = true
+		var value json.RawMessage
+		if err = decoder.Decode(&value); err == nil {
+			err = visit(key, value)
+		}
 	}
 	return err
 }

@@ -8,6 +8,23 @@ import (
 	"testing"
 )
 
+func TestParseLine_RefusesARepeatedKey(t *testing.T) {
+	for text, want := range map[string]string{
+		`{"op":"run","command":"a","command":"b"}`:            `the key "command" appears twice`,
+		`{"op":"run","command":"a","env":{"K":"1","K":"2"}}`:  `the key "K" appears twice`,
+		`{"op":"run","command":"a","env":{"op":"1","K":"2"}}`: "",
+		`{"op":"run","command":"a","env":null}`:               "",
+	} {
+		got := ""
+		if err := parseLine([]byte(text), 1, &batchCommand{}).err; err != nil {
+			got = err.Error()
+		}
+		if got != want {
+			t.Errorf("%s gives the error %q, want %q", text, got, want)
+		}
+	}
+}
+
 // FuzzParseLine requires that a line means what any reader of JSON would see in it, and never leaves --user.
 func FuzzParseLine(f *testing.F) {
 	for _, seed := range []string{

@@ -35,19 +35,27 @@ func (u usage) above(earlier usage) (names []string) {
 	return names
 }
 
-// atRest returns the least of each thing, once no session is left and nothing has fallen for some looks.
+// atRest returns the median of each thing, once no session is left and nothing has fallen for some looks.
+// The least would not do: a resting worker's count of goroutines dips for a moment now and then.
 func (f *fleet) atRest(t *testing.T) usage {
 	const looks = 15
 	testfleet.Await(t, "the worker to let go of every session", func() bool { return f.metrics(t)["sandyard_sessions_owned"] == 0 })
 	least := f.measure(t)
-	for steady := 0; steady < looks; steady++ {
+	var steady []usage
+	for len(steady) < looks {
 		time.Sleep(time.Second)
 		now := f.measure(t)
+		steady = append(steady, now)
 		for _, name := range least.above(now) {
-			least[name], steady = now[name], 0
+			least[name], steady = now[name], nil
 		}
 	}
-	return least
+	median := usage{}
+	for name := range least {
+		slices.SortFunc(steady, func(a, b usage) int { return a[name] - b[name] })
+		median[name] = steady[looks/2][name]
+	}
+	return median
 }
 
 func (f *fleet) measure(t *testing.T) usage {

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [chaos, docker, install, kubernetes, limits, live, mcp, sdk, soak, tools]
+  build-tags: [chaos, docker, install, kubernetes, limits, live, mcp, sdk, soak, tools, upgrade]
 
 linters:
   default: standard

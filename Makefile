@@ -6,6 +6,10 @@ GOVULNCHECK := .tools/govulncheck-$(GOVULNCHECK_VERSION)/govulncheck
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 PYTHON_TOOLS := $(shell command -v ruff >/dev/null && command -v mypy >/dev/null || echo .tools/python)
 
+# The last release, which the upgrade tests and the rolling deploy start from.
+RELEASE := 5cc10b6
+RELEASED_BIN := .tools/released-$(RELEASE)/bin
+
 PREFIX ?= /usr/local
 DIST ?= dist
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
@@ -22,7 +26,7 @@ TEST := $(if $(RACE),,$(STATIC)) go test $(RACE) -count=1 -timeout 15m
 WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
 
 .PHONY: help build install dist demo test e2e test-install test-limits test-tools test-mcp test-gateway test-hosted test-live
-.PHONY: test-docker test-kubernetes chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
+.PHONY: test-upgrade test-docker test-kubernetes chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -61,6 +65,9 @@ test-install: build ## Run the main job from make install, an archive, go instal
 
 test-limits: build ## Try each limit, at it and one over, under a cap on memory
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags limits -count=1 -timeout 20m ./test/limits
+
+test-upgrade: build $(RELEASED_BIN) ## Upgrade from the last release, which is built from the git history
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' SANDYARD_RELEASED_BIN='$(CURDIR)/$(RELEASED_BIN)' go test -tags upgrade -count=1 -timeout 20m ./test/upgrade
 
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
@@ -124,6 +131,13 @@ lint-workflows: .tools/actionlint ## Run actionlint, which micromamba fetches
 
 vulncheck: $(GOVULNCHECK) ## Run govulncheck, which asks Go's vulnerability database; VULNDB=file:///DIR names a copy
 	$(STATIC) .ci/vulncheck $(GOVULNCHECK) $(VULNDB:%=-db %) ./...
+
+$(RELEASED_BIN):
+	mkdir -p $(@D)/source
+	git archive -o $(@D)/source.tar $(RELEASE)
+	tar -xf $(@D)/source.tar -C $(@D)/source
+	cd $(@D)/source && $(STATIC) go build -buildvcs=false -ldflags '-s -w' -o ../bin/ ./cmd/...
+	rm -r $(@D)/source $(@D)/source.tar
 
 $(GOVULNCHECK):
 	$(STATIC) GOBIN='$(abspath $(@D))' go install golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK_VERSION)

@@ -26,8 +26,19 @@ func TestConformance_Subprocess(t *testing.T) {
 // Without root, the local provider maps users and sets limits in other ways.
 func TestConformance_LocalWithoutRoot(t *testing.T) {
 	t.Parallel()
+	runWithoutRoot(t, "^TestConformance_Local$")
+}
+
+// The tests named TestHost_ are about limits and the host, which differ for an ordinary user.
+func TestWithoutRoot(t *testing.T) {
+	t.Parallel()
+	runWithoutRoot(t, "^TestHost_")
+}
+
+// runWithoutRoot runs the tests that match pattern again, as an ordinary user.
+func runWithoutRoot(t *testing.T, pattern string) {
 	if os.Geteuid() != 0 {
-		t.Skip("TestConformance_Local runs without root already")
+		t.Skipf("%s runs without root already", pattern)
 	}
 	const nobody = 65534
 	dir, err := os.MkdirTemp("", "sandyard-nobody-") // t.TempDir lies in a folder that only we can enter
@@ -40,7 +51,7 @@ func TestConformance_LocalWithoutRoot(t *testing.T) {
 	check(t, exec.Command("install", "-m", "755", self, tests).Run()) // a file that we had open for writing could be busy
 
 	cmd := exec.CommandContext(t.Context(), tests,
-		"-test.run=^TestConformance_Local$", "-test.parallel=4", "-test.timeout=10m", "-test.v="+strconv.FormatBool(testing.Verbose()))
+		"-test.run="+pattern, "-test.parallel=4", "-test.timeout=10m", "-test.v="+strconv.FormatBool(testing.Verbose()))
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), binVariable+"="+binDir, "HOME="+dir, "TMPDIR="+dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	output, err := cmd.CombinedOutput()

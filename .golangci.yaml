@@ -90,6 +90,7 @@ linters:
           list-mode: lax
           files: ["**/internal/config/*.go", "!$test"]
           allow:
+            - github.com/sandyard-project/sandyard/internal/duration
             - github.com/sandyard-project/sandyard/internal/textfile
             - github.com/sandyard-project/sandyard/pkg/guard
             - github.com/sandyard-project/sandyard/pkg/wire

@@ -90,8 +90,8 @@ test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testb
 test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on the testbed
 	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
 
-chaos: build ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
+chaos: build $(RELEASED_BIN) ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
+	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' SANDYARD_RELEASED_BIN='$(CURDIR)/$(RELEASED_BIN)' go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
 
 soak: build ## Do mixed work for 20 minutes, and check that nothing has leaked; SOAK='-for 1m' varies it
 	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags soak -count=1 -timeout 0 -v ./test/soak $(SOAK)

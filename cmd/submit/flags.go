@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
+	spelled "github.com/sandyard-project/sandyard/internal/duration"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 
@@ -107,17 +107,13 @@ type outDirFlag struct {
 	OutDir string `placeholder:"DIR" help:"Save a context's values, figures and tables there."`
 }
 
-// A duration is above zero, and is written 90s, 15m, or as a number of seconds.
+// A duration is above zero, and is written 90s, 15m, 2d, or as a number of seconds.
 type duration time.Duration
 
 func (d *duration) value() time.Duration { return time.Duration(*d) }
 
 func (d *duration) UnmarshalText(text []byte) error {
-	s := strings.TrimSpace(string(text))
-	if _, err := strconv.ParseFloat(s, 64); err == nil {
-		s += "s"
-	}
-	parsed, err := time.ParseDuration(s)
+	parsed, err := spelled.Parse(string(text))
 	if err != nil || parsed <= 0 {
 		return fmt.Errorf("%.40q is not a duration above zero, such as 30s or 5m", text)
 	}

@@ -28,6 +28,8 @@ type commands struct {
 	Sessions sessionsCommands `cmd:"" help:"List and destroy sessions."`
 	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`
 
+	Retention retentionCommand `cmd:"" help:"Show or change how long audit records and results are kept." example:"retention --audit 90d"`
+
 	Approvals approvalsCommand      `cmd:"" help:"Show the extensions and capabilities that wait for a person." example:"approvals"`
 	Approve   approveCommand        `cmd:"" help:"Approve an extension's install, or one of its capabilities." example:"approve $id"`
 	Reject    rejectCommand         `cmd:"" help:"Turn one down." example:"reject $id"`

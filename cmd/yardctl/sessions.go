@@ -21,7 +21,7 @@ type selectionFlags struct {
 	Session string `placeholder:"NAME" help:"Only those of this name."`
 	User    string `placeholder:"NAME" help:"Only this end user's."`
 	Node    string `placeholder:"NODE" help:"Only those on this node."`
-	IdleFor span   `placeholder:"720h" help:"Only those unused for this long."`
+	IdleFor age    `placeholder:"30d" help:"Only those unused for this long."`
 	DryRun  bool   `help:"Only list them."`
 	jsonFlag
 }

@@ -57,6 +57,9 @@ func printStatus(s *operator.Status) error {
 			return err
 		}
 	}
+	if len(s.Tenants) > 1 {
+		fmt.Printf("The first tenant is %s.\n", display.Text(s.FirstTenant))
+	}
 	if s.AgentsCanUpgrade {
 		fmt.Printf("Agents can be upgraded to this build: every worker serves protocol %d.\n", s.Protocol)
 	}

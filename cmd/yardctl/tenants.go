@@ -55,7 +55,7 @@ func (c *setTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error
 
 type purgeCommand struct {
 	Name      string `arg:""`
-	OlderThan span   `required:"" placeholder:"25h" help:"At least 25h."`
+	OlderThan age    `required:"" placeholder:"25h" help:"At least 25h."`
 }
 
 func (c *purgeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {

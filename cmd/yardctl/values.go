@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sandyard-project/sandyard/internal/duration"
 )
 
 // A size is written 512MiB, 10GB, or as a number of bytes.
@@ -28,35 +30,24 @@ func (s *size) UnmarshalText(text []byte) error {
 	return fmt.Errorf("%.40q is not a size, such as 500MiB or 10GiB", text)
 }
 
-func parseSpan(text string) (time.Duration, bool) {
-	scale := int64(1)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		text, scale = days+"h", 24
-	} else if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
+// An age is that past which a command deletes data. It is above zero, and has a unit.
+type age time.Duration
+
+func (a *age) UnmarshalText(text []byte) error {
+	d, err := duration.ParseAge(string(text))
+	if err == nil && d <= 0 {
+		err = fmt.Errorf("%.40q is not a duration above zero, such as 12h or 30d", text)
 	}
-	d, err := time.ParseDuration(text)
-	return time.Duration(int64(d) * scale), err == nil && d > 0 && int64(d) < math.MaxInt64/scale
+	*a = age(d)
+	return err
 }
 
-// A span is above zero, and is written 90s, 720h, 30d, or as a number of seconds.
-type span time.Duration
-
-func (s *span) UnmarshalText(text []byte) error {
-	d, ok := parseSpan(string(text))
-	if !ok {
-		return fmt.Errorf("%.40q is not a duration above zero, such as 12h or 30d", text)
-	}
-	*s = span(d)
-	return nil
-}
-
-// A moment is a span ago, the start of a day, or a time, which is local unless it names a zone.
+// A moment is a duration ago, the start of a day, or a time, which is local unless it names a zone.
 type moment struct{ at time.Time }
 
 func (m *moment) UnmarshalText(text []byte) error {
 	now := time.Now()
-	if d, ok := parseSpan(string(text)); ok {
+	if d, err := duration.Parse(string(text)); err == nil && d > 0 {
 		m.at = now.Add(-d)
 		return nil
 	}

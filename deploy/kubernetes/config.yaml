@@ -3,7 +3,7 @@ worker:
   credentials: /etc/sandyard/credentials/worker.creds
   listen: ":9464"
 audit:
-  record: command
+  record: digest
 profiles:
   default:
     type: kubernetes

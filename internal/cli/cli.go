@@ -7,10 +7,12 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/willabides/kongplete"
 
+	"github.com/sandyard-project/sandyard/internal/duration"
 	"github.com/sandyard-project/sandyard/internal/version"
 )
 
@@ -24,7 +26,7 @@ type Common struct {
 // shell is asking for completions, it prints them and exits.
 func New(commands any, name, description string, options ...kong.Option) *kong.Kong {
 	parser := kong.Must(commands, append(options, kong.Name(name), kong.Description(description), kong.Vars{"version": version.String()},
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true}))...)
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(decodeDuration)))...)
 	for _, command := range parser.Model.Leaves(true) {
 		command.Detail += "Example:\n\n"
 		for _, example := range command.Tag.GetAll("example") {
@@ -35,6 +37,16 @@ func New(commands any, name, description string, options ...kong.Option) *kong.K
 		kongplete.Complete(parser)
 	}
 	return parser
+}
+
+func decodeDuration(c *kong.DecodeContext, target reflect.Value) error {
+	var text string
+	if err := c.Scan.PopValueInto("duration", &text); err != nil {
+		return err
+	}
+	d, err := duration.Parse(text)
+	target.SetInt(int64(d))
+	return err
 }
 
 // Only returns the one of some commands that args name, or else all. Reading

@@ -48,7 +48,7 @@ type Worker struct {
 	Listen string `yaml:"listen"`
 }
 
-// Results says how long they are kept. Zero leaves the fleet's streams as they are.
+// Results says how long they are kept, at least. A worker never shortens what the fleet has.
 type Results struct {
 	Retention time.Duration `yaml:"retention"`
 }

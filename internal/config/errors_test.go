@@ -74,7 +74,7 @@ func TestParse_NamesTheLineAndKeyOfAMistake(t *testing.T) {
 		{withPolicy("languages: !!null x"), "4: languages", "tags"},
 		{withPolicy("timeout: 0"), policy + "timeout", "above zero"},
 		{withPolicy("timeout: -1s"), policy + "timeout", "above zero"},
-		{withPolicy("timeout: 7d"), policy + "timeout", "72h"},
+		{withPolicy("timeout: 7 days"), policy + "timeout", "72h"},
 		{withPolicy("timeout: 99999999999"), policy + "timeout", "duration"},
 		{withPolicy("pids: -1"), policy + "pids", "above zero"},
 		{withPolicy("cpu: .inf"), policy + "cpu", "number"},

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/duration"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -35,8 +36,10 @@ func (l *loader) load() {
 	if l.Audit.Record != "" {
 		oneOf(l, keyPath{"audit", "record"}, &l.Audit.Record, "digest", "command")
 	}
+	l.age(l.root.child("audit").child("retention"), keyPath{"audit", "retention"})
+	l.age(l.root.child("results").child("retention"), keyPath{"results", "retention"})
 	if keep := l.Results.Retention; keep != 0 && keep < shortestResultAge {
-		l.fail(keyPath{"results", "retention"}, "is below %s; a result must outlast its request, or that could run again", formatDuration(shortestResultAge))
+		l.fail(keyPath{"results", "retention"}, "is below %s; a result must outlast its request, or that could run again", duration.Format(shortestResultAge))
 	}
 	if keep := l.Audit.Retention; keep != 0 && keep < time.Second {
 		l.fail(keyPath{"audit", "retention"}, "is below 1s")
@@ -111,6 +114,16 @@ func (l *loader) fail(key keyPath, format string, args ...any) {
 func (l *loader) section(n *node, key keyPath, into any, others ...string) {
 	if l.err == nil {
 		l.err = decoder{config: l.Config, positive: true}.section(n, key, reflect.ValueOf(into).Elem(), others...)
+	}
+}
+
+// age checks the spelling of a key that deletes data, if the file has it.
+func (l *loader) age(n *node, key keyPath) {
+	if n == nil {
+		return
+	}
+	if _, err := duration.ParseAge(n.text); err != nil {
+		l.fail(key, "%w", err)
 	}
 }
 

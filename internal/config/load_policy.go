@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/duration"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -47,7 +48,7 @@ func (l *loader) policy(n *node, key keyPath, p *Policy) {
 	*p = keys.Policy
 	p.Permissions = wire.Policy{Timeout: l.timeout(key.child("timeout"), keys.Timeout), Languages: keys.Languages}
 	if p.BackgroundTimeout > longestBackground {
-		l.fail(key.child("background_timeout"), "is above %s; a job must end while its request is still in the log", formatDuration(longestBackground))
+		l.fail(key.child("background_timeout"), "is above %s; a job must end while its request is still in the log", duration.Format(longestBackground))
 	}
 	if keys.Languages != nil {
 		each(key.child("languages"), *keys.Languages, l.name)
@@ -74,7 +75,7 @@ func (l *loader) policy(n *node, key keyPath, p *Policy) {
 func (l *loader) timeout(key keyPath, d time.Duration) wire.Millis {
 	m := wire.MillisOf(d)
 	if ceiling := l.Worker.TimeoutCeiling; m > wire.MillisOf(ceiling) {
-		l.fail(key, "%s is above worker.timeout_ceiling, %s; lower the one or raise the other", formatDuration(d), formatDuration(ceiling))
+		l.fail(key, "%s is above worker.timeout_ceiling, %s; lower the one or raise the other", duration.Format(d), duration.Format(ceiling))
 	}
 	return wire.MillisOf(m.Duration())
 }

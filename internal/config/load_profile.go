@@ -3,6 +3,7 @@ package config
 import (
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,6 +26,8 @@ func (l *loader) profile(name string, n *node) {
 	l.refuseOtherBlocks(n, key, p.Type)
 	l.section(n, key, p, "policy", p.Type)
 
+	l.age(n.child("destroy_after"), key.child("destroy_after"))
+	l.tenants(key.child("tenants"), p.Tenants)
 	oneOf(l, key.child("scope"), &p.Scope, wire.PerCall, wire.PerSession, wire.PerRuntime)
 	oneOf(l, key.child("environment"), &p.Environment, EnvironmentManaged, EnvironmentAttached)
 	oneOf(l, key.child("identity", "mode"), &p.Identity.Mode, IdentityAgent, IdentityUser)
@@ -43,6 +46,19 @@ func (l *loader) profile(name string, n *node) {
 	l.checkAttachment(key, p)
 	p.block = n.child(p.Type)
 	l.backend(p.block, key.child(p.Type), &p.Backend)
+}
+
+var tenantName = regexp.MustCompile(`^[A-Za-z0-9][\w-]*$`)
+
+func (l *loader) tenants(key keyPath, tenants []string) {
+	if tenants != nil && len(tenants) == 0 {
+		l.fail(key, `is empty; list some, write ["*"] for all, or remove the key for its default`)
+	}
+	for i, name := range tenants {
+		if name != AllTenants && !tenantName.MatchString(name) {
+			l.fail(key.item(i), `%.40q is not a tenant's name; give each its own entry, or write "*" for all`, name)
+		}
+	}
 }
 
 // refuseOtherBlocks explains an unknown key that looks like the block of another type.

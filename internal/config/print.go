@@ -14,6 +14,7 @@ import (
 
 	"github.com/goccy/go-yaml/token"
 
+	"github.com/sandyard-project/sandyard/internal/duration"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -68,7 +69,7 @@ func encode(v reflect.Value) *node {
 	n := &node{kind: kindFor(v.Type())}
 	switch {
 	case v.Type() == durationType:
-		n.text = formatDuration(time.Duration(v.Int()))
+		n.text = duration.Format(time.Duration(v.Int()))
 	case v.Kind() == reflect.String:
 		n.text, n.typed = v.String(), v.String()
 	case n.kind == kindScalar:
@@ -90,18 +91,6 @@ func encode(v reflect.Value) *node {
 		}
 	}
 	return n
-}
-
-// formatDuration writes 2m for 2m0s.
-func formatDuration(d time.Duration) string {
-	s := d.String()
-	if strings.HasSuffix(s, "m0s") {
-		s = strings.TrimSuffix(s, "0s")
-	}
-	if strings.HasSuffix(s, "h0m") {
-		s = strings.TrimSuffix(s, "0m")
-	}
-	return s
 }
 
 // writeBlock writes a mapping with a key on each line.

@@ -16,6 +16,7 @@ type Profile struct {
 	Name string `yaml:"-"`
 	// Type names a provider. Whether there is one of that name, the worker decides.
 	Type         string            `yaml:"type"`
+	Tenants      []string          `yaml:"tenants"` // nil leaves it to the worker
 	Scope        wire.ScopeMode    `yaml:"scope"`
 	IdleTimeout  time.Duration     `yaml:"idle_timeout"`
 	DestroyAfter time.Duration     `yaml:"destroy_after"` // zero means never
@@ -31,6 +32,9 @@ type Profile struct {
 	config *Config
 	block  *node // the one that Type names, or nil
 }
+
+// AllTenants stands for every tenant in Profile.Tenants.
+const AllTenants = "*"
 
 // An Environment says whose a sandbox's compute is.
 type Environment string

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sandyard-project/sandyard/internal/duration"
 )
 
 var (
@@ -56,12 +58,9 @@ func setBool(v reflect.Value, text string) error {
 func setNumber(v reflect.Value, text string) error {
 	switch {
 	case v.Type() == durationType:
-		d, err := time.ParseDuration(text)
-		if strings.Trim(text, "+-.0123456789") == "" {
-			d, err = time.ParseDuration(text + "s")
-		}
+		d, err := duration.Parse(text)
 		if err != nil {
-			return fmt.Errorf("%.40q is not a duration; write 90s, 15m, 72h or a number of seconds", text)
+			return err
 		}
 		v.SetInt(int64(d))
 	case v.CanInt():

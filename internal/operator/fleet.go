@@ -5,7 +5,6 @@ package operator
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/authority"
@@ -30,8 +29,8 @@ type Fleet struct {
 // else the local fleet's. It starts that if need be, and tells say so.
 func Connect(ctx context.Context, path string, say func(line string)) (_ *Fleet, err error) {
 	var dial queue.DialOptions
-	if path == "" {
-		path = os.Getenv(creds.Variable)
+	if path, err = statedir.Setting(path, creds.Variable); err != nil {
+		return nil, err
 	}
 	if path == "" {
 		home, err := statedir.Home("")

@@ -31,7 +31,7 @@ worker:
   credentials: worker.creds
   # listen: 127.0.0.1:9464   # for /metrics, /healthz and /readyz
 audit:
-  record: command   # "digest" keeps only a hash of what was run
+  record: digest   # a hash of what was run; "command" keeps its text, with any secret in it, also after a purge
 profiles:
   default:
     type: local

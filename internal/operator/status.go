@@ -17,6 +17,8 @@ type Status struct {
 	Workers []WorkerStatus `json:"workers"`
 	Tenants []TenantStatus `json:"tenants"`
 	Servers []queue.Disk   `json:"servers"`
+	// FirstTenant is the one that privileged profiles serve, unless they name others.
+	FirstTenant string `json:"first_tenant"`
 	// Protocol is the highest that every live worker serves.
 	Protocol int `json:"protocol"`
 	// AgentsCanUpgrade says that no worker would refuse an agent of this build for its protocol.
@@ -78,6 +80,9 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	}
 
 	s := &Status{Workers: []WorkerStatus{}, Tenants: []TenantStatus{}, Servers: f.conn.Disks(ctx), Problems: []string{}}
+	if s.FirstTenant, err = f.conn.FirstTenant(ctx); err != nil {
+		return nil, err
+	}
 	live := s.addWorkers(workers, held)
 	for _, t := range tenants {
 		row := TenantStatus{Tenant: t, Sandboxes: sandboxes[t.Name]}

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/nats-io/nats.go"
 
@@ -34,7 +35,8 @@ type advertList struct {
 
 // adverts reads the leases afresh if the question has a body: an agent sends
 // one before it refuses a request, which a worker that has just joined may allow.
-func (n *Node) adverts(m *nats.Msg) ([]byte, error) {
+func (t *Tenancy) adverts(m *nats.Msg) ([]byte, error) {
+	n := t.node
 	if len(m.Data) > 0 {
 		if err := n.members.refresh(n.ctx); err != nil {
 			return nil, err
@@ -42,7 +44,11 @@ func (n *Node) adverts(m *nats.Msg) ([]byte, error) {
 	}
 	var list advertList
 	for _, member := range n.members.live() {
-		list.Adverts = append(list.Adverts, member.lease.Advert)
+		sealed := member.lease.Advert
+		if slices.ContainsFunc(member.advert.Profiles, func(p wire.Profile) bool { return !p.Audience.IsZero() }) {
+			sealed = member.advert.SeenBy(t.Name, n.FirstTenant()).Seal(n.conn.creds.Signer)
+		}
+		list.Adverts = append(list.Adverts, sealed)
 	}
 	return wire.Marshal(list), nil
 }

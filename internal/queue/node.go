@@ -51,6 +51,7 @@ type Node struct {
 	disks   meter
 	audits  chan auditLine
 
+	firstTenant      atomic.Value // a string, once the fleet has a tenant
 	drained, leaving atomic.Bool
 	changed          signal
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"time"
@@ -40,11 +41,26 @@ func (n *Node) followOrders(ctx context.Context) error {
 func (n *Node) readOrders(ctx context.Context) error {
 	n.orders.mu.Lock()
 	defer n.orders.mu.Unlock()
-	return n.conn.scan(ctx, streamControl, prefixOrder+".>", n.orders.after, func(m stored) bool {
+	var failure error
+	err := n.conn.scan(ctx, streamControl, prefixOrder+".>", n.orders.after, func(m stored) bool {
+		if strings.HasPrefix(m.Subject, prefixTenant+".") && n.FirstTenant() == "" { // before any tenant is served
+			var first string
+			if first, failure = n.conn.FirstTenant(ctx); failure != nil {
+				return false
+			}
+			n.firstTenant.Store(first)
+		}
 		n.orders.after = m.Seq
 		n.obey(m)
 		return true
 	})
+	return errors.Join(err, failure)
+}
+
+// FirstTenant returns the tenant that the fleet began with.
+func (n *Node) FirstTenant() string {
+	name, _ := n.firstTenant.Load().(string)
+	return name
 }
 
 func (n *Node) obey(m stored) {

@@ -72,7 +72,7 @@ func (n *Node) place(ctx context.Context, d delivery) error {
 		if len(candidates) == 0 {
 			candidates = n.capable(route.Profile, route.Protocol)
 		}
-		taken = n.offerAround(ctx, candidates, o)
+		taken = n.offerAround(ctx, n.serving(candidates, route.Profile, o.Place.Tenant), o)
 	case route.Force:
 		o.Force = d.entry.Seq
 		taken = n.offerAround(ctx, n.capable(anyProfile, route.Protocol), o) // the profile may have gone with the node
@@ -145,6 +145,19 @@ func (n *Node) capable(profile string, protocol int) []string {
 	nodes := make([]string, len(live))
 	for i, m := range live {
 		nodes[i] = m.node
+	}
+	return nodes
+}
+
+// serving keeps the nodes whose profile serves a tenant. If none does it keeps all, and the one that is chosen refuses.
+func (n *Node) serving(nodes []string, profile, tenant string) []string {
+	serves := map[string]bool{}
+	for _, m := range n.members.live() {
+		p := m.advert.Profile(profile)
+		serves[m.node] = p != nil && p.Audience.Includes(tenant, n.FirstTenant())
+	}
+	if some := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return !serves[node] }); len(some) > 0 {
+		return some
 	}
 	return nodes
 }

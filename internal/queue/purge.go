@@ -85,7 +85,7 @@ const shortestResultAge = LogAge + time.Hour
 // PurgeResults removes a tenant's results that are older than age, whichever session they were of.
 func (c *Conn) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
 	if age < shortestResultAge {
-		return fmt.Errorf("a result must be kept for %v, or its request could run again", shortestResultAge)
+		return errResultsTooYoung
 	}
 	stream, err := c.js.Stream(ctx, streamState(tenant))
 	if err != nil {

@@ -39,9 +39,6 @@ const (
 func streamRequests(tenant string) string { return "SY_REQUESTS_" + tenant }
 func streamState(tenant string) string    { return "SY_STATE_" + tenant }
 
-// Retention says how long things are kept. Zero leaves a stream as it is, or gives a new one the default.
-type Retention struct{ Results, Audit time.Duration }
-
 func republish(from, to string) *jetstream.RePublish {
 	return &jetstream.RePublish{Source: from + ".>", Destination: to + ".>"}
 }
@@ -77,10 +74,16 @@ func (c *Conn) ensureTenant(ctx context.Context, t Tenant, log, state tuning) er
 	}); err != nil {
 		return err
 	}
+	keep := Retention{Results: resultAge}
+	if _, err := c.js.Stream(ctx, streamState(t.Name)); errors.Is(err, jetstream.ErrStreamNotFound) {
+		if keep, err = c.Retention(ctx); err != nil { // a new tenant's is that of the others
+			return err
+		}
+	}
 	// It has no limit of its own: accepted work must always be able to store its result.
 	if err := c.ensureStream(ctx, state, jetstream.StreamConfig{
 		Name: streamState(t.Name), Subjects: []string{results + ".>"}, RePublish: republish(results, join(prefixEvent, t.Name)),
-		MaxAge: resultAge, AllowDirect: true,
+		MaxAge: keep.Results, AllowDirect: true,
 	}); err != nil {
 		return err
 	}
@@ -99,8 +102,15 @@ func (c *Conn) ensureTenant(ctx context.Context, t Tenant, log, state tuning) er
 
 // A tuning is what an operator has asked of a stream. Zero asks nothing.
 type tuning struct {
-	age   time.Duration
+	age   time.Duration // at least; only SetRetention shortens it
 	bytes int64
+}
+
+func (t tuning) lengthen(age time.Duration) time.Duration {
+	if t.age != 0 && longer(t.age, age) {
+		return t.age
+	}
+	return age
 }
 
 // ensureStream creates a stream, or upgrades one that an older build made and
@@ -113,11 +123,11 @@ func (c *Conn) ensureStream(ctx context.Context, asked tuning, want jetstream.St
 	}
 	stream, err := c.js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		want.MaxAge = cmp.Or(asked.age, want.MaxAge)
+		want.MaxAge = asked.lengthen(want.MaxAge)
 		_, err = c.js.CreateStream(ctx, want)
 	} else if err == nil {
 		has := stream.CachedInfo().Config
-		age, bytes := cmp.Or(asked.age, has.MaxAge), cmp.Or(asked.bytes, has.MaxBytes)
+		age, bytes := asked.lengthen(has.MaxAge), cmp.Or(asked.bytes, has.MaxBytes)
 		switch version := layoutOf(has.Metadata); {
 		case version > layoutVersion, version == layoutVersion && age == has.MaxAge && bytes == has.MaxBytes:
 			return nil

@@ -33,6 +33,8 @@ func TestFoundUpgradesAnOlderStreamAndLeavesANewerOne(t *testing.T) {
 		{"0", current, 0, time.Hour, true},
 		{current, current, 0, time.Hour, false},
 		{current, current, 2 * time.Hour, 2 * time.Hour, false},
+		{current, current, time.Minute, time.Hour, false},
+		{"0", current, time.Minute, time.Hour, true},
 		{"999", "999", 2 * time.Hour, time.Hour, false},
 	} {
 		config := read()

@@ -43,6 +43,8 @@ const (
 	prefixRecord  = "sy.ctl.session"      // .PLACE: a Record
 	prefixChange  = "sy.change"           // the server's copy of each control record
 
+	subjectFirstTenant = "sy.ctl.first-tenant" // a firstTenant
+
 	prefixInbox = "_INBOX.agent" // .AGENT
 )
 

@@ -41,7 +41,7 @@ func (n *Node) welcome(tenant Tenant) {
 	n.mu.Unlock()
 
 	// Replies to tenants go back through their account's import, whatever subject they name.
-	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", n.answerWith(n.adverts))
+	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", n.answerWith(t.adverts))
 	queries, err2 := n.conn.nc.QueueSubscribe(join(prefixQuery, t.Name, "*", "*"), "workers", n.answerWith(n.query))
 	if !n.spawn(func() {
 		defer unsubscribe(adverts, queries)

@@ -18,11 +18,25 @@ const (
 	ConfigVariable = "SANDYARD_CONFIG"
 )
 
+// Setting returns given, or if that is empty a variable. A variable that is set
+// and empty is an error: it is usually "$UNSET", and its default is another fleet or another policy.
+func Setting(given, variable string) (string, error) {
+	if given != "" {
+		return given, nil
+	}
+	value, set := os.LookupEnv(variable)
+	if set && value == "" {
+		return "", fmt.Errorf("%s is set but empty; give it a path, or unset it for the default", variable)
+	}
+	return value, nil
+}
+
 // Home returns the absolute path of the state directory: dir if that is given,
 // else the one that the environment names. It makes it, private to this user.
 func Home(dir string) (string, error) {
-	if dir == "" {
-		dir = os.Getenv(HomeVariable)
+	dir, err := Setting(dir, HomeVariable)
+	if err != nil {
+		return "", err
 	}
 	if dir == "" {
 		base, err := xdg("XDG_STATE_HOME", ".local/state")
@@ -31,7 +45,7 @@ func Home(dir string) (string, error) {
 		}
 		dir = filepath.Join(base, "sandyard")
 	}
-	dir, err := filepath.Abs(dir)
+	dir, err = filepath.Abs(dir)
 	if err == nil {
 		err = makePrivate(dir)
 	}
@@ -69,8 +83,9 @@ func DefaultConfig() (string, error) {
 // "" for the built-in one. It never looks in the current directory, where an
 // agent may write.
 func Config(path string) (string, error) {
-	if path == "" {
-		path = os.Getenv(ConfigVariable)
+	path, err := Setting(path, ConfigVariable)
+	if err != nil {
+		return "", err
 	}
 	if path != "" {
 		return filepath.Abs(path)

@@ -8,7 +8,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"os"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -60,8 +59,10 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	c := &Client{log: config.Log}
 	var err error
 	path := config.Credentials
-	if path == "" && config.Local.Home == "" {
-		path = os.Getenv(creds.Variable)
+	if config.Local.Home == "" {
+		if path, err = statedir.Setting(path, creds.Variable); err != nil {
+			return nil, wire.AsError(err, wire.CodeUnauthenticated)
+		}
 	}
 	if path != "" {
 		err = c.dial(path, queue.DialOptions{})

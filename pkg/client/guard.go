@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/audit"
@@ -60,6 +61,8 @@ func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.S
 		return "", refusal
 	case r.Op == wire.OpDestroy: // its node may be down, or have dropped the profile
 		return wire.PerSession, nil
+	case slices.ContainsFunc(adverts, func(a *wire.Advert) bool { return slices.Contains(a.Withheld, r.Profile) }):
+		return "", wire.NotInAudience(r.Profile, c.creds.Record.Tenant)
 	}
 	return "", wire.Errorf(wire.CodeNotFound, "no running worker serves the profile %q; they serve: %s", r.Profile, strings.Join(c.profileNames(adverts), ", "))
 }

@@ -20,9 +20,9 @@ func TestMain(m *testing.M) {
 	}
 	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", dir, "../../cmd/worker", "../../cmd/guest")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	err = errors.Join(build.Run(), os.Chmod(dir, 0o755))
+	err = errors.Join(build.Run(), os.Chmod(dir, 0o755), os.Unsetenv("SANDYARD_CONFIG"), os.Unsetenv("SANDYARD_CREDS"))
 	for name, value := range map[string]string{
-		"PATH": dir + ":" + os.Getenv("PATH"), "SANDYARD_HOME": filepath.Join(dir, "state"), "XDG_CONFIG_HOME": dir, "SANDYARD_CONFIG": "", "SANDYARD_CREDS": "",
+		"PATH": dir + ":" + os.Getenv("PATH"), "SANDYARD_HOME": filepath.Join(dir, "state"), "XDG_CONFIG_HOME": dir,
 	} {
 		err = errors.Join(err, os.Setenv(name, value))
 	}

@@ -7,7 +7,9 @@ type Advert struct {
 	Protocol       int       `msgpack:"protocol"` // the highest that it serves
 	DefaultProfile string    `msgpack:"default_profile"`
 	Profiles       []Profile `msgpack:"profiles"`
-	Signer         []byte    `msgpack:"signer"`
+	// Withheld names the profiles that are left out, since they do not serve the tenant who asked.
+	Withheld []string `msgpack:"withheld,omitempty"`
+	Signer   []byte   `msgpack:"signer"`
 }
 
 // A Profile is the public part of a worker's configuration for one kind of sandbox.
@@ -21,6 +23,8 @@ type Profile struct {
 	Limits map[string]string `msgpack:"limits,omitempty"`
 	// Extensions says that modules can be promoted from its sandboxes, and invoked.
 	Extensions bool `msgpack:"extensions,omitempty"`
+	// Audience is for workers and operators. Agents get an advert without it.
+	Audience Audience `msgpack:"audience,omitempty"`
 	// Digest differs between workers whose configurations of the profile do.
 	Digest string `msgpack:"digest,omitempty"`
 }

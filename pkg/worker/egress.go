@@ -11,9 +11,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// egressFor returns the session's way out, or nil if its provider has none.
+// egressFor returns the session's way out, or nil if its provider has none or its profile has stopped serving its tenant.
 func (s *session) egressFor(ctx context.Context, p *profile, progress func(string)) (*providers.Egress, error) {
-	if s.egress != nil || p == nil || !p.public.Capabilities.Brokered {
+	if s.egress != nil || p == nil || !p.public.Capabilities.Brokered || !s.servesTenant(p, s.owned.Place.Tenant) {
 		return s.egress, nil
 	}
 	o, err := s.outletOf(ctx, p, progress)

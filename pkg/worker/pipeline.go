@@ -42,6 +42,9 @@ func (m *member) permit(t *ticket) (err error) {
 	if t.profile = m.profiles[t.request.Profile]; t.profile == nil {
 		return wire.Errorf(wire.CodeNotFound, "the session's worker does not serve the profile %.80q", t.request.Profile)
 	}
+	if !m.servesTenant(t.profile, t.place.Tenant) {
+		return wire.NotInAudience(t.request.Profile, t.place.Tenant)
+	}
 	if scope := t.profile.public.Scope; t.mode != scope {
 		return wire.Errorf(wire.CodeInvalidRequest, "the request's scope is %s, but that of the profile %q is %s", t.mode, t.request.Profile, scope)
 	}

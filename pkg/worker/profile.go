@@ -123,6 +123,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 		Name: c.Name, Type: c.Type, Scope: c.Scope, Policy: c.Policy.Permissions, Capabilities: provider.Capabilities(), Digest: c.Digest(),
 		Extensions: all.Extensions.Enabled,
 	}
+	p.public.Audience = p.audience()
 	p.public.Policy.BackgroundTimeout = wire.MillisOf(cmp.Or(c.Policy.BackgroundTimeout, defaultBackgroundTimeout))
 	if _, measures := provider.(providers.Meter); p.enforces(wire.LimitDisk) && !measures {
 		return nil, fmt.Errorf("the %s provider claims %s, and is not a providers.Meter", c.Type, wire.LimitDisk)

@@ -181,6 +181,7 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	if err := conn.Found(ctx, keep); err != nil {
 		return unlessEnded(ctx, err)
 	}
+	w.warnOfRetention(ctx, conn, keep)
 	stopExtensions, err := w.wireExtensions(ctx, conn)
 	if err != nil {
 		return err

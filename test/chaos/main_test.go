@@ -18,14 +18,15 @@ var (
 	requests = flag.Int("requests", 10_000, "how many to send, at least")
 	rounds   = flag.Int("rounds", 1, "how often to go through the faults")
 
-	binDir = os.Getenv("SANDYARD_TEST_BIN")
+	binDir      = os.Getenv("SANDYARD_TEST_BIN")
+	releasedDir = os.Getenv("SANDYARD_RELEASED_BIN")
 )
 
 const repository = "../.."
 
 func TestMain(m *testing.M) {
-	if binDir == "" {
-		fmt.Fprintln(os.Stderr, "SANDYARD_TEST_BIN is not set; `make chaos` sets it")
+	if binDir == "" || releasedDir == "" {
+		fmt.Fprintln(os.Stderr, "SANDYARD_TEST_BIN or SANDYARD_RELEASED_BIN is not set; `make chaos` sets both")
 		os.Exit(1)
 	}
 	m.Run()

@@ -5,7 +5,6 @@ package chaos
 import (
 	"fmt"
 	"io"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,9 +13,6 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
-
-// oldCommit is the first that has the hand-over.
-const oldCommit = "52cc4135edc6322632262cfedf7b1312f156adb8"
 
 // The installer leaves a trace of each run.
 const currentConfig = `
@@ -27,13 +23,6 @@ profiles:
 `
 
 const oldConfig = "worker: {max_protocol: 1}" + currentConfig
-
-func buildOld(t *testing.T) string {
-	source, archive := t.TempDir(), filepath.Join(t.TempDir(), "old.tar")
-	command(t, repository, "git", "archive", "-o", archive, oldCommit) // a shallow clone lacks it
-	command(t, source, "tar", "-xf", archive)
-	return build(t, source)
-}
 
 // A resident is a session with a background process, and a job that runs until it is released.
 type resident struct {
@@ -89,7 +78,7 @@ func (r *resident) wantInstall(name string, code wire.Code, trace string) {
 
 // Each round's sandboxes were made by the build that it replaces, so each build drives the other's guests.
 func TestRollingDeployAndBack(t *testing.T) {
-	old := buildOld(t)
+	old := releasedDir
 	y := startYard(t, old, oldConfig)
 	agent := y.Client()
 	l := startLoad(t, agent, 9)

@@ -190,7 +190,7 @@ func TestStartDeadline(t *testing.T) {
 
 func TestResultsKept(t *testing.T) {
 	var f *fleet
-	for setting, want := range map[string]time.Duration{"": 7 * 24 * time.Hour, "results: {retention: 25h}": 25 * time.Hour} {
+	for setting, want := range map[string]time.Duration{"": 7 * 24 * time.Hour, "results: {retention: 25h}": 7 * 24 * time.Hour, "results: {retention: 8d}": 8 * 24 * time.Hour} {
 		f = start(t, config+setting)
 		js, err := jetstream.New(f.nats())
 		testfleet.Check(t, err)

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -68,8 +69,9 @@ func (f *Fleet) Configure(t testing.TB, config string) {
 // Command prepares one of the programs to use this fleet. Start runs it.
 func (f *Fleet) Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(f.bin, program), args...)
-	cmd.Env = slices.Concat(os.Environ(), []string{
-		creds.Variable + "=", statedir.HomeVariable + "=" + f.Home, statedir.ConfigVariable + "=" + f.Config,
+	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, creds.Variable+"=") })
+	cmd.Env = slices.Concat(inherited, []string{
+		statedir.HomeVariable + "=" + f.Home, statedir.ConfigVariable + "=" + f.Config,
 	}, f.env)
 	return cmd
 }

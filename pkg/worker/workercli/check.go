@@ -41,6 +41,11 @@ func (c *checkCommand) Run(p program) error {
 		return err
 	}
 	for _, profile := range advert.Profiles {
+		if audience := profile.Audience; audience.FirstOnly {
+			fmt.Printf("\nprofile %s: serves only the fleet's first tenant, unless `tenants` names others\n", profile.Name)
+		} else if !audience.IsZero() {
+			fmt.Printf("\nprofile %s: serves only the tenants %s\n", profile.Name, strings.Join(audience.Tenants, ", "))
+		}
 		expansions, err := w.Expansions(context.Background(), profile.Name, func(progress string) { fmt.Fprintln(os.Stderr, display.Text(progress)) })
 		if err != nil {
 			return err

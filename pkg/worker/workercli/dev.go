@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/localfleet"
 	"github.com/sandyard-project/sandyard/internal/natsserver"
+	"github.com/sandyard-project/sandyard/internal/statedir"
 	"github.com/sandyard-project/sandyard/pkg/worker"
 )
 
@@ -53,6 +54,9 @@ func (c *devCommand) Run(p program) error {
 	if c.Background {
 		for _, fd := range p.inherited {
 			_ = syscall.Close(fd) // whoever waits for one of these pipes should not wait for us
+		}
+		if os.Getenv(statedir.ConfigVariable) == "" { // which is how our starter says that it has no file
+			_ = os.Unsetenv(statedir.ConfigVariable)
 		}
 	}
 	home, path, err := c.locate()

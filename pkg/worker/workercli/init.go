@@ -1,7 +1,6 @@
 package workercli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,7 +22,10 @@ func (c *initCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	path := cmp.Or(c.Config, os.Getenv(statedir.ConfigVariable))
+	path, err := statedir.Setting(c.Config, statedir.ConfigVariable)
+	if err != nil {
+		return err
+	}
 	switch path {
 	case "-":
 		_, err := os.Stdout.Write(text)

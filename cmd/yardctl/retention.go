@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/duration"
+	"github.com/sandyard-project/sandyard/internal/operator"
+	"github.com/sandyard-project/sandyard/internal/queue"
+)
+
+type retentionCommand struct {
+	Audit   age  `placeholder:"30d" help:"Keep audit records for this long."`
+	Results age  `placeholder:"7d" help:"Keep results for this long, at least 25h."`
+	Yes     bool `help:"Shorten a retention, and delete what is older."`
+	jsonFlag
+}
+
+func (c *retentionCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	keep := queue.Retention{Audit: time.Duration(c.Audit), Results: time.Duration(c.Results)}
+	ctx = context.WithoutCancel(ctx) // counting reads all that would be deleted
+	losses, err := fleet.RetentionLosses(ctx, keep)
+	if err != nil {
+		return err
+	}
+	out := os.Stdout
+	if c.JSON {
+		out = os.Stderr
+	}
+	for _, loss := range losses {
+		fmt.Fprintln(out, loss)
+	}
+	if len(losses) > 0 && !c.Yes {
+		return errors.New("nothing was changed; add --yes to shorten the retention")
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := fleet.SetRetention(ctx, keep); err != nil {
+		return err
+	}
+	if keep, err = fleet.Retention(ctx); err != nil {
+		return err
+	}
+	audit, results := keptFor(keep.Audit), keptFor(keep.Results)
+	return c.print(map[string]string{"audit": audit, "results": results}, [][]string{{"WHAT", "KEPT FOR"}, {"audit", audit}, {"results", results}})
+}
+
+func keptFor(age time.Duration) string {
+	if age == 0 {
+		return "ever"
+	}
+	return duration.FormatAge(age)
+}

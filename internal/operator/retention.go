@@ -1,0 +1,52 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/duration"
+	"github.com/sandyard-project/sandyard/internal/queue"
+)
+
+// Retention returns how long the fleet keeps results and audit records.
+func (f *Fleet) Retention(ctx context.Context) (queue.Retention, error) { return f.conn.Retention(ctx) }
+
+// SetRetention changes those that are not zero, and deletes what is older.
+func (f *Fleet) SetRetention(ctx context.Context, keep queue.Retention) error {
+	return f.conn.SetRetention(ctx, keep)
+}
+
+// RetentionLosses says, for each retention that keep would shorten, what that deletes.
+func (f *Fleet) RetentionLosses(ctx context.Context, keep queue.Retention) ([]string, error) {
+	if err := keep.Check(); err != nil {
+		return nil, err
+	}
+	current, err := f.conn.Retention(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var losses []string
+	for _, kind := range []struct {
+		name      string
+		from, to  time.Duration
+		olderThan func(context.Context, time.Duration) (queue.Loss, error)
+	}{
+		{"audit records", current.Audit, keep.Audit, f.conn.AuditOlderThan},
+		{"results", current.Results, keep.Results, f.conn.ResultsOlderThan},
+	} {
+		if kind.to == 0 || kind.from != 0 && kind.to >= kind.from {
+			continue
+		}
+		loss, err := kind.olderThan(ctx, kind.to)
+		if err != nil {
+			return nil, err
+		}
+		line := fmt.Sprintf("Keeping %s for %s deletes %d of them now, of all tenants", kind.name, duration.FormatAge(kind.to), loss.Count)
+		if loss.Count > 0 {
+			line += fmt.Sprintf(", from %s to %s", loss.Oldest.Local().Format(time.DateTime), loss.Newest.Local().Format(time.DateTime))
+		}
+		losses = append(losses, line+".")
+	}
+	return losses, nil
+}

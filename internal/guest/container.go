@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/duplex"
+	"github.com/sandyard-project/sandyard/internal/guest/memory"
 	"github.com/sandyard-project/sandyard/internal/guest/server"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/process"
@@ -31,6 +32,8 @@ type Container struct {
 	Scope   wire.Digest    `msgpack:"scope"`
 	// Pids is the limit on processes and threads, for error messages.
 	Pids int64 `msgpack:"pids,omitempty"`
+	// PolledMemoryMB, unless zero, is a limit that the engine cannot hold, so the guest must.
+	PolledMemoryMB int64 `msgpack:"polled_memory_mb,omitempty"`
 }
 
 // Args returns the arguments that start such a guest.
@@ -56,9 +59,15 @@ func serveContainer(argument string) error {
 	if err != nil {
 		return err
 	}
+	var limit *memory.Limit
+	memoryKills := confine.MemoryKills
+	if c.PolledMemoryMB > 0 {
+		limit = memory.Enforce(c.PolledMemoryMB, nil)
+		memoryKills = limit.Kills
+	}
 	s := server.New(server.Options{
-		Start: starter(supervisor), Workspace: wire.Workspace, FileHelper: []string{self, CommandFile}, ForwardHelper: []string{self, CommandForward},
-		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: confine.MemoryKills,
+		Start: starter(supervisor, limit), Workspace: wire.Workspace, FileHelper: []string{self, CommandFile}, ForwardHelper: []string{self, CommandForward},
+		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: memoryKills, Began: limit.Wake,
 	})
 
 	ended := make(chan error, 1)

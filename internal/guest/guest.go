@@ -19,6 +19,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/files"
+	"github.com/sandyard-project/sandyard/internal/guest/memory"
 	"github.com/sandyard-project/sandyard/internal/guest/server"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -62,6 +63,10 @@ type Config struct {
 	Workspace, Executable string
 	// Pids is the limit on processes and threads, for error messages.
 	Pids int64
+	// PolledMemoryMB, unless zero, is a limit that no cgroup holds, so the guest must.
+	// MemoryTally is then the descriptor of a file whose size is to count its kills.
+	PolledMemoryMB int64
+	MemoryTally    int
 	// Linger is how long to stay with no worker and no job. Zero means an hour.
 	Linger time.Duration
 	// Plan confines the guest. Nil leaves it an ordinary process.
@@ -112,8 +117,13 @@ func serve() error {
 	}
 	socket.Close()
 
+	var limit *memory.Limit
+	if config.PolledMemoryMB > 0 && config.Plan != nil {
+		limit = memory.Enforce(config.PolledMemoryMB, os.NewFile(uintptr(config.MemoryTally), "tally"))
+	}
 	s := server.New(server.Options{
-		Start:         starter(supervisor),
+		Start:         starter(supervisor, limit),
+		Began:         limit.Wake,
 		Workspace:     config.Workspace,
 		FileHelper:    []string{config.Executable, CommandFile},
 		ForwardHelper: []string{config.Executable, CommandForward},
@@ -127,11 +137,12 @@ func serve() error {
 	return nil
 }
 
-func starter(supervisor *process.Supervisor) func(process.Spec) (*process.Process, error) {
+func starter(supervisor *process.Supervisor, limit *memory.Limit) func(process.Spec) (*process.Process, error) {
 	return func(spec process.Spec) (*process.Process, error) {
 		p, err := supervisor.Start(spec)
 		if err == nil {
 			confine.PreferForOOM(p.Pid())
+			limit.Wake()
 		}
 		return p, err
 	}

@@ -36,6 +36,8 @@ type Options struct {
 	ImageEnv []string
 	// MemoryKills, if set, counts the processes that the memory limit has killed.
 	MemoryKills func() int64
+	// Began, if set, is called as each job begins.
+	Began func()
 }
 
 // A Server serves one worker at a time.
@@ -202,6 +204,9 @@ func (s *Server) named(name string) *job {
 }
 
 func (s *Server) run(j *job, spec *stream.Job) {
+	if s.options.Began != nil {
+		s.options.Began()
+	}
 	s.outfit.restore()
 	exit := s.carryOut(j, spec)
 	if exit.Code != 0 && s.options.MemoryKills != nil {

@@ -43,6 +43,8 @@ type provider struct {
 	guest        guestProgram
 	site         program.Site
 	capabilities wire.Capabilities
+	// pollsMemory says that the engine has no memory cgroup, so that the guest holds the limit.
+	pollsMemory bool
 }
 
 // New is the providers.Factory of the type docker.
@@ -73,6 +75,7 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 		return nil, err
 	}
 	p.site = container.Site(settings, p.image)
+	p.pollsMemory = !info.MemoryLimit && !p.gVisor()
 	p.capabilities = p.claim(info)
 	return p, nil
 }
@@ -102,7 +105,7 @@ func (p *provider) claim(info system.Info) wire.Capabilities {
 	if p.gVisor() {
 		can.Isolation = wire.IsolationGVisor
 	}
-	if info.MemoryLimit {
+	if info.MemoryLimit || p.pollsMemory {
 		can.Enforces = append(can.Enforces, wire.LimitMemory)
 	}
 	if info.CPUCfsQuota {

@@ -54,7 +54,11 @@ func guestConfig(b box, imageID string, args ...string) *dockercontainer.Config 
 
 func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*dockercontainer.Config, *dockercontainer.HostConfig) {
 	limits := p.settings.Limits
-	config := guestConfig(b, from.ID, guest.Container{Pids: limits.Pids}.Args()...)
+	inside := guest.Container{Pids: limits.Pids}
+	if p.pollsMemory {
+		inside.PolledMemoryMB = limits.MemoryMB
+	}
+	config := guestConfig(b, from.ID, inside.Args()...)
 	config.User, config.Hostname = fmt.Sprintf("%d:%d", container.UID, container.UID), "sandbox"
 	config.OpenStdin = true
 	config.Labels[container.LabelShape], config.Labels[labelGuest] = p.shape(from.ID), p.guest.digest
@@ -75,7 +79,7 @@ func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*do
 		}
 	}
 
-	if limits.MemoryMB > 0 && p.enforces(wire.LimitMemory) {
+	if limits.MemoryMB > 0 && p.enforces(wire.LimitMemory) && !p.pollsMemory {
 		host.Memory, host.MemorySwap = limits.MemoryMB<<20, limits.MemoryMB<<20
 	}
 	if limits.CPU > 0 && p.enforces(wire.LimitCPU) {

@@ -22,8 +22,11 @@ const (
 	// it may be in another cgroup itself.
 	groupFile = "cgroup.json"
 	oomFile   = "oom.json"
+	// tallyFile exists if the guest polls memory. Its size is the number of kills.
+	tallyFile = "memory-kills"
 )
 
+// enforcedLimits lists those that the kernel holds.
 func (b *backend) enforcedLimits() []wire.Limit {
 	var limits []wire.Limit
 	if b.cgroups.Has(cgroup.Memory) {
@@ -38,10 +41,19 @@ func (b *backend) enforcedLimits() []wire.Limit {
 	return limits
 }
 
-// warnOfMissingCgroups tells of default limits too, which strict does not insist on.
+// Capabilities adds the memory limit that the guest polls. The inner provider
+// is not told of it, since that would change its running sandboxes' fingerprint.
+func (m metered) Capabilities() wire.Capabilities {
+	can := m.Provider.Capabilities()
+	if !m.backend.cgroups.Has(cgroup.Memory) {
+		can.Enforces = append([]wire.Limit{wire.LimitMemory}, can.Enforces...)
+	}
+	return can
+}
+
 func (b *backend) warnOfMissingCgroups() {
-	if limits := b.settings.Limits; limits.MemoryMB > 0 && !b.cgroups.Has(cgroup.Memory) || limits.CPU > 0 && !b.cgroups.Has(cgroup.CPU) {
-		b.settings.Log.Warn().Msg("memory and CPU cannot be limited, since the worker has no cgroup to itself; " +
+	if b.settings.Limits.CPU > 0 && !b.cgroups.Has(cgroup.CPU) {
+		b.settings.Log.Warn().Msg("CPU cannot be limited, since the worker has no cgroup to itself; " +
 			"to give it one, start it under `systemd-run --user --scope -p Delegate=yes`, or with cgroups v1 as root")
 	}
 }
@@ -69,6 +81,13 @@ func (b *backend) limit(place host.Place, launch *host.Launch) error {
 	group := b.group(place.Scope.String())
 	if err := store(filepath.Join(place.Run, groupFile), group); err != nil {
 		return err
+	}
+	if limit := b.settings.Limits.MemoryMB; limit > 0 && !b.cgroups.Has(cgroup.Memory) {
+		tally, err := os.OpenFile(filepath.Join(place.Run, tallyFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
+			return err
+		}
+		launch.Config.PolledMemoryMB, launch.Config.MemoryTally = limit, launch.Pass(tally)
 	}
 	return b.join(group, launch)
 }
@@ -118,8 +137,10 @@ func (b *backend) Release(ctx context.Context, place host.Place) error {
 // the blame, so that a worker which collects that job again says the same.
 func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
 	var group cgroup.Group
-	if load(filepath.Join(place.Run, groupFile), &group); group.Dirs[cgroup.Memory] == "" {
-		return nil
+	load(filepath.Join(place.Run, groupFile), &group)
+	countKills := group.OOMKills
+	if group.Dirs[cgroup.Memory] == "" {
+		countKills = func() int64 { return sizeOf(filepath.Join(place.Run, tallyFile)) }
 	}
 	var blamed struct {
 		Kills int64  `json:"kills"`
@@ -131,7 +152,7 @@ func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
 	return func(seq uint64) []wire.Notice {
 		mu.Lock()
 		defer mu.Unlock()
-		if kills := group.OOMKills(); kills > blamed.Kills {
+		if kills := countKills(); kills > blamed.Kills {
 			blamed.Kills, blamed.Seq = kills, seq
 			_ = store(path, blamed) // at worst the notice is given once more
 		}
@@ -140,6 +161,15 @@ func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
 		}
 		return []wire.Notice{sandbox.OutOfMemory(group.MemoryMB)}
 	}
+}
+
+// sizeOf takes a missing file for an empty one.
+func sizeOf(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
 }
 
 func store(path string, v any) error {

@@ -16,15 +16,14 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-func TestLimits_MemoryIsEnforcedJustWhereItIsClaimed(t *testing.T) {
+func TestLimits_MemoryIsEnforcedWithOrWithoutACgroup(t *testing.T) {
 	t.Parallel()
 	p := hosttest.Provider(t, New, limited(t))
 	box := hosttest.Open(t, p, providers.Ref{})
 	box.Want("! head -c 100M /dev/zero > /tmp/full && ! head -c 100M /dev/zero > /dev/shm/full", "")
 	job := python("x = b'x' * (256 << 20)")
 	if !slices.Contains(p.Capabilities().Enforces, wire.LimitMemory) {
-		box.OK(job)
-		return
+		t.Fatal("the memory limit is not claimed")
 	}
 	for _, worker := range []string{"the first worker", "the next"} {
 		o := box.Do(job)
@@ -123,8 +122,8 @@ func TestStop_RemovesTheCgroups(t *testing.T) {
 	box.Want("sleep 600 &", "")
 	var group cgroup.Group
 	load(filepath.Join(settings.StateDir, "guests", string(box.Info().Handle), groupFile), &group)
-	if claimed := slices.Contains(p.Capabilities().Enforces, wire.LimitMemory); claimed != (group.Dirs[cgroup.Memory] != "") {
-		t.Fatalf("the memory limit is claimed: %v, with the cgroups %v", claimed, group.Dirs)
+	if claimed := slices.Contains(p.Capabilities().Enforces, wire.LimitCPU); claimed != (group.Dirs[cgroup.CPU] != "") {
+		t.Fatalf("the CPU limit is claimed: %v, with the cgroups %v", claimed, group.Dirs)
 	}
 	must(t, hosttest.Provider(t, New, providers.Settings{StateDir: settings.StateDir, Guest: settings.Guest}).Stop(t.Context(), box.Info().Handle))
 	for _, dir := range group.Dirs {

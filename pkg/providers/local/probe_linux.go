@@ -32,7 +32,7 @@ func (b *backend) probe(ctx context.Context) error {
 	if withCgroups := err; err != nil && ctx.Err() == nil {
 		b.cgroups = cgroup.Host{}
 		if err = b.try(ctx); err == nil {
-			b.settings.Log.Warn().Err(withCgroups).Msg("cgroups do not work here, so memory and CPU cannot be limited")
+			b.settings.Log.Warn().Err(withCgroups).Msg("cgroups do not work here, so memory is polled and CPU cannot be limited")
 		}
 	}
 	if err != nil {

@@ -83,6 +83,10 @@ var (
 	}
 )
 
+// An empty value of one of namingKeys is usually a variable that was not set. Taken
+// for absent, it would reach another sandbox or another user's, or run a request twice.
+var namingKeys = []string{"id", "profile", "session", "user", "context", "local"}
+
 func parseLine(text []byte, number int, defaults *batchCommand) *line {
 	l := &line{number: number, size: len(text)}
 	var f lineFields
@@ -134,6 +138,9 @@ func (f *lineFields) decode(text []byte) error {
 	return eachKey(text, func(key string, value json.RawMessage) error {
 		if !slices.Contains(commonKeys, key) && !slices.Contains(own, key) {
 			return fmt.Errorf("%s does not take the key %.40q; it takes %s", f.Op, key, strings.Join(slices.Concat(own, commonKeys), ", "))
+		}
+		if slices.Contains(namingKeys, key) && string(value) == `""` {
+			return fmt.Errorf("%q is empty; give it a value, or leave it out", key)
 		}
 		if key == "env" {
 			return eachKey(value, func(string, json.RawMessage) error { return nil })

@@ -8,11 +8,14 @@ import (
 	"testing"
 )
 
-func TestParseLine_RefusesARepeatedKey(t *testing.T) {
+func TestParseLine_RefusesARepeatedKeyAndAnEmptyName(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"op":"run","command":"a","command":"b"}`:            `the key "command" appears twice`,
 		`{"op":"run","command":"a","env":{"K":"1","K":"2"}}`:  `the key "K" appears twice`,
 		`{"op":"run","command":"a","env":{"op":"1","K":"2"}}`: "",
+		`{"op":"run","command":"a","user": ""}`:               `"user" is empty; give it a value, or leave it out`,
+		`{"op":"destroy","session":""}`:                       `"session" is empty; give it a value, or leave it out`,
+		`{"op":"run","command":"a","stdin":"","user":null}`:   "",
 		`{"op":"run","command":"a","env":null}`:               "",
 	} {
 		got := ""

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -82,7 +83,8 @@ func (c *call) listJobs(ctx context.Context, in placeArgs) (jobList, error) {
 	}
 	jobs, err := c.client.Jobs(ctx, c.options(p))
 	for _, j := range jobs {
-		if j.Op == wire.OpRun || j.Op == wire.OpCode { // shells and forwarded ports are a person's
+		// Shells and forwarded ports are a person's, and a per_runtime sandbox has the jobs of other sessions too.
+		if (j.Op == wire.OpRun || j.Op == wire.OpCode) && c.hasSession(cmp.Or(j.Session, c.Session)) {
 			list.Jobs = append(list.Jobs, job{j.Task, j.Command, j.Pid, j.Issued.Format(time.RFC3339)})
 		}
 	}
@@ -104,7 +106,7 @@ type inputArgs struct {
 }
 
 func (c *call) writeInput(ctx context.Context, in inputArgs) (receipt, error) {
-	task, err := c.task(in.taskArgs)
+	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return receipt{}, err
 	}
@@ -124,7 +126,7 @@ type signalArgs struct {
 }
 
 func (c *call) signalJob(ctx context.Context, in signalArgs) (receipt, error) {
-	task, err := c.task(in.taskArgs)
+	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return receipt{}, err
 	}

@@ -14,7 +14,7 @@ import (
 
 // How long an answer of the fleet's is relied on. Neither is relied on to refuse a call.
 const (
-	offerAge    = 30 * time.Second
+	offerAge    = 2 * time.Second
 	sessionsAge = 2 * time.Second
 )
 
@@ -105,6 +105,17 @@ func (f *Fleet) offer(ctx context.Context, wantedProfile string) (*offer, error)
 	defer f.mu.Unlock()
 	f.offered = o
 	return o, nil
+}
+
+// offerWith returns the last offer, however old, if it has a profile. Otherwise it asks.
+func (f *Fleet) offerWith(ctx context.Context, profile string) (*offer, error) {
+	f.mu.Lock()
+	o := f.offered
+	f.mu.Unlock()
+	if o != nil && o.profile(profile) != nil {
+		return o, nil
+	}
+	return f.offer(ctx, profile)
 }
 
 type listing struct {

@@ -28,13 +28,16 @@ func (s *server) instructions(offered *offer, down error) string {
 		return text + "The sandbox service was out of reach when this server started (" + reason +
 			"). The tools will work once it is back, and list_sandbox_sessions will then describe the profiles."
 	}
-	return text + "Profiles:\n- " + strings.Join(s.describeProfiles(offered), "\n- ")
+	if len(offered.profiles) == 0 {
+		return text + "No profile is on offer, so nothing can run. " + noProfileAdvice
+	}
+	return text + "Profiles:\n- " + strings.Join(describeProfiles(offered), "\n- ")
 }
 
 // describeProfiles gives a line for each.
-func (s *server) describeProfiles(offered *offer) []string {
+func describeProfiles(offered *offer) []string {
 	lines := []string{}
-	for i, summary := range display.Summarise(offered.profiles, cmp.Or(s.Profile, offered.defaultProfile)) {
+	for i, summary := range display.Summarise(offered.profiles, offered.defaultProfile) {
 		lines = append(lines, describeProfile(&offered.profiles[i], summary))
 	}
 	return lines

@@ -36,7 +36,7 @@ func (l logs) present() *sdk.CallToolResult {
 }
 
 func (c *call) readOutput(ctx context.Context, in logsArgs) (logs, error) {
-	task, err := c.task(in.taskArgs)
+	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return logs{}, err
 	}

@@ -37,7 +37,9 @@ func (c *call) locate(ctx context.Context, in placeArgs) (p place, err error) {
 
 // profile takes "" for the default one.
 func (c *call) profile(ctx context.Context, name string) (*wire.Profile, error) {
-	name = cmp.Or(name, c.Profile)
+	if name == "" && len(c.Profiles) > 0 {
+		name = c.Profiles[0]
+	}
 	offered, err := c.offer(ctx, name)
 	if err != nil {
 		return nil, err
@@ -46,23 +48,23 @@ func (c *call) profile(ctx context.Context, name string) (*wire.Profile, error) 
 	if profile := offered.profile(name); profile != nil {
 		return profile, nil
 	}
-	var names []string
-	for _, p := range offered.profiles {
-		names = append(names, p.Name)
-	}
-	return nil, advise(wire.Errorf(wire.CodeNotFound, "the profile %.80q is not on offer", name), "Pass one of these as profile: "+strings.Join(names, ", ")+".")
+	return nil, offered.refuseProfile(name)
 }
 
-// profileOf finds the profile under which a session has its sandbox.
+// profileOf finds the profile under which a session has its sandbox. One that is out of reach looks like one that does not exist.
 func (c *call) profileOf(ctx context.Context, in placeArgs) (string, error) {
-	if profile, err := pickProfile(c.fleet.recentSessions(c.User), in); err == nil {
+	all, err := c.fleet.offer(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	if profile, err := pickProfile(c.sessionsAmong(c.fleet.recentSessions(c.User), all), in); err == nil {
 		return profile, nil
 	}
 	sessions, err := c.fleet.sessions(ctx, c.User)
 	if err != nil {
 		return "", err
 	}
-	return pickProfile(sessions, in)
+	return pickProfile(c.sessionsAmong(sessions, all), in)
 }
 
 func pickProfile(sessions []wire.SessionInfo, in placeArgs) (string, error) {

@@ -18,7 +18,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/version"
-	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -28,10 +27,9 @@ const defaultWait = 45 * time.Second
 // greetingPatience is how long a fleet that is down or starting may hold up the handshake or a list of tools.
 const greetingPatience = 8 * time.Second
 
-// Config says whom a server acts for. The zero value is fine.
+// Config says whom a server acts for.
 type Config struct {
-	// Session and Profile serve a call that names none. Empty means client.DefaultSession, and the fleet's default.
-	Session, Profile string
+	Reach
 	// User is the end user acted for, if any. No argument reaches another's sessions or tasks.
 	User   string
 	Groups []string
@@ -39,6 +37,18 @@ type Config struct {
 	Wait time.Duration
 	// Log is told of a tool that panics. The zero value discards that.
 	Log zerolog.Logger
+	// Versions are those of the protocol that are served. Empty means all.
+	Versions []string
+}
+
+// Validate refuses a name that would fail every call, which the model could not mend.
+func (c Config) Validate() error {
+	probe := wire.ExecutionRequest{Op: wire.OpJobs, Profile: "any", Session: c.Session, User: c.User, Groups: c.Groups}
+	err := probe.Validate()
+	for _, probe.Profile = range c.Profiles {
+		err = cmp.Or(err, probe.Validate())
+	}
+	return err
 }
 
 type server struct {
@@ -54,10 +64,10 @@ type server struct {
 // NewServer returns a server with all of the tools. It does not reach for the
 // fleet until a client asks something, and it answers while the fleet is down.
 func NewServer(fleet *Fleet, config Config) *sdk.Server {
-	config.Session, config.Wait = cmp.Or(config.Session, client.DefaultSession), cmp.Or(config.Wait, defaultWait)
+	config.Wait = cmp.Or(config.Wait, defaultWait)
 	s := &server{Config: config, fleet: fleet}
 	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "sandyard", Title: "Sandyard", Version: version.String()},
-		&sdk.ServerOptions{Capabilities: &sdk.ServerCapabilities{}, SchemaCache: resolvedSchemas})
+		&sdk.ServerOptions{Capabilities: &sdk.ServerCapabilities{}, SchemaCache: resolvedSchemas, SupportedProtocolVersions: config.Versions})
 	s.addProgramTools()
 	s.addFileTools()
 	s.addTaskTools()
@@ -100,12 +110,13 @@ func (s *server) followFleet(next sdk.MethodHandler) sdk.MethodHandler {
 	}
 }
 
-// offer asks what the fleet offers, and adds or removes the tools that depend on that.
+// offer asks what the fleet offers to this model, and adds or removes the tools that depend on that.
 func (s *server) offer(ctx context.Context, wantedProfile string) (*offer, error) {
-	offered, err := s.fleet.offer(ctx, wantedProfile)
+	all, err := s.fleet.offer(ctx, wantedProfile)
 	if err != nil {
 		return nil, err
 	}
+	offered := s.narrow(all)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if installs := offered.permitsInstalls(); installs != s.installs {

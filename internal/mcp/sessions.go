@@ -3,7 +3,6 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,7 +17,7 @@ import (
 func (s *server) addSessionTools() {
 	addTool(s, &sdk.Tool{
 		Name: "list_sandbox_sessions", Title: "List sessions", Annotations: reads(),
-		Description: "List the sessions that have a sandbox, the most recently used first, and describe the profiles on offer.",
+		Description: "List your sessions that have a sandbox, the most recently used first, and describe the profiles on offer.",
 	}, (*call).listSessions)
 	addTool(s, &sdk.Tool{
 		Name: "new_sandbox_session", Title: "Make a session", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
@@ -70,16 +69,17 @@ func (c *call) listSessions(ctx context.Context, in listArgs) (sessionList, erro
 			return sessionList{}, err
 		}
 	}
-	offered, err := c.offer(ctx, "")
+	all, err := c.fleet.offer(ctx, "")
 	if err != nil {
 		return sessionList{}, err
 	}
-	all, err := c.fleet.sessions(ctx, c.User)
+	sessions, err := c.fleet.sessions(ctx, c.User)
 	if err != nil {
 		return sessionList{}, err
 	}
-	list := sessionList{Sessions: []session{}, Profiles: c.describeProfiles(offered)}
-	for _, s := range slices.SortedStableFunc(slices.Values(all), func(a, b wire.SessionInfo) int { return cmp.Compare(b.LastUsed, a.LastUsed) }) {
+	offered := c.narrow(all)
+	list := sessionList{Sessions: []session{}, Profiles: describeProfiles(offered)}
+	for _, s := range slices.SortedStableFunc(slices.Values(c.sessionsAmong(sessions, all)), func(a, b wire.SessionInfo) int { return cmp.Compare(b.LastUsed, a.LastUsed) }) {
 		profile := offered.profile(s.Profile)
 		switch {
 		case in.Profile != "" && s.Profile != in.Profile, profile != nil && profile.Scope == wire.PerCall:
@@ -105,7 +105,7 @@ func (c *call) newSession(ctx context.Context, in newSessionArgs) (outcome, erro
 	if err != nil {
 		return outcome{}, err
 	}
-	p := place{"s-" + strings.ToLower(rand.Text()[:10]), profile}
+	p := place{newSessionName(c.Session), profile}
 	if err := p.needsMemory(); err != nil {
 		return outcome{}, err
 	}

@@ -28,12 +28,20 @@ type taskArgs struct {
 	Profile string `json:"profile,omitempty"            jsonschema:"Not needed: the task_id names its profile."`
 }
 
-// task is the only way from a model's task_id to a Task. The id names a user, and a model can make one up.
-func (c *call) task(in taskArgs) (*client.Task, error) {
+// task is the only way from a model's task_id to a Task. The id names a user, a session and a profile, and a model can make one up.
+func (c *call) task(ctx context.Context, in taskArgs) (*client.Task, error) {
+	unknown := advise(wire.Errorf(wire.CodeNotFound, "there is no task %.40q", in.Task),
+		"Pass the whole task_id of an earlier result. list_background_jobs has those of running background jobs.")
 	task, err := c.client.Task(in.Task, nil, nil)
-	if err != nil || task.User() != c.User {
-		return nil, advise(wire.Errorf(wire.CodeNotFound, "there is no task %.40q", in.Task),
-			"Pass the whole task_id of an earlier result. list_background_jobs has those of running background jobs.")
+	if err != nil || task.User() != c.User || !c.hasSession(task.Session()) {
+		return nil, unknown
+	}
+	all, err := c.fleet.offerWith(ctx, task.Profile())
+	if err != nil {
+		return nil, err
+	}
+	if c.barsProfile(task.Profile(), all) {
+		return nil, unknown
 	}
 	task.OnProgress(c.progress.say)
 	return task, nil
@@ -46,7 +54,7 @@ type checkArgs struct {
 
 // checkTask only looks, so cancelling it leaves the job running.
 func (c *call) checkTask(ctx context.Context, in checkArgs) (outcome, error) {
-	task, err := c.task(in.taskArgs)
+	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -71,7 +79,7 @@ func (c *call) checkTask(ctx context.Context, in checkArgs) (outcome, error) {
 }
 
 func (c *call) cancelTask(ctx context.Context, in taskArgs) (outcome, error) {
-	task, err := c.task(in)
+	task, err := c.task(ctx, in)
 	if err != nil {
 		return outcome{}, err
 	}

@@ -132,7 +132,7 @@ func TestGateway(t *testing.T) {
 		c := newWebClient(t, f, "--tls-cert", save("CERTIFICATE", certificate.Certificate[0]), "--tls-key", save("PRIVATE KEY", key))
 		c.next = ca.Transport(t)
 		as := func(user string) model {
-			transport := &sdk.StreamableClientTransport{Endpoint: c.url + "/mcp", HTTPClient: &http.Client{Transport: c.with("Sandyard-User", user)}}
+			transport := &sdk.StreamableClientTransport{Endpoint: c.url + "/mcp", HTTPClient: &http.Client{Transport: c.with("Sandyard-User", user, "Sandyard-Session", "chat")}}
 			session, err := sdk.NewClient(&sdk.Implementation{Name: "test", Version: "1"}, nil).Connect(t.Context(), transport, nil)
 			check(t, err)
 			t.Cleanup(func() { session.Close() })

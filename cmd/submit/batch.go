@@ -50,8 +50,9 @@ type batch struct {
 	answered             *sync.Cond
 	sessions             map[string]*batchSession
 	openLines, openBytes int
-	failure              error // of writing a result
-	interrupted          bool  // no line is submitted any more
+	failure              error // of encoding a result
+	outcomes             batchOutcomes
+	interrupted          bool // no line is submitted any more
 }
 
 type batchSession struct {
@@ -64,6 +65,39 @@ type batchSession struct {
 	accepted   []*client.Task // the latest, which include all that are unanswered
 }
 
+// batchOutcomes counts the lines that were answered, and those of them that did not run to their end.
+type batchOutcomes struct{ lines, failed, timedOut, cancelled int }
+
+func (o *batchOutcomes) add(r *client.Result) {
+	o.lines++
+	switch r.Status {
+	case wire.StatusCompleted, wire.StatusPending:
+	case wire.StatusTimedOut:
+		o.timedOut++
+	case wire.StatusCancelled:
+		o.cancelled++
+	case wire.StatusRefused, wire.StatusFailed, wire.StatusInterrupted:
+		o.failed++
+	}
+}
+
+// report returns the batch's exit status, and explains one that is not zero.
+func (o *batchOutcomes) report() int {
+	unfinished := o.failed + o.timedOut + o.cancelled
+	if unfinished == 0 {
+		return 0
+	}
+	say(fmt.Sprintf("%d of %d lines did not complete: %d refused, failed or interrupted, %d timed out, %d cancelled",
+		unfinished, o.lines, o.failed, o.timedOut, o.cancelled))
+	switch {
+	case o.failed > 0:
+		return exitRefused
+	case o.timedOut > 0:
+		return exitTimedOut
+	}
+	return exitCancelled
+}
+
 func (c *batchCommand) Run(a *app) error {
 	a.json = true
 	fleet, err := a.connect()
@@ -74,26 +108,24 @@ func (c *batchCommand) Run(a *app) error {
 	b.answered = sync.NewCond(&b.mu)
 
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	defer signal.Stop(signals)
+	surviveBrokenPipe()
 	done := make(chan error, 1)
 	go func() { done <- b.serve(c) }() // cannot be waited for: it may be blocked on a terminal
 
-	var caught os.Signal
 	select {
 	case err = <-done:
-	case caught = <-signals:
-		signal.Reset(syscall.SIGINT, syscall.SIGTERM) // a second one ends us at once
-		b.interrupt()
-	}
-	switch {
-	case errors.Is(b.failure, syscall.EPIPE):
-		a.status = exitBrokenPipe
-	case caught != nil:
-		a.status = exitCancelled
-	default:
+		if !streams.isBroken() {
+			a.status = b.outcomes.report()
+		}
 		return cmp.Or(err, b.failure)
+	case <-signals:
+	case <-streams.broken:
 	}
+	signal.Reset(syscall.SIGINT, syscall.SIGTERM) // a further one ends us at once
+	b.interrupt()
+	a.status = exitCancelled
 	return nil
 }
 
@@ -246,10 +278,10 @@ func (b *batch) finish(key string, s *batchSession, l *line, result *client.Resu
 // write prints a result with the number of the line that it answers. b.mu is held.
 func (b *batch) write(l *line, result *client.Result) {
 	object, err := result.MarshalJSON()
-	if err == nil {
-		_, err = display.JSON(os.Stdout).Write(fmt.Appendf(object[:len(object)-1], ",\"line\":%d}\n", l.number))
+	if err != nil {
+		b.failure = cmp.Or(b.failure, err)
+		return
 	}
-	if b.failure == nil {
-		b.failure = err
-	}
+	fmt.Fprintf(display.JSON(streams.stdout), "%s,\"line\":%d}\n", object[:len(object)-1], l.number)
+	b.outcomes.add(result)
 }

@@ -35,16 +35,13 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 
 	// A signal that comes before the request is accepted is kept for after.
 	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	defer signal.Stop(signals)
+	surviveBrokenPipe()
 	task, result, err := c.Start(traced(context.Background()), action, o)
 	if err == nil {
-		var caught os.Signal
-		result, caught = waitOrCancel(task, signals)
-		if clearBar(); caught == syscall.SIGPIPE {
-			a.status = exitBrokenPipe // as any program in a pipeline would, and as quietly
-			return nil
-		}
+		result = waitOrCancel(task, signals)
+		clearBar()
 	}
 	a.report(result)
 	return nil
@@ -55,44 +52,41 @@ func (a *app) outputs() (stdout, stderr io.Writer) {
 	if a.json {
 		return nil, nil
 	}
-	return os.Stdout, os.Stderr
+	return streams.stdout, streams.stderr
 }
 
-// waitOrCancel cancels the job at the first signal, and at a second stops waiting for it.
-func waitOrCancel(task *client.Task, signals <-chan os.Signal) (result *client.Result, caught os.Signal) {
+// waitOrCancel cancels the job at the first signal, or when nobody reads its output any more. At a later signal it stops waiting.
+func waitOrCancel(task *client.Task, signals <-chan os.Signal) *client.Result {
 	ctx, stop := context.WithCancel(context.Background())
 	var helpers conc.WaitGroup
 	var conflict error
 	helpers.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case sig := <-signals:
-				if caught == nil {
-					caught = sig
-					helpers.Go(func() {
-						if conflict = task.Cancel(ctx); wire.CodeOf(conflict) == wire.CodeIDConflict {
-							stop() // otherwise the job's own result tells how it went
-						}
-					})
-				} else if sig != syscall.SIGPIPE {
-					stop()
-				}
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+		case <-streams.broken:
+		}
+		helpers.Go(func() {
+			conflict = task.Cancel(ctx)
+			if wire.CodeOf(conflict) == wire.CodeIDConflict {
+				stop() // otherwise the job's own result tells how it went
 			}
+		})
+		select {
+		case <-ctx.Done():
+		case <-signals:
+			stop()
 		}
 	})
-	result, _ = task.Wait(ctx) // the result holds the error
+	result, _ := task.Wait(ctx) // the result holds the error
 	stop()
 	helpers.Wait()
-	if caught == nil && len(signals) > 0 {
-		caught = <-signals
-	}
 	if wire.CodeOf(conflict) == wire.CodeIDConflict {
 		result.Status, result.Error = wire.StatusRefused, wire.AsError(conflict, wire.CodeIDConflict)
 	} else if result.Status == wire.StatusPending {
 		result.Status = wire.StatusInterrupted
 		result.Error = wire.Errorf(wire.CodeFleetUnavailable, "stopped waiting before the cancel was confirmed; the job may still be running")
 	}
-	return result, caught
+	return result
 }

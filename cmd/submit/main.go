@@ -68,10 +68,7 @@ func run(args []string) int {
 	} else {
 		err = command.Run()
 	}
-	if err != nil {
-		a.report(&client.Result{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInvalidRequest)})
-	}
-	return a.status
+	return a.finish(err)
 }
 
 // An app is what every command shares. A command returns an error only for

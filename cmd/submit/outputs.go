@@ -52,7 +52,7 @@ func (a *app) printOutputs(r *client.Result) {
 	others := 0
 	for _, output := range r.Outputs {
 		if output.Mime == plainText {
-			fmt.Printf("%s\n", output.Data)
+			fmt.Fprintf(streams.stdout, "%s\n", output.Data)
 		} else {
 			others++
 		}

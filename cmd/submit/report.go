@@ -3,8 +3,8 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"time"
 
@@ -15,12 +15,14 @@ import (
 
 // Exit statuses of our own. Otherwise the job's is passed on.
 const (
+	exitPending    = 123
 	exitTimedOut   = 124
 	exitRefused    = 125
 	exitCancelled  = 130
 	exitBrokenPipe = 141
 )
 
+// exitStatus gives 0 for a request that was only meant to be accepted, and is pending.
 func exitStatus(r *client.Result) int {
 	switch r.Status { //nolint:exhaustive // the default is right for any other
 	case wire.StatusPending:
@@ -36,8 +38,35 @@ func exitStatus(r *client.Result) int {
 	}
 }
 
+// finish reports a command's error and any write that failed, and returns the status to exit with.
+func (a *app) finish(err error) int {
+	if err != nil {
+		status := wire.StatusRefused
+		if _, unknown := errors.AsType[outcomeUnknownError](err); unknown {
+			status = wire.StatusFailed
+		}
+		a.report(&client.Result{Status: status, Error: wire.AsError(err, wire.CodeInvalidRequest)})
+	}
+	switch failure := streams.err(); {
+	case streams.isBroken():
+		return exitBrokenPipe // as any program in a pipeline would, and as quietly
+	case failure != nil && a.status != exitRefused:
+		say(wire.AsError(failure, wire.CodeLocalIO).Error())
+		return exitRefused
+	}
+	return a.status
+}
+
+// An outcomeUnknownError kept us from asking about a task, whose job may have run.
+type outcomeUnknownError struct{ error }
+
+func (e outcomeUnknownError) Unwrap() error { return e.error }
+
 // report prints what is left to say once a job's output has passed through, and notes the exit status.
 func (a *app) report(r *client.Result) {
+	if streams.isBroken() {
+		return
+	}
 	if status := exitStatus(r); status != 0 {
 		a.status = status
 	}
@@ -50,8 +79,8 @@ func (a *app) report(r *client.Result) {
 	if a.outDir != "" && len(r.Outputs) > 0 {
 		err = cmp.Or(err, saveOutputs(a.outDir, r.Outputs))
 	}
-	if err != nil {
-		say(err.Error())
+	if err != nil && !streams.isBroken() {
+		say(wire.AsError(err, wire.CodeLocalIO).Error())
 		a.status = exitRefused
 	}
 }
@@ -65,12 +94,19 @@ func sayLosses(r *client.Result) {
 	}
 }
 
-func (a *app) printText(r *client.Result) error {
-	a.printOutputs(r)
-	sayLosses(r)
+func sayNotices(r *client.Result) {
 	for _, notice := range r.Notices {
 		say(string(notice.Code) + ": " + notice.Message)
 	}
+}
+
+func (a *app) printText(r *client.Result) error {
+	a.printOutputs(r)
+	sayLosses(r)
+	if r.Repeated {
+		say(fmt.Sprintf("repeated: the id %q was used before, so this is the first request's result, and the job was not run again", r.ID))
+	}
+	sayNotices(r)
 	switch {
 	case r.Error != nil:
 		say(r.Error.Error())
@@ -82,7 +118,7 @@ func (a *app) printText(r *client.Result) error {
 	case r.Status == wire.StatusCancelled:
 		say("cancelled")
 	case r.Status == wire.StatusPending:
-		_, err := fmt.Println(r.Task)
+		_, err := fmt.Fprintln(streams.stdout, r.Task)
 		return err
 	}
 	if r.Extension != nil && a.promoting {
@@ -92,6 +128,9 @@ func (a *app) printText(r *client.Result) error {
 }
 
 func (a *app) printEntries(entries []wire.FileEntry) error {
+	if len(entries) == 0 {
+		return nil
+	}
 	rows := make([][]string, len(entries))
 	for i, e := range entries {
 		if rows[i] = []string{e.Name}; a.namesOnly {
@@ -102,11 +141,11 @@ func (a *app) printEntries(entries []wire.FileEntry) error {
 		}
 		rows[i] = []string{e.Type, e.Mode, strconv.FormatInt(e.Size, 10), e.Modified.Local().Format(time.DateTime), e.Name}
 	}
-	return display.Table(os.Stdout, rows)
+	return display.Table(streams.stdout, rows)
 }
 
 func printJSON(value any) error {
-	encoder := json.NewEncoder(display.JSON(os.Stdout))
+	encoder := json.NewEncoder(display.JSON(streams.stdout))
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
 }
@@ -118,6 +157,6 @@ func printJSONWith(r *client.Result, key string, value any) error {
 	if err := cmp.Or(err1, err2); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintf(display.JSON(os.Stdout), "%s,%q:%s}\n", object[:len(object)-1], key, extra)
+	_, err := fmt.Fprintf(display.JSON(streams.stdout), "%s,%q:%s}\n", object[:len(object)-1], key, extra)
 	return err
 }

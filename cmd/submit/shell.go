@@ -30,7 +30,7 @@ func terminalSize() wire.Terminal {
 
 func (c *shellCommand) Run(a *app) error {
 	o := c.options()
-	o.Stdin, o.Stdout, o.Stderr, o.Timeout, o.Progress = os.Stdin, os.Stdout, os.Stderr, c.Timeout.value(), say
+	o.Stdin, o.Stdout, o.Stderr, o.Timeout, o.Progress = os.Stdin, streams.stdout, streams.stderr, c.Timeout.value(), say
 	if name := os.Getenv("TERM"); name != "" {
 		o.Env = map[string]string{"TERM": name}
 	}
@@ -42,7 +42,8 @@ func (c *shellCommand) Run(a *app) error {
 		return err
 	}
 	endings, resizes := make(chan os.Signal, 2), make(chan os.Signal, 1)
-	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	surviveBrokenPipe()
 	signal.Notify(resizes, syscall.SIGWINCH)
 	task, result, err := fleet.Start(traced(context.Background()), client.Shell(terminalSize(), c.Argv...), o)
 	if err == nil {
@@ -51,9 +52,10 @@ func (c *shellCommand) Run(a *app) error {
 				_ = task.Resize(context.Background(), terminalSize()) // fails once the shell has ended
 			}
 		}()
-		restore := makeRaw()
-		result, _ = waitOrCancel(task, endings)
-		restore()
+		restoreInput, restoreScreen := makeRaw(), streams.allowFullScreen()
+		result = waitOrCancel(task, endings)
+		restoreScreen()
+		restoreInput()
 	}
 	a.report(result)
 	return nil

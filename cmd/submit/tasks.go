@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"io"
+	"slices"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -19,7 +20,7 @@ type taskFlags struct {
 func (f *taskFlags) open(a *app, stdout, stderr io.Writer) (*client.Task, error) {
 	c, err := a.connect()
 	if err != nil {
-		return nil, err
+		return nil, outcomeUnknownError{err}
 	}
 	task, err := c.Task(f.Task, stdout, stderr)
 	if err != nil {
@@ -61,9 +62,12 @@ func (c *resultCommand) Run(a *app) error {
 		fetch = task.Wait
 	}
 	result, _ := fetch(ctx) // the result holds the error
-	if result.Status == wire.StatusPending && !a.json {
-		say("pending: the task has not finished; --wait waits for it")
-		return nil
+	if result.Status == wire.StatusPending {
+		a.status = exitPending
+		if !a.json {
+			say("pending: the task has not finished; --wait waits for it")
+			return nil
+		}
 	}
 	a.report(result)
 	return nil
@@ -76,18 +80,28 @@ func (c *cancelCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	if err := task.Cancel(context.Background()); err != nil {
+	err = task.Cancel(context.Background())
+	if wire.CodeOf(err) == wire.CodeFleetUnavailable {
+		return outcomeUnknownError{err}
+	} else if err != nil {
 		return err
 	}
-	result, err := task.Wait(context.Background())
-	switch { // the job's own outcome is not this command's
-	case err != nil && wire.CodeOf(err) == wire.CodeFleetUnavailable:
+	result, _ := task.Wait(context.Background()) // the result holds the error
+	if result.Error != nil {
 		a.report(result)
-	case a.json:
+		return nil
+	}
+	// The job's own exit status is not this command's, which has failed only if the job may go on.
+	if slices.ContainsFunc(result.Notices, func(n wire.Notice) bool { return n.Code == wire.NoticeStillRunning }) {
+		a.status = exitRefused
+	}
+	if a.json {
 		return printJSON(result)
-	case result.Status == wire.StatusCancelled:
+	}
+	sayNotices(result)
+	if result.Status == wire.StatusCancelled {
 		say("cancelled")
-	default:
+	} else {
 		say("the task had ended already: " + string(result.Status))
 	}
 	return nil

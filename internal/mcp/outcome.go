@@ -45,7 +45,7 @@ func newOutcome(r *client.Result) outcome {
 		Status: r.Status, Stdout: stdout.text(""), Stderr: stderr.text(""), StdoutDropped: stdout.omitted, StderrDropped: stderr.omitted,
 		Notices: r.Notices, Error: r.Error, Duration: r.Duration.Milliseconds(), Task: r.Task, Session: r.Session,
 	}
-	if r.Status == wire.StatusCompleted || r.ExitCode != 0 {
+	if r.Status == wire.StatusCompleted || r.ExitCode > 0 {
 		o.ExitCode = &r.ExitCode
 	}
 	o.show(r.Outputs)

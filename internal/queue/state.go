@@ -19,7 +19,7 @@ const (
 
 // IDConflict is the refusal of a request whose slot another has taken.
 func IDConflict(id string) *wire.Error {
-	return wire.Errorf(wire.CodeIDConflict, "the id %q was used in this session for a different request; nothing ran, and a new id will help", id)
+	return wire.Errorf(wire.CodeIDConflict, "the id %q was used in this session for a different request, which may have run; check its result before you send this one again", id)
 }
 
 // A Claim is a worker's durable notice that it is about to start a request.
@@ -27,9 +27,10 @@ type Claim struct {
 	Node       string `msgpack:"node"`
 	Generation uint64 `msgpack:"generation"`
 	// Seq tells the entry that is being run from its duplicates.
-	Seq     uint64      `msgpack:"seq"`
-	Attempt int         `msgpack:"attempt"`
-	Request wire.Digest `msgpack:"request"`
+	Seq     uint64       `msgpack:"seq"`
+	Attempt int          `msgpack:"attempt"`
+	Request wire.Digest  `msgpack:"request"`
+	Origin  *wire.Origin `msgpack:"origin,omitempty"`
 	// Boot names the start of the sandbox that was asked to run it.
 	Boot    string      `msgpack:"boot,omitempty"`
 	Timeout wire.Millis `msgpack:"timeout_ms,omitempty"`

@@ -8,6 +8,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -51,12 +52,15 @@ type Client struct {
 	local   *localfleet.Launcher // nil with credentials
 	log     zerolog.Logger
 	adverts advertCache
+
+	closing sync.Once
+	closed  chan struct{}
 }
 
 // Connect joins a fleet, first starting or reloading the local one if that is
 // the one. Its error is a *wire.Error.
 func Connect(ctx context.Context, config Config) (*Client, error) {
-	c := &Client{log: config.Log}
+	c := &Client{log: config.Log, closed: make(chan struct{})}
 	var err error
 	path := config.Credentials
 	if config.Local.Home == "" {
@@ -112,8 +116,20 @@ func notRetryable(err error) error {
 	return e
 }
 
-// Close disconnects. Accepted requests run all the same.
-func (c *Client) Close() { c.conn.Close() }
+// Close disconnects. Accepted requests run all the same. Calls that are waiting, and later ones, fail with ErrClosed.
+func (c *Client) Close() {
+	c.closing.Do(func() { close(c.closed) })
+	c.conn.Close()
+}
+
+func (c *Client) closedError() error {
+	select {
+	case <-c.closed:
+		return ErrClosed
+	default:
+		return nil
+	}
+}
 
 const (
 	retryPause = 50 * time.Millisecond
@@ -133,7 +149,9 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, exchange f
 		case err == nil, wire.CodeOf(err) != "":
 			return err
 		case ctx.Err() != nil:
-			return context.Cause(ctx)
+			return contextError(ctx)
+		case c.closedError() != nil:
+			return ErrClosed
 		case c.conn.ShutOut() != nil:
 			return c.conn.ShutOut()
 		case time.Since(reached) > min(patience, awayPatience):
@@ -143,14 +161,14 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, exchange f
 		case c.local != nil && !c.conn.Connected():
 			began := time.Now()
 			if err := c.local.Revive(ctx); err != nil {
-				return cmp.Or(context.Cause(ctx), notRetryable(err))
+				return cmp.Or(contextError(ctx), notRetryable(err))
 			}
 			deadline, reached = deadline.Add(time.Since(began)), reached.Add(time.Since(began))
 		}
 		select {
 		case <-time.After(retryPause):
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return contextError(ctx)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/internal/peeruser"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -120,6 +121,8 @@ func (t *Tunnel) Dial(ctx context.Context) (net.Conn, error) {
 }
 
 // Serve passes on the listener's connections, until it or the Tunnel fails or ctx ends. It closes the listener.
+//
+// On the loopback interface it admits only connections of the user who runs this program, and logs the others to Config.Log.
 func (t *Tunnel) Serve(ctx context.Context, listener net.Listener) error {
 	var conns conc.WaitGroup
 	defer conns.Wait()
@@ -133,6 +136,10 @@ func (t *Tunnel) Serve(ctx context.Context, listener net.Listener) error {
 		}
 		conns.Go(func() {
 			defer here.Close()
+			if err := peeruser.Check(here); err != nil {
+				t.client.log.Warn().Err(err).Stringer("from", here.RemoteAddr()).Msg("refused a connection to the forwarded port")
+				return
+			}
 			if there, err := t.Dial(ctx); err == nil {
 				join(ctx, here, there)
 			} else if wire.CodeOf(err) != "" && !wire.AsError(err, "").Retryable || errors.Is(err, net.ErrClosed) {

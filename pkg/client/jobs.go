@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -32,7 +31,8 @@ func (c *Client) Jobs(ctx context.Context, o Options) ([]Job, error) {
 	jobs := make([]Job, len(result.jobs))
 	for i, info := range result.jobs {
 		ref := t.ref
-		ref.session, ref.id, ref.issued, ref.hash, ref.forgery = info.Session, info.ID, info.Issued, info.Request[:], queue.SlotOf(info.Message)
+		ref.session, ref.id = info.Session, info.ID
+		ref = ref.other(info.Request, &wire.Origin{Work: info.Work, Message: info.Message, Issued: info.Issued})
 		jobs[i] = Job{ID: info.ID, Task: ref.handle(), Session: info.Session, Op: info.Op, Command: info.Command, Pid: info.Pid, Issued: info.Issued.Time().UTC()}
 	}
 	return jobs, err

@@ -16,7 +16,8 @@ type Options struct {
 	Groups []string
 
 	// ID makes the request idempotent: the same ID in the same session gets the
-	// first result and runs nothing. Empty means a new one.
+	// first result, marked Repeated, and runs nothing. A retry may change its time
+	// limits and RetrySafe; any other change is an id_conflict. Empty means a new one.
 	ID string
 	// Timeout and Policy can only narrow the profile's.
 	Timeout time.Duration

@@ -9,9 +9,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// order sends a request about the task's job, which does not wait for the session's turn.
-func (t *Task) order(ctx context.Context, r wire.ExecutionRequest, stdout, stderr io.Writer) (*Result, error) {
-	r.Profile, r.User, r.Session, r.Target, r.TargetHash = t.ref.profile, t.ref.user, t.ref.session, t.ref.id, t.ref.hash
+// sendOrder sends a request about the job with the task's id and r.TargetHash. It does not wait for the session's turn.
+func (t *Task) sendOrder(ctx context.Context, r wire.ExecutionRequest, stdout, stderr io.Writer) (*Result, error) {
+	r.Profile, r.User, r.Session, r.Target = t.ref.profile, t.ref.user, t.ref.session, t.ref.id
 	order := &Task{client: t.client, op: r.Op, stdout: stdout, stderr: stderr}
 	err := r.Validate()
 	if err == nil {

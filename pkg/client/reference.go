@@ -21,14 +21,21 @@ type reference struct {
 	// answered if it fails verification.
 	hash    []byte
 	forgery queue.Slot
+	// work is the start of its WorkHash. It is nil if that is its hash, or if its id was generated, so that it is no retry.
+	work []byte
 
-	scope wire.Digest // derived, and not part of the handle
+	// The rest is not part of the handle.
+	scope wire.Digest
+	// request is set if it was sent from here, under an id of the caller's.
+	request *wire.ExecutionRequest
+	// expectsOrigin says that its workers store origins, so that a claim or result without one is older than it.
+	expectsOrigin bool
 }
 
-// handleVersion starts every handle, which also keeps one from looking like a flag.
+// A prefix starts every handle, which also keeps one from looking like a flag. The second is for a handle that has its work.
 const (
-	handleVersion = "t1"
-	handleHash    = 8
+	handlePrefix, workHandlePrefix = "t1", "t2"
+	handleHash                     = 8
 )
 
 var handleModes = []wire.ScopeMode{wire.PerSession, wire.PerCall, wire.PerRuntime}
@@ -41,36 +48,66 @@ func newReference(mode wire.ScopeMode, r *wire.ExecutionRequest, e *wire.Envelop
 	}
 }
 
+func (r *reference) setWork(work wire.Digest) {
+	if work != (wire.Digest{}) && !r.names(work) {
+		r.work = work[:]
+	}
+}
+
+// other returns the reference of another request under r's id, as its sender has it. With no origin, only its hash differs from r's.
+func (r reference) other(request wire.Digest, origin *wire.Origin) reference {
+	r.hash, r.work = request[:], nil
+	if origin != nil {
+		r.issued, r.forgery = origin.Issued, queue.SlotOf(origin.Message)
+		if !looksGenerated(r.id) {
+			r.setWork(origin.Work)
+		}
+	}
+	return r
+}
+
 // handle is empty for a request that was never signed.
 func (r reference) handle() string {
 	if r.hash == nil {
 		return ""
 	}
-	b := []byte{byte(slices.Index(handleModes, r.mode))}
+	prefix, b := handlePrefix, []byte(nil)
+	if r.work != nil {
+		prefix, b = workHandlePrefix, append(b, r.work[:handleHash]...)
+	}
+	b = append(b, byte(slices.Index(handleModes, r.mode)))
 	b = binary.BigEndian.AppendUint64(b, uint64(r.issued))
 	b = append(append(b, r.hash[:handleHash]...), r.forgery[:]...)
 	b = append(b, strings.Join([]string{r.profile, r.user, r.session, r.id}, "\x00")...)
-	return handleVersion + base64.RawURLEncoding.EncodeToString(b)
+	return prefix + base64.RawURLEncoding.EncodeToString(b)
 }
 
 func parseHandle(handle string, key *wire.KeyRecord) (reference, error) {
 	const fixed = 1 + 8 + handleHash + len(queue.Slot{})
-	text, versioned := strings.CutPrefix(strings.TrimSpace(handle), handleVersion)
+	text, hasWork := strings.CutPrefix(strings.TrimSpace(handle), workHandlePrefix)
+	versioned := hasWork
+	if !hasWork {
+		text, versioned = strings.CutPrefix(text, handlePrefix)
+	}
 	b, err := base64.RawURLEncoding.DecodeString(text)
+	var work []byte
+	if hasWork && len(b) > handleHash {
+		work, b = b[:handleHash], b[handleHash:]
+	}
 	names := strings.Split(string(b[min(len(b), fixed):]), "\x00")
 	if !versioned || err != nil || len(names) != 4 || int(b[0]) >= len(handleModes) || wire.ValidateID(names[3]) != nil {
 		return reference{}, wire.Errorf(wire.CodeInvalidRequest, "%.40q is not a task; pass the whole \"task\" value of a result", handle)
 	}
 	r := reference{
 		mode: handleModes[b[0]], issued: wire.Instant(binary.BigEndian.Uint64(b[1:])),
-		hash: b[9 : 9+handleHash], forgery: queue.Slot(b[9+handleHash : fixed]),
+		hash: b[9 : 9+handleHash], forgery: queue.Slot(b[9+handleHash : fixed]), work: work,
 		profile: names[0], user: names[1], session: names[2], id: names[3],
 	}
 	r.scope = wire.Heading{Profile: r.profile, User: r.user, Session: r.session}.Address(key, r.id).Scope(r.mode)
 	return r, nil
 }
 
-// verify checks that a worker of this fleet signed a result, for this very request.
+// verify checks that a worker of this fleet signed a result, for this request or the one that it is a retry of.
 func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
 	result, err := c.creds.Trust.OpenResult(sealed)
 	switch {
@@ -79,17 +116,13 @@ func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
 	case result.Scope != r.scope:
 	case result.ID == "" && queue.SlotOf(result.Request) == r.forgery:
 		return result, nil
-	case result.ID == r.id && r.names(result.Request):
+	case result.ID == r.id && r.asksFor(result.Request, result.Origin):
 		return result, nil
 	case result.ID == r.id:
-		return r.conflict(result.Worker), nil
+		return r.conflict(result.Worker, result.Request, result.Origin), nil
 	}
 	return nil, wire.Errorf(wire.CodeUnauthenticated, "the stored result was signed for another request")
 }
 
 // names reports whether a request's hash is this one's, and not that of another under the same id.
 func (r reference) names(request wire.Digest) bool { return bytes.HasPrefix(request[:], r.hash) }
-
-func (r reference) conflict(worker string) *wire.Result {
-	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: queue.IDConflict(r.id)}
-}

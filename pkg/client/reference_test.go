@@ -12,7 +12,9 @@ func FuzzParseHandle(f *testing.F) {
 	for _, mode := range handleModes {
 		f.Add(reference{mode: mode, profile: "default", user: "ann", session: "s.*", id: "a", issued: 1, hash: make([]byte, handleHash)}.handle())
 	}
-	f.Add(handleVersion)
+	f.Add(reference{mode: wire.PerSession, id: "a", hash: make([]byte, handleHash), work: make([]byte, handleHash)}.handle())
+	f.Add(handlePrefix)
+	f.Add(workHandlePrefix)
 	f.Fuzz(func(t *testing.T, handle string) {
 		key := &wire.KeyRecord{Tenant: "acme", Name: "ada"}
 		r, err := parseHandle(handle, key)

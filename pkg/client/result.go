@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,13 +14,19 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// NoExitCode is the ExitCode of a Result that has none.
+const NoExitCode = -1
+
 // A Result says what became of a request. As JSON it is what `submit --json` prints.
 type Result struct {
 	ID, Session string
 	// Task is the handle for Client.Task. It is empty if the request was never sent.
 	Task string
+	// Repeated says that an earlier request had this one's ID. This one ran nothing, and the result is the earlier one's.
+	Repeated bool
 
-	Status   wire.Status
+	Status wire.Status
+	// ExitCode is the program's, or NoExitCode. It is zero only if Status is completed.
 	ExitCode int
 	// Stdout and Stderr hold up to 256 KiB each. Of more they hold the beginning
 	// and the end, and StdoutDropped and StderrDropped count the bytes between.
@@ -40,26 +47,38 @@ type Result struct {
 	// Error is set if Status is refused, failed or interrupted.
 	Error *wire.Error
 
-	jobs []wire.JobInfo
+	jobs  []wire.JobInfo
+	cause error // of Error, if that arose on this side
 }
 
-// Err returns Error as an error, or nil.
+// Err returns Error as an error, or nil. If a reader or writer of the caller's failed, errors.Is finds its error too.
 func (r *Result) Err() error {
-	if r.Error == nil {
+	switch {
+	case r.Error == nil:
 		return nil
+	case r.cause == nil, errors.Is(r.Error, r.cause):
+		return r.Error
 	}
-	return r.Error
+	return &causedError{r.Error, r.cause}
 }
 
 func (r *Result) clearStdout() { r.Stdout, r.StdoutDropped = nil, 0 }
 
 func (t *Task) pending() *Result {
-	return &Result{ID: t.ref.id, Session: t.ref.session, Task: t.Handle(), Status: wire.StatusPending}
+	r := &Result{ID: t.ref.id, Session: t.ref.session, Task: t.Handle(), Status: wire.StatusPending, ExitCode: NoExitCode}
+	if first := t.first.Load(); first != nil {
+		r.Repeated, r.Task = true, cmp.Or(first.handle, r.Task)
+	}
+	return r
 }
 
 func (t *Task) result(stored *wire.Result) *Result {
+	t.acceptResult(stored)
 	r := t.pending()
-	r.Status, r.ExitCode, r.Duration, r.Worker = stored.Status, stored.ExitCode, stored.Duration.Duration(), stored.Worker
+	r.Status, r.Duration, r.Worker = stored.Status, stored.Duration.Duration(), stored.Worker
+	if stored.Status == wire.StatusCompleted || stored.ExitCode != 0 {
+		r.ExitCode = stored.ExitCode
+	}
 	r.Notices, r.Error, r.Outputs, r.jobs = stored.Notices, stored.Error, stored.Outputs, stored.Jobs
 	if len(stored.Extensions) > 0 {
 		r.Extension = &stored.Extensions[0]
@@ -73,41 +92,13 @@ func (t *Task) result(stored *wire.Result) *Result {
 	return r
 }
 
-// refusal describes a request that was not sent.
-func (t *Task) refusal(err error) (*Result, error) {
-	r := t.pending()
-	r.Task, r.Status, r.Error = "", wire.StatusRefused, wire.AsError(err, wire.CodeFleetUnavailable)
-	if stoppedByCaller(err) {
-		return r, err
-	}
-	return r, r.Error
-}
-
-// failure describes a request that may have been accepted, and whose result we could not get.
-func (t *Task) failure(err error) (*Result, error) {
-	r := t.pending()
-	if stoppedByCaller(err) {
-		return r, err
-	}
-	why := *wire.AsError(err, wire.CodeFleetUnavailable)
-	if why.Code == wire.CodeFleetUnavailable {
-		why.Message += "; the job may still run: fetch its task's result later, or send it again under the same id"
-		why.Retryable = false
-	}
-	r.Status, r.Error = wire.StatusFailed, &why
-	return r, r.Error
-}
-
-func stoppedByCaller(err error) bool {
-	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
-}
-
 // MarshalJSON gives output as text, and if it is not UTF-8 also exactly, in base64.
 func (r Result) MarshalJSON() ([]byte, error) {
 	out := struct {
 		ID            string              `json:"id"`
 		Task          string              `json:"task"`
 		Session       string              `json:"session"`
+		Repeated      bool                `json:"repeated,omitempty"`
 		Status        wire.Status         `json:"status"`
 		ExitCode      *int                `json:"exit_code"` // null if no program ended
 		Stdout        string              `json:"stdout"`
@@ -124,12 +115,12 @@ func (r Result) MarshalJSON() ([]byte, error) {
 		Notices       []wire.Notice       `json:"notices"`
 		Error         *wire.Error         `json:"error,omitempty"`
 	}{
-		ID: r.ID, Task: r.Task, Session: r.Session, Status: r.Status,
+		ID: r.ID, Task: r.Task, Session: r.Session, Repeated: r.Repeated, Status: r.Status,
 		Stdout: string(r.Stdout), Stderr: string(r.Stderr), StdoutBase64: unlessText(r.Stdout), StderrBase64: unlessText(r.Stderr),
 		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs, Extension: r.Extension,
 		Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
 	}
-	if r.Status == wire.StatusCompleted || r.ExitCode != 0 {
+	if r.Status == wire.StatusCompleted || r.ExitCode > 0 {
 		out.ExitCode = &r.ExitCode
 	}
 	var buf bytes.Buffer
@@ -165,7 +156,9 @@ func (t *Task) fetchOutputs(ctx context.Context, stored *wire.Result, result *Re
 		}
 	}
 	var displays wire.Displays
-	err := wire.Unmarshal(whole, &displays)
+	if err := wire.Unmarshal(whole, &displays); err != nil {
+		return wire.Errorf(wire.CodeInternal, "read the cell's outputs: %v", err)
+	}
 	result.Outputs = displays.Outputs
-	return err
+	return nil
 }

@@ -17,8 +17,9 @@ const submitPatience = 15 * time.Second
 // Do submits a request and waits for its result.
 //
 // The Result is never nil, and the error is Result.Err: nil if the job ran,
-// with whatever exit code, or timed out, or was cancelled. If ctx ends first,
-// the error is that of ctx and the job goes on.
+// with whatever exit code, or timed out, or was cancelled, or is pending. So a
+// success is an ExitCode of zero. If ctx ends first, the error is that of ctx
+// and the job goes on.
 //
 // If ctx has an OpenTelemetry span, the worker's spans and the job continue its trace.
 func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, error) {
@@ -32,7 +33,7 @@ func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, err
 		if resent, err := t.submit(ctx); err != nil {
 			return t.unsubmitted(resent, err)
 		}
-		return t.pending(), nil
+		return t.detached(ctx), nil
 	}
 	return t.submitAndWait(ctx, o.ID != "")
 }
@@ -48,7 +49,7 @@ func (t *Task) submitAndWait(ctx context.Context, mayBeDuplicate bool) (*Result,
 		return t.unsubmitted(resent, err)
 	}
 	if t.background {
-		return t.awaitStart(ctx, watch)
+		return t.awaitStart(ctx, watch, resent || mayBeDuplicate)
 	}
 	// A duplicate makes no event, if the first request has its result already.
 	return t.wait(ctx, watch, resent || mayBeDuplicate)
@@ -79,6 +80,9 @@ func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *R
 		result, err := t.unsubmitted(resent, err)
 		return nil, result, err
 	}
+	if o.Detach || o.Background {
+		return t, t.detached(ctx), nil
+	}
 	return t, t.pending(), nil
 }
 
@@ -96,7 +100,10 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 	if wait < 0 || wait > wire.MaxStartDeadline {
 		return t, wire.Errorf(wire.CodeInvalidRequest, "the start deadline must be above zero and at most %v", wire.MaxStartDeadline)
 	}
-	if err := cmp.Or(wire.ValidateID(t.ref.id), t.attachFiles(&r, action, o)); err != nil {
+	if err := cmp.Or(c.closedError(), contextError(ctx), wire.ValidateID(t.ref.id)); err != nil {
+		return t, err
+	}
+	if err := t.attachFiles(&r, action, o); err != nil {
 		return t, err
 	}
 	if err := r.Validate(); err != nil {
@@ -107,13 +114,25 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 		return t, err
 	}
 	ref, message, err := c.seal(t.ref.id, mode, &r, wait)
-	if err == nil {
-		t.ref, t.message = ref, message
+	if err != nil {
+		return t, err
 	}
-	return t, err
+	if o.ID != "" {
+		ref.request = &r
+		ref.setWork(r.WorkHash(ref.scope, ref.id))
+	}
+	t.ref, t.message = ref, message
+	return t, nil
 }
 
-func newID() string { return strings.ToLower(rand.Text()[:16]) }
+const generatedIDLength = 16
+
+func newID() string { return strings.ToLower(rand.Text()[:generatedIDLength]) }
+
+// looksGenerated reports whether an id has the form of newID's.
+func looksGenerated(id string) bool {
+	return len(id) == generatedIDLength && strings.Trim(id, "abcdefghijklmnopqrstuvwxyz234567") == ""
+}
 
 // seal derives a request's scope and signs it.
 func (c *Client) seal(id string, mode wire.ScopeMode, r *wire.ExecutionRequest, wait time.Duration) (reference, []byte, error) {
@@ -148,10 +167,10 @@ func (t *Task) unsubmitted(resent bool, err error) (*Result, error) {
 // startPatience is how long Do waits to see a background job start, or be refused.
 const startPatience = 2 * time.Second
 
-func (t *Task) awaitStart(ctx context.Context, watch *queue.Watch) (*Result, error) {
+func (t *Task) awaitStart(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Result, error) {
 	briefly, stop := context.WithTimeout(ctx, startPatience)
 	defer stop()
-	if stored, _ := t.await(briefly, watch, false, stop); stored != nil {
+	if stored, _ := t.await(briefly, watch, fetchNow, stop); stored != nil {
 		return t.wait(ctx, watch, true)
 	}
 	return t.pending(), nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
@@ -23,6 +24,8 @@ type Task struct {
 	client  *Client
 	ref     reference
 	message []byte // until it is submitted
+	// first is set once the task is known to be a retry.
+	first atomic.Pointer[firstRequest]
 
 	early *queue.Watch // from before that, if it is set
 
@@ -101,7 +104,7 @@ func (t *Task) Wait(ctx context.Context) (*Result, error) {
 func (t *Task) watch() (*queue.Watch, error) {
 	watch, err := t.client.queue.Watch(t.ref.scope, queue.SlotOfID(t.ref.id), t.ref.forgery)
 	if err != nil {
-		return nil, cmp.Or(t.client.conn.ShutOut(), err)
+		return nil, cmp.Or(t.client.closedError(), t.client.conn.ShutOut(), err)
 	}
 	return watch, nil
 }
@@ -109,7 +112,7 @@ func (t *Task) watch() (*queue.Watch, error) {
 func (t *Task) wait(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Result, error) {
 	sink, err := t.newReceiver()
 	if err != nil {
-		return t.failure(err)
+		return t.failure(wire.AsError(err, wire.CodeLocalIO))
 	}
 	defer sink.discard()
 	live := t.follow(ctx, sink)
@@ -127,13 +130,13 @@ func (t *Task) wait(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Re
 	if err == nil {
 		err = t.fetchOutputs(ctx, stored, result)
 	}
-	if ctx.Err() != nil && err != nil {
-		return result, context.Cause(ctx)
+	switch {
+	case err == nil:
+		return result, result.Err()
+	case ctx.Err() != nil: // the caller has not had all of the result
+		return t.pending(), contextError(ctx)
 	}
-	if err != nil {
-		result.Status, result.Error = wire.StatusFailed, wire.AsError(err, wire.CodeInvalidRequest)
-	}
-	return result, result.Err()
+	return result.undelivered(err)
 }
 
 // await returns the verified result, and calls started when it sees a claim.
@@ -147,7 +150,10 @@ func (t *Task) await(ctx context.Context, watch *queue.Watch, fetchNow bool, sta
 	for {
 		select {
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return nil, contextError(ctx)
+
+		case <-t.client.closed:
+			return nil, ErrClosed
 
 		case event := <-watch.Events:
 			// Anyone in the tenant can send an event, so only what is stored counts against a request.
@@ -204,8 +210,8 @@ func (t *Task) fetch(ctx context.Context) (result *wire.Result, claimed bool, er
 	}
 	purged, err := t.client.queue.PurgedBefore(ctx, t.ref.scope)
 	if t.ref.issued < purged || time.Since(t.ref.issued.Time()) > queue.LogAge {
-		return &wire.Result{Status: wire.StatusRefused, Error: wire.Errorf(wire.CodeNotFound,
-			"the task has no stored result: its session was purged, or it is older than results are kept")}, false, nil
+		return &wire.Result{Status: wire.StatusInterrupted, Error: wire.Errorf(wire.CodeNotFound,
+			"the task has no stored result: its session was purged, or it is older than results are kept; the job may have run")}, false, nil
 	}
 	return nil, false, err
 }
@@ -213,8 +219,8 @@ func (t *Task) fetch(ctx context.Context) (result *wire.Result, claimed bool, er
 // judgeClaim returns nil if the claimed job is ours and can still get a result.
 func (t *Task) judgeClaim(claim *queue.Claim) *wire.Result {
 	switch {
-	case !t.ref.names(claim.Request):
-		return t.ref.conflict(claim.Node)
+	case !t.acceptClaim(claim):
+		return t.ref.conflict(claim.Node, claim.Request, claim.Origin)
 	case time.Since(t.ref.issued.Time()) > queue.LogAge+claim.Timeout.Duration():
 		return &wire.Result{Status: wire.StatusInterrupted, Worker: claim.Node, Error: &wire.Error{
 			Code:    wire.CodeSessionUnavailable,

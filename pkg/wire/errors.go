@@ -26,6 +26,7 @@ const (
 	CodeSessionUnavailable    Code = "session_unavailable"
 	CodeProviderUnavailable   Code = "provider_unavailable"
 	CodeFleetUnavailable      Code = "fleet_unavailable"
+	CodeLocalIO               Code = "local_io" // the caller's own reader, writer or file failed; no worker sends it
 	CodeInternal              Code = "internal"
 )
 

@@ -27,7 +27,8 @@ type JobInfo struct {
 	// Pid is its process's in the sandbox, and zero while it waits.
 	Pid    int     `msgpack:"pid,omitempty"`
 	Issued Instant `msgpack:"issued"`
-	// Request is its hash, and Message the MessageDigest of its envelope.
+	// Request is its hash, Work its WorkHash, and Message the MessageDigest of its envelope.
 	Request Digest `msgpack:"request"`
+	Work    Digest `msgpack:"work"`
 	Message Digest `msgpack:"message"`
 }

@@ -21,6 +21,8 @@ type Result struct {
 	// ID is empty, and Request is the MessageDigest, if the request failed verification.
 	ID      string `msgpack:"id,omitempty"`
 	Request Digest `msgpack:"request"`
+	// Origin is nil if the request failed verification, or a worker of protocol 5 or below answered it.
+	Origin *Origin `msgpack:"origin,omitempty"`
 
 	Status   Status   `msgpack:"status"`
 	ExitCode int      `msgpack:"exit_code,omitempty"` // 128+N after signal N

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"maps"
@@ -32,7 +31,7 @@ func (t *ticket) describe(message []byte) {
 	if r.Lasting() {
 		t.listing = &wire.JobInfo{
 			ID: t.id, Session: r.Session, Op: r.Op, Command: audit.Summary(r, listedCommandBytes),
-			Issued: t.envelope.Issued, Request: t.hash, Message: wire.MessageDigest(message),
+			Issued: t.envelope.Issued, Request: t.hash, Work: t.origin.Work, Message: wire.MessageDigest(message),
 		}
 	}
 }
@@ -99,7 +98,7 @@ func (s *session) awaitTarget(ctx context.Context, t *ticket) *wire.Result {
 		return nil
 	case target == nil, target.heading.Op.Controls():
 		return refused(wire.Errorf(wire.CodeNotFound, "the job is not running; its result tells how it ended"))
-	case !bytes.HasPrefix(target.hash[:], t.request.TargetHash):
+	case !target.isTarget(t.request.TargetHash):
 		return refused(queue.IDConflict(target.id))
 	case logs && !target.started.isSet() && !target.inherited:
 		return &wire.Result{Status: wire.StatusCompleted}

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
@@ -21,7 +20,7 @@ func (s *session) cancel(t *ticket) error {
 	s.mu.Lock()
 	target := s.open[slot]
 	s.mu.Unlock()
-	if target != nil && !bytes.HasPrefix(target.hash[:], t.request.TargetHash) {
+	if target != nil && !target.isTarget(t.request.TargetHash) {
 		return s.answer(s.ctx, t, refused(queue.IDConflict(target.id)))
 	}
 	if target != nil {

@@ -15,7 +15,7 @@ func refused(why *wire.Error) *wire.Result {
 
 // seal signs a result as the answer to t.
 func (m *member) seal(t *ticket, result *wire.Result) []byte {
-	result.Scope, result.ID, result.Request, result.Worker = t.place.Scope, t.id, t.hash, m.node
+	result.Scope, result.ID, result.Request, result.Origin, result.Worker = t.place.Scope, t.id, t.hash, t.origin, m.node
 	return result.Seal(m.creds.Signer)
 }
 

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,9 +23,10 @@ type ticket struct {
 	hold func() (release func())
 
 	// Where it is answered, and what the answer names.
-	slot queue.Slot
-	id   string
-	hash wire.Digest
+	slot   queue.Slot
+	id     string
+	hash   wire.Digest
+	origin *wire.Origin
 
 	// As far as admission got; refusal says why it got no further.
 	envelope *wire.Envelope
@@ -71,8 +73,14 @@ func newTicket(e *queue.Entry) *ticket {
 
 func (t *ticket) party() party { return party{t.place.Tenant, t.place.Agent} }
 
-func (t *ticket) answerUnderID() {
+func (t *ticket) answerUnderID(message []byte) {
+	t.origin = t.envelope.Origin(message)
 	t.id, t.hash, t.slot = t.envelope.ID, t.envelope.Hash(), queue.SlotOfID(t.envelope.ID)
+}
+
+// isTarget reports whether a request's target_hash names this one, or a retry of it.
+func (t *ticket) isTarget(prefix []byte) bool {
+	return bytes.HasPrefix(t.hash[:], prefix) || t.origin != nil && bytes.HasPrefix(t.origin.Work[:], prefix)
 }
 
 // claimedIn reports whether a slot holds the claim of this very entry.

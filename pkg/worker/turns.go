@@ -223,7 +223,7 @@ func (s *session) unshelve(ctx context.Context, t *ticket) error {
 }
 
 func (s *session) newClaim(t *ticket, prior queue.State) *queue.Claim {
-	claim := &queue.Claim{Node: s.node, Generation: s.owned.Generation, Seq: t.seq, Attempt: 1, Request: t.hash}
+	claim := &queue.Claim{Node: s.node, Generation: s.owned.Generation, Seq: t.seq, Attempt: 1, Request: t.hash, Origin: t.origin}
 	if prior.Claim != nil {
 		claim.Attempt += prior.Claim.Attempt
 	}

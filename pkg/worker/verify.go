@@ -14,7 +14,7 @@ func (m *member) verify(ctx context.Context, e *queue.Entry) (*ticket, error) {
 	t := newTicket(e)
 	err := m.authenticate(ctx, t, e.Message)
 	if err == nil {
-		t.answerUnderID()
+		t.answerUnderID(e.Message)
 		return t, nil
 	}
 	var refused bool
@@ -32,7 +32,7 @@ func (m *member) verify(ctx context.Context, e *queue.Entry) (*ticket, error) {
 			return nil, err
 		}
 		if t.claimedIn(state) || (t.refusal.Code == wire.CodePermissionDenied || t.refusal == queue.ErrRevoked) && m.answers(state, t.envelope) {
-			t.answerUnderID()
+			t.answerUnderID(e.Message)
 		}
 	}
 	return t, nil

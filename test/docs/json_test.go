@@ -55,7 +55,7 @@ profiles:
 func checkBatch(t *testing.T, text string) (faults error) {
 	cmd := newFleet(t, dryRunConfig).Command("submit", "batch")
 	cmd.Dir, cmd.Stdin = t.TempDir(), strings.NewReader(text)
-	results := providertest.Start(t, cmd).Wait().WantStatus(0).Stdout
+	results := providertest.Start(t, cmd).Wait().Stdout // each line is judged below
 	if got, want := strings.Count(results, "\n"), strings.Count(text, "\n"); got != want {
 		return fmt.Errorf("%d results for %d lines", got, want)
 	}

@@ -9,10 +9,20 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// batch returns the results of some lines, by the number of the line.
+// batch returns the results of some lines, by the number of the line. It requires the exit status that they call for.
 func (s shell) batch(lines ...string) map[int]printedResult {
 	s.t.Helper()
-	return resultsByLine(s.t, s.feed(strings.Join(lines, "\n"), "batch").WantStatus(0).Stdout)
+	outcome := s.feed(strings.Join(lines, "\n"), "batch")
+	results, status := resultsByLine(s.t, outcome.Stdout), 0
+	for _, r := range results {
+		if r.Error.Code != "" {
+			status = 125
+		} else if r.Status == wire.StatusTimedOut {
+			status = max(status, 124)
+		}
+	}
+	outcome.WantStatus(status)
+	return results
 }
 
 func resultsByLine(t *testing.T, stdout string) map[int]printedResult {

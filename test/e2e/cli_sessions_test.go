@@ -105,7 +105,7 @@ func TestDestroy_KeepsResultsUnlessItPurges(t *testing.T) {
 	f.Submit(t, "result", task).Want(0, "first\n")
 
 	f.Submit(t, "destroy", "--purge", "default").WantStatus(0)
-	shell{t: t, fleet: f}.wantRefusal(wire.CodeNotFound, "result", "--wait", task)
+	f.Submit(t, "result", "--wait", task).Want(125, "").WantInStderr("not_found")
 	sh.run("echo second").Want(0, "second\n")
 }
 

@@ -14,8 +14,8 @@ func TestTasks(t *testing.T) {
 	subtest(t, f, "ADetachedJobTakesItsTurnAndKeepsItsResult", func(t *testing.T, sh shell) {
 		release := sh.hold()
 		task := sh.detach("echo out; echo err >&2; exit 3")
-		f.Submit(t, "result", task).Want(0, "").WantInStderr("pending")
-		wantEqual(t, "status", parse[printedResult](t, f.Submit(t, "result", "--json", task).WantStatus(0).Stdout).Status, wire.StatusPending)
+		f.Submit(t, "result", task).Want(123, "").WantInStderr("pending")
+		wantEqual(t, "status", parse[printedResult](t, f.Submit(t, "result", "--json", task).WantStatus(123).Stdout).Status, wire.StatusPending)
 		waiter := sh.start(nil, nil, "result", "--wait", task)
 		release()
 
@@ -51,7 +51,7 @@ func TestTasks(t *testing.T) {
 		follower.Await("started")
 		follower.Signal(os.Interrupt)
 		follower.Wait().WantStatus(130)
-		f.Submit(t, "result", task).WantStatus(0).WantInStderr("pending")
+		f.Submit(t, "result", task).WantStatus(123).WantInStderr("pending")
 	})
 	subtest(t, f, "ADetachedListingIsPrintedAsOne", func(t *testing.T, sh shell) {
 		sh.run("touch f").WantStatus(0)
@@ -75,7 +75,7 @@ func TestTasks(t *testing.T) {
 		second := sh.with("--id", "once").detach("true")
 		sh.wantRefusal(wire.CodeIDConflict, "result", second)
 		f.Submit(t, "cancel", second)
-		f.Submit(t, "result", first).WantStatus(0).WantInStderr("pending")
+		f.Submit(t, "result", first).WantStatus(123).WantInStderr("pending")
 	})
 	subtest(t, f, "AJobThatCannotStartInTimeExpires", func(_ *testing.T, sh shell) {
 		release := sh.hold()

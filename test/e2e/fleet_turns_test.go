@@ -49,5 +49,5 @@ func TestPurgeSparesTheResultsOfLaterRequests(t *testing.T) {
 	ada.wantResult(later, wire.StatusCancelled, "")
 	earlier, err := ada.client.Task(first.Task, nil, nil)
 	testfleet.Check(t, err)
-	ada.wantResult(earlier, wire.StatusRefused, wire.CodeNotFound)
+	ada.wantResult(earlier, wire.StatusInterrupted, wire.CodeNotFound)
 }

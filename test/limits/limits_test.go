@@ -140,7 +140,7 @@ func TestBatchLine(t *testing.T) {
 	endless, err := os.Open(f.zeros(2 * clientMemory))
 	testfleet.Check(t, err)
 	defer endless.Close()
-	f.feed(io.MultiReader(endless, strings.NewReader("\n"+fits)), "batch").WantStatus(0).WantInStdout("too_large", `"stdout":"fits\n"`)
+	f.feed(io.MultiReader(endless, strings.NewReader("\n"+fits)), "batch").WantStatus(125).WantInStdout("too_large", `"stdout":"fits\n"`)
 }
 
 // module is a WASI command that does nothing, filled up by a custom section.

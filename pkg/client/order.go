@@ -20,7 +20,7 @@ func (t *Task) sendOrder(ctx context.Context, r wire.ExecutionRequest, stdout, s
 	if err != nil {
 		return order.refusal(err)
 	}
-	return order.submitAndWait(ctx, false)
+	return order.submitAndWait(ctx)
 }
 
 func (t *Task) steer(ctx context.Context, r wire.ExecutionRequest) error {

@@ -24,12 +24,7 @@ type reference struct {
 	// work is the start of its WorkHash. It is nil if that is its hash, or if its id was generated, so that it is no retry.
 	work []byte
 
-	// The rest is not part of the handle.
-	scope wire.Digest
-	// request is set if it was sent from here, under an id of the caller's.
-	request *wire.ExecutionRequest
-	// expectsOrigin says that its workers store origins, so that a claim or result without one is older than it.
-	expectsOrigin bool
+	scope wire.Digest // derived, and not part of the handle
 }
 
 // A prefix starts every handle, which also keeps one from looking like a flag. The second is for a handle that has its work.

@@ -35,10 +35,10 @@ func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, err
 		}
 		return t.detached(ctx), nil
 	}
-	return t.submitAndWait(ctx, o.ID != "")
+	return t.submitAndWait(ctx)
 }
 
-func (t *Task) submitAndWait(ctx context.Context, mayBeDuplicate bool) (*Result, error) {
+func (t *Task) submitAndWait(ctx context.Context) (*Result, error) {
 	watch, err := t.watch()
 	if err != nil {
 		return t.refusal(err)
@@ -49,10 +49,10 @@ func (t *Task) submitAndWait(ctx context.Context, mayBeDuplicate bool) (*Result,
 		return t.unsubmitted(resent, err)
 	}
 	if t.background {
-		return t.awaitStart(ctx, watch, resent || mayBeDuplicate)
+		return t.awaitStart(ctx, watch, resent || t.mayBeRetry)
 	}
 	// A duplicate makes no event, if the first request has its result already.
-	return t.wait(ctx, watch, resent || mayBeDuplicate)
+	return t.wait(ctx, watch, resent || t.mayBeRetry)
 }
 
 // Start submits a request, and returns once it is accepted. Requests of one
@@ -68,7 +68,7 @@ func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *R
 		result, err := t.refusal(err)
 		return nil, result, err
 	}
-	if t.wantsOutput() && o.ID == "" { // so a Wait will follow, which then need not ask what it has missed
+	if t.wantsOutput() && !t.mayBeRetry { // so a Wait will follow, which then need not ask what it has missed
 		t.early, _ = t.watch()
 	}
 	resent, err := t.submit(ctx)
@@ -118,7 +118,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 		return t, err
 	}
 	if o.ID != "" {
-		ref.request = &r
+		t.mayBeRetry = true
 		ref.setWork(r.WorkHash(ref.scope, ref.id))
 	}
 	t.ref, t.message = ref, message

@@ -24,6 +24,8 @@ type Task struct {
 	client  *Client
 	ref     reference
 	message []byte // until it is submitted
+	// mayBeRetry says that it was sent from here, under an id of the caller's.
+	mayBeRetry bool
 	// first is set once the task is known to be a retry.
 	first atomic.Pointer[firstRequest]
 

@@ -1,5 +1,8 @@
 // Package localfleet is the files and signals through which `worker dev` and
 // the programs that use it find each other. It links no server.
+//
+// A state directory has one fleet for each configuration file, so that no
+// session is served under another file than the one that its program named.
 package localfleet
 
 import (
@@ -25,7 +28,7 @@ const (
 	SignalStop   = syscall.SIGINT
 )
 
-// A Fleet is the local fleet of one state directory, running or not.
+// A Fleet is one local fleet, running or not.
 type Fleet struct{ Home string }
 
 // Path returns the place of one of the fleet's own files.
@@ -53,6 +56,9 @@ type Status struct {
 	PID     int    `json:"pid"`
 	Address string `json:"address"`
 	Config  Source `json:"config"`
+	// Origin is nil in the status of an earlier release, whose fleet served any file.
+	Origin    *Origin   `json:"origin,omitempty"`
+	Variables Variables `json:"variables,omitempty"`
 	// Pinned says that a person named the configuration, which then holds for programs that name none.
 	Pinned bool `json:"pinned,omitempty"`
 	// Reload is the token of the last request to reload, and Error why that failed.
@@ -60,6 +66,20 @@ type Status struct {
 	Error  string `json:"error,omitempty"`
 	// Stopped is when it was told to stop.
 	Stopped time.Time `json:"stopped,omitzero"`
+}
+
+// An Origin lets a fleet's configuration be known again under another path.
+type Origin struct {
+	// FileID is that of the file, if its file system gives one.
+	FileID string `json:"file_id,omitempty"`
+	// Usual is where a file would replace the built-in configuration.
+	Usual string `json:"usual,omitempty"`
+}
+
+// OriginOf takes "" for the built-in configuration.
+func OriginOf(path string) *Origin {
+	usual, _ := statedir.DefaultConfig() // a user with no home has none
+	return &Origin{FileID: fileID(path), Usual: usual}
 }
 
 // A Source identifies a configuration. The zero value is the built-in one.
@@ -91,6 +111,8 @@ func SourceOf(path string) Source {
 type ReloadRequest struct {
 	Token string `json:"token"`
 	Path  string `json:"path"`
+	// Variables counts those that TakeVariables will find.
+	Variables int `json:"variables,omitempty"`
 }
 
 // TakeReloadRequest returns the pending request, if there is one.
@@ -135,7 +157,7 @@ func (f Fleet) Announce(s Status) error {
 // Withdraw tells other programs that the fleet is not ready.
 func (f Fleet) Withdraw() error {
 	if s := f.LastStatus(); s.PID != 0 {
-		s.PID = 0
+		s.PID, s.Variables = 0, nil
 		return writeJSON(f.Path("status.json"), s)
 	}
 	return nil
@@ -144,7 +166,7 @@ func (f Fleet) Withdraw() error {
 // Retire is Withdraw for a fleet that a person has stopped.
 func (f Fleet) Retire() error {
 	s := f.LastStatus()
-	s.PID, s.Stopped = 0, time.Now()
+	s.PID, s.Variables, s.Stopped = 0, nil, time.Now()
 	return writeJSON(f.Path("status.json"), s)
 }
 

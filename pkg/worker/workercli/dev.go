@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -29,7 +31,7 @@ type devCommand struct {
 }
 
 func devOptions(fleet localfleet.Fleet) worker.Options {
-	return worker.Options{Credentials: fleet.WorkerCredentials(), StateDir: fleet.Path("node"), Hidden: []string{fleet.Home}}
+	return worker.Options{Credentials: fleet.WorkerCredentials(), StateDir: fleet.Path("node"), Hidden: []string{fleet.StateDirectory()}}
 }
 
 // A devFleet is the local fleet's process. Its NATS server lasts; its worker is replaced at a reload.
@@ -40,6 +42,8 @@ type devFleet struct {
 	server  *natsserver.Server
 	status  localfleet.Status
 	tracing trace.TracerProvider
+	// background says that a program started it, and not a person.
+	background bool
 
 	worker     *worker.Worker
 	stopProbes func()
@@ -55,19 +59,12 @@ func (c *devCommand) Run(p program) error {
 		for _, fd := range p.inherited {
 			_ = syscall.Close(fd) // whoever waits for one of these pipes should not wait for us
 		}
-		if os.Getenv(statedir.ConfigVariable) == "" { // which is how our starter says that it has no file
-			_ = os.Unsetenv(statedir.ConfigVariable)
-		}
 	}
-	home, path, err := c.locate()
+	choice, release, err := c.claim()
 	if err != nil {
 		return err
 	}
-	d := &devFleet{program: p, fleet: localfleet.Fleet{Home: home}}
-	release, err := d.fleet.Own()
-	if err != nil {
-		return err
-	}
+	d := &devFleet{program: p, fleet: choice.Fleet, background: c.Background}
 	defer release()
 	file, err := openLog(d.fleet.LogPath())
 	if err != nil {
@@ -79,11 +76,27 @@ func (c *devCommand) Run(p program) error {
 		d.log = newLog(io.MultiWriter(logFile, os.Stderr))
 	}
 
-	if err = d.serve(c, path, signals); err != nil {
+	if err = d.serve(c, choice.Config, signals); err != nil {
 		log := newLog(logFile)
 		log.Error().Err(err).Msg("the local fleet failed")
 	}
 	return err
+}
+
+// claim makes this process a fleet. A program that starts it in the background has chosen which.
+func (c *devCommand) claim() (choice localfleet.Choice, release func(), err error) {
+	if choice.Home, err = statedir.Home(""); err != nil {
+		return choice, nil, err
+	}
+	if !c.Background {
+		return localfleet.Claim(context.Background(), choice.Home, c.Config)
+	}
+	choice.Config = os.Getenv(statedir.ConfigVariable) // with no search: empty is the built-in one
+	if err := choice.CheckConfig(choice.Config); err != nil {
+		return choice, nil, err
+	}
+	release, err = choice.Own()
+	return choice, release, err
 }
 
 func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (err error) {
@@ -96,11 +109,12 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 		return err
 	}
 	defer stopTracing()
-	w, listen, source, err := d.loadWorker(path)
+	w, listen, status, err := d.loadWorker(path)
 	if err != nil {
 		return err
 	}
-	d.status = localfleet.Status{Address: d.server.Address(), Config: source, Pinned: !c.Background && path != ""}
+	d.status = status
+	d.status.Pinned = !c.Background && path != ""
 	defer func() { err = errors.Join(err, d.stopWorker()) }()
 	if err := d.startWorker(w, listen); err != nil {
 		return err
@@ -140,15 +154,18 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 }
 
 // loadWorker notes the file's identity first, so that an edit meanwhile costs only another reload.
-func (d *devFleet) loadWorker(path string) (w *worker.Worker, listen string, source localfleet.Source, err error) {
-	source = localfleet.SourceOf(path)
+func (d *devFleet) loadWorker(path string) (w *worker.Worker, listen string, status localfleet.Status, err error) {
+	status = localfleet.Status{Address: d.server.Address(), Config: localfleet.SourceOf(path), Origin: localfleet.OriginOf(path)}
 	o := devOptions(d.fleet)
 	o.Log, o.Tracing, o.Dial = d.log, d.tracing, d.server.Dial
 	w, config, err := d.load(context.Background(), path, o)
 	if err != nil {
-		return nil, "", source, err
+		return nil, "", status, err
 	}
-	return w, config.Listen(), source, nil
+	if d.background { // in the foreground it keeps the variables that a person gave it
+		status.Variables = localfleet.VariablesOf(config.SecretVariables())
+	}
+	return w, config.Listen(), status, nil
 }
 
 func (d *devFleet) startWorker(w *worker.Worker, listen string) (err error) {
@@ -186,18 +203,27 @@ func (d *devFleet) reload() error {
 	if !asked {
 		request.Path = d.status.Config.Path
 	}
-	d.status.Reload, d.status.Error = request.Token, ""
-	w, listen, source, err := d.loadWorker(request.Path)
-	if err != nil {
-		d.log.Error().Err(err).Msg("did not reload the configuration")
-		d.status.Error = err.Error()
+	refuse := func(why error) error {
+		d.log.Error().Err(why).Msg("did not reload the configuration")
+		d.status.Reload, d.status.Error = request.Token, why.Error()
+		d.status.Variables = localfleet.VariablesOf(slices.Collect(maps.Keys(d.status.Variables))) // some may be new
 		return d.fleet.Announce(d.status)
+	}
+	if err := d.fleet.CheckConfig(request.Path); err != nil {
+		return refuse(err)
+	}
+	if err := d.fleet.TakeVariables(request); err != nil {
+		return refuse(err)
+	}
+	w, listen, status, err := d.loadWorker(request.Path)
+	if err != nil {
+		return refuse(err)
 	}
 	if err := d.stopWorker(); err != nil {
 		return err
 	}
-	d.status.Pinned = d.status.Pinned && source.Path == d.status.Config.Path
-	d.status.Config = source
+	status.Reload, status.Pinned = request.Token, d.status.Pinned && request.Path != ""
+	d.status = status
 	return d.startWorker(w, listen)
 }
 

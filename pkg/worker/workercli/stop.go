@@ -16,8 +16,7 @@ func (stopCommand) Run(p program) error {
 	if err != nil {
 		return err
 	}
-	fleet := localfleet.Fleet{Home: home}
-	was, err := fleet.Stop(context.Background(), func(ctx context.Context) error { return p.stopLeftovers(ctx, fleet) })
+	was, err := localfleet.StopAll(context.Background(), home, p.stopLeftovers)
 	switch {
 	case err != nil:
 		return err
@@ -31,11 +30,7 @@ func (stopCommand) Run(p program) error {
 
 // stopLeftovers stops the sandboxes that outlived a worker that was killed.
 func (p program) stopLeftovers(ctx context.Context, fleet localfleet.Fleet) error {
-	last := fleet.LastStatus()
-	if last.Address == "" { // it has never run
-		return nil
-	}
-	w, _, err := p.load(ctx, last.Config.Path, devOptions(fleet))
+	w, _, err := p.load(ctx, fleet.LastStatus().Config.Path, devOptions(fleet))
 	if err != nil { // the file has been broken or removed since
 		if w, _, _ = p.load(ctx, "", devOptions(fleet)); w == nil {
 			return fmt.Errorf("look for sandboxes that are still running: %w", err)

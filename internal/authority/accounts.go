@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"encoding/hex"
 	"time"
 
 	"github.com/nats-io/jwt/v2"
@@ -43,6 +44,9 @@ func (a *Accounts) OperatorJWT() string {
 	claims.Name, claims.SystemAccount = "sandyard", a.system().public
 	return must(claims.Encode(operator))
 }
+
+// RoutePassword returns what the fleet's NATS servers show to each other.
+func (a *Accounts) RoutePassword() string { return hex.EncodeToString(a.secret.derive("routes")) }
 
 // Own returns the system account and the fleet's. Neither changes when a tenant is added.
 func (a *Accounts) Own() []Account {

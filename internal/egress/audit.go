@@ -43,6 +43,10 @@ func (a *audit) denied(d *denial, moved traffic) {
 		Str("reason", printable(d.reason)).Msg("egress denied")
 }
 
+func (a *audit) masked(host address.Host) {
+	a.begin(zerolog.WarnLevel).Str("event", "secret_masked").Str("host", host.Name).Uint16("port", host.Port).Msg("an origin echoed a secret")
+}
+
 func (a *audit) pkg(p Package) {
 	level, decision := zerolog.InfoLevel, "allow"
 	if p.Denied != "" {

@@ -21,14 +21,13 @@ type Broker struct {
 	credentials map[address.Host][]Credential
 	filtered    map[address.Host]bool
 	filter      Filter
-	maskBinary  bool
 	secret      []byte
 	extraRoots  []byte
 }
 
 // New checks cfg and returns its broker. It does no I/O.
 func New(cfg Config) (*Broker, error) {
-	b := &Broker{filter: cfg.Filter, maskBinary: cfg.MaskBinary, secret: bytes.Clone(cfg.Secret), extraRoots: certificatesIn(cfg.ExtraRoots)}
+	b := &Broker{filter: cfg.Filter, secret: bytes.Clone(cfg.Secret), extraRoots: certificatesIn(cfg.ExtraRoots)}
 	if len(cfg.ExtraRoots) > 0 && b.extraRoots == nil {
 		return nil, errors.New("the extra roots hold no PEM certificate")
 	}
@@ -45,11 +44,14 @@ func New(cfg Config) (*Broker, error) {
 	if b.credentials, err = credentialsByHost(cfg.Credentials); err != nil {
 		return nil, err
 	}
+	for host := range b.credentials {
+		delete(b.policy.downloadOnly, host)
+	}
 	if b.filtered, err = filteredHosts(cfg.Filter); err != nil {
 		return nil, err
 	}
 	if b.inspectsAny() && len(b.secret) < minSecretBytes {
-		return nil, fmt.Errorf("credentials and package rules need a fleet secret of at least %d bytes", minSecretBytes)
+		return nil, fmt.Errorf("credentials, package rules and download-only hosts need a fleet secret of at least %d bytes", minSecretBytes)
 	}
 	return b, nil
 }
@@ -67,11 +69,9 @@ func GitHubHosts() []string {
 	}
 }
 
-func (b *Broker) inspects(host address.Host) bool {
-	return b.filtered[host] || b.credentials[host] != nil
+func (b *Broker) inspectsAny() bool {
+	return len(b.filtered)+len(b.credentials)+len(b.policy.downloadOnly) > 0
 }
-
-func (b *Broker) inspectsAny() bool { return len(b.filtered)+len(b.credentials) > 0 }
 
 func filteredHosts(filter Filter) (map[address.Host]bool, error) {
 	hosts := map[address.Host]bool{}

@@ -30,14 +30,12 @@ type Config struct {
 	Mode Mode
 	// Allow holds exact hosts and "*." wildcards.
 	Allow []Allowed
-	// MaskBinary hides an echoed credential in every body, and not in text alone.
-	MaskBinary bool
 	// Withheld hosts are refused in any mode, each for the reason given.
 	Withheld map[string]string
 	// AllowPrivate lists the private and loopback ranges that an allowed name may resolve to.
 	AllowPrivate []netip.Prefix
 
-	// The hosts of Credentials and of Filter are inspected. All others are tunnelled.
+	// The hosts of Credentials and of Filter are inspected, as are those that are only for downloads. All others are tunnelled.
 	Credentials []Credential
 	Filter      Filter
 	// Secret is the fleet's, from which each scope's CA is derived.
@@ -59,6 +57,9 @@ type Allowed struct {
 	Host string
 	// Rule is what the operator wrote, such as "registries". Empty means Host.
 	Rule string
+	// DownloadOnly refuses uploads to an exact host. It yields to another entry
+	// for that exact host, to a credential for it, and to the mode AllowAny.
+	DownloadOnly bool
 }
 
 // A Credential is a secret that the broker adds on the outer leg. It has either

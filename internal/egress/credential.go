@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/sandyard-project/sandyard/internal/egress/address"
+	"github.com/sandyard-project/sandyard/internal/egress/mask"
 )
 
 const maxSecretBytes = 16 << 10
@@ -68,15 +69,15 @@ func canCarrySecret(name string) bool {
 // authorize replaces the client's copies of the host's credential headers with
 // the secrets that r's path earns. It returns all of the host's secrets, for
 // masking: an origin can echo on one path what it was sent on another.
-func authorize(r *http.Request, host address.Host, credentials []Credential, jobRunning bool) (secrets []string, err error) {
+func authorize(r *http.Request, host address.Host, credentials []Credential, jobRunning bool) (secrets []mask.Secret, err error) {
 	chosen := choose(credentials, r.URL.EscapedPath())
 	for _, c := range credentials {
 		r.Header.Del(c.Header)
 	}
 	for i, c := range credentials {
-		secret, value, usable := c.read()
+		secret, usable := c.read()
 		if usable {
-			secrets = append(secrets, secret, value)
+			secrets = append(secrets, secret)
 		}
 		if !slices.Contains(chosen, i) {
 			continue
@@ -91,7 +92,7 @@ func authorize(r *http.Request, host address.Host, credentials []Credential, job
 		for _, name := range reroutingHeaders {
 			r.Header.Del(name)
 		}
-		r.Header.Set(c.Header, value)
+		r.Header.Set(c.Header, secret.Header)
 	}
 	return secrets, nil
 }
@@ -113,22 +114,23 @@ func choose(credentials []Credential, path string) (chosen []int) {
 	return chosen
 }
 
-// read fetches the secret afresh, so that rotation needs no restart, and returns it with the header's value.
-func (c Credential) read() (secret, value string, usable bool) {
+// read fetches the secret afresh, so that rotation needs no restart.
+func (c Credential) read() (secret mask.Secret, usable bool) {
+	var text string
 	if c.ValueFile != "" {
-		secret = readSecretFile(c.ValueFile)
+		text = readSecretFile(c.ValueFile)
 	} else {
-		secret = os.Getenv(c.ValueEnv)
+		text = os.Getenv(c.ValueEnv)
 	}
-	if len(secret) > maxSecretBytes {
-		return "", "", false
+	if len(text) > maxSecretBytes {
+		return secret, false
 	}
-	secret = strings.TrimRight(secret, "\r\n")
-	value = secret
+	text = strings.TrimRight(text, "\r\n")
+	secret.Header = text
 	if c.BasicUser != "" {
-		value = basicAuth(c.BasicUser, secret)
+		secret = mask.Secret{Header: basicAuth(c.BasicUser, text), Password: text}
 	}
-	return secret, value, strings.TrimSpace(secret) != "" && httpguts.ValidHeaderFieldValue(secret)
+	return secret, strings.TrimSpace(text) != "" && httpguts.ValidHeaderFieldValue(text)
 }
 
 // readSecretFile returns nothing for a file that it cannot read.

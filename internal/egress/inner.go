@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -10,20 +11,24 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/egress/address"
 )
 
 // inner is the leg of the inspected lane that faces the sandbox.
 type inner struct {
-	scope *Scope
-	host  address.Host
+	scope        *Scope
+	host         address.Host
+	downloadOnly bool
 }
 
 func (in *inner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	_ = http.NewResponseController(w).EnableFullDuplex()
+	controller := http.NewResponseController(w)
+	_ = controller.EnableFullDuplex()
 	body := &upload{Reader: r.Body}
 	reply, err := in.forward(r, body)
+	_, refused := errors.AsType[*denial](err)
 	if err != nil {
 		reply = answer(in.host, err)
 	}
@@ -36,6 +41,11 @@ func (in *inner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if err := writeReply(w, reply); err != nil {
 		panic(http.ErrAbortHandler) // net/http's way to keep a broken reply from looking whole
+	}
+	if refused && r.ContentLength != 0 {
+		// Many clients read no answer until they have sent all, and would report only a broken pipe.
+		_ = controller.SetReadDeadline(time.Now().Add(in.scope.broker.limits.Handshake))
+		_, _ = io.Copy(io.Discard, body)
 	}
 }
 
@@ -62,10 +72,14 @@ func (in *inner) forward(r *http.Request, body *upload) (*http.Response, error) 
 	dropHopByHop(out.Header)
 	out.Header.Del("Expect") // answered here, when the body is first read
 	out = out.WithContext(r.Context())
+	var next http.RoundTripper = in.scope.outer()
 	if in.scope.broker.filtered[in.host] {
-		return in.scope.filtered().RoundTrip(out)
+		next = in.scope.filtered()
 	}
-	return in.scope.outer().RoundTrip(out)
+	if in.downloadOnly {
+		return in.scope.download(next, out, in.host)
+	}
+	return next.RoundTrip(out)
 }
 
 func (in *inner) check(r *http.Request) error {

@@ -14,39 +14,53 @@ import (
 	"github.com/sandyard-project/sandyard/internal/egress/tunnel"
 )
 
-// inspect stands in for host: it ends the client's TLS and serves its requests
-// until the connection closes. An error means that none was served.
-func (s *Scope) inspect(ctx context.Context, c *client, host address.Host) error {
-	conn, err := s.handshake(c, host)
+// inspect stands in for a host: it ends the client's TLS and serves its requests
+// until the connection closes. An error means that it broke off before a request.
+func (s *Scope) inspect(ctx context.Context, c *client, p permit) error {
+	batching := newBatchingConn(c)
+	defer batching.flush()
+	conn, err := s.handshake(c, batching, p.host)
 	if err != nil {
 		return err
 	}
+	handler := &inner{scope: s, host: p.host, downloadOnly: p.downloadOnly}
+	unparsed := false // bytes have come, and no request has been made of them
 	listener := &soleListener{conn: conn, done: make(chan struct{})}
 	server := &http.Server{
-		Handler:                      &inner{scope: s, host: host},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			unparsed = false
+			handler.ServeHTTP(w, r)
+		}),
 		BaseContext:                  func(net.Listener) context.Context { return ctx },
 		MaxHeaderBytes:               s.broker.limits.HeaderBytes,
 		ReadHeaderTimeout:            s.broker.limits.Handshake,
 		DisableGeneralOptionsHandler: true,
 		ErrorLog:                     log.New(io.Discard, "", 0), // it would quote the sandbox, at the sandbox's pace
 		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateActive {
+				unparsed = true
+			}
 			if state == http.StateClosed {
 				close(listener.done)
 			}
 		},
 	}
 	_ = server.Serve(listener) // always the listener's end
+	if unparsed {
+		return deny(p.host, ruleHTTPSOnly, "this host is inspected, so it takes only well-formed HTTP/1.1 requests")
+	}
 	return nil
 }
 
-func (s *Scope) handshake(c *client, host address.Host) (*tls.Conn, error) {
+func (s *Scope) handshake(c *client, over net.Conn, host address.Host) (*tls.Conn, error) {
 	ca, err := s.authority()
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Server(c, &tls.Config{
-		NextProtos:             []string{"http/1.1"},
-		SessionTicketsDisabled: true,
+	conn := tls.Server(over, &tls.Config{
+		NextProtos:                  []string{"http/1.1"},
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if host.IsServerName(hello.ServerName) {
 				return ca.Leaf(host, time.Now())
@@ -63,6 +77,10 @@ func (s *Scope) handshake(c *client, host address.Host) (*tls.Conn, error) {
 	}
 	if record, ok := errors.AsType[tls.RecordHeaderError](err); ok && record.Conn != nil {
 		return nil, deny(host, ruleHTTPSOnly, "this host is inspected, so it can be reached only over HTTPS")
+	}
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		return nil, deny(host, ruleInspection, "this host is inspected, and the client rejected the broker's certificate").
+			withRetry("once the client trusts the certificates in $SSL_CERT_FILE")
 	}
 	if err != nil {
 		return nil, faultError("the client gave up the TLS handshake; it may not trust the scope's CA, or not speak HTTP/1.1")

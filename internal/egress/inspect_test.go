@@ -257,10 +257,10 @@ func TestInspect_MasksAnEchoedSecret(t *testing.T) {
 	}, nil)
 	masked := "<" + strings.Repeat("*", len(secret)) + ">"
 	for path, want := range map[string]string{
-		"/header": masked, "/trailer": masked, "/chunks": masked, "/gzip": masked, "/range": masked,
-		"/brotli": "cannot be checked", "/broken": "could not be reached", "/binary": secret,
+		"/header": masked, "/trailer": masked, "/chunks": masked, "/gzip": masked, "/range": "\r\n******",
+		"/brotli": "cannot be checked", "/broken": "could not be reached", "/binary": masked[1:len(secret)],
 	} {
-		if _, got := in.send("GET "+path, "Range: bytes=1-6"); !strings.Contains(got, want) || want != secret && strings.Contains(got, secret[:6]) {
+		if _, got := in.send("GET "+path, "Range: bytes=1-6"); !strings.Contains(got, want) || strings.Contains(got, secret[:6]) {
 			t.Errorf("GET %s = %q, want %q", path, got, want)
 		}
 	}

@@ -8,9 +8,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/egress/address"
+	"github.com/sandyard-project/sandyard/internal/egress/mask"
 )
 
 const (
@@ -28,7 +30,7 @@ type outer struct {
 func newOuter(s *Scope) *outer {
 	b := s.broker
 	dial := func(ctx context.Context, _, target string) (net.Conn, error) {
-		p, err := b.permitFor(target)
+		p, err := s.permitFor(target)
 		if err != nil {
 			return nil, err
 		}
@@ -48,18 +50,18 @@ func newOuter(s *Scope) *outer {
 	}}
 }
 
-func (b *Broker) permitFor(target string) (permit, error) {
+func (s *Scope) permitFor(target string) (permit, error) {
 	host, err := address.Parse(target)
 	if err != nil {
 		return permit{}, deny(host, ruleMalformed, "the URL's host is invalid: "+err.Error())
 	}
-	return b.policy.decide(host)
+	return s.decide(host)
 }
 
 // RoundTrip records a denial and returns it as a reply. An error means that the origin could not be reached.
 func (o *outer) RoundTrip(r *http.Request) (*http.Response, error) {
 	var reply *http.Response
-	p, err := o.scope.broker.permitFor(r.URL.Host)
+	p, err := o.scope.permitFor(r.URL.Host)
 	if err == nil {
 		reply, err = o.exchange(r, p.host)
 	}
@@ -129,7 +131,8 @@ func (o *outer) send(r *http.Request, host address.Host) (*http.Response, error)
 	if err != nil {
 		return nil, err
 	}
-	return sendMasked(o.transport, r, host, secrets, o.scope.broker.maskBinary)
+	masked := sync.OnceFunc(func() { o.scope.recordMasking(host) })
+	return echoGuard{scope: o.scope, host: host, mask: mask.New(masked, secrets...)}.send(o.transport, r)
 }
 
 func hasBody(r *http.Request) bool { return r.Body != nil && r.Body != http.NoBody }

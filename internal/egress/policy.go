@@ -14,7 +14,8 @@ type policy struct {
 	// The values are rules. A wildcard is kept under what follows its "*.".
 	exact, wildcards map[address.Host]string
 	// The values are reasons.
-	withheld map[address.Host]string
+	withheld     map[address.Host]string
+	downloadOnly map[address.Host]bool
 }
 
 // A permit is the policy's leave to reach a host.
@@ -22,14 +23,17 @@ type permit struct {
 	host   address.Host
 	rule   string
 	listed bool // by an entry of the allowlist, not by the mode alone
+	// downloadOnly says that the entry gives no leave to upload.
+	downloadOnly bool
 }
 
 func newPolicy(cfg Config) (*policy, error) {
 	p := &policy{
-		mode:      cfg.Mode,
-		exact:     map[address.Host]string{},
-		wildcards: map[address.Host]string{},
-		withheld:  map[address.Host]string{},
+		mode:         cfg.Mode,
+		exact:        map[address.Host]string{},
+		wildcards:    map[address.Host]string{},
+		withheld:     map[address.Host]string{},
+		downloadOnly: map[address.Host]bool{},
 	}
 	for _, entry := range cfg.Allow {
 		text, wild := strings.CutPrefix(entry.Host, "*.")
@@ -44,7 +48,17 @@ func newPolicy(cfg Config) (*policy, error) {
 			}
 			table = p.wildcards
 		}
-		table[host] = cmp.Or(table[host], entry.Rule, entry.Host)
+		if !wild && !entry.DownloadOnly && p.downloadOnly[host] {
+			delete(p.downloadOnly, host)
+			delete(table, host)
+		}
+		if table[host] != "" {
+			continue
+		}
+		table[host] = cmp.Or(entry.Rule, entry.Host)
+		if entry.DownloadOnly && cfg.Mode == Allowlist {
+			p.downloadOnly[host] = true
+		}
 	}
 	for text, reason := range cfg.Withheld {
 		host, err := address.Parse(text)
@@ -65,7 +79,7 @@ func (p *policy) decide(host address.Host) (permit, error) {
 		return permit{}, deny(host, ruleMode, "this profile has no network access")
 	}
 	if rule, ok := p.entryFor(host); ok {
-		return permit{host: host, rule: rule, listed: true}, nil
+		return permit{host: host, rule: rule, listed: true, downloadOnly: p.downloadOnly[host]}, nil
 	}
 	if p.mode == AllowAny {
 		return permit{host: host, rule: ruleMode}, nil

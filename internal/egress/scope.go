@@ -21,11 +21,16 @@ type Scope struct {
 	OnDenial func(why string)
 	// Narrowed, likewise, is asked for each connection whether the scope is confined to some hosts.
 	Narrowed func() (hosts []string, narrowed bool)
+	// LacksAuthority, likewise, is asked whether the sandbox may have processes that were started
+	// without the scope's CA. Its download-only hosts are then tunnelled, so that those keep working.
+	LacksAuthority func() bool
 
 	broker *Broker
 	audit  audit
 	jobs   jobs
 	open   atomic.Int64 // connections being served
+	// heldQueries has a token for each body that download has in memory.
+	heldQueries chan struct{}
 
 	// The inspected lane is built when it is first needed.
 	authority func() (*authority.Authority, error)
@@ -35,7 +40,7 @@ type Scope struct {
 
 // Scope returns the broker for one sandbox, which audits to log. It starts nothing and derives no key.
 func (b *Broker) Scope(scope wire.Digest, log zerolog.Logger) *Scope {
-	s := &Scope{broker: b, audit: audit{log: log}}
+	s := &Scope{broker: b, audit: audit{log: log}, heldQueries: make(chan struct{}, maxHeldQueries)}
 	s.authority = sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(b.secret, scope) })
 	s.outer = sync.OnceValue(func() *outer { return newOuter(s) })
 	s.filtered = sync.OnceValue(func() http.RoundTripper { return b.filter.Wrap(s.outer(), s.recordPackage) })
@@ -58,7 +63,7 @@ func (s *Scope) Roots() []byte {
 }
 
 // BeginJob makes the scope's credentials usable until end is called. end returns
-// the denials in between, whichever process caused them. Jobs may overlap.
+// the denials and maskings in between, whichever process caused them. Jobs may overlap.
 func (s *Scope) BeginJob() (end func() []wire.Notice) {
 	j := s.jobs.begin()
 	return func() []wire.Notice { return s.jobs.end(j) }
@@ -89,6 +94,13 @@ func (s *Scope) recordPackage(p Package) {
 		s.tell(deny(host, rulePackages, what+": "+p.Denied))
 	}
 	s.audit.pkg(p)
+}
+
+// recordMasking says that a reply was changed. Like record, it comes before the client has the change.
+func (s *Scope) recordMasking(host address.Host) {
+	s.jobs.notifyMasked("A reply from " + host.String() + " held the secret of its credential, which was replaced by asterisks. " +
+		"What the sandbox received differs there from what the origin sent.")
+	s.audit.masked(host)
 }
 
 func (s *Scope) tell(d *denial) {

@@ -63,8 +63,9 @@ func (s *Scope) Serve(ctx context.Context, conn net.Conn) {
 
 // carry takes a permitted connection down its lane. An error means that the client has had no answer yet.
 func (s *Scope) carry(ctx context.Context, c *client, p permit) error {
-	if s.broker.inspects(p.host) {
-		s.establish(ctx, c, p, "inspected", func(ctx context.Context) error { return s.inspect(ctx, c, p.host) })
+	p.downloadOnly = s.downloadOnly(p)
+	if p.downloadOnly || s.broker.filtered[p.host] || s.broker.credentials[p.host] != nil {
+		s.establish(ctx, c, p, "inspected", func(ctx context.Context) error { return s.inspect(ctx, c, p) })
 		return nil
 	}
 	origin, err := s.broker.dialer.dial(ctx, p)

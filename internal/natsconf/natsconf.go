@@ -17,6 +17,8 @@ import (
 // Main is the file to start the server with.
 const Main = "nats.conf"
 
+const routeUser = "route"
+
 // A Node describes one server.
 type Node struct {
 	Name string
@@ -40,7 +42,7 @@ func (n Node) Write(dir string, accounts *authority.Accounts, tenants ...string)
 	if err != nil {
 		return err
 	}
-	files := map[string][]byte{Main: natsfiles.Single, "node.conf": n.nodeFile(dir), "accounts.conf": preload}
+	files := map[string][]byte{Main: natsfiles.Single, "node.conf": n.nodeFile(dir, accounts.RoutePassword()), "accounts.conf": preload}
 	if len(n.Routes) > 0 {
 		files[Main] = natsfiles.Cluster
 	}
@@ -55,7 +57,7 @@ func (n Node) Write(dir string, accounts *authority.Accounts, tenants ...string)
 	return nil
 }
 
-func (n Node) nodeFile(dir string) []byte {
+func (n Node) nodeFile(dir, routePassword string) []byte {
 	path := func(name string) string {
 		if n.Portable {
 			return quote(name)
@@ -71,9 +73,10 @@ func (n Node) nodeFile(dir string) []byte {
 	if len(n.Routes) > 0 {
 		routes := make([]string, len(n.Routes))
 		for i, route := range n.Routes {
-			routes[i] = quote("nats://" + route)
+			routes[i] = quote("nats://" + routeUser + ":" + routePassword + "@" + route)
 		}
 		fmt.Fprintf(&b, "ROUTE_LISTEN: %s\nROUTES: [%s]\n", quote(n.RouteListen), strings.Join(routes, ", "))
+		fmt.Fprintf(&b, "ROUTE_USER: %s\nROUTE_PASSWORD: %s\n", quote(routeUser), quote(routePassword))
 		fmt.Fprintf(&b, "CERT_FILE: %s\nKEY_FILE: %s\nCA_FILE: %s\n", path("server.pem"), path("server.key"), path("ca.pem"))
 	}
 	return b.Bytes()

@@ -45,6 +45,8 @@ type SandboxRecord struct {
 	Node string `msgpack:"node,omitempty"`
 	// Boot names the sandbox's current start; empty while it is stopped.
 	Boot string `msgpack:"boot,omitempty"`
+	// Inspectable says that a worker which inspects download-only hosts began this start, so its jobs trust the broker.
+	Inspectable bool `msgpack:"inspectable,omitempty"`
 	// Ended says that it stopped without being told to, which the next job must hear.
 	Ended bool `msgpack:"ended,omitempty"`
 	// OverDisk says that its files were over the limit when it was last measured.
@@ -56,6 +58,9 @@ type SandboxRecord struct {
 
 // NeedsStopping reports whether the sandbox is awake, or was for one call and has yet to be removed.
 func (s *SandboxRecord) NeedsStopping() bool { return s.Boot != "" || s.Mode == wire.PerCall }
+
+// LacksAuthority reports whether the sandbox is awake, perhaps with processes that do not trust the broker's CA. s may be nil.
+func (s *SandboxRecord) LacksAuthority() bool { return s != nil && s.Boot != "" && !s.Inspectable }
 
 // ErrNotOwner says that another worker has taken the session.
 var ErrNotOwner = errors.New("another worker has taken the session")

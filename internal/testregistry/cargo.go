@@ -30,7 +30,7 @@ func (ca *CA) Cargo(t testing.TB, releases ...Release) *Server {
 	mux := http.NewServeMux()
 	mux.Handle("/", files)
 	mux.HandleFunc("/index/config.json", func(w http.ResponseWriter, r *http.Request) {
-		send(w, r, "application/json", encode(object{"dl": "https://" + r.Host + "/crates"}))
+		send(w, r, "application/json", encode(object{"dl": "https://" + r.Host + "/crates", "api": "https://" + r.Host}))
 	})
 	server := ca.serve(t, "cargo", "/index/", mux)
 	server.Index = "sparse+" + server.Index

@@ -13,7 +13,7 @@ import (
 const abbreviatedJSON = "application/vnd.npm.install-v1+json"
 
 // NPM serves packuments, full or abbreviated as Accept asks, and each
-// release's tarball at TarballPath.
+// release's tarball at TarballPath. An audit finds nothing.
 func (ca *CA) NPM(t testing.TB, releases ...Release) *Server {
 	t.Helper()
 	registry := npmRegistry{packages: map[string][]Release{}, tarballs: site{}, published: map[string]string{}}
@@ -59,6 +59,10 @@ type npmRegistry struct {
 }
 
 func (n npmRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/-/npm/v1/security/advisories/bulk" {
+		send(w, r, "application/json", []byte("{}"))
+		return
+	}
 	releases := n.packages[r.URL.Path]
 	if releases == nil {
 		n.tarballs.ServeHTTP(w, r)

@@ -38,8 +38,8 @@ type Traffic struct {
 
 // A Request is the head of one, as it arrived.
 type Request struct {
-	URI    string
-	Header http.Header
+	Method, URI string
+	Header      http.Header
 }
 
 var serverCount atomic.Int64
@@ -96,7 +96,7 @@ func (t Traffic) URIs() []string {
 func (s *Server) recording(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
-		s.seen.Requests = append(s.seen.Requests, Request{r.RequestURI, r.Header.Clone()})
+		s.seen.Requests = append(s.seen.Requests, Request{r.Method, r.RequestURI, r.Header.Clone()})
 		s.mu.Unlock()
 		handler.ServeHTTP(w, r)
 	})

@@ -9,6 +9,7 @@ const (
 	NoticeSandboxRecreated  NoticeCode = "sandbox_recreated" // files gone too
 	NoticeOutOfMemory       NoticeCode = "out_of_memory"
 	NoticeEgressDenied      NoticeCode = "egress_denied"
+	NoticeSecretMasked      NoticeCode = "secret_masked" // in a reply, by the broker
 	NoticeInstallIncomplete NoticeCode = "install_incomplete"
 	NoticeRanAgain          NoticeCode = "ran_again"        // a retry-safe job, whose sandbox was lost
 	NoticeContextReset      NoticeCode = "context_reset"    // its variables are gone

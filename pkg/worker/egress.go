@@ -28,7 +28,7 @@ func (s *session) egressFor(ctx context.Context, p *profile, progress func(strin
 			return private.Overlaps(netip.MustParsePrefix("127.0.0.0/8")) || private.Contains(netip.IPv6Loopback())
 		})
 		if s.egress.Roots = s.brokered.Roots(); s.egress.Roots != nil {
-			s.egress.PublicRoots = egress.PublicRoots()
+			s.egress.PublicRoots = o.publicRoots()
 		}
 	}
 	return s.egress, nil
@@ -39,11 +39,12 @@ func (s *session) scopeOf(broker *egress.Broker, p *profile) *egress.Scope {
 	place := s.owned.Place
 	scope := broker.Scope(place.Scope, s.log.With().Str("tenant", place.Tenant).Str("agent", place.Agent).Str("profile", p.config.Name).Logger())
 	scope.Narrowed = s.allowedHosts
+	scope.LacksAuthority = func() bool { return s.owned.Record().Sandbox.LacksAuthority() }
 	scope.OnDenial = func(why string) { s.auditEgress(p.config.Name, why) }
 	return scope
 }
 
-// watchEgress makes credentials usable, and collects denials, until the job's egressNotices.
+// watchEgress makes credentials usable, and collects the broker's notices, until the job's egressNotices.
 func (j *job) watchEgress() {
 	if scope := j.session.brokered; scope != nil && j.endEgress == nil && j.heading.Op.RunsCode() {
 		j.endEgress = scope.BeginJob()

@@ -38,6 +38,9 @@ func (p *profile) unenforced() []string {
 	if p.hasPackageRules() && (!p.enforces(wire.LimitNetwork) || p.firewalled()) {
 		keys = append(keys, "package rules (allow, deny, min_age)")
 	}
+	if p.opensDownloadOnlyHosts() {
+		keys = append(keys, "download-only access to registries or github (to accept uploads, name their hosts in full in network_allow)")
+	}
 	if len(policy.Credentials) > 0 && !can.Brokered {
 		keys = append(keys, "credentials")
 	}

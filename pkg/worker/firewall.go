@@ -1,6 +1,8 @@
 package worker
 
 import (
+	"slices"
+
 	"github.com/sandyard-project/sandyard/internal/config"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
@@ -29,4 +31,13 @@ func (p *profile) network() providers.Network {
 		network.Allow = append(network.Allow, hosts...)
 	}
 	return network
+}
+
+// opensDownloadOnlyHosts reports whether a back end's firewall, which cannot tell
+// an upload from a download, opens a host that only registries or github allows.
+func (p *profile) opensDownloadOnlyHosts() bool {
+	named := p.config.Policy.NetworkAllow
+	return p.firewalled() && slices.ContainsFunc(p.network().Allow, func(host string) bool {
+		return !slices.Contains(named, host) && !slices.Contains(named, host+":443")
+	})
 }

@@ -127,7 +127,7 @@ type outside struct {
 // Transport makes a broker of the grants alone. Of the profile it takes only the private ranges.
 func (o *outside) Transport(routes, secrets []string) (http.RoundTripper, error) {
 	s, p := o.job.session, o.job.profile
-	c := egress.Config{Mode: egress.Allowlist, AllowPrivate: p.config.Policy.NetworkAllowPrivate, Secret: s.creds.FleetSecret, MaskBinary: true}
+	c := egress.Config{Mode: egress.Allowlist, AllowPrivate: p.config.Policy.NetworkAllowPrivate, Secret: s.creds.FleetSecret}
 	for _, route := range routes {
 		host, _, _ := strings.Cut(route, "/")
 		c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: extension.CapabilityHTTP + route})

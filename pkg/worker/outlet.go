@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/config"
@@ -22,6 +23,9 @@ const (
 	allowGitHub     = "github"
 )
 
+// isGroup reports whether an entry of network_allow stands for other hosts, which are then only for downloads.
+func isGroup(entry string) bool { return entry == allowRegistries || entry == allowGitHub }
+
 // outletRetry is how long a failure to make an outlet is remembered.
 const outletRetry = 5 * time.Second
 
@@ -30,6 +34,8 @@ type outlet struct {
 	broker  *egress.Broker
 	found   map[string][]providers.Registry
 	allowed []egress.Allowed
+	// publicRoots reads this machine's bundle once, for all sessions.
+	publicRoots func() []byte
 }
 
 // outletOf makes a profile's outlet at its first use, since that may take a sandbox.
@@ -71,7 +77,7 @@ func (w *Worker) newOutlet(ctx context.Context, p *profile, progress func(string
 	if len(unreachable) > 0 && p.hasPackageRules() && p.config.Policy.Strict && others {
 		return nil, p.cannotEnforce("package rules on "+strings.Join(unreachable, ", ")+", whose registry is not known", "sets package_registries")
 	}
-	return &outlet{broker: broker, found: found, allowed: settings.Allow}, nil
+	return &outlet{broker: broker, found: found, allowed: settings.Allow, publicRoots: sync.OnceValue(egress.PublicRoots)}, nil
 }
 
 func (w *Worker) brokerConfig(p *profile, sources []source) (c egress.Config, err error) {
@@ -87,7 +93,7 @@ func (w *Worker) brokerConfig(p *profile, sources []source) (c egress.Config, er
 	}
 	for _, entry := range policy.NetworkAllow {
 		for _, host := range expand(entry, sources) {
-			c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: entry})
+			c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: entry, DownloadOnly: isGroup(entry)})
 		}
 	}
 	for _, credential := range policy.Credentials {
@@ -176,7 +182,7 @@ func (w *Worker) Expansions(ctx context.Context, profile string, progress func(s
 	}
 	expansions := map[string][]string{}
 	for _, entry := range p.config.Policy.NetworkAllow {
-		if entry == allowRegistries || entry == allowGitHub {
+		if isGroup(entry) {
 			expansions[entry] = nil
 		}
 	}

@@ -62,6 +62,7 @@ func (s *session) wake(ctx context.Context, j *job) (*wire.Error, error) {
 		Attached: p.public.Capabilities.Attached, OverDisk: s.disk.over.Load(),
 		Handle: string(info.Handle), Alias: alias, Boot: info.Boot, Created: now, LastUsed: now, Tenure: firstTenure(j.request),
 	}
+	after.Inspectable = !before.LacksAuthority() || before.Boot != info.Boot
 	if j.mode == wire.PerSession {
 		after.Session = j.heading.Session
 	}

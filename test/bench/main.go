@@ -15,7 +15,7 @@ import (
 var (
 	bin     = flag.String("bin", "bin", "the folder of the programs")
 	samples = flag.Int("samples", 2000, "how many times to measure each quick case")
-	parts   = flag.String("parts", "latency,throughput,idle,bulk,tunnel", "what to measure; there are also scale, cluster and engines")
+	parts   = flag.String("parts", "latency,throughput,idle,bulk,tunnel,registry", "what to measure; there are also scale, cluster and engines")
 )
 
 func main() {
@@ -31,7 +31,8 @@ func run() (err error) {
 		return err
 	}
 	all := map[string]func(*bench){
-		"latency": latency, "throughput": throughput, "idle": idle, "bulk": bulk, "tunnel": tunnel, "scale": scale, "cluster": cluster, "engines": engines,
+		"latency": latency, "throughput": throughput, "idle": idle, "bulk": bulk, "tunnel": tunnel, "registry": registry,
+		"scale": scale, "cluster": cluster, "engines": engines,
 	}
 	for name := range strings.SplitSeq(*parts, ",") {
 		if all[name] == nil {

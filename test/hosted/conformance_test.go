@@ -49,10 +49,18 @@ func TestPackageRulesFailClosed(t *testing.T) {
 	fleet.Submit(t, "run", "--", "true").WantStatus(125).WantInStderr("policy_unenforceable", "package rules")
 }
 
+func TestDownloadOnlyHostsFailClosed(t *testing.T) {
+	t.Parallel()
+	for _, group := range []string{"registries", "github"} {
+		fleet := onDaytona(t, newFakeDaytona(t, 0, 0), "{network_egress: allowlist, network_allow: ["+group+"], package_install: {}}")
+		fleet.Submit(t, "run", "--", "true").WantStatus(125).WantInStderr("policy_unenforceable", "download-only")
+	}
+}
+
 func TestFilesWorkUnderAnAllowListAndTheKeyStaysOut(t *testing.T) {
 	t.Parallel()
 	fake := newFakeDaytona(t, 0, 0)
-	fleet := onDaytona(t, fake, "{network_egress: allowlist, network_allow: [registries, a.test], package_install: {}}")
+	fleet := onDaytona(t, fake, "{network_egress: allowlist, network_allow: [registries, mirror.test, a.test], package_install: {}}")
 	up, down := t.TempDir(), t.TempDir()
 	check(t, errors.Join(os.Mkdir(up+"/sub", 0o755), os.WriteFile(up+"/sub/é f", []byte("text"), 0o750)))
 	for _, args := range [][]string{{"put", up, "a"}, {"put", up, "a"}, {"mv", "a", "b/c"}, {"mkdir", "b/c/empty"}, {"get", "b/c", down}} {

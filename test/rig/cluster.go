@@ -44,6 +44,16 @@ type Cluster struct {
 // NewCluster starts the servers, and no worker.
 func NewCluster(t testing.TB, bin string, servers int, initFlags ...string) *Cluster {
 	t.Helper()
+	c := InitCluster(t, bin, servers, initFlags...)
+	for i := range servers {
+		c.Start(i)
+	}
+	return c
+}
+
+// InitCluster only writes the files.
+func InitCluster(t testing.TB, bin string, servers int, initFlags ...string) *Cluster {
+	t.Helper()
 	c := &Cluster{Dir: filepath.Join(t.TempDir(), "fleet"), t: t, bin: bin, servers: make([]*exec.Cmd, servers)}
 	args := append([]string{"init", c.Dir}, initFlags...)
 	for range servers {
@@ -56,9 +66,6 @@ func NewCluster(t testing.TB, bin string, servers int, initFlags ...string) *Clu
 			c.Kill(i)
 		}
 	})
-	for i := range servers {
-		c.Start(i)
-	}
 	return c
 }
 
@@ -78,7 +85,7 @@ func (c *Cluster) Start(server int) {
 	program, err := NATSServer()
 	testfleet.Check(c.t, err)
 	cmd := exec.Command(program, "-c", "nats.conf")
-	cmd.Dir = filepath.Join(c.Dir, fmt.Sprint("nats-", server))
+	cmd.Dir = c.Folder(server)
 	startLogged(c.t, cmd, filepath.Join(cmd.Dir, "log"))
 	c.servers[server] = cmd
 	testfleet.Await(c.t, "NATS to listen", func() bool {

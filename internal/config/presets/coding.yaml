@@ -1,6 +1,6 @@
 # A Sandyard worker for coding agents: shell commands, and code in every
 # language that this host has. Sandboxes can install Python and Node packages
-# and reach GitHub, and nothing else.
+# and download from GitHub, and nothing else.
 #
 # Every key is optional. `worker check --print` shows the configuration in effect.
 
@@ -33,7 +33,7 @@ profiles:
         # deny: [left-pad]
 
       network_egress: allowlist
-      network_allow: [registries, github]   # `worker check` prints their hosts
+      network_allow: [registries, github]   # only for downloads; `worker check` prints their hosts
 
       # Left out, memory is limited to 4096 MB and pids to 1024 where this host
       # can enforce that. A limit that is set here must be enforced, which takes

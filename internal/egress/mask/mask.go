@@ -1,64 +1,140 @@
-// Package mask hides secrets in what an origin sends back. Each becomes as many
-// asterisks as it had bytes, so lengths and offsets stay true.
+// Package mask keeps secrets out of what an origin sends back. Each becomes as many
+// asterisks as it had bytes, so lengths and offsets stay true. Where that could
+// spoil data that is no echo, or cannot be done, the reply fails instead.
 package mask
 
 import (
 	"bytes"
-	"io"
+	"cmp"
+	"errors"
+	"iter"
 	"net/http"
 	"slices"
 	"strings"
 )
 
-// A Mask knows the spellings of some secrets. It is safe for concurrent use.
-type Mask struct {
-	forms [][]byte
+// MinSecretBytes is the length from which a secret is taken not to occur in ordinary data.
+const MinSecretBytes = 16
+
+// The secrets that are found and not masked.
+var (
+	ErrShort      = errors.New("the reply holds a secret that is too short to mask")
+	ErrCompressed = errors.New("the reply holds a secret inside a compressed file")
+)
+
+// A Secret is what a credential sends.
+type Secret struct {
+	// Header is the header's whole value.
+	Header string
+	// Password is set if Header encodes it, as Basic authentication does.
+	Password string
 }
 
-// New returns a Mask for the secrets and their common encodings.
-func New(secrets ...string) *Mask {
-	var all []string
+// A Mask knows the spellings of some secrets.
+type Mask struct {
+	forms  []form
+	masked func()
+}
+
+// A form is one spelling of a secret.
+type form struct {
+	text  []byte
+	short bool // the secret is, whatever the length of this spelling
+}
+
+// New returns a Mask for the secrets and their common encodings. It calls masked before it yields anything that it has changed.
+func New(masked func(), secrets ...Secret) *Mask {
+	m := &Mask{masked: masked}
 	for _, secret := range secrets {
-		all = append(all, spellings(secret)...)
-	}
-	slices.Sort(all)
-	m := new(Mask)
-	for _, form := range slices.Compact(all) {
-		if form != "" {
-			m.forms = append(m.forms, []byte(form))
+		header := strings.TrimSpace(secret.Header) // as HTTP does
+		token := cmp.Or(strings.TrimSpace(secret.Password), withoutScheme(header))
+		all := slices.Concat(spellings(header), spellings(withoutScheme(header)), spellings(token), embeddings(token))
+		slices.Sort(all)
+		for _, text := range slices.Compact(all) {
+			if text != "" {
+				m.forms = append(m.forms, form{[]byte(text), len(token) < MinSecretBytes})
+			}
 		}
 	}
 	return m
 }
 
-// Header masks the values of h in place, and removes a field whose name holds a secret.
-func (m *Mask) Header(h http.Header) {
-	for name, values := range h {
-		// Names arrive with their case changed.
-		lower := []byte(strings.ToLower(name))
-		if slices.ContainsFunc(m.forms, func(form []byte) bool { return bytes.Contains(lower, bytes.ToLower(form)) }) {
-			delete(h, name)
-		}
-		for i, value := range values {
-			masked := []byte(value)
-			m.cover(masked, []byte(value))
-			values[i] = string(masked)
-		}
+// Margin returns how many bytes on each side of a part of a body show whether a secret reaches into it.
+func (m *Mask) Margin() (margin int64) {
+	for _, f := range m.forms {
+		margin = max(margin, int64(len(f.text)-1))
 	}
+	return margin
 }
 
-// cover stars out of masked each place where plain holds a secret. Searching
-// the one and writing the other finds secrets that overlap.
-func (m *Mask) cover(masked, plain []byte) {
-	for _, form := range m.forms {
-		for at := 0; ; at++ {
-			i := bytes.Index(plain[at:], form)
-			if i < 0 {
-				break
-			}
-			at += i
-			for j := range form {
-				masked[at+j] = '*'
+// Header masks the values of h in place, and removes a field whose name holds a secret. After ErrShort, h is empty.
+func (m *Mask) Header(h http.Header) error {
+	for name, values := range h {
+		if err := m.field(h, name, values); err != nil {
+			clear(h)
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Mask) field(h http.Header, name string, values []string) error {
+	lower := []byte(strings.ToLower(name)) // names arrive with their case changed
+	for _, f := range m.forms {
+		if !bytes.Contains(lower, bytes.ToLower(f.text)) {
+			continue
+		}
+		if f.short {
+			return ErrShort
+		}
+		m.masked()
+		delete(h, name)
+	}
+	for i, value := range values {
+		masked := []byte(value)
+		if err := m.cover(masked, []byte(value), 0, int64(len(value))); err != nil {
+			return err
+		}
+		values[i] = string(masked)
+	}
+	return nil
+}
+
+// cover stars out of masked each place where plain holds a secret that reaches into
+// plain[from:to]. Searching the one and writing the other finds secrets that overlap.
+func (m *Mask) cover(masked, plain []byte, from, to int64) error {
+	found := false
+	for at, f := range m.matches(plain) {
+		if int64(at+len(f.text)) <= from || int64(at) >= to {
+			continue
+		}
+		if f.short {
+			return ErrShort
+		}
+		found = true
+		for i := range f.text {
+			masked[at+i] = '*'
+		}
+	}
+	if found {
+		m.masked()
+	}
+	return nil
+}
+
+// matches yields each offset at which plain holds a secret.
+func (m *Mask) matches(plain []byte) iter.Seq2[int, form] {
+	return func(yield func(int, form) bool) {
+		for _, f := range m.forms {
+			for at := 0; ; at++ {
+				i := bytes.Index(plain[at:], f.text)
+				if i < 0 {
+					break
+				}
+				at += i
+				if !yield(at, f) {
+					return
+				}
 			}
 		}
 	}
@@ -66,51 +142,12 @@ func (m *Mask) cover(masked, plain []byte) {
 
 // undecided returns the length of the longest end of plain that more bytes could make a secret.
 func (m *Mask) undecided(plain []byte) (longest int) {
-	for _, form := range m.forms {
-		for n := min(len(form)-1, len(plain)); n > longest; n-- {
-			if bytes.HasPrefix(form, plain[len(plain)-n:]) {
+	for _, f := range m.forms {
+		for n := min(len(f.text)-1, len(plain)); n > longest; n-- {
+			if bytes.HasPrefix(f.text, plain[len(plain)-n:]) {
 				longest = n
 			}
 		}
 	}
 	return longest
-}
-
-// Reader masks a stream. It holds back only bytes that may be the start of a
-// secret, and drops those if src fails.
-func (m *Mask) Reader(src io.Reader) io.Reader {
-	return &reader{mask: m, src: src}
-}
-
-type reader struct {
-	mask *Mask
-	src  io.Reader
-	err  error
-
-	plain, masked []byte // the same stretch of the stream, twice
-	next, ready   int    // masked[next:ready] may be yielded
-}
-
-func (r *reader) Read(p []byte) (int, error) {
-	for r.next == r.ready && len(p) > 0 {
-		if r.err != nil {
-			return 0, r.err
-		}
-		r.fill(p)
-	}
-	n := copy(p, r.masked[r.next:r.ready])
-	r.next += n
-	return n, nil
-}
-
-func (r *reader) fill(scratch []byte) {
-	n, err := r.src.Read(scratch)
-	r.plain = append(slices.Delete(r.plain, 0, r.ready), scratch[:n]...)
-	r.masked = append(slices.Delete(r.masked, 0, r.ready), scratch[:n]...)
-	clear(scratch[:n])
-	r.mask.cover(r.masked, r.plain)
-	r.next, r.ready, r.err = 0, len(r.plain), err
-	if err != io.EOF {
-		r.ready -= r.mask.undecided(r.plain)
-	}
 }

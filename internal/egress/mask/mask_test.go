@@ -2,6 +2,8 @@ package mask_test
 
 import (
 	"bytes"
+	"encoding/base64"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -12,13 +14,37 @@ import (
 	"github.com/sandyard-project/sandyard/internal/egress/mask"
 )
 
+const secret = "a-secret-of-some-length"
+
+func newMask(headers ...string) *mask.Mask {
+	var secrets []mask.Secret
+	for _, header := range headers {
+		secrets = append(secrets, mask.Secret{Header: header})
+	}
+	return mask.New(func() {}, secrets...)
+}
+
+func TestReader_MasksASecretWithinALargerEncodedText(t *testing.T) {
+	t.Parallel()
+	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
+		for before := range 3 {
+			text := encoding.EncodeToString([]byte("???"[:before] + secret + "???"))
+			if got, _ := io.ReadAll(newMask(secret).Reader(strings.NewReader(text))); bytes.Count(got, []byte("*")) < len(secret)*4/3-1 {
+				t.Errorf("%q became %q", text, got)
+			}
+		}
+	}
+}
+
 func TestReader_MasksEverySpellingWhereverItIsSplit(t *testing.T) {
 	t.Parallel()
-	m := mask.New("Bearer a/b+c&d", "xyxy")
+	m := newMask("Bearer 123456789a/b+c&d", strings.Repeat("xy", 8))
 	for _, form := range []string{
-		"Bearer a/b+c&d", "a/b+c&d", "a%2Fb%2Bc%26d", "a%2fb%2bc%26d", `a\/b+c&d`, `a/b+c\u0026d`, "a/b+c&amp;d", "YS9iK2MmZA==", "xyxyxy",
+		"Bearer 123456789a/b+c&d", "123456789a/b+c&d", "123456789a%2Fb%2Bc%26d", "123456789a%2fb%2bc%26d", `123456789a\/b+c&d`,
+		`123456789a/b+c\u0026d`, "123456789a/b+c&amp;d", "MTIzNDU2Nzg5YS9iK2MmZA==", strings.Repeat("xy", 9),
+		strings.Repeat("7879", 8), strings.Repeat("x\x00y\x00", 7) + "x\x00y",
 	} {
-		text, want := "<"+form+"> a/b", "<"+strings.Repeat("*", len(form))+"> a/b"
+		text, want := "<"+form+"> 123", "<"+strings.Repeat("*", len(form))+"> 123"
 		sources := []io.Reader{iotest.OneByteReader(strings.NewReader(text))}
 		for at := range len(text) {
 			sources = append(sources, io.MultiReader(strings.NewReader(text[:at]), strings.NewReader(text[at:])))
@@ -33,24 +59,24 @@ func TestReader_MasksEverySpellingWhereverItIsSplit(t *testing.T) {
 
 func TestReader_DropsTheStartOfASecretWhenItsSourceFails(t *testing.T) {
 	t.Parallel()
-	src := io.MultiReader(strings.NewReader("a secre"), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if got, err := io.ReadAll(mask.New("secret").Reader(src)); string(got) != "a " || err == nil {
+	src := io.MultiReader(strings.NewReader("a "+secret[:9]), iotest.ErrReader(io.ErrUnexpectedEOF))
+	if got, err := io.ReadAll(newMask(secret).Reader(src)); string(got) != "a " || err == nil {
 		t.Errorf("read %q, %v, want %q and an error", got, err, "a ")
 	}
 }
 
 func TestHeader_MasksValuesAndRemovesNames(t *testing.T) {
 	t.Parallel()
-	h := http.Header{"X-Secret": {"1"}, "Location": {"/?key=secret"}}
-	if mask.New("secret").Header(h); len(h) != 1 || h.Get("Location") != "/?key=******" {
+	h := http.Header{"X-" + strings.ToUpper(secret): {"1"}, "Location": {"/?key=" + secret}}
+	if err := newMask(secret).Header(h); err != nil || len(h) != 1 || h.Get("Location") != "/?key="+strings.Repeat("*", len(secret)) {
 		t.Errorf("header = %v, want only a masked Location", h)
 	}
 }
 
 func FuzzReader(f *testing.F) {
-	f.Add("<xyxyxy> a%2Fb xyx", uint8(3))
-	secrets := []string{"xyxy", "a/b"}
-	m := mask.New(secrets...)
+	f.Add("<xyxyxyxyxyxyxyxyxy> 1234567890123a%2Fb xyx", uint8(3))
+	secrets := []string{strings.Repeat("xy", 8), "1234567890123a/b"}
+	m := newMask(secrets...)
 	f.Fuzz(func(t *testing.T, text string, step uint8) {
 		var pieces []io.Reader
 		for piece := range slices.Chunk([]byte(text), int(step)+1) {
@@ -58,7 +84,7 @@ func FuzzReader(f *testing.F) {
 		}
 		got, err := io.ReadAll(m.Reader(io.MultiReader(pieces...)))
 		whole := http.Header{"A": {text}}
-		if m.Header(whole); err != nil || string(got) != whole.Get("A") || len(got) != len(text) {
+		if err := errors.Join(err, m.Header(whole)); err != nil || string(got) != whole.Get("A") || len(got) != len(text) {
 			t.Fatalf("read %q, %v; want %q", got, err, whole.Get("A"))
 		}
 		if slices.ContainsFunc(secrets, func(secret string) bool { return bytes.Contains(got, []byte(secret)) }) {

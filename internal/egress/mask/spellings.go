@@ -2,6 +2,7 @@ package mask
 
 import (
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
 	"html"
 	"net/url"
@@ -9,19 +10,35 @@ import (
 	"strings"
 )
 
+// minEmbeddedBytes keeps the piece of base64 that stands for a very short secret from matching by chance.
+const minEmbeddedBytes = 8
+
+var scheme = regexp.MustCompile(`^[A-Za-z][\w-]{0,19} +`)
+
+// withoutScheme removes "Bearer ", or any other, from a header's value.
+func withoutScheme(header string) string { return scheme.ReplaceAllString(header, "") }
+
 // spellings lists the ways in which an origin is likely to echo secret, with repeats.
-func spellings(secret string) []string {
-	secret = strings.TrimSpace(secret) // as HTTP does to a header's value
-	bare := []string{secret}
-	if _, token, ok := strings.Cut(secret, " "); ok {
-		bare = append(bare, strings.TrimSpace(token)) // "Bearer x", or any other scheme
+func spellings(secret string) (all []string) {
+	for _, form := range []string{secret, base64.StdEncoding.EncodeToString([]byte(secret))} {
+		all = append(all, form, strings.TrimRight(form, "="), html.EscapeString(form))
+		all = append(all, urlSpellings(form)...)
+		all = append(all, jsonSpellings(form)...)
 	}
-	var all []string
-	for _, s := range bare {
-		for _, form := range []string{s, base64.StdEncoding.EncodeToString([]byte(s))} {
-			all = append(all, form, strings.TrimRight(form, "="), html.EscapeString(form))
-			all = append(all, urlSpellings(form)...)
-			all = append(all, jsonSpellings(form)...)
+	return all
+}
+
+// embeddings lists how secret looks within a larger text that is encoded as a whole: in UTF-16, hexadecimal or base64.
+func embeddings(secret string) []string {
+	digits := hex.EncodeToString([]byte(secret))
+	all := []string{strings.Join(strings.Split(secret, ""), "\x00"), digits, strings.ToUpper(digits)}
+	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
+		for before := range 3 {
+			// Each character has six bits. Those at the ends also depend on the secret's neighbours.
+			text := encoding.EncodeToString(append(make([]byte, before), secret...))
+			if first, end := (before*8+5)/6, (before+len(secret))*8/6; end-first >= minEmbeddedBytes {
+				all = append(all, text[first:end])
+			}
 		}
 	}
 	return all

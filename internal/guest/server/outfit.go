@@ -56,6 +56,7 @@ func (s *Server) equip(to *outlet, e *stream.Egress) error {
 	}
 	if len(e.Roots) > 0 {
 		o.files[stream.BundlePath] = string(slices.Concat(e.Roots, []byte("\n"), publicRoots(e.PublicRoots)))
+		o.files[stream.WgetrcPath] = "ca_certificate = " + stream.BundlePath + "\n"
 	}
 	o.write(true)
 

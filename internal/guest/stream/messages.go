@@ -46,6 +46,7 @@ type Request struct {
 const (
 	ProxyAddress = "127.0.0.1:61128"
 	BundlePath   = "/tmp/.sandyard/ca.pem"
+	WgetrcPath   = "/tmp/.sandyard/wgetrc"
 	NodeShimPath = "/tmp/.sandyard/fetch.js"
 )
 

@@ -65,6 +65,7 @@ func (s *Site) UseBroker(e *providers.Egress) {
 		for _, name := range wire.CAVariables() {
 			env[name] = stream.BundlePath
 		}
+		env["SYSTEM_WGETRC"] = stream.WgetrcPath // built with GnuTLS, wget reads none of those
 	}
 	s.Env = env
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,30 +26,87 @@ const (
 // follows no symlink, counts a file with several names once, and takes a folder
 // that is missing as empty. One that it may not read is an fs.ErrPermission.
 func Of(ctx context.Context, folders ...string) (int64, error) {
-	w := walk{ctx: ctx, linked: map[uint64]struct{}{}}
+	usage, err := Measure(ctx, folders, nil, time.Time{})
+	switch {
+	case err != nil:
+		return 0, err
+	case usage.TooDeep:
+		return Unbounded, nil
+	}
+	return min(usage.Total[Bytes], Unbounded), nil
+}
+
+// An Amount is some of each thing that a file system can run out of.
+type Amount [2]int64
+
+// The indexes of an Amount.
+const (
+	Bytes = iota
+	Inodes
+)
+
+func (a *Amount) add(bytes int64) {
+	a[Bytes] += bytes
+	a[Inodes]++
+}
+
+// A Usage is what some files take up. Changed and Created are the parts of
+// Total in files that were changed, or created, since some time.
+type Usage struct {
+	Total, Changed, Created Amount
+	// TooDeep says that folders were left out for being nested too deeply.
+	TooDeep bool
+}
+
+// Measure counts as Of does, and adds those of the open files that are not in
+// the folders; it changes open. With a zero since it fills in only the total.
+// With an fs.ErrPermission it returns what it could read.
+func Measure(ctx context.Context, folders []string, open OpenFiles, since time.Time) (Usage, error) {
+	w := walk{ctx: ctx, since: since, open: open, linked: map[uint64]struct{}{}}
 	for _, folder := range folders {
 		if err := w.folder(unix.AT_FDCWD, folder, 0); err != nil {
-			return 0, fmt.Errorf("measure %s: %w", folder, err)
+			return Usage{}, fmt.Errorf("measure %s: %w", folder, err)
 		}
 	}
-	return min(w.bytes, Unbounded), nil
+	for _, file := range open {
+		w.count(file.stat.Blocks*512, &file.stat, func() time.Time { return file.created })
+	}
+	if w.denied != nil {
+		return w.usage, fmt.Errorf("measure %s: %w", folders[0], w.denied)
+	}
+	return w.usage, nil
 }
 
 type walk struct {
 	ctx    context.Context
-	bytes  int64
+	since  time.Time
+	open   OpenFiles
+	usage  Usage
 	linked map[uint64]struct{}
+	denied error
+}
+
+func (w *walk) count(bytes int64, stat *unix.Stat_t, created func() time.Time) {
+	bytes = max(bytes, entryBytes)
+	w.usage.Total.add(bytes)
+	if w.since.IsZero() || time.Unix(stat.Ctim.Unix()).Before(w.since) {
+		return
+	}
+	w.usage.Changed.add(bytes)
+	if !created().Before(w.since) {
+		w.usage.Created.add(bytes)
+	}
 }
 
 // folder goes by descriptors, so that no path is too long and none can be swapped under it.
 func (w *walk) folder(parent int, name string, depth int) error {
 	if depth > maxDepth {
-		w.bytes = Unbounded
+		w.usage.TooDeep = true
 		return nil
 	}
 	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return unlessChanged(err)
+		return w.filter(err)
 	}
 	dir := os.NewFile(uintptr(fd), name)
 	defer dir.Close()
@@ -57,7 +115,7 @@ func (w *walk) folder(parent int, name string, depth int) error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return unlessChanged(err)
+			return w.filter(err)
 		}
 		for _, name := range names {
 			if err := w.entry(fd, name, depth); err != nil {
@@ -71,7 +129,7 @@ func (w *walk) folder(parent int, name string, depth int) error {
 func (w *walk) entry(parent int, name string, depth int) error {
 	var stat unix.Stat_t
 	if err := unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return unlessChanged(err)
+		return w.filter(err)
 	}
 	size, isFolder := stat.Blocks*512, stat.Mode&unix.S_IFMT == unix.S_IFDIR
 	if !isFolder && stat.Nlink > 1 {
@@ -80,14 +138,20 @@ func (w *walk) entry(parent int, name string, depth int) error {
 		}
 		w.linked[stat.Ino] = struct{}{}
 	}
-	if w.bytes += max(size, entryBytes); isFolder {
+	delete(w.open, stat.Ino)
+	w.count(size, &stat, func() time.Time { return creationTime(parent, name, unix.AT_SYMLINK_NOFOLLOW) })
+	if isFolder {
 		return w.folder(parent, name, depth+1)
 	}
 	return nil
 }
 
-// unlessChanged ignores the errors of a name that has been removed or replaced meanwhile.
-func unlessChanged(err error) error {
+// filter ignores the errors of a name that has been removed or replaced meanwhile, and puts off that of a closed folder.
+func (w *walk) filter(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		w.denied = err
+		return nil
+	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return nil
 	}

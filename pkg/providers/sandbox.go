@@ -39,6 +39,20 @@ type Info struct {
 	Boot string
 	// Created says that this Open made a new, empty volume.
 	Created bool
+	// Volume is set if the volume is on the worker's own machine. The worker then
+	// stops the sandbox if it uses up the free space there.
+	Volume *Volume
+}
+
+// A Volume says where a sandbox's files are on the worker's machine.
+type Volume struct {
+	// Disk is a path on their file system that outlasts the sandbox.
+	Disk string
+	// Folders hold the files. If the worker may not read them, it asks the Meter.
+	Folders []string
+	// Guest, if set, returns the pid from which all of the sandbox's processes descend,
+	// or zero. Otherwise they are those whose /workspace is the first of Folders.
+	Guest func() int
 }
 
 // A Job is a request that has passed the guard.

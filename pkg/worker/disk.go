@@ -3,40 +3,29 @@ package worker
 import (
 	"context"
 	"sync/atomic"
-	"time"
-
-	"github.com/sourcegraph/conc"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A volume is measured this often while jobs run, and ever less often while
-// none does. A slow measurement stretches both, to a tenth of the time.
-const (
-	busyPoll    = time.Second
-	idlePoll    = 10 * time.Second
-	slowestPoll = time.Minute
-)
-
-// A diskWatch holds one session to disk_mb, a soft limit that is polled from outside.
+// A diskWatch holds what a session knows of its use of the disk.
 type diskWatch struct {
+	// over says that it is over disk_mb.
 	over atomic.Bool
 	// blind says that the last measurement failed, so that a job must wait for one that does not.
 	blind atomic.Bool
-	// tripped is set when an awake sandbox goes over; it must then be stopped.
-	tripped *latch
-	running atomic.Int32 // jobs
-	stir    chan struct{}
-	stop    context.CancelFunc
-	poller  conc.WaitGroup
+	// awake is nil while the sandbox is not, or if there is nothing to watch.
+	awake *volumeWatch
 }
 
 // freesDisk reports whether an operation is allowed over the limit, so that space can be freed.
 func freesDisk(op wire.Op) bool {
 	return op == wire.OpList || op == wire.OpStat || op == wire.OpGet || op == wire.OpRemove || op == wire.OpLogs || op == wire.OpSignal
 }
+
+// outlastsFullDisk reports whether an operation is brief, so that stopping the sandbox can wait for it.
+func outlastsFullDisk(op wire.Op) bool { return freesDisk(op) && op != wire.OpGet && op != wire.OpLogs }
 
 // meter returns nil unless the profile has a disk limit that holds.
 func (p *profile) meter() providers.Meter {
@@ -49,7 +38,7 @@ func (p *profile) meter() providers.Meter {
 
 func (p *profile) overDisk(ctx context.Context, sandbox *queue.SandboxRecord) (bool, error) {
 	used, err := p.meter().DiskUsage(ctx, providers.Handle(sandbox.Handle))
-	return (used-1)>>20 >= p.config.Policy.DiskMB, err
+	return used > p.config.Policy.DiskMB<<20, err
 }
 
 func diskFull(limitMB int64, outcome string) *wire.Error {
@@ -57,10 +46,15 @@ func diskFull(limitMB int64, outcome string) *wire.Error {
 		"until some are removed, only ls, stat, get, rm and destroy work", limitMB, outcome)
 }
 
-// checkDisk refuses a job while its session is over the limit.
+// checkDisk refuses a job while its session is over the limit, or has yet to give back the free space that it used up.
 func (s *session) checkDisk(ctx context.Context, j *job) *wire.Error {
 	sandbox := s.owned.Record().Sandbox
-	if !s.disk.over.Load() && !s.disk.blind.Load() || sandbox == nil || j.profile.meter() == nil || freesDisk(j.heading.Op) {
+	switch {
+	case sandbox == nil || freesDisk(j.heading.Op):
+		return nil
+	case s.space.Blocked(ctx, j.place.Scope.String()):
+		return spaceUsedUp("nothing ran")
+	case !s.disk.over.Load() && !s.disk.blind.Load() || j.profile.meter() == nil:
 		return nil
 	}
 	over, err := j.profile.overDisk(ctx, sandbox)
@@ -75,81 +69,44 @@ func (s *session) checkDisk(ctx context.Context, j *job) *wire.Error {
 	return nil
 }
 
-// watchDisk polls the sandbox that has just been opened, for as long as it is awake.
+// checkDiskUse fails the result of a job that has used too much of the disk, however short the job was.
+func (j *job) checkDiskUse(ctx context.Context, w *volumeWatch, result *wire.Result) *wire.Result {
+	killed := j.overDisk && result.Status == wire.StatusCancelled
+	if w == nil || !killed && (freesDisk(j.heading.Op) || result.Status == wire.StatusRefused) {
+		return result
+	}
+	if !w.tripped.isSet() {
+		j.session.away(func() { w.checkNow(ctx) })
+	}
+	if why := w.reason.Load(); why != nil {
+		result.Status, result.Error = wire.StatusFailed, why
+	}
+	return result
+}
+
+// watchDisk watches the sandbox that has just been opened, for as long as it is awake.
 func (s *session) watchDisk() {
-	sandbox := s.owned.Record().Sandbox
-	p, d := s.profileOf(sandbox), &s.disk
-	if p.meter() == nil || d.stop != nil {
+	p, info := s.profileOf(s.owned.Record().Sandbox), s.sandbox.Info()
+	if s.disk.awake != nil || p.meter() == nil && info.Volume == nil {
 		return
 	}
-	ctx, stop := context.WithCancel(s.ctx)
-	tripped := newLatch()
-	d.stop, d.tripped, d.stir = stop, tripped, make(chan struct{}, 1)
-	d.poller.Go(func() {
-		var rest time.Duration
-		for interval := busyPoll; d.wait(ctx, interval, rest); interval = min(2*interval, idlePoll) {
-			// If it was over already, space may be freed and a job admitted while this is measured.
-			began, wasOver := time.Now(), d.over.Load()
-			var over bool
-			err := contain(s.log, func() (err error) {
-				over, err = p.overDisk(ctx, sandbox)
-				return err
-			})
-			if ctx.Err() != nil {
-				return
-			}
-			if wasBlind := d.blind.Swap(err != nil); err != nil && !wasBlind {
-				s.log.Warn().Err(err).Msg("could not measure a sandbox's disk; still trying")
-			}
-			if err == nil && over && !wasOver {
-				d.over.Store(true)
-				tripped.set()
-			}
-			if rest = min(10*time.Since(began), slowestPoll); d.running.Load() > 0 {
-				interval = busyPoll / 2
-			}
-		}
-	})
-}
-
-// wait lasts for interval, less if a job starts meanwhile, and at least for rest.
-func (d *diskWatch) wait(ctx context.Context, interval, rest time.Duration) bool {
-	began := time.Now()
-	timer := time.NewTimer(max(interval, rest))
-	defer timer.Stop()
-	for stir := d.stir; ; {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-timer.C:
-			return true
-		case <-stir:
-			stir = nil
-			waited := time.Since(began)
-			timer.Reset(max(min(busyPoll, interval-waited), rest-waited))
-		}
-	}
-}
-
-// during marks a job as running, until the function that it returns is called.
-func (d *diskWatch) during() (done func()) {
-	d.running.Add(1)
-	nudge(d.stir)
-	return func() { d.running.Add(-1) }
+	w := &volumeWatch{session: &s.disk, log: s.log, profile: p, handle: info.Handle, tripped: newLatch()}
+	w.volume = s.watchSpace(w, info)
+	w.start(s.ctx)
+	s.disk.awake = w
 }
 
 // full is closed when the sandbox must be stopped.
 func (d *diskWatch) full() <-chan struct{} {
-	if d.tripped == nil {
+	if d.awake == nil {
 		return nil
 	}
-	return d.tripped.done
+	return d.awake.tripped.done
 }
 
 func (d *diskWatch) unwatch() {
-	if d.stop != nil {
-		d.stop()
-		d.poller.Wait()
-		d.stop, d.tripped = nil, nil
+	if d.awake != nil {
+		d.awake.close()
+		d.awake = nil
 	}
 }

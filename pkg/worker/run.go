@@ -37,7 +37,8 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 	work.Collect = j.refusal != nil
 
 	j.watchEgress()
-	defer s.disk.during()()
+	disk := s.disk.awake
+	defer disk.during()()
 	if !j.aside {
 		j.started.set()
 	}
@@ -53,7 +54,7 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 	case err == nil && j.heading.Op == wire.OpPromote: // claimed by a newer worker
 		return interrupted(wire.CodeSessionUnavailable, "the worker ended during the promotion; promote the module again"), nil
 	case err == nil:
-		return j.resultOf(exit), nil
+		return j.checkDiskUse(ctx, disk, j.resultOf(exit)), nil
 	case errors.Is(err, errBackstop):
 		return s.backstopResult(j), nil
 	case errors.Is(err, providers.ErrForgotten):
@@ -73,7 +74,7 @@ func (j *job) supervise(ctx context.Context, step func(context.Context) error) e
 	defer watcher.Wait()
 	defer stop(nil)
 	var full <-chan struct{}
-	if !freesDisk(j.heading.Op) {
+	if !outlastsFullDisk(j.heading.Op) {
 		full = j.session.disk.full()
 	}
 	watcher.Go(func() { stop(j.watch(ctx, full)) })
@@ -130,9 +131,6 @@ func (j *job) resultOf(exit providers.Exit) *wire.Result {
 	}
 	if j.revoked.Load() && exit.Status == wire.StatusCancelled {
 		result.Status, result.Error = wire.StatusFailed, queue.ErrRevoked
-	}
-	if p := j.session.profiles[j.heading.Profile]; j.overDisk && exit.Status == wire.StatusCancelled {
-		result.Status, result.Error = wire.StatusFailed, diskFull(p.config.Policy.DiskMB, "the job was killed")
 	}
 	if result.Error == nil && (result.Status == wire.StatusRefused || result.Status == wire.StatusFailed) {
 		result.Error = wire.Errorf(wire.CodeInternal, "the provider gave no reason")

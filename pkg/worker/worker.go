@@ -23,6 +23,7 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/sandyard-project/sandyard/internal/creds"
+	"github.com/sandyard-project/sandyard/internal/diskspace"
 	"github.com/sandyard-project/sandyard/internal/extension"
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/internal/statedir"
@@ -83,7 +84,7 @@ type Worker struct {
 	pool        pool
 	lingering   lingering
 	scopes      scopeLocks
-	ownDisk     ownDisk
+	space       diskspace.Watcher
 	halting     chan struct{}
 	halt        sync.Once
 }
@@ -170,6 +171,7 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 		return fmt.Errorf("is another worker running with the state directory %s? %w", w.options.StateDir, err)
 	}
 	defer lock.Close()
+	defer w.space.Reserve(w.options.StateDir)()
 
 	conn, err := w.dial(ctx)
 	if err != nil {

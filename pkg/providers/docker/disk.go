@@ -13,6 +13,7 @@ import (
 
 	dockercontainer "github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/system"
 
 	"github.com/sandyard-project/sandyard/internal/diskusage"
 	"github.com/sandyard-project/sandyard/internal/guest"
@@ -36,6 +37,26 @@ func (p *provider) DiskUsage(ctx context.Context, handle providers.Handle) (int6
 		}
 	}
 	return p.measureOnEngine(ctx, b)
+}
+
+func localDataDir(host string, info system.Info) string {
+	if _, err := os.Stat(info.DockerRootDir); err != nil || !strings.HasPrefix(host, "unix://") {
+		return ""
+	}
+	return info.DockerRootDir
+}
+
+// hostVolume returns nil for an engine on another machine. The path is derived, to spare each start a request.
+func (p *provider) hostVolume(b box) *providers.Volume {
+	if p.dataDir == "" {
+		return nil
+	}
+	volumes := path.Join(p.dataDir, "volumes")
+	volume := &providers.Volume{Disk: volumes, Folders: folders(path.Join(volumes, b.name, "_data"))}
+	if _, err := os.Stat(volumes); err != nil { // it may be closed to all but root
+		volume.Disk = p.dataDir
+	}
+	return volume
 }
 
 func folders(volume string) []string {

@@ -45,6 +45,8 @@ type provider struct {
 	capabilities wire.Capabilities
 	// pollsMemory says that the engine has no memory cgroup, so that the guest holds the limit.
 	pollsMemory bool
+	// dataDir is the engine's own folder, or empty if that is on another machine.
+	dataDir string
 }
 
 // New is the providers.Factory of the type docker.
@@ -75,6 +77,7 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 		return nil, err
 	}
 	p.site = container.Site(settings, p.image)
+	p.dataDir = localDataDir(engine.DaemonHost(), info)
 	p.pollsMemory = !info.MemoryLimit && !p.gVisor()
 	p.capabilities = p.claim(info)
 	return p, nil

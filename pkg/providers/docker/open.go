@@ -124,7 +124,7 @@ func (p *provider) attach(ctx context.Context, b box, id string, ref providers.R
 		return nil, err
 	}
 	options := sandbox.Options{
-		Handle: b.handle(), Created: created, Generation: ref.Generation, Patience: attachPatience, Site: p.site, Egress: ref.Egress,
+		Handle: b.handle(), Created: created, Generation: ref.Generation, Patience: attachPatience, Site: p.site, Egress: ref.Egress, Volume: p.hostVolume(b),
 		MemoryMB: p.settings.Limits.MemoryMB, DiedOfMemory: func(ctx context.Context) bool { return p.diedOfMemory(ctx, id) },
 	}
 	if !state.Running {

@@ -116,7 +116,7 @@ func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, p
 	}
 	options := sandbox.Options{
 		Handle: ref.Handle, Created: created, Generation: ref.Generation, Patience: patience,
-		Site: p.backend.Site(place), Egress: ref.Egress, Observe: p.backend.Observer(place),
+		Site: p.backend.Site(place), Egress: ref.Egress, Observe: p.backend.Observer(place), Volume: place.volume(),
 	}
 	if !ref.Existing || place.intact() {
 		options.Intact = place.intact

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 )
 
 // A record describes a guest that has been started. It is not synced, since
@@ -16,6 +17,16 @@ type record struct {
 	Guest       process.Identity `json:"guest"`
 	Family      process.Family   `json:"family"`
 	Fingerprint string           `json:"fingerprint"`
+}
+
+// volume describes the place to the worker's watch on free space.
+func (p Place) volume() *providers.Volume {
+	return &providers.Volume{Disk: filepath.Dir(p.Volume), Folders: []string{p.Volume}, Guest: func() int {
+		if r, _ := p.readRecord(); r != nil && r.Guest.Running() {
+			return r.Guest.Pid
+		}
+		return 0
+	}}
 }
 
 func (p Place) writeRecord(r record) error {

@@ -24,6 +24,7 @@ var ErrIncompatible = client.ErrIncompatible
 type Options struct {
 	Handle     providers.Handle
 	Created    bool
+	Volume     *providers.Volume
 	Generation uint64
 	// Patience is how long the guest has to answer.
 	Patience time.Duration
@@ -76,7 +77,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 }
 
 func (s *sandbox) Info() providers.Info {
-	return providers.Info{Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created}
+	return providers.Info{Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created, Volume: s.options.Volume}
 }
 
 func (s *sandbox) Close() error { return s.guest.Close() }

@@ -61,22 +61,27 @@ func (c *logsCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	result, next, _ := task.Logs(context.Background(), wire.Offsets{Stdout: c.Offset, Stderr: c.StderrOffset}) // the result holds the error
+	result, next, err := task.Logs(context.Background(), wire.Offsets{Stdout: c.Offset, Stderr: c.StderrOffset})
+	missed := wire.CodeOf(err) == wire.CodeOutputLost
 	switch {
 	case a.json:
 		if result.Error != nil {
 			a.status = exitStatus(result)
 		}
 		return printJSONWith(result, "next", next)
-	case result.Status != wire.StatusPending:
-	case c.Follow:
-		sayLosses(result)
-		result, _ = task.Wait(context.Background())
-	default:
-		sayLosses(result)
+	case c.Follow && (missed || result.Status == wire.StatusPending):
+		if missed {
+			say(err.Error())
+		}
+		result, _ = task.Wait(context.Background()) // the result holds the error
+	case result.Status == wire.StatusPending:
 		return nil
 	}
-	if a.report(result); result.Error == nil {
+	a.report(result)
+	switch {
+	case missed:
+		a.status = exitRefused
+	case result.Error == nil:
 		a.status = 0 // how the job ended is not how this command did
 	}
 	return nil

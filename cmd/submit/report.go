@@ -85,15 +85,6 @@ func (a *app) report(r *client.Result) {
 	}
 }
 
-func sayLosses(r *client.Result) {
-	if r.StdoutLost > 0 {
-		say(fmt.Sprintf("%d bytes of stdout were lost", r.StdoutLost))
-	}
-	if r.StderrLost > 0 {
-		say(fmt.Sprintf("%d bytes of stderr were lost", r.StderrLost))
-	}
-}
-
 func sayNotices(r *client.Result) {
 	for _, notice := range r.Notices {
 		say(string(notice.Code) + ": " + notice.Message)
@@ -102,7 +93,6 @@ func sayNotices(r *client.Result) {
 
 func (a *app) printText(r *client.Result) error {
 	a.printOutputs(r)
-	sayLosses(r)
 	if r.Repeated {
 		say(fmt.Sprintf("repeated: the id %q was used before, so this is the first request's result, and the job was not run again", r.ID))
 	}

@@ -160,8 +160,6 @@ func (e *execution) errorOf(r *client.Result, err error) line {
 		name, value = "TimeoutError", "the code outlasted the profile's timeout"
 	case r.Status != wire.StatusCompleted:
 		name, value = "SandboxError", "the sandbox was killed or paused, or reached its timeout"
-	case r.StdoutLost+r.StderrLost > 0:
-		name, value = "SandboxError", fmt.Sprintf("the code ended with the exit status %d, but %d bytes of its output were lost", r.ExitCode, r.StdoutLost+r.StderrLost)
 	case r.ExitCode == 0:
 		return nil
 	case match != nil:

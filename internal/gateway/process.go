@@ -196,8 +196,6 @@ func finish(out *processStream, r *client.Result, err error) error {
 		return startFailure(err)
 	case r.Status == wire.StatusTimedOut:
 		return failure(http.StatusGatewayTimeout, "the process was killed at its timeout")
-	case r.StdoutLost+r.StderrLost > 0:
-		return failure(http.StatusInternalServerError, "the process ended with the exit code %d, but %d bytes of its output were lost", r.ExitCode, r.StdoutLost+r.StderrLost)
 	}
 	end := &e2bapi.End{ExitCode: r.ExitCode, Exited: true, Status: fmt.Sprint("exit status ", r.ExitCode)}
 	if r.Status == wire.StatusCancelled {
@@ -224,7 +222,7 @@ func (s *sandbox) reconnect(ctx context.Context, in *e2bapi.Order, out *processS
 	if err != nil {
 		return err
 	}
-	if _, _, err := task.Logs(ctx, wire.Offsets{}); err != nil {
+	if _, _, err := task.Logs(ctx, wire.Offsets{}); err != nil && wire.CodeOf(err) != wire.CodeOutputLost { // what came before is not sent
 		return err
 	}
 	if err := announce(out, job.Pid); err != nil {

@@ -23,28 +23,31 @@ var errNoChannel = errors.New("the job's channel is gone")
 
 // A follower is the agent's end of a job's channel.
 type follower struct {
-	task  *Task
-	ctx   context.Context
-	end   context.CancelFunc
-	once  sync.Once
-	links conc.WaitGroup
+	task *Task
+	// waiting is the caller's context, and ctx that of the links.
+	waiting context.Context
+	ctx     context.Context
+	end     context.CancelFunc
+	once    sync.Once
+	links   conc.WaitGroup
 	// hurry is closed once the job has its result.
 	hurry chan struct{}
 
 	sink           receiver
 	rerun          int // of the run whose output the lanes count
-	stdout, stderr lane
+	stdout, stderr *lane
 	input          channel.Spool
 	inputHold      *channel.Hold
 	inputErr       atomic.Pointer[error]
 }
 
 func (t *Task) follow(ctx context.Context, sink receiver) *follower {
-	f := &follower{task: t, sink: sink, hurry: make(chan struct{}), stdout: lane{w: sink.stdout(), next: t.from.Stdout}, stderr: lane{w: t.stderr, next: t.from.Stderr}}
+	f := &follower{task: t, sink: sink, hurry: make(chan struct{}), waiting: ctx}
+	f.ctx, f.end = context.WithCancel(ctx)
+	f.stdout, f.stderr = t.lanes(f.ctx, sink, t.from)
 	if t.op == wire.OpGet && t.transferred != nil {
 		f.stdout.moved = func(done int64) { t.transferred(done, 0) }
 	}
-	f.ctx, f.end = context.WithCancel(ctx)
 	return f
 }
 
@@ -99,8 +102,8 @@ func (f *follower) use(link *channel.Link) bool {
 		sending.Go(func() { _ = link.Send(channel.Input, f.inputHold) }) // the next link resumes it
 	}
 	var stderr error
-	receiving.Go(func() { stderr = link.Receive(channel.Stderr, f.stderr.next, &f.stderr) })
-	stdout := link.Receive(channel.Stdout, f.stdout.next, &f.stdout)
+	receiving.Go(func() { stderr = link.Receive(channel.Stderr, f.stderr.next, f.stderr) })
+	stdout := link.Receive(channel.Stdout, f.stdout.next, f.stdout)
 	receiving.Wait()
 	return stdout == nil && stderr == nil
 }
@@ -143,7 +146,7 @@ func (f *follower) stop() {
 	f.input.Unbrake()
 }
 
-// finish delivers the rest of the output: from the result if that has it all, and else from the channel.
+// finish delivers the rest of the output: from the result if that has it all, and else from the channel and then the sandbox.
 func (f *follower) finish(stored *wire.Result, result *Result) error {
 	close(f.hurry)
 	if f.stdout.w != nil && result.StdoutDropped > 0 || f.stderr.w != nil && result.StderrDropped > 0 {
@@ -152,53 +155,20 @@ func (f *follower) finish(stored *wire.Result, result *Result) error {
 	}
 	f.stop()
 	f.turnTo(stored.Rerun)
-	f.stdout.complete(stored.Stdout)
-	f.stderr.complete(stored.Stderr)
+	f.stdout.ctx, f.stderr.ctx = f.waiting, f.waiting
+	if err := completeBoth(f.stdout, f.stderr, stored); err != nil {
+		return err
+	}
 	result.StdoutLost, result.StderrLost = f.stdout.lost, f.stderr.lost
 
 	if err := f.inputErr.Load(); err != nil {
 		return fmt.Errorf("read the job's input: %w", *err)
 	}
-	if err := cmp.Or(f.stdout.err, f.stderr.err); err != nil {
-		return fmt.Errorf("write the job's output: %w", err)
+	err := undeliveredOutput(result, f.stdout, f.stderr)
+	if wire.CodeOf(err) == wire.CodeOutputLost && !f.task.runsCode() { // its receiver judges what a gap means
+		return nil
 	}
-	return nil
-}
-
-// A lane writes each byte of one stream once and in order, and counts those
-// that it never got. After its writer has failed, it discards.
-type lane struct {
-	w          io.Writer
-	next, lost int64
-	err        error
-	moved      func(next int64)
-}
-
-func (l *lane) WriteAt(p []byte, offset int64) (int, error) {
-	if offset > l.next {
-		if l.w != nil {
-			l.lost += offset - l.next
-		}
-		if whole, ok := l.w.(unbroken); ok {
-			whole.CloseWithError(errBrokenOff)
-		}
-		l.next = offset
-	}
-	fresh := p[min(l.next-offset, int64(len(p))):]
-	if l.w != nil && l.err == nil && len(fresh) > 0 {
-		_, l.err = l.w.Write(fresh)
-	}
-	if l.next += int64(len(fresh)); l.moved != nil {
-		l.moved(l.next)
-	}
-	return len(p), nil
-}
-
-func (l *lane) complete(o *wire.Output) {
-	if o != nil {
-		_, _ = l.WriteAt(o.Head, 0)
-		_, _ = l.WriteAt(o.Tail, int64(len(o.Head))+o.Dropped)
-	}
+	return err
 }
 
 func closed(ch <-chan struct{}) bool {

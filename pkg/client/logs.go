@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"io"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -13,59 +12,66 @@ import (
 // offsets on, which a pending result has too, and returns the offsets to go on from.
 // The Task's writers get all of it, and a later Wait gives them the rest.
 //
-// A background job's sandbox keeps the last 64 MiB of each stream. Of another job there is what a result would hold.
+// If they miss any, the error has wire.CodeOutputLost, and the offsets are still good.
 func (t *Task) Logs(ctx context.Context, from wire.Offsets) (*Result, wire.Offsets, error) {
+	fail := func(err error) (*Result, wire.Offsets, error) {
+		result, err := t.failure(err)
+		return result, from, err
+	}
 	var stored *wire.Result
 	if err := t.client.persist(ctx, askPatience, func() (err error) {
 		stored, _, err = t.fetch(ctx)
 		return err
 	}); err != nil {
-		result, err := t.failure(err)
-		return result, from, err
+		return fail(err)
 	}
-	result := t.pending()
-	if stored != nil {
+	result, running := t.pending(), stored == nil
+	if running {
+		stored = &wire.Result{}
+	} else {
 		result = t.result(stored)
 		if err := t.fetchOutputs(ctx, stored, result); err != nil {
-			failure, err := t.failure(err)
-			return failure, from, err
+			return fail(err)
 		}
 	}
-	if stored == nil || hasGap(stored.Stdout, from.Stdout) || hasGap(stored.Stderr, from.Stderr) {
-		read, err := t.order(ctx, wire.ExecutionRequest{Op: wire.OpLogs, From: &from}, t.stdout, t.stderr)
-		switch {
-		case err == nil:
-			return t.withOutput(result, read, from)
-		case read.Status != wire.StatusRefused, stored == nil && wire.CodeOf(err) != wire.CodeNotFound:
-			failure, err := t.failure(err)
-			return failure, from, err
+
+	stdout, stderr := t.lanes(ctx, plain{t.stdout}, from)
+	stdout.begin(stored.Stdout)
+	stderr.begin(stored.Stderr)
+	read := &Result{}
+	if running || hasGap(stored.Stdout, from.Stdout) || hasGap(stored.Stderr, from.Stderr) {
+		var err error
+		read, err = t.order(ctx, wire.ExecutionRequest{Op: wire.OpLogs, From: &from}, stdout.refillFrom(from.Stdout), stderr.refillFrom(from.Stderr))
+		if err != nil && (read.Status != wire.StatusRefused || running && wire.CodeOf(err) != wire.CodeNotFound) {
+			return fail(err)
 		}
 	}
-	stored = cmp.Or(stored, &wire.Result{})
-	var read Result
-	read.Stdout, read.StdoutDropped = replay(stored.Stdout, from.Stdout, t.stdout)
-	read.Stderr, read.StderrDropped = replay(stored.Stderr, from.Stderr, t.stderr)
-	read.StdoutLost, read.StderrLost = read.StdoutDropped, read.StderrDropped
-	return t.withOutput(result, &read, from)
-}
-
-func hasGap(o *wire.Output, from int64) bool {
-	return o != nil && o.Dropped > 0 && from < int64(len(o.Head))+o.Dropped
-}
-
-// replay returns what a result holds of a stream from an offset on, and also writes it to w if there is one.
-func replay(o *wire.Output, from int64, w io.Writer) (kept []byte, dropped int64) {
-	var buf bytes.Buffer
-	l := lane{w: &buf, next: from}
-	if l.complete(o); w != nil && buf.Len() > 0 {
-		_, _ = w.Write(buf.Bytes()) // the caller has it in the result too
+	result.Stdout, result.StdoutDropped = longer(read.Stdout, read.StdoutDropped, stored.Stdout, from.Stdout)
+	result.Stderr, result.StderrDropped = longer(read.Stderr, read.StderrDropped, stored.Stderr, from.Stderr)
+	next := wire.Offsets{
+		Stdout: from.Stdout + int64(len(result.Stdout)) + result.StdoutDropped,
+		Stderr: from.Stderr + int64(len(result.Stderr)) + result.StderrDropped,
 	}
-	return buf.Bytes(), l.lost
+	if err := cmp.Or(completeBoth(stdout, stderr, stored), stdout.reach(next.Stdout), stderr.reach(next.Stderr)); err != nil {
+		return fail(err)
+	}
+
+	t.from, result.StdoutLost, result.StderrLost = next, stdout.lost, stderr.lost
+	err := undeliveredOutput(result, stdout, stderr)
+	if err != nil {
+		result, err = result.undelivered(err)
+	}
+	return result, next, cmp.Or(err, result.Err())
 }
 
-func (t *Task) withOutput(r, read *Result, from wire.Offsets) (*Result, wire.Offsets, error) {
-	r.Stdout, r.StdoutDropped, r.StdoutLost = read.Stdout, read.StdoutDropped, read.StdoutLost
-	r.Stderr, r.StderrDropped, r.StderrLost = read.Stderr, read.StderrDropped, read.StderrLost
-	t.from = wire.Offsets{Stdout: from.Stdout + int64(len(r.Stdout)) + r.StdoutDropped, Stderr: from.Stderr + int64(len(r.Stderr)) + r.StderrDropped}
-	return r, t.from, r.Err()
+// longer returns what a read brought of a stream, or if that ends sooner what a result holds from an offset on.
+func longer(read []byte, dropped int64, o *wire.Output, from int64) ([]byte, int64) {
+	if o == nil || from+int64(len(read))+dropped >= tailOffset(o)+int64(len(o.Tail)) {
+		return read, dropped
+	}
+	var held bytes.Buffer
+	l := lane{w: &held, next: from}
+	l.write(o.Head, 0)
+	l.write(o.Tail, tailOffset(o))
+	return held.Bytes(), l.lost
 }

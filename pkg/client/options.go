@@ -44,7 +44,8 @@ type Options struct {
 	// Stdin is empty if nil. A Read that is blocked when the job ends is left so.
 	Stdin io.Reader
 	// Stdout and Stderr, if set, get all of the output as it comes, whatever its
-	// size; a slow one slows the job. They may be called at the same time.
+	// size; a slow one slows the job. They may be called at the same time. If they
+	// miss any all the same, the error has wire.CodeOutputLost.
 	Stdout, Stderr io.Writer
 	// Progress, if set, is told what holds the job up before it starts, such as the pull of an image.
 	Progress func(message string)

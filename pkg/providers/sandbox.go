@@ -85,6 +85,11 @@ type Job struct {
 	// may block, to slow the job down; they never fail or keep the slice, and
 	// are not called after Run returns.
 	Stdout, Stderr io.WriterAt
+	// KeptOutputBytes is how much disk a sandbox that serves wire.OpLogs may use in all, to keep
+	// output that is too long for a result. Zero keeps only that of background jobs.
+	KeptOutputBytes int64
+	// AwaitDisplayRoom, if set, is called before a cell's large displays are taken into memory. It may block.
+	AwaitDisplayRoom func()
 
 	// For a job that is Aside, Started is called once its process runs, which frees the
 	// session's turn, and Unsettled lists the Seq of all such jobs that have no stored result.

@@ -26,7 +26,8 @@ const (
 	CodeSessionUnavailable    Code = "session_unavailable"
 	CodeProviderUnavailable   Code = "provider_unavailable"
 	CodeFleetUnavailable      Code = "fleet_unavailable"
-	CodeLocalIO               Code = "local_io" // the caller's own reader, writer or file failed; no worker sends it
+	CodeLocalIO               Code = "local_io"    // the caller's own reader, writer or file failed; no worker sends it
+	CodeOutputLost            Code = "output_lost" // the caller's writer lacks some of a job's output; no worker sends it
 	CodeInternal              Code = "internal"
 )
 

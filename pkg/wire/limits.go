@@ -16,6 +16,12 @@ const (
 	MaxNameBytes    = 256       // an id, or the name of a session, profile, user or group
 )
 
+// What a sandbox keeps of output that is too long for a result.
+const (
+	MaxKeptOutputBytes  = 64 << 20 // the end of each stream of a job
+	MaxKeptSandboxBytes = 1 << 30  // of all its jobs that have ended
+)
+
 const (
 	maxArgBytes = 128<<10 - 1
 	maxArgs     = 16384

@@ -11,6 +11,7 @@ const (
 	NoticeEgressDenied      NoticeCode = "egress_denied"
 	NoticeSecretMasked      NoticeCode = "secret_masked" // in a reply, by the broker
 	NoticeInstallIncomplete NoticeCode = "install_incomplete"
+	NoticeOutputCut         NoticeCode = "output_cut"       // that of children which outlived the job
 	NoticeRanAgain          NoticeCode = "ran_again"        // a retry-safe job, whose sandbox was lost
 	NoticeContextReset      NoticeCode = "context_reset"    // its variables are gone
 	NoticeStillRunning      NoticeCode = "still_running"    // in an attached environment, after a timeout or a cancel

@@ -94,7 +94,7 @@ func (s *session) awaitTarget(ctx context.Context, t *ticket) *wire.Result {
 	s.mu.Unlock()
 	logs := t.heading.Op == wire.OpLogs
 	switch {
-	case target == nil && logs:
+	case logs && (target == nil || s.repeatsEndedJob(ctx, target)):
 		return nil
 	case target == nil, target.heading.Op.Controls():
 		return refused(wire.Errorf(wire.CodeNotFound, "the job is not running; its result tells how it ended"))

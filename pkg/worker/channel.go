@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,7 +54,15 @@ func (j *job) openChannel(claim *queue.Claim) {
 		j.resetOutput()
 	}
 	c := &jobChannel{session: j.session, ticket: j.ticket, rerun: claim.Attempt - 1, offers: make(chan *channel.Link, 1)}
+	// With nobody reading, the spools buffer only what no sandbox could repeat.
+	lazy := j.profile != nil && slices.Contains(j.profile.public.Capabilities.Operations, wire.OpLogs)
+	budget := &j.session.output.spools
+	c.stdout, c.stderr = channel.Spool{Budget: budget, Ends: j.stdout, Lazy: lazy}, channel.Spool{Budget: budget, Ends: j.stderr, Lazy: lazy}
 	c.ctx, c.cut = context.WithCancel(j.session.ctx)
+	context.AfterFunc(c.ctx, func() {
+		c.stdout.Discard()
+		c.stderr.Discard()
+	})
 	if j.hints.Followed {
 		c.mu.Lock()
 		c.expected = &expectation{c.holdBoth(), time.AfterFunc(channel.Patience, func() { c.update(c.stopExpecting) })}

@@ -23,6 +23,7 @@ type job struct {
 	share, concurrency *pass // through the tenant's gate, and the worker's
 	counted            bool  // as running
 	unpin              func()
+	endDisplayTurn     func()
 
 	began    time.Time // zero until an attempt has been claimed or found
 	deadline time.Time
@@ -34,7 +35,7 @@ type job struct {
 }
 
 func (s *session) newJob(t *ticket) *job {
-	j := &job{ticket: t, session: s}
+	j := &job{ticket: t, session: s, endDisplayTurn: func() {}}
 	j.resetOutput()
 	return j
 }
@@ -54,6 +55,7 @@ func (j *job) begin(timeout time.Duration) {
 func (j *job) finish() {
 	j.egressNotices()
 	j.leaveGates()
+	j.endDisplayTurn()
 	if j.channel != nil {
 		j.channel.finish(max(j.stdout.Size(), j.stderr.Size()) > wire.MaxOutputBytes)
 	}
@@ -69,7 +71,8 @@ func (j *job) finish() {
 func (j *job) forSandbox() providers.Job {
 	out := providers.Job{
 		Seq: j.seq, ID: j.id, Request: j.request, As: j.profile.identity(j.request), Timeout: j.deadline.Sub(j.began), Cancel: j.cancelled.done,
-		Stdout: tee{j.stdout, &j.channel.stdout}, Stderr: tee{j.stderr, &j.channel.stderr},
+		Stdout: &j.channel.stdout, Stderr: &j.channel.stderr,
+		KeptOutputBytes: j.keptOutputRoom(), AwaitDisplayRoom: func() { j.awaitDisplayTurn(j.session.ctx) },
 	}
 	if j.aside {
 		out.Started, out.Unsettled = j.freeTurn, j.session.unsettledAsides()
@@ -88,14 +91,4 @@ func (j *job) forSandbox() providers.Job {
 		}
 	}
 	return out
-}
-
-// A tee sends output to the result and to live readers. Neither can fail.
-type tee [2]io.WriterAt
-
-func (t tee) WriteAt(p []byte, offset int64) (int, error) {
-	for _, w := range t {
-		_, _ = w.WriteAt(p, offset)
-	}
-	return len(p), nil
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // maxLingering is how many finished jobs one agent's slow readers can keep in a worker's memory.
-const maxLingering = 64
+const maxLingering = 256
 
 // lingering holds the channels whose jobs have ended, by tenant and agent, oldest first.
 type lingering struct {

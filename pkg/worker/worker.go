@@ -83,6 +83,7 @@ type Worker struct {
 	room        room
 	pool        pool
 	lingering   lingering
+	output      *outputBudget
 	scopes      scopeLocks
 	space       diskspace.Watcher
 	halting     chan struct{}
@@ -114,7 +115,8 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		advert:  wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
 		metrics: newMetrics(), tracer: o.Tracing.Tracer("github.com/sandyard-project/sandyard/pkg/worker"),
 		concurrency: gate{limit: settings.Concurrency}, room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
-		pool: pool{dir: filepath.Join(o.StateDir, "pool"), ours: map[wire.Digest]bool{}},
+		output: newOutputBudget(),
+		pool:   pool{dir: filepath.Join(o.StateDir, "pool"), ours: map[wire.Digest]bool{}},
 	}
 	if w.creds, err = loadCredentials(o.Credentials); err != nil {
 		return nil, err

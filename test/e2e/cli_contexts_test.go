@@ -63,7 +63,10 @@ func TestContexts(t *testing.T) {
 		}
 		box.Want("echo 'x = 2' | tee token.py > mine.py", "")
 		wantCell("import mine\nmine.x", "<text/plain>2")
-		wantCell("import multiprocessing, os, site, subprocess\nearlier = subprocess.Popen('while echo noise; do sleep 0.01; done', shell=True, stdout=2)", "")
+		noisy := cell("import multiprocessing, os, site, subprocess\nearlier = subprocess.Popen('while echo noise; do sleep 0.01; done', shell=True, stdout=2)", 0)
+		if noisy.ExitCode != 0 || len(noisy.Stdout) > 0 || len(noisy.Notices) != 1 || noisy.Notices[0].Code != wire.NoticeOutputCut {
+			t.Fatalf("a cell whose child prints on gave %s, want only the notice output_cut", rawJSON(noisy))
+		}
 		cell("subprocess.run(['sleep', '600'])", 300*time.Millisecond)
 		if r := cell("earlier.poll() is None", 0); len(r.Outputs) != 1 || string(r.Outputs[0].Data) != "True" || len(r.Stderr) > 0 {
 			t.Errorf("an earlier cell's child was killed, or shows in a later one: %s", rawJSON(r))

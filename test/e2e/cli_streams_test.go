@@ -6,9 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"regexp"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -60,28 +58,21 @@ func TestLiveOutput(t *testing.T) {
 		p.Signal(syscall.SIGKILL)
 		sh.run("ls").Want(0, "finished\n")
 	})
-	subtest(t, f, "TellsASuspendedReaderWhatItLost", func(t *testing.T, sh shell) {
+	subtest(t, f, "ComesWholeToAReaderThatWasSuspended", func(t *testing.T, sh shell) {
 		p, stdout, _ := startPiped(sh, "seq 3000000; touch finished")
 		p.Signal(syscall.SIGSTOP)
 		sh.run("ls").Want(0, "finished\n")
 		p.Signal(syscall.SIGCONT)
 		got, err := io.ReadAll(stdout)
 		check(t, err)
-		p.Wait().WantStatus(0).WantInStderr(fmt.Sprintf(" %d bytes of stdout were lost", len(counted(3000000))-len(got)))
-		wantEqual(t, "the last line came", bytes.HasSuffix(got, []byte("\n3000000\n")), true)
+		wantEqual(t, "stderr", p.Wait().WantStatus(0).Stderr, "")
+		wantEqual(t, "stdout is exact", string(got) == counted(3000000), true)
 	})
 	subtest(t, f, "ABrokenPipeEndsTheJobQuietly", func(t *testing.T, sh shell) {
 		p, _, pipe := startPiped(sh, "yes")
 		pipe.Close()
 		wantEqual(t, "stderr", p.Wait().WantStatus(141).Stderr, "")
 		sh.run("echo free").Want(0, "free\n")
-	})
-	subtest(t, f, "OfAFinishedJobSaysWhatIsMissing", func(t *testing.T, sh shell) {
-		o := sh.submit("result", "--wait", sh.detach("seq 1000000")).WantStatus(0)
-		lost := regexp.MustCompile(`(\d+) bytes of stdout were lost`).FindStringSubmatch(o.Stderr)
-		if lost == nil || lost[1] != strconv.Itoa(len(counted(1000000))-len(o.Stdout)) || !strings.HasSuffix(o.Stdout, "\n1000000\n") {
-			t.Errorf("%v\nwant both ends, and the count of the bytes between", o)
-		}
 	})
 }
 

@@ -51,7 +51,11 @@ func closed(ch <-chan struct{}) bool {
 
 func (s *Server) carryOut(j *job, spec *stream.Job) stream.Exit {
 	options, stderr := &s.options, j.output.writer(stream.EventStderr)
-	switch program := &spec.Program; {
+	program := &spec.Program
+	if (program.Log || program.LogRoom > 0) && !spec.Cancelled && !spec.Collect {
+		defer j.output.keepLog(&jobLog{folder: s.logFolder(program), name: j.name, background: program.Log})()
+	}
+	switch {
 	case spec.Cancelled, spec.Collect:
 		return stream.Exit{Status: wire.StatusCancelled, Unstarted: true}
 	case program.File != nil:
@@ -64,8 +68,6 @@ func (s *Server) carryOut(j *job, spec *stream.Job) stream.Exit {
 		return s.contexts.run(j, options, spec)
 	case program.Port != 0:
 		program.Argv, program.Env = append(slices.Clip(options.ForwardHelper), strconv.Itoa(program.Port)), []string{"GOMAXPROCS=1"}
-	case program.Log:
-		defer s.keepLog(j, program.Home)()
 	}
 	return j.runProgram(options, spec, stderr)
 }
@@ -99,8 +101,9 @@ func (j *job) runProgram(options *Options, spec *stream.Job, stderr func([]byte)
 	}
 	code, ended := p.Wait()
 	j.input.close()
+	cut := pipes.awaitStragglers(p, j.cancelled)
 	pipes.drain()
-	return stream.Exit{Status: status, Code: code, Nanos: int64(ended.Sub(started))}
+	return stream.Exit{Status: status, Code: code, Nanos: int64(ended.Sub(started)), OutputCut: cut}
 }
 
 // await returns when done is closed, or the job must be stopped.

@@ -1,152 +1,130 @@
 package server
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// Logs lie in the home, so that they outlast a stop and count against the disk limit.
 const (
-	logFolder = ".sandyard/logs"
-	// logBytes is how much of one stream's end is kept, and keptLogs how many ended jobs keep theirs.
-	logBytes = 64 << 20
-	keptLogs = 32
+	// logBytes is how much of one stream's end a log has.
+	logBytes = wire.MaxKeptOutputBytes
 	// logHeader holds the stream's length. Its byte at offset o follows, at o % logBytes.
 	logHeader = 8
 )
 
-var logEndings = [...]string{".out", ".err"}
+// A jobLog writes a job's stdout and stderr to disk. A job runs on even if that
+// fails; the log is then removed, since the job's result knows more.
+type jobLog struct {
+	folder logFolder
+	name   string
+	// background says that the log starts with the job, and may outgrow the folder's room while that runs.
+	background bool
 
-// A jobLog has a file for each of stdout and stderr.
-type jobLog [len(logEndings)]logFile
-
-type logFile struct {
-	file *os.File // nil if it could not be made, or written
-	size int64
+	started bool
+	files   [len(logEndings)]*os.File // nil unless it is being written
+	sizes   [len(logEndings)]int64
+	// allowed is how many bytes the folder has made room for.
+	allowed int64
 }
 
-// keepLog logs a job's output until the function that it returns is called. A job runs even if that fails.
-func (s *Server) keepLog(j *job, home string) (end func()) {
-	dir, log := filepath.Join(home, logFolder), &jobLog{}
-	_ = os.MkdirAll(dir, 0o700)
-	s.pruneLogs(dir)
-	for i, ending := range logEndings {
-		path := filepath.Join(dir, j.name+ending)
-		_ = os.Remove(path) // an earlier run's
-		log[i].file, _ = os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
-	}
-	j.output.update(func() { j.output.log = log })
-	return func() {
-		for _, l := range log {
-			l.file.Close()
+// start makes the files, in place of those of an earlier run.
+func (l *jobLog) start() {
+	l.started, l.allowed = true, wire.MaxOutputBytes
+	l.folder.remove(l.name)
+	l.folder.prepare()
+	for i := range l.files {
+		var err error
+		if l.files[i], err = os.OpenFile(l.folder.path(l.name, i), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err != nil {
+			l.abandon()
+			return
 		}
 	}
 }
 
-func (s *Server) pruneLogs(dir string) {
-	entries, _ := os.ReadDir(dir)
-	var ended []fs.FileInfo
-	for _, entry := range entries {
-		name, isFirst := strings.CutSuffix(entry.Name(), logEndings[0])
-		if info, err := entry.Info(); isFirst && err == nil {
-			if j := s.named(name); j == nil || closed(j.ended) {
-				ended = append(ended, info)
-			}
+func (l *jobLog) append(i int, p []byte) {
+	for l.files[i] != nil && len(p) > 0 {
+		at := l.sizes[i] % logBytes
+		part := p[:min(int64(len(p)), logBytes-at)]
+		p, l.sizes[i] = p[len(part):], l.sizes[i]+int64(len(part))
+		if !l.fits() {
+			l.abandon()
+			return
 		}
-	}
-	slices.SortFunc(ended, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	for _, old := range ended[min(len(ended), keptLogs):] {
-		for _, ending := range logEndings {
-			_ = os.Remove(filepath.Join(dir, strings.TrimSuffix(old.Name(), logEndings[0])+ending))
-		}
-	}
-}
-
-// append removes a log that it cannot write, since the job's result then knows more.
-func (l *logFile) append(p []byte) {
-	for l.file != nil && len(p) > 0 {
-		at := l.size % logBytes
-		n, err := l.file.WriteAt(p[:min(int64(len(p)), logBytes-at)], logHeader+at)
-		p, l.size = p[n:], l.size+int64(n)
-		if _, failure := l.file.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(l.size)), 0); errors.Join(err, failure) != nil {
-			_ = os.Remove(l.file.Name())
-			l.file.Close()
-			l.file = nil
+		_, err1 := l.files[i].WriteAt(part, logHeader+at)
+		_, err2 := l.files[i].WriteAt(binary.BigEndian.AppendUint64(nil, uint64(l.sizes[i])), 0)
+		if errors.Join(err1, err2) != nil {
+			l.abandon()
 		}
 	}
 }
 
-// A source is one stream of a job, as far as it had come when it was opened.
-type source struct {
-	size int64
-	// next fills p with the first kept bytes at or after an offset.
-	next func(p []byte, offset int64) (n int, at int64)
+// fits asks for room in growing steps, since each reads the folder.
+func (l *jobLog) fits() bool {
+	size := min(l.sizes[0], logBytes) + min(l.sizes[1], logBytes)
+	if size <= l.allowed {
+		return true
+	}
+	step := size / 4
+	l.allowed = size + step
+	return l.folder.makeRoom(size, step, l.background)
 }
 
-// logSource reads a file that the sandbox can change, so it believes nothing that could make it block or go on for ever.
-func logSource(file *os.File) source {
-	size := func() int64 {
-		var header [logHeader]byte
-		_, _ = file.ReadAt(header[:], 0) // there is none until the first output
-		return int64(binary.BigEndian.Uint64(header[:]) % (1 << 53))
+func (l *jobLog) close() {
+	for i, file := range l.files {
+		file.Close()
+		l.files[i] = nil
 	}
-	// A write may be under way at the old end.
-	oldest := func() int64 { return max(0, size()-logBytes+stream.MaxPayloadBytes) }
-	return source{size(), func(p []byte, offset int64) (n int, at int64) {
-		for range 8 {
-			at = max(offset, oldest())
-			if n, _ = file.ReadAt(p[:min(int64(len(p)), logBytes-at%logBytes)], logHeader+at%logBytes); at >= oldest() {
-				return n, at
-			}
-			offset = oldest() + logBytes/16
-		}
+}
+
+func (l *jobLog) abandon() {
+	l.close()
+	l.folder.remove(l.name)
+	l.sizes = [len(logEndings)]int64{}
+}
+
+// end closes the log, which from then on shares the folder's room with those of other ended jobs.
+func (l *jobLog) end() {
+	l.close()
+	if l.background && l.allowed > wire.MaxOutputBytes {
+		l.folder.makeRoom(l.allowed, 0, true)
+	}
+}
+
+// openLog cannot be made to block or to follow a link, although the sandbox can change the folder.
+func openLog(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
+}
+
+// loggedSize returns the length of the stream, as its log has it.
+func loggedSize(path string) (int64, error) {
+	file, err := openLog(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	var header [logHeader]byte
+	_, _ = file.ReadAt(header[:], 0) // there is none until the first output
+	return int64(binary.BigEndian.Uint64(header[:]) % (1 << 53)), nil
+}
+
+// readLog fills p with the first logged bytes at or after an offset, of a stream of that size.
+// It returns how many there are, and where in the stream they start.
+func readLog(path string, size int64, p []byte, offset int64) (n int, at int64) {
+	// A guest that was killed may have overwritten the oldest bytes without noting the new size.
+	at = max(offset, size-logBytes+stream.MaxPayloadBytes)
+	if at >= size {
 		return 0, at
-	}}
-}
-
-func (o *output) source(i int) source {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return source{o.kept[i].Size(), func(p []byte, offset int64) (int, int64) {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		return o.kept[i].Next(p, offset)
-	}}
-}
-
-// repeatOutput makes another job's output so far that of j: from its log, or else from what is held of it.
-func (s *Server) repeatOutput(j *job, home string, order *stream.Order) error {
-	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
-	from, target := cmp.Or(order.From, &wire.Offsets{}), s.named(order.Target)
-	for i, offset := range [...]int64{from.Stdout, from.Stderr} {
-		var src source
-		if file, err := os.OpenFile(filepath.Join(home, logFolder, order.Target+logEndings[i]), os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
-			defer file.Close()
-			src = logSource(file)
-		} else if target != nil {
-			src = target.output.source(i)
-		} else {
-			return wire.Errorf(wire.CodeNotFound, "the sandbox has no log of the job")
-		}
-		for offset < src.size && !closed(j.cancelled) {
-			n, at := src.next(buf[:], offset)
-			if n = int(min(int64(n), src.size-at)); n <= 0 {
-				break
-			}
-			j.output.write(i, buf[:n], at-offset)
-			offset = at + int64(n)
-		}
 	}
-	return nil
+	file, err := openLog(path)
+	if err != nil {
+		return 0, at
+	}
+	defer file.Close()
+	n, _ = file.ReadAt(p[:min(int64(len(p)), size-at, logBytes-at%logBytes)], logHeader+at%logBytes) // what it lacks is a gap
+	return n, at
 }

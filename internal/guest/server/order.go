@@ -20,7 +20,7 @@ func (s *Server) obey(j *job, spec *stream.Job) stream.Exit {
 	go func() {
 		defer close(done)
 		if order := spec.Program.Order; order.Op == wire.OpLogs {
-			err = s.repeatOutput(j, spec.Program.Home, order)
+			err = s.repeatOutput(j, &spec.Program)
 		} else {
 			err = s.steer(j, order)
 		}

@@ -18,12 +18,12 @@ var outputKinds = [...]stream.EventKind{stream.EventStdout, stream.EventStderr, 
 const displays = 2
 
 // An output holds all that there is to tell about a job. Writers wait for its
-// follower, if it has one; otherwise the middle of a long stream is dropped.
+// follower, if it has one. The middle of a long stream is only in the log.
 type output struct {
 	mu         sync.Mutex
 	changed    sync.Cond
 	kept       [len(outputKinds)]*process.Capture
-	log        *jobLog // nil unless it keeps one
+	log        *jobLog // nil if it may not keep one
 	pid        int
 	wantsInput bool
 	exit       *stream.Exit
@@ -58,14 +58,59 @@ func (o *output) write(i int, p []byte, lost int64) {
 		kept := o.kept[i]
 		if i == displays {
 			p = p[:min(int64(len(p)), stream.MaxDisplayBytes-kept.Size())]
-		} else if o.log != nil {
-			o.log[i].append(p)
 		}
 		for i != displays && o.follower != nil && kept.Size()+int64(len(p))-o.follower.sent[i] > maxLag {
 			o.changed.Wait()
 		}
+		if i != displays && o.log != nil {
+			o.appendToLog(i, p)
+		}
 		_, _ = kept.WriteAt(p, kept.Size()+lost)
 	})
+}
+
+// keepLog logs the output until the function that it returns is called.
+func (o *output) keepLog(log *jobLog) (end func()) {
+	if log.background {
+		log.start()
+	}
+	o.update(func() { o.log = log })
+	return func() { o.update(log.end) }
+}
+
+// appendToLog starts the log only when a stream outgrows memory, so that small output touches no disk. It needs o.mu.
+func (o *output) appendToLog(i int, p []byte) {
+	if !o.log.started && o.kept[i].Size()+int64(len(p)) > wire.MaxOutputBytes {
+		o.log.start()
+		for k := range logEndings {
+			if whole := o.kept[k].Output(); whole != nil {
+				o.log.append(k, whole.Head)
+			}
+		}
+	}
+	o.log.append(i, p)
+}
+
+// read fills p with the first bytes at or after an offset that memory or the log has. It needs o.mu.
+func (o *output) read(i int, p []byte, offset int64) (n int, at int64) {
+	n, at = o.kept[i].Next(p, offset)
+	if at <= offset || i == displays || o.log == nil {
+		return n, at
+	}
+	if n, from := readLog(o.log.folder.path(o.log.name, i), o.log.sizes[i], p, offset); n > 0 {
+		return n, from
+	}
+	return n, at
+}
+
+func (o *output) source(i int) source {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return source{o.kept[i].Size(), func(p []byte, offset int64) (int, int64) {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		return o.read(i, p, offset)
+	}}
 }
 
 // finish comes after the last write.
@@ -106,7 +151,11 @@ func (f *follower) next(buf []byte) (event stream.Event, n int, ok bool) {
 		for range outputKinds {
 			i := f.turn
 			f.turn = (i + 1) % len(outputKinds)
-			if n, at := o.kept[i].Next(buf, f.sent[i]); n > 0 && (i != displays || f.wantsDisplays) {
+			// Displays come at the end, so that the worker need not hold them while the cell runs.
+			if i == displays && (!f.wantsDisplays || o.exit == nil) {
+				continue
+			}
+			if n, at := o.read(i, buf, f.sent[i]); n > 0 {
 				f.sent[i] = at + int64(n)
 				o.changed.Broadcast()
 				return stream.Event{Kind: outputKinds[i], Offset: at}, n, true

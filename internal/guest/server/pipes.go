@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,11 +20,24 @@ var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 // pipes are the guest's side of a process's output and source.
 type pipes struct {
-	ours    []*os.File
-	theirs  []*os.File // to close once the process has them
-	copying sync.WaitGroup
-	// grace is how long drain waits for more.
-	grace time.Duration
+	ours   []*os.File
+	theirs []*os.File // to close once the process has them
+	// outputs counts the pipes that are being read, and sources those that are being written.
+	outputs, sources sync.WaitGroup
+	// copied counts the bytes that have been read, and writing the pipes whose bytes are being passed on.
+	copied, writing atomic.Int64
+	// stdin describes the pipe that the process reads, if it has one.
+	stdin os.FileInfo
+}
+
+// counted returns write, with its calls noted for awaitStragglers.
+func (p *pipes) counted(write func([]byte)) func([]byte) {
+	return func(data []byte) {
+		p.writing.Add(1)
+		defer p.writing.Add(-1)
+		p.copied.Add(int64(len(data)))
+		write(data)
+	}
 }
 
 // from returns a pipe whose content goes to write.
@@ -33,8 +47,8 @@ func (p *pipes) from(write func([]byte)) (*os.File, error) {
 		return nil, err
 	}
 	p.ours, p.theirs = append(p.ours, r), append(p.theirs, w)
-	p.copying.Go(func() {
-		if held := copyOutput(r, write); held {
+	p.outputs.Go(func() {
+		if held := copyOutput(r, p.counted(write)); held {
 			go discard(r)
 		} else {
 			r.Close()
@@ -50,7 +64,7 @@ func (p *pipes) to(text string) (*os.File, error) {
 		return nil, err
 	}
 	p.ours, p.theirs = append(p.ours, w), append(p.theirs, r)
-	p.copying.Go(func() {
+	p.sources.Go(func() {
 		_, _ = io.WriteString(w, text) // a program need not read it all
 		w.Close()
 	})
@@ -67,9 +81,10 @@ func (p *pipes) closeTheirs() {
 // wait for the pipes to close, since a background child may hold them.
 func (p *pipes) drain() {
 	for _, f := range p.ours {
-		_ = f.SetDeadline(time.Now().Add(p.grace)) // fails on one that is done and closed
+		_ = f.SetDeadline(time.Now()) // fails on one that is done and closed
 	}
-	p.copying.Wait()
+	p.outputs.Wait()
+	p.sources.Wait()
 }
 
 // copyOutput copies until the pipe ends, or its deadline passes and what it held

@@ -102,6 +102,7 @@ func (j *job) connect(pipes *pipes, hasInput bool, stderr func([]byte)) ([]*os.F
 	if hasInput {
 		fds[0], errs[0] = j.input.open()
 		pipes.theirs = append(pipes.theirs, fds[0])
+		pipes.stdin, _ = fds[0].Stat() // it fails only if the pipe did
 	} else {
 		fds[0], errs[0] = devNull()
 	}

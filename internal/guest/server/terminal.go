@@ -3,7 +3,6 @@ package server
 import (
 	"errors"
 	"os"
-	"time"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -11,9 +10,6 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
-
-// terminalGrace is how long output may still come through a terminal that a background child keeps open.
-const terminalGrace = 100 * time.Millisecond
 
 // connectTerminal is connect for a job on a terminal, all of whose output counts as stdout.
 func (j *job) connectTerminal(pipes *pipes, size wire.Terminal) ([]*os.File, error) {
@@ -34,10 +30,10 @@ func (j *job) connectTerminal(pipes *pipes, size wire.Terminal) ([]*os.File, err
 	j.input.mu.Lock()
 	j.input.pipe, j.input.eof, j.terminal = keyboard, []byte{controlD}, screen
 	j.input.mu.Unlock()
-	pipes.ours, pipes.grace = append(pipes.ours, screen), terminalGrace
-	pipes.copying.Go(func() {
+	pipes.ours = append(pipes.ours, screen)
+	pipes.outputs.Go(func() {
 		defer screen.Close() // which hangs up on whatever is left
-		copyOutput(screen, j.output.writer(stream.EventStdout))
+		copyOutput(screen, pipes.counted(j.output.writer(stream.EventStdout)))
 	})
 	return []*os.File{tty, tty, tty}, nil
 }

@@ -113,6 +113,8 @@ type Program struct {
 	Log       bool           `msgpack:"log,omitempty"`
 	OpenInput bool           `msgpack:"open_input,omitempty"`
 	Terminal  *wire.Terminal `msgpack:"terminal,omitempty"`
+	// LogRoom, if set, also keeps the output of a job with no Log, once that outgrows a result. It bounds all logs' bytes.
+	LogRoom int64 `msgpack:"log_room,omitempty"`
 	// Cell is for the context's interpreter. The rest says how to start that.
 	Cell *Cell `msgpack:"cell,omitempty"`
 
@@ -201,6 +203,8 @@ type Exit struct {
 	File      *wire.Content `msgpack:"file,omitempty"`
 	// OutOfMemory comes from a guest that shares its jobs' memory limit.
 	OutOfMemory bool `msgpack:"out_of_memory,omitempty"`
+	// OutputCut says that children which outlived the job's process were still at work on its output.
+	OutputCut bool `msgpack:"output_cut,omitempty"`
 	// ResetBefore and ResetDuring say when a cell's context lost its variables.
 	ResetBefore bool `msgpack:"reset_before,omitempty"`
 	ResetDuring bool `msgpack:"reset_during,omitempty"`

@@ -197,13 +197,13 @@ func TestSpool_WithNoHoldKeepsTheEndAndTellsOfTheGap(t *testing.T) {
 
 	var got recorder
 	for buf := make([]byte, maxChunk); ; {
-		n, at, err := spool.read(t.Context(), buf, got.next)
+		n, at, err := spool.read(buf, got.next)
 		if err != nil {
 			break
 		}
 		_, _ = got.WriteAt(buf[:n], at)
 	}
-	if want := int64(len(all) - keep); got.lost != want || !bytes.Equal(got.data, all[want:]) {
-		t.Errorf("read %d bytes with %d lost, want the last %d with %d lost", len(got.data), got.lost, keep, want)
+	if want := int64(len(all)-keep) / blockBytes * blockBytes; got.lost != want || !bytes.Equal(got.data, all[want:]) {
+		t.Errorf("read %d bytes with %d lost, want the last %d with %d lost", len(got.data), got.lost, int64(len(all))-want, want)
 	}
 }

@@ -3,6 +3,7 @@ package channel
 import (
 	"errors"
 	"io"
+	"sync"
 )
 
 // A Lane is one direction of bytes.
@@ -20,8 +21,16 @@ const (
 	// window is the credit that a want gives: no data frame starts this far past it.
 	window   = 1 << 20
 	maxChunk = 128 << 10
+	// creditStep is how much a receiver consumes between two wants.
+	creditStep = window / 4
 	// chunkCost is counted for each frame that is queued, so that tiny ones are bounded too.
 	chunkCost = 64
+)
+
+// chunks and frames are shared, so that a link that waits holds no buffer.
+var (
+	chunks = sync.Pool{New: func() any { return new([maxChunk]byte) }}
+	frames = sync.Pool{New: func() any { return new([]byte) }}
 )
 
 // A lane is what a link has heard about one Lane.
@@ -114,20 +123,23 @@ func (l *Link) Send(id Lane, hold *Hold) error {
 	}); err != nil {
 		return err
 	}
-	buf := make([]byte, maxChunk)
 	for {
 		if err := l.await(func() bool { return next < ln.wanted+window }); err != nil {
 			return err
 		}
-		n, at, err := hold.spool.read(l.ctx, buf, next)
+		if err := hold.spool.await(l.ctx, next); err != nil {
+			return err
+		}
+		buf := chunks.Get().(*[maxChunk]byte)
+		n, at, err := hold.spool.read(buf[:], next)
+		if n > 0 {
+			l.send(frameData, id, at, buf[:n])
+		}
+		chunks.Put(buf)
 		if errors.Is(err, io.EOF) {
 			l.send(frameEnd, id, at, nil)
 			return nil
 		}
-		if err != nil {
-			return err
-		}
-		l.send(frameData, id, at, buf[:n])
 		next = at + int64(n)
 	}
 }
@@ -156,7 +168,7 @@ func (l *Link) Receive(id Lane, offset int64, sink io.WriterAt) error {
 		if _, err := sink.WriteAt(c.data, c.offset); err != nil || c.end {
 			return err
 		}
-		if consumed := c.offset + int64(len(c.data)); consumed-credited >= window/4 {
+		if consumed := c.offset + int64(len(c.data)); consumed-credited >= creditStep {
 			l.send(frameWant, id, consumed, nil)
 			credited = consumed
 		}

@@ -64,10 +64,9 @@ type Link struct {
 	loops     conc.WaitGroup
 	closing   sync.Once
 
-	sendMu  sync.Mutex
-	sealer  cipher.AEAD
-	sent    uint64
-	scratch []byte
+	sendMu sync.Mutex
+	sealer cipher.AEAD
+	sent   uint64
 
 	mu      sync.Mutex
 	changed signal
@@ -102,11 +101,13 @@ func nonce(count uint64) []byte { return binary.BigEndian.AppendUint64(make([]by
 func (l *Link) send(kind byte, lane Lane, offset int64, data []byte) {
 	l.sendMu.Lock()
 	defer l.sendMu.Unlock()
-	plain := binary.BigEndian.AppendUint64(append(l.scratch[:0], kind, byte(lane)), uint64(offset))
+	frame := frames.Get().(*[]byte)
+	defer frames.Put(frame)
+	plain := binary.BigEndian.AppendUint64(append((*frame)[:0], kind, byte(lane)), uint64(offset))
 	plain = append(plain, data...)
-	l.scratch = l.sealer.Seal(plain[:0], nonce(l.sent), plain, nil)
+	*frame = l.sealer.Seal(plain[:0], nonce(l.sent), plain, nil)
 	l.sent++
-	_ = l.transport.Send(l.scratch)
+	_ = l.transport.Send(*frame)
 }
 
 func (l *Link) ping(patience time.Duration) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -22,6 +23,8 @@ var outputChecks = checks{
 	"TruncationKeepsBothEnds":       (*suite).truncation,
 	"AFloodHarmsNoOneElse":          (*suite).flood,
 	"ABackgroundChildHoldsNoResult": (*suite).backgroundChild,
+	"AChildsLastOutputIsAwaited":    (*suite).lateOutput,
+	"ALateReaderGetsAllOrAnError":   (*suite).lateReader,
 }
 
 // exactOutput checks both the live output and the result.
@@ -108,6 +111,31 @@ func residentBytes(t *testing.T, pid int) int {
 	kib, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	must(t, err)
 	return kib << 10
+}
+
+func (s *suite) lateOutput(t *testing.T) {
+	if s.can.Attached {
+		t.Skip("the engine of an attached environment decides when an exec has ended")
+	}
+	box := s.session(t)
+	box.Want("echo hi | (sleep 0.1; cat) &", "hi\n")
+	box.Want("echo hi | (sleep 1.2; cat) &", "hi\n")
+}
+
+// lateReader requires all of the output if the provider keeps logs.
+func (s *suite) lateReader(t *testing.T) {
+	box, want := s.session(t), seq(200000)
+	var got bytes.Buffer
+	task, err := s.fleet.Client(t).Task(box.Do(client.Command("seq 200000"), client.Options{}).Task, &got, nil)
+	must(t, err)
+	r, err := task.Wait(t.Context())
+	if err == nil && bytes.Equal(got.Bytes(), want) {
+		return
+	}
+	keeps := slices.Contains(box.capabilities().Operations, wire.OpLogs)
+	if keeps || wire.CodeOf(err) != wire.CodeOutputLost || got.Len()+int(r.StdoutLost) != len(want) {
+		t.Errorf("got %d of %d bytes, with %d counted as lost and the error %v", got.Len(), len(want), r.StdoutLost, err)
+	}
 }
 
 func (s *suite) backgroundChild(t *testing.T) {

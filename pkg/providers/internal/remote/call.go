@@ -72,6 +72,7 @@ type outcome struct {
 	Code      int
 	Message   string
 	Unstarted bool
+	Cut       bool // children were still at work on the output
 	Seconds   float64
 }
 

@@ -65,7 +65,7 @@ func (s *Sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	case file != nil:
 		return file.conclude(exit)
 	}
-	exit.Notices = s.notices(job.Request.Op, exit)
+	exit.Notices = append(exit.Notices, s.notices(job.Request.Op, exit)...)
 	return exit, nil
 }
 
@@ -153,6 +153,9 @@ func (o *outcome) exit() (providers.Exit, error) {
 	const year = 365 * 24 * 3600
 	exit := providers.Exit{Status: o.Status, Code: o.Code & 0xff, Unstarted: o.Unstarted}
 	exit.Duration = time.Duration(min(max(o.Seconds, 0), year) * float64(time.Second))
+	if o.Cut {
+		exit.Notices = []wire.Notice{program.OutputCut}
+	}
 	switch o.Status { //nolint:exhaustive // a machine may report no other
 	case wire.StatusCompleted, wire.StatusTimedOut, wire.StatusCancelled:
 	case wire.StatusRefused:

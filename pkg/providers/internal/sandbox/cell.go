@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"bytes"
 	"regexp"
 	"strconv"
 
@@ -25,7 +24,7 @@ func parseDisplays(data []byte) (displays []wire.Display) {
 		if data, room = data[len(header[0]):], room-size; size > len(data) || room < 0 {
 			break
 		}
-		displays = append(displays, wire.Display{Mime: string(header[1]), Data: bytes.Clone(data[:size]), Item: item, Value: header[4][0] == '1'})
+		displays = append(displays, wire.Display{Mime: string(header[1]), Data: data[:size:size], Item: item, Value: header[4][0] == '1'})
 		data = data[size:]
 	}
 	return displays

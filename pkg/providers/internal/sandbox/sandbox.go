@@ -11,7 +11,6 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/guest/client"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
-	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -95,7 +94,10 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if err != nil && !job.Collect {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
 	}
-	began, displays := time.Now(), process.NewCapture(2*stream.MaxDisplayBytes)
+	if job.Request.Op.RunsCode() {
+		p.Home, p.LogRoom = s.options.Site.Home, job.KeptOutputBytes
+	}
+	began, displays := time.Now(), &displayBuffer{awaitRoom: job.AwaitDisplayRoom}
 	ended, err := s.guest.Run(ctx, client.Job{
 		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel, Collect: job.Collect,
 		Input: job.Input, Stdout: job.Stdout, Stderr: job.Stderr,
@@ -124,8 +126,11 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if ended.OutOfMemory && s.options.MemoryMB > 0 {
 		exit.Notices = append(exit.Notices, OutOfMemory(s.options.MemoryMB))
 	}
+	if ended.OutputCut {
+		exit.Notices = append(exit.Notices, program.OutputCut)
+	}
 	if job.Request.Context != "" {
-		exit.Outputs, exit.Notices = parseDisplays(head(displays)), append(exit.Notices, resets(ended)...)
+		exit.Outputs, exit.Notices = parseDisplays(displays.data), append(exit.Notices, resets(ended)...)
 	}
 	if job.Request.Op == wire.OpInstall && wasKilled(exit) {
 		exit.Notices = append(exit.Notices, program.InstallIncomplete)

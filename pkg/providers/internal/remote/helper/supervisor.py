@@ -21,6 +21,10 @@ if False:  # only for the type checker: the import is slow
 TICK = 0.03
 PIECE = 1 << 16
 KILLED = 128 + 9
+# Children that still hold the output when the job ends get this long, and may print this much.
+STRAGGLER_SECONDS, STRAGGLER_BYTES = 0.5, 16 << 20
+# Both start afresh whenever a filter is seen at work, up to these in all.
+FILTER_SECONDS, FILTER_BYTES = 5, 1 << 30
 
 
 def save(path: str, value: object) -> None:
@@ -36,7 +40,8 @@ class Supervisor:
         self.outputs: dict[int, Spool] = {}
         self.input = os.open(folder + "/input", os.O_RDONLY)
         self.stdin: int | None = None
-        self.fed = 0
+        self.stdin_name = ""
+        self.fed = self.copied = 0
         self.wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -73,12 +78,40 @@ class Supervisor:
             self.pump()
         if code is None and not self.spec["spare"]:
             tree.kill()
+        cut = code is not None and self.await_stragglers()
         self.flush()
         if code is None:
             return {"status": status, "code": KILLED}
         if self.spec["repair"] and code == 0:
             remove(self.spec["repair"]["marker"])
-        return {"status": "completed", "code": code}
+        return {"status": "completed", "code": code, "cut": cut}
+
+    def await_stragglers(self) -> bool:
+        """Copy what children still print, and say whether they were at work on it when their time was up.
+
+        Time in which they wait for the worker does not count.
+        """
+        self.close_stdin()
+        first = seen = filtered = self.copied
+        waited, last_filtered, last_printed = 0.0, 0.0, -STRAGGLER_SECONDS
+        while self.outputs:
+            began = time.monotonic()
+            while self.outputs and time.monotonic() < began + TICK:
+                self.pump()
+            if not self.outputs:
+                break
+            if all(spool.has_room() for spool in self.outputs.values()):
+                waited += time.monotonic() - began
+            printed, seen = self.copied > seen, self.copied
+            if printed:
+                last_printed = waited
+            if any(busy or printed for busy in tree.filters(self.stdin_name)):
+                filtered, last_filtered = seen, waited
+            if self.interruption() or waited >= FILTER_SECONDS or seen > min(filtered + STRAGGLER_BYTES, first + FILTER_BYTES):
+                return True
+            if waited >= last_filtered + STRAGGLER_SECONDS:
+                return waited < last_printed + STRAGGLER_SECONDS / 2
+        return False
 
     def start(self) -> int:
         tree.adopt_orphans()
@@ -87,6 +120,7 @@ class Supervisor:
         else:
             stdin, self.stdin = os.pipe()
             os.set_blocking(self.stdin, False)
+            self.stdin_name = f"pipe:[{os.fstat(stdin).st_ino}]"
             theirs = [stdin]
         for name in "stdout", "stderr":
             ours, end = os.pipe()
@@ -132,6 +166,7 @@ class Supervisor:
             data = self.read(fd)
             if fd in self.outputs:
                 self.outputs[fd].write(data)
+                self.copied += len(data)
         for fd in writable:
             try:
                 self.fed += os.write(fd, pending)

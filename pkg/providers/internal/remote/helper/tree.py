@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import signal
 import time
 
@@ -67,6 +68,25 @@ def descendants() -> list[int]:
     for pid in found:
         found.extend(children.pop(pid, []))
     return found[1:]
+
+
+def filters(except_pipe: str) -> list[bool]:
+    """Find the descendants whose stdin is a pipe with no writer left, and say of each whether it has input unread or is computing."""
+    found = []
+    for pid in descendants():
+        try:
+            name = os.readlink(f"/proc/{pid}/fd/0")
+            if not name.startswith("pipe:") or name == except_pipe:
+                continue
+            with open(os.open(f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe, open(f"/proc/{pid}/stat", "rb") as stat:
+                poll = select.poll()
+                poll.register(pipe, select.POLLIN)
+                events = sum(event for _, event in poll.poll(0))
+                if events & select.POLLHUP:
+                    found.append(bool(events & select.POLLIN) or stat.read().rpartition(b")")[2].startswith((b" R", b" D")))
+        except OSError:  # it has just ended, or is another user's
+            continue
+    return found
 
 
 def kill() -> None:

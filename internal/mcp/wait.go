@@ -3,6 +3,7 @@ package mcp
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -46,6 +47,14 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 			"Wait for that job with check_sandbox_task or end it with cancel_sandbox_task, then try again. Read part of a large file with run_command.")
 	case err == nil && result.Status != wire.StatusCompleted:
 		err = wire.Errorf(wire.CodeInternal, "the transfer ended as %s", result.Status)
+	}
+	if err != nil && len(result.Notices) > 0 { // they come only once, and may say why a file is missing
+		cause := wire.AsError(err, wire.CodeInternal)
+		todo := advice[cause.Code]
+		for _, notice := range result.Notices {
+			todo += fmt.Sprintf("\n[notice: %s]\n%s", notice.Code, notice.Message)
+		}
+		err = advise(cause, todo)
 	}
 	return result, err
 }

@@ -19,6 +19,8 @@ type Status struct {
 	Servers []queue.Disk   `json:"servers"`
 	// FirstTenant is the one that privileged profiles serve, unless they name others.
 	FirstTenant string `json:"first_tenant"`
+	// Stranded counts the sessions whose profile no worker serves as it was when they were made.
+	Stranded int `json:"stranded"`
 	// Protocol is the highest that every live worker serves.
 	Protocol int `json:"protocol"`
 	// AgentsCanUpgrade says that no worker would refuse an agent of this build for its protocol.
@@ -96,6 +98,7 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	}
 	s.checkProtocols(live)
 	s.checkProfiles(live)
+	s.checkStranded(records, live)
 	if want := len(f.identity.URLs); len(s.Servers) < want {
 		s.problem("only %d of %d NATS servers answer", len(s.Servers), want)
 	}

@@ -7,6 +7,7 @@ type NoticeCode string
 const (
 	NoticeSandboxRestarted  NoticeCode = "sandbox_restarted" // processes gone, files kept
 	NoticeSandboxRecreated  NoticeCode = "sandbox_recreated" // files gone too
+	NoticeFilesElsewhere    NoticeCode = "files_elsewhere"   // under a profile that has been renamed or changed
 	NoticeOutOfMemory       NoticeCode = "out_of_memory"
 	NoticeEgressDenied      NoticeCode = "egress_denied"
 	NoticeSecretMasked      NoticeCode = "secret_masked" // in a reply, by the broker

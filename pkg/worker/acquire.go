@@ -44,11 +44,13 @@ func (s *session) acquire(ctx context.Context, j *job) (*wire.Error, error) {
 			return nil, err
 		}
 	}
+	created := s.owned.Record().Sandbox == nil
 	if s.sandbox == nil {
 		if refusal, err := s.wake(ctx, j); refusal != nil || err != nil {
 			return refusal, err
 		}
 	}
+	s.notices = append(s.notices, s.stranded.notices(ctx, j.ticket, created)...)
 	if err := j.pinIfNeeded(ctx); err != nil {
 		return nil, err
 	}

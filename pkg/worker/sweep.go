@@ -30,6 +30,9 @@ func (m *member) Maintain(ctx context.Context) {
 	for {
 		var unsure bool
 		err := contain(m.log, func() (err error) {
+			if err := m.stranded.refresh(ctx); err != nil { // first, since a provider may be slow to list
+				return err
+			}
 			unsure, err = m.sweep(ctx, reported)
 			return err
 		})

@@ -205,6 +205,7 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	})
 	for {
 		m := &member{Worker: w, queue: queue.NewNode(conn, w.advert, keep), sessions: map[*session]struct{}{}, tenants: map[string]*tenant{}}
+		m.stranded = newStrandedIndex(m.queue, &w.advert)
 		if err := m.queue.Run(ctx, m, func() {
 			w.member.Store(m)
 			joined()
@@ -241,7 +242,8 @@ func unlessEnded(ctx context.Context, err error) error {
 // A member is a Worker for the length of one lease. It is the queue's Handler.
 type member struct {
 	*Worker
-	queue *queue.Node
+	queue    *queue.Node
+	stranded *strandedIndex
 
 	mu       sync.Mutex
 	leaving  bool

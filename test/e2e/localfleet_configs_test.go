@@ -137,6 +137,15 @@ func TestLocalFleet_KeepsTheSessionsOfAFileThatMoves(t *testing.T) {
 	want(plain.naming(filepath.Join(dir, "link", "renamed.yaml")), "a")
 	wantEqual(t, "the fleet's pid", plain.fleet.WorkerPID(), pid)
 
+	// Moved and edited in place, it is known by its time of birth, where the file system keeps one.
+	if born := providertest.Start(t, exec.Command("stat", "-c", "%W", renamed)).Wait().Stdout; born != "0\n" {
+		edited := filepath.Join(dir, "edited.yaml")
+		check(t, os.Rename(renamed, edited))
+		want(plain.naming(writeFile(t, dir, "edited.yaml", markedConfig("edited"))), "edited")
+		check(t, os.Rename(edited, renamed))
+		want(plain.naming(writeFile(t, dir, "renamed.yaml", markedConfig("a"))), "a")
+	}
+
 	// As a move to another file system does, while the fleet is down.
 	plain.fleet.KillWorker(t)
 	copied := writeFile(t, dir, "copied.yaml", markedConfig("a"))

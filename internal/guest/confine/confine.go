@@ -21,6 +21,8 @@ const GuestPath = "/.sandyard/guest"
 type Plan struct {
 	// Mounts are made in order.
 	Mounts []Mount
+	// Overlays makes each folder read-only, and has it show the files of a second one too.
+	Overlays map[string]string
 	// Masks are paths inside to cover with something empty, where they exist.
 	Masks []string
 	// Symlinks and Files are made in the root, from their paths and content.

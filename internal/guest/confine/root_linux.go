@@ -45,6 +45,11 @@ func buildRoot(plan *Plan) error {
 			return fmt.Errorf("mount %s: %w", m.Target, err)
 		}
 	}
+	for folder, additions := range plan.Overlays {
+		if err := overlay(folder, additions); err != nil {
+			return fmt.Errorf("add files to %s: %w", folder, err)
+		}
+	}
 	// /proc/keys lists the keyrings of the host's user.
 	for _, path := range append([]string{"/proc/keys"}, plan.Masks...) {
 		if err := mask(path); err != nil {
@@ -170,6 +175,16 @@ func makeMountPoint(m Mount) error {
 		return err
 	}
 	return unix.Mknod(m.Target, unix.S_IFREG|0o444, 0)
+}
+
+// overlay names the folder by a descriptor, since a mount's options cannot hold every path.
+func overlay(folder, additions string) error {
+	fd, err := unix.Open(folder, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFD(fd)
+	return mountNew("overlay", folder, unix.MS_RDONLY|unix.MS_NODEV, fmt.Sprintf("lowerdir=%s:/proc/self/fd/%d", additions, fd))
 }
 
 // mask skips a path that is out of the guest's reach, as no job has more rights.

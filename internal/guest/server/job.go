@@ -69,6 +69,9 @@ func (s *Server) carryOut(j *job, spec *stream.Job) stream.Exit {
 	case program.Port != 0:
 		program.Argv, program.Env = append(slices.Clip(options.ForwardHelper), strconv.Itoa(program.Port)), []string{"GOMAXPROCS=1"}
 	}
+	if spec.Program.Script != nil {
+		return j.runScript(options, spec, stderr)
+	}
 	return j.runProgram(options, spec, stderr)
 }
 

@@ -96,7 +96,8 @@ type Program struct {
 	// Argv's first word is looked up on the PATH in Env.
 	Argv []string `msgpack:"argv,omitempty"`
 	// Source goes with Argv. It is text that may be too long for an argument.
-	Source string `msgpack:"source,omitempty"`
+	Source string  `msgpack:"source,omitempty"`
+	Script *Script `msgpack:"script,omitempty"`
 	// Command is for the sandbox's best shell.
 	Command string  `msgpack:"command,omitempty"`
 	File    *FileOp `msgpack:"file,omitempty"`

@@ -28,24 +28,25 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 		return nil, err
 	}
 	b := &backend{settings: settings, user: hostUser(), cgroups: cgroup.Discover()}
-	if b.view, err = newView(settings); err != nil {
+	if b.views, err = newViews(settings); err != nil {
 		return nil, err
 	}
 	b.site = program.Site{
 		User: confine.User, Home: confine.Home, Temp: "/tmp",
 		Path: settings.Path, SystemPath: program.SystemPath, Env: settings.Env,
 	}
-	if b.site.Toolchain, err = program.FromHost(settings.Toolchain, slices.Concat(settings.Path, program.SystemPath), b.view.shows); err != nil {
+	if b.site.Toolchain, err = program.FromHost(settings.Toolchain, slices.Concat(settings.Path, program.SystemPath), b.views.latest().shows); err != nil {
 		return nil, err
 	}
 	for _, dir := range settings.Path {
-		if !b.view.shows(dir) && !isReserved(dir) {
+		if !b.views.latest().shows(dir) && !isReserved(dir) {
 			settings.Log.Warn().Str("path", dir).Msg("a folder on the profile's path is not visible in its sandboxes; add it to fs_allow_read")
 		}
 	}
 	if err := b.probe(ctx); err != nil {
 		return nil, err
 	}
+	b.chooseVenvHook(ctx)
 
 	b.warnOfMissingCgroups()
 	capabilities := b.site.Capabilities()
@@ -57,12 +58,11 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 type backend struct {
 	settings providers.Settings
 	user     user
-	view     *view
+	views    *views
+	hooks    program.VenvHooks
 	site     program.Site
 	cgroups  cgroup.Host
 }
-
-func (b *backend) Site(host.Place) program.Site { return b.site }
 
 func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 	if err := b.confine(launch); err != nil {
@@ -78,6 +78,9 @@ func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 			return err
 		}
 	}
+	if err := b.recordVenvHook(place); err != nil {
+		return err
+	}
 	return b.limit(place, launch)
 }
 
@@ -86,7 +89,9 @@ func (b *backend) confine(launch *host.Launch) error {
 	launch.Attributes = b.user.attributes()
 	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.Capabilities
 	launch.Config.Workspace, launch.Config.Executable = wire.Workspace, confine.GuestPath
-	plan := b.view.plan()
+	view := b.views.latest()
+	plan := view.plan()
+	b.planVenvHook(plan)
 	plan.TmpBytes, plan.ShmBytes = sandbox.ScratchSizes(b.settings.Limits)
 	launch.Config.Plan = plan
 
@@ -98,7 +103,7 @@ func (b *backend) confine(launch *host.Launch) error {
 	if guest.Tree != 0 {
 		launch.Path = fmt.Sprintf("/proc/self/fd/%d", guest.Tree) // its path may be closed to the sandbox's user
 	}
-	for _, share := range b.view.shares {
+	for _, share := range view.shares {
 		if _, err := b.mount(launch, share); err != nil {
 			return err
 		}

@@ -3,7 +3,7 @@ package local
 import (
 	"cmp"
 	"fmt"
-	"os"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,16 +14,6 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
-
-// systemDirs hold the host's programs. Most hosts have all but /usr as symlinks.
-var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
-
-// etcPatterns match what ordinary programs need from /etc. None of it is secret.
-var etcPatterns = []string{
-	"alternatives", "ld.so.cache", "ld-musl-*", "localtime", "os-release", "debian_version", "protocols", "services", "mime.types",
-	"ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem",
-	"crypto-policies", "fonts", "terminfo", "python3*", "java*", "matplotlibrc", "R",
-}
 
 var ownFiles = map[string]string{
 	"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", confine.User, confine.UID, confine.Home),
@@ -38,18 +28,16 @@ var reserved = []string{wire.Workspace, confine.Home, "/proc", filepath.Dir(conf
 
 // A view is what a profile's sandboxes see of the host.
 type view struct {
-	system   []confine.Mount
-	shares   []confine.Mount // parents first
-	symlinks map[string]string
-	masks    []string
+	system system
+	shares []confine.Mount // parents first
+	covers []cover
 }
 
+// A cover is a place inside a sandbox where a hidden path of the host's would show.
+type cover struct{ hidden, inside string }
+
 func newView(settings providers.Settings) (*view, error) {
-	v := &view{symlinks: map[string]string{
-		"/node_modules": filepath.Join(confine.Home, program.NodeModules),
-		"/var/tmp":      "/tmp",
-	}}
-	v.addSystem()
+	v := &view{system: surveySystem()}
 	for _, path := range settings.Limits.ReadPaths {
 		if err := v.share(path, false); err != nil {
 			return nil, fmt.Errorf("fs_allow_read: %w", err)
@@ -70,27 +58,6 @@ func newView(settings providers.Settings) (*view, error) {
 		}
 	}
 	return v, nil
-}
-
-func (v *view) addSystem() {
-	add := func(path string) {
-		if source, err := host.RealPath(path); err == nil {
-			v.system = append(v.system, confine.Mount{Source: source, Target: path, Optional: true})
-		}
-	}
-	for _, dir := range systemDirs {
-		if target, err := os.Readlink(dir); err == nil && dir != "/usr" {
-			v.symlinks[dir] = target
-		} else {
-			add(dir)
-		}
-	}
-	for _, pattern := range etcPatterns {
-		paths, _ := filepath.Glob("/etc/" + pattern)
-		for _, path := range paths {
-			add(path)
-		}
-	}
 }
 
 func (v *view) share(path string, writable bool) error {
@@ -132,11 +99,13 @@ func (v *view) hide(path string) error {
 			return fmt.Errorf("%s cannot be shared with sandboxes: %s holds the worker's own state or credentials", m.Target, path)
 		}
 	}
-	for _, m := range slices.Concat(v.system, v.shares) {
+	// All of /usr counts, since a running sandbox may show more of it than a new one would.
+	for _, m := range slices.Concat(v.system.mounts, v.shares, []confine.Mount{{Source: realPrefix("/usr"), Target: "/usr"}}) {
 		if below, err := filepath.Rel(m.Source, hidden); err == nil && filepath.IsLocal(below) {
-			v.masks = append(v.masks, filepath.Join(m.Target, below))
+			v.covers = append(v.covers, cover{hidden: hidden, inside: filepath.Join(m.Target, below)})
 		}
 	}
+	v.covers = slices.Compact(v.covers)
 	return nil
 }
 
@@ -151,18 +120,24 @@ func realPrefix(path string) string {
 // shows reports whether a host path, and what it finally links to, can be seen inside.
 func (v *view) shows(path string) bool {
 	resolved, err := host.RealPath(path)
-	return err == nil && v.covers(path) && v.covers(resolved)
+	return err == nil && v.includes(path) && v.includes(resolved)
 }
 
-func (v *view) covers(path string) bool {
-	under := func(dir string) bool { return contains(dir, path) }
-	shared := slices.ContainsFunc(v.shares, func(m confine.Mount) bool { return under(m.Target) || under(m.Source) })
-	return (shared || slices.ContainsFunc(systemDirs, under)) && !slices.ContainsFunc(v.masks, under)
+func (v *view) includes(path string) bool {
+	shared := slices.ContainsFunc(v.shares, func(m confine.Mount) bool { return contains(m.Target, path) || contains(m.Source, path) })
+	covered := slices.ContainsFunc(v.covers, func(c cover) bool { return contains(c.inside, path) })
+	return (shared || v.system.includes(path)) && !covered
 }
 
 // plan leaves the shares out, since they may have to be opened for the guest.
 func (v *view) plan() *confine.Plan {
-	return &confine.Plan{Mounts: slices.Clone(v.system), Masks: v.masks, Symlinks: v.symlinks, Files: ownFiles}
+	plan := &confine.Plan{Mounts: slices.Clone(v.system.mounts), Symlinks: maps.Clone(v.system.symlinks), Files: maps.Clone(ownFiles)}
+	plan.Symlinks["/node_modules"] = filepath.Join(confine.Home, program.NodeModules)
+	plan.Symlinks["/var/tmp"] = "/tmp"
+	for _, c := range v.covers {
+		plan.Masks = append(plan.Masks, c.inside)
+	}
+	return plan
 }
 
 func isReserved(path string) bool {

@@ -15,6 +15,7 @@ import (
 var contextChecks = checks{
 	"CellsShareVariablesAndNothingElse": (*suite).cells,
 	"ATimeoutKeepsVariablesOrSaysSo":    (*suite).interruptedCells,
+	"AVariableWorksOrIsRefused":         (*suite).cellVariables,
 }
 
 // withContexts returns a session, or skips the test if its provider claims none.
@@ -89,4 +90,35 @@ func (s *suite) interruptedCells(t *testing.T) {
 		wantNotice(t, box.cell("1", client.Options{}), wire.NoticeContextReset)
 		box.wantCell("'n' in dir()", "<text/plain>False")
 	}
+}
+
+func (s *suite) cellVariables(t *testing.T) {
+	box := s.session(t).withContexts()
+	box.Want(`mkdir lib scratch; touch lib/found.py; printf 'import os\nall = dict(os.environ)\nmode = os.getenv("MODE")' > early.py`, "")
+	const source = `import importlib.util, locale, os, sys, tempfile, time
+print(time.strftime("%z"), bool(importlib.util.find_spec("found")), os.path.basename(tempfile.gettempdir()), sys.dont_write_bytecode,
+      open(os.devnull).encoding.lower(), os.getenv("LANG"), os.getenv("TZ"))`
+	usual := box.OK(python(source))
+	for name, value := range map[string]string{
+		"TZ": "JST-9", "PYTHONPATH": "lib", "TMPDIR": "scratch", "PYTHONDONTWRITEBYTECODE": "1", "LANG": "C", "LC_ALL": "none.UTF-8", "PYTHONUNBUFFERED": "1",
+	} {
+		with := client.Options{Env: map[string]string{name: value}}
+		if alone, cell := box.Do(python(source), with), box.cell(source, with); alone.ExitCode != 0 || !bytes.Equal(alone.Stdout, cell.Stdout) {
+			t.Errorf("with %s=%s, a cell gave %s\nand code with no context %s", name, value, describe(cell), describe(alone))
+		}
+		box.wantCell(source, usual)
+	}
+
+	first := client.Options{Env: map[string]string{"MODE": "first", "OTHER": "1"}}
+	wantStatus(t, box.cell("import early", first), wire.StatusCompleted)
+	first.Env["OTHER"] = "2"
+	wantStatus(t, box.cell("import early", first), wire.StatusCompleted)
+	for _, name := range []string{"MODE", "PYTHONHASHSEED", "PYTHONOPTIMIZE", "LD_LIBRARY_PATH", "OMP_NUM_THREADS"} {
+		r := box.cell("ran = True", client.Options{Env: map[string]string{name: "2"}})
+		wantRefusal(t, r, wire.CodeInvalidRequest)
+		if !strings.Contains(r.Error.Message, name) {
+			t.Errorf("got %q, want it to name %s", r.Error.Message, name)
+		}
+	}
+	box.wantCell("'ran' in dir(), early.mode", "<text/plain>(False, 'first')")
 }

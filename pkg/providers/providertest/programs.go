@@ -15,6 +15,7 @@ var programChecks = checks{
 	"QuotingIsKept":               (*suite).quoting,
 	"AShellMayDie":                (*suite).dyingShell,
 	"OrdinaryProgramsWork":        (*suite).ordinaryPrograms,
+	"CodeRunsAsAFile":             (*suite).codeAsFile,
 	"GitWorks":                    (*suite).git,
 	"AMissingProgramIsNamed":      (*suite).missingProgram,
 	"AMissingDirectoryIsNamed":    (*suite).missingDirectory,

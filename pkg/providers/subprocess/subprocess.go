@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
@@ -54,6 +56,7 @@ func tempDir(place host.Place) string { return filepath.Join(place.Volume, "tmp"
 func (b *backend) Site(place host.Place) program.Site {
 	site := b.site
 	site.Home, site.Temp = place.Home(), tempDir(place)
+	useVenvHook(&site, place)
 	return site
 }
 
@@ -64,13 +67,27 @@ func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return os.MkdirAll(tempDir(place), 0o700)
+	return errors.Join(os.MkdirAll(tempDir(place), 0o700), writeVenvHook(b.site.Venv, place))
 }
 
 func (*backend) Observer(host.Place) func(uint64) []wire.Notice { return nil }
+
+func (*backend) Exposed(process.Identity) []string { return nil }
 
 func (*backend) Kill(ctx context.Context, guest process.Identity, family process.Family) error {
 	return process.KillFamily(ctx, guest, family)
 }
 
-func (*backend) Release(context.Context, host.Place) error { return nil }
+// Release removes the files of code that was running, since no stop empties this sandbox's temporary folder.
+func (*backend) Release(_ context.Context, place host.Place) error {
+	temp, err := os.OpenRoot(tempDir(place))
+	if err != nil {
+		return nil // there is none to tidy
+	}
+	defer temp.Close()
+	folders, _ := fs.Glob(temp.FS(), stream.ScriptFolderPrefix+"*")
+	for _, folder := range folders {
+		_ = archive.RemoveAll(temp, folder) // at worst it stays until a destroy
+	}
+	return nil
+}

@@ -25,10 +25,17 @@ func (s *sandbox) argv(r *wire.ExecutionRequest) ([]string, error) {
 	if p.Command != "" {
 		p.Argv = []string{"sh", "-c", "--", p.Command}
 	}
+	if p.Script != nil {
+		p.Argv = p.Script.Argv
+	}
 	if len(r.Env) > 0 || strings.HasPrefix(p.Argv[0], "-") {
 		if p.Argv, err = throughEnv(r.Env, p.Argv); err != nil {
 			return nil, err
 		}
+	}
+	if p.Script != nil { // only now, so that its shell does not get the request's variables
+		p.Script.Argv = p.Argv
+		p.Argv = program.ThroughShell(p.Script)
 	}
 	env := s.settings.Env
 	if p.Source == "" && p.Dir == "" && len(env) == 0 && len(s.settings.Path) == 0 {

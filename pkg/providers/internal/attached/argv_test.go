@@ -4,11 +4,37 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
+
+func TestArgv_RunsCodeAsAFileAndRemovesIt(t *testing.T) {
+	t.Parallel()
+	var settings providers.Settings
+	settings.Toolchain.Runtimes = map[string][]string{"sh": {"sh"}}
+	const code = `. "${0%/*}/near"; if [ $# = 0 ]; then echo "$word $(cat) $(ls -A)"; sh "$0" child; exit 3; fi; echo "$1"`
+	argv, err := (&sandbox{provider: &provider{settings: settings}}).argv(&wire.ExecutionRequest{Op: wire.OpCode, Language: "sh", Code: code})
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, temp := t.TempDir(), t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "near"), []byte("word=near"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir, cmd.Stdin = dir, strings.NewReader("fed")
+	cmd.Env = append(cmd.Environ(), "TMPDIR="+temp)
+	got, _ := cmd.CombinedOutput()
+	if want := "near fed near\nchild\n"; string(got) != want || cmd.ProcessState.ExitCode() != 3 {
+		t.Errorf("got %q and %v, want %q and exit status 3", got, cmd.ProcessState, want)
+	}
+	if left, _ := os.ReadDir(temp); len(left) > 0 {
+		t.Errorf("it left %v", left)
+	}
+}
 
 func TestArgv_ShowsNoShellWhatTheRequestChose(t *testing.T) {
 	t.Parallel()

@@ -62,25 +62,25 @@ func (l *Launch) Try(ctx context.Context) error {
 }
 
 // launch starts a guest that outlives this process. Its socket listens at once.
-func (p *provider) launch(place Place) error {
+func (p *provider) launch(place Place) (record, error) {
 	l := &Launch{Config: guest.Config{Family: process.NewFamily()}}
 	defer l.Close()
 	listener, err := listen(place.Run)
 	if err != nil {
-		return fmt.Errorf("make the guest's socket: %w", err)
+		return record{}, fmt.Errorf("make the guest's socket: %w", err)
 	}
 	l.Config.Listener = l.Pass(listener)
 	if err := p.backend.Prepare(place, l); err != nil {
-		return err
+		return record{}, err
 	}
 	log, err := os.OpenFile(filepath.Join(place.Run, logFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
-		return err
+		return record{}, err
 	}
 	defer log.Close()
 	stdin, config, err := os.Pipe()
 	if err != nil {
-		return err
+		return record{}, err
 	}
 	defer config.Close()
 
@@ -89,19 +89,20 @@ func (p *provider) launch(place Place) error {
 	err = cmd.Start()
 	stdin.Close()
 	if err != nil {
-		return err
+		return record{}, err
 	}
 	id, err := process.Identify(cmd.Process.Pid)
+	started := record{Guest: id, Family: l.Config.Family, fingerprints: p.fingerprints}
 	if err == nil {
-		err = place.writeRecord(record{Guest: id, Family: l.Config.Family, Fingerprint: p.fingerprint})
+		err = place.writeRecord(recordFile, started)
 	}
 	if err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
-		return err
+		return record{}, err
 	}
 	// Nobody waits for it: its Identity reaps it.
 	_ = cmd.Process.Release()
 	_, err = config.Write(wire.Marshal(l.Config))
-	return err
+	return started, err
 }

@@ -35,6 +35,8 @@ type Backend interface {
 	Prepare(Place, *Launch) error
 	// Observer returns the sandbox.Options.Observe of a running guest, or nil.
 	Observer(Place) func(seq uint64) []wire.Notice
+	// Exposed returns the paths inside a running sandbox that show something of Settings.Hidden.
+	Exposed(guest process.Identity) []string
 	// Kill ends a guest, whether it runs or not, and all its processes.
 	Kill(ctx context.Context, guest process.Identity, family process.Family) error
 	// Release undoes Prepare, whichever worker and profile called that, and
@@ -46,19 +48,12 @@ type provider struct {
 	backend      Backend
 	capabilities wire.Capabilities
 	dir          string
-	fingerprint  string
+	fingerprints fingerprints
 }
 
 // New returns a Provider. A guest is replaced when the settings that shape it differ.
 func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) providers.Provider {
-	hash := wire.NewContentHash()
-	hash.Write(wire.Marshal(struct {
-		Env          map[string]string
-		Path, Hidden []string
-		Limits       providers.Limits
-		Enforces     []wire.Limit
-	}{settings.Env, settings.Path, settings.Hidden, settings.Limits, capabilities.Enforces}))
-	return &provider{backend: backend, capabilities: capabilities, dir: settings.StateDir, fingerprint: wire.Digest(hash.Sum(nil)).String()}
+	return &provider{backend: backend, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities)}
 }
 
 func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }
@@ -85,7 +80,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
 	s, err := p.attach(ctx, place, ref, attachPatience, false)
-	usable := record.Fingerprint == p.fingerprint && place.intact()
+	usable := p.isCurrent(place, record) && place.intact()
 	switch {
 	case ctx.Err() != nil && err != nil, errors.Is(err, providers.ErrSuperseded):
 		return nil, err
@@ -134,10 +129,12 @@ func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (p
 		return nil, fmt.Errorf("make the volume: %w", err)
 	}
 	var s providers.Sandbox
-	if err = p.launch(place); err == nil {
+	started, err := p.launch(place)
+	if err == nil {
 		s, err = p.attach(ctx, place, ref, startPatience, created)
 	}
 	if err == nil {
+		p.noteUncovered(place, started)
 		return s, nil
 	}
 	if complaint := place.complaint(); complaint != "" {

@@ -14,11 +14,14 @@ import (
 // A record describes a guest that has been started. It is not synced, since
 // whatever loses it ends the guest too.
 type record struct {
-	Guest       process.Identity `json:"guest"`
-	Family      process.Family   `json:"family"`
-	Fingerprint string           `json:"fingerprint"`
+	Guest  process.Identity `json:"guest"`
+	Family process.Family   `json:"family"`
+	fingerprints
+	// Uncovered are the hidden paths that were out of the guest's reach when it started.
+	Uncovered []string `json:"uncovered,omitempty"`
 }
 
+<<<<<<< Updated upstream
 // volume describes the place to the worker's watch on free space.
 func (p Place) volume() *providers.Volume {
 	return &providers.Volume{Disk: filepath.Dir(p.Volume), Folders: []string{p.Volume}, Guest: func() int {
@@ -30,11 +33,23 @@ func (p Place) volume() *providers.Volume {
 }
 
 func (p Place) writeRecord(r record) error {
+=======
+func (p Place) writeRecord(name string, r record) error {
+>>>>>>> Stashed changes
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(p.Run, recordFile), data, 0o600)
+	return os.WriteFile(filepath.Join(p.Run, name), data, 0o600)
+}
+
+// replaceRecord never leaves a running guest with only part of a record.
+func (p Place) replaceRecord(r record) error {
+	const draft = recordFile + ".new"
+	if err := p.writeRecord(draft, r); err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(p.Run, draft), filepath.Join(p.Run, recordFile))
 }
 
 // readRecord returns nil if there is no record, or only part of one: no guest

@@ -1,6 +1,7 @@
 package program
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -83,7 +84,7 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 		in.dir = "/" // -m would run a pip.py in the workspace
 		fallthrough
 	case toolPip:
-		in.pip(s.venvPackages != "", s.Env["PIP_CONFIG_FILE"] != "")
+		in.pip(s.Venv.Root != "", s.Env["PIP_CONFIG_FILE"] != "")
 	case toolNPM:
 		in.npm(s.found[ecosystem])
 	case toolGo:
@@ -92,8 +93,8 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 		in.cargo()
 	case toolUnknown:
 	}
-	if tool != toolUnknown && s.Env["PATH"] == "" { // nothing that a job has installed may stand in for the tool
-		in.env["PATH"] = strings.Join(slices.Concat(s.Path, s.SystemPath), ":")
+	if tool != toolUnknown { // nothing that a job has installed may stand in for the tool
+		in.env["PATH"] = cmp.Or(s.Env["PATH"], strings.Join(slices.Concat(s.Path, s.SystemPath), ":"))
 	}
 
 	p := stream.Program{Argv: slices.Concat(in.argv, r.Packages), Env: s.environment(in.env), Dir: in.dir}
@@ -122,12 +123,17 @@ func (in *installation) add(flags ...string) {
 
 func (in *installation) pip(inVenv, ownConfig bool) {
 	flags := []string{"--no-input", "--disable-pip-version-check"}
-	switch {
-	case in.has("--user", "--target", "-t", "--prefix", "--root"): // the profile has chosen
-	case inVenv: // which refuses --user
-		flags = append(flags, "--prefix="+in.prefix)
-	default:
-		flags = append(flags, "--user")
+	if !in.has("--user", "--target", "-t", "--prefix", "--root") { // or the profile has chosen
+		place := "--user"
+		if inVenv { // which refuses --user
+			place = "--prefix=" + in.prefix
+			in.env["SANDYARD_PIP_PREFIX"] = in.prefix // for venv_hook.py
+		}
+		flags = append(flags, place)
+		// These are meant for a pip that is typed in a shell. An empty one counts as not set.
+		for _, name := range []string{"PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_REQUIRE_VIRTUALENV"} {
+			in.env[name] = ""
+		}
 	}
 	// PEP 668 guards the system's packages, which --user leaves alone. Older pips lack the flag.
 	in.env["PIP_BREAK_SYSTEM_PACKAGES"] = "1"

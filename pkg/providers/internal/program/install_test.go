@@ -25,7 +25,7 @@ func TestInstall_AddsFlagsOnlyToInstallersThatItKnows(t *testing.T) {
 		{"pip3.12 install", quietPip + " --user --index-url=URL --", "PIP_CONFIG_FILE=/dev/null"},
 		{"python3 -m pip install", quietPip + " --user --index-url=URL --", "PIP_BREAK_SYSTEM_PACKAGES=1"},
 		{"pip install --target=/t", quietPip + " --index-url=URL --", ""},
-		{venv + "/bin/pip install", quietPip + " --prefix=/h/.local --index-url=URL --", "PYTHONPATH=/h/.local/lib/python3.12/site-packages"},
+		{venv + "/bin/pip install", quietPip + " --prefix=/h/.local --index-url=URL --", "PIP_USER="},
 		{"npm i", " --no-audit --no-fund --no-update-notifier --userconfig=/dev/null --global --prefix=/h/.local --globalconfig=/dev/null/npmrc --registry=URL --", ""},
 		{"go install", " -modcacherw --", "GOPROXY=URL"},
 		{"/opt/cargo install", ` --root=/h/.local --config=source.crates-io.replace-with="sandyard" --config=source.sandyard.registry="URL" --`, ""},

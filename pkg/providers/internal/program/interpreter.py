@@ -6,9 +6,11 @@ displays. One byte, its exit status, goes back. docs/guest.md has the formats.
 
 from __future__ import annotations
 
+import _locale
 import array
 import ast
 import builtins
+import codecs
 import contextlib
 import importlib
 import importlib.machinery
@@ -18,6 +20,7 @@ import signal
 import site
 import socket
 import sys
+import time
 import tokenize  # noqa: F401 - traceback would import it later, with the workspace on the path
 import traceback
 import types
@@ -41,6 +44,20 @@ FORMS = {
     "_repr_png_": "image/png",
     "_repr_jpeg_": "image/jpeg",
 }
+# The one display of a cell that did not run. It holds the name of the variable that was in the way.
+REFUSED_VARIABLE = "sandyard/refused-variable"
+# In the order in which they decide the encoding.
+LOCALE_VARIABLES = ("LC_ALL", "LC_CTYPE", "LANG")
+TEMP_VARIABLES = {"TMPDIR", "TEMP", "TMP"}
+# Python reads these once, and Variables makes up for that.
+APPLIED = {"TZ", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", *TEMP_VARIABLES}
+# How the names start that the interpreter, the linker or a native library reads once, out of our sight.
+READ_AT_START = (
+    *("PYTHON_CPU_COUNT", "PYTHON_FROZEN_MODULES", "PYTHON_GIL", "PYTHON_JIT", "PYTHON_PERF_", "PYTHON_TLBC"),
+    *("LD_", "DYLD_", "MALLOC_", "GLIBC_TUNABLES", "GCONV_PATH", "LOCPATH", "TZDIR", "OPENSSL_"),
+    *("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "GOTO_NUM_THREADS", "MKL_", "BLIS_", "VECLIB_", "NPY_"),
+    *("CUDA_", "RAYON_", "POLARS_MAX_THREADS", "TF_CPP_", "XLA_"),
+)
 
 
 class Displays:
@@ -69,10 +86,13 @@ class Displays:
                 print(f"sandyard: too_large: left out {len(data)} bytes of {mime}; a cell may show 8 MiB in 1024 outputs", file=sys.stderr)
             elif self.fd >= 0:
                 self.size, self.count = self.size + len(data), self.count + 1
-                rest = memoryview(f"{mime} {len(data)} {self.item} {is_value:d}\n".encode() + data)
-                while rest:
-                    rest = rest[os.write(self.fd, rest) :]
+                self.write(mime, data, is_value)
         self.item += 1
+
+    def write(self, mime: str, data: bytes, is_value: bool = False) -> None:
+        rest = memoryview(f"{mime} {len(data)} {self.item} {is_value:d}\n".encode() + data)
+        while rest:
+            rest = rest[os.write(self.fd, rest) :]
 
     def forms(self, thing: Any) -> Iterator[tuple[str, bytes]]:
         figures = sys.modules.get("matplotlib.figure")
@@ -253,24 +273,152 @@ def receive(guest: socket.socket) -> tuple[list[str], list[int]]:
     return data[4:].decode().split("\0"), list(fds)
 
 
-@contextlib.contextmanager
-def variables(pairs: list[str]) -> Iterator[None]:
-    """Set variables for one cell."""
-    wanted = dict(pair.split("=", 1) for pair in pairs)
-    before = {name: os.environ.get(name) for name in wanted}
-    os.environ.update(wanted)
-    yield
-    for name, value in before.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+class Variables:
+    """Gives one cell its variables as a new process would have them, or names one that it cannot."""
+
+    def __init__(self) -> None:
+        self.at_start = dict(os.environ)
+        self.read_at_import: dict[str, str | None] = {}
+        self.watch_imports()
+
+    def watch_imports(self) -> None:
+        """Note each variable that a module reads as it is imported, since it will not read it again."""
+        read_at_import, listed = self.read_at_import, set()
+        plain: Any = type(os.environ)
+
+        class Environ(plain):  # type: ignore[misc]
+            def __iter__(self) -> Iterator[str]:
+                names = list(plain.__iter__(self))
+                listed.update(names)  # a copy of them all depends on none in particular
+                return iter(names)
+
+            def __getitem__(self, name: str) -> str:
+                value = None
+                try:
+                    value = str(plain.__getitem__(self, name))
+                    return value
+                finally:
+                    if name in listed:
+                        listed.discard(name)
+                    elif is_importing():
+                        read_at_import[name] = value
+
+        self.listed = listed
+        os.environ.__class__ = Environ
+
+    def obstacle(self, wanted: dict[str, str]) -> str:
+        """Return the name of a variable that cannot take effect, or nothing."""
+        for name, value in sorted(wanted.items()):
+            if name in APPLIED or (name == "PYTHONUNBUFFERED" and value and self.at_start.get(name)):
+                continue
+            if is_read_at_start(name) and value != self.at_start.get(name):
+                return name
+            if self.read_at_import.get(name, value) != value:
+                return name
+        name = next((name for name in LOCALE_VARIABLES if wanted.get(name, os.environ.get(name))), "")
+        if name in wanted and encoding_of(wanted[name]) != codecs.lookup(sys.getfilesystemencoding()).name:
+            return name
+        return ""
+
+    @contextlib.contextmanager
+    def applied(self, wanted: dict[str, str]) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            if "TZ" in wanted:
+                undo.callback(time.tzset)
+            for name, value in wanted.items():
+                undo.callback(set_variable, name, os.environ.get(name))
+                os.environ[name] = value
+            if "TZ" in wanted:
+                time.tzset()
+            if any(name == "LANG" or name.startswith("LC_") for name in wanted):
+                undo.callback(_locale.setlocale, _locale.LC_ALL, _locale.setlocale(_locale.LC_ALL))
+                name = next(filter(None, map(os.environ.get, LOCALE_VARIABLES)), "C")
+                if is_installed(name):  # otherwise Python keeps to UTF-8
+                    _locale.setlocale(_locale.LC_CTYPE, name)
+            if wanted.keys() & TEMP_VARIABLES:
+                undo.callback(set_temp_folder, set_temp_folder(None))
+            if "PYTHONDONTWRITEBYTECODE" in wanted:
+                undo.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)
+                sys.dont_write_bytecode = wanted["PYTHONDONTWRITEBYTECODE"] not in ("", "0")
+            if "PYTHONPATH" in wanted:
+                own = folders(self.at_start.get("PYTHONPATH", ""))
+                undo.callback(swap_folders, folders(wanted["PYTHONPATH"]), own)
+                swap_folders(own, folders(wanted["PYTHONPATH"]))
+            self.listed.clear()
+            yield
+
+
+def is_importing() -> bool:
+    frame: types.FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "_find_and_load":
+        frame = frame.f_back
+    return frame is not None
+
+
+def is_read_at_start(name: str) -> bool:
+    is_pythons = name.startswith("PYTHON") and name[6:7].isalpha() and name != "PYTHONBREAKPOINT"
+    return is_pythons or name.startswith(READ_AT_START)
+
+
+def set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def is_installed(locale: str) -> bool:
+    return bool(codeset(locale)) and locale not in ("C", "POSIX")
+
+
+def codeset(locale: str) -> str:
+    """Return nothing for a locale that the system lacks."""
+    before = _locale.setlocale(_locale.LC_CTYPE)
+    try:
+        _locale.setlocale(_locale.LC_CTYPE, locale)
+        return str(_locale.nl_langinfo(_locale.CODESET))
+    except _locale.Error:  # type: ignore[attr-defined]
+        return ""
+    finally:
+        _locale.setlocale(_locale.LC_CTYPE, before)
+
+
+def encoding_of(locale: str) -> str:
+    """Return the encoding that Python would start with."""
+    try:
+        return codecs.lookup(codeset(locale)).name if is_installed(locale) else "utf-8"
+    except LookupError:
+        return ""
+
+
+def set_temp_folder(folder: str | None) -> str | None:
+    """Replace the folder that tempfile remembers, and return it."""
+    tempfile: Any = sys.modules.get("tempfile")
+    if not tempfile:
+        return None
+    before: str | None = tempfile.tempdir
+    tempfile.tempdir = folder
+    return before
+
+
+def folders(search_path: str) -> list[str]:
+    return [os.path.abspath(folder) for folder in search_path.split(os.pathsep)] if search_path else []
+
+
+def swap_folders(old: list[str], new: list[str]) -> None:
+    """Put new on the module path in place of old, right after the working folder."""
+    for folder in old:
+        if folder in sys.path:
+            sys.path.remove(folder)
+    start = sys.path.index("") + 1 if "" in sys.path else 0
+    sys.path[start:start] = new
 
 
 def serve() -> None:
     context, guest = Context(), socket.socket(fileno=4)
     guest.set_inheritable(False)
     context.install()
+    variables = Variables()
     null = os.open(os.devnull, os.O_RDWR)
     while True:
         (source, folder, *pairs), fds = receive(guest)
@@ -280,10 +428,15 @@ def serve() -> None:
         os.set_inheritable(fds[3], False)
         context.displays.begin(fds[3])
         sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115 - nothing of the last cell's may be left in it
-        if folder:
-            os.chdir(folder)
-        with variables(pairs):
-            status = context.run(source.lstrip("\ufeff"))
+        wanted = dict(pair.split("=", 1) for pair in pairs)
+        if name := variables.obstacle(wanted):
+            context.displays.write(REFUSED_VARIABLE, name.encode())
+            status = 125
+        else:
+            if folder:
+                os.chdir(folder)
+            with variables.applied(wanted):
+                status = context.run(source.lstrip("\ufeff"))
         for stream in sys.stdout, sys.stderr:
             with contextlib.suppress(Exception):
                 stream.flush()

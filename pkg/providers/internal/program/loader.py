@@ -3,26 +3,23 @@ if False:  # only for the type checker: code starts sooner, and finds no name of
 
 
 def _load() -> None:
-    """Run the source on descriptor 3 as __main__."""
+    """Run the file that is the first argument as Python would, but with the working folder first on the path."""
     import sys
 
-    name = "<code>"
-    with open(3, encoding="utf-8-sig") as pipe:
-        source = pipe.read()
+    del sys.argv[0]
+    path = sys.argv[0]
+    with open(path, "rb") as file:
+        source = file.read()
 
     def report(kind: "type[BaseException]", error: BaseException, trace: "TracebackType | None") -> None:
-        # Imported late: they take longer than most code runs.
-        import linecache
-        import traceback
-
-        linecache.cache[name] = (len(source), None, [line + "\n" for line in source.split("\n")], name)
-        while trace and trace.tb_frame.f_code.co_filename != name:
+        while trace and trace.tb_frame.f_code.co_filename == "<string>":
             trace = trace.tb_next
-        traceback.print_exception(kind, error, trace)
+        sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
     sys.excepthook = report
     del globals()["_load"]
-    exec(compile(source, name, "exec"), globals())
+    globals().update(__file__=path, __cached__=None)
+    exec(compile(source, path, "exec"), globals())
 
 
 _load()

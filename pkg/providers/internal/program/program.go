@@ -30,6 +30,7 @@ type Site struct {
 	Path, SystemPath []string
 	Env              map[string]string
 	Toolchain
+	VenvHooks VenvHooks
 
 	// UseBroker sets these.
 	found       map[string][]providers.Registry
@@ -80,17 +81,21 @@ func (s *Site) environment(extra map[string]string) []string {
 	env := map[string]string{
 		"HOME": s.Home, "USER": s.User, "LOGNAME": s.User, "TMPDIR": s.Temp, "LANG": "C.UTF-8",
 		"PATH":      strings.Join(slices.Concat(s.Path, s.installed(), s.SystemPath), ":"),
-		"NODE_PATH": path.Join(s.Home, NodeModules),
+		"NODE_PATH": "", // keepInstalled fills it in
 		// The default is elsewhere on macOS.
 		"PYTHONUSERBASE": path.Join(s.Home, prefix),
 		// Output then streams, and what was printed before a kill is not lost.
 		"PYTHONUNBUFFERED": "1",
 	}
-	if s.venvPackages != "" {
-		env["PYTHONPATH"] = path.Join(s.Home, prefix, s.venvPackages)
+	if s.pythonPath("") != "" {
+		env["PYTHONPATH"] = ""
 	}
 	maps.Copy(env, s.Env)
+	if own, set := s.Env["PATH"]; set {
+		env["PATH"] = joinPaths(own, strings.Join(s.installed(), ":"))
+	}
 	maps.Copy(env, extra)
+	s.keepInstalled(env)
 	if s.nodeOptions != "" {
 		env["NODE_OPTIONS"] = strings.TrimSpace(s.nodeOptions + " " + env["NODE_OPTIONS"])
 	}
@@ -100,6 +105,16 @@ func (s *Site) environment(extra map[string]string) []string {
 	}
 	slices.Sort(list)
 	return list
+}
+
+// keepInstalled adds to the search paths in env, so that those which a user sets hide nothing that was installed.
+func (s *Site) keepInstalled(env map[string]string) {
+	if asked, set := env["NODE_PATH"]; set {
+		env["NODE_PATH"] = joinPaths(asked, path.Join(s.Home, NodeModules))
+	}
+	if asked, set := env["PYTHONPATH"]; set {
+		env["PYTHONPATH"] = s.pythonPath(asked)
+	}
 }
 
 // installed lists where installers put programs: ours, then go and cargo when typed in a shell.

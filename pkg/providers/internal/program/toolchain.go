@@ -2,7 +2,6 @@ package program
 
 import (
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,9 +14,7 @@ import (
 // A Toolchain is what a profile declares, with the provider's choices filled in.
 type Toolchain struct {
 	providers.Toolchain
-	// venvPackages is set if the Python installer belongs to a virtual
-	// environment. It is where that puts packages, below a prefix.
-	venvPackages string
+	Venv Venv
 }
 
 // Capabilities returns what a sandbox with a guest and this toolchain can run.
@@ -68,7 +65,7 @@ func FromHost(declared providers.Toolchain, dirs []string, visible func(path str
 
 	t := Toolchain{Toolchain: declared}
 	if t.Runtimes == nil {
-		t.Runtimes = offer(map[string][]string{languagePython: {"python3"}, languageNode: {"node"}, languageBash: {"bash"}})
+		t.Runtimes = offer(map[string][]string{languagePython: {"python3"}, languageNode: {"node"}, "bash": {"bash"}})
 	}
 	if t.Installers == nil {
 		t.Installers = offer(map[string][]string{
@@ -80,19 +77,7 @@ func FromHost(declared providers.Toolchain, dirs []string, visible func(path str
 		if !filepath.IsAbs(path) {
 			path = find(path)
 		}
-		t.venvPackages = venvPackages(path)
+		t.Venv = venvOf(path)
 	}
 	return t, nil
-}
-
-func venvPackages(program string) string {
-	venv := filepath.Dir(filepath.Dir(program))
-	if _, err := os.Stat(filepath.Join(venv, "pyvenv.cfg")); err != nil || program == "" {
-		return ""
-	}
-	found, _ := fs.Glob(os.DirFS(venv), "lib/*/site-packages")
-	if len(found) == 0 {
-		return ""
-	}
-	return found[0]
 }

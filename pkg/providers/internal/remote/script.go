@@ -33,7 +33,7 @@ var pythonFlags = []string{"-I", "-S", "-X", "utf8"}
 
 var scriptStart = sync.OnceValue(func() string {
 	var parts []string
-	for _, module := range []string{"spool", "tree", "supervisor", "calls"} {
+	for _, module := range []string{"spool", "tree", "script", "supervisor", "calls"} {
 		parts = append(parts, module+"\n"+source(module))
 	}
 	var packed bytes.Buffer

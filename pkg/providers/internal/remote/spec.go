@@ -21,6 +21,8 @@ type spec struct {
 	// WholeInput holds the start back until all of the input has come.
 	WholeInput bool    `json:"whole_input"`
 	Repair     *repair `json:"repair"`
+	// Script has Source run from a file.
+	Script *stream.Script `json:"script"`
 }
 
 // A repair is a stream.Repair with absolute paths.
@@ -49,7 +51,9 @@ func (s *Sandbox) specFor(job providers.Job) (*spec, error) {
 		return nil, err
 	}
 	out.Argv, out.Source, out.Env = p.Argv, p.Source, p.Env
-	if len(p.Argv) == 0 {
+	if p.Script != nil {
+		out.Argv, out.Script = p.Script.Argv, p.Script
+	} else if len(p.Argv) == 0 {
 		out.Argv, out.Source = stream.ShellProgram([]string{s.remote.Shell}, p.Command)
 	}
 	if inside, ok := wire.WorkspacePath(p.Dir); ok {

@@ -30,6 +30,22 @@ func parseDisplays(data []byte) (displays []wire.Display) {
 	return displays
 }
 
+// refusedVariable is the one display of a cell that the interpreter did not run. It holds a variable's name.
+const refusedVariable = "sandyard/refused-variable"
+
+// cellRefusal returns nil unless the interpreter has refused one of the request's variables.
+func cellRefusal(r *wire.ExecutionRequest, displays []wire.Display) *wire.Error {
+	if len(displays) != 1 || displays[0].Mime != refusedVariable {
+		return nil
+	}
+	name := string(displays[0].Data)
+	if _, requested := r.Env[name]; !requested {
+		return nil
+	}
+	return wire.Errorf(wire.CodeInvalidRequest, "the variable %.80q cannot hold for one cell, since it is read only once: as the interpreter or a "+
+		"library starts, or by a module that this context has imported. Nothing ran. Run the code with no context, or set the variable in the profile's env", name)
+}
+
 func resets(exit stream.Exit) (notices []wire.Notice) {
 	if exit.ResetBefore {
 		notices = append(notices, wire.Notice{

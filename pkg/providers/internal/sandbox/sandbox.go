@@ -132,6 +132,9 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if job.Request.Context != "" {
 		exit.Outputs, exit.Notices = parseDisplays(displays.data), append(exit.Notices, resets(ended)...)
 	}
+	if refusal := cellRefusal(job.Request, exit.Outputs); refusal != nil {
+		return providers.Exit{Status: wire.StatusRefused, Error: refusal, Notices: exit.Notices}, nil
+	}
 	if job.Request.Op == wire.OpInstall && wasKilled(exit) {
 		exit.Notices = append(exit.Notices, program.InstallIncomplete)
 	}

@@ -12,6 +12,7 @@ import select
 import signal
 import time
 
+import script
 import tree
 from spool import Spool, remove
 
@@ -40,8 +41,13 @@ class Supervisor:
         self.outputs: dict[int, Spool] = {}
         self.input = os.open(folder + "/input", os.O_RDONLY)
         self.stdin: int | None = None
+<<<<<<< Updated upstream
         self.stdin_name = ""
         self.fed = self.copied = 0
+=======
+        self.fed = 0
+        self.script = ""
+>>>>>>> Stashed changes
         self.wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -67,6 +73,9 @@ class Supervisor:
         save(self.folder + "/exit", {**outcome, "seconds": time.monotonic() - self.began})
         self.close_stdin()
         self.discard()
+        if self.script:
+            tree.await_all()  # any of them may run the file again
+            script.remove(self.script)
 
     def carry_out(self) -> dict[str, object]:
         while self.spec["whole_input"] and not self.has("input-end"):
@@ -126,12 +135,16 @@ class Supervisor:
             ours, end = os.pipe()
             self.outputs[ours] = Spool(self.folder, name, self.lossy)
             theirs.append(end)
-        if self.spec["source"]:
+        argv = self.argv()
+        if self.spec["script"]:
+            self.script = script.write(self.spec["script"]["parents"], self.spec["script"]["name"], self.spec["source"], self.spec["cwd"])
+            argv.append(self.script)
+        elif self.spec["source"]:
             with open(self.folder + "/source", "w") as file:
                 file.write(self.spec["source"])
             theirs.append(os.open(self.folder + "/source", os.O_RDONLY))
         env = {**os.environ, **dict(variable.split("=", 1) for variable in self.spec["env"])}
-        pid = tree.spawn(self.argv(), env, self.spec["cwd"], theirs)
+        pid = tree.spawn(argv, env, self.spec["cwd"], theirs)
         for fd in theirs:
             os.close(fd)
         return pid

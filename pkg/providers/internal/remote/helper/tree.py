@@ -55,6 +55,15 @@ def reap() -> dict[int, int]:
     return ended
 
 
+def await_all() -> None:
+    """Return when no descendant is left."""
+    try:
+        while True:
+            os.wait()
+    except ChildProcessError:
+        return
+
+
 def descendants() -> list[int]:
     """Parents come first, so that no shell lives to report its child's death."""
     children: dict[int, list[int]] = {}

@@ -1,0 +1,51 @@
+package host
+
+import (
+	"slices"
+
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// fingerprints are digests of the settings that shape a guest.
+type fingerprints struct {
+	// Profile covers only the guest's own profile.
+	Profile string `json:"profile_fingerprint,omitempty"`
+	// WithHidden also covers the hidden paths, which any profile can change.
+	// It is all that the last release records and compares.
+	WithHidden string `json:"fingerprint"`
+}
+
+func fingerprintsOf(settings providers.Settings, capabilities wire.Capabilities) fingerprints {
+	digest := func(hidden []string) string {
+		hash := wire.NewContentHash()
+		hash.Write(wire.Marshal(struct {
+			Env          map[string]string
+			Path, Hidden []string
+			Limits       providers.Limits
+			Enforces     []wire.Limit
+		}{settings.Env, settings.Path, hidden, settings.Limits, capabilities.Enforces}))
+		return wire.Digest(hash.Sum(nil)).String()
+	}
+	return fingerprints{Profile: digest(nil), WithHidden: digest(settings.Hidden)}
+}
+
+// isCurrent reports whether a running guest was started under the profile's present settings, and shows nothing that is hidden.
+func (p *provider) isCurrent(place Place, r *record) bool {
+	if r.Profile == "" && r.WithHidden == p.fingerprints.WithHidden {
+		r.Profile, r.Uncovered = p.fingerprints.Profile, p.backend.Exposed(r.Guest)
+		_ = place.replaceRecord(*r) // at worst a change to another profile restarts it
+		return true
+	}
+	isNew := func(path string) bool { return !slices.Contains(r.Uncovered, path) }
+	return r.Profile == p.fingerprints.Profile && !slices.ContainsFunc(p.backend.Exposed(r.Guest), isNew)
+}
+
+// noteUncovered records the hidden paths that a new guest has left alone, as no job can reach them.
+// Otherwise each Open would restart it in vain.
+func (p *provider) noteUncovered(place Place, r record) {
+	r.Uncovered = p.backend.Exposed(r.Guest)
+	if r.Uncovered != nil {
+		_ = place.replaceRecord(r) // at worst the next worker restarts it
+	}
+}

@@ -21,7 +21,6 @@ type record struct {
 	Uncovered []string `json:"uncovered,omitempty"`
 }
 
-<<<<<<< Updated upstream
 // volume describes the place to the worker's watch on free space.
 func (p Place) volume() *providers.Volume {
 	return &providers.Volume{Disk: filepath.Dir(p.Volume), Folders: []string{p.Volume}, Guest: func() int {
@@ -32,10 +31,7 @@ func (p Place) volume() *providers.Volume {
 	}}
 }
 
-func (p Place) writeRecord(r record) error {
-=======
 func (p Place) writeRecord(name string, r record) error {
->>>>>>> Stashed changes
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err

@@ -41,13 +41,9 @@ class Supervisor:
         self.outputs: dict[int, Spool] = {}
         self.input = os.open(folder + "/input", os.O_RDONLY)
         self.stdin: int | None = None
-<<<<<<< Updated upstream
         self.stdin_name = ""
         self.fed = self.copied = 0
-=======
-        self.fed = 0
         self.script = ""
->>>>>>> Stashed changes
         self.wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)

@@ -45,6 +45,10 @@ func (c *call) startJob(ctx context.Context, in commandArgs) (outcome, error) {
 	}
 	o.Background = true
 	result, _ := c.client.Do(context.WithoutCancel(ctx), client.Command(in.Command), o) // the result holds the error
+	if tooOldForExisting(o, result) {
+		o.Existing = false
+		result, _ = c.client.Do(context.WithoutCancel(ctx), client.Command(in.Command), o)
+	}
 	if task, err := c.client.Task(result.Task, nil, nil); err == nil && calledOff(ctx) {
 		withdraw(ctx, task)
 	}

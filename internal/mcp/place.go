@@ -87,8 +87,17 @@ func pickProfile(sessions []wire.SessionInfo, in placeArgs) (string, error) {
 		"Pass one of them as profile, or use new_sandbox_session for another profile.")
 }
 
+// options make a sandbox only for the default session. Another may have been destroyed since it was located.
 func (c *call) options(p place) client.Options {
-	return client.Options{Profile: p.profile.Name, Session: p.session, User: c.User, Groups: c.Groups, Progress: c.progress.say}
+	return client.Options{
+		Profile: p.profile.Name, Session: p.session, User: c.User, Groups: c.Groups, Progress: c.progress.say,
+		Existing: p.session != c.Session,
+	}
+}
+
+// tooOldForExisting reports whether a request should be sent again without Options.Existing, which older workers refuse.
+func tooOldForExisting(o client.Options, r *client.Result) bool {
+	return o.Existing && r.Status == wire.StatusRefused && wire.CodeOf(r.Err()) == wire.CodeUnsupportedProtocol
 }
 
 // needsMemory refuses what is pointless where each call has a sandbox of its own.

@@ -113,7 +113,9 @@ func (c *call) newSession(ctx context.Context, in newSessionArgs) (outcome, erro
 		return outcome{}, advise(wire.Errorf(wire.CodeCapabilityUnsupported, "the profile %q has one sandbox, which all sessions share", profile.Name),
 			"Leave sandbox_session_id out and work in a folder of your own, or use another profile.")
 	}
-	result := c.run(ctx, client.Mkdir("."), c.options(p)) // the least that makes a sandbox
+	options := c.options(p)
+	options.Existing = false
+	result := c.run(ctx, client.Mkdir("."), options) // the least that makes a sandbox
 	o := p.outcome(result)
 	o.ifDone = fmt.Sprintf("Made a session with the profile %s.\nsandbox_session_id: %s", profile.Name, p.session)
 	o.ifPending = fmt.Sprintf("The sandbox is still being made. Wait for it with check_sandbox_task.\nsandbox_session_id: %s", p.session)

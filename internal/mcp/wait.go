@@ -62,6 +62,10 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 // start is not cut short, or a job might be accepted that nobody can name. With no Task, the result says why.
 func (c *call) start(ctx context.Context, action client.Action, o client.Options) (*client.Task, *client.Result) {
 	task, result, _ := c.client.Start(context.WithoutCancel(ctx), action, o)
+	if tooOldForExisting(o, result) {
+		o.Existing = false
+		return c.start(ctx, action, o)
+	}
 	return task, result
 }
 

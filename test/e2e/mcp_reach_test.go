@@ -216,3 +216,24 @@ func TestMCP_RunsNothingOnTheHostUnlessItsProfileIsNamed(t *testing.T) {
 	m.fails("run_command", toolArgs{"command": "true"}, "permission_denied", "--profile")
 	newModel(t, f, "--profile", "default").run("true")
 }
+
+func TestMCP_DoesNotRemakeASessionThatWasJustDestroyed(t *testing.T) {
+	t.Parallel()
+	f := startedFleet(t, "")
+	m := newModel(t, f)
+	id := m.ok("new_sandbox_session", nil).Session
+	ls := toolArgs{"command": "ls", "sandbox_session_id": id}
+	m.ok("run_command", ls)
+	f.Submit(t, "destroy", id).WantStatus(0)
+	m.fails("run_command", ls, "not_found")
+	m.fails("start_background_job", ls, "not_found")
+	wantEqual(t, "sessions", m.sessionIDs(), nil)
+}
+
+func TestMCP_UsesTheSessionsThatItMadeOnAnOlderFleet(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, newFleet(t, "worker: {max_protocol: 4}"))
+	hello := toolArgs{"command": "echo hello", "sandbox_session_id": m.ok("new_sandbox_session", nil).Session}
+	wantEqual(t, "stdout", m.ok("run_command", hello).Stdout, "hello\n")
+	wantEqual(t, "a background job's", m.await(m.ok("start_background_job", hello).Task).Stdout, "hello\n")
+}

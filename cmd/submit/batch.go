@@ -13,7 +13,6 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/sourcegraph/conc"
 
@@ -251,9 +250,7 @@ func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
 	if interrupted {
 		return nil, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusCancelled}
 	}
-	if l.options.StartWithin == 0 { // a line must not expire because of the batch's own earlier lines
-		l.options.StartWithin = min(wire.DefaultStartDeadline+time.Duration(len(b.window)-1)*time.Hour, wire.MaxStartDeadline)
-	}
+	l.options.Ahead = len(b.window) - 1 // a line must not expire because the batch's other sessions fill the fleet
 	task, result, err := b.client.Start(traced(context.Background()), l.action, l.options)
 	if err != nil || l.options.Detach {
 		return nil, result

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/operator"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 type sessionsCommands struct {
@@ -68,6 +69,9 @@ func (c *destroySessionsCommand) Run(ctx context.Context, fleet *operator.Fleet)
 	sessions, err := fleet.Sessions(ctx, c.selection())
 	if err != nil {
 		return err
+	}
+	if name := c.selection().Session; name != "" && len(sessions) == 0 && c.selection().IdleFor == 0 && !c.DryRun {
+		return wire.Errorf(wire.CodeNotFound, "no session named %q has a sandbox; `yardctl sessions list` shows those that do", name)
 	}
 	if c.DryRun {
 		say(fmt.Sprintf("would destroy %d sessions", len(sessions)))

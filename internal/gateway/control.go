@@ -197,11 +197,11 @@ func resume(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	if in.Memory {
 		return errMemory
 	}
-	status := http.StatusOK
+	status, keep := http.StatusOK, client.Extend
 	if s.paused() {
-		status = http.StatusCreated
+		status, keep = http.StatusCreated, client.Keep
 	}
-	if err := s.do(r.Context(), client.Extend(lifetimeOf(in.Timeout))); err != nil {
+	if err := s.do(r.Context(), keep(lifetimeOf(in.Timeout))); err != nil {
 		return err
 	}
 	return s.introduce(r.Context(), w, status, s.Session)

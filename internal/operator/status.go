@@ -91,6 +91,9 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 		if row.Unanswered, row.StoredBytes, err = f.conn.Usage(ctx, t.Name); err != nil {
 			s.problem("tenant %s: %v", t.Name, err)
 		}
+		if full, _ := f.conn.LogIsFull(ctx, t.Name); full { // a failure to read it is the problem above
+			s.problem("the log of tenant %s is full, so new work is refused; cancel what waits, or raise its --stored", t.Name)
+		}
 		for _, w := range live {
 			row.Running, row.Waiting = row.Running+w.Tenants[t.Name].Running, row.Waiting+w.Tenants[t.Name].Waiting
 		}

@@ -32,9 +32,27 @@ func (a *Agent) at(scope wire.Digest) Place {
 	return Place{Tenant: a.place.Tenant, Agent: a.place.Agent, Scope: scope}
 }
 
+// roomTries is how often workers are asked to make room for one request, which others may take first.
+const roomTries = 8
+
 // Submit appends a signed request to a session's log. Nil means accepted, and a
 // *wire.Error that this copy was not. After any other error it may be there too, and sending it again is safe.
 func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, hints Hints) error {
+	err := a.publish(ctx, scope, message, hints)
+	if !errors.Is(err, errLogFull) {
+		return err
+	}
+	if e, malformed := wire.OpenEnvelope(message); malformed != nil || !PassesFullLog(e) {
+		return err
+	}
+	for try := 0; try < roomTries && errors.Is(err, errLogFull) && backoff(ctx, try) == nil; try++ {
+		_, _ = a.Query(ctx, scope, message) // the next try shows whether it helped
+		err = a.publish(ctx, scope, message, hints)
+	}
+	return err
+}
+
+func (a *Agent) publish(ctx context.Context, scope wire.Digest, message []byte, hints Hints) error {
 	if len(message) > maxEntryBytes-256 {
 		return wire.Errorf(wire.CodeTooLarge, "the signed request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
 	}
@@ -45,7 +63,7 @@ func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, h
 	switch api, _ := errors.AsType[*jetstream.APIError](err); {
 	case api == nil:
 	case api.ErrorCode == storeFailed && strings.Contains(api.Description, "maximum bytes"):
-		return OverQuota("the tenant's log of requests is full, which its quota of stored bytes bounds; trying again can help once waiting work has run")
+		return errLogFull
 	case api.ErrorCode == insufficientResources, api.ErrorCode == storageExceeded:
 		return errDisksFull
 	}

@@ -47,6 +47,9 @@ func (t *Tenancy) dispatch(ctx context.Context) error {
 	request := fmt.Appendf(nil, `{"batch":%d,"expires":%d}`, pullBatch, pullExpiry)
 	again := time.NewTimer(0)
 	defer again.Stop()
+	// A burst may have filled the log since it was last measured.
+	afterBurst := time.AfterFunc(pullExpiry, func() { n.spawn(func() { t.measureIfCrowded(ctx) }) })
+	defer afterBurst.Stop()
 	left := 0
 	pull := func() {
 		_ = n.conn.nc.PublishRequest(subject, inbox, request) // the timer covers a failure
@@ -69,6 +72,9 @@ func (t *Tenancy) dispatch(ctx context.Context) error {
 			switch {
 			case isDelivery(m):
 				t.deliver(ctx, m, busy)
+				if t.log.add(0) {
+					afterBurst.Reset(recheckEvery)
+				}
 				if left--; left == 0 {
 					pull()
 				}
@@ -103,7 +109,7 @@ func (t *Tenancy) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) 
 		n.conn.ack(m.Reply)
 		return
 	}
-	d := delivery{&Entry{Place: place, Seq: meta.Sequence.Stream, Message: m.Data}, m.Reply, meta.NumDelivered}
+	d := delivery{&Entry{Place: place, Seq: meta.Sequence.Stream, Message: m.Data, Accepted: meta.Timestamp}, m.Reply, meta.NumDelivered}
 	if n.pokeOwn(d) {
 		return
 	}

@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"time"
+
 	"github.com/nats-io/nats.go"
 )
 
@@ -9,6 +11,8 @@ type Entry struct {
 	Place   Place
 	Seq     uint64
 	Message []byte
+	// Accepted is when the server stored it, by the server's clock. It is zero for a query.
+	Accepted time.Time
 	Hints
 	// Inherited says that an earlier owner may have admitted it, or even answered it.
 	Inherited bool

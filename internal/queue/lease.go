@@ -16,6 +16,8 @@ const (
 	// deadAfter is how many of a worker's own renewals a peer may miss. No
 	// clocks are compared, and an outage of NATS ages nobody.
 	deadAfter = 5
+	// unconfirmedDelay is how soon an entry comes again that arrived between a reconnection and the next renewal.
+	unconfirmedDelay = 100 * time.Millisecond
 )
 
 // Why a node stops being a member.
@@ -69,6 +71,8 @@ type lease struct {
 	mu      sync.Mutex
 	began   time.Time     // of the last renewal that succeeded
 	renewed chan struct{} // closed at the next
+	// reconnects is how many the connection had made when that renewal began.
+	reconnects uint64
 }
 
 // renew writes the lease. The first time it replaces whatever is there: holding
@@ -78,8 +82,14 @@ func (n *Node) renew(ctx context.Context) error {
 	l.record.Renewal++
 	l.record.Load, l.record.Draining = n.handler.Load(), n.Draining()
 	for {
-		began := time.Now()
-		m, won, err := n.conn.swap(ctx, l.record.write(n.id, l.revision))
+		began, reconnects := time.Now(), n.conn.nc.Stats().Reconnects
+		w := l.record.write(n.id, l.revision)
+		w.noticeRestore = true
+		m, won, err := n.conn.swap(ctx, w)
+		if errors.Is(err, errRestored) { // all that the node remembers of the streams is void
+			n.log.Warn().Str("event", "restored").Msg("NATS has gone back to an earlier state")
+			return ErrDeclaredDead
+		}
 		if err != nil {
 			return err
 		}
@@ -89,7 +99,7 @@ func (n *Node) renew(ctx context.Context) error {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			close(l.renewed)
-			l.began, l.renewed = began, make(chan struct{})
+			l.began, l.reconnects, l.renewed = began, reconnects, make(chan struct{})
 			return nil
 		}
 		if l.record.Renewal == 1 {
@@ -151,11 +161,32 @@ func (n *Node) leave(ctx context.Context) error {
 // AwaitLease returns once the lease is fresh. It belongs after a claim and
 // right before the start: a worker that was paused in between may have been replaced.
 func (n *Node) AwaitLease(ctx context.Context) error {
+	return n.awaitRenewal(ctx, func(began time.Time) bool { return time.Since(began) < freshFor && n.confirmed() })
+}
+
+// confirmed reports whether the lease has been renewed since the connection last broke, which
+// shows that NATS was not restored from a back-up meanwhile. If it has not, it asks for a renewal.
+func (n *Node) confirmed() bool {
+	reconnects := n.conn.nc.Stats().Reconnects
+	n.lease.mu.Lock()
+	defer n.lease.mu.Unlock()
+	if n.lease.reconnects != reconnects {
+		n.lease.stir.send()
+	}
+	return n.lease.reconnects == reconnects
+}
+
+func (n *Node) awaitConfirmed(ctx context.Context) error {
+	return n.awaitRenewal(ctx, func(time.Time) bool { return n.confirmed() })
+}
+
+// awaitRenewal returns once a condition holds, which is told when the last renewal began.
+func (n *Node) awaitRenewal(ctx context.Context, holds func(began time.Time) bool) error {
 	for {
 		n.lease.mu.Lock()
 		began, renewed := n.lease.began, n.lease.renewed
 		n.lease.mu.Unlock()
-		if time.Since(began) < freshFor {
+		if holds(began) {
 			return context.Cause(ctx)
 		}
 		select {

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sourcegraph/conc/panics"
@@ -70,7 +71,7 @@ func (s *Session) acquire(ctx context.Context, force uint64) (err error) {
 	}
 	s.inherited = record.unfinished()
 	record.Owner, record.Reserved, record.HandedOver, record.Protocol = n.id, false, false, 0
-	if revision, err = n.conn.writeRecord(ctx, s.Place, record, revision); err != nil {
+	if revision, err = n.writeRecord(ctx, s.Place, record, revision); err != nil {
 		return err
 	}
 	s.Generation, s.record, s.revision = revision, record, revision
@@ -146,15 +147,17 @@ func (s *Session) Save(ctx context.Context, r Record) error {
 	for seq := range s.held {
 		r.Cursor = min(r.Cursor, seq-1)
 	}
+	r.Network, r.HeldTerms = s.networkBefore(r.Cursor+1), r.HeldTerms || s.record.hasTerms()
 	s.mu.Unlock()
 
-	revision, err := s.node.conn.writeRecord(ctx, s.Place, r, s.revision)
+	revision, err := s.node.writeRecord(ctx, s.Place, r, s.revision)
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.record, s.revision = r, revision
+	s.networks = slices.DeleteFunc(s.networks, func(c networkChange) bool { return c.seq <= r.Cursor })
 	return nil
 }
 

@@ -18,7 +18,8 @@ type Route struct {
 	Settled  bool
 	Profile  string
 	Protocol int
-	Deadline time.Time
+	// Deadline returns the start deadline, which may depend on what the session has been doing.
+	Deadline func(Record) time.Time
 	// Force lets any worker take the session if its node is gone.
 	Force bool
 	// Refuse stores a refusal unless the request has been claimed, and reports
@@ -95,7 +96,7 @@ func (n *Node) place(ctx context.Context, d delivery) error {
 // whyRefuse returns nil if an entry that found no owner should go on waiting.
 func (n *Node) whyRefuse(ctx context.Context, d delivery, route Route, record Record, held bool) (*wire.Error, error) {
 	if node := record.pinnedTo(); node != "" || held {
-		if time.Now().Before(route.Deadline) {
+		if time.Now().Before(route.Deadline(record)) {
 			return nil, nil
 		}
 		return wire.Errorf(wire.CodeSessionUnavailable,

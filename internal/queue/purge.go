@@ -19,64 +19,81 @@ type purgeMark struct {
 // purgeSlot is where the mark is kept; no id has it.
 var purgeSlot Slot
 
-// Purge removes the entries that come before a destroy, and all that was stored
-// before its claim except in the slots to spare: later entries can be answered out of turn.
-func (s *Session) Purge(ctx context.Context, destroy State, spare []Slot, issued wire.Instant) error {
-	conn := s.node.conn
-	// The log goes first: an entry without its result would run again.
-	log, err := conn.js.Stream(ctx, streamRequests(s.Place.Tenant))
-	if err == nil {
-		err = purgeBefore(ctx, log, s.Place.subject(prefixRequest), destroy.Claim.Seq)
-	}
-	if err == nil {
-		err = s.purgeState(ctx, destroy.seq, spare)
-	}
-	if err != nil {
-		return fmt.Errorf("purge the session: %w", err)
-	}
-	_, _, err = conn.swap(ctx, write{
-		stream: streamState(s.Place.Tenant), subject: s.Place.slotSubject(prefixState, purgeSlot),
-		kind: kindPurge, data: wire.Marshal(purgeMark{Before: issued}),
-	})
-	s.Tenancy.stored.read(ctx)
-	return err
+// A Purge is a destroy that also erases what its session has stored.
+type Purge struct {
+	// Seq is the destroy's entry.
+	Seq uint64
+	// Spares reports whether a slot is the destroy's own or that of a later entry, which can be answered out of turn.
+	Spares func(Slot) bool
 }
 
-// purgeState removes in one call all up to the first spared message, and the rest one by one.
-func (s *Session) purgeState(ctx context.Context, before uint64, spare []Slot) error {
-	conn, all := s.node.conn, s.Place.subject(prefixState)+".*"
-	first, spared := before, map[string]bool{}
-	for _, slot := range spare {
-		m, err := conn.last(ctx, streamState(s.Place.Tenant), s.Place.slotSubject(prefixState, slot))
-		if err != nil {
-			return err
+// HasStored reports whether a purge would find anything but the traces of earlier destroys.
+func (s *Session) HasStored(ctx context.Context, p Purge) (found bool, err error) {
+	conn, tenant, destroys := s.node.conn, s.Place.Tenant, map[Slot]bool{purgeSlot: true}
+	err = conn.each(ctx, streamRequests(tenant), s.Place.subject(prefixRequest), 0, func(m stored) bool {
+		if m.Seq >= p.Seq {
+			return false
 		}
-		if m.Seq != 0 {
-			first, spared[m.Subject] = min(first, m.Seq), true
-		}
+		slot, isDestroy := destroySlot(m.Data)
+		destroys[slot], found = true, !isDestroy
+		return !found
+	})
+	if found || err != nil || s.Record().HeldTerms {
+		return true, err
 	}
-	stream, err := conn.js.Stream(ctx, streamState(s.Place.Tenant))
+	err = conn.each(ctx, streamState(tenant), s.Place.subject(prefixState)+".*", 0, func(m stored) bool {
+		slot := parseSlot(m.Subject)
+		found = !destroys[slot] && !p.Spares(slot)
+		return !found
+	})
+	return found, err
+}
+
+func destroySlot(message []byte) (slot Slot, isDestroy bool) {
+	e, err := wire.OpenEnvelope(message)
 	if err != nil {
-		return err
+		return slot, false
 	}
-	if err := purgeBefore(ctx, stream, all, first); err != nil {
-		return err
+	heading, err := e.Heading()
+	return SlotOfID(e.ID), err == nil && heading.Op == wire.OpDestroy
+}
+
+// Purge erases the entries that come before a destroy, their results and parts, and the earlier versions of the record, which
+// must have been saved with no sandbox and a new PurgedBefore. A *wire.Error is for the sender, who can try again.
+func (s *Session) Purge(ctx context.Context, p Purge) error {
+	conn, results, record := s.node.conn, streamState(s.Place.Tenant), s.Record()
+	// The log goes first: an entry without its result would run again.
+	if err := conn.eraseBefore(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), p.Seq); err != nil {
+		return fmt.Errorf("purge the session's requests: %w", err)
 	}
 	var failure error
-	err = conn.each(ctx, streamState(s.Place.Tenant), all, first, func(m stored) bool {
-		if m.Seq < before && !spared[m.Subject] {
-			failure = stream.DeleteMsg(ctx, m.Seq)
+	err := conn.each(ctx, results, s.Place.subject(prefixState)+".*", 0, func(m stored) bool {
+		if kind := m.header().Get(headerKind); !p.Spares(parseSlot(m.Subject)) {
+			failure = conn.remove(ctx, results, m.Seq, kind != kindClaim && kind != kindPurge) // those hold only digests and times
 		}
-		return m.Seq < before && failure == nil
+		return failure == nil
 	})
-	return errors.Join(err, failure)
+	if err := errors.Join(err, failure); err != nil {
+		return fmt.Errorf("purge the session's results: %w", err)
+	}
+	mark := write{stream: results, subject: s.Place.slotSubject(prefixState, purgeSlot), kind: kindPurge, data: wire.Marshal(purgeMark{record.PurgedBefore})}
+	_, _, err = conn.swap(ctx, mark)
+	s.Tenancy.stored.read(ctx)
+	if err != nil || !record.HeldTerms {
+		return err
+	}
+	if err := conn.dropReplacedRecords(ctx); err != nil {
+		return err
+	}
+	record.HeldTerms = false
+	return s.Save(ctx, record)
 }
 
-func purgeBefore(ctx context.Context, stream jetstream.Stream, subject string, seq uint64) error {
+func purgeBefore(ctx context.Context, stream jetstream.Stream, seq uint64) error {
 	if seq <= 1 { // nothing comes before, and the server would take it for no bound
 		return nil
 	}
-	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(seq))
+	return stream.Purge(ctx, jetstream.WithPurgeSequence(seq))
 }
 
 // shortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
@@ -97,5 +114,5 @@ func (c *Conn) PurgeResults(ctx context.Context, tenant string, age time.Duratio
 			return err
 		}
 	}
-	return purgeBefore(ctx, stream, "", last+1)
+	return purgeBefore(ctx, stream, last+1)
 }

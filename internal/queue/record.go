@@ -27,6 +27,12 @@ type Record struct {
 	// HandedOver says that the last owner left work unfinished, and Protocol what the next should serve.
 	HandedOver bool `msgpack:"handed_over,omitempty"`
 	Protocol   int  `msgpack:"protocol,omitempty"`
+	// Busy is when an owner last saw requests wait behind the session's own work.
+	Busy wire.Instant `msgpack:"busy,omitempty"`
+	// Network is the digest of the hosts that a create up to the cursor narrowed the session to, or tried to.
+	Network *wire.Digest `msgpack:"network,omitempty"`
+	// HeldTerms says that an earlier version of this record had labels or hosts, which a purge must get rid of.
+	HeldTerms bool `msgpack:"held_terms,omitempty"`
 }
 
 // A SandboxRecord describes a session's sandbox.
@@ -54,6 +60,9 @@ type SandboxRecord struct {
 	Tenure   *wire.Tenure `msgpack:"tenure,omitempty"`
 	Created  wire.Instant `msgpack:"created"`
 	LastUsed wire.Instant `msgpack:"last_used"`
+	// While it is paused, these say when its lifetime was to end, or that it had no end.
+	EndsAfterPause    wire.Instant `msgpack:"ends_after_pause,omitempty"`
+	EndlessAfterPause bool         `msgpack:"endless_after_pause,omitempty"`
 }
 
 // NeedsStopping reports whether the sandbox is awake, or was for one call and has yet to be removed.
@@ -75,6 +84,10 @@ func (r Record) pinnedTo() string {
 
 // Holder returns the node that the session's next request must go to, if there is one.
 func (r Record) Holder() string { return cmp.Or(r.pinnedTo(), r.Owner) }
+
+func (r Record) hasTerms() bool {
+	return r.Sandbox != nil && r.Sandbox.Tenure != nil && len(r.Sandbox.Tenure.Terms.Labels)+len(r.Sandbox.Tenure.Terms.Hosts) > 0
+}
 
 func (r Record) unused() bool { return r.Owner == "" && r.Sandbox == nil }
 
@@ -99,12 +112,13 @@ func (c *Conn) readRecord(ctx context.Context, place Place) (Record, uint64, err
 	return r, m.Seq, nil
 }
 
-func (c *Conn) writeRecord(ctx context.Context, place Place, r Record, revision uint64) (uint64, error) {
+func (n *Node) writeRecord(ctx context.Context, place Place, r Record, revision uint64) (uint64, error) {
 	w := write{stream: streamControl, subject: place.subject(prefixRecord), expect: revision, data: wire.Marshal(r)}
+	w.ready = n.awaitConfirmed // or a cursor from before a restore would skip new entries
 	if r.unused() {
 		w.ttl = tombstoneAge
 	}
-	m, won, err := c.swap(ctx, w)
+	m, won, err := n.conn.swap(ctx, w)
 	if err == nil && !won {
 		err = ErrNotOwner
 	}

@@ -38,6 +38,7 @@ type Session struct {
 	held      map[uint64]int
 	acks      map[uint64]string
 	settledAt time.Time
+	networks  []networkChange // of the entries past the record's cursor
 }
 
 func newSession(n *Node, place Place) *Session {
@@ -70,6 +71,10 @@ func (s *Session) poked(p poke) bool {
 	defer s.mu.Unlock()
 	if !s.live {
 		return false
+	}
+	if !s.node.confirmed() { // the sequence may be that of another entry by now
+		s.node.conn.nak(p.Ack, unconfirmedDelay)
+		return true
 	}
 	if s.done(p.Seq) {
 		s.Tenancy.retire(p.Seq, p.Ack)
@@ -120,10 +125,11 @@ func (s *Session) Follow(ctx context.Context, visit func(*Entry) error) error {
 		s.mu.Unlock()
 
 		var err error
+		accepted, untimed := time.Parse(time.RFC3339Nano, serverHeader(bell, nats.JSTimeStamp))
 		switch seq := serverSequence(bell, nats.JSSequence); {
 		case bell == nil && !behind, seq != 0 && seq <= read:
-		case seq != 0 && serverSequence(bell, nats.JSLastSequence) <= read:
-			err = s.handOut(&Entry{Place: s.Place, Seq: seq, Message: bell.Data, Hints: hintsOf(bell.Header)}, visit)
+		case seq != 0 && untimed == nil && serverSequence(bell, nats.JSLastSequence) <= read:
+			err = s.handOut(&Entry{Place: s.Place, Seq: seq, Message: bell.Data, Accepted: accepted, Hints: hintsOf(bell.Header)}, visit)
 		default:
 			err = s.Backlog(ctx, visit)
 		}
@@ -133,22 +139,26 @@ func (s *Session) Follow(ctx context.Context, visit func(*Entry) error) error {
 	}
 }
 
-// serverSequence reads a header of a republished message, or gives zero. The
-// server's value comes after any that the publisher sent.
-func serverSequence(m *nats.Msg, name string) uint64 {
+// serverHeader reads a header of a republished message. The server's value comes after any that the publisher sent.
+func serverHeader(m *nats.Msg, name string) string {
 	if m == nil {
-		return 0
+		return ""
 	}
 	values := m.Header.Values(name)
 	if len(values) == 0 {
-		return 0
+		return ""
 	}
-	seq, _ := strconv.ParseUint(values[len(values)-1], 10, 64)
+	return values[len(values)-1]
+}
+
+// serverSequence is serverHeader for a number, and gives zero if there is none.
+func serverSequence(m *nats.Msg, name string) uint64 {
+	seq, _ := strconv.ParseUint(serverHeader(m, name), 10, 64)
 	return seq
 }
 
 func (s *Session) entryOf(m stored) *Entry {
-	return &Entry{Place: s.Place, Seq: m.Seq, Message: m.Data, Hints: hintsOf(m.header())}
+	return &Entry{Place: s.Place, Seq: m.Seq, Message: m.Data, Accepted: m.Time, Hints: hintsOf(m.header())}
 }
 
 func (s *Session) handOut(e *Entry, visit func(*Entry) error) error {

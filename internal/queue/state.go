@@ -34,6 +34,8 @@ type Claim struct {
 	// Boot names the start of the sandbox that was asked to run it.
 	Boot    string      `msgpack:"boot,omitempty"`
 	Timeout wire.Millis `msgpack:"timeout_ms,omitempty"`
+	// Renumbered says that the sandbox knows the job by the time of its entry, having used Seq for another.
+	Renumbered bool `msgpack:"renumbered,omitempty"`
 }
 
 // A State is what a slot holds: nothing, a claim, or for good a result.

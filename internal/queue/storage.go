@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -15,6 +17,9 @@ const (
 	storageExceeded       = 10047
 	storeFailed           = 10077
 )
+
+// An entry that leaves a crowded log is erased, since no purge can reach it afterwards. Past this rate it is only removed.
+const erasuresPerSecond, erasureBurst = 2, 64
 
 // count notes bytes that have been stored for the tenant.
 func (t *Tenancy) count(bytes int) {
@@ -54,7 +59,7 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 	if crowded && !t.shut.Load() {
 		consumer, err := log.Consumer(ctx, consumerDispatch)
 		if err == nil {
-			err = purgeBefore(ctx, log, "", consumer.CachedInfo().AckFloor.Stream+1)
+			err = t.trim(ctx, log, consumer.CachedInfo().AckFloor.Stream+1)
 		}
 		if _, failure := log.Info(ctx); cmp.Or(err, failure) != nil {
 			return 0, 0, cmp.Or(err, failure)
@@ -62,7 +67,30 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 		logged = int64(log.CachedInfo().State.Bytes)
 	}
 	t.log.set(logged, room/4)
+	if (logSize{logged, room, t.usualLogBytes()}).wanted() != room {
+		if err := t.resizeLog(ctx, logSize.wanted); err != nil {
+			t.node.log.Debug().Err(err).Str("tenant", t.Name).Msg("could not resize a log")
+		}
+	}
 	return logged + results, limit, nil
+}
+
+func (t *Tenancy) measureIfCrowded(ctx context.Context) {
+	if t.log.add(0) {
+		t.stored.read(ctx)
+	}
+}
+
+// trim removes the entries before a sequence.
+func (t *Tenancy) trim(ctx context.Context, log jetstream.Stream, before uint64) error {
+	state := log.CachedInfo().State
+	if before <= state.FirstSeq {
+		return nil
+	}
+	if most := min(before-state.FirstSeq, state.Msgs); most <= erasureBurst && t.erasures.AllowN(time.Now(), int(most)) {
+		return t.node.conn.eraseBefore(ctx, streamRequests(t.Name), join(prefixRequest, t.Name, ">"), before)
+	}
+	return purgeBefore(ctx, log, before)
 }
 
 // retire acknowledges an entry. In a crowded log it removes it too, since one
@@ -70,6 +98,6 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 func (t *Tenancy) retire(seq uint64, ack string) {
 	conn := t.node.conn
 	if conn.ack(ack); t.log.add(0) && !t.shut.Load() {
-		_ = conn.nc.Publish("$JS.API.STREAM.MSG.DELETE."+streamRequests(t.Name), fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, seq))
+		_ = conn.nc.Publish(deleteSubject(streamRequests(t.Name)), deleteRequest(seq, t.erasures.Allow()))
 	}
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -88,7 +89,16 @@ type write struct {
 	data            []byte
 	kind            string        // the value of headerKind, if any
 	ttl             time.Duration // zero keeps it
+	// ready, if set, is awaited before each try.
+	ready func(context.Context) error
+	// noticeRestore ends the tries with errRestored, if the subject stays at a sequence below the expected one.
+	noticeRestore bool
 }
+
+var errRestored = errors.New("the stream holds an older message than the one that was last written")
+
+// staleReads is how many tries may meet a server that lags, before the stream is taken to have been restored.
+const staleReads = 6
 
 // swap tries a write until it knows the outcome or ctx ends. It returns the
 // message that is stored now, and whether that is this write.
@@ -98,7 +108,12 @@ func (c *Conn) swap(ctx context.Context, w write) (current stored, won bool, err
 		options = append(options, jetstream.WithMsgTTL(w.ttl))
 	}
 	unsure := false // an attempt may have been stored without our hearing of it
-	for attempt := 0; ; attempt++ {
+	for attempt, behind := 0, 0; ; attempt++ {
+		if w.ready != nil {
+			if err := w.ready(ctx); err != nil {
+				return stored{}, false, err
+			}
+		}
 		msg := nats.NewMsg(w.subject)
 		msg.Data = w.data
 		if w.kind != "" {
@@ -116,10 +131,17 @@ func (c *Conn) swap(ctx context.Context, w write) (current stored, won bool, err
 		if current, err = c.last(ctx, w.stream, w.subject); err != nil {
 			return stored{}, false, err
 		}
-		if stale := current.Seq != 0 && current.Seq < w.expect; current.Seq != w.expect && !stale {
+		stale := current.Seq != 0 && current.Seq < w.expect
+		if current.Seq != w.expect && !stale {
 			return current, unsure && bytes.Equal(current.Data, w.data), nil
 		}
-		if err := c.retry(ctx, attempt, "write "+w.stream, failure); err != nil {
+		if stale && isWrongSequence(failure) {
+			behind++
+		}
+		if w.noticeRestore && behind == staleReads {
+			return current, false, errRestored
+		}
+		if err := c.retry(ctx, cmp.Or(behind, attempt), "write "+w.stream, failure); err != nil {
 			return stored{}, false, err
 		}
 	}

@@ -33,15 +33,17 @@ const (
 	subjectDisks    = "sy.servers.disks"    // each NATS server tells of its store
 	subjectAccounts = "sy.servers.accounts" // each takes an account's JWT
 
-	prefixControl = "sy.ctl"
-	prefixOrder   = "sy.ctl.order"
-	prefixTenant  = "sy.ctl.order.tenant" // .TENANT: a Tenant
-	prefixDrain   = "sy.ctl.order.drain"  // .NODE: a drainOrder
-	prefixLedger  = "sy.ctl.running"      // .TENANT: a ledger
-	prefixKey     = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord
-	prefixLease   = "sy.ctl.worker"       // .NODE: a lease
-	prefixRecord  = "sy.ctl.session"      // .PLACE: a Record
-	prefixChange  = "sy.change"           // the server's copy of each control record
+	prefixControl  = "sy.ctl"
+	prefixOrder    = "sy.ctl.order"
+	prefixTenant   = "sy.ctl.order.tenant" // .TENANT: a Tenant
+	prefixDrain    = "sy.ctl.order.drain"  // .NODE: a drainOrder
+	prefixLedger   = "sy.ctl.running"      // .TENANT: a ledger
+	prefixKey      = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord
+	prefixLease    = "sy.ctl.worker"       // .NODE: a lease
+	prefixRecord   = "sy.ctl.session"      // .PLACE: a Record
+	prefixResize   = "sy.ctl.resizing"     // .TENANT: the lock on the size of its log
+	subjectPadding = "sy.ctl.padding"      // see dropReplacedRecords
+	prefixChange   = "sy.change"           // the server's copy of each control record
 
 	subjectFirstTenant = "sy.ctl.first-tenant" // a firstTenant
 
@@ -113,6 +115,13 @@ func SlotOfID(id string) Slot { return SlotOf(wire.IDDigest(id)) }
 func SlotOf(d wire.Digest) Slot { return Slot(d[:len(Slot{})]) }
 
 func (s Slot) String() string { return hex.EncodeToString(s[:]) }
+
+// parseSlot reads the last token of a subject that slotSubject made.
+func parseSlot(subject string) (slot Slot) {
+	token, _ := hex.DecodeString(subject[strings.LastIndexByte(subject, '.')+1:])
+	copy(slot[:], token)
+	return slot
+}
 
 func (p Place) slotSubject(prefix string, slot Slot) string {
 	return p.subject(prefix) + "." + slot.String()

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sourcegraph/conc"
+	"golang.org/x/time/rate"
 )
 
 // A Tenancy is one node's service of one tenant. Each has its own dispatcher
@@ -21,6 +22,8 @@ type Tenancy struct {
 	// log is over its limit when it is crowded, and shut says that it is left to fill. Measuring stored sets both.
 	stored, log meter
 	shut        atomic.Bool
+	// erasures paces the erasing of settled entries, which holds the whole log up.
+	erasures *rate.Limiter
 }
 
 // Quotas returns the tenant's quotas as they are now.
@@ -33,7 +36,7 @@ func (n *Node) welcome(tenant Tenant) {
 		signal(t.Changed).send()
 		return
 	}
-	t := &Tenancy{Name: tenant.Name, Changed: newSignal(), node: n}
+	t := &Tenancy{Name: tenant.Name, Changed: newSignal(), node: n, erasures: rate.NewLimiter(erasuresPerSecond, erasureBurst)}
 	t.quotas.Store(&tenant.Quotas)
 	t.stored.measure = t.measure
 	n.mu.Lock()

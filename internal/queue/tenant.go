@@ -49,7 +49,12 @@ func (c *Conn) Tenants(ctx context.Context) (tenants []Tenant, err error) {
 
 // PutTenant makes or resizes a tenant's streams, and then tells the workers of it.
 func (c *Conn) PutTenant(ctx context.Context, t Tenant) error {
-	if err := c.makeRoomFor(ctx, t, tuning{bytes: t.logBytes()}); err != nil {
+	size := tuning{bytes: t.logBytes()}
+	log, err := c.js.Stream(ctx, streamRequests(t.Name))
+	if err == nil && (logSize{limit: log.CachedInfo().Config.MaxBytes, usual: size.bytes}).adjustable() {
+		size = tuning{} // a full log may have been enlarged, and would lose its oldest requests
+	}
+	if err := c.makeRoomFor(ctx, t, size); err != nil {
 		return err
 	}
 	return c.put(ctx, join(prefixTenant, t.Name), t)

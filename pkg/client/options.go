@@ -22,8 +22,11 @@ type Options struct {
 	// Timeout and Policy can only narrow the profile's.
 	Timeout time.Duration
 	Policy  *wire.Policy
-	// StartWithin is how long the request may wait for its turn. Zero means 10 minutes.
+	// StartWithin is how long the request may wait for its turn. Zero means 10 minutes,
+	// not counting the wait behind its own session's work, and 12 hours in all.
 	StartWithin time.Duration
+	// Ahead is how many requests the caller has under way in any session. Each adds an hour to the default StartWithin.
+	Ahead int
 	// RetrySafe lets the job run again if its sandbox is lost while it runs.
 	RetrySafe bool
 	// Existing has the request refused with not_found, where it would make a new sandbox.

@@ -96,7 +96,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 	t := &Task{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: r.Session}, op: r.Op, stdout: o.Stdout, stderr: o.Stderr, progress: o.Progress}
 	t.transferred, t.background = o.Transferred, r.Background || r.Op == wire.OpShell && o.Stdin == nil
 
-	wait := cmp.Or(o.StartWithin, wire.DefaultStartDeadline)
+	wait := cmp.Or(wire.ChosenWait(o.StartWithin), wire.DefaultWait(o.Ahead))
 	if wait < 0 || wait > wire.MaxStartDeadline {
 		return t, wire.Errorf(wire.CodeInvalidRequest, "the start deadline must be above zero and at most %v", wire.MaxStartDeadline)
 	}

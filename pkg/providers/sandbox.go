@@ -59,6 +59,9 @@ type Volume struct {
 type Job struct {
 	// Seq is the request's place in the log. It rises from one job in turn to the next.
 	Seq uint64
+	// Fresh says that the job has never been given to a sandbox. If this one has used Seq all the same, as after
+	// a restore of the queue, Run starts nothing and returns ErrForgotten, and the worker picks a higher Seq.
+	Fresh bool
 	// ID is the request's, which is what another's Target names.
 	ID string
 	// Request has one of the operations in the provider's Capabilities.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -89,12 +90,12 @@ func (s *session) recheck(ctx context.Context, t *ticket) (*wire.Error, error) {
 	case t.seq < record.LostBefore:
 		return wire.Errorf(wire.CodeSessionUnavailable, "the session's node was gone, and the session has been destroyed; nothing ran"), nil
 	}
-	if refusal := s.checkTenure(t); refusal != nil {
+	if refusal := cmp.Or(s.checkTenure(t), s.checkNetwork(t)); refusal != nil {
 		return refusal, nil
 	}
 	key, err := s.queue.AgentKey(ctx, t.place, t.envelope.Key)
 	if err == nil {
-		err = errors.Join(key.Permits(t.heading), t.envelope.CheckTime(time.Now()))
+		err = errors.Join(key.Permits(t.heading), t.startBy.check(time.Now()))
 	}
 	if refusal, ok := errors.AsType[*wire.Error](err); ok {
 		return refusal, nil

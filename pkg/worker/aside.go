@@ -78,6 +78,8 @@ func (s *session) serveAside(ctx context.Context, t *ticket) error {
 				s.settle(t)
 			}
 		}
+	} else if t.outOfTurn {
+		s.awaitEarlier(ctx, t)
 	}
 	s.desk.Lock()
 	defer s.desk.Unlock()
@@ -126,12 +128,13 @@ func (s *session) openAsides() []*ticket {
 	return slices.SortedFunc(maps.Keys(s.asides), func(a, b *ticket) int { return cmp.Compare(a.seq, b.seq) })
 }
 
+// unsettledAsides gives both numbers that a sandbox may know each by.
 func (s *session) unsettledAsides() (seqs []uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.open {
 		if t.aside || t.unread {
-			seqs = append(seqs, t.seq)
+			seqs = append(seqs, t.seq, t.timeSeq())
 		}
 	}
 	return seqs

@@ -95,6 +95,7 @@ func (j *job) wait(ctx context.Context, ready, other <-chan struct{}) error {
 		case <-other:
 			return nil
 		case <-late:
+			j.heldUp.set()
 			if refusal := s.tenant.startWaiting(j.ticket); refusal != nil {
 				s.withdraw(j.ticket, refused(refusal))
 			}

@@ -13,6 +13,11 @@ import (
 // collect finds out what became of a claimed job, by asking its sandbox. It
 // returns neither a result nor an error if the job is to run again.
 func (s *session) collect(ctx context.Context, j *job, claim *queue.Claim) (*wire.Result, error) {
+	j.heldUp.set()
+	j.renumbered = claim.Renumbered
+	if claim.Renumbered {
+		s.renumberedBoot = claim.Boot
+	}
 	if j.began.IsZero() { // an earlier owner's: the sandbox has the true deadline, which is no later
 		j.begin(claim.Timeout.Duration())
 		j.openChannel(claim)

@@ -2,6 +2,8 @@ package worker
 
 import (
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -32,6 +34,19 @@ func (s *session) destroy(ctx context.Context, j *job, state queue.State) (queue
 	}
 	record := s.owned.Record()
 	existed := record.Sandbox != nil || record.LostBefore == j.seq || !fresh
+	purge := queue.Purge{Seq: j.seq, Spares: func(slot queue.Slot) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return slot == j.slot || slices.Contains(j.later, slot)
+	}}
+	if !existed && j.request.Purge {
+		if existed, err = s.owned.HasStored(ctx, purge); err != nil {
+			return state, err
+		}
+	}
+	if !existed {
+		return s.conclude(ctx, j, state, refused(wire.Errorf(wire.CodeNotFound, "the profile %q has no session of that name", j.heading.Profile)), nil)
+	}
 	s.disconnect()
 	if record.Sandbox != nil {
 		if err := s.cleanUp(ctx, record.Sandbox, providers.Provider.Destroy); err != nil {
@@ -51,18 +66,23 @@ func (s *session) destroy(ctx context.Context, j *job, state queue.State) (queue
 
 	result := &wire.Result{Status: wire.StatusCompleted}
 	if j.request.Purge {
-		s.mu.Lock()
-		later := j.later
-		s.mu.Unlock()
-		err = s.owned.Purge(ctx, state, later, record.PurgedBefore)
-	} else if !existed {
-		result = refused(wire.Errorf(wire.CodeNotFound, "the profile %q has no session of that name", j.heading.Profile))
+		err = s.owned.Purge(ctx, purge)
+	}
+	if why, ok := errors.AsType[*wire.Error](err); ok {
+		result, err = &wire.Result{Status: wire.StatusFailed, Error: why}, context.Cause(ctx)
 	}
 	return s.conclude(ctx, j, state, result, err)
 }
 
 // cancelOthers returns once a destroy is the only job that is being served.
 func (s *session) cancelOthers(ctx context.Context, destroy *ticket) (err error) {
+	earlier := slices.DeleteFunc(s.openAsides(), func(t *ticket) bool { return t.seq > destroy.seq })
+	for _, t := range earlier { // one that has yet to be served would make a new sandbox
+		s.cancelServed(t)
+	}
+	for _, t := range earlier {
+		err = s.awaitEither(ctx, t.settled.done, s.halting)
+	}
 	for err == nil && !s.alone() {
 		for t := range s.serving {
 			if t != destroy {

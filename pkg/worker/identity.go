@@ -60,7 +60,7 @@ func (s *session) refFor(p *profile, j *job) providers.Ref {
 }
 
 func (s *session) ref() providers.Ref {
-	ref := providers.Ref{Scope: s.owned.Place.Scope, Generation: s.owned.Generation}
+	ref := providers.Ref{Scope: s.owned.Place.Scope, Generation: s.owned.Generation + s.generationBoost}
 	if sandbox := s.owned.Record().Sandbox; sandbox != nil {
 		ref.Handle, ref.Scope = providers.Handle(sandbox.Handle), *cmp.Or(sandbox.Alias, &ref.Scope)
 	}

@@ -22,17 +22,32 @@ func (s *session) keep(ctx context.Context, j *job, state queue.State) (queue.St
 	if !won {
 		return state, err
 	}
-	r, now := j.request, time.Now()
-	tenure := *cmp.Or(s.tenure(), &wire.Tenure{})
-	if ends := wire.InstantOf(now.Add(r.Lifetime.Duration())); !r.Extend || ends > tenure.Ends {
-		tenure.Ends, tenure.Suspended = ends, r.Pause
-	}
+	now := time.Now()
 	s.lastUsed = wire.InstantOf(now)
-	if err := s.save(ctx, func(sandbox *queue.SandboxRecord) { sandbox.Tenure = &tenure }); err != nil {
+	if err := s.save(ctx, func(sandbox *queue.SandboxRecord) { setLifetime(sandbox, j.request, now) }); err != nil {
 		return state, err
 	}
 	s.watchTenure()
 	return s.conclude(ctx, j, state, &wire.Result{Status: wire.StatusCompleted}, s.lapse(ctx))
+}
+
+// setLifetime applies a keep. An extend never shortens a lifetime, not even one that a pause has interrupted, and no end is the longest.
+func setLifetime(sandbox *queue.SandboxRecord, r *wire.ExecutionRequest, now time.Time) {
+	tenure := *cmp.Or(sandbox.Tenure, &wire.Tenure{})
+	ends, endless := tenure.Ends, sandbox.Tenure == nil
+	if tenure.Suspended {
+		ends, endless = sandbox.EndsAfterPause, sandbox.EndlessAfterPause
+	}
+	tenure.Ends, tenure.Suspended = wire.InstantOf(now.Add(r.Lifetime.Duration())), r.Pause
+	sandbox.Tenure, sandbox.EndsAfterPause, sandbox.EndlessAfterPause = &tenure, 0, false
+	switch {
+	case r.Pause:
+		sandbox.EndsAfterPause, sandbox.EndlessAfterPause = ends, endless
+	case r.Extend && endless:
+		sandbox.Tenure = nil
+	case r.Extend:
+		tenure.Ends = max(tenure.Ends, ends)
+	}
 }
 
 // readyToKeep makes the sandbox, if the request brings terms for one.

@@ -40,7 +40,7 @@ func (s *session) attach(ctx context.Context, opening func()) error {
 	}
 	ref := s.ref()
 	ref.Egress, ref.Existing = way, true
-	sandbox, err := provider.Open(ctx, ref)
+	sandbox, err := s.openAsOwner(ctx, provider, ref)
 	if err != nil {
 		return err
 	}

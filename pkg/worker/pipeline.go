@@ -32,7 +32,7 @@ func (m *member) permit(t *ticket) (err error) {
 	if t.request, err = t.envelope.Request(m.advert.Protocol); err != nil {
 		return err
 	}
-	if err := t.envelope.CheckTime(time.Now()); err != nil {
+	if err := t.startBy.checkBounds(time.Now()); err != nil {
 		return err
 	}
 	if !t.request.Op.NeedsProfile() {
@@ -85,7 +85,7 @@ func (s *session) attempt(ctx context.Context, j *job, state queue.State) (queue
 	if j.begin(j.timeout); j.request.Lasting() {
 		s.audit(j.ticket, &wire.Result{Status: wire.StatusPending, Worker: s.node}, queue.State{}, nil) // its end may be hours away
 	}
-	result, err := s.run(ctx, j)
+	state, result, err := s.start(ctx, j, state)
 	if result == nil && err == nil {
 		return state, nil // the connection broke; the next attempt collects the job
 	}

@@ -19,6 +19,9 @@ func (m *member) Query(ctx context.Context, place queue.Place, message []byte) (
 	if err != nil {
 		return nil, err
 	}
+	if t.id != "" && queue.PassesFullLog(t.envelope) { // its sender asks for room in the log, and then publishes it there
+		return m.seal(t, &wire.Result{Status: wire.StatusPending}), m.queue.MakeRoom(ctx, place.Tenant, len(message))
+	}
 	if t.refusal == nil && !t.request.Op.IsQuery() {
 		t.refusal = wire.Errorf(wire.CodeInvalidRequest, "%s is not a query; publish it to the session's log", t.request.Op)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -28,17 +27,27 @@ func (s *session) receive(e *queue.Entry) error {
 		return nil
 	}
 
+	t.describe(e.Message) // even if it is refused now, since an earlier owner may have started it
+	if t.id != "" {
+		s.noteNetwork(t)
+	}
 	if e.Inherited {
-		if state, err := s.queue.State(s.ctx, t.place, t.slot); err != nil {
+		state, err := s.queue.State(s.ctx, t.place, t.slot)
+		switch {
+		case err != nil:
 			return err
-		} else if state.Result != nil {
+		case state.Result != nil:
+			s.noteExpiry(t, state)
 			s.auditAgain(t, state)
 			s.owned.Settle(t.seq)
 			return nil
+		case t.claimedIn(state) && t.startBy != nil:
+			t.startBy.claim()
 		}
 	}
-
-	t.describe(e.Message) // even if it is refused now, since an earlier owner may have started it
+	if !t.unread {
+		t.refusal = cmp.Or(s.checkArrival(t), t.refusal)
+	}
 
 	var result *wire.Result
 	switch {
@@ -69,9 +78,15 @@ func (s *session) receive(e *queue.Entry) error {
 	settled, err := s.preempt(s.ctx, t, result)
 	switch {
 	case settled:
+		if t.refusal != nil && t.refusal.Code == wire.CodeExpired {
+			var state queue.State
+			state, err = s.queue.State(s.ctx, t.place, t.slot)
+			s.noteExpiry(t, state)
+		}
 		s.owned.Settle(t.seq)
 	case err == nil: // an earlier owner, with other settings or at another time, may have started it
 		t.refusal = result.Error
+		t.startBy.claim()
 		s.enqueue(t, 0)
 	}
 	return err
@@ -101,6 +116,7 @@ func (s *session) enqueue(t *ticket, size int) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	behind := s.hasWorkAhead()
 	if s.open[t.slot] = t; t.aside {
 		s.asides[t] = struct{}{}
 	}
@@ -113,17 +129,14 @@ func (s *session) enqueue(t *ticket, size int) {
 	if t.heading.Op == wire.OpDestroy {
 		s.destroys = append(s.destroys, t)
 	}
-	deadline := t.envelope.Deadline.Time()
-	expiry := time.AfterFunc(time.Until(deadline), func() {
-		s.withdraw(t, refused(wire.AsError(t.envelope.CheckTime(deadline), wire.CodeExpired)))
-	})
+	t.startBy.watch(behind, s.noteBusy, func(why *wire.Error) { s.withdraw(t, refused(why)) })
 	trust := s.queue.OnRevoke(t.envelope.Key, func() {
 		t.revoked.Store(true)
 		t.cancelled.set()
 		s.withdraw(t, refused(queue.ErrRevoked))
 	})
 	t.unwatch = func() {
-		expiry.Stop()
+		t.startBy.unwatch()
 		trust()
 	}
 	s.wakeRunner()
@@ -142,6 +155,7 @@ func (s *session) withdraw(t *ticket, result *wire.Result) {
 }
 
 func (s *session) settle(t *ticket) {
+	s.dropFollowers(t)
 	s.mu.Lock()
 	if s.open[t.slot] == t {
 		delete(s.open, t.slot)

@@ -30,8 +30,9 @@ func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error)
 		return queue.Route{Settled: true}, err
 	}
 	return queue.Route{
-		Profile: t.heading.Profile, Protocol: t.envelope.Protocol, Deadline: t.envelope.Deadline.Time(),
-		Force:  t.refusal == nil && t.heading.Op == wire.OpDestroy && t.heading.Force && t.envelope.CheckTime(time.Now()) == nil,
-		Refuse: refuse,
+		Profile: t.heading.Profile, Protocol: t.envelope.Protocol,
+		Deadline: func(r queue.Record) time.Time { return t.startBy.countedFrom(r.Busy.Time()) },
+		Force:    t.refusal == nil && t.heading.Op == wire.OpDestroy && t.heading.Force && t.envelope.CheckTime(time.Now()) == nil,
+		Refuse:   refuse,
 	}, nil
 }

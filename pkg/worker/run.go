@@ -32,6 +32,7 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 	span := j.step("sandyard.run")
 	defer span.End()
 	work := j.forSandbox()
+	work.Seq, work.Fresh = j.sandboxSeq(), j.fresh
 	work.Request = under(span, work.Request)
 	// A job that an earlier owner claimed is collected, but not started, under settings that it no longer passes.
 	work.Collect = j.refusal != nil
@@ -57,6 +58,8 @@ func (s *session) run(ctx context.Context, j *job) (*wire.Result, error) {
 		return j.checkDiskUse(ctx, disk, j.resultOf(exit)), nil
 	case errors.Is(err, errBackstop):
 		return s.backstopResult(j), nil
+	case errors.Is(err, providers.ErrForgotten) && work.Fresh:
+		return nil, err
 	case errors.Is(err, providers.ErrForgotten):
 		return interrupted(wire.CodeInternal, "the sandbox no longer holds the job's outcome"), nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -33,7 +34,10 @@ type session struct {
 	stir chan struct{}
 	// skipped, the reader's own, says that an entry has been left for a successor.
 	skipped bool
-	denials *rate.Limiter
+	// expiredAt, likewise, is when a request last expired with no owner.
+	expiredAt  time.Time
+	notingBusy atomic.Bool
+	denials    *rate.Limiter
 
 	mu       sync.Mutex
 	closing  bool
@@ -63,6 +67,9 @@ type session struct {
 	lastUsed  wire.Instant  // by a job of this owner's
 	notices   []wire.Notice // for the next job's result
 	sinceSave int           // turns since the record was saved
+	// Both are for a sandbox that has outlived a restore of NATS.
+	generationBoost uint64
+	renumberedBoot  string
 }
 
 // errReleased ends a session that is idle.

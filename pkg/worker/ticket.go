@@ -17,6 +17,7 @@ type ticket struct {
 	place     queue.Place
 	seq       uint64
 	hints     queue.Hints
+	accepted  time.Time // by NATS
 	arrived   time.Time
 	inherited bool
 	// hold keeps the entry coming round until release is called, so that a crash loses no audit record.
@@ -36,10 +37,15 @@ type ticket struct {
 	request  *wire.ExecutionRequest
 	profile  *profile
 	timeout  time.Duration
+	startBy  *startDeadline
 	refusal  *wire.Error
 
 	// aside says that it runs beside other jobs, and outOfTurn that it does not wait for them either.
 	aside, outOfTurn bool
+	// creates says that it is a keep with terms.
+	creates bool
+	// renumbered is as in its claim, and fresh says that no sandbox has been asked to run it under that claim.
+	renumbered, fresh bool
 	// unread says that this worker cannot tell, for want of its protocol or its key.
 	unread bool
 	// listing is set for a job that `jobs` shows, and pid once that has started.
@@ -56,6 +62,7 @@ type ticket struct {
 	// unwatch stops the watch on its start deadline and on its key.
 	unwatch   func()
 	revoked   atomic.Bool
+	heldUp    *latch // by something other than its session
 	started   *latch
 	cancelled *latch
 	settled   *latch
@@ -66,8 +73,8 @@ type ticket struct {
 
 func newTicket(e *queue.Entry) *ticket {
 	return &ticket{
-		place: e.Place, seq: e.Seq, hints: e.Hints, arrived: time.Now(), inherited: e.Inherited,
-		started: newLatch(), cancelled: newLatch(), settled: newLatch(),
+		place: e.Place, seq: e.Seq, hints: e.Hints, accepted: e.Accepted, arrived: time.Now(), inherited: e.Inherited,
+		heldUp: newLatch(), started: newLatch(), cancelled: newLatch(), settled: newLatch(),
 	}
 }
 

@@ -23,10 +23,8 @@ const (
 func (s *session) takeTurns(ctx context.Context) (err error) {
 	for err == nil {
 		switch t := s.nextTicket(); {
-		case t != nil && t.aside:
-			err = s.startAside(ctx, t)
 		case t != nil:
-			err = s.serve(ctx, t)
+			err = s.takeTurn(ctx, t)
 		case len(s.serving) > 0: // they keep the sandbox awake
 			err = s.awaitEither(ctx, s.stir, nil)
 		case closed(s.halting):
@@ -39,6 +37,19 @@ func (s *session) takeTurns(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+func (s *session) takeTurn(ctx context.Context, t *ticket) error {
+	if s.earlierKeep(t) != nil {
+		s.away(func() { s.awaitEarlier(ctx, t) })
+		if ctx.Err() != nil || closed(s.halting) || t.settled.isSet() {
+			return context.Cause(ctx)
+		}
+	}
+	if t.aside {
+		return s.startAside(ctx, t)
+	}
+	return s.serve(ctx, t)
 }
 
 // awaitEither is away until one of two things happens, or ctx ends.
@@ -134,6 +145,7 @@ func (s *session) quiet() bool {
 
 // serve sees a request through to its result, and cleans up after it.
 func (s *session) serve(ctx context.Context, t *ticket) error {
+	t.startBy.beginTurn(time.Now())
 	s.serving[t] = struct{}{}
 	defer func() {
 		delete(s.serving, t)
@@ -227,6 +239,9 @@ func (s *session) newClaim(t *ticket, prior queue.State) *queue.Claim {
 	if prior.Claim != nil {
 		claim.Attempt += prior.Claim.Attempt
 	}
+	t.startBy.claim()
+	t.renumbered = s.renumberedBoot != "" && s.sandbox != nil && s.sandbox.Info().Boot == s.renumberedBoot
+	claim.Renumbered = t.renumbered
 	return claim
 }
 

@@ -42,6 +42,7 @@ func (m *member) authenticate(ctx context.Context, t *ticket, message []byte) (e
 	if t.envelope, err = wire.OpenEnvelope(message); err != nil {
 		return err
 	}
+	t.startBy = newStartDeadline(t.envelope, t.accepted)
 	if t.key, err = m.queue.AgentKey(ctx, t.place, t.envelope.Key); err != nil {
 		return err
 	}

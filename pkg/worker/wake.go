@@ -147,11 +147,11 @@ func (s *session) openSandbox(ctx context.Context, j *job, alias *wire.Digest) (
 		}
 		s.borrowed = true // files need no way out; the next job opens the sandbox again
 	}
-	sandbox, err := provider.Open(ctx, ref)
+	sandbox, err := s.openAsOwner(ctx, provider, ref)
 	if errors.Is(err, providers.ErrUnresponsive) && ref.Handle != "" {
 		s.log.Warn().Err(err).Msg("restarting a sandbox that does not answer")
 		if err = s.cleanUp(ctx, s.owned.Record().Sandbox, providers.Provider.Stop); err == nil {
-			sandbox, err = provider.Open(ctx, ref)
+			sandbox, err = s.openAsOwner(ctx, provider, ref)
 		}
 	}
 	return sandbox, err

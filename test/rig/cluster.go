@@ -3,6 +3,7 @@ package rig
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -152,4 +153,26 @@ func (c *Cluster) NATS() *nats.Conn {
 	testfleet.Check(c.t, err)
 	c.t.Cleanup(nc.Close)
 	return nc
+}
+
+// BackUp copies the data of every server while it is stopped, and returns what puts those copies back.
+func (c *Cluster) BackUp() (restore func()) {
+	c.t.Helper()
+	copies := c.t.TempDir()
+	whileStopped := func(step func(data, copied string) error) {
+		for i := range c.servers {
+			c.Kill(i)
+		}
+		for i := range c.servers {
+			name := fmt.Sprint("nats-", i)
+			testfleet.Check(c.t, step(filepath.Join(c.Dir, name, "data"), filepath.Join(copies, name)))
+			c.Start(i)
+		}
+	}
+	whileStopped(func(data, copied string) error { return os.CopyFS(copied, os.DirFS(data)) })
+	return func() {
+		whileStopped(func(data, copied string) error {
+			return errors.Join(os.RemoveAll(data), os.CopyFS(data, os.DirFS(copied)))
+		})
+	}
 }

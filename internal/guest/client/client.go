@@ -27,11 +27,12 @@ var validBoot = regexp.MustCompile(`^[0-9A-Za-z]{8,64}$`)
 
 // A Client is a connection to a guest. It is safe for concurrent use.
 type Client struct {
-	session *yamux.Session
-	boot    string
-	version int
-	spare   atomic.Pointer[yamux.Stream]
-	invited atomic.Bool // to open streams
+	session    *yamux.Session
+	boot       string
+	version    int
+	unusedFrom uint64
+	spare      atomic.Pointer[yamux.Stream]
+	invited    atomic.Bool // to open streams
 }
 
 // Attach shakes hands over conn, whose Close must interrupt its Read and Write.
@@ -43,7 +44,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64, pro
 	if !keep() {
 		err = ctx.Err()
 	}
-	c := &Client{boot: welcome.Boot, version: welcome.Version}
+	c := &Client{boot: welcome.Boot, version: welcome.Version, unusedFrom: welcome.UnusedFrom}
 	if err == nil {
 		c.session, err = stream.WorkerSession(conn, &c.invited)
 	}

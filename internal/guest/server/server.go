@@ -51,6 +51,7 @@ type Server struct {
 
 	mu         sync.Mutex
 	generation uint64
+	highestSeq uint64
 	session    *yamux.Session // nil while no worker is attached
 	brokered   *outlet        // on session, once its worker takes the proxy's connections
 	latest     *job           // of those that took their turn
@@ -80,7 +81,7 @@ func (s *Server) Attach(conn io.ReadWriteCloser) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	welcome := stream.Welcome{Boot: s.boot, Superseded: hello.Generation < s.generation}
+	welcome := stream.Welcome{Boot: s.boot, Superseded: hello.Generation < s.generation, UnusedFrom: s.highestSeq + 1}
 	if version := min(hello.Newest, stream.NewestVersion); version >= max(hello.Oldest, stream.OldestVersion) {
 		welcome.Version = version
 	}
@@ -184,6 +185,7 @@ func (s *Server) find(from *yamux.Session, request stream.Request) (j *job, fres
 		j = newJob(request.Seq, request.Job)
 		s.latest = j
 	}
+	s.highestSeq = max(s.highestSeq, j.seq)
 	s.running++
 	return j, true, true
 }

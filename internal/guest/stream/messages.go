@@ -27,6 +27,8 @@ type Welcome struct {
 	// Superseded refuses: the guest has seen a higher generation.
 	Superseded bool   `msgpack:"superseded,omitempty"`
 	Boot       string `msgpack:"boot"`
+	// UnusedFrom is above the Seq of every job that the guest holds. Zero says nothing.
+	UnusedFrom uint64 `msgpack:"unused_from,omitempty"`
 }
 
 // A Request is the first frame of a stream, and says what the stream is for.

@@ -16,6 +16,7 @@ var recoveryChecks = checks{
 	"FilesOutliveTheWorker":             (*suite).filesOutliveWorker,
 	"AJobOutlivesTheWorker":             (*suite).jobOutlivesWorker,
 	"ARetryRunsOnce":                    (*suite).retryRunsOnce,
+	"NewJobsRunAfterARestore":           (*suite).restoredQueue,
 }
 
 func (s *suite) idleStop(t *testing.T) {

@@ -65,7 +65,11 @@ type reply struct {
 }
 
 // A description is what a machine says of itself.
-type description struct{ Boot, Shape, User, Home, Workspace, Temp, Path, Python, Shell string }
+type description struct {
+	Boot, Shape, User, Home, Workspace, Temp, Path, Python, Shell string
+	// Seq is that of its latest job.
+	Seq uint64
+}
 
 type outcome struct {
 	Status    wire.Status

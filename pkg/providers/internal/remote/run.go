@@ -43,6 +43,9 @@ type run struct {
 
 // Run implements providers.Sandbox.
 func (s *Sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, error) {
+	if job.Fresh && job.Seq <= s.remote.Seq {
+		return providers.Exit{}, providers.ErrForgotten
+	}
 	first, err := s.opening(job)
 	if err != nil {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil

@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,6 +94,9 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	p, err := s.options.Site.For(job.Request)
 	if err != nil && !job.Collect {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
+	}
+	if job.Fresh && s.guest.MayHold(ctx, job.Seq) {
+		return providers.Exit{}, cmp.Or(ctx.Err(), providers.ErrForgotten)
 	}
 	if job.Request.Op.RunsCode() {
 		p.Home, p.LogRoom = s.options.Site.Home, job.KeptOutputBytes

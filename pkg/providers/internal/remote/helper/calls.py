@@ -110,6 +110,7 @@ class Call:
         machine = {
             "boot": self.state["boot"],
             "shape": self.state["shape"],
+            "seq": self.state["seq"],
             "user": user,
             "home": self.home,
             "workspace": self.workspace,

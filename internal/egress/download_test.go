@@ -165,3 +165,24 @@ func TestDownloadOnly_YieldsOnlyToTheOperatorsOwnWord(t *testing.T) {
 		}
 	}
 }
+
+// A redirectingFilter sends each request for api.test to other.test, as a filter does that follows a redirect.
+type redirectingFilter struct{ next http.RoundTripper }
+
+func (redirectingFilter) Hosts() []string { return []string{"api.test"} }
+
+func (redirectingFilter) Wrap(next http.RoundTripper, _ func(egress.Package)) http.RoundTripper {
+	return redirectingFilter{next}
+}
+
+func (f redirectingFilter) RoundTrip(r *http.Request) (*http.Response, error) {
+	r.URL.Host = "other.test"
+	return f.next.RoundTrip(r)
+}
+
+func TestFilter_FollowsNoRedirectOutOfANarrowedNetwork(t *testing.T) {
+	t.Parallel()
+	in := inspect(t, nil, func(c *egress.Config, _ *egress.Credential) { c.Filter = redirectingFilter{} })
+	in.Narrowed = func() ([]string, bool) { return []string{"api.test"}, true }
+	in.wantRefused("terms", 403, "GET /")
+}

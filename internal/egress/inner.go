@@ -21,6 +21,8 @@ type inner struct {
 	scope        *Scope
 	host         address.Host
 	downloadOnly bool
+	// breakOff fails the client's TLS. Some clients, such as Python's, take a body that merely stops for whole.
+	breakOff func()
 }
 
 func (in *inner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -40,6 +42,7 @@ func (in *inner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close") // the rest of it stands before the next request
 	}
 	if err := writeReply(w, reply); err != nil {
+		in.breakOff()
 		panic(http.ErrAbortHandler) // net/http's way to keep a broken reply from looking whole
 	}
 	if refused && r.ContentLength != 0 {

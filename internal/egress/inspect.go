@@ -14,6 +14,10 @@ import (
 	"github.com/sandyard-project/sandyard/internal/egress/tunnel"
 )
 
+// fatalAlert is a TLS record for internal_error. crypto/tls has no way to send one, and
+// this one is not encrypted, so a client fails on it whether or not it can read it.
+const fatalAlert = "\x15\x03\x03\x00\x02\x02\x50"
+
 // inspect stands in for a host: it ends the client's TLS and serves its requests
 // until the connection closes. An error means that it broke off before a request.
 func (s *Scope) inspect(ctx context.Context, c *client, p permit) error {
@@ -23,7 +27,11 @@ func (s *Scope) inspect(ctx context.Context, c *client, p permit) error {
 	if err != nil {
 		return err
 	}
-	handler := &inner{scope: s, host: p.host, downloadOnly: p.downloadOnly}
+	handler := &inner{scope: s, host: p.host, downloadOnly: p.downloadOnly, breakOff: func() {
+		_, _ = io.WriteString(batching, fatalAlert) // a client that has gone needs no telling
+		batching.flush()
+		c.Interrupt()
+	}}
 	unparsed := false // bytes have come, and no request has been made of them
 	listener := &soleListener{conn: conn, done: make(chan struct{})}
 	server := &http.Server{

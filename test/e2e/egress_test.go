@@ -90,6 +90,8 @@ func TestEgress_AnEchoedSecretIsMaskedWithANoticeOrEndsTheReply(t *testing.T) {
 			body = "apple,pear"
 		case "/table.csv":
 			w.Header().Set("Content-Type", "text/csv")
+		case "/large.csv":
+			body = strings.Repeat("apple,pear\n", 100_000) + body
 		case "/compressed":
 			w.Header().Set("Content-Encoding", "gzip")
 			z := gzip.NewWriter(w)
@@ -121,6 +123,13 @@ profiles:
 		r = s.Do(sendRequest("GET", weak.URL+c.path, "None", c.headers), client.Options{})
 		if r.ExitCode == 0 || !hasBrokerNotice(r, wire.NoticeEgressDenied, "longer secret") {
 			t.Errorf("%s with a short secret = %q with the notices %v, want a failure and a notice", c.path, r.Stdout, r.Notices)
+		}
+	}
+	for _, path := range []string{"/table.csv", "/large.csv"} {
+		// Read by lines, a body that merely stops short passes for whole.
+		r := s.Do(client.Code("python", fmt.Sprintf("import urllib.request as u\nprint(len(list(u.urlopen(%q))))", weak.URL+path)), client.Options{})
+		if r.ExitCode == 0 {
+			t.Errorf("%s with a short secret was read as %s lines, want a failure", path, r.Stdout)
 		}
 	}
 	for _, origin := range []*testregistry.Server{strong, weak} {

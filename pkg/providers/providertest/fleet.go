@@ -36,7 +36,7 @@ type Fleet struct {
 }
 
 // NewFleet takes the folder of the programs, the text of a configuration, and
-// NAME=VALUE pairs for the programs' environment.
+// NAME=VALUE pairs for the programs' environment. An empty value unsets one of Sandyard's own.
 //
 // When the test ends, the fleet and its sandboxes are stopped and its state
 // directory is removed. The test fails if the worker crashed or reported a race.
@@ -69,10 +69,13 @@ func (f *Fleet) Configure(t testing.TB, config string) {
 // Command prepares one of the programs to use this fleet. Start runs it.
 func (f *Fleet) Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(f.bin, program), args...)
-	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, creds.Variable+"=") })
-	cmd.Env = slices.Concat(inherited, []string{
-		statedir.HomeVariable + "=" + f.Home, statedir.ConfigVariable + "=" + f.Config,
+	cmd.Env = slices.Concat(os.Environ(), []string{
+		creds.Variable + "=", statedir.HomeVariable + "=" + f.Home, statedir.ConfigVariable + "=" + f.Config,
 	}, f.env)
+	cmd.Env = slices.DeleteFunc(cmd.Environ(), func(pair string) bool { // the programs refuse an empty one
+		name, value, _ := strings.Cut(pair, "=")
+		return value == "" && strings.HasPrefix(name, "SANDYARD_")
+	})
 	return cmd
 }
 

@@ -138,4 +138,6 @@ func TestHost_OnlyProgramsShowUnderUsr(t *testing.T) {
 		sh.run(read(c.secret)).Want(0, "")
 		wantEqual(t, "restarted for "+c.secret, sh.run("test -e /tmp/mark").Status != 0, c.restarts)
 	}
+	check(t, os.Rename(writeFile(t, local, "rotated", "the-next-secret"), local+"/share/tool/token"))
+	sh.run(read("share/tool/token", "share/tool/data")).Want(0, "share/tool/data\n")
 }

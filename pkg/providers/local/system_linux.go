@@ -152,6 +152,31 @@ func (s *system) showLinkedPrograms() {
 	}
 }
 
+// leaveOut shows the folders above a host path entry by entry, without that path. A cover
+// would not do, since it goes when the file is replaced, as a secret is when it is rotated.
+func (s *system) leaveOut(hidden string) {
+	for {
+		i := slices.IndexFunc(s.mounts, func(m confine.Mount) bool { return contains(m.Source, hidden) })
+		if i < 0 {
+			return
+		}
+		parent := s.mounts[i]
+		s.mounts = slices.Delete(s.mounts, i, i+1)
+		if parent.Source == hidden {
+			continue
+		}
+		entries, _ := os.ReadDir(parent.Source)
+		for _, entry := range entries {
+			source, target := filepath.Join(parent.Source, entry.Name()), filepath.Join(parent.Target, entry.Name())
+			if link, err := os.Readlink(source); err == nil {
+				s.symlinks[target] = link
+			} else {
+				s.mounts = append(s.mounts, confine.Mount{Source: source, Target: target, Optional: true})
+			}
+		}
+	}
+}
+
 // includes reports whether a path lies at or below something that is shown.
 func (s *system) includes(path string) bool {
 	for link := range s.symlinks {

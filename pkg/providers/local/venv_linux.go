@@ -18,17 +18,17 @@ const (
 )
 
 // chooseVenvHook prefers the inner hook, which no variable can undo. That takes an
-// overlay, which would make a writable share read-only, and which a host may refuse.
+// overlay, which would make a writable share read-only or hide one inside it, and which a host may refuse.
 func (b *backend) chooseVenvHook(ctx context.Context) {
 	venv := b.site.Venv
 	if venv.Root == "" {
 		return
 	}
 	b.hooks = program.VenvHooks{Inner: true}
-	writable := slices.ContainsFunc(b.views.latest().shares, func(m confine.Mount) bool {
-		return m.Writable && (contains(m.Target, venv.SitePackages()) || contains(venv.SitePackages(), m.Target))
+	inTheWay := slices.ContainsFunc(b.views.latest().shares, func(m confine.Mount) bool {
+		return m.Writable && contains(m.Target, venv.SitePackages()) || contains(venv.SitePackages(), m.Target)
 	})
-	if writable || b.try(ctx) != nil {
+	if inTheWay || b.try(ctx) != nil {
 		b.hooks = program.VenvHooks{Outer: hookFolder}
 	}
 }

@@ -106,6 +106,7 @@ func (v *view) hide(path string) error {
 		}
 	}
 	v.covers = slices.Compact(v.covers)
+	v.system.leaveOut(hidden)
 	return nil
 }
 

@@ -80,10 +80,10 @@ type Policy struct {
 	Pids     int64   `yaml:"pids"`
 	DiskMB   int64   `yaml:"disk_mb"`
 
-	// Strict refuses a limit in Set that the provider cannot enforce.
+	// Strict refuses a limit that the provider cannot enforce.
 	Strict bool `yaml:"strict"`
 	// Set lists the limits that the file itself sets. The others hold defaults,
-	// which apply only where the host can enforce them. An empty list of paths
+	// which ask nothing of a provider that isolates nothing. An empty list of paths
 	// and an egress of allow ask nothing of a provider, and are not listed.
 	Set []wire.Limit `yaml:"-"`
 }

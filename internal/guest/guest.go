@@ -37,11 +37,18 @@ const (
 	CommandContainer = "container"
 	// CommandInstall takes a path to copy the guest to, then folders to make.
 	CommandInstall = "install"
+	// CommandInstallIfCutOff is CommandInstall in a pod that must have no network. It first takes the address of a witness, or "".
+	CommandInstallIfCutOff = "install-if-cut-off"
+	// CommandWitness takes a port, and accepts connections on it.
+	CommandWitness = "witness"
 	// CommandRelay takes a network and an address, and joins its stdio to the guest that listens there.
 	CommandRelay = "relay"
 	// CommandMeasure takes folders, and prints the bytes that they take up.
 	CommandMeasure = "measure"
 )
+
+// UnknownCommand begins the error that every version gives for a subcommand that it lacks.
+const UnknownCommand = "this program is started by a worker, inside each sandbox"
 
 // FirstFile is the descriptor of the first file that a guest inherits beyond stdio.
 const FirstFile = 3
@@ -86,12 +93,19 @@ func Main(args []string) error {
 		return serveContainer(args[1])
 	case len(args) >= 2 && args[0] == CommandInstall:
 		return install(args[1], args[2:])
+	case len(args) >= 3 && args[0] == CommandInstallIfCutOff:
+		if err := awaitCutOff(args[1]); err != nil {
+			return err
+		}
+		return install(args[2], args[3:])
+	case len(args) == 2 && args[0] == CommandWitness:
+		return serveWitness(args[1])
 	case len(args) == 3 && args[0] == CommandRelay:
 		return relay(args[1], args[2])
 	case len(args) >= 2 && args[0] == CommandMeasure:
 		return measure(args[1:])
 	}
-	return errors.New("this program is started by a worker, inside each sandbox; to run something, use submit")
+	return errors.New(UnknownCommand + "; to run something, use submit")
 }
 
 func serve() error {

@@ -38,7 +38,7 @@ type Settings struct {
 	Impersonate bool
 
 	Limits Limits
-	// Network is for a provider that is Firewalled. Any other leaves the policy to the broker.
+	// Network is for a provider that is Firewalled. Any other leaves the hosts to the broker.
 	Network Network
 	// Toolchain holds what the profile declares. A nil map leaves the choice to the provider.
 	Toolchain Toolchain
@@ -69,6 +69,9 @@ type Network struct {
 	// Open allows all. Otherwise Allow holds the entries of network_allow, with hosts in place of its presets.
 	Open  bool
 	Allow []string
+	// Unverified says that jobs may run whether or not the network is restricted. Otherwise a provider
+	// that relies on its back end for that tests each sandbox, and refuses it with wire.CodePolicyUnenforceable.
+	Unverified bool
 }
 
 // A Toolchain says which programs run code and install packages.

@@ -24,13 +24,34 @@ func (p *profile) hasWayOut() bool {
 	return p.public.Capabilities.Brokered || p.firewalled() && p.enforces(wire.LimitNetwork)
 }
 
-// unenforced lists the restrictions that the file sets and the provider cannot keep.
+// required lists the limits that the file sets, and the defaults that count as if it did.
+// Those ask nothing of a provider that is chosen for isolating nothing.
+func (p *profile) required() []wire.Limit {
+	policy, can := &p.config.Policy, p.public.Capabilities
+	limits := slices.Clone(policy.Set)
+	require := func(when bool, limit wire.Limit) {
+		if when && !slices.Contains(limits, limit) {
+			limits = append(limits, limit)
+		}
+	}
+	isolates := can.Isolation != "" && can.Isolation != wire.IsolationNone && !can.Attached
+	require(isolates && policy.NetworkEgress != config.EgressAllow, wire.LimitNetwork)
+	// A rented machine has a size of its own, and shares no memory with the worker or its other sandboxes.
+	require(isolates && can.Isolation != wire.IsolationExternal, wire.LimitMemory)
+	return limits
+}
+
+// unenforced lists the restrictions that the profile has and the provider cannot keep.
 func (p *profile) unenforced() []string {
 	policy := &p.config.Policy
 	var keys []string
-	for _, limit := range policy.Set {
-		if !p.enforces(limit) {
+	for _, limit := range p.required() {
+		switch {
+		case p.enforces(limit):
+		case slices.Contains(policy.Set, limit):
 			keys = append(keys, string(limit))
+		default:
+			keys = append(keys, string(limit)+" (by default)")
 		}
 	}
 	can := p.public.Capabilities

@@ -12,6 +12,7 @@ import (
 func (p *profile) network() providers.Network {
 	policy := &p.config.Policy
 	network := providers.Network{Open: policy.NetworkEgress == config.EgressAllow}
+	network.Unverified = !policy.Strict || network.Open && !p.hasPackageRules()
 	if policy.NetworkEgress != config.EgressAllowlist {
 		return network
 	}

@@ -33,8 +33,6 @@ func (p *profile) warnings() []string {
 	dark := p.enforces(wire.LimitNetwork)
 	warn(dark && !p.hasWayOut() && c.Policy.NetworkEgress != config.EgressDeny,
 		"network_egress is %s, but the %s provider's sandboxes have no network at all", c.Policy.NetworkEgress, c.Type)
-	warn(!dark && can.Isolation != wire.IsolationNone && !can.Attached && !slices.Contains(c.Policy.Set, wire.LimitNetwork) && c.Policy.NetworkEgress != config.EgressAllow,
-		"the %s provider does not claim network_egress here, so its sandboxes may be able to reach the network", c.Type)
 	warn(len(can.Languages) == 0 && c.Policy.Permissions.Languages == nil && c.Backend.Runtimes == nil,
 		"the provider declares no language, so only commands can run; see language_runtimes")
 

@@ -47,8 +47,9 @@ func engines(b *bench) {
 	atLeast("new sessions in the time of one docker run", run.median()/first.median(), 10)
 }
 
+// startFleet is not strict, since the testbed does not enforce NetworkPolicy.
 func (e engine) startFleet(b *bench, settings string) *fleet {
-	f := b.startFleet(fmt.Sprintf("profiles: {default: {%s type: %s, %[2]s: %s}}\n", settings, e.name, e.keys))
+	f := b.startFleet(fmt.Sprintf("profiles: {default: {%s policy: {strict: false}, type: %s, %[2]s: %s}}\n", settings, e.name, e.keys))
 	b.later(f.command("yardctl", "sessions", "destroy", "--all").Run)
 	return f
 }
@@ -60,7 +61,8 @@ func (e engine) plainExec() (step, remove func() error, err error) {
 	record := wire.KeyRecord{Key: key.Public(), Role: wire.RoleWorker}
 	settings := providers.Settings{
 		Owner: "bench" + strings.ToLower(rand.Text()[:6]), Guest: filepath.Join(*bin, "guest"), Fleet: key.Public(),
-		Decode: func(into any) error { return yaml.Unmarshal([]byte(e.keys), into) },
+		Network: providers.Network{Unverified: true},
+		Decode:  func(into any) error { return yaml.Unmarshal([]byte(e.keys), into) },
 		Prove: func(scope wire.Digest, nonce [32]byte) []byte {
 			return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(wire.Signer{Key: key, Record: record.Seal(key)})
 		},

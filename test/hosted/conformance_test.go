@@ -16,12 +16,13 @@ import (
 func TestConformance_Daytona(t *testing.T) {
 	t.Parallel()
 	fake := newFakeDaytona(t, 23, 17)
+	fake.enforces.Store(true)
 	freeze := func(_ *testing.T, id string) {
 		fake.mu.Lock()
 		defer fake.mu.Unlock()
 		fake.sandboxes[id].frozen = true
 	}
-	providertest.Run(t, daytonaAt(fake.URL+"/api", apiKey).backend(t, "workspace: workspace", freeze, "DAYTONA_API_KEY="+apiKey))
+	providertest.Run(t, daytonaAt(fake.URL+"/api", apiKey).backend(t, "workspace: workspace\nnetwork_enforced: true", freeze, "DAYTONA_API_KEY="+apiKey))
 }
 
 func TestConformance_SSM(t *testing.T) {
@@ -39,6 +40,7 @@ func TestDaytonaFake_ServesTheOfficialSDK(t *testing.T) {
 
 // onDaytona returns a fleet whose default profile has this policy.
 func onDaytona(t *testing.T, fake *fakeDaytona, policy string) *providertest.Fleet {
+	fake.enforces.Store(true)
 	return providertest.NewFleet(t, bin(t), fmt.Sprintf("profiles: {default: {type: daytona, policy: %s, daytona: {api_url: '%s/api', workspace: workspace, "+
 		"network_enforced: true, package_registries: {python: 'https://mirror.test/simple'}}}}", policy, fake.URL), "DAYTONA_API_KEY="+apiKey)
 }

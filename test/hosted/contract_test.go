@@ -175,6 +175,7 @@ func TestDaytona_TheNetworkIsMappedAndClaimedOnlyIfItHolds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake := newFakeDaytona(t, 0, 0)
+			fake.enforces.Store(true)
 			p := fake.provider(t, providers.Settings{Network: c.network}, c.block)
 			handle := open(t, p, providers.Ref{}).Info().Handle
 			if got, claimed := fake.all()[0], len(p.Capabilities().Enforces) > 0; got.NetworkBlockAll != c.blocked || got.DomainAllowList != c.domains || claimed != c.claimed {

@@ -28,6 +28,9 @@ type fakeDaytona struct {
 	throttleEvery, loseEvery   int64
 	calls, commands, refreshes atomic.Int64
 
+	// enforces takes the network from a sandbox that asks for any restriction, as the higher billing tiers would.
+	enforces atomic.Bool
+
 	mu        sync.Mutex
 	sandboxes map[string]*daytonaSandbox
 }
@@ -167,7 +170,7 @@ func (f *fakeDaytona) control(act func(*daytonaSandbox) bool) http.HandlerFunc {
 	}
 }
 
-func (f *fakeDaytona) toolbox(serve func(machine, http.ResponseWriter, *http.Request)) http.HandlerFunc {
+func (f *fakeDaytona) toolbox(serve func(*daytonaSandbox, http.ResponseWriter, *http.Request)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		f.mu.Lock()
 		b := *cmp.Or(f.find(r.PathValue("id")), &daytonaSandbox{})
@@ -179,12 +182,12 @@ func (f *fakeDaytona) toolbox(serve func(machine, http.ResponseWriter, *http.Req
 			_, _ = io.Copy(io.Discard, r.Body) // or the server would not see the caller go
 			<-r.Context().Done()
 		default:
-			serve(b.machine, w, r)
+			serve(&b, w, r)
 		}
 	}
 }
 
-func (f *fakeDaytona) execute(m machine, w http.ResponseWriter, r *http.Request) {
+func (f *fakeDaytona) execute(b *daytonaSandbox, w http.ResponseWriter, r *http.Request) {
 	var request struct {
 		Command string
 		Timeout uint32
@@ -195,7 +198,11 @@ func (f *fakeDaytona) execute(m machine, w http.ResponseWriter, r *http.Request)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(time.Duration(request.Timeout)*time.Second, time.Hour))
 	defer cancel()
-	cmd := m.shell(ctx, request.Command)
+	command := request.Command
+	if f.enforces.Load() && (b.NetworkBlockAll || b.DomainAllowList != "") {
+		command = withoutNetwork(command)
+	}
+	cmd := b.machine.shell(ctx, command)
 	output, _ := cmd.CombinedOutput() // the exit code is the outcome
 	switch {
 	case ctx.Err() != nil:
@@ -207,7 +214,17 @@ func (f *fakeDaytona) execute(m machine, w http.ResponseWriter, r *http.Request)
 	}
 }
 
-func upload(m machine, w http.ResponseWriter, r *http.Request) {
+// withoutNetwork has a script run in a network namespace of its own.
+func withoutNetwork(script string) string {
+	unshare := "unshare --net"
+	if os.Geteuid() != 0 {
+		unshare += " --map-current-user"
+	}
+	return "exec " + unshare + " sh -c '" + strings.ReplaceAll(script, "'", `'\''`) + "'"
+}
+
+func upload(b *daytonaSandbox, w http.ResponseWriter, r *http.Request) {
+	m := b.machine
 	file, _, err := r.FormFile("files[0].file")
 	if err != nil {
 		daytonaError(w, http.StatusBadRequest, err.Error())

@@ -28,6 +28,8 @@ type front struct {
 	frozen sync.Map
 	// created is the body of the latest create.
 	created atomic.Value
+	// leaks has it ask for the network whatever a create says.
+	leaks atomic.Bool
 }
 
 func newFront(t *testing.T, config string) *front {
@@ -47,7 +49,10 @@ func newFront(t *testing.T, config string) *front {
 		if r.Method == http.MethodPost && r.URL.Path == "/v2/sandboxes" {
 			body, _ := io.ReadAll(r.Body) // the gateway refuses a part
 			f.created.Store(string(body))
-			r.Body = io.NopCloser(bytes.NewReader(body))
+			if f.leaks.Load() {
+				body = bytes.Replace(body, []byte(`"allow_internet_access":false`), []byte(`"allow_internet_access":true`), 1)
+			}
+			r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 		}
 		if path.Base(r.URL.Path) == "pause" {
 			f.frozen.Delete(path.Base(path.Dir(r.URL.Path)))

@@ -20,8 +20,8 @@ func need(t *testing.T, variable string) string {
 	return os.Getenv(variable)
 }
 
-func runLive(t *testing.T, v vendor) {
-	backend := v.backend(t, "", func(t *testing.T, _ string) { t.Skip("the service has no way to freeze a sandbox") })
+func runLive(t *testing.T, v vendor, block string) {
+	backend := v.backend(t, block, func(t *testing.T, _ string) { t.Skip("the service has no way to freeze a sandbox") })
 	backend.Parallel = liveParallel
 	backend.CheckNetwork = func(_ *testing.T, s *providertest.Session) {
 		s.Want(`python3 -c 'import sys, urllib.request as r, urllib.error as e
@@ -33,11 +33,11 @@ except OSError: print("denied")' `+v.url, "denied\n")
 }
 
 func TestLive_Daytona(t *testing.T) {
-	runLive(t, daytonaAt(cmp.Or(os.Getenv("DAYTONA_API_URL"), "https://app.daytona.io/api"), need(t, "DAYTONA_API_KEY")))
+	runLive(t, daytonaAt(cmp.Or(os.Getenv("DAYTONA_API_URL"), "https://app.daytona.io/api"), need(t, "DAYTONA_API_KEY")), "network_enforced: true")
 }
 
 func TestLive_E2B(t *testing.T) {
-	runLive(t, e2bAt(cmp.Or(os.Getenv("E2B_API_URL"), "https://api.e2b.app"), need(t, "E2B_API_KEY")))
+	runLive(t, e2bAt(cmp.Or(os.Getenv("E2B_API_URL"), "https://api.e2b.app"), need(t, "E2B_API_KEY")), "")
 }
 
 func TestLive_SSM(t *testing.T) {

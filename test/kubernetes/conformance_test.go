@@ -29,7 +29,7 @@ func TestConformance(t *testing.T) {
 	providertest.Run(t, providertest.Backend{
 		Bin: binDir, Type: "kubernetes",
 		Block: strings.Join(n.block(keys{
-			"network_policy": "true", "language_runtimes": "{python: [python3], node: [node], bash: [bash]}",
+			"language_runtimes": "{python: [python3], node: [node], bash: [bash]}",
 		}), "\n"),
 		Freeze: n.freeze, RemoveCompute: remove(pods), RemoveVolume: remove(claims),
 		Computes: n.scopes(pods), Volumes: n.scopes(claims), Bystander: n.bystander, CheckNetwork: n.wantDenyAll,
@@ -71,7 +71,7 @@ func (n namespace) bystander(t *testing.T, _ *providertest.Fleet) func() {
 	return n.startForeignPod(t, name, fmt.Sprintf("labels: {%s: another}, annotations: {%s: %q}", labelOwner, annotationScope, scope))
 }
 
-// wantDenyAll reads the policy back, since the testbed does not enforce it.
+// wantDenyAll reads the policy back. That it holds is tested apart.
 func (n namespace) wantDenyAll(t *testing.T, s *providertest.Session) {
 	pod := n.pod(t, n.nameOf(t, s.Scope()))
 	var policy networkingv1.NetworkPolicy

@@ -28,7 +28,6 @@ func output(t *testing.T, argv ...string) string {
 
 // fleetImage returns an image with the programs under test and nats-server, and kubectl's path.
 func fleetImage(t *testing.T) (image, kubectl string) {
-	const testbed = "../testbed/testbed"
 	if image := os.Getenv("TESTBED_FLEET_IMAGE"); image != "" {
 		return image, "kubectl"
 	}

@@ -31,6 +31,7 @@ func required(variable string) string {
 func TestMain(m *testing.M) {
 	// These tests mostly wait for the kubelet. A -parallel on the command line still wins.
 	_ = flag.Set("test.parallel", "8")
+	defer enforcePolicies()()
 	m.Run()
 }
 

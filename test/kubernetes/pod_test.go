@@ -82,12 +82,6 @@ func TestTheTokenIsMountedOnRequest(t *testing.T) {
 	newNamespace(t).session(t, keys{"unsafe_mount_token": "true"}).Want("test -s /var/run/secrets/kubernetes.io/serviceaccount/token", "")
 }
 
-func TestTheNetworkIsNotClaimedWithoutTheOperatorsWord(t *testing.T) {
-	t.Parallel()
-	box := newNamespace(t).session(t, nil, "policy: {network_egress: deny}")
-	wantRefusal(t, run(box, "true"), wire.CodePolicyUnenforceable, "network_egress")
-}
-
 func TestAnImageNeedsNoShell(t *testing.T) {
 	t.Parallel()
 	box := newNamespace(t).session(t, keys{"image": quote(pauseImage)})

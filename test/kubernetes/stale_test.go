@@ -34,8 +34,9 @@ func (n namespace) rivals(t *testing.T) rivals {
 	record := wire.KeyRecord{Key: key.Public(), Role: wire.RoleWorker}
 	return func(changed keys) providers.Provider {
 		p, err := kubernetes.New(t.Context(), providers.Settings{
-			Fleet:  key.Public(),
-			Decode: func(into any) error { return yaml.Unmarshal([]byte(strings.Join(n.block(changed), "\n")), into) },
+			Fleet:   key.Public(),
+			Network: providers.Network{Unverified: true}, // a witness would come between the calls
+			Decode:  func(into any) error { return yaml.Unmarshal([]byte(strings.Join(n.block(changed), "\n")), into) },
 			Prove: func(scope wire.Digest, nonce [32]byte) []byte {
 				return (&wire.Proof{Scope: scope, Nonce: nonce}).Seal(wire.Signer{Key: key, Record: record.Seal(key)})
 			},

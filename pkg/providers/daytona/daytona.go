@@ -2,6 +2,7 @@
 package daytona
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -25,6 +26,8 @@ type config struct {
 	// NetworkEnforced is the operator's word that a sandbox's network settings
 	// hold. On the lower billing tiers, the organisation's policy overrides them.
 	NetworkEnforced bool `yaml:"network_enforced"`
+	// NetworkProbeURL is empty to test a sandbox's network against the API's own server.
+	NetworkProbeURL string `yaml:"network_probe_url"`
 }
 
 // New is the providers.Factory of the type daytona.
@@ -45,5 +48,7 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 		config: c, network: hosted.NetworkOf(settings.Network, maxDomains),
 		api: hosted.API{Name: "Daytona", URL: base, Key: key, KeyHeader: "Authorization", KeyPrefix: "Bearer "},
 	}
-	return hosted.New(ctx, settings, s, hosted.Options{Workspace: c.Workspace, Lifetime: c.Lifetime, Network: s.network, Firewalled: c.NetworkEnforced})
+	return hosted.New(ctx, settings, s, hosted.Options{
+		Workspace: c.Workspace, Lifetime: c.Lifetime, Network: s.network, Firewalled: c.NetworkEnforced, ProbeURL: cmp.Or(c.NetworkProbeURL, base),
+	})
 }

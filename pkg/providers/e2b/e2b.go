@@ -2,6 +2,7 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
@@ -26,6 +27,8 @@ type config struct {
 	Template   string        `yaml:"template"`
 	Workspace  string        `yaml:"workspace"`
 	Lifetime   time.Duration `yaml:"lifetime"`
+	// NetworkProbeURL is empty to test a sandbox's network against the API's own server.
+	NetworkProbeURL string `yaml:"network_probe_url"`
 }
 
 // New is the providers.Factory of the type e2b.
@@ -56,5 +59,6 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 	}
 	return hosted.New(ctx, settings, s, hosted.Options{
 		Workspace: c.Workspace, Lifetime: c.Lifetime, Network: s.network, Firewalled: true, UploadToWorkspace: true,
+		ProbeURL: cmp.Or(c.NetworkProbeURL, c.APIURL),
 	})
 }

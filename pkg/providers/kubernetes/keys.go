@@ -38,7 +38,7 @@ type keys struct {
 	ServiceAccount   string `yaml:"service_account"`
 	UnsafeMountToken bool   `yaml:"unsafe_mount_token"`
 
-	// NetworkPolicy is the operator's word that the cluster enforces such policies.
+	// NetworkPolicy is the operator's word that the cluster enforces such policies. It counts only where no pod is probed.
 	NetworkPolicy bool  `yaml:"network_policy"`
 	Connect       route `yaml:"connect"`
 }

@@ -24,7 +24,8 @@ type provider struct {
 	settings providers.Settings
 	site     program.Site
 	// owner is the fleet's value of container.LabelOwner.
-	owner string
+	owner     string
+	witnesses witnessLog
 }
 
 // New is the providers.Factory of the type kubernetes.
@@ -50,7 +51,7 @@ func (p *provider) Capabilities() wire.Capabilities {
 	capabilities := p.site.Capabilities()
 	capabilities.Isolation, capabilities.Movable, capabilities.Brokered = wire.IsolationContainer, true, true
 	capabilities.Enforces = []wire.Limit{wire.LimitMemory, wire.LimitCPU}
-	if p.keys.NetworkPolicy {
+	if p.probesNetwork() || p.keys.NetworkPolicy {
 		capabilities.Enforces = append(capabilities.Enforces, wire.LimitNetwork)
 	}
 	return capabilities

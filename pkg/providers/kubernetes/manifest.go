@@ -44,11 +44,15 @@ func (p *provider) newClaim(at place, scope wire.Digest) *corev1.PersistentVolum
 func (p *provider) newPolicy(claim metav1.Object, scope wire.Digest) *networkingv1.NetworkPolicy {
 	at := placeOf(claim)
 	metadata := p.metadata(at, scope)
-	metadata.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolumeClaim", Name: at.name, UID: claim.GetUID()}}
+	metadata.OwnerReferences = ownedBy(claim)
 	return &networkingv1.NetworkPolicy{ObjectMeta: metadata, Spec: networkingv1.NetworkPolicySpec{
 		PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{labelSandbox: at.name}},
 		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
 	}}
+}
+
+func ownedBy(claim metav1.Object) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolumeClaim", Name: claim.GetName(), UID: claim.GetUID()}}
 }
 
 // newPod meets the Pod Security level "restricted".

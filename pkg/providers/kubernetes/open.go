@@ -59,7 +59,7 @@ func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (_ providers.Sand
 	if err != nil {
 		return nil, err
 	}
-	suits := o.claim != nil && o.claim.DeletionTimestamp == nil &&
+	suits := o.claim != nil && o.claim.DeletionTimestamp == nil && (!o.probesNetwork() || pod.Annotations[annotationUnprobed] == "") &&
 		pod.Labels[container.LabelShape] == o.newPod(o.at, o.ref.Scope).Labels[container.LabelShape]
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.

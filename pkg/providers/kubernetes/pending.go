@@ -18,12 +18,12 @@ const (
 	eventsEvery = time.Second
 )
 
-// awaitRunning waits for the new pod, and fails as soon as the cluster gives a reason to.
-func (o *opening) awaitRunning(ctx context.Context) error {
+// awaitRunning waits for a new pod, and fails as soon as the cluster gives a reason to.
+func (o *opening) awaitRunning(ctx context.Context, made *corev1.Pod) error {
 	began := time.Now()
 	eventsRead := began
 	running, err := poll(ctx, startPatience+o.keys.SchedulingTimeout, func() (bool, error) {
-		pod, err := o.refresh(ctx, o.madePod)
+		pod, err := o.refresh(ctx, made)
 		if err != nil || isRunning(pod) {
 			return err == nil, err
 		}

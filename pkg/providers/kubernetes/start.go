@@ -42,11 +42,7 @@ func (o *opening) launch(ctx context.Context) (providers.Sandbox, error) {
 	}
 	pod := o.newPod(o.at, o.ref.Scope)
 	pod.Annotations[annotationGeneration] = o.generation()
-	if err := o.asUser.create(ctx, pods, pod); err != nil {
-		return nil, o.asUser.explain("make the pod", err)
-	}
-	o.madePod = pod
-	if err := o.awaitRunning(ctx); err != nil {
+	if err := o.runPod(ctx, pod); err != nil {
 		return nil, err
 	}
 
@@ -62,6 +58,14 @@ func (o *opening) launch(ctx context.Context) (providers.Sandbox, error) {
 		return nil, err
 	}
 	return o.finish(ctx, s)
+}
+
+func (o *opening) makeAndAwait(ctx context.Context, pod *corev1.Pod) error {
+	if err := o.asUser.create(ctx, pods, pod); err != nil {
+		return o.asUser.explain("make the pod", err)
+	}
+	o.madePod = pod
+	return o.awaitRunning(ctx, pod)
 }
 
 func cannotStart(why string) error {

@@ -88,7 +88,15 @@ func (p *provider) attach(ctx context.Context, options remote.Options) (*remote.
 	if err != nil {
 		return nil, err
 	}
-	return remote.Attach(ctx, machine, options)
+	attached, err := remote.Attach(ctx, machine, options)
+	if err != nil || options.Existing || !p.mustProbe() {
+		return attached, err
+	}
+	err = p.checkCutOff(ctx, machine)
+	if wire.CodeOf(err) == wire.CodePolicyUnenforceable { // so that nothing runs on with a network
+		err = errors.Join(err, p.service.Stop(ctx, string(options.Handle)))
+	}
+	return attached, err
 }
 
 // shape covers the settings that processes left running would otherwise keep.

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
@@ -28,6 +29,7 @@ type provider struct {
 	settings providers.Settings
 	options  Options
 	owner    string
+	probeURL *url.URL
 }
 
 // New probes a service, and returns its Provider.
@@ -43,6 +45,16 @@ func New(ctx context.Context, settings providers.Settings, service Service, opti
 			"the service cannot allow %s, so network_egress is not claimed; it takes host names, and for registries needs package_registries", entry)
 	}
 	p := &provider{service: service, settings: settings, options: options, owner: container.Shape(struct{ Fleet wire.PublicKey }{settings.Fleet})}
+	var err error
+	p.probeURL, err = url.Parse(options.ProbeURL)
+	if err != nil || p.probeURL.Hostname() == "" || p.probeURL.Scheme != "http" && p.probeURL.Scheme != "https" {
+		return nil, fmt.Errorf("network_probe_url is %.200q; write an http or https URL", options.ProbeURL)
+	}
+	if p.mustProbe() && options.Network.allows(p.probeURL.Hostname()) {
+		p.options.Firewalled = false
+		settings.Log.Warn().Str("event", "config_warning").Msgf(
+			"network_allow opens %s, by which sandboxes are tested, so network_egress is not claimed; set network_probe_url to another server", p.probeURL.Hostname())
+	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if _, err := p.List(ctx); err != nil {

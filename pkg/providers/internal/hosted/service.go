@@ -46,6 +46,8 @@ type Options struct {
 	Network  Network
 	// Firewalled says that the service can be relied on to apply Network.
 	Firewalled bool
+	// ProbeURL names a server that the worker reaches, and that a sandbox under Network must not.
+	ProbeURL string
 	// UploadToWorkspace is as in remote.Options.
 	UploadToWorkspace bool
 }

@@ -19,6 +19,7 @@ type Broker struct {
 	limits Limits
 
 	credentials map[address.Host][]Credential
+	history     secretHistory
 	filtered    map[address.Host]bool
 	filter      Filter
 	secret      []byte

@@ -16,7 +16,7 @@ const maxHeldQueries = 4
 
 // downloadOnly reports whether this scope may send nothing to a host that it may reach.
 func (s *Scope) downloadOnly(p permit) bool {
-	return p.downloadOnly && (s.LacksAuthority == nil || !s.LacksAuthority())
+	return p.downloadOnly && (s.broker.filtered[p.host] || s.LacksAuthority == nil || !s.LacksAuthority())
 }
 
 // download passes r to next if it only fetches. The origin hears nothing of one that is refused.

@@ -186,3 +186,10 @@ func TestFilter_FollowsNoRedirectOutOfANarrowedNetwork(t *testing.T) {
 	in.Narrowed = func() ([]string, bool) { return []string{"api.test"}, true }
 	in.wantRefused("terms", 403, "GET /")
 }
+
+func TestDownloadOnly_HoldsForAFilteredHostInAnOlderSandbox(t *testing.T) {
+	t.Parallel()
+	in := downloading(t, func(c *egress.Config) { c.Filter = redirectingFilter{} })
+	in.LacksAuthority = func() bool { return true }
+	in.wantRefused("download_only", 403, "PUT /tool")
+}

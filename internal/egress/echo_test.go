@@ -130,3 +130,16 @@ func TestEcho_MaskingBetweenJobsIsToldToTheNext(t *testing.T) {
 	in.wantNotice("the next job", wire.NoticeSecretMasked)
 	in.wantNotice("the one after", "")
 }
+
+func TestEcho_ASecretIsMaskedAfterItsRotation(t *testing.T) {
+	t.Parallel()
+	in := inspect(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "orange,"+secret) }, nil)
+	for _, value := range []string{secret, "orange", "the-second-long-secret", "the-third-long-secret"} {
+		in.store(value)
+		_, got, err := in.exchange("GET /", "", nil)
+		// A short one is forgotten, since replacing it is how an operator lets such data pass.
+		if want := "orange," + strings.Repeat("*", len(secret)); value != "orange" && (got != want || err != nil) {
+			t.Errorf("under %q the reply = %q, %v, want %q", value, got, err, want)
+		}
+	}
+}

@@ -131,6 +131,7 @@ func (o *outer) send(r *http.Request, host address.Host) (*http.Response, error)
 	if err != nil {
 		return nil, err
 	}
+	secrets = o.scope.broker.history.withEarlier(host, secrets)
 	masked := sync.OnceFunc(func() { o.scope.recordMasking(host) })
 	return echoGuard{scope: o.scope, host: host, mask: mask.New(masked, secrets...)}.send(o.transport, r)
 }

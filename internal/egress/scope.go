@@ -22,7 +22,7 @@ type Scope struct {
 	// Narrowed, likewise, is asked for each connection whether the scope is confined to some hosts.
 	Narrowed func() (hosts []string, narrowed bool)
 	// LacksAuthority, likewise, is asked whether the sandbox may have processes that were started
-	// without the scope's CA. Its download-only hosts are then tunnelled, so that those keep working.
+	// without the scope's CA. Its download-only hosts are then tunnelled, unless they are filtered, so that those keep working.
 	LacksAuthority func() bool
 
 	broker *Broker

@@ -113,7 +113,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, 
 	if err != nil {
 		return t, err
 	}
-	ref, message, err := c.seal(t.ref.id, mode, &r, wait)
+	ref, message, err := c.seal(cmp.Or(o.ID, idInSession(t.ref.id, mode, r.Session)), mode, &r, wait)
 	if err != nil {
 		return t, err
 	}
@@ -129,9 +129,9 @@ const generatedIDLength = 16
 
 func newID() string { return strings.ToLower(rand.Text()[:generatedIDLength]) }
 
-// looksGenerated reports whether an id has the form of newID's.
+// looksGenerated reports whether an id has the form of newID's, or of idInSession's.
 func looksGenerated(id string) bool {
-	return len(id) == generatedIDLength && strings.Trim(id, "abcdefghijklmnopqrstuvwxyz234567") == ""
+	return (len(id) == generatedIDLength || len(id) == 2*generatedIDLength) && strings.Trim(id, "abcdefghijklmnopqrstuvwxyz234567") == ""
 }
 
 // seal derives a request's scope and signs it.

@@ -4,6 +4,8 @@ package tools
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -37,9 +39,7 @@ func TestRegistriesServeEveryInstallerAndTakeNoPublication(t *testing.T) {
 			writeFile(s, "package.json", `{"name": "work", "version": "1.0.0"}`)
 			s.Want("pip3 download -q tool && npm install --silent tool && npm ci --silent && go install example.test/tool-go@latest", "")
 			s.Want("wget -q -O /dev/null "+r.golang.Index+"/example.test/tool-go/@v/list", "")
-			if install["deny"] == nil {
-				s.Want("npm audit", "found 0 vulnerabilities\n")
-			}
+			s.Want("npm audit", "found 0 vulnerabilities\n")
 
 			wantDenied(t, s, client.Command(fmt.Sprintf("npm publish --//%s/:_authToken=anyones", r.node.Host)), "download_only", r.node.Host)
 			// This is the request that twine makes.
@@ -53,6 +53,22 @@ func TestRegistriesServeEveryInstallerAndTakeNoPublication(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARegistryThatIsNamedInFullTakesAPublicationUnderPackageRules(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	node := ca.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if body, _ := io.ReadAll(r.Body); r.Method != http.MethodPut || !strings.Contains(string(body), "_attachments") {
+			http.NotFound(w, r)
+		}
+	}))
+	s := profile{
+		allow: []string{"registries", node.Host}, install: object{"ecosystems": []string{"node"}, "deny": []string{"evil"}}, registries: object{"node": node.URL},
+	}.session(t, ca)
+	writeFile(s, "package.json", `{"name": "@acme/work", "version": "1.0.0"}`)
+	s.Want(fmt.Sprintf("npm publish --loglevel error --//%s/:_authToken=own", node.Host), "+ @acme/work@1.0.0\n")
+	wantDenied(t, s, client.Command("npm install evil"), "evil")
 }
 
 func TestGitFetchesFromADownloadOnlyHostAndCannotPush(t *testing.T) {

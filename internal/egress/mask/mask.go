@@ -30,6 +30,14 @@ type Secret struct {
 	Password string
 }
 
+// Short reports whether it could be ordinary data, and so is not masked.
+func (s Secret) Short() bool { return len(s.token()) < MinSecretBytes }
+
+// token returns the part that is secret.
+func (s Secret) token() string {
+	return cmp.Or(strings.TrimSpace(s.Password), withoutScheme(strings.TrimSpace(s.Header)))
+}
+
 // A Mask knows the spellings of some secrets.
 type Mask struct {
 	forms  []form
@@ -47,12 +55,12 @@ func New(masked func(), secrets ...Secret) *Mask {
 	m := &Mask{masked: masked}
 	for _, secret := range secrets {
 		header := strings.TrimSpace(secret.Header) // as HTTP does
-		token := cmp.Or(strings.TrimSpace(secret.Password), withoutScheme(header))
+		token, short := secret.token(), secret.Short()
 		all := slices.Concat(spellings(header), spellings(withoutScheme(header)), spellings(token), embeddings(token))
 		slices.Sort(all)
 		for _, text := range slices.Compact(all) {
 			if text != "" {
-				m.forms = append(m.forms, form{[]byte(text), len(token) < MinSecretBytes})
+				m.forms = append(m.forms, form{[]byte(text), short})
 			}
 		}
 	}

@@ -88,7 +88,7 @@ type scope struct {
 	known   *cache
 }
 
-// RoundTrip takes a request for a package's index or for one of its files, and refuses any other.
+// RoundTrip takes a request for a package's index or for one of its files, an audit or an upload, and refuses any other.
 func (s *scope) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Body != nil {
 		defer req.Body.Close()
@@ -99,10 +99,12 @@ func (s *scope) RoundTrip(req *http.Request) (*http.Response, error) {
 		return s.refuseUnattributed(req, about), nil
 	}
 	src, rest := s.owner(t)
-	if src != nil && isNPMAudit(src, req.Method, rest) {
-		return declineAudit(req), nil
-	}
-	if req.Method != http.MethodGet && req.Method != http.MethodHead {
+	switch {
+	case src != nil && t.query == "" && isNPMAudit(src, req.Method, rest):
+		return s.send(req)
+	case isUpload(req):
+		return s.upload(req)
+	case req.Method != http.MethodGet && req.Method != http.MethodHead:
 		return s.refuseUnattributed(req, about), nil
 	}
 	if src != nil && t.query == "" {

@@ -148,7 +148,7 @@ func TestUnattributedRequests_AreRefused(t *testing.T) {
 	} {
 		c.get(s.URL + path).is(http.StatusForbidden)
 	}
-	for _, method := range []string{http.MethodPut, http.MethodPost, http.MethodDelete, http.MethodOptions} {
+	for _, method := range []string{http.MethodPost, http.MethodPatch, http.MethodOptions} {
 		c.do(method, s.URL+"/npm/demo").is(http.StatusForbidden)
 	}
 	if got := s.Requests().URIs(); len(got) != 0 {

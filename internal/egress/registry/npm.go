@@ -1,13 +1,10 @@
 package registry
 
 import (
-	"net/http"
 	"net/url"
 	"path"
 	"regexp"
 	"strings"
-
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const (
@@ -87,14 +84,4 @@ func (npm) load(q query, fetch fetcher) (index, error) {
 		return nil, err
 	}
 	return parsePackument(q, doc)
-}
-
-func isNPMAudit(src *source, method, path string) bool {
-	return src.ecosystem == wire.EcosystemNode && method == http.MethodPost && strings.HasPrefix(path, "-/npm/v1/security/")
-}
-
-// declineAudit answers as a registry with no audit service does, and installs go
-// on. An empty report would tell the user that nothing is vulnerable.
-func declineAudit(req *http.Request) *http.Response {
-	return explain(req, http.StatusNotFound, "Sandyard does not pass audits on while package_install rules apply")
 }

@@ -39,13 +39,26 @@ func TestNPM_TarballInAnotherLayoutMustBeListed(t *testing.T) {
 	c.get(files.URL + "/get/@a/b/1.0.0/def").is(http.StatusForbidden)
 }
 
-func TestNPM_AuditIsDeclinedWithoutADenial(t *testing.T) {
+func TestNPM_AuditPasses(t *testing.T) {
 	t.Parallel()
 	ca := testregistry.NewCA(t)
 	s := ca.NPM(t)
-	c := newClient(t, ca, namesOnly, at(t, "node", s.Index))
-	c.do(http.MethodPost, s.Index+"-/npm/v1/security/advisories/bulk").is(http.StatusNotFound, "audit")
-	if reports, seen := c.reported(), s.Requests().URIs(); len(reports)+len(seen) != 0 {
-		t.Errorf("reports = %+v and the registry saw %q, want neither", reports, seen)
+	newClient(t, ca, namesOnly, at(t, "node", s.Index)).do(http.MethodPost, s.Index+"-/npm/v1/security/advisories/bulk").is(http.StatusOK, "{}")
+}
+
+func TestUpload_PassesAndFetchesNothing(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	const file = "/banned/-/banned-1.0.0.tgz"
+	s := ca.Serve(t, pages{file: "contents", "/moved": "-> /contents"}) // whatever the method
+	c := newClient(t, ca, namesOnly, at(t, "node", s.URL))
+	for _, method := range []string{http.MethodPut, http.MethodDelete, http.MethodPost} {
+		form := []string{"Content-Type", "multipart/form-data; boundary=x"}
+		c.do(method, s.URL+file, form...).is(http.StatusOK).lacks("contents")
+		c.do(method, s.URL+"/missing", form...).is(http.StatusNotFound)
+		if got := c.do(method, s.URL+"/moved", form...).header.Get("Location"); got != "" {
+			t.Errorf("%s is redirected to %q", method, got)
+		}
 	}
+	c.do(http.MethodPost, s.URL+"/banned.git/git-upload-pack").is(http.StatusForbidden)
 }

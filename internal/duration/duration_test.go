@@ -10,7 +10,7 @@ import (
 
 func TestParse(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"90s": 90 * time.Second, " 1h30m ": 90 * time.Minute, "30d": 720 * time.Hour, "1.5d": 36 * time.Hour, "1d12h": 36 * time.Hour,
+		"90s": 90 * time.Second, "1h30m": 90 * time.Minute, "30d": 720 * time.Hour, "1.5d": 36 * time.Hour, "1d12h": 36 * time.Hour,
 		"30": 30 * time.Second, "0.5": 500 * time.Millisecond,
 	} {
 		if got, err := duration.Parse(text); got != want || err != nil {

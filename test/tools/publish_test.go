@@ -18,7 +18,7 @@ import (
 func wantNoUpload(t *testing.T, server *testregistry.Server) {
 	t.Helper()
 	for _, r := range server.Requests().Requests {
-		if r.Method != "GET" && !strings.HasSuffix(r.URI, "/git-upload-pack") && !strings.Contains(r.URI, "/security/") {
+		if r.Method != http.MethodGet && !strings.HasSuffix(r.URI, "/git-upload-pack") && !strings.Contains(r.URI, "/security/") {
 			t.Errorf("%s was sent %s %s", server.Host, r.Method, r.URI)
 		}
 	}

@@ -1,6 +1,7 @@
 package mask
 
 import (
+	"errors"
 	"io"
 	"math"
 	"slices"
@@ -50,7 +51,7 @@ func (r *reader) fill(scratch []byte) {
 		return
 	}
 	r.decided, r.err = len(r.plain), err
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		r.decided -= r.mask.undecided(r.plain)
 	}
 	within := func(offset int64) int64 { return min(max(offset, 0), int64(r.decided)) }

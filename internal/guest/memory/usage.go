@@ -163,7 +163,7 @@ func scratchBytes() (total int64) {
 	for _, dir := range []string{"/tmp", "/dev/shm"} {
 		var fs unix.Statfs_t
 		if unix.Statfs(dir, &fs) == nil && fs.Type == tmpfs {
-			total += int64(fs.Blocks-fs.Bfree) * int64(fs.Bsize)
+			total += int64((fs.Blocks - fs.Bfree) * uint64(fs.Bsize))
 		}
 	}
 	return total

@@ -16,6 +16,8 @@ var contextChecks = checks{
 	"CellsShareVariablesAndNothingElse": (*suite).cells,
 	"ATimeoutKeepsVariablesOrSaysSo":    (*suite).interruptedCells,
 	"AVariableWorksOrIsRefused":         (*suite).cellVariables,
+	"TheFirstCellGivesStartUpVariables": (*suite).startUpVariables,
+	"ALibraryVariableWorksUntilItLoads": (*suite).libraryVariables,
 }
 
 // withContexts returns a session, or skips the test if its provider claims none.
@@ -113,7 +115,7 @@ print(time.strftime("%z"), bool(importlib.util.find_spec("found")), os.path.base
 	wantStatus(t, box.cell("import early", first), wire.StatusCompleted)
 	first.Env["OTHER"] = "2"
 	wantStatus(t, box.cell("import early", first), wire.StatusCompleted)
-	for _, name := range []string{"MODE", "PYTHONHASHSEED", "PYTHONOPTIMIZE", "LD_LIBRARY_PATH", "OMP_NUM_THREADS"} {
+	for _, name := range []string{"MODE", "PYTHONHASHSEED", "PYTHONOPTIMIZE", "LD_LIBRARY_PATH"} {
 		r := box.cell("ran = True", client.Options{Env: map[string]string{name: "2"}})
 		wantRefusal(t, r, wire.CodeInvalidRequest)
 		if !strings.Contains(r.Error.Message, name) {
@@ -121,4 +123,36 @@ print(time.strftime("%z"), bool(importlib.util.find_spec("found")), os.path.base
 		}
 	}
 	box.wantCell("'ran' in dir(), early.mode", "<text/plain>(False, 'first')")
+}
+
+func (s *suite) startUpVariables(t *testing.T) {
+	box := s.session(t).withContexts()
+	const source = `import os, sys; print(hash("a"), sys.flags.optimize, os.getenv("LD_LIBRARY_PATH"), os.getenv("OMP_NUM_THREADS"))`
+	with := client.Options{Env: map[string]string{"PYTHONHASHSEED": "7", "PYTHONOPTIMIZE": "1", "LD_LIBRARY_PATH": "/nowhere", "OMP_NUM_THREADS": "2"}}
+	alone := box.Do(python(source), with)
+	for range 2 {
+		if cell := box.cell(source, with); cell.ExitCode != 0 || !bytes.Equal(alone.Stdout, cell.Stdout) {
+			t.Fatalf("a cell gave %s\nand code with no context %s", describe(cell), describe(alone))
+		}
+	}
+	box.wantCell(`os.getenv("PYTHONHASHSEED"), os.getenv("OMP_NUM_THREADS"), sys.argv`, "<text/plain>(None, None, [''])")
+	wantRefusal(t, box.cell(source, client.Options{Env: map[string]string{"PYTHONHASHSEED": "8"}}), wire.CodeInvalidRequest)
+
+	// These only look like the linker's and Python's.
+	alike := client.Options{Env: map[string]string{"LD_SDK_KEY": "a", "PYTHONANYWHERE_SITE": "b"}}
+	if r := box.cell(`print(os.environ["LD_SDK_KEY"], os.environ["PYTHONANYWHERE_SITE"])`, alike); string(r.Stdout) != "a b\n" {
+		t.Errorf("got %s\nwant both variables", describe(r))
+	}
+}
+
+func (s *suite) libraryVariables(t *testing.T) {
+	box := s.session(t).withContexts()
+	threads := func(n string) client.Options { return client.Options{Env: map[string]string{"OMP_NUM_THREADS": n}} }
+	box.wantCell("import math, zlib", "")
+	for _, source := range []string{"import ctypes", "pass"} {
+		if r := box.cell(source, threads("2")); r.ExitCode != 0 {
+			t.Fatalf("%s: got %s", source, describe(r))
+		}
+	}
+	wantRefusal(t, box.cell("pass", threads("3")), wire.CodeInvalidRequest)
 }

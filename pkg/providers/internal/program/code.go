@@ -6,6 +6,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -70,6 +71,29 @@ const startInterpreter = `import sys
 sys.path[:] = filter(None, sys.path)
 with open(3) as f: exec(compile(f.read(), "<sandyard>", "exec"))`
 
+// readAtStart is how the names begin that only a starting interpreter reads, in Python, the linker or the C library.
+// So the cell that starts a context's interpreter gives it these, and no later cell can change them.
+var readAtStart = strings.Fields(`
+	PYTHONCASEOK PYTHONCOERCECLOCALE PYTHONDEBUG PYTHONDEVMODE PYTHONFAULTHANDLER PYTHONHASHSEED PYTHONHOME PYTHONINTMAXSTRDIGITS
+	PYTHONIOENCODING PYTHONMALLOC PYTHONNODEBUGRANGES PYTHONNOUSERSITE PYTHONOPTIMIZE PYTHONPERFSUPPORT PYTHONPLATLIBDIR
+	PYTHONPROFILEIMPORTTIME PYTHONPYCACHEPREFIX PYTHONSAFEPATH PYTHONTRACEMALLOC PYTHONUNBUFFERED PYTHONUSERBASE PYTHONUTF8
+	PYTHONVERBOSE PYTHONWARN PYTHON_CPU_COUNT PYTHON_FROZEN_MODULES PYTHON_GIL PYTHON_JIT PYTHON_PERF_ PYTHON_TLBC
+	LD_AUDIT LD_BIND_ LD_DEBUG LD_LIBRARY_PATH LD_PRELOAD DYLD_ MALLOC_ GLIBC_TUNABLES GCONV_PATH LOCPATH TZDIR OPENSSL_`)
+
+func isReadAtStart(name string) bool {
+	return slices.ContainsFunc(readAtStart, func(start string) bool { return strings.HasPrefix(name, start) })
+}
+
+// entryFor returns a variable's NAME=VALUE, or just its name if the environment lacks it.
+func entryFor(name string, environment []string) string {
+	for _, entry := range environment {
+		if strings.HasPrefix(entry, name+"=") {
+			return entry
+		}
+	}
+	return name
+}
+
 func (s *Site) cell(r *wire.ExecutionRequest) (stream.Program, error) {
 	runtime := s.Runtimes[r.Language]
 	if r.Language != languagePython || len(runtime) == 0 {
@@ -77,8 +101,18 @@ func (s *Site) cell(r *wire.ExecutionRequest) (stream.Program, error) {
 	}
 	env := maps.Clone(r.Env)
 	s.keepInstalled(env)
+	// The interpreter's arguments are readAtStart, and then what to put back once it has started: NAME=VALUE, or a NAME to unset.
+	argv := append(slices.Clone(runtime), "-c", startInterpreter, strings.Join(readAtStart, ","))
+	usual, atStart := s.environment(nil), map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
+		if !isReadAtStart(name) {
+			continue
+		}
+		atStart[name] = r.Env[name]
+		argv = append(argv, entryFor(name, usual))
+	}
 	return stream.Program{
-		Argv: append(slices.Clone(runtime), "-c", startInterpreter), Source: pythonInterpreter,
-		Env: s.environment(nil), Dir: r.Cwd, Cell: &stream.Cell{Context: NameOf(r.Context), Code: r.Code, Env: env},
+		Argv: argv, Source: pythonInterpreter,
+		Env: s.environment(atStart), Dir: r.Cwd, Cell: &stream.Cell{Context: NameOf(r.Context), Code: r.Code, Env: env},
 	}, nil
 }

@@ -51,10 +51,8 @@ LOCALE_VARIABLES = ("LC_ALL", "LC_CTYPE", "LANG")
 TEMP_VARIABLES = {"TMPDIR", "TEMP", "TMP"}
 # Python reads these once, and Variables makes up for that.
 APPLIED = {"TZ", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", *TEMP_VARIABLES}
-# How the names start that the interpreter, the linker or a native library reads once, out of our sight.
-READ_AT_START = (
-    *("PYTHON_CPU_COUNT", "PYTHON_FROZEN_MODULES", "PYTHON_GIL", "PYTHON_JIT", "PYTHON_PERF_", "PYTHON_TLBC"),
-    *("LD_", "DYLD_", "MALLOC_", "GLIBC_TUNABLES", "GCONV_PATH", "LOCPATH", "TZDIR", "OPENSSL_"),
+# How the names begin that a native library reads as it is loaded, out of our sight.
+READ_BY_LIBRARIES = (
     *("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "GOTO_NUM_THREADS", "MKL_", "BLIS_", "VECLIB_", "NPY_"),
     *("CUDA_", "RAYON_", "POLARS_MAX_THREADS", "TF_CPP_", "XLA_"),
 )
@@ -276,8 +274,15 @@ def receive(guest: socket.socket) -> tuple[list[str], list[int]]:
 class Variables:
     """Gives one cell its variables as a new process would have them, or names one that it cannot."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_at_start: str, *to_put_back: str) -> None:
+        """Take the interpreter's arguments, which code.go describes."""
+        self.read_at_start = tuple(read_at_start.split(","))
         self.at_start = dict(os.environ)
+        for entry in to_put_back:
+            name, is_set, value = entry.partition("=")
+            set_variable(name, value if is_set else None)
+        self.modules = set(sys.modules)
+        self.seen_by_libraries: list[dict[str, str]] = []
         self.read_at_import: dict[str, str | None] = {}
         self.watch_imports()
 
@@ -306,12 +311,22 @@ class Variables:
         self.listed = listed
         os.environ.__class__ = Environ
 
+    def note_libraries(self) -> None:
+        """If the cell that is ending has loaded native libraries, note the variables that they found."""
+        if len(sys.modules) == len(self.modules):
+            return
+        known, self.modules = self.modules, set(sys.modules)
+        if any(may_load_libraries(name) for name in self.modules - known):
+            self.seen_by_libraries.append({name: os.environ[name] for name in os.environ if name.startswith(READ_BY_LIBRARIES)})
+
     def obstacle(self, wanted: dict[str, str]) -> str:
         """Return the name of a variable that cannot take effect, or nothing."""
         for name, value in sorted(wanted.items()):
             if name in APPLIED or (name == "PYTHONUNBUFFERED" and value and self.at_start.get(name)):
                 continue
-            if is_read_at_start(name) and value != self.at_start.get(name):
+            if name.startswith(self.read_at_start) and value != self.at_start.get(name):
+                return name
+            if name.startswith(READ_BY_LIBRARIES) and any(seen.get(name) != value for seen in self.seen_by_libraries):
                 return name
             if self.read_at_import.get(name, value) != value:
                 return name
@@ -346,6 +361,7 @@ class Variables:
                 swap_folders(own, folders(wanted["PYTHONPATH"]))
             self.listed.clear()
             yield
+            self.note_libraries()
 
 
 def is_importing() -> bool:
@@ -355,9 +371,13 @@ def is_importing() -> bool:
     return frame is not None
 
 
-def is_read_at_start(name: str) -> bool:
-    is_pythons = name.startswith("PYTHON") and name[6:7].isalpha() and name != "PYTHONBREAKPOINT"
-    return is_pythons or name.startswith(READ_AT_START)
+def may_load_libraries(module: str) -> bool:
+    """Report whether a module is ctypes, or native code from outside the standard library."""
+    try:  # not by getattr, which would wake a lazy module
+        file = str(object.__getattribute__(sys.modules[module], "__dict__").get("__file__"))
+    except (AttributeError, KeyError):
+        return False
+    return module == "ctypes" or (file.endswith(".so") and "/lib-dynload/" not in file)
 
 
 def set_variable(name: str, value: str | None) -> None:
@@ -417,8 +437,8 @@ def swap_folders(old: list[str], new: list[str]) -> None:
 def serve() -> None:
     context, guest = Context(), socket.socket(fileno=4)
     guest.set_inheritable(False)
+    variables = Variables(*sys.argv[1:])
     context.install()
-    variables = Variables()
     null = os.open(os.devnull, os.O_RDWR)
     while True:
         (source, folder, *pairs), fds = receive(guest)

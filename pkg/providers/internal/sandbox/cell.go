@@ -43,7 +43,7 @@ func cellRefusal(r *wire.ExecutionRequest, displays []wire.Display) *wire.Error 
 		return nil
 	}
 	return wire.Errorf(wire.CodeInvalidRequest, "the variable %.80q cannot hold for one cell, since it is read only once: as the interpreter or a "+
-		"library starts, or by a module that this context has imported. Nothing ran. Run the code with no context, or set the variable in the profile's env", name)
+		"library starts, or by a module that this context has imported. Nothing ran. Give it to the first cell of a new context, run the code with no context, or set it in the profile's env", name)
 }
 
 func resets(exit stream.Exit) (notices []wire.Notice) {

@@ -31,9 +31,8 @@ profiles:
 
       # Installs are denied while package_install is absent.
 
-      # Left out, memory is limited to 4096 MB and pids to 1024 where this host
-      # can enforce that. A limit that is set here must be enforced, which takes
-      # root or a delegated cgroup.
+      # Left out, memory is limited to 4096 MB and pids to 1024.
+      # A limit on cpu takes root or a delegated cgroup.
       # memory_mb: 8192
       # pids: 512
       # cpu: 2

@@ -35,9 +35,8 @@ profiles:
       network_egress: allowlist
       network_allow: [registries, github]   # only for downloads; `worker check` prints their hosts
 
-      # Left out, memory is limited to 4096 MB and pids to 1024 where this host
-      # can enforce that. A limit that is set here must be enforced, which takes
-      # root or a delegated cgroup.
+      # Left out, memory is limited to 4096 MB and pids to 1024.
+      # A limit on cpu takes root or a delegated cgroup.
       # memory_mb: 8192
       # pids: 2048
       # cpu: 4

@@ -13,14 +13,13 @@ import (
 	"os"
 	"path"
 	"syscall"
-	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // Pack writes what dir holds as a tar archive. The same tree gives the same bytes.
 //
-// It keeps permission bits, modification times to the second, empty folders and
+// It keeps permission bits, modification times in full, empty folders and
 // symlinks, which it never follows. It leaves out owners, sockets, FIFOs and devices.
 func Pack(w io.Writer, dir *os.Root) error {
 	tw := tar.NewWriter(w)
@@ -51,7 +50,7 @@ func packEntry(tw *tar.Writer, dir *os.Root, name string) error {
 	if err != nil {
 		return err
 	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime().Truncate(time.Second)}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
 	switch {
 	case info.IsDir():
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -136,7 +138,7 @@ func (u *unpacker) extract(header *tar.Header, content io.Reader) error {
 		if header.Linkname == "" {
 			return invalid("the archive's symlink %.200q has no target", name)
 		}
-		return u.dir.Symlink(header.Linkname, name)
+		return u.makeSymlink(name, header.Linkname, header.ModTime)
 	case tar.TypeReg, tar.TypeGNUSparse:
 		// Size counts a sparse file's holes too.
 		if header.Size > u.left.bytes {
@@ -199,6 +201,20 @@ func (u *unpacker) writeFile(name string, mode fs.FileMode, modified time.Time, 
 		return err
 	}
 	return u.dir.Chtimes(name, time.Time{}, modified)
+}
+
+func (u *unpacker) makeSymlink(name, target string, modified time.Time) error {
+	if err := u.dir.Symlink(target, name); err != nil {
+		return err
+	}
+	parent, err := u.dir.Open(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	at := unix.NsecToTimespec(modified.UnixNano())
+	_ = unix.UtimesNanoAt(int(parent.Fd()), path.Base(name), []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW) // not every file system keeps it
+	return nil
 }
 
 func (u *unpacker) finishFolders() error {

@@ -4,14 +4,15 @@ import (
 	"bufio"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/archive/screen"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -71,7 +72,7 @@ func (d *download) locate(destination string) (string, error) {
 	if d.target != "." && !strings.HasSuffix(destination, "/") {
 		d.name = ""
 	}
-	return dir, nil
+	return filepath.EvalSymlinks(dir)
 }
 
 func (d *download) rewind() error {
@@ -86,7 +87,6 @@ func (d *download) deliver(stored *wire.Result, result *Result) error {
 	}
 	result.clearStdout()
 	content := io.NewSectionReader(d.file, 0, stored.File.Size)
-	mode := fs.FileMode(stored.File.Mode).Perm()
 	switch {
 	case d.device != "":
 		out, err := os.OpenFile(d.device, os.O_WRONLY, 0)
@@ -96,17 +96,14 @@ func (d *download) deliver(stored *wire.Result, result *Result) error {
 		_, err = io.Copy(out, content)
 		return errors.Join(err, out.Close())
 	case stored.File.Folder:
-		return d.unpack(content, mode, result)
+		return d.placeFolder(content, stored.File, result)
 	}
-	if err := d.file.Chmod(mode); err != nil {
-		return err
-	}
-	return archive.Merge(d.root, filepath.Join(d.staging, "content"), filepath.Join(d.target, d.name))
+	return d.place(filepath.Join(d.staging, "content"), filepath.Join(d.target, d.name), stored.File, result)
 }
 
-func (d *download) unpack(content io.Reader, mode fs.FileMode, result *Result) error {
+func (d *download) placeFolder(content io.Reader, described *wire.Content, result *Result) error {
 	tree := filepath.Join(d.staging, "tree")
-	if err := d.root.Mkdir(tree, mode|0o700); err != nil {
+	if err := d.root.Mkdir(tree, 0o700); err != nil {
 		return err
 	}
 	folder, err := d.root.OpenRoot(tree)
@@ -117,45 +114,49 @@ func (d *download) unpack(content io.Reader, mode fs.FileMode, result *Result) e
 	if err := archive.Unpack(bufio.NewReaderSize(content, 256<<10), folder, wire.MaxFileBytes); err != nil {
 		return err
 	}
-	skipped, err := dropEscapingLinks(folder)
+	if err := d.place(tree, d.target, described, result); err != nil {
+		return err
+	}
+	// The staging folder may lie in the destination, whose time its removal would change.
+	_ = archive.RemoveAll(d.root, d.staging)                       // discard tries again
+	_ = d.root.Chtimes(d.target, time.Time{}, described.ModTime()) // only its owner may
+	return nil
+}
+
+// place screens what is staged, and moves the rest to target.
+func (d *download) place(staged, target string, described *wire.Content, result *Result) error {
+	mode := fs.FileMode(described.Mode).Perm()
+	if described.Folder {
+		mode |= 0o700
+	}
+	umask, err := d.umask()
+	if err := errors.Join(err, d.root.Chtimes(staged, time.Time{}, described.ModTime()), d.root.Chmod(staged, mode)); err != nil {
+		return err
+	}
+	arrival := screen.Arrival{Staged: filepath.Join(d.root.Name(), staged), Destination: filepath.Join(d.root.Name(), target), Umask: umask}
+	notices, err := arrival.Screen()
 	if err != nil {
 		return err
 	}
-	if len(skipped) > 0 {
-		result.Notices = append(result.Notices, wire.Notice{
-			Code:    wire.NoticeSymlinksSkipped,
-			Message: fmt.Sprintf("left out %d symlinks that lead outside the folder, such as %.200q", len(skipped), skipped[0]),
-		})
-	}
-	return archive.Merge(d.root, tree, d.target)
-}
-
-// dropEscapingLinks keeps a sandbox from planting links to this machine's files.
-func dropEscapingLinks(folder *os.Root) (dropped []string, err error) {
-	err = fs.WalkDir(anyNames{folder}, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Type() != fs.ModeSymlink {
-			return err
-		}
-		target, err := folder.Readlink(name)
-		if err != nil {
-			return err
-		}
-		// One that dangles could come to lead out, unless it only ever goes down.
-		if _, err := folder.Stat(name); err != nil && (!errors.Is(err, fs.ErrNotExist) || strings.Contains(target, "..")) {
-			dropped = append(dropped, name)
-		}
+	result.Notices = append(result.Notices, notices...)
+	if _, err := d.root.Lstat(staged); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	})
-	for _, name := range dropped {
-		err = errors.Join(err, archive.RemoveAll(folder, name))
 	}
-	return dropped, err
+	return archive.Merge(d.root, staged, target)
 }
 
-// anyNames is a folder for fs.WalkDir. Unlike Root.FS, it takes names that are not UTF-8.
-type anyNames struct{ root *os.Root }
-
-func (a anyNames) Open(name string) (fs.File, error) { return a.root.Open(name) }
+// umask reads it off a new folder, since the system call would change it for all goroutines meanwhile.
+func (d *download) umask() (fs.FileMode, error) {
+	probe := filepath.Join(d.staging, "umask")
+	if err := d.root.Mkdir(probe, fs.ModePerm); err != nil {
+		return 0, err
+	}
+	info, err := d.root.Stat(probe)
+	if err != nil {
+		return 0, err
+	}
+	return fs.ModePerm &^ info.Mode(), nil
+}
 
 func (d *download) discard() {
 	d.file.Close()

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"hash"
 	"time"
 
@@ -17,7 +18,20 @@ type Content struct {
 	Mode   uint32 `msgpack:"mode"` // permission bits, at most 0o777
 	Size   int64  `msgpack:"size"`
 	Hash   Digest `msgpack:"hash"`
+	// Modified is the time of the last change, in nanoseconds since 1970. Zero means that it is not known.
+	Modified int64 `msgpack:"modified_ns,omitempty"`
 }
+
+// ModTime returns Modified, or the zero time, which os.Chtimes takes for no change.
+func (c *Content) ModTime() time.Time {
+	if c.Modified == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, c.Modified)
+}
+
+// ModifiedAt returns the Content.Modified for t. The start of 1970 becomes the nanosecond after it.
+func ModifiedAt(t time.Time) int64 { return cmp.Or(int64(t.Sub(time.Unix(0, 0))), 1) }
 
 // NewContentHash returns the hash that Content.Hash uses: plain BLAKE3-256.
 func NewContentHash() hash.Hash { return blake3.New() }

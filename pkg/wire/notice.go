@@ -17,6 +17,7 @@ const (
 	NoticeContextReset      NoticeCode = "context_reset"    // its variables are gone
 	NoticeStillRunning      NoticeCode = "still_running"    // in an attached environment, after a timeout or a cancel
 	NoticeSymlinksSkipped   NoticeCode = "symlinks_skipped" // by a get, since they lead outside the folder
+	NoticeGitSkipped        NoticeCode = "git_skipped"      // hooks and settings, by a get
 )
 
 // A Notice accompanies a result.

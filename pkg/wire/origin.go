@@ -28,13 +28,17 @@ func (r *ExecutionRequest) WorkHash(scope Digest, id string) Digest {
 }
 
 // Work returns a copy of r without what a retry may change: how long it may take, whether
-// it may run again, and the order of its groups.
+// it may run again, the order of its groups, and the time of a put's file.
 func (r *ExecutionRequest) Work() *ExecutionRequest {
 	work := *r
 	work.Timeout, work.RetrySafe = 0, false
 	work.Groups = slices.Sorted(slices.Values(r.Groups))
 	if r.Policy != nil {
 		work.Policy = r.Policy.withoutTimeouts()
+	}
+	if r.File != nil {
+		file := *r.File
+		file.Modified, work.File = 0, &file
 	}
 	return &work
 }

@@ -13,13 +13,17 @@ const (
 	Protocol4 = 4
 	// Protocol5 adds a sandbox's lifetime and terms.
 	Protocol5 = 5
+	// Protocol6 adds the time of what a put writes.
+	Protocol6 = 6
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol5
+	NewestProtocol = Protocol6
 )
 
 // Protocol returns the lowest version that can express r.
 func (r *ExecutionRequest) Protocol() int {
 	switch {
+	case r.File != nil && r.File.Modified != 0:
+		return Protocol6
 	case r.Op == OpKeep, r.Existing, r.Terms != nil, r.Lifetime != 0, r.Extend, r.Pause:
 		return Protocol5
 	case r.Op == OpPromote, r.Op == OpInvoke, r.Op == OpExtensions, r.Extension != "", r.Description != "", len(r.Requested) > 0:

@@ -49,7 +49,7 @@ func (w workspace) get(p string, out io.Writer) (*wire.Content, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Size: sent.size, Hash: sent.digest()}, nil
+	return &wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Size: sent.size, Hash: sent.digest(), Modified: wire.ModifiedAt(info.ModTime())}, nil
 }
 
 func (w workspace) pack(name string, out io.Writer) error {

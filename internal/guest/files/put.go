@@ -2,9 +2,13 @@ package files
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
+	"os/signal"
+	"syscall"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/archive"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
@@ -14,6 +18,9 @@ import (
 // StagingFolder holds uploads until they are checked. It lies in the workspace,
 // since a rename cannot cross mounts, and exists only during an upload.
 const StagingFolder = ".sandyard-staging"
+
+// StopSignal ends the helper of a put that has changed nothing yet. One that has begun to move files into place goes on to its end.
+const StopSignal = syscall.SIGTERM
 
 // DiscardStaging removes StagingFolder, or one name in it, after a helper that could not.
 func DiscardStaging(dir, staging string) {
@@ -64,9 +71,10 @@ func (w workspace) put(p string, want *wire.Content, in io.Reader, staging strin
 			mode = old.Mode().Perm()
 		}
 	}
-	if err := w.Chmod(staging, mode); err != nil {
+	if err := errors.Join(w.Chtimes(staging, time.Time{}, want.ModTime()), w.Chmod(staging, mode)); err != nil {
 		return err
 	}
+	signal.Ignore(StopSignal)
 	return archive.Merge(w.Root, staging, name)
 }
 

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"path"
 	"strconv"
+	"syscall"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
@@ -21,7 +23,7 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 	helper := *spec
 	helper.Program = stream.Program{Argv: options.FileHelper, Source: string(wire.Marshal(task)), Env: []string{"GOMAXPROCS=1"}}
 	var report []byte
-	exit := j.runProgram(options, &helper, func(p []byte) {
+	exit := j.runFileHelper(options, &helper, func(p []byte) {
 		report = append(report, p[:min(len(p), stream.MaxReplyBytes/2-len(report))]...)
 	})
 	if task.FileOp.Op == wire.OpPut && exit.Code != 0 {
@@ -41,4 +43,34 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 	}
 	outcome.Nanos = exit.Nanos
 	return outcome
+}
+
+// mergePatience is how long a put that is told to stop may take to move the rest of its files into place.
+const mergePatience = 2 * time.Minute
+
+// runFileHelper is runProgram, except that a cancel or a timeout which comes too late leaves the operation completed.
+func (j *job) runFileHelper(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
+	started := time.Now()
+	p, pipes, err := j.start(options, spec, stderr)
+	if err != nil {
+		return unstarted(err, stderr)
+	}
+	status := j.await(p.Done(), spec.Timeout)
+	if status != wire.StatusCompleted {
+		p.Signal(files.StopSignal)
+		p.Signal(syscall.SIGCONT) // in case a job has stopped it
+		select {
+		case <-p.Done():
+		case <-time.After(mergePatience):
+			p.Kill()
+		}
+	}
+	code, ended := p.Wait()
+	j.input.close()
+	pipes.awaitStragglers(p, j.cancelled)
+	pipes.drain()
+	if code == 0 {
+		status = wire.StatusCompleted
+	}
+	return stream.Exit{Status: status, Code: code, Nanos: int64(ended.Sub(started))}
 }

@@ -10,7 +10,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -22,6 +24,8 @@ var fileChecks = checks{
 	"ModeIsKeptAndTheUserOwnsIt":   (*suite).ownerAndMode,
 	"NoPathLeadsOutOfTheSandbox":   (*suite).pathsOutOfTheSandbox,
 	"NoLinkLeadsOutOfALocalFolder": (*suite).linksOutOfALocalFolder,
+	"TimesAreKeptInFull":           (*suite).fileTimes,
+	"AStoppedPutIsAllOrNone":       (*suite).stoppedPut,
 }
 
 func (s *suite) fileSizes(t *testing.T) {
@@ -135,4 +139,48 @@ func (s *suite) linksOutOfALocalFolder(t *testing.T) {
 	box.Do(client.Get("a", local), client.Options{})
 	box.Do(client.Get("b", local), client.Options{})
 	wantUntouched(t, host)
+}
+
+func (s *suite) fileTimes(t *testing.T) {
+	box, up, down := s.session(t), t.TempDir(), t.TempDir()
+	want := time.Unix(1_600_000_000, 123_456_789)
+	must(t, errors.Join(os.Mkdir(up+"/d", 0o755), os.WriteFile(up+"/d/f", nil, 0o644), os.Mkdir(down+"/d", 0o755)))
+	for _, name := range []string{"d/f", "d", "."} {
+		must(t, os.Chtimes(filepath.Join(up, name), want, want))
+	}
+	box.OK(client.Mkdir("tree/d")) // a folder that is merged into gets its time too
+	box.OK(client.Put(up, "tree"))
+	box.OK(client.Get("tree", down))
+	box.OK(client.Get("tree/d/f", up+"/single"))
+	for _, path := range []string{down + "/d/f", down + "/d", up + "/single"} {
+		info, err := os.Stat(path)
+		must(t, err)
+		if !info.ModTime().Equal(want) {
+			t.Errorf("%s was modified at %v, want %v", path, info.ModTime(), want)
+		}
+	}
+}
+
+// stoppedPut cuts a put short at half its usual time, and then ever closer to the moment at which it takes effect.
+func (s *suite) stoppedPut(t *testing.T) {
+	const files = 2000
+	box, up := s.session(t), t.TempDir()
+	fill := func(round int) {
+		for i := range files {
+			must(t, os.WriteFile(filepath.Join(up, strconv.Itoa(i)), fmt.Appendln(nil, round), 0o644))
+		}
+	}
+	fill(0)
+	box.OK(client.Put(up, "d"))
+	early, late := time.Duration(0), box.Do(client.Put(up, "d"), client.Options{}).Duration
+	for round, landed := 1, 0; round <= 4; round++ {
+		fill(round)
+		timeout := (early+late)/2 + time.Millisecond
+		if r := box.Do(client.Put(up, "d"), client.Options{Timeout: timeout}); r.Status == wire.StatusCompleted {
+			landed, late = round, timeout
+		} else {
+			early = timeout
+		}
+		box.Want("ls -A; cat d/* | sort -u", fmt.Sprintf("d\n%d\n", landed))
+	}
 }

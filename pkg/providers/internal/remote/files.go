@@ -26,7 +26,7 @@ func fileArguments(r *wire.ExecutionRequest) ([]string, error) {
 		return nil, wire.Errorf(wire.CodeInvalidRequest, "put needs the size and hash of its input")
 	}
 	content := cmp.Or(r.File, &wire.Content{})
-	return append(args, strconv.FormatBool(content.Folder), strconv.Itoa(int(content.Mode))), nil
+	return append(args, strconv.FormatBool(content.Folder), strconv.Itoa(int(content.Mode)), strconv.FormatInt(content.Modified, 10)), nil
 }
 
 // A meter hashes a file on its way, since the machine has no BLAKE3.
@@ -77,10 +77,11 @@ func (f *fileJob) conclude(exit providers.Exit) (providers.Exit, error) {
 		return exit, nil
 	}
 	var said struct {
-		Code    wire.Code
-		Message string
-		Folder  bool
-		Mode    uint32
+		Code     wire.Code
+		Message  string
+		Folder   bool
+		Mode     uint32
+		Modified int64
 	}
 	err := json.Unmarshal(f.report, &said)
 	switch {
@@ -91,7 +92,7 @@ func (f *fileJob) conclude(exit providers.Exit) (providers.Exit, error) {
 	case f.gap: // an earlier worker took the middle
 		return providers.Exit{}, providers.ErrForgotten
 	case f.request.Op == wire.OpGet:
-		exit.File = &wire.Content{Folder: said.Folder, Mode: said.Mode & 0o777, Size: f.sent.size, Hash: f.sent.digest()}
+		exit.File = &wire.Content{Folder: said.Folder, Mode: said.Mode & 0o777, Size: f.sent.size, Hash: f.sent.digest(), Modified: said.Modified}
 	}
 	return exit, nil
 }

@@ -5,16 +5,21 @@ Content comes on stdin and goes to stdout. Stderr gets one JSON report.
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
+import signal
 import stat
 import sys
 import time
 
 MAX_BYTES = 1 << 30
+MAX_NANOSECONDS = (1 << 63) - 1
 ROOT = os.getcwd()
 STAGING = f"{ROOT}/.sandyard-tmp-{os.getpid()}"
+# It holds the replaced files until a merge is complete.
+SPARES = STAGING + ".replaced"
 CODES = {errno.ENOENT: "not_found", errno.ENOSPC: "quota_exceeded", errno.EDQUOT: "quota_exceeded", errno.EFBIG: "too_large"}
 
 
@@ -87,16 +92,30 @@ def get(path: str) -> dict[str, object]:
         with open(path, "rb") as file:
             while piece := file.read(min(1 << 20, info.st_size - file.tell())):
                 sys.stdout.buffer.write(piece)
-    return {"folder": is_folder(path), "mode": info.st_mode & 0o777}
+    return {"folder": is_folder(path), "mode": info.st_mode & 0o777, "modified": min(max(info.st_mtime_ns, -MAX_NANOSECONDS), MAX_NANOSECONDS) or 1}
+
+
+def pax_time(nanoseconds: int) -> str:
+    return f"{'-' if nanoseconds < 0 else ''}{abs(nanoseconds) // 10**9}.{abs(nanoseconds) % 10**9:09}"
+
+
+def parse_pax_time(text: str) -> int:
+    """Return nanoseconds, which the float that tarfile gives cannot hold."""
+    seconds, _, fraction = text.partition(".")
+    return min(max(int(seconds + fraction[:9].ljust(9, "0")), -MAX_NANOSECONDS), MAX_NANOSECONDS)
+
+
+def set_time(path: str, nanoseconds: int) -> None:
+    os.utime(path, ns=(time.time_ns(), nanoseconds), follow_symlinks=False)
 
 
 def pack(folder: str, paths: list[str]) -> None:
     import tarfile
 
-    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
+    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT) as archive:
         for path in paths:
             info, member = os.lstat(path), tarfile.TarInfo(path[len(folder) + 1 :])
-            member.mode, member.mtime = info.st_mode & 0o777, int(info.st_mtime)
+            member.mode, member.pax_headers = info.st_mode & 0o777, {"mtime": pax_time(info.st_mtime_ns)}
             if stat.S_ISREG(info.st_mode):
                 member.size = info.st_size
                 with open(path, "rb") as file:
@@ -124,33 +143,66 @@ def unpack() -> None:
                 if total > MAX_BYTES:
                     raise OSError(errno.EFBIG, f"it is over the limit of {MAX_BYTES} bytes (1 GiB)")
                 os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
+                modified = parse_pax_time(member.pax_headers.get("mtime", str(member.mtime)))
                 if member.isdir():
-                    folders.append((path, member.mode))
+                    folders.append((path, member.mode, modified))
                 elif member.issym():
                     os.symlink(member.linkname, path)
+                    set_time(path, modified)
                 elif member.isreg() and (content := archive.extractfile(member)):
                     with open(path, "xb") as file:
                         shutil.copyfileobj(content, file)
                     os.chmod(path, member.mode & 0o777)
-                    os.utime(path, (member.mtime, member.mtime))
+                    set_time(path, modified)
                 else:
                     raise invalid(f"{member.name[:200]!r} is not a file, a folder or a symlink")
-    except tarfile.TarError as error:
+    except (tarfile.TarError, ValueError) as error:
         raise invalid(f"the archive is damaged: {error}") from None
-    for path, mode in reversed(folders):
+    for path, mode, modified in reversed(folders):
+        set_time(path, modified)
         os.chmod(path, mode & 0o777 | 0o700)  # or it could not be moved into place
 
 
-def moves(source: str, target: str) -> list[tuple[str, str]]:
-    """Plan a merge, which follows no symlink. A conflict shows before anything has moved."""
+def moves(source: str, target: str, times: dict[str, int]) -> list[tuple[str, str]]:
+    """Plan a merge, which follows no symlink, and note the times that merged folders get. A conflict shows before anything has moved."""
     if is_folder(source) and is_folder(target):
-        return [move for child in children(source) for move in moves(child, f"{target}/{os.path.basename(child)}")]
+        times[target] = os.stat(source).st_mtime_ns
+        return [move for child in children(source) for move in moves(child, f"{target}/{os.path.basename(child)}", times)]
     if os.path.exists(target) and not os.path.islink(target) and is_folder(source) != is_folder(target):
         raise invalid(f"a file and a folder cannot replace each other at {target[len(ROOT) + 1 :][:200]!r}")
     return [(source, target)]
 
 
-def put(path: str, folder: bool, mode: int) -> None:
+def keep_spare(source: str, target: str, spare: str) -> None:
+    """With a hard link the target's name is never missing. Not every file can have one."""
+    if not is_folder(source):
+        with contextlib.suppress(OSError):
+            os.link(target, spare, follow_symlinks=False)
+            return
+    os.rename(target, spare)
+
+
+def move_all(plan: list[tuple[str, str]]) -> None:
+    """If a move fails, undo those before it."""
+    os.mkdir(SPARES)
+    try:
+        for number, (source, target) in enumerate(plan):
+            if os.path.lexists(target):
+                keep_spare(source, target, f"{SPARES}/{number}")
+            os.rename(source, target)
+    except OSError:
+        for number, (source, target) in enumerate(plan):
+            if not os.path.lexists(source):
+                os.rename(target, source)
+            if os.path.lexists(f"{SPARES}/{number}"):
+                os.rename(f"{SPARES}/{number}", target)
+        raise
+
+
+def put(path: str, folder: bool, mode: int, modified: int) -> None:
+    """SIGTERM stops it until it begins to move files into place. From then on it goes on to its end."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    times: dict[str, int] = {}
     try:
         if folder:
             unpack()
@@ -160,22 +212,26 @@ def put(path: str, folder: bool, mode: int) -> None:
                     file.write(piece)
             mode = mode or (os.stat(path).st_mode if os.path.exists(path) else 0o644)
         os.chmod(STAGING, mode & 0o777 | (0o700 if folder else 0))
-        plan = moves(STAGING, path)
+        if modified:
+            set_time(STAGING, modified)
+        plan = moves(STAGING, path, times)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        for source, target in plan:
-            if os.path.islink(target):
-                os.unlink(target)
-            os.rename(source, target)
+        move_all(plan)
     finally:
-        if os.path.lexists(STAGING):
-            erase(STAGING)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for leftover in filter(os.path.lexists, [STAGING, SPARES]):
+            erase(leftover)
+    for merged, nanoseconds in times.items():
+        with contextlib.suppress(PermissionError):  # only a folder's owner may, though others may write in it
+            set_time(merged, nanoseconds)
 
 
-def carry_out(op: str, path: str, to: str, folder: str, mode: str) -> dict[str, object]:
+def carry_out(op: str, path: str, to: str, folder: str, mode: str, modified: str) -> dict[str, object]:
     if op == "get":
         return get(resolve(path))
     if op == "put":
-        put(resolve(path), folder == "true", int(mode))
+        put(resolve(path), folder == "true", int(mode), int(modified))
     elif op == "ls" and os.path.isdir(resolve(path)):
         for child in children(resolve(path)):
             describe(child)

@@ -26,6 +26,8 @@ KILLED = 128 + 9
 STRAGGLER_SECONDS, STRAGGLER_BYTES = 0.5, 16 << 20
 # Both start afresh whenever a filter is seen at work, up to these in all.
 FILTER_SECONDS, FILTER_BYTES = 5, 1 << 30
+# How long a put that is told to stop may take to move the rest of its files into place.
+MERGE_SECONDS = 120
 
 
 def save(path: str, value: object) -> None:
@@ -81,6 +83,8 @@ class Supervisor:
         pid = self.start()
         while (code := tree.reap().get(pid)) is None and not (status := self.interruption()):
             self.pump()
+        if code is None and self.spec["whole_input"]:
+            code = self.stop_put(pid)
         if code is None and not self.spec["spare"]:
             tree.kill()
         cut = code is not None and self.await_stragglers()
@@ -90,6 +94,14 @@ class Supervisor:
         if self.spec["repair"] and code == 0:
             remove(self.spec["repair"]["marker"])
         return {"status": "completed", "code": code, "cut": cut}
+
+    def stop_put(self, pid: int) -> int | None:
+        """Ask a put to stop. Return 0 if it had gone too far for that, and has finished."""
+        os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + MERGE_SECONDS
+        while (code := tree.reap().get(pid)) is None and time.monotonic() < deadline:
+            self.pump()
+        return 0 if code == 0 else None
 
     def await_stragglers(self) -> bool:
         """Copy what children still print, and say whether they were at work on it when their time was up.

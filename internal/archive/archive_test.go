@@ -256,3 +256,15 @@ func TestRemoveAll_GetsThroughReadOnlyFoldersAndFollowsNoSymlink(t *testing.T) {
 	must(t, RemoveAll(root, "missing"))
 	wantTree(t, root, "kept/ 555", "kept/f 444 x")
 }
+
+func TestMerge_UndoesItsMovesIfOneFails(t *testing.T) {
+	t.Parallel()
+	root := tree(t, "d/ 555", "d/a 644 old", "d/l -> a", "d/z/ 755", "s/a 644 new", "s/b/f 644 new", "s/l/f 644 new", "s/z 644 new")
+	before := describe(t, root, "d")
+	m := &merger{root: root, stage: "s", spares: "spares"}
+	if err := m.moveFolder("s", "d"); err == nil { // as if z had become a folder after the check
+		t.Error("moveFolder succeeded, want an error")
+	}
+	must(t, RemoveAll(root, "s"))
+	wantTree(t, root, append([]string{"d/ 555"}, before...)...)
+}

@@ -5,6 +5,9 @@ import (
 	"encoding/binary"
 	"io/fs"
 	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -33,16 +36,20 @@ func (a Arrival) keepLocalChanges(v view, entries []entry) error {
 
 // isChanged reports whether a local file is newer than the staged one, or was edited after it was last copied.
 func (a Arrival) isChanged(v view, e entry, local fs.FileInfo) bool {
-	staged := lstat(v.stagedPath(e.path)) // not e, since git's settings may have been merged since
-	if staged == nil || local.ModTime().After(staged.ModTime()) {
+	switch {
+	case v.mergedSettings[e.path]:
+		return false
+	case e.IsDir(): // its time says nothing of when it took the place of a symlink
+		return isSymlink(local)
+	case local.ModTime().After(e.ModTime()):
 		return true
-	}
-	// Git rewrites its index when it only looks, and merged settings have lost nothing.
-	if a.LastCopied == nil || local.ModTime().Equal(e.ModTime()) || isGitIndex(e) || !staged.IsDir() && !staged.ModTime().Equal(e.ModTime()) {
+	case a.LastCopied == nil, isGitIndex(e): // git rewrites its index when it only looks
 		return false
 	}
-	copied := a.LastCopied(e.path)
-	return !copied.IsZero() && local.ModTime().After(copied)
+	// A file may have come with a time that is still ahead, so its status must have changed since as well.
+	var status unix.Stat_t
+	copied, err := a.LastCopied(e.path), unix.Lstat(e.path, &status)
+	return !copied.IsZero() && local.ModTime().After(copied) && (err != nil || time.Unix(status.Ctim.Unix()).After(copied))
 }
 
 func isGitIndex(e entry) bool {

@@ -16,9 +16,9 @@ type gitScreen struct {
 }
 
 // leaveOutGitPrograms returns the names of the hooks and settings that it left out.
-func leaveOutGitPrograms(v view, entries []entry) ([]string, error) {
+func leaveOutGitPrograms(v view, entries []entry, named string) ([]string, error) {
 	g := &gitScreen{view: v, localGit: newLocalGit()}
-	g.findRepositories(entries)
+	g.findRepositories(entries, named)
 	var settings, rejected []entry
 	for _, e := range entries {
 		switch {
@@ -46,13 +46,20 @@ func leaveOutGitPrograms(v view, entries []entry) ([]string, error) {
 	return g.leftOut, nil
 }
 
-// findRepositories looks at each folder that the get writes in, and at those above it.
-func (g *gitScreen) findRepositories(entries []entry) {
+// findRepositories looks at each folder that the get writes in, at those above it, and at those that the caller works in.
+func (g *gitScreen) findRepositories(entries []entry, named string) {
 	for _, file := range userSettings() {
 		g.trust(file)
 		g.learnSettings(file, os.Getenv("HOME"), 0)
 	}
 	folders := parents(g.destination)
+	for _, path := range []string{named, ".git"} {
+		if path, err := filepath.Abs(path); err == nil {
+			folders = append(folders, parents(path)...)
+		}
+	}
+	slices.Sort(folders)
+	folders = slices.Compact(folders)
 	for _, e := range entries {
 		if e.IsDir() {
 			folders = append(folders, e.path)
@@ -248,6 +255,7 @@ func (g *gitScreen) mergeSettings(e entry) error {
 		if err != nil {
 			return err
 		}
+		g.mergedSettings[e.path] = true
 		text = slices.Concat(own, []byte("\n"), text) // the blank line ends a value that goes on
 	}
 	if err := os.WriteFile(g.stagedPath(e.path), text, 0o600); err != nil || local != nil {

@@ -21,7 +21,9 @@ import (
 type Arrival struct {
 	// Staged and Destination are absolute, with no symlink among their parents.
 	Staged, Destination string
-	Umask               fs.FileMode
+	// Named is the destination as the caller wrote it, which may pass through another repository.
+	Named string
+	Umask fs.FileMode
 	// Force lets a folder replace local changes.
 	Force bool
 	// LastCopied, if set, says when a local path last went to a sandbox or came from one. Zero means never.
@@ -37,12 +39,12 @@ type entry struct {
 // Screen takes out of the staged copy what must not land, and narrows the modes of
 // the rest. It changes no local file. If nothing is left to merge, Staged is gone.
 func (a Arrival) Screen() ([]wire.Notice, error) {
-	v := view{staged: a.Staged, destination: a.Destination}
+	v := view{staged: a.Staged, destination: a.Destination, mergedSettings: map[string]bool{}}
 	entries, err := v.list(a.Destination)
 	if err != nil {
 		return nil, err
 	}
-	programs, err := leaveOutGitPrograms(v, entries)
+	programs, err := leaveOutGitPrograms(v, entries, a.Named)
 	if err != nil {
 		return nil, err
 	}

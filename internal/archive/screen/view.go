@@ -12,7 +12,11 @@ import (
 )
 
 // A view shows this machine's files as they will lie after the merge. All its paths are absolute.
-type view struct{ staged, destination string }
+type view struct {
+	staged, destination string
+	// mergedSettings are the staged files that hold all of the local one, and so replace nothing.
+	mergedSettings map[string]bool
+}
 
 // list returns what is staged at path and beneath it, parents first. It leaves all of it open to its owner.
 func (v view) list(path string) ([]entry, error) {

@@ -140,8 +140,14 @@ const (
 // persist repeats an exchange with the fleet until it has an answer, reviving
 // the local fleet if that has gone. After patience it gives fleet_unavailable.
 func (c *Client) persist(ctx context.Context, patience time.Duration, exchange func() error) error {
+	excused := false
 	for deadline, reached := time.Now().Add(patience), time.Now(); ; {
+		asked := time.Now()
 		err := exchange()
+		// A try this long means that the program was suspended, which says nothing of the fleet.
+		if took := time.Since(asked); took > awayPatience && !excused {
+			deadline, reached, excused = deadline.Add(took), reached.Add(took), true
+		}
 		if c.conn.Connected() {
 			reached = time.Now()
 		}

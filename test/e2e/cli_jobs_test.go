@@ -82,7 +82,7 @@ func TestLogKeepsItsEndThroughAStop(t *testing.T) {
 	s.submit("result", "--wait", "--json", task).WantStatus(0)
 	f.Worker(t, "stop").WantStatus(0)
 	s.submit("logs", "--offset", "69999999", task).WantInStdout("\x001\n2\n", "\n50000\n", "\n100000\n")
-	s.start(nil, io.Discard, "logs", task).Wait().WantStatus(0).WantInStderr("3545567 bytes of stdout were lost")
+	s.start(nil, io.Discard, "logs", task).Wait().WantStatus(125).WantInStderr("output_lost", "3414495 bytes of stdout were lost")
 }
 
 // A terminal is a real one, with a program on it.

@@ -105,7 +105,7 @@ func TestHost_WhoeverUsesUpTheDiskIsStopped(t *testing.T) {
 		}},
 		{name: "InADeletedFile", fill: stopped("exec > log; rm log; " + flood), freed: true},
 		{name: "InAClosedFolder", fill: stopped("mkdir log; exec > log/f; chmod 0 log; " + flood)},
-		{name: "InEmptyFiles", fill: stopped("mkdir log; cd log; seq 50000 | xargs touch")},
+		{name: "InEmptyFiles", fill: stopped(`mkdir log; cd log; seq 50000 | xargs -n 200 sh -c 'touch "$@"; sleep 0.02' -`)},
 		{name: "ByAnUpload", freed: true, fill: func(t *testing.T, s shell) {
 			sparse := writeFile(t, t.TempDir(), "sparse", "")
 			check(t, os.Truncate(sparse, 400<<20))

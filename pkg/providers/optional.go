@@ -26,6 +26,12 @@ type Firewalled interface {
 	UsesOwnFirewall()
 }
 
+// A Granting Provider can give jobs rights of the operator's that the policy does not show, such as a service account's token.
+type Granting interface {
+	// GrantsRights reports whether it does. The profile then serves only the fleet's first tenant, unless it lists others.
+	GrantsRights() bool
+}
+
 // An Identity is an end user, as whom a back end acts.
 type Identity struct {
 	User   string

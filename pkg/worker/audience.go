@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -16,6 +17,9 @@ func (p *profile) audience() wire.Audience {
 		return wire.Audience{}
 	case tenants != nil:
 		return wire.Audience{Tenants: tenants}
+	}
+	if provider, is := p.provider.(providers.Granting); is && provider.GrantsRights() {
+		return wire.Audience{FirstOnly: true}
 	}
 	can := p.public.Capabilities
 	grants := len(policy.Credentials) + len(policy.FSAllowRead) + len(policy.FSAllowWrite) + len(policy.NetworkAllowPrivate)

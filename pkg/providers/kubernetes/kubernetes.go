@@ -47,6 +47,10 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 	}, nil
 }
 
+var _ providers.Granting = (*provider)(nil)
+
+func (p *provider) GrantsRights() bool { return p.keys.UnsafeMountToken }
+
 func (p *provider) Capabilities() wire.Capabilities {
 	capabilities := p.site.Capabilities()
 	capabilities.Isolation, capabilities.Movable, capabilities.Brokered = wire.IsolationContainer, true, true

@@ -2,4 +2,4 @@ package process
 
 import "os"
 
-func inspectFilter(int, os.FileInfo) (isFilter, busy bool) { return false, false }
+func inspectFilter(int, os.FileInfo) Filters { return Filters{} }

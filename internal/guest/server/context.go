@@ -42,7 +42,7 @@ func (cs *contexts) run(j *job, options *Options, spec *stream.Job) (exit stream
 	defer func() {
 		pipes.closeTheirs()
 		j.input.close()
-		exit.OutputCut = j.process != nil && pipes.awaitStragglers(j.process, j.cancelled)
+		exit.OutputCut = j.process != nil && pipes.awaitStragglers(j.process, began.Add(spec.Timeout.Duration()), j.cancelled)
 		pipes.drain()
 	}()
 	files, err1 := j.connect(pipes, spec.HasInput, stderr)

@@ -104,7 +104,7 @@ func (j *job) runProgram(options *Options, spec *stream.Job, stderr func([]byte)
 	}
 	code, ended := p.Wait()
 	j.input.close()
-	cut := pipes.awaitStragglers(p, j.cancelled)
+	cut := pipes.awaitStragglers(p, started.Add(spec.Timeout.Duration()), j.cancelled)
 	pipes.drain()
 	return stream.Exit{Status: status, Code: code, Nanos: int64(ended.Sub(started)), OutputCut: cut}
 }

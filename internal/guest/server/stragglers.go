@@ -13,6 +13,7 @@ const (
 	stragglerGrace = 500 * time.Millisecond
 	stragglerBytes = 16 << 20
 	// Both start afresh whenever a filter, such as the sort of `exec > >(sort)`, is seen at work, up to these in all.
+	// One in the foreground has all of that time, and has it afresh while it computes or prints, until the job's timeout.
 	filterGrace = 5 * time.Second
 	filterBytes = 1 << 30
 
@@ -21,7 +22,7 @@ const (
 
 // awaitStragglers returns when nothing holds the pipes any more, or the stragglers have had their time.
 // It reports whether they were then still at work on their output.
-func (p *pipes) awaitStragglers(job *process.Process, cancelled <-chan struct{}) (cut bool) {
+func (p *pipes) awaitStragglers(job *process.Process, timeout time.Time, cancelled <-chan struct{}) (cut bool) {
 	copied := make(chan struct{})
 	go func() {
 		defer close(copied)
@@ -30,7 +31,7 @@ func (p *pipes) awaitStragglers(job *process.Process, cancelled <-chan struct{})
 	poll := time.NewTicker(stragglerPoll)
 	defer poll.Stop()
 
-	var waited, lastFiltered time.Duration
+	var waited, lastFiltered, lastWorked time.Duration
 	lastPrinted, first := -stragglerGrace, p.copied.Load()
 	for seen, filtered := first, first; ; {
 		select {
@@ -50,11 +51,16 @@ func (p *pipes) awaitStragglers(job *process.Process, cancelled <-chan struct{})
 		if printed {
 			seen, lastPrinted = p.copied.Load(), waited
 		}
-		if found, busy := job.Filters(p.stdin); busy || found && printed {
+		filters := job.Filters(p.stdin)
+		working := filters.Computing || filters.Found && printed
+		if working || filters.Unread || filters.Foreground {
 			filtered, lastFiltered = seen, waited
 		}
+		if working && filters.Foreground && time.Now().Before(timeout) {
+			lastWorked = waited
+		}
 		switch {
-		case seen > filtered+stragglerBytes, seen > first+filterBytes, waited >= filterGrace:
+		case seen > filtered+stragglerBytes, seen > first+filterBytes, waited >= lastWorked+filterGrace:
 			return true
 		case waited >= lastFiltered+stragglerGrace:
 			return waited < lastPrinted+stragglerGrace/2

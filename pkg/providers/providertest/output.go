@@ -120,6 +120,7 @@ func (s *suite) lateOutput(t *testing.T) {
 	box := s.session(t)
 	box.Want("echo hi | (sleep 0.1; cat) &", "hi\n")
 	box.Want("echo hi | (sleep 1.2; cat) &", "hi\n")
+	box.Want("if command -v bash > /dev/null; then exec bash -c 'exec > >(cat; sleep 1; echo end); echo hi'; fi; echo hi; echo end", "hi\nend\n")
 }
 
 // lateReader requires all of the output if the provider keeps logs.

@@ -25,6 +25,7 @@ KILLED = 128 + 9
 # Children that still hold the output when the job ends get this long, and may print this much.
 STRAGGLER_SECONDS, STRAGGLER_BYTES = 0.5, 16 << 20
 # Both start afresh whenever a filter is seen at work, up to these in all.
+# One in the foreground has all of that time, and has it afresh while it computes or prints.
 FILTER_SECONDS, FILTER_BYTES = 5, 1 << 30
 # How long a put that is told to stop may take to move the rest of its files into place.
 MERGE_SECONDS = 120
@@ -110,7 +111,7 @@ class Supervisor:
         """
         self.close_stdin()
         first = seen = filtered = self.copied
-        waited, last_filtered, last_printed = 0.0, 0.0, -STRAGGLER_SECONDS
+        waited, last_filtered, last_worked, last_printed = 0.0, 0.0, 0.0, -STRAGGLER_SECONDS
         while self.outputs:
             began = time.monotonic()
             while self.outputs and time.monotonic() < began + TICK:
@@ -122,9 +123,13 @@ class Supervisor:
             printed, seen = self.copied > seen, self.copied
             if printed:
                 last_printed = waited
-            if any(busy or printed for busy in tree.filters(self.stdin_name)):
+            filters = tree.filters(self.stdin_name)
+            working = any(found.computing or printed for found in filters)
+            if working or any(found.unread or found.foreground for found in filters):
                 filtered, last_filtered = seen, waited
-            if self.interruption() or waited >= FILTER_SECONDS or seen > min(filtered + STRAGGLER_BYTES, first + FILTER_BYTES):
+            if working and any(found.foreground for found in filters):
+                last_worked = waited
+            if self.interruption() or waited >= last_worked + FILTER_SECONDS or seen > min(filtered + STRAGGLER_BYTES, first + FILTER_BYTES):
                 return True
             if waited >= last_filtered + STRAGGLER_SECONDS:
                 return waited < last_printed + STRAGGLER_SECONDS / 2

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import time
+from typing import NamedTuple
 
 PR_SET_CHILD_SUBREAPER = 36
 KILL_SECONDS = 4
@@ -79,8 +80,17 @@ def descendants() -> list[int]:
     return found[1:]
 
 
-def filters(except_pipe: str) -> list[bool]:
-    """Find the descendants whose stdin is a pipe with no writer left, and say of each whether it has input unread or is computing."""
+class Filter(NamedTuple):
+    """A process whose stdin is a pipe with no writer left."""
+
+    unread: bool
+    computing: bool
+    # It has outlived its parent, although no shell put it in the background with &, which makes it ignore SIGINT.
+    foreground: bool
+
+
+def filters(except_pipe: str) -> list[Filter]:
+    """Find those among the descendants."""
     found = []
     for pid in descendants():
         try:
@@ -92,8 +102,11 @@ def filters(except_pipe: str) -> list[bool]:
                 poll.register(pipe, select.POLLIN)
                 events = sum(event for _, event in poll.poll(0))
                 if events & select.POLLHUP:
-                    found.append(bool(events & select.POLLIN) or stat.read().rpartition(b")")[2].startswith((b" R", b" D")))
-        except OSError:  # it has just ended, or is another user's
+                    fields = stat.read().rpartition(b")")[2].split()
+                    state, parent, ignored = fields[0], int(fields[1]), int(fields[30])
+                    foreground = parent == os.getpid() and not ignored & 1 << (signal.SIGINT - 1)
+                    found.append(Filter(bool(events & select.POLLIN), state in (b"R", b"D"), foreground))
+        except (OSError, IndexError):  # it has just ended, or is another user's
             continue
     return found
 

@@ -73,7 +73,7 @@ var (
 		wire.OpCode:    {"language", "code", "env", "cwd", "stdin", "stdin_base64", "background", "context"},
 		wire.OpInstall: {"ecosystem", "packages", "dry_run"},
 		wire.OpPut:     {"path", "local", "content", "content_base64", "mode"},
-		wire.OpGet:     {"path", "local"},
+		wire.OpGet:     {"path", "local", "force"},
 		wire.OpList:    {"path"},
 		wire.OpStat:    {"path"},
 		wire.OpMkdir:   {"path"},
@@ -97,7 +97,7 @@ func parseLine(text []byte, number int, defaults *batchCommand) *line {
 	l.options = client.Options{
 		ID: f.ID, Profile: cmp.Or(f.Profile, defaults.Profile), Session: cmp.Or(f.Session, defaults.Session), User: f.User, Groups: f.Groups,
 		Timeout: time.Duration(cmp.Or(f.Timeout, defaults.Timeout)), StartWithin: time.Duration(f.StartWithin),
-		Detach: f.Detach || f.Background, RetrySafe: f.RetrySafe, Background: f.Background, Context: f.Context, Env: f.Env, Cwd: f.Cwd,
+		Detach: f.Detach || f.Background, RetrySafe: f.RetrySafe, Background: f.Background, Context: f.Context, Env: f.Env, Cwd: f.Cwd, Force: f.Force,
 	}
 	if defaults.User != "" {
 		if f.User != "" && f.User != defaults.User || f.Groups != nil {

@@ -38,6 +38,7 @@ func (c *putCommand) Run(a *app) error {
 
 type getCommand struct {
 	requestFlags
+	Force  bool   `help:"Let a folder replace local files that are newer, or that you have changed."`
 	Remote string `arg:"" help:"A file or folder in the sandbox, relative to /workspace."`
 	Local  string `arg:"" help:"Its path here, or - for stdout."`
 }
@@ -46,7 +47,11 @@ func (c *getCommand) Run(a *app) error {
 	if c.Local == "-" {
 		return a.do(client.ReadFile(c.Remote), c.options)
 	}
-	return a.do(client.Get(c.Remote, c.Local), c.options)
+	return a.do(client.Get(c.Remote, c.Local), func() (client.Options, error) {
+		o, err := c.options()
+		o.Force = c.Force
+		return o, err
+	})
 }
 
 type lsCommand struct {

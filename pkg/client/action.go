@@ -71,10 +71,12 @@ func WriteFrom(remote string, content *io.SectionReader, mode fs.FileMode) Actio
 
 // Get copies a file or a folder out of the sandbox, once its hash has been
 // checked. A file goes into local if that is a folder. Symlinks that lead out
-// of a folder are left out, with a notice.
+// of a folder are left out, with a notice, and so is all that would make git run a program.
+// A folder that would replace a local change writes nothing, unless Options.Force is set.
 func Get(remote, local string) Action { return withLocal(onPath(wire.OpGet, remote), local) }
 
-// ReadFile gives a file's bytes, or a tar archive of a folder, as its stdout.
+// ReadFile gives a file's bytes, or a tar archive of a folder, as its stdout. With no
+// Options.Stdout, one that does not fit in the Result fails with wire.CodeTooLarge.
 func ReadFile(remote string) Action { return onPath(wire.OpGet, remote) }
 
 // List gives what a folder holds in Result.Entries.

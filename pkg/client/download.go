@@ -20,19 +20,20 @@ import (
 // there only once its hash is known to be right.
 type download struct {
 	*checked
+	// Its name is what a file is called if target is a folder, and else empty.
+	localFiles
 	// root is the destination if that is a folder already, and else its nearest
 	// parent that exists. Nothing outside it is written.
 	root    *os.Root
 	target  string // within root
-	name    string // what a file is called, if target is a folder
 	device  string // the destination, if it is one
 	staging string
 	file    *os.File
 }
 
-func newDownload(destination, name string) (*download, error) {
-	d := &download{name: name, staging: ".sandyard-get-" + rand.Text()}
-	dir, err := d.locate(destination)
+func newDownload(files localFiles) (*download, error) {
+	d := &download{localFiles: files, staging: ".sandyard-get-" + rand.Text()}
+	dir, err := d.locate(files.destination)
 	if err == nil {
 		d.root, err = os.OpenRoot(dir)
 	}
@@ -133,7 +134,11 @@ func (d *download) place(staged, target string, described *wire.Content, result 
 	if err := errors.Join(err, d.root.Chtimes(staged, time.Time{}, described.ModTime()), d.root.Chmod(staged, mode)); err != nil {
 		return err
 	}
-	arrival := screen.Arrival{Staged: filepath.Join(d.root.Name(), staged), Destination: filepath.Join(d.root.Name(), target), Umask: umask}
+	destination := filepath.Join(d.root.Name(), target)
+	arrival := screen.Arrival{
+		Staged: filepath.Join(d.root.Name(), staged), Destination: destination, Named: d.destination, Umask: umask, Force: d.force,
+		LastCopied: func(path string) time.Time { return d.copies.last(destination, path) },
+	}
 	notices, err := arrival.Screen()
 	if err != nil {
 		return err
@@ -142,7 +147,11 @@ func (d *download) place(staged, target string, described *wire.Content, result 
 	if _, err := d.root.Lstat(staged); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return archive.Merge(d.root, staged, target)
+	if err := archive.Merge(d.root, staged, target); err != nil {
+		return err
+	}
+	d.copies.note(destination, time.Now())
+	return nil
 }
 
 // umask reads it off a new folder, since the system call would change it for all goroutines meanwhile.

@@ -24,6 +24,7 @@ func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile st
 		if err := c.checkKey(r); err != nil {
 			return "", err
 		}
+		omitUnservedTime(r, adverts)
 		var mode wire.ScopeMode
 		if mode, refusal = c.judge(r, adverts); refusal == nil {
 			return mode, nil

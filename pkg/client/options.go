@@ -34,6 +34,9 @@ type Options struct {
 	// Detach makes Do return once the request is accepted. Input must then fit in the request.
 	Detach bool
 
+	// Force lets the Get of a folder replace local files that are newer, or were changed since they were copied.
+	Force bool
+
 	// Background frees the session's turn once the command or code has started, and Do returns
 	// about then. With no Stdin, the job's stays open for Task.Write.
 	Background bool

@@ -25,13 +25,15 @@ type receiver interface {
 }
 
 func (t *Task) wantsOutput() bool {
-	return t.stdout != nil || t.stderr != nil || t.destination != "" || t.op == wire.OpList
+	return t.stdout != nil || t.stderr != nil || t.files.destination != "" || t.op == wire.OpList
 }
 
 func (t *Task) newReceiver() (receiver, error) {
 	switch {
-	case t.destination != "":
-		return newDownload(t.destination, t.name)
+	case t.files.destination != "":
+		return newDownload(t.files)
+	case t.files.source != "":
+		return upload{plain{t.stdout}, t.files}, nil
 	case t.op == wire.OpGet && t.stdout != nil:
 		return newChecked(t.stdout), nil
 	case t.op == wire.OpList, t.op == wire.OpStat:
@@ -43,10 +45,21 @@ func (t *Task) newReceiver() (receiver, error) {
 // plain passes output on, if anybody wants it.
 type plain struct{ w io.Writer }
 
-func (p plain) stdout() io.Writer                 { return p.w }
-func (plain) deliver(*wire.Result, *Result) error { return nil }
-func (plain) rewind() error                       { return nil }
-func (plain) discard()                            {}
+func (p plain) stdout() io.Writer { return p.w }
+func (plain) rewind() error       { return nil }
+func (plain) discard()            {}
+
+// deliver does not let the two ends of a file pass for all of it.
+func (p plain) deliver(stored *wire.Result, result *Result) error {
+	if stored.File == nil || result.StdoutLost == 0 && (p.w != nil || result.StdoutDropped == 0) {
+		return nil
+	}
+	result.clearStdout()
+	if p.w != nil {
+		return errIncomplete(result.StdoutLost)
+	}
+	return wire.Errorf(wire.CodeTooLarge, "the file or folder has %d bytes, and a result holds %d (256 KiB); get it to a local path, or stream it", stored.File.Size, wire.MaxOutputBytes)
+}
 
 // checked compares what passes through it with the hash in the signed result.
 type checked struct {

@@ -33,8 +33,7 @@ type Task struct {
 
 	op             wire.Op
 	input          func() (io.ReadCloser, error) // nil unless input is streamed
-	destination    string                        // of a Get
-	name           string                        // the last element of a Get's path
+	files          localFiles                    // of a Put or a Get
 	stdout, stderr io.Writer
 	progress       func(message string)
 	transferred    func(done, total int64)

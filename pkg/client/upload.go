@@ -9,10 +9,43 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/archive"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
+
+// localFiles is this machine's side of a Put or a Get.
+type localFiles struct {
+	source string    // of a Put
+	read   time.Time // when the Put began to read it
+
+	destination string // of a Get
+	name        string // the last element of the Get's path
+	force       bool
+
+	copies copyLog
+}
+
+// An upload notes a Put of local files that has completed.
+type upload struct {
+	plain
+	localFiles
+}
+
+func (u upload) deliver(_ *wire.Result, result *Result) error {
+	if !result.Repeated {
+		u.copies.note(u.source, u.read)
+	}
+	return nil
+}
+
+// omitUnservedTime sends a put without its time while any worker would refuse that, as during an upgrade.
+func omitUnservedTime(r *wire.ExecutionRequest, adverts []*wire.Advert) {
+	if r.File != nil && slices.ContainsFunc(adverts, func(a *wire.Advert) bool { return a.Protocol < wire.Protocol6 }) {
+		r.File.Modified = 0
+	}
+}
 
 // attachFiles ties a request to this machine's side of it: its input, or where its output goes.
 func (t *Task) attachFiles(r *wire.ExecutionRequest, action Action, o Options) (err error) {
@@ -25,9 +58,13 @@ func (t *Task) attachFiles(r *wire.ExecutionRequest, action Action, o Options) (
 		if o.Detach {
 			return wire.Errorf(wire.CodeInvalidRequest, "a get cannot be detached: nobody would receive the file")
 		}
-		t.destination, t.name = action.local, path.Base(r.Path)
+		t.files = localFiles{destination: action.local, name: path.Base(r.Path), force: o.Force, copies: t.client.copyLog(r)}
 	case r.Op == wire.OpPut:
+		read := time.Now()
 		err = t.attachContent(r, action)
+		if action.local != "" {
+			t.files = localFiles{source: action.local, read: read, copies: t.client.copyLog(r)}
+		}
 	case o.Stdin != nil:
 		err = t.attachStdin(r, o.Stdin, o.Detach)
 	}
@@ -103,7 +140,7 @@ func (t *Task) attachContent(r *wire.ExecutionRequest, action Action) error {
 				r.Path = path.Join(r.Path, filepath.Base(action.local))
 			}
 		}
-		content = wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm())}
+		content = wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Modified: wire.ModifiedAt(info.ModTime())}
 	}
 
 	source, err := open()

@@ -81,6 +81,10 @@ func TestHost_GetBringsNothingThatGitWouldRun(t *testing.T) {
 		"AnUploadPack":  {job: `git remote add o .; git config remote.o.uploadpack "$RUN; git-upload-pack"`, use: "git fetch o", named: "remote.o.uploadpack"},
 		"TheGitFolder":  {job: "git " + monitor, gets: ".git>.git", use: "git status", named: "core.fsmonitor"},
 		"OneFile":       {job: "hook h", gets: "h>.git/hooks/pre-commit", use: commit, named: "pre-commit"},
+		"OneFileThroughALink": {
+			before: "rm -rf .git/hooks; mkdir ../shared; ln -s ../../shared .git/hooks", job: "hook h", gets: "h>.git/hooks/pre-commit", use: commit, named: "pre-commit",
+		},
+		"OtherCase": {job: "hook sub/.GIT/Hooks/pre-commit", use: "test ! -e sub/.GIT/Hooks/pre-commit", named: "sub/.GIT/Hooks"},
 		"InTwoSteps": {
 			job: "git init -q --bare b; hook h/hooks/pre-receive", gets: "h>b b>b", use: "git push ./b main || true", named: "HEAD",
 		},

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func TestHost_GetKeepsLocalWork(t *testing.T) {
@@ -28,8 +30,30 @@ func TestHost_GetKeepsLocalWork(t *testing.T) {
 			before := p.here("sleep 0.02\n" + c.local + "\n" + snapshot)
 			sh.submit("get", "proj", p.dir).WantStatus(125).WantInStderr(c.named, "--force")
 			wantEqual(t, "the local files", p.here(snapshot), before)
+			sh.submit("get", "--force", "proj", p.dir).WantStatus(0)
+			p.here("test -f new; grep one a.txt")
 		})
 	}
+	subtest(t, f, "AnEditThatIsOlderThanTheSandboxes", func(t *testing.T, sh shell) {
+		p := newCheckout(sh, "")
+		p.here("echo mine > a.txt")
+		p.there("sleep 0.02; echo theirs > a.txt")
+		line := fmt.Sprintf(`{"op":"get","path":"proj","local":%q`, p.dir)
+		sh.feed(line+"}", "batch").WantInStdout(`"status":"failed"`, "a.txt")
+		wantEqual(t, "the file", readFile(t, p.dir, "a.txt"), "mine\n")
+		sh.feed(line+`,"force":true}`, "batch").WantStatus(0)
+		wantEqual(t, "the file", readFile(t, p.dir, "a.txt"), "theirs\n")
+	})
+	subtest(t, f, "AnEditThatWasPutIsNoObstacle", func(t *testing.T, sh shell) {
+		p := newCheckout(sh, "")
+		p.here("echo mine > a.txt")
+		sh.submit("put", p.dir+"/a.txt", "proj/").WantStatus(0)
+		for range 2 {
+			p.there("echo theirs >> a.txt")
+			sh.submit("get", "proj", p.dir).WantStatus(0)
+		}
+		wantEqual(t, "the file", readFile(t, p.dir, "a.txt"), "mine\ntheirs\ntheirs\n")
+	})
 	subtest(t, f, "ANewerFileWithTheSameBytesIsNoObstacle", func(_ *testing.T, sh shell) {
 		p := newCheckout(sh, "")
 		p.there("touch new")
@@ -81,4 +105,22 @@ func TestHost_EachPutIsNewerThanTheLastBuild(t *testing.T) {
 		built += sh.run(`cd p; if [ in -nt out ]; then cp in out; sleep 0.02; fi; cat out`).WantStatus(0).Stdout
 	}
 	wantEqual(t, "the builds", built, "1 2 3 4 5 6 7 8 9 10 ")
+}
+
+func TestHost_AFileInAResultIsWholeOrTooLarge(t *testing.T) {
+	t.Parallel()
+	f := startedFleet(t, "")
+	sh, box := newShell(t, f), f.Session(t, "default")
+	const write = "head -c 1000000 /dev/zero > large; head -c 262144 large > fits"
+
+	box.Want(write, "")
+	wantEqual(t, "the bytes that fit", len(box.OK(client.ReadFile("fits"))), wire.MaxOutputBytes)
+	r := box.Do(client.ReadFile("large"), client.Options{})
+	wantEqual(t, "the code and the bytes", []any{wire.CodeOf(r.Err()), len(r.Stdout)}, []any{wire.CodeTooLarge, 0})
+
+	sh.run(write).WantStatus(0)
+	sh.feed(`{"op":"get","path":"large"}`, "batch").WantInStdout("too_large", `"stdout":""`)
+	printed := parse[printedResult](t, sh.submit("get", "--json", "large", "-").WantStatus(125).Stdout)
+	wantEqual(t, "the code", printed.Error.Code, wire.CodeTooLarge)
+	sh.submit("result", "--json", printed.Task).WantStatus(125).WantInStdout("too_large")
 }

@@ -151,8 +151,9 @@ func (s *suite) fileTimes(t *testing.T) {
 	box.OK(client.Mkdir("tree/d")) // a folder that is merged into gets its time too
 	box.OK(client.Put(up, "tree"))
 	box.OK(client.Get("tree", down))
-	box.OK(client.Get("tree/d/f", up+"/single"))
-	for _, path := range []string{down + "/d/f", down + "/d", up + "/single"} {
+	box.OK(client.Put(up+"/d/f", "single"))
+	box.OK(client.Get("single", up+"/single"))
+	for _, path := range []string{down, down + "/d/f", down + "/d", up + "/single"} {
 		info, err := os.Stat(path)
 		must(t, err)
 		if !info.ModTime().Equal(want) {

@@ -67,7 +67,7 @@ func (j *job) runFileHelper(options *Options, spec *stream.Job, stderr func([]by
 	}
 	code, ended := p.Wait()
 	j.input.close()
-	pipes.awaitStragglers(p, j.cancelled)
+	pipes.awaitStragglers(p, started.Add(spec.Timeout.Duration()), j.cancelled)
 	pipes.drain()
 	if code == 0 {
 		status = wire.StatusCompleted

@@ -152,7 +152,7 @@ test("commands", async (t) => {
 
 test("a sandbox that is over its disk limit can be cleared", async (t) => {
   const sandbox = await made(t, {}, "small");
-  await sandbox.files.write("big", new ArrayBuffer(8 << 20)).catch(() => {});
+  await sandbox.commands.run("head -c 8M /dev/urandom > big").catch(() => {});
   await until("the refusal", () => sandbox.commands.run("true").then(() => false, (error: Error) => /quota_exceeded/.test(error.message)));
   await sandbox.files.remove("big");
   await until("a command to run", () => sandbox.commands.run("true").then(() => true, () => false));

@@ -62,7 +62,7 @@ linters:
             - {pkg: github.com/rs/zerolog, desc: wire and guard do no I/O}
         foundations:
           list-mode: lax
-          files: ["**/pkg/guard/*.go", "**/pkg/process/*.go", "**/internal/archive/*.go", "**/internal/audit/*.go", "**/internal/diskusage/*.go", "!$test"]
+          files: ["**/pkg/guard/*.go", "**/pkg/process/*.go", "**/internal/common/archive/*.go", "**/internal/fleet/audit/*.go", "**/internal/common/diskusage/*.go", "!$test"]
           allow: [github.com/sandyard-project/sandyard/pkg/wire]
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: only wire lies below}
@@ -70,8 +70,8 @@ linters:
           list-mode: lax
           files: ["**/internal/guest/**", "**/cmd/guest/*.go", "!$test"]
           allow:
-            - github.com/sandyard-project/sandyard/internal/archive
-            - github.com/sandyard-project/sandyard/internal/diskusage
+            - github.com/sandyard-project/sandyard/internal/common/archive
+            - github.com/sandyard-project/sandyard/internal/common/diskusage
             - github.com/sandyard-project/sandyard/internal/guest
             - github.com/sandyard-project/sandyard/pkg/process
             - github.com/sandyard-project/sandyard/pkg/wire
@@ -80,34 +80,34 @@ linters:
             - {pkg: github.com/nats-io, desc: the guest stays small}
         queue:
           list-mode: lax
-          files: ["**/internal/queue/*.go", "!$test"]
+          files: ["**/internal/fleet/queue/*.go", "!$test"]
           allow:
-            - github.com/sandyard-project/sandyard/internal/creds
+            - github.com/sandyard-project/sandyard/internal/fleet/creds
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
         config:
           list-mode: lax
-          files: ["**/internal/config/*.go", "!$test"]
+          files: ["**/internal/worker/config/*.go", "!$test"]
           allow:
-            - github.com/sandyard-project/sandyard/internal/duration
-            - github.com/sandyard-project/sandyard/internal/textfile
+            - github.com/sandyard-project/sandyard/internal/common/duration
+            - github.com/sandyard-project/sandyard/internal/common/textfile
             - github.com/sandyard-project/sandyard/pkg/guard
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
         egress:
           list-mode: lax
-          files: ["**/internal/egress/**", "!$test"]
+          files: ["**/internal/worker/egress/**", "!$test"]
           allow:
-            - github.com/sandyard-project/sandyard/internal/egress
+            - github.com/sandyard-project/sandyard/internal/worker/egress
             - github.com/sandyard-project/sandyard/pkg/guard
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
         extension:
           list-mode: lax
-          files: ["**/internal/extension/*.go", "!$test"]
+          files: ["**/internal/worker/extension/*.go", "!$test"]
           allow: [github.com/sandyard-project/sandyard/pkg/wire]
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: the worker hands it its store and its dialer}
@@ -115,22 +115,22 @@ linters:
           list-mode: lax
           files: ["**/pkg/providers/**", "!**/providertest/**", "!$test"]
           deny:
-            - {pkg: github.com/sandyard-project/sandyard/internal/config, desc: peers do not import each other}
-            - {pkg: github.com/sandyard-project/sandyard/internal/queue, desc: peers do not import each other}
+            - {pkg: github.com/sandyard-project/sandyard/internal/worker/config, desc: peers do not import each other}
+            - {pkg: github.com/sandyard-project/sandyard/internal/fleet/queue, desc: peers do not import each other}
             - {pkg: github.com/sandyard-project/sandyard/pkg/client, desc: imports point down}
             - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: imports point down}
         agent-side:
           list-mode: lax
-          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/cmd/gateway/*.go", "**/internal/gateway/*.go", "**/internal/mcp/*.go", "**/internal/localfleet/*.go", "!$test"]
+          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/cmd/gateway/*.go", "**/internal/agent/gateway/*.go", "**/internal/agent/mcp/*.go", "**/internal/fleet/localfleet/*.go", "!$test"]
           deny:
             - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: submit starts in milliseconds}
             - {pkg: github.com/sandyard-project/sandyard/pkg/providers, desc: submit starts in milliseconds}
             - {pkg: github.com/nats-io/nats-server, desc: submit starts in milliseconds}
         nats:
           list-mode: lax
-          files: ["**/*.go", "!**/internal/queue/*.go", "!**/test/**", "!$test"]
+          files: ["**/*.go", "!**/internal/fleet/queue/*.go", "!**/test/**", "!$test"]
           deny:
-            - {pkg: github.com/nats-io/nats.go, desc: only internal/queue knows streams and subjects}
+            - {pkg: github.com/nats-io/nats.go, desc: only internal/fleet/queue knows streams and subjects}
         docker:
           list-mode: lax
           files: ["**/*.go", "!**/pkg/providers/docker/**", "!**/test/**", "!$test"]

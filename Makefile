@@ -15,7 +15,7 @@ DIST ?= dist
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 FUZZTIME ?= 3m
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/version.stamp=$(VERSION)
+LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/common/version.stamp=$(VERSION)
 # The race detector needs a C compiler.
 RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
 

@@ -13,9 +13,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/sandyard-project/sandyard/internal/display"
-	"github.com/sandyard-project/sandyard/internal/gateway"
-	"github.com/sandyard-project/sandyard/internal/textfile"
+	"github.com/sandyard-project/sandyard/internal/agent/gateway"
+	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/common/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 

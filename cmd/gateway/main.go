@@ -16,9 +16,9 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/rs/zerolog"
 
-	"github.com/sandyard-project/sandyard/internal/cli"
-	"github.com/sandyard-project/sandyard/internal/display"
-	"github.com/sandyard-project/sandyard/internal/gateway"
+	"github.com/sandyard-project/sandyard/internal/agent/gateway"
+	"github.com/sandyard-project/sandyard/internal/common/cli"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
 // shutdownPatience is how long calls may go on after a signal. Jobs outlive it in any case.

@@ -8,8 +8,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sandyard-project/sandyard/internal/display"
-	"github.com/sandyard-project/sandyard/internal/textfile"
+	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/common/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

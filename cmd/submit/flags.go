@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	spelled "github.com/sandyard-project/sandyard/internal/duration"
+	spelled "github.com/sandyard-project/sandyard/internal/common/duration"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/sandyard-project/sandyard/internal/display"
-	"github.com/sandyard-project/sandyard/internal/mcp"
+	"github.com/sandyard-project/sandyard/internal/agent/mcp"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
 type mcpCommand struct {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
 type profilesCommand struct{ jsonFlag }

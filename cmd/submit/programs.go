@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandyard-project/sandyard/internal/textfile"
+	"github.com/sandyard-project/sandyard/internal/common/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
 // streams is the way to our stdout and stderr for all that comes from a sandbox.

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
-	"github.com/sandyard-project/sandyard/internal/display"
-	"github.com/sandyard-project/sandyard/internal/extension"
+	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/fleet/audit"
 	"github.com/sandyard-project/sandyard/internal/operator"
+	"github.com/sandyard-project/sandyard/internal/worker/extension"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

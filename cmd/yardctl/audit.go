@@ -7,8 +7,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
-	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/fleet/audit"
 	"github.com/sandyard-project/sandyard/internal/operator"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/operator"
-	"github.com/sandyard-project/sandyard/internal/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/sandyard-project/sandyard/internal/cli"
-	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/common/cli"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/internal/operator"
 )
 

@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/duration"
+	"github.com/sandyard-project/sandyard/internal/common/duration"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/operator"
-	"github.com/sandyard-project/sandyard/internal/queue"
 )
 
 type retentionCommand struct {

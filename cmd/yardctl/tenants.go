@@ -5,9 +5,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/operator"
-	"github.com/sandyard-project/sandyard/internal/queue"
 )
 
 type tenantsCommands struct {

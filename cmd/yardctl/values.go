@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/duration"
+	"github.com/sandyard-project/sandyard/internal/common/duration"
 )
 
 // A size is written 512MiB, 10GB, or as a number of bytes.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
-	"github.com/sandyard-project/sandyard/internal/extension"
+	"github.com/sandyard-project/sandyard/internal/fleet/audit"
+	"github.com/sandyard-project/sandyard/internal/worker/extension"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

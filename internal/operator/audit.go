@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
-	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/fleet/audit"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

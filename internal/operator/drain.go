@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 )
 
 const pollEvery = 50 * time.Millisecond

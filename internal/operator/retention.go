@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/duration"
-	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/common/duration"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 )
 
 // Retention returns how long the fleet keeps results and audit records.

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sandyard-project/sandyard/internal/authority"
-	"github.com/sandyard-project/sandyard/internal/creds"
-	"github.com/sandyard-project/sandyard/internal/natsconf"
+	"github.com/sandyard-project/sandyard/internal/fleet/authority"
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
+	"github.com/sandyard-project/sandyard/internal/fleet/natsconf"
 )
 
 // routeOffset gives a server's port for its peers, as 6222 is to 4222.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/queue"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

@@ -13,10 +13,10 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/sandyard-project/sandyard/internal/creds"
-	"github.com/sandyard-project/sandyard/internal/localfleet"
-	"github.com/sandyard-project/sandyard/internal/queue"
-	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
+	"github.com/sandyard-project/sandyard/internal/fleet/localfleet"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

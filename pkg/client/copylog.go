@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

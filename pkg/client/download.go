@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/archive"
-	"github.com/sandyard-project/sandyard/internal/archive/screen"
+	"github.com/sandyard-project/sandyard/internal/agent/screen"
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

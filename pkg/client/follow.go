@@ -12,7 +12,7 @@ import (
 
 	"github.com/sourcegraph/conc"
 
-	"github.com/sandyard-project/sandyard/internal/queue/channel"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue/channel"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

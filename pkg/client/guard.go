@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/internal/fleet/audit"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

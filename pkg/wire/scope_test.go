@@ -5,7 +5,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sandyard-project/sandyard/internal/testproperty"
+	"github.com/sandyard-project/sandyard/internal/testing/testproperty"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sourcegraph/conc/pool"
 
-	"github.com/sandyard-project/sandyard/internal/display"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
 // rounds is how often the subjects take turns, so that a noisy spell hits all alike.

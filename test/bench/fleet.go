@@ -15,8 +15,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sandyard-project/sandyard/internal/creds"
-	"github.com/sandyard-project/sandyard/internal/localfleet"
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
+	"github.com/sandyard-project/sandyard/internal/fleet/localfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/sandyard-project/sandyard/internal/authority"
+	"github.com/sandyard-project/sandyard/internal/fleet/authority"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 

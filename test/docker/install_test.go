@@ -8,7 +8,7 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
-	"github.com/sandyard-project/sandyard/internal/testregistry"
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 )

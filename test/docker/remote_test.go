@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 	"github.com/sandyard-project/sandyard/pkg/wire"

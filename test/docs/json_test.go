@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/internal/fleet/audit"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

@@ -18,13 +18,13 @@ var products = []string{"submit", "worker", "yardctl", "gateway"}
 // its command line and exit. Their flags are in main packages, which no test can import.
 var parsers = sync.OnceValues(func() (string, error) {
 	const original = "\nfunc Parse("
-	path, renamed, overlay := filepath.Join(root, "internal/cli/cli.go"), filepath.Join(scratch, "cli.go"), filepath.Join(scratch, "overlay.json")
+	path, renamed, overlay := filepath.Join(root, "internal/common/cli/cli.go"), filepath.Join(scratch, "cli.go"), filepath.Join(scratch, "overlay.json")
 	source, err := os.ReadFile(path)
 	if err != nil || !strings.Contains(string(source), original) {
 		return "", errors.Join(err, fmt.Errorf("%s has no Parse to replace", path))
 	}
 	replace, _ := json.Marshal(map[string]any{"Replace": map[string]string{ // only strings
-		path: renamed, filepath.Join(root, "internal/cli/parse_only.go"): filepath.Join(root, "test/docs/testdata/parse.go"),
+		path: renamed, filepath.Join(root, "internal/common/cli/parse_only.go"): filepath.Join(root, "test/docs/testdata/parse.go"),
 	}})
 	if err := errors.Join(
 		os.WriteFile(renamed, []byte(strings.Replace(string(source), original, "\nfunc realParse(", 1)), 0o600),

@@ -10,7 +10,7 @@ import (
 	"github.com/goccy/go-yaml"
 	rbac "k8s.io/api/rbac/v1"
 
-	"github.com/sandyard-project/sandyard/internal/config"
+	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/daytona"
 	"github.com/sandyard-project/sandyard/pkg/providers/docker"

@@ -3,8 +3,8 @@ package e2e
 import (
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/testfleet"
-	"github.com/sandyard-project/sandyard/internal/testregistry"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/test/rig"
 )
 

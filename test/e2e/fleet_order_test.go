@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

@@ -7,8 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sandyard-project/sandyard/internal/queue"
-	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 	"github.com/sandyard-project/sandyard/test/rig"

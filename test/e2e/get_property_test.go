@@ -12,7 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sandyard-project/sandyard/internal/testproperty"
+	"github.com/sandyard-project/sandyard/internal/testing/testproperty"
 )
 
 // drawTree returns a script that makes a tree at one time. There are few names, so that two trees meet often.

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/testpython"
+	"github.com/sandyard-project/sandyard/internal/testing/testpython"
 )
 
 func TestHost_InstallsRestOnNoVariable(t *testing.T) {

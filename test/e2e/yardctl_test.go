@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/audit"
+	"github.com/sandyard-project/sandyard/internal/fleet/audit"
 	"github.com/sandyard-project/sandyard/internal/operator"
-	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 	"github.com/sandyard-project/sandyard/pkg/wire"

@@ -14,8 +14,8 @@ import (
 	"github.com/nats-io/nats-server/v2/conf"
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/sandyard-project/sandyard/internal/testfleet"
-	"github.com/sandyard-project/sandyard/internal/testregistry"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 )
 
 // Folder returns the one that a server starts in.

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/e2bapi"
-	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

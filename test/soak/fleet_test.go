@@ -13,8 +13,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/testfleet"
-	"github.com/sandyard-project/sandyard/internal/testregistry"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/test/rig"
 )

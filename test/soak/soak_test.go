@@ -15,7 +15,7 @@ import (
 
 	"github.com/sourcegraph/conc"
 
-	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 )
 
 var (

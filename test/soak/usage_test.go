@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 )
 
 // A usage says how much of each thing is held. What is named in brackets is shown and not checked:

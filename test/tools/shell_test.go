@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/testregistry"
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 

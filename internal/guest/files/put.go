@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

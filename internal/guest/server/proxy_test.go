@@ -11,10 +11,10 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/sandyard-project/sandyard/internal/egress"
 	"github.com/sandyard-project/sandyard/internal/guest/client"
 	"github.com/sandyard-project/sandyard/internal/guest/server"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

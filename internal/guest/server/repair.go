@@ -6,7 +6,7 @@ import (
 	"os"
 	"path"
 
-	"github.com/sandyard-project/sandyard/internal/archive"
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

@@ -15,7 +15,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/system"
 
-	"github.com/sandyard-project/sandyard/internal/diskusage"
+	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"

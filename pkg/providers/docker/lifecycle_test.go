@@ -3,7 +3,7 @@ package docker
 import (
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/testproperty"
+	"github.com/sandyard-project/sandyard/internal/testing/testproperty"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

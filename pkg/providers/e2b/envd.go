@@ -11,7 +11,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/sandyard-project/sandyard/internal/e2bapi"
+	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosted"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 )

@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/e2bapi"
+	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosted"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 )

@@ -19,7 +19,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/klog/v2"
 
-	"github.com/sandyard-project/sandyard/internal/version"
+	"github.com/sandyard-project/sandyard/internal/common/version"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/statedir"
-	"github.com/sandyard-project/sandyard/internal/testregistry"
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )

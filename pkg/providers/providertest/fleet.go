@@ -15,9 +15,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/creds"
-	"github.com/sandyard-project/sandyard/internal/localfleet"
-	"github.com/sandyard-project/sandyard/internal/statedir"
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
+	"github.com/sandyard-project/sandyard/internal/fleet/localfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 

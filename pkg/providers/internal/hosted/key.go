@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sandyard-project/sandyard/internal/textfile"
+	"github.com/sandyard-project/sandyard/internal/common/textfile"
 )
 
 const maxKeyBytes = 8 << 10

@@ -1,0 +1,165 @@
+package mcp
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// How long an answer of the fleet's is relied on. Neither is relied on to refuse a call.
+const (
+	offerAge    = 2 * time.Second
+	sessionsAge = 2 * time.Second
+)
+
+// A Fleet is one agent's way to a fleet, and what it has lately learnt there.
+// Any number of servers may share one.
+type Fleet struct {
+	connect func() (*client.Client, error)
+
+	mu       sync.Mutex
+	attempt  *attempt // nil if there has been none, or the last failed
+	offered  *offer
+	listings map[string]listing // by user
+	destroys int                // counts them, so that a listing from before one is not kept
+}
+
+// An attempt to connect outlives a call that gives up on it: a local fleet may be slow to start.
+type attempt struct {
+	done   chan struct{}
+	client *client.Client
+	err    error
+}
+
+// NewFleet calls connect when it first needs a client, and again at each need
+// until that succeeds. The calls do not overlap. Closing the client is the caller's job.
+func NewFleet(connect func() (*client.Client, error)) *Fleet {
+	return &Fleet{connect: connect, listings: map[string]listing{}}
+}
+
+func (f *Fleet) client(ctx context.Context) (*client.Client, error) {
+	f.mu.Lock()
+	if f.attempt == nil {
+		f.attempt = &attempt{done: make(chan struct{})}
+		go f.try(f.attempt)
+	}
+	a := f.attempt
+	f.mu.Unlock()
+	select {
+	case <-a.done:
+		return a.client, a.err
+	case <-ctx.Done():
+		return nil, wire.Errorf(wire.CodeFleetUnavailable, "the fleet has yet to answer")
+	}
+}
+
+func (f *Fleet) try(a *attempt) {
+	defer close(a.done)
+	if a.client, a.err = f.connect(); a.err != nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.attempt = nil
+	}
+}
+
+// An offer is the profiles that the agent may use.
+type offer struct {
+	profiles       []wire.Profile
+	defaultProfile string
+	asked          time.Time
+}
+
+func (o *offer) profile(name string) *wire.Profile {
+	return (&wire.Advert{Profiles: o.profiles}).Profile(name)
+}
+
+func (o *offer) permitsInstalls() bool {
+	return slices.ContainsFunc(o.profiles, func(p wire.Profile) bool {
+		return p.Policy.PackageInstall != nil && len(display.Summarise([]wire.Profile{p}, "")[0].Ecosystems) > 0
+	})
+}
+
+// offer asks again if the last answer is old, or lacks a profile that is wanted.
+func (f *Fleet) offer(ctx context.Context, wantedProfile string) (*offer, error) {
+	f.mu.Lock()
+	o := f.offered
+	f.mu.Unlock()
+	if o != nil && time.Since(o.asked) < offerAge && (wantedProfile == "" || o.profile(wantedProfile) != nil) {
+		return o, nil
+	}
+	c, err := f.client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	o = &offer{asked: time.Now()}
+	if o.profiles, o.defaultProfile, err = c.Profiles(ctx); err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.offered = o
+	return o, nil
+}
+
+// offerWith returns the last offer, however old, if it has a profile. Otherwise it asks.
+func (f *Fleet) offerWith(ctx context.Context, profile string) (*offer, error) {
+	f.mu.Lock()
+	o := f.offered
+	f.mu.Unlock()
+	if o != nil && o.profile(profile) != nil {
+		return o, nil
+	}
+	return f.offer(ctx, profile)
+}
+
+type listing struct {
+	sessions []wire.SessionInfo
+	asked    time.Time
+}
+
+func (l listing) old() bool { return time.Since(l.asked) >= sessionsAge }
+
+// sessions asks for a user's sessions. The caller must not change them.
+func (f *Fleet) sessions(ctx context.Context, user string) ([]wire.SessionInfo, error) {
+	c, err := f.client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	destroys := f.destroys
+	f.mu.Unlock()
+	sessions, err := c.Sessions(ctx, "", user)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.listings, func(_ string, l listing) bool { return l.old() })
+	if destroys == f.destroys {
+		f.listings[user] = listing{sessions, time.Now()}
+	}
+	return sessions, nil
+}
+
+// recentSessions returns what sessions did a moment ago, or nothing.
+func (f *Fleet) recentSessions(user string) []wire.SessionInfo {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if l := f.listings[user]; !l.old() {
+		return l.sessions
+	}
+	return nil
+}
+
+func (f *Fleet) forgetSessions(user string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.destroys++
+	delete(f.listings, user)
+}

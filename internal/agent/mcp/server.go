@@ -1,0 +1,143 @@
+// Package mcp offers a fleet's sandboxes to a model, as MCP tools.
+//
+// A Fleet stands for one agent's key, and a server for one end user of it.
+// Sessions and tasks live in the fleet and not here, so a server can be made
+// for each connection or each request, and served on any transport.
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/common/version"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// defaultWait leaves room for an answer within the 60 s after which most clients give up.
+const defaultWait = 45 * time.Second
+
+// greetingPatience is how long a fleet that is down or starting may hold up the handshake or a list of tools.
+const greetingPatience = 8 * time.Second
+
+// Config says whom a server acts for.
+type Config struct {
+	Reach
+	// User is the end user acted for, if any. No argument reaches another's sessions or tasks.
+	User   string
+	Groups []string
+	// Wait is how long a call waits for a job before it answers with a pending task. Zero means defaultWait.
+	Wait time.Duration
+	// Log is told of a tool that panics. The zero value discards that.
+	Log zerolog.Logger
+	// Versions are those of the protocol that are served. Empty means all.
+	Versions []string
+}
+
+// Validate refuses a name that would fail every call, which the model could not mend.
+func (c Config) Validate() error {
+	probe := wire.ExecutionRequest{Op: wire.OpJobs, Profile: "any", Session: c.Session, User: c.User, Groups: c.Groups}
+	err := probe.Validate()
+	for _, probe.Profile = range c.Profiles {
+		err = cmp.Or(err, probe.Validate())
+	}
+	return err
+}
+
+type server struct {
+	Config
+	fleet    *Fleet
+	protocol *sdk.Server
+
+	mu         sync.Mutex
+	extensions map[string]string // the descriptions of those tools that are on offer
+	installs   bool              // whether install_packages is on offer
+}
+
+// NewServer returns a server with all of the tools. It does not reach for the
+// fleet until a client asks something, and it answers while the fleet is down.
+func NewServer(fleet *Fleet, config Config) *sdk.Server {
+	config.Wait = cmp.Or(config.Wait, defaultWait)
+	s := &server{Config: config, fleet: fleet}
+	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "sandyard", Title: "Sandyard", Version: version.String()},
+		&sdk.ServerOptions{Capabilities: &sdk.ServerCapabilities{}, SchemaCache: resolvedSchemas, SupportedProtocolVersions: config.Versions})
+	s.addProgramTools()
+	s.addFileTools()
+	s.addTaskTools()
+	s.addBackgroundTools()
+	s.addSessionTools()
+	s.protocol.AddReceivingMiddleware(s.followFleet, explainArguments, s.survivePanics)
+	return s.protocol
+}
+
+// followFleet makes the instructions and the tools say what the fleet offers when they are asked for.
+func (s *server) followFleet(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+		call, isCall := request.GetParams().(*sdk.CallToolParamsRaw)
+		switch {
+		case isCall && call != nil && (call.Name == installTool || call.Name == promoteTool || strings.HasPrefix(call.Name, extensionPrefix)):
+		case method == "initialize", method == "server/discover", method == "tools/list":
+		default:
+			return next(ctx, method, request)
+		}
+		briefly, stop := context.WithTimeout(ctx, greetingPatience)
+		defer stop()
+		offered, down := s.offer(briefly, "")
+		if down != nil && isCall {
+			return failed(down), nil
+		}
+		if down == nil {
+			s.offerExtensions(briefly, offered)
+		}
+		result, err := next(ctx, method, request)
+		if err != nil {
+			return nil, err
+		}
+		switch greeting := result.(type) {
+		case *sdk.InitializeResult:
+			greeting.Instructions = s.instructions(offered, down)
+		case *sdk.DiscoverResult:
+			greeting.Instructions = s.instructions(offered, down)
+		}
+		return result, nil
+	}
+}
+
+// offer asks what the fleet offers to this model, and adds or removes the tools that depend on that.
+func (s *server) offer(ctx context.Context, wantedProfile string) (*offer, error) {
+	all, err := s.fleet.offer(ctx, wantedProfile)
+	if err != nil {
+		return nil, err
+	}
+	offered := s.narrow(all)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if installs := offered.permitsInstalls(); installs != s.installs {
+		if s.installs = installs; installs {
+			s.addInstallTool()
+		} else {
+			s.protocol.RemoveTools(installTool)
+		}
+	}
+	return offered, nil
+}
+
+// survivePanics keeps a fault in one call from ending the others.
+func (s *server) survivePanics(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (result sdk.Result, err error) {
+		defer func() {
+			if fault := recover(); fault != nil {
+				s.Log.Error().Str("method", method).Str("panic", fmt.Sprint(fault)).Bytes("stack", debug.Stack()).Msg("an MCP request panicked")
+				result, err = nil, wire.Errorf(wire.CodeInternal, "the server failed on this request; its log has the cause")
+			}
+		}()
+		return next(ctx, method, request)
+	}
+}

@@ -1,0 +1,114 @@
+// Package natsconf writes the folder that one NATS server starts from: a file
+// of deploy/nats, and those that it includes.
+package natsconf
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	natsfiles "github.com/sandyard-project/sandyard/deploy/nats"
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/internal/fleet/authority"
+)
+
+// Main is the file to start the server with.
+const Main = "nats.conf"
+
+const routeUser = "route"
+
+// A Node describes one server.
+type Node struct {
+	Name string
+	// Listen is HOST:PORT, for clients. Port -1 picks a free one.
+	Listen string
+	// RouteListen and Routes, the HOST:PORT of every member, make it part of a cluster.
+	RouteListen string
+	Routes      []string
+	// Certificate is needed for a cluster, and for ClientTLS.
+	Certificate *authority.Certificate
+	ClientTLS   bool
+	// StoreLimit is in bytes. Zero leaves it to the server.
+	StoreLimit int64
+	// Portable makes paths relative, so that the folder can be moved and the server must start in it.
+	Portable bool
+}
+
+// Write fills dir. The tenants' accounts are there from the start; others are pushed later.
+func (n Node) Write(dir string, accounts *authority.Accounts, tenants ...string) error {
+	preload, err := accountsFile(accounts, tenants)
+	if err != nil {
+		return err
+	}
+	files := map[string][]byte{Main: natsfiles.Single, "node.conf": n.nodeFile(dir, accounts.RoutePassword()), "accounts.conf": preload}
+	if len(n.Routes) > 0 {
+		files[Main] = natsfiles.Cluster
+	}
+	if c := n.Certificate; c != nil {
+		files["server.pem"], files["server.key"], files["ca.pem"] = c.Chain, c.Key, c.CA
+	}
+	for name, content := range files {
+		if err := statedir.Write(filepath.Join(dir, name), content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n Node) nodeFile(dir, routePassword string) []byte {
+	path := func(name string) string {
+		if n.Portable {
+			return quote(name)
+		}
+		return quote(filepath.Join(dir, name))
+	}
+	var b bytes.Buffer
+	fmt.Fprintf(&b, "server_name: %s\nlisten: %s\n", quote(n.Name), quote(n.Listen))
+	fmt.Fprintf(&b, "DATA_PATH: %s\nSTORE_LIMIT: %d\nACCOUNTS_DIR: %s\n", path("data"), cmp.Or(n.StoreLimit, -1), path("data/accounts"))
+	if n.ClientTLS {
+		fmt.Fprintf(&b, "tls {cert_file: %s, key_file: %s}\n", path("server.pem"), path("server.key"))
+	}
+	if len(n.Routes) > 0 {
+		routes := make([]string, len(n.Routes))
+		for i, route := range n.Routes {
+			routes[i] = quote("nats://" + routeUser + ":" + routePassword + "@" + route)
+		}
+		fmt.Fprintf(&b, "ROUTE_LISTEN: %s\nROUTES: [%s]\n", quote(n.RouteListen), strings.Join(routes, ", "))
+		fmt.Fprintf(&b, "ROUTE_USER: %s\nROUTE_PASSWORD: %s\n", quote(routeUser), quote(routePassword))
+		fmt.Fprintf(&b, "CERT_FILE: %s\nKEY_FILE: %s\nCA_FILE: %s\n", path("server.pem"), path("server.key"), path("ca.pem"))
+	}
+	return b.Bytes()
+}
+
+func accountsFile(accounts *authority.Accounts, tenants []string) ([]byte, error) {
+	all := accounts.Own()
+	for _, tenant := range tenants {
+		account, err := accounts.Tenant(tenant)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, account)
+	}
+	var b bytes.Buffer
+	fmt.Fprintf(&b, "operator: %s\nresolver_preload {\n", quote(accounts.OperatorJWT()))
+	for _, account := range all {
+		fmt.Fprintf(&b, "  %s: %s\n", account.Key, quote(account.JWT))
+	}
+	b.WriteString("}\n")
+	return b.Bytes(), nil
+}
+
+// quote writes a string as NATS reads one, whatever bytes it holds.
+func quote(s string) string {
+	var b strings.Builder
+	for _, c := range []byte(s) {
+		if c < ' ' || c > '~' || c == '"' || c == '\\' {
+			fmt.Fprintf(&b, `\x%02x`, c)
+		} else {
+			b.WriteByte(c)
+		}
+	}
+	return `"` + b.String() + `"`
+}

@@ -1,0 +1,147 @@
+package queue
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// callTimeout bounds one exchange with the server. A timeout means "unknown".
+const callTimeout = 2 * time.Second
+
+// DialOptions say how to reach the fleet.
+type DialOptions struct {
+	Credentials *creds.Credentials
+	// Dial, if set, replaces the connection to the URLs in the credentials.
+	Dial func() (net.Conn, error)
+	Log  zerolog.Logger
+}
+
+// A Conn is a connection to the fleet's NATS servers. It reconnects for ever.
+type Conn struct {
+	nc    *nats.Conn
+	js    jetstream.JetStream
+	creds *creds.Credentials
+	log   zerolog.Logger
+}
+
+type dialer func() (net.Conn, error)
+
+func (d dialer) Dial(_, _ string) (net.Conn, error) { return d() }
+
+// Dial connects. Its error is a *wire.Error.
+func Dial(o DialOptions) (*Conn, error) {
+	record := o.Credentials.Record
+	options := []nats.Option{
+		nats.Name("sandyard " + string(record.Role) + " " + record.Name),
+		nats.UserJWTAndSeed(o.Credentials.NATSJWT, o.Credentials.NATSSeed),
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(100 * time.Millisecond),
+		nats.ReconnectJitter(100*time.Millisecond, 500*time.Millisecond),
+		// What was sent while disconnected must fail now, not arrive when its sender has given up.
+		nats.ReconnectBufSize(-1),
+		nats.PingInterval(5 * time.Second),
+		nats.MaxPingsOutstanding(3),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			o.Log.Debug().Err(err).Msg("NATS reported an error")
+		}),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				o.Log.Info().Err(err).Msg("lost the connection to NATS")
+			}
+		}),
+	}
+	if record.Role == wire.RoleAgent {
+		options = append(options, nats.CustomInboxPrefix(join(prefixInbox, record.Name)))
+	} else {
+		options = append(options, nats.IgnoreAuthErrorAbort()) // a server may be back with the right accounts
+	}
+	if ca := o.Credentials.TLSCA; ca != "" {
+		roots := x509.NewCertPool()
+		if !roots.AppendCertsFromPEM([]byte(ca)) {
+			return nil, wire.Errorf(wire.CodeUnauthenticated, "the credentials' tls_ca holds no certificate")
+		}
+		options = append(options, nats.Secure(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}))
+	}
+	if o.Dial != nil {
+		options = append(options, nats.SetCustomDialer(dialer(o.Dial)), nats.SkipHostLookup())
+	}
+	urls := strings.Join(o.Credentials.URLs, ",")
+	nc, err := nats.Connect(urls, options...)
+	if refusal := shutOut(err); refusal != nil {
+		return nil, refusal
+	}
+	if err != nil {
+		return nil, wire.Errorf(wire.CodeFleetUnavailable, "cannot reach NATS at %s: %v", urls, err)
+	}
+	js, err := jetstream.New(nc)
+	if err != nil {
+		nc.Close()
+		return nil, wire.AsError(err, wire.CodeInternal)
+	}
+	return &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log}, nil
+}
+
+func shutOut(err error) error {
+	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthRevoked) {
+		return wire.Errorf(wire.CodeUnauthenticated, "NATS refuses these credentials, which are revoked or another fleet's (%v); ask the operator for new ones", err)
+	}
+	return nil
+}
+
+// ShutOut returns a *wire.Error if the servers have ended the connection for good, over its credentials.
+func (c *Conn) ShutOut() error {
+	if !c.nc.IsClosed() {
+		return nil
+	}
+	return shutOut(c.nc.LastError())
+}
+
+// Connected reports whether the connection is up now.
+func (c *Conn) Connected() bool { return c.nc.IsConnected() }
+
+// Close sends what is buffered and disconnects.
+func (c *Conn) Close() { c.nc.Close() }
+
+// call makes one request.
+func (c *Conn) call(ctx context.Context, subject string, data []byte) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.nc.RequestWithContext(ctx, subject, data)
+}
+
+// unsubscribe ignores the one error that it can meet, a closed connection.
+func unsubscribe(subs ...*nats.Subscription) {
+	for _, sub := range subs {
+		_ = sub.Unsubscribe()
+	}
+}
+
+// backoff waits before try number attempt+1, unless ctx ends first.
+func backoff(ctx context.Context, attempt int) error {
+	select {
+	case <-time.After(min(10*time.Millisecond<<min(attempt, 8), time.Second)):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// yesOrNo is the body of a reply: empty for no.
+func yesOrNo(yes bool) []byte {
+	if yes {
+		return []byte("yes")
+	}
+	return nil
+}

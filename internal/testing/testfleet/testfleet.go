@@ -1,0 +1,140 @@
+// Package testfleet gives a test a NATS server with a fleet's accounts, and
+// credentials for it. The test brings its own workers.
+package testfleet
+
+import (
+	"context"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/internal/fleet/authority"
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
+	"github.com/sandyard-project/sandyard/internal/fleet/natsconf"
+	"github.com/sandyard-project/sandyard/internal/fleet/natsserver"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// The tenants of every test fleet.
+const (
+	Tenant      = "acme"
+	OtherTenant = "globex"
+)
+
+// Patience is the deadline of anything that a test waits for.
+const Patience = 90 * time.Second
+
+// A Fleet is a running server with its streams, and two tenants that have no quotas.
+type Fleet struct {
+	URL string
+	// Worker is the credentials that workers join with, and Operator those of yardctl.
+	Worker, Operator Member
+	// Admin is the operator's connection.
+	Admin *queue.Conn
+	// Stop shuts the server down early.
+	Stop func()
+
+	t      testing.TB
+	issuer *authority.Issuer
+}
+
+// A Member is a credentials file and what it holds.
+type Member struct {
+	Path string
+	*creds.Credentials
+}
+
+// Start starts a server from deploy/nats, which stops when the test ends.
+func Start(t testing.TB) *Fleet {
+	t.Helper()
+	return StartWithStore(t, 0)
+}
+
+// StartWithStore is Start for a server that may store only so many bytes.
+func StartWithStore(t testing.TB, limit int64) *Fleet {
+	t.Helper()
+	root, err := authority.New(authority.NewSecret())
+	Check(t, err)
+	dir := t.TempDir()
+	Check(t, natsconf.Node{Name: "test", Listen: "127.0.0.1:-1", StoreLimit: limit}.Write(dir, root.Accounts(), Tenant, OtherTenant))
+	server, err := natsserver.Start(dir, zerolog.Nop())
+	Check(t, err)
+	f := &Fleet{URL: "nats://" + server.Address(), Stop: sync.OnceFunc(server.Stop), t: t}
+	t.Cleanup(f.Stop)
+
+	members, err := root.Found(authority.Charter{Servers: creds.Servers{URLs: []string{f.URL}}, Operators: []string{"operator"}})
+	Check(t, err)
+	f.Worker, f.Operator = f.member(members.Worker), f.member(members.Operators[0])
+	f.issuer, err = authority.NewIssuer(f.Operator.Credentials)
+	Check(t, err)
+	f.Admin = f.Dial(f.Operator)
+	Check(t, f.Admin.Found(Context(t), queue.Retention{}))
+	for _, name := range []string{Tenant, OtherTenant} {
+		Check(t, f.Admin.PutTenant(Context(t), queue.Tenant{Name: name}))
+	}
+	return f
+}
+
+func (f *Fleet) member(file *creds.File) Member {
+	f.t.Helper()
+	m := Member{Path: filepath.Join(f.t.TempDir(), "creds")}
+	Check(f.t, statedir.Write(m.Path, file.JSON()))
+	var err error
+	m.Credentials, err = file.Open(file.Role)
+	Check(f.t, err)
+	return m
+}
+
+// Register issues credentials for an agent's key, and stores its record.
+func (f *Fleet) Register(key wire.PrivateKey, record wire.KeyRecord) Member {
+	f.t.Helper()
+	file, err := f.issuer.Issue(key, record)
+	Check(f.t, err)
+	Check(f.t, f.Admin.PutKey(Context(f.t), file.KeyRecord))
+	return f.member(file)
+}
+
+// Agent registers an agent of Tenant that may use every profile.
+func (f *Fleet) Agent(name string) Member {
+	f.t.Helper()
+	return f.Register(wire.GenerateKey(), wire.KeyRecord{Tenant: Tenant, Name: name})
+}
+
+// Dial connects as a member, until the test ends.
+func (f *Fleet) Dial(m Member) *queue.Conn {
+	f.t.Helper()
+	conn, err := queue.Dial(queue.DialOptions{Credentials: m.Credentials})
+	Check(f.t, err)
+	f.t.Cleanup(conn.Close)
+	return conn
+}
+
+// Context ends after Patience, or with the test's clean-up.
+func Context(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// Check ends the test at an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Await polls until a condition holds.
+func Await(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %v for %s", Patience, what)
+		}
+	}
+}

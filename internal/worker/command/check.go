@@ -1,0 +1,73 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/common/display"
+)
+
+type checkCommand struct {
+	configFlag
+	Print bool `help:"Print the configuration in effect, with its defaults."`
+}
+
+func (c *checkCommand) Run(p program) error {
+	home, path, err := c.locate()
+	if err != nil {
+		return err
+	}
+	o := nodeOptions(home)
+	o.Log = zerolog.New(warningPrinter{}).Level(zerolog.WarnLevel)
+	w, config, err := p.load(context.Background(), path, o)
+	if err != nil {
+		return err
+	}
+	if c.Print {
+		_, err := os.Stdout.Write(config.YAML())
+		return err
+	}
+	advert := w.Advert()
+	fmt.Printf("%s is valid; protocol %d\n\n", cmp.Or(path, "the built-in configuration"), advert.Protocol)
+	if err := display.Profiles(os.Stdout, advert.Profiles, advert.DefaultProfile); err != nil {
+		return err
+	}
+	for _, profile := range advert.Profiles {
+		if audience := profile.Audience; audience.FirstOnly {
+			fmt.Printf("\nprofile %s: serves only the fleet's first tenant, unless `tenants` names others\n", profile.Name)
+		} else if !audience.IsZero() {
+			fmt.Printf("\nprofile %s: serves only the tenants %s\n", profile.Name, strings.Join(audience.Tenants, ", "))
+		}
+		expansions, err := w.Expansions(context.Background(), profile.Name, func(progress string) { fmt.Fprintln(os.Stderr, display.Text(progress)) })
+		if err != nil {
+			return err
+		}
+		for _, entry := range slices.Sorted(maps.Keys(expansions)) {
+			fmt.Printf("\nprofile %s: %s stands for %s\n", profile.Name, entry, display.Text(cmp.Or(strings.Join(expansions[entry], ", "), "no host")))
+		}
+	}
+	return nil
+}
+
+// warningPrinter turns the worker's log records into lines for a person.
+type warningPrinter struct{}
+
+func (warningPrinter) Write(record []byte) (int, error) {
+	var fields struct{ Profile, Message string }
+	if err := json.Unmarshal(record, &fields); err != nil {
+		return 0, err
+	}
+	if fields.Profile != "" {
+		fields.Message = "profile " + fields.Profile + ": " + fields.Message
+	}
+	fmt.Fprintln(os.Stderr, "warning:", fields.Message)
+	return len(record), nil
+}

@@ -1,0 +1,164 @@
+package config
+
+import (
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/common/duration"
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// policyKeys is a Policy in the shape that the file gives it.
+type policyKeys struct {
+	Timeout        time.Duration `yaml:"timeout"`
+	Languages      *[]string     `yaml:"languages"`
+	PackageInstall *installKeys  `yaml:"package_install"`
+	Policy         `yaml:",inline"`
+}
+
+type installKeys struct {
+	Ecosystems []string      `yaml:"ecosystems"`
+	Timeout    time.Duration `yaml:"timeout"`
+	Allow      []string      `yaml:"allow"`
+	Deny       []string      `yaml:"deny"`
+	MinAge     time.Duration `yaml:"min_age"`
+}
+
+// longestBackground and wire.MaxStartDeadline add up to the life of the request log.
+const longestBackground = 12 * time.Hour
+
+func policyKeysOf(p Policy) policyKeys {
+	keys := policyKeys{Timeout: p.Permissions.Timeout.Duration(), Languages: p.Permissions.Languages, Policy: p}
+	if install := p.Permissions.PackageInstall; install != nil {
+		keys.PackageInstall = &installKeys{
+			Ecosystems: append([]string{}, install.Ecosystems...), // none is not the default
+			Timeout:    install.Timeout.Duration(), Allow: install.Allow, Deny: install.Deny, MinAge: p.MinAge,
+		}
+	}
+	return keys
+}
+
+func (l *loader) policy(n *node, key keyPath, p *Policy) {
+	keys := policyKeysOf(*p)
+	l.section(n, key, &keys)
+	*p = keys.Policy
+	p.Permissions = wire.Policy{Timeout: l.timeout(key.child("timeout"), keys.Timeout), Languages: keys.Languages}
+	if p.BackgroundTimeout > longestBackground {
+		l.fail(key.child("background_timeout"), "is above %s; a job must end while its request is still in the log", duration.Format(longestBackground))
+	}
+	if keys.Languages != nil {
+		each(key.child("languages"), *keys.Languages, l.name)
+	}
+	if install := keys.PackageInstall; install != nil {
+		p.Permissions.PackageInstall, p.MinAge = l.install(key.child("package_install"), install), install.MinAge
+	}
+	oneOf(l, key.child("network_egress"), &p.NetworkEgress, EgressDeny, EgressAllowlist, EgressAllow)
+	each(key.child("network_allow"), p.NetworkAllow, l.host)
+	for i, prefix := range p.NetworkAllowPrivate {
+		if !prefix.IsValid() || prefix != prefix.Masked() {
+			l.fail(key.child("network_allow_private").item(i), "is not a range; write its first address and its length, as in 10.0.0.0/8")
+		}
+	}
+	for i := range p.Credentials {
+		l.credential(key.child("credentials").item(i), &p.Credentials[i])
+	}
+	each(key.child("fs_allow_read"), p.FSAllowRead, l.path)
+	each(key.child("fs_allow_write"), p.FSAllowWrite, l.path)
+	l.limits(n, key, p)
+}
+
+// timeout holds one of a policy's effective timeouts to the worker's ceiling.
+func (l *loader) timeout(key keyPath, d time.Duration) wire.Millis {
+	m := wire.MillisOf(d)
+	if ceiling := l.Worker.TimeoutCeiling; m > wire.MillisOf(ceiling) {
+		l.fail(key, "%s is above worker.timeout_ceiling, %s; lower the one or raise the other", duration.Format(d), duration.Format(ceiling))
+	}
+	return wire.MillisOf(m.Duration())
+}
+
+func (l *loader) install(key keyPath, keys *installKeys) *wire.InstallPolicy {
+	if keys.Ecosystems == nil {
+		keys.Ecosystems = []string{wire.EcosystemPython}
+	}
+	each(key.child("ecosystems"), keys.Ecosystems, l.ecosystem)
+	pattern := func(key keyPath, pattern string) string {
+		if err := guard.CheckPattern(keys.Ecosystems, pattern); err != nil {
+			l.fail(key, "%w", err)
+		}
+		return pattern
+	}
+	if l.err == nil {
+		each(key.child("allow"), keys.Allow, pattern)
+		each(key.child("deny"), keys.Deny, pattern)
+	}
+	return &wire.InstallPolicy{Ecosystems: keys.Ecosystems, Timeout: l.timeout(key.child("timeout"), keys.Timeout), Allow: keys.Allow, Deny: keys.Deny}
+}
+
+// limits fills p.Set, and refuses numbers that a provider's arithmetic would
+// round or wrap into no limit.
+func (l *loader) limits(n *node, key keyPath, p *Policy) {
+	for _, limit := range []struct {
+		name               wire.Limit
+		value, least, most float64
+	}{
+		{wire.LimitMemory, float64(p.MemoryMB), 1, math.MaxInt32},
+		{wire.LimitCPU, p.CPU, 0.01, 1 << 16},
+		{wire.LimitPids, float64(p.Pids), 1, 1 << 22},
+		{wire.LimitDisk, float64(p.DiskMB), 1, math.MaxInt32},
+	} {
+		if n.child(string(limit.name)) == nil {
+			continue
+		}
+		if limit.value < limit.least || limit.value > limit.most {
+			l.fail(key.child(string(limit.name)), "must be from %v to %.0f", limit.least, limit.most)
+		}
+		p.Set = append(p.Set, limit.name)
+	}
+	if n.child("network_egress") != nil && p.NetworkEgress != EgressAllow {
+		p.Set = append(p.Set, wire.LimitNetwork)
+	}
+	if len(p.FSAllowRead) > 0 {
+		p.Set = append(p.Set, wire.LimitFSRead)
+	}
+	if len(p.FSAllowWrite) > 0 {
+		p.Set = append(p.Set, wire.LimitFSWrite)
+	}
+}
+
+var hostAndPort = regexp.MustCompile(`^(?:(?:\*\.)?[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*|\[[0-9A-Fa-f:.]+\])(?::([1-9]\d*))?$`)
+
+// host returns host[:port] in lower case.
+func (l *loader) host(key keyPath, host string) string {
+	match := hostAndPort.FindStringSubmatch(host)
+	if match == nil {
+		l.fail(key, "%.80q is not a host; write a name or *.name, with no scheme or path, and :port unless it is 443", host)
+	} else if _, err := strconv.ParseUint(match[1], 10, 16); match[1] != "" && err != nil {
+		l.fail(key, "the port is above 65535")
+	}
+	return strings.ToLower(host)
+}
+
+func (l *loader) credential(key keyPath, c *Credential) {
+	if strings.Contains(c.Host, "*") {
+		l.fail(key.child("host"), "a wildcard would send the secret to every host that it matches; write one exact host")
+	}
+	c.Host = l.host(key.child("host"), c.Host)
+	switch {
+	case (c.Header == "") == (c.BasicUser == ""):
+		l.fail(key, "needs either header or basic_user")
+	case (c.ValueFile == "") == (c.ValueEnv == ""):
+		l.fail(key, "needs either value_file or value_env")
+	case c.Paths != nil && len(c.Paths) == 0:
+		l.fail(key.child("paths"), "is empty; list some, or remove the key to mean every path")
+	}
+	l.optionalPath(key.child("value_file"), &c.ValueFile)
+	for i, prefix := range c.Paths {
+		if !strings.HasPrefix(prefix, "/") {
+			l.fail(key.child("paths").item(i), "must start with /")
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
+	"github.com/sandyard-project/sandyard/internal/worker/egress/tunnel"
+)
+
+// fatalAlert is a TLS record for internal_error. crypto/tls has no way to send one, and
+// this one is not encrypted, so a client fails on it whether or not it can read it.
+const fatalAlert = "\x15\x03\x03\x00\x02\x02\x50"
+
+// inspect stands in for a host: it ends the client's TLS and serves its requests
+// until the connection closes. An error means that it broke off before a request.
+func (s *Scope) inspect(ctx context.Context, c *client, p permit) error {
+	batching := newBatchingConn(c)
+	defer batching.flush()
+	conn, err := s.handshake(c, batching, p.host)
+	if err != nil {
+		return err
+	}
+	handler := &inner{scope: s, host: p.host, downloadOnly: p.downloadOnly, breakOff: func() {
+		_, _ = io.WriteString(batching, fatalAlert) // a client that has gone needs no telling
+		batching.flush()
+		c.Interrupt()
+	}}
+	unparsed := false // bytes have come, and no request has been made of them
+	listener := &soleListener{conn: conn, done: make(chan struct{})}
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			unparsed = false
+			handler.ServeHTTP(w, r)
+		}),
+		BaseContext:                  func(net.Listener) context.Context { return ctx },
+		MaxHeaderBytes:               s.broker.limits.HeaderBytes,
+		ReadHeaderTimeout:            s.broker.limits.Handshake,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     log.New(io.Discard, "", 0), // it would quote the sandbox, at the sandbox's pace
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateActive {
+				unparsed = true
+			}
+			if state == http.StateClosed {
+				close(listener.done)
+			}
+		},
+	}
+	_ = server.Serve(listener) // always the listener's end
+	if unparsed {
+		return deny(p.host, ruleHTTPSOnly, "this host is inspected, so it takes only well-formed HTTP/1.1 requests")
+	}
+	return nil
+}
+
+func (s *Scope) handshake(c *client, over net.Conn, host address.Host) (*tls.Conn, error) {
+	ca, err := s.authority()
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Server(over, &tls.Config{
+		NextProtos:                  []string{"http/1.1"},
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if host.IsServerName(hello.ServerName) {
+				return ca.Leaf(host, time.Now())
+			}
+			c.Interrupt() // or an alert would reach the client before the denial is recorded
+			return nil, tunnel.ErrServerName
+		},
+	})
+	_ = c.SetDeadline(time.Now().Add(s.broker.limits.Handshake))
+	err = conn.Handshake()
+	_ = c.SetDeadline(time.Time{})
+	if errors.Is(err, tunnel.ErrServerName) {
+		return nil, deny(host, ruleServerName, err.Error())
+	}
+	if record, ok := errors.AsType[tls.RecordHeaderError](err); ok && record.Conn != nil {
+		return nil, deny(host, ruleHTTPSOnly, "this host is inspected, so it can be reached only over HTTPS")
+	}
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		return nil, deny(host, ruleInspection, "this host is inspected, and the client rejected the broker's certificate").
+			withRetry("once the client trusts the certificates in $SSL_CERT_FILE")
+	}
+	if err != nil {
+		return nil, faultError("the client gave up the TLS handshake; it may not trust the scope's CA, or not speak HTTP/1.1")
+	}
+	return conn, nil
+}
+
+// A soleListener hands an http.Server one connection, and fails once that is done with.
+type soleListener struct {
+	conn     net.Conn
+	accepted bool
+	done     chan struct{}
+}
+
+func (l *soleListener) Accept() (net.Conn, error) {
+	if !l.accepted {
+		l.accepted = true
+		return l.conn, nil
+	}
+	<-l.done
+	return nil, net.ErrClosed
+}
+
+func (l *soleListener) Addr() net.Addr { return l.conn.LocalAddr() }
+func (l *soleListener) Close() error   { return nil }

@@ -1,0 +1,122 @@
+package registry
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
+)
+
+const (
+	// A scope's slot is held until the client has taken the index. A filter's is
+	// held only to read and rewrite it, so a slow client stalls nobody else.
+	indexesPerScope  = 2
+	indexesPerFilter = 4
+
+	indexTimeout = 3 * time.Minute
+)
+
+// serveIndex answers with what the rules leave of a package's index.
+func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.Response, error) {
+	about := egress.Package{Host: src.root.Host, Ecosystem: src.ecosystem, Name: name}
+	if err := s.rules.checkName(src.ecosystem, name); err != nil {
+		return s.refuse(req, about, err), nil
+	}
+	var (
+		refusal error
+		resp    *http.Response
+	)
+	done, err := s.withIndex(req, src, name, func(x index) error {
+		if refusal = s.rules.checkAny(x.releases()); refusal != nil {
+			return nil
+		}
+		contentType, body, err := x.render(req.Header.Get("Accept"), s.rules.oldEnough)
+		if err != nil {
+			return err
+		}
+		resp = reply(req, http.StatusOK, contentType, body) //nolint:bodyclose // it is returned
+		resp.Body = s.memory.keep(resp.Body, cap(body))
+		return nil
+	})
+	switch {
+	case err != nil:
+		done()
+		return fail(req, name, err)
+	case refusal != nil:
+		done()
+		return s.refuse(req, about, refusal), nil
+	}
+	resp.Body = heldBody{resp.Body, done}
+	return resp, nil
+}
+
+// withIndex loads a package's index afresh, remembers its files and passes it to
+// use. Even after an error, call done once nothing made from it is in memory.
+func (s *scope) withIndex(req *http.Request, src *source, name string, use func(index) error) (done func(), err error) {
+	ctx, cancel := context.WithTimeout(req.Context(), indexTimeout)
+	defer cancel()
+	holding, parsing, shared := ticket{slots: s.holding}, ticket{slots: s.parsing}, ticket{slots: s.memory.parsing}
+	defer parsing.release()
+	defer shared.release()
+	admit := func() error {
+		for _, t := range []*ticket{&holding, &parsing, &shared} {
+			if err := t.acquire(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	done = sync.OnceFunc(holding.release)
+
+	q := query{root: src.root, name: name, accept: req.Header.Get("Accept"), needDates: s.rules.needDates()}
+	x, err := src.load(q, func(u *url.URL, accept string) (document, error) { return s.fetch(ctx, req, u, accept, admit) })
+	if err != nil {
+		return done, err
+	}
+	s.known.add(src, name, x.releases())
+	return done, use(x)
+}
+
+// A heldBody calls done when it is closed.
+type heldBody struct {
+	io.ReadCloser
+	done func()
+}
+
+func (b heldBody) Close() error {
+	defer b.done()
+	return b.ReadCloser.Close()
+}
+
+// slots is a semaphore.
+type slots chan struct{}
+
+// A ticket holds one slot at most, however often it is acquired.
+type ticket struct {
+	slots slots
+	held  bool
+}
+
+func (t *ticket) acquire(ctx context.Context) error {
+	if t.held {
+		return nil
+	}
+	select {
+	case t.slots <- struct{}{}:
+		t.held = true
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t *ticket) release() {
+	if t.held {
+		t.held = false
+		<-t.slots
+	}
+}

@@ -1,0 +1,111 @@
+package registry_test
+
+import (
+	"bufio"
+	"crypto/tls"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
+)
+
+func TestPip_PicksTheOldReleaseAndIsRefusedADependency(t *testing.T) {
+	t.Parallel()
+	require(t, "python3", "-c", "import pip")
+	ca := testregistry.NewCA(t)
+	s := ca.PythonWith(t, testregistry.PythonOptions{SeparateFiles: true}, releases...)
+	c := newClient(t, ca, weekOld, at(t, "python", s.Index, s.Files.Host))
+	sh := newShell(t, front(t, ca, c),
+		"PIP_CONFIG_FILE=/dev/null", "PIP_INDEX_URL="+s.Index, "PIP_CERT="+ca.File(), "PIP_DISABLE_PIP_VERSION_CHECK=1")
+
+	sh.expect("python3 -m pip install --target . demo && python3 -c 'import demo'", true, "demo 1.0.0")
+	sh.expect("python3 -m pip install --target . carrier", false, "banned")
+	sh.expect("python3 -m pip install --target . "+s.Files.URL+young.WheelPath(), false, "package_install.min_age")
+	if got := c.denials(); !slices.ContainsFunc(got, func(p egress.Package) bool { return p.Name == "banned" }) {
+		t.Errorf("denials = %+v, want one of banned", got)
+	}
+}
+
+func TestNPM_PicksTheOldReleaseAndIsRefusedADependency(t *testing.T) {
+	t.Parallel()
+	require(t, "npm", "--version")
+	ca := testregistry.NewCA(t)
+	s := ca.NPM(t, releases...)
+	c := newClient(t, ca, weekOld, at(t, "node", s.Index))
+	sh := newShell(t, front(t, ca, c),
+		"npm_config_registry="+s.Index, "npm_config_cafile="+ca.File(), "npm_config_update_notifier=false")
+
+	sh.expect(`npm install --prefix . demo && node -e 'require("demo")'`, true, "demo 1.0.0")
+	if got := c.denials(); len(got) != 0 {
+		t.Errorf("denials = %+v, want none", got)
+	}
+	sh.expect("npm install --prefix . carrier", false, "package banned: it matches package_install.deny[0]")
+}
+
+// require skips the test if a command fails, or fails it if $CI is true.
+func require(t *testing.T, argv ...string) {
+	if err := exec.Command(argv[0], argv[1:]...).Run(); err != nil && os.Getenv("CI") == "true" {
+		t.Fatalf("%q: %v", argv, err)
+	} else if err != nil {
+		t.Skipf("%q: %v", argv, err)
+	}
+}
+
+// front returns the URL of a proxy that ends each tunnel's TLS and gives its requests to c.
+func front(t *testing.T, ca *testregistry.CA, c *client) string {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, connect *http.Request) {
+		certificate := ca.Certificate(t, (&url.URL{Host: connect.Host}).Hostname())
+		raw, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
+		defer raw.Close()
+		_, _ = io.WriteString(raw, "HTTP/1.1 200 OK\r\n\r\n")
+		conn := tls.Server(raw, &tls.Config{Certificates: []tls.Certificate{certificate}})
+		for requests := bufio.NewReader(conn); ; {
+			req, err := http.ReadRequest(requests)
+			if err != nil {
+				return
+			}
+			req.URL.Scheme, req.URL.Host = "https", connect.Host
+			resp, err := c.RoundTrip(req)
+			if err != nil {
+				return
+			}
+			_ = resp.Write(conn)
+			resp.Body.Close()
+		}
+	}))
+	t.Cleanup(proxy.Close)
+	return proxy.URL
+}
+
+// A shell runs commands in one empty home, with none of the host's settings.
+type shell struct {
+	t    *testing.T
+	home string
+	env  []string
+}
+
+func newShell(t *testing.T, proxy string, env ...string) shell {
+	home := t.TempDir()
+	return shell{t, home, append(env, "PATH="+os.Getenv("PATH"), "HOME="+home, "https_proxy="+proxy)}
+}
+
+func (sh shell) expect(command string, succeeds bool, want string) {
+	sh.t.Helper()
+	cmd := exec.CommandContext(sh.t.Context(), "sh", "-c", command)
+	cmd.Dir, cmd.Env = sh.home, sh.env
+	output, err := cmd.CombinedOutput()
+	if (err == nil) != succeeds || !strings.Contains(string(output), want) {
+		sh.t.Errorf("%s: %v\n%s\nwant success %t, with %q", command, err, output, succeeds, want)
+	}
+}

@@ -1,0 +1,111 @@
+package egress
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
+	"github.com/sandyard-project/sandyard/internal/worker/egress/authority"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Scope is one sandbox's share of the broker. It has a CA, connections and
+// ceilings of its own, and is safe for concurrent use.
+type Scope struct {
+	// OnDenial, if set before the first connection, hears of each denial.
+	OnDenial func(why string)
+	// Narrowed, likewise, is asked for each connection whether the scope is confined to some hosts.
+	Narrowed func() (hosts []string, narrowed bool)
+	// LacksAuthority, likewise, is asked whether the sandbox may have processes that were started
+	// without the scope's CA. Its download-only hosts are then tunnelled, unless they are filtered, so that those keep working.
+	LacksAuthority func() bool
+
+	broker *Broker
+	audit  audit
+	jobs   jobs
+	open   atomic.Int64 // connections being served
+	// heldQueries has a token for each body that download has in memory.
+	heldQueries chan struct{}
+
+	// The inspected lane is built when it is first needed.
+	authority func() (*authority.Authority, error)
+	outer     func() *outer
+	filtered  func() http.RoundTripper
+}
+
+// Scope returns the broker for one sandbox, which audits to log. It starts nothing and derives no key.
+func (b *Broker) Scope(scope wire.Digest, log zerolog.Logger) *Scope {
+	s := &Scope{broker: b, audit: audit{log: log}, heldQueries: make(chan struct{}, maxHeldQueries)}
+	s.authority = sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(b.secret, scope) })
+	s.outer = sync.OnceValue(func() *outer { return newOuter(s) })
+	s.filtered = sync.OnceValue(func() http.RoundTripper { return b.filter.Wrap(s.outer(), s.recordPackage) })
+	return s
+}
+
+// Roots returns the PEM that the sandbox must trust beside the public roots: the
+// scope's CA if any host is inspected, and Config.ExtraRoots. It is nil if there
+// is neither, and the same on every worker that has the same configuration.
+func (s *Scope) Roots() []byte {
+	var roots []byte
+	if s.broker.inspectsAny() {
+		if ca, err := s.authority(); err != nil {
+			s.audit.log.Error().Err(err).Msg("inspected hosts will be unreachable")
+		} else {
+			roots = ca.PEM()
+		}
+	}
+	return append(roots, s.broker.extraRoots...)
+}
+
+// BeginJob makes the scope's credentials usable until end is called. end returns
+// the denials and maskings in between, whichever process caused them. Jobs may overlap.
+func (s *Scope) BeginJob() (end func() []wire.Notice) {
+	j := s.jobs.begin()
+	return func() []wire.Notice { return s.jobs.end(j) }
+}
+
+// Close frees idle outer connections. Connections being served end with their contexts.
+func (s *Scope) Close() {
+	if s.broker.inspectsAny() {
+		s.outer().transport.CloseIdleConnections()
+	}
+}
+
+// record audits err, and tells the running jobs if it is a denial. It comes
+// before the client hears anything, or the job could end first.
+func (s *Scope) record(p permit, err error, moved traffic) {
+	if d, ok := errors.AsType[*denial](err); ok {
+		s.tell(d)
+		s.audit.denied(d, moved)
+		return
+	}
+	s.audit.unreachable(p, err)
+}
+
+func (s *Scope) recordPackage(p Package) {
+	if p.Denied != "" {
+		host, _ := address.Parse(p.Host) // the notice can do without one
+		what := strings.Join(strings.Fields(p.Ecosystem+" package "+p.Name+" "+p.Version), " ")
+		s.tell(deny(host, rulePackages, what+": "+p.Denied))
+	}
+	s.audit.pkg(p)
+}
+
+// recordMasking says that a reply was changed. Like record, it comes before the client has the change.
+func (s *Scope) recordMasking(host address.Host) {
+	s.jobs.notifyMasked("A reply from " + host.String() + " held the secret of its credential, which was replaced by asterisks. " +
+		"What the sandbox received differs there from what the origin sent.")
+	s.audit.masked(host)
+}
+
+func (s *Scope) tell(d *denial) {
+	s.jobs.notify(d.Error())
+	if s.OnDenial != nil {
+		s.OnDenial(d.Error())
+	}
+}

@@ -1,6 +1,0 @@
-//go:build !race
-
-package workercli
-
-// The ballast is never touched, so it takes no memory. It keeps a small heap from being collected at every few frames of a transfer.
-const ballastBytes = 32 << 20

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"unicode/utf8"
 
+	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -74,24 +74,8 @@ func (c *Capture) Output() *wire.Output {
 	if int64(len(c.head)+len(tail)) == c.size {
 		return &wire.Output{Head: slices.Concat(c.head, tail)}
 	}
-	head, tail := slices.Clone(trimSplitEnd(c.head)), trimSplitStart(tail)
+	head, tail := slices.Clone(display.TrimSplitEnd(c.head)), display.TrimSplitStart(tail)
 	return &wire.Output{Head: head, Dropped: c.size - int64(len(head)+len(tail)), Tail: tail}
-}
-
-func trimSplitEnd(p []byte) []byte {
-	for i := len(p) - 1; i >= 0 && i > len(p)-utf8.UTFMax; i-- {
-		if !utf8.FullRune(p[i:]) {
-			return p[:i]
-		}
-	}
-	return p
-}
-
-func trimSplitStart(p []byte) []byte {
-	for i := 1; i < utf8.UTFMax && len(p) > 0 && !utf8.RuneStart(p[0]); i++ {
-		p = p[1:]
-	}
-	return p
 }
 
 // A ring holds the last bytes written to it, up to limit.

@@ -1,4 +1,4 @@
-// Package display writes for a person at a terminal.
+// Package display reads, cuts, escapes and lays out text, for a terminal or a line-based protocol.
 package display
 
 import (

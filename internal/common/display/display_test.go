@@ -1,8 +1,10 @@
 package display_test
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 	"unicode"
@@ -31,5 +33,24 @@ func TestBytes_HasNoExponent(t *testing.T) {
 		if got := display.Bytes(n); got != want {
 			t.Errorf("Bytes(%d) = %q, want %q", n, got, want)
 		}
+	}
+}
+
+func TestReadLine_CutsALongLineAndGoesOn(t *testing.T) {
+	r := bufio.NewReaderSize(strings.NewReader("1234\r\n12345\n1234\r\r\n"+strings.Repeat("x", 100)+"\n\nend"), 16)
+	var got []string
+	for err := error(nil); err == nil; {
+		var line []byte
+		line, err = display.ReadLine(r, 4)
+		got = append(got, string(line))
+	}
+	if want := []string{"1234", "12345", "1234\r", "xxxxx", "", "end"}; !slices.Equal(got, want) {
+		t.Errorf("lines = %q, want %q", got, want)
+	}
+}
+
+func TestASCIIJSON_EscapesAllElse(t *testing.T) {
+	if got, want := string(display.ASCIIJSON([]byte(`"aé😀"`))), `"a\u00e9\ud83d\ude00"`; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -52,6 +52,13 @@ type Listing struct {
 	Running bool
 }
 
+// A Caller says on whose behalf the worker acts. It is zero for a sandbox that is
+// made ahead of any request, as for a pool or a survey of the registries.
+type Caller struct {
+	// Tenant and Agent come from the verified signature. User is the end user that the agent names, if any.
+	Tenant, Agent, User string
+}
+
 // A Ref says which sandbox to open.
 type Ref struct {
 	Scope wire.Digest
@@ -63,6 +70,8 @@ type Ref struct {
 	// Existing asks for the compute that is running, as it is, in order to
 	// collect a job. Nothing is made, started or replaced.
 	Existing bool
+	// Caller made the request that needs the sandbox.
+	Caller Caller
 	// As is the user to act as, under Settings.Impersonate. Nil means the worker itself.
 	As *Identity
 	// Egress is set if the provider is Brokered, unless the sandbox is to have no way out at all.

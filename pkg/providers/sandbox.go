@@ -42,6 +42,11 @@ type Info struct {
 	// Volume is set if the volume is on the worker's own machine. The worker then
 	// stops the sandbox if it uses up the free space there.
 	Volume *Volume
+	// Processes, if set, returns the command lines of what jobs have left running, in bounded
+	// number and length. Jobs choose that text. It fails if the sandbox cannot tell.
+	Processes func(context.Context) ([]string, error)
+	// Surveyor, if set, is the sandbox's own. It is here so that a wrapper passes it on: see SurveyorOf.
+	Surveyor Surveyor
 }
 
 // A Volume says where a sandbox's files are on the worker's machine.
@@ -66,6 +71,8 @@ type Job struct {
 	ID string
 	// Request has one of the operations in the provider's Capabilities.
 	Request *wire.ExecutionRequest
+	// Caller made the request.
+	Caller Caller
 	// As is as in Ref.
 	As *Identity
 	// Timeout is the effective one. When it passes, the sandbox kills this

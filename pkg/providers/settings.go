@@ -51,6 +51,8 @@ type Settings struct {
 
 	// Log is the worker's, and names the profile in each record.
 	Log zerolog.Logger
+
+	wrapped *wrappedProviders // set by Make
 }
 
 // Limits bound one sandbox. A provider applies those that it can, and lists

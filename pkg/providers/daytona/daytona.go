@@ -32,6 +32,11 @@ type config struct {
 
 // New is the providers.Factory of the type daytona.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	made, _, err := providers.Make(ctx, newProvider, settings) // so that a wrapper inherits its abilities
+	return made, err
+}
+
+func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	c := config{APIURL: "https://app.daytona.io/api", Workspace: wire.Workspace, Lifetime: hosted.DefaultLifetime}
 	if err := settings.Decode(&c); err != nil {
 		return nil, err

@@ -33,6 +33,11 @@ type config struct {
 
 // New is the providers.Factory of the type e2b.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	made, _, err := providers.Make(ctx, newProvider, settings) // so that a wrapper inherits its abilities
+	return made, err
+}
+
+func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	c := config{APIURL: e2bAPI, Template: "base", Workspace: wire.Workspace, Lifetime: hosted.DefaultLifetime}
 	err := settings.Decode(&c)
 	if err != nil {

@@ -41,6 +41,11 @@ type provider struct {
 
 // New is the providers.Factory of the type ec2_ssm.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	made, _, err := providers.Make(ctx, newProvider, settings) // so that a wrapper inherits its abilities
+	return made, err
+}
+
+func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	p := &provider{settings: settings}
 	if err := settings.Decode(&p.config); err != nil {
 		return nil, err

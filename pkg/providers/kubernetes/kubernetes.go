@@ -30,6 +30,11 @@ type provider struct {
 
 // New is the providers.Factory of the type kubernetes.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	made, _, err := providers.Make(ctx, newProvider, settings) // so that a wrapper inherits its abilities
+	return made, err
+}
+
+func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	k, err := readKeys(settings)
 	if err != nil {
 		return nil, err

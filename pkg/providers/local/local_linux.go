@@ -23,6 +23,11 @@ const namespaces = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS | syscall.CLONE_N
 // New is the providers.Factory of the type local. It starts a throwaway
 // sandbox, so that a host which cannot have one is reported at once.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	made, _, err := providers.Make(ctx, newProvider, settings) // so that a wrapper inherits its abilities
+	return made, err
+}
+
+func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	settings, err := host.Settle(settings)
 	if err != nil {
 		return nil, err

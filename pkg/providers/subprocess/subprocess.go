@@ -26,6 +26,11 @@ var _ providers.Factory = New
 
 // New is the providers.Factory of the type subprocess.
 func New(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
+	made, _, err := providers.Make(ctx, newProvider, settings) // so that a wrapper inherits its abilities
+	return made, err
+}
+
+func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
 	settings, err := host.Settle(settings)
 	if err != nil {
 		return nil, err

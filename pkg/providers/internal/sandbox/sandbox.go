@@ -77,7 +77,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 }
 
 func (s *sandbox) Info() providers.Info {
-	return providers.Info{Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created, Volume: s.options.Volume}
+	return providers.Info{Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created, Volume: s.options.Volume, Surveyor: s}
 }
 
 func (s *sandbox) Close() error { return s.guest.Close() }

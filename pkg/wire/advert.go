@@ -21,12 +21,21 @@ type Profile struct {
 	Capabilities Capabilities `msgpack:"capabilities"`
 	// Limits holds the value of each limit in force, as text for people and models.
 	Limits map[string]string `msgpack:"limits,omitempty"`
+	// Resources holds some of those as numbers, for programs. Workers below protocol 7 leave it out.
+	Resources Resources `msgpack:"resources,omitempty"`
 	// Extensions says that modules can be promoted from its sandboxes, and invoked.
 	Extensions bool `msgpack:"extensions,omitempty"`
 	// Audience is for workers and operators. Agents get an advert without it.
 	Audience Audience `msgpack:"audience,omitempty"`
 	// Digest differs between workers whose configurations of the profile do.
 	Digest string `msgpack:"digest,omitempty"`
+}
+
+// Resources are what a profile's sandbox may use. Zero means that no limit is in force.
+type Resources struct {
+	MilliCPU int64 `msgpack:"milli_cpu,omitempty"` // thousandths of a core
+	MemoryMB int64 `msgpack:"memory_mb,omitempty"`
+	DiskMB   int64 `msgpack:"disk_mb,omitempty"`
 }
 
 // Profile returns the profile with this name, or nil.

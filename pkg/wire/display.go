@@ -17,3 +17,15 @@ type Displays struct {
 
 // PartDigest names one of a result's OutputParts.
 func PartDigest(part []byte) Digest { return digest("sandyard/part/1", part) }
+
+// MaxExceptionBytes bounds the fields of an Exception in all.
+const MaxExceptionBytes = 64 << 10
+
+// An Exception is what a cell raised and did not catch.
+type Exception struct {
+	// Name is that of its class, and Value its message.
+	Name  string `msgpack:"name"`
+	Value string `msgpack:"value,omitempty"`
+	// Traceback is also the end of the cell's stderr. Of a long one it holds the end.
+	Traceback string `msgpack:"traceback,omitempty"`
+}

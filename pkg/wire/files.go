@@ -3,6 +3,8 @@ package wire
 import (
 	"cmp"
 	"hash"
+	"path"
+	"strings"
 	"time"
 
 	"github.com/zeebo/blake3"
@@ -44,4 +46,25 @@ type FileEntry struct {
 	Mode     string    `json:"mode"` // permission bits in octal, as "0644"
 	Modified time.Time `json:"modified"`
 	Target   string    `json:"target,omitempty"` // of a symlink
+
+	// The rest answer only a request with Anywhere, and are empty from a guest that is older than protocol 7.
+	Path  string `json:"path,omitempty"` // absolute
+	Owner string `json:"owner,omitempty"`
+	Group string `json:"group,omitempty"`
+	// FinalPath and FinalType describe where a symlink leads in the end. They are empty if it leads nowhere.
+	FinalPath string `json:"final_path,omitempty"`
+	FinalType string `json:"final_type,omitempty"`
+}
+
+// AbsolutePath resolves a path of a request with Anywhere: ~ is the home, and a relative path starts at the workspace.
+func AbsolutePath(p, home string) string {
+	switch {
+	case p == "":
+		return ""
+	case p == "~", strings.HasPrefix(p, "~/"):
+		return path.Join(home, p[1:])
+	case path.IsAbs(p):
+		return path.Clean(p)
+	}
+	return path.Join(Workspace, p)
 }

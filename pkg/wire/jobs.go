@@ -1,5 +1,7 @@
 package wire
 
+import "strings"
+
 // A Terminal is the size of a shell's terminal, in characters.
 type Terminal struct {
 	Columns int `msgpack:"columns"`
@@ -24,6 +26,8 @@ type JobInfo struct {
 	Op      Op     `msgpack:"op"`
 	// Command is the start of its command or source.
 	Command string `msgpack:"command,omitempty"`
+	// Argv is the StartOfArgv of a job that has one. Workers below protocol 7 leave it out.
+	Argv []string `msgpack:"argv,omitempty"`
 	// Pid is its process's in the sandbox, and zero while it waits.
 	Pid    int     `msgpack:"pid,omitempty"`
 	Issued Instant `msgpack:"issued"`
@@ -31,4 +35,16 @@ type JobInfo struct {
 	Request Digest `msgpack:"request"`
 	Work    Digest `msgpack:"work"`
 	Message Digest `msgpack:"message"`
+}
+
+// StartOfArgv returns a copy of as much of an argv as fits in limit bytes, with a space between its words.
+func StartOfArgv(argv []string, limit int) (start []string) {
+	for _, word := range argv {
+		if limit <= 0 {
+			break
+		}
+		start = append(start, strings.Clone(strings.ToValidUTF8(word[:min(len(word), limit)], "")))
+		limit -= len(word) + 1
+	}
+	return start
 }

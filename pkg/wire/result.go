@@ -44,6 +44,8 @@ type Result struct {
 	// Outputs are a cell's. If they are large, they are stored apart, and OutputParts names the pieces.
 	Outputs     []Display `msgpack:"outputs,omitempty"`
 	OutputParts []Digest  `msgpack:"output_parts,omitempty"`
+	// Exception is set if one ended a cell. Workers below protocol 7 leave it out.
+	Exception *Exception `msgpack:"exception,omitempty"`
 
 	Worker string `msgpack:"worker"` // its node id
 	Signer []byte `msgpack:"signer"` // its sealed KeyRecord

@@ -31,15 +31,19 @@ func ValidateExtensionName(name string) error {
 	return nil
 }
 
-func (r *ExecutionRequest) validateExtension() error {
+func validateInvoke(r *ExecutionRequest) error {
 	if err := ValidateExtensionName(r.Extension); err != nil {
 		return err
 	}
-	if r.Op == OpInvoke {
-		if !json.Valid(r.Input) {
-			return invalid("an extension's input must be JSON")
-		}
-		return nil
+	if !json.Valid(r.Input) {
+		return invalid("an extension's input must be JSON")
+	}
+	return nil
+}
+
+func validatePromote(r *ExecutionRequest) error {
+	if err := ValidateExtensionName(r.Extension); err != nil {
+		return err
 	}
 	if len(r.Requested) > maxCapabilities {
 		return Errorf(CodeTooLarge, "%d capabilities are requested; the limit is %d", len(r.Requested), maxCapabilities)

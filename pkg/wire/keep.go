@@ -53,7 +53,7 @@ func (t *Tenure) Paused(now time.Time) bool {
 // Over reports whether the sandbox is to be destroyed.
 func (t *Tenure) Over(now time.Time) bool { return t.Lapsed(now) && !t.Paused(now) }
 
-func (r *ExecutionRequest) validateKeep() error {
+func validateKeep(r *ExecutionRequest) error {
 	t := cmp.Or(r.Terms, &Terms{})
 	switch {
 	case r.Pause && (r.Lifetime != 0 || r.Extend || r.Terms != nil):

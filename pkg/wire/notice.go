@@ -5,9 +5,12 @@ type NoticeCode string
 
 // The notice codes.
 const (
-	NoticeSandboxRestarted  NoticeCode = "sandbox_restarted" // processes gone, files kept
-	NoticeSandboxRecreated  NoticeCode = "sandbox_recreated" // files gone too
-	NoticeFilesElsewhere    NoticeCode = "files_elsewhere"   // under a profile that has been renamed or changed
+	NoticeSandboxRestarted  NoticeCode = "sandbox_restarted"  // processes gone, files kept
+	NoticeSandboxRecreated  NoticeCode = "sandbox_recreated"  // files gone too
+	NoticeProcessesEnded    NoticeCode = "processes_ended"    // by the stop of an idle sandbox
+	NoticeSandboxExpired    NoticeCode = "sandbox_expired"    // its files were removed, after destroy_after or its lifetime
+	NoticeDestroyIncomplete NoticeCode = "destroy_incomplete" // it failed midway, and some files may be gone
+	NoticeFilesElsewhere    NoticeCode = "files_elsewhere"    // under a profile that has been renamed or changed
 	NoticeOutOfMemory       NoticeCode = "out_of_memory"
 	NoticeEgressDenied      NoticeCode = "egress_denied"
 	NoticeSecretMasked      NoticeCode = "secret_masked" // in a reply, by the broker

@@ -1,5 +1,11 @@
 package wire
 
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
 // An Op is what a request asks for.
 type Op string
 
@@ -36,24 +42,93 @@ const (
 	OpSessions Op = "sessions" // a query: any worker answers it, and it is not logged
 )
 
-// IsFile reports whether o works on the workspace's files.
-func (o Op) IsFile() bool {
-	return o == OpPut || o == OpGet || o == OpList || o == OpStat || o == OpMkdir || o == OpMove || o == OpRemove
+// An operation is one row of the table.
+type operation struct {
+	// protocol is the version that brought it.
+	protocol int
+	class    class
+	// fields names those of a request that it takes, beside commonFields.
+	fields string
+	// validate checks them. It is nil if any value will do.
+	validate func(*ExecutionRequest) error
 }
+
+// A class says what an operation acts on. The zero class is judged by the profile's policy, as is an unknown operation.
+type class int
+
+const (
+	classOther   class = iota
+	classCode          // starts programs of the sandbox's own
+	classFile          // works on the sandbox's files
+	classControl       // acts on another job, its Target
+	classSession       // needs no profile, so that it works whatever became of that
+	classQuery         // needs no profile either: any worker answers it, and it is not logged
+)
+
+// commonFields may be set whatever the operation.
+const commonFields = "op profile session user groups timeout_ms policy retry_safe existing"
+
+var operations = map[Op]operation{
+	OpRun:     {Protocol1, classCode, "command argv env cwd input stream_input background", validateRun},
+	OpCode:    {Protocol1, classCode, "language code env cwd input stream_input background context", validateCode},
+	OpInstall: {Protocol1, classCode, "ecosystem packages dry_run", validateInstall},
+
+	OpPut:    {Protocol1, classFile, "path file input stream_input", validatePut},
+	OpGet:    {Protocol1, classFile, "path", validateFile},
+	OpList:   {Protocol1, classFile, "path", validateFile},
+	OpStat:   {Protocol1, classFile, "path", validateFile},
+	OpMkdir:  {Protocol1, classFile, "path", validateFile},
+	OpMove:   {Protocol1, classFile, "path to", validateMove},
+	OpRemove: {Protocol1, classFile, "path", validateFile},
+
+	OpShell:   {Protocol3, classCode, "command argv env cwd stream_input terminal", validateShell},
+	OpForward: {Protocol3, classOther, "port stream_input", validateForward},
+
+	OpSignal: {Protocol3, classControl, "target target_hash signal", validateSignal},
+	OpWrite:  {Protocol3, classControl, "target target_hash input close", validateTarget},
+	OpResize: {Protocol3, classControl, "target target_hash terminal", validateResize},
+	OpLogs:   {Protocol3, classControl, "target target_hash from", validateLogs},
+
+	OpPromote:    {Protocol4, classOther, "path extension description requested", validatePromote},
+	OpInvoke:     {Protocol4, classOther, "extension input", validateInvoke},
+	OpExtensions: {Protocol4, classQuery, "", nil},
+
+	OpJobs:     {Protocol3, classSession, "", nil},
+	OpKeep:     {Protocol5, classOther, "terms lifetime_ms extend pause", validateKeep},
+	OpCancel:   {Protocol1, classSession, "target target_hash", validateTarget},
+	OpDestroy:  {Protocol1, classSession, "purge force", nil},
+	OpSessions: {Protocol1, classQuery, "after", validateSessions},
+}
+
+// Ops lists all operations, sorted.
+func Ops() []Op { return slices.Sorted(maps.Keys(operations)) }
+
+// Takes reports whether a request for o may set the field with this name on the wire.
+func (o Op) Takes(field string) bool {
+	for _, fields := range [...]string{commonFields, operations[o].fields} {
+		for name := range strings.FieldsSeq(fields) {
+			if name == field {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// IsFile reports whether o works on the workspace's files.
+func (o Op) IsFile() bool { return operations[o].class == classFile }
 
 // Controls reports whether o acts on another job, its Target.
-func (o Op) Controls() bool { return o == OpSignal || o == OpWrite || o == OpResize || o == OpLogs }
+func (o Op) Controls() bool { return operations[o].class == classControl }
 
 // RunsCode reports whether o starts programs of the sandbox's own.
-func (o Op) RunsCode() bool { return o == OpRun || o == OpCode || o == OpInstall || o == OpShell }
-
-// NeedsProfile reports whether o is judged by its profile's policy.
-func (o Op) NeedsProfile() bool {
-	return o.RunsCode() || o.IsFile() || o.Controls() || o == OpForward || o == OpPromote || o == OpInvoke || o == OpKeep
-}
+func (o Op) RunsCode() bool { return operations[o].class == classCode }
 
 // IsQuery reports whether any worker answers o, and it is not logged.
-func (o Op) IsQuery() bool { return o == OpSessions || o == OpExtensions }
+func (o Op) IsQuery() bool { return operations[o].class == classQuery }
+
+// NeedsProfile reports whether o is judged by its profile's policy.
+func (o Op) NeedsProfile() bool { return operations[o].class != classSession && !o.IsQuery() }
 
 // SandboxOps lists the operations that reach a sandbox in their session's turn.
 func SandboxOps() []Op {

@@ -20,15 +20,18 @@ const (
 )
 
 // Protocol returns the lowest version that can express r.
-func (r *ExecutionRequest) Protocol() int {
+func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol, r.fieldsProtocol()) }
+
+// fieldsProtocol returns the version that brought the newest of the fields that r sets.
+func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
 	case r.File != nil && r.File.Modified != 0:
 		return Protocol6
-	case r.Op == OpKeep, r.Existing, r.Terms != nil, r.Lifetime != 0, r.Extend, r.Pause:
+	case r.Existing, r.Terms != nil, r.Lifetime != 0, r.Extend, r.Pause:
 		return Protocol5
-	case r.Op == OpPromote, r.Op == OpInvoke, r.Op == OpExtensions, r.Extension != "", r.Description != "", len(r.Requested) > 0:
+	case r.Extension != "", r.Description != "", len(r.Requested) > 0:
 		return Protocol4
-	case r.Aside(), r.Op == OpJobs, r.Context != "", r.Terminal != nil, r.Port != 0, r.Signal != "", r.Close, r.From != nil,
+	case r.Background, r.Context != "", r.Terminal != nil, r.Port != 0, r.Signal != "", r.Close, r.From != nil,
 		r.Policy != nil && r.Policy.BackgroundTimeout != 0:
 		return Protocol3
 	case r.Ecosystem != "":

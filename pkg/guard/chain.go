@@ -9,7 +9,18 @@ import (
 // A Rule is a user's own test of a spec, and returns true to permit it. It sees
 // only specs that all else has permitted, so it can only narrow. A panic
 // refuses the spec. It must be safe for concurrent use.
+//
+// To give a reason, it returns the result of Spec.Refuse.
 type Rule func(Spec) bool
+
+// Refuse returns false, and records why the Rule that was given s refuses it.
+// The agent and the audit get the first 300 characters of the reason.
+func (s Spec) Refuse(reason string) bool {
+	if s.reason != nil {
+		*s.reason = reason
+	}
+	return false
+}
 
 // A Chain holds the rules that one profile applies after the built-in ones.
 // The zero Chain has none.
@@ -55,8 +66,12 @@ func (r namedRule) check(spec Spec) (err error) {
 			err = fmt.Errorf("the package rule %q panicked on it", r.name)
 		}
 	}()
-	if !r.permits(spec) {
+	spec.reason = new(string)
+	switch {
+	case r.permits(spec):
+		return nil
+	case *spec.reason == "":
 		return fmt.Errorf("the package rule %q refuses it", r.name)
 	}
-	return nil
+	return fmt.Errorf("the package rule %q refuses it (%.300s)", r.name, *spec.reason)
 }

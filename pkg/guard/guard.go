@@ -20,7 +20,7 @@ type Verdict struct {
 	Allowed bool
 	// Timeout is how long an allowed job may run. Zero means that nothing set one.
 	Timeout time.Duration
-	// Refusal says why a request is not allowed. It never quotes a package spec.
+	// Refusal says why a request is not allowed. It quotes no package spec, unless a Rule's own reason does.
 	Refusal *wire.Error
 }
 

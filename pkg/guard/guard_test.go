@@ -213,3 +213,24 @@ func TestCheckPattern_RefusesWhatMatchesNothing(t *testing.T) {
 		t.Error("CheckPattern of an npm scope for Python succeeded, want an error")
 	}
 }
+
+func TestCheck_PassesOnTheReasonOfTheRuleThatRefuses(t *testing.T) {
+	t.Parallel()
+	chain, err := guard.NewChain(map[string][]string{"python": {"lenient", "house"}}, map[string]guard.Rule{
+		"lenient": func(s guard.Spec) bool { return s.Refuse("second thoughts") || true },
+		"house": func(s guard.Spec) bool {
+			return s.Name != "silent" && s.Refuse(map[string]string{"told": "pin it", "long": strings.Repeat("x", 301)}[s.Name])
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for spec, want := range map[string]string{
+		"told": `"house" refuses it (pin it);`, "silent": `"house" refuses it;`, "long": "(" + strings.Repeat("x", 300) + ");",
+	} {
+		request := &wire.ExecutionRequest{Op: wire.OpInstall, Packages: []string{spec}}
+		if got := guard.Check(request, profileWith(installs("python")), chain); got.Allowed || !strings.Contains(got.Refusal.Message, want) {
+			t.Errorf("Check(%s) = %+v, want a refusal with %s", spec, got, want)
+		}
+	}
+}

@@ -21,6 +21,8 @@ type Spec struct {
 	// Name is the package's: in PEP 503 form for Python, and otherwise as typed.
 	// For Go it is the path before the @.
 	Name string
+
+	reason *string // where Refuse writes, while a Rule runs
 }
 
 // A grammar is the built-in rule of one ecosystem.

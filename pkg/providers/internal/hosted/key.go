@@ -8,7 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sandyard-project/sandyard/internal/common/textfile"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxKeyBytes = 8 << 10
@@ -54,6 +55,6 @@ func readKey(path string) (string, error) {
 		return "", errors.Unwrap(err)
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(file), maxKeyBytes))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxKeyBytes))
 	return string(text), err
 }

@@ -67,7 +67,7 @@ func serveContainer(argument string) error {
 	}
 	s := server.New(server.Options{
 		Start: starter(supervisor, limit), Workspace: wire.Workspace, FileHelper: []string{self, CommandFile}, ForwardHelper: []string{self, CommandForward},
-		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: memoryKills, Began: limit.Wake,
+		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: memoryKills, Began: limit.Wake, Survivors: supervisor.Survivors,
 	})
 
 	ended := make(chan error, 1)

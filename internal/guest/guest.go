@@ -137,6 +137,7 @@ func serve() error {
 	}
 	s := server.New(server.Options{
 		Start:         starter(supervisor, limit),
+		Survivors:     supervisor.Survivors,
 		Began:         limit.Wake,
 		Workspace:     config.Workspace,
 		FileHelper:    []string{config.Executable, CommandFile},

@@ -11,8 +11,9 @@ import (
 // An entry is a row of the system's process table.
 type entry struct {
 	pid, parent, group int
-	started            int64 // in the system's own unit
-	ended              bool  // a zombie, none of whose threads still runs
+	name               string // the system's short one
+	started            int64  // in the system's own unit
+	ended              bool   // a zombie, none of whose threads still runs
 }
 
 // KillFamily kills a Supervisor's process from outside, with all that it
@@ -45,11 +46,16 @@ func KillFamily(ctx context.Context, supervisor Identity, family Family) error {
 
 // KillAll kills all that s has started, and returns when they have ended.
 func (s *Supervisor) KillAll() {
+	hunt{marked: s.marked, choose: s.descendants}.run(nil)
+}
+
+func (s *Supervisor) marked(e entry) bool {
+	return e.pid != syscall.Getpid() && s.marks.family.includes(e.pid)
+}
+
+func (s *Supervisor) descendants(all []entry) []entry {
 	self := syscall.Getpid()
-	marked := func(e entry) bool { return e.pid != self && s.marks.family.includes(e.pid) }
-	hunt{marked: marked, choose: func(all []entry) []entry {
-		return withDescendants(all, func(e entry) bool { return e.parent == self || !adoptsOrphans && marked(e) })
-	}}.run(nil)
+	return withDescendants(all, func(e entry) bool { return e.parent == self || !adoptsOrphans && s.marked(e) })
 }
 
 // A hunt kills a set of processes that may be forking meanwhile.

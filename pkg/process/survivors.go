@@ -13,3 +13,20 @@ func (p *Process) HasSurvivors() bool {
 	}
 	return false
 }
+
+// Survivors returns the short names, sorted and once each, of the running processes that
+// descend from those which s started. Those that s started itself are left out.
+func (s *Supervisor) Survivors() ([]string, error) {
+	all, err := table()
+	descendants := s.descendants(all)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var names []string
+	for _, e := range descendants {
+		if !e.ended && s.running[e.pid] == nil {
+			names = append(names, e.name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}

@@ -45,7 +45,7 @@ func entryOf(row *unix.KinfoProc) entry {
 	const zombie = 5 // SZOMB
 	return entry{
 		pid: int(row.Proc.P_pid), parent: int(row.Eproc.Ppid), group: int(row.Eproc.Pgid),
-		started: row.Proc.P_starttime.Nano(), ended: row.Proc.P_stat == zombie,
+		name: unix.ByteSliceToString(row.Proc.P_comm[:]), started: row.Proc.P_starttime.Nano(), ended: row.Proc.P_stat == zombie,
 	}
 }
 

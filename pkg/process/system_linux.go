@@ -56,8 +56,9 @@ func lookUp(pid int) (entry, error) {
 	}
 	// The name, in parentheses, may hold anything. Fields count from 1, as in proc(5).
 	const state, parent, group, threads, started = 3, 4, 5, 20, 22
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	if len(fields) <= started-state {
+	opening, closing := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')')
+	fields := bytes.Fields(stat[closing+1:])
+	if closing <= opening || len(fields) <= started-state {
 		return entry{}, unix.ESRCH
 	}
 	number := func(field int) int64 {
@@ -66,7 +67,7 @@ func lookUp(pid int) (entry, error) {
 	}
 	return entry{
 		pid: pid, parent: int(number(parent)), group: int(number(group)), started: number(started),
-		ended: bytes.ContainsAny(fields[0], "ZX") && number(threads) <= 1,
+		name: string(stat[opening+1 : closing]), ended: bytes.ContainsAny(fields[0], "ZX") && number(threads) <= 1,
 	}, nil
 }
 

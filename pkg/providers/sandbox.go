@@ -42,8 +42,9 @@ type Info struct {
 	// Volume is set if the volume is on the worker's own machine. The worker then
 	// stops the sandbox if it uses up the free space there.
 	Volume *Volume
-	// Processes, if set, returns the command lines of what jobs have left running, in bounded
-	// number and length. Jobs choose that text. It fails if the sandbox cannot tell.
+	// Processes, if set, returns the short names of what jobs have left running, which a Stop would end.
+	// They are few, short and printable, but jobs choose them. It fails if the sandbox cannot tell,
+	// and if its context ends first the Sandbox may be Lost.
 	Processes func(context.Context) ([]string, error)
 	// Surveyor, if set, is the sandbox's own. It is here so that a wrapper passes it on: see SurveyorOf.
 	Surveyor Surveyor

@@ -29,7 +29,6 @@ var validBoot = regexp.MustCompile(`^[0-9A-Za-z]{8,64}$`)
 type Client struct {
 	session    *yamux.Session
 	boot       string
-	version    int
 	unusedFrom uint64
 	spare      atomic.Pointer[yamux.Stream]
 	invited    atomic.Bool // to open streams
@@ -44,7 +43,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64, pro
 	if !keep() {
 		err = ctx.Err()
 	}
-	c := &Client{boot: welcome.Boot, version: welcome.Version, unusedFrom: welcome.UnusedFrom}
+	c := &Client{boot: welcome.Boot, unusedFrom: welcome.UnusedFrom}
 	if err == nil {
 		c.session, err = stream.WorkerSession(conn, &c.invited)
 	}

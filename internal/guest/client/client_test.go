@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -79,6 +80,7 @@ func TestAttach_RefusesABadWelcome(t *testing.T) {
 	t.Parallel()
 	for _, answer := range []stream.Welcome{
 		{Boot: welcome.Boot},
+		{Version: stream.OldestVersion - 1, Boot: welcome.Boot},
 		{Version: stream.NewestVersion + 1, Boot: welcome.Boot},
 		{Version: stream.NewestVersion},
 		{Version: stream.NewestVersion, Boot: strings.Repeat("x", 65)},
@@ -152,5 +154,28 @@ func TestRun_LetsGoOfAGuestThatStopsMidFrame(t *testing.T) {
 	}
 	if _, err := c.Run(ctx, client.Job{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("Run error = %v, want %v", err, context.Canceled)
+	}
+}
+
+func TestProcesses_TakesOnlyABoundedListForAnAnswer(t *testing.T) {
+	t.Parallel()
+	ask := func(answer stream.Event) ([]string, error) {
+		c, err := attach(t, welcome, func(conn net.Conn) {
+			session, _ := stream.GuestSession(conn)
+			if s, err := session.AcceptStream(); err == nil {
+				send("", answer)(s)
+			}
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return c.Processes(t.Context())
+	}
+	if got, err := ask(stream.Event{Kind: stream.EventForgotten}); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("an older guest: Processes = %q, %v, want %v", got, err, errors.ErrUnsupported)
+	}
+	got, err := ask(stream.Event{Kind: stream.EventProcesses, Names: slices.Repeat([]string{"\x1b" + strings.Repeat("x", 100)}, 100)})
+	if want := slices.Repeat([]string{" " + strings.Repeat("x", 31)}, stream.MaxProcessNames); err != nil || !slices.Equal(got, want) {
+		t.Errorf("Processes = %q, %v, want %q", got, err, want)
 	}
 }

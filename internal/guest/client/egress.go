@@ -19,15 +19,11 @@ const maxStreams = 320
 
 // Broker has the guest open its proxy, and passes each connection that it
 // brings to serve, until the Client ends. serve's context also ends when its
-// connection's client has vanished. Broker reports false if the guest is too
-// old to have a proxy. ctx bounds only the asking.
-func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context.Context, net.Conn)) (bool, error) {
-	if c.version < stream.EgressVersion {
-		return false, nil
-	}
+// connection's client has vanished. ctx bounds only the asking.
+func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context.Context, net.Conn)) error {
 	s, err := c.session.OpenStream()
 	if err != nil {
-		return false, err
+		return err
 	}
 	keep := context.AfterFunc(ctx, func() { _ = s.SetDeadline(time.Now()) })
 	c.invited.Store(true)
@@ -44,9 +40,9 @@ func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context
 	}
 	if !keep() || err != nil {
 		release(s)
-		return false, fmt.Errorf("open the sandbox's proxy: %w", errors.Join(ctx.Err(), err))
+		return fmt.Errorf("open the sandbox's proxy: %w", errors.Join(ctx.Err(), err))
 	}
-	go func() { // ends with the session, or at once if the guest reports none
+	go func() { // ends with the session
 		defer release(s)
 		for {
 			var aborted stream.Aborted
@@ -56,7 +52,7 @@ func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context
 			open.abort(aborted.Stream)
 		}
 	}()
-	return true, nil
+	return nil
 }
 
 func (c *Client) accept(open *proxied, serve func(context.Context, net.Conn)) {

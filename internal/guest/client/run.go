@@ -21,9 +21,6 @@ const (
 	maxOffset = 1 << 53
 )
 
-var errOldGuest = wire.Errorf(wire.CodeCapabilityUnsupported, "the session's sandbox was started by an older build, which has no contexts, "+
-	"background jobs or shells; it gets them once it has been stopped for being idle, and a new session has them now")
-
 // A Job is a program to run or to collect. Its other fields mean what they do
 // in providers.Job.
 type Job struct {
@@ -49,9 +46,6 @@ type Job struct {
 func (c *Client) Run(ctx context.Context, job Job) (stream.Exit, error) {
 	if err := ctx.Err(); err != nil {
 		return stream.Exit{}, err
-	}
-	if (job.Aside || job.Program.Cell != nil) && c.version < stream.AsideVersion {
-		return stream.ExitFor(errOldGuest), nil
 	}
 	returned := make(chan struct{})
 	defer close(returned)

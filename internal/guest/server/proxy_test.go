@@ -53,7 +53,7 @@ func tunnelTo(t *testing.T, origin func(net.Conn)) (job *net.TCPConn, freed <-ch
 	}
 	t.Cleanup(func() { c.Close() })
 	served := make(chan struct{})
-	if _, err := c.Broker(t.Context(), stream.Egress{}, func(ctx context.Context, conn net.Conn) {
+	if err := c.Broker(t.Context(), stream.Egress{}, func(ctx context.Context, conn net.Conn) {
 		defer close(served)
 		broker.Scope(wire.Digest{}, zerolog.Nop()).Serve(ctx, conn)
 	}); err != nil {

@@ -24,6 +24,8 @@ const handshakeTimeout = 5 * time.Second
 type Options struct {
 	// Start starts a job's process.
 	Start func(process.Spec) (*process.Process, error)
+	// Survivors, if set, names the processes that jobs have left running.
+	Survivors func() ([]string, error)
 	// Workspace is the folder that requests call wire.Workspace.
 	Workspace string
 	// FileHelper is the argv of a program that calls files.Serve, and ForwardHelper of one that calls Forward with a further argument.
@@ -138,6 +140,12 @@ func (s *Server) serveStream(st *yamux.Stream) {
 	}
 	if request.Egress != nil {
 		s.serveEgress(st, frames, request.Egress)
+		return
+	}
+	if request.Processes && s.options.Survivors != nil {
+		if names, err := s.options.Survivors(); err == nil {
+			_ = frames.Send(stream.Event{Kind: stream.EventProcesses, Names: names[:min(len(names), stream.MaxProcessNames)]}, nil)
+		}
 		return
 	}
 	j, fresh, attached := s.find(st.Session(), request)

@@ -14,7 +14,7 @@ import (
 func FuzzReceive(f *testing.F) {
 	messages := []any{
 		stream.Hello{Oldest: 1, Newest: 3},
-		stream.Welcome{Version: 1, Boot: "0123456789"},
+		stream.Welcome{Version: stream.NewestVersion, Boot: "0123456789"},
 		stream.Equipped{Error: "no"},
 		stream.Aborted{Stream: 2},
 		stream.Resume{Offset: 5},

@@ -7,10 +7,8 @@ import "github.com/sandyard-project/sandyard/pkg/wire"
 // The protocol versions that this build speaks. Unknown fields are ignored, so
 // a field that an older guest must not ignore takes a new version.
 const (
-	OldestVersion = 1
-	EgressVersion = 2 // adds Egress, Repair, and streams that the guest opens
-	AsideVersion  = 3 // adds jobs that run beside others, terminals and cells
-	NewestVersion = AsideVersion
+	OldestVersion = 3
+	NewestVersion = 3
 )
 
 // Hello is a worker's first frame on a connection.
@@ -42,7 +40,12 @@ type Request struct {
 	// Egress opens the proxy. Equipped comes back, and from then on the guest
 	// opens a stream of raw bytes for each connection that a job makes to it.
 	Egress *Egress `msgpack:"egress,omitempty"`
+	// Processes asks what jobs have left running. EventProcesses comes back, or from an older guest EventForgotten.
+	Processes bool `msgpack:"processes,omitempty"`
 }
+
+// MaxProcessNames bounds Event.Names.
+const MaxProcessNames = 32
 
 // Where jobs find what an Egress sets up.
 const (
@@ -186,6 +189,7 @@ const (
 	EventForgotten // a later job has started
 	EventStarted   // only to a worker that asked for an Aside job
 	EventDisplays  // like output, and only to one that sent a Cell
+	EventProcesses // only in answer to Request.Processes
 )
 
 // An Event is a frame from the guest about a job.
@@ -194,6 +198,7 @@ type Event struct {
 	Offset int64     `msgpack:"offset,omitempty"`
 	Exit   *Exit     `msgpack:"exit,omitempty"`
 	Pid    int       `msgpack:"pid,omitempty"`
+	Names  []string  `msgpack:"names,omitempty"`
 }
 
 // An Exit says how a job ended.

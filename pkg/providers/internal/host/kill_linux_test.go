@@ -2,7 +2,9 @@ package host_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -77,5 +79,22 @@ func TestStop_LeavesNoProcess(t *testing.T) {
 			}
 			r.restart(providers.Ref{})
 		}
+	})
+}
+
+func TestProcesses_NamesOnlyWhatJobsLeftRunning(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		await := func(want ...string) {
+			t.Helper()
+			hosttest.Eventually(t, fmt.Sprintf("the processes %q", want), func() bool {
+				got, err := r.Info().Processes(t.Context())
+				must(t, err)
+				return slices.Equal(got, want)
+			})
+		}
+		r.OK(hosttest.Job(wire.ExecutionRequest{Op: wire.OpCode, Language: "python", Context: "kept", Code: "x = 1"}))
+		await()
+		r.Want(`cp "$(command -v sleep)" 'a) server'; exec >/dev/null 2>&1; './a) server' 600 & sleep 600 & (env -i setsid sleep 600 &)`, "")
+		await("a) server", "sleep")
 	})
 }

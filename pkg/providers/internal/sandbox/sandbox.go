@@ -58,10 +58,8 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 	defer cancel()
 	guest, err := client.Attach(patient, conn, options.Generation, options.Prove)
 	if e := options.Egress; err == nil && e != nil {
-		var brokered bool
-		if brokered, err = guest.Broker(patient, program.Outfit(e), e.Serve); brokered {
-			options.Site.UseBroker(e)
-		} else if err != nil {
+		options.Site.UseBroker(e)
+		if err = guest.Broker(patient, program.Outfit(e), e.Serve); err != nil {
 			_ = guest.Close()
 		}
 	}
@@ -77,7 +75,10 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 }
 
 func (s *sandbox) Info() providers.Info {
-	return providers.Info{Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created, Volume: s.options.Volume, Surveyor: s}
+	return providers.Info{
+		Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created, Volume: s.options.Volume,
+		Processes: s.guest.Processes, Surveyor: s,
+	}
 }
 
 func (s *sandbox) Close() error { return s.guest.Close() }

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
+	"github.com/sandyard-project/sandyard/internal/testing/testbin"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
@@ -25,19 +26,19 @@ import (
 )
 
 // NATSServer returns the path of the program, at the version in go.mod.
+// It is not left to go tool, which ignores -trimpath and so compiles every dependency again.
 var NATSServer = sync.OnceValues(func() (string, error) {
-	cmd := exec.Command("go", "tool", "-n", "nats-server")
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-trimpath"), os.Stderr
-	path, err := cmd.Output()
-	return strings.TrimSpace(string(path)), err
+	dir, err := testbin.Build("github.com/nats-io/nats-server/v2")
+	return filepath.Join(dir, "nats-server"), err
 })
 
 // A Cluster is what `yardctl init` wrote, with TLS, and the NATS servers that run from it.
 type Cluster struct {
 	Dir string
+	// Bin is the folder of yardctl, and of the programs of each new worker.
+	Bin string
 
 	t         testing.TB
-	bin       string
 	addresses []string
 	servers   []*exec.Cmd
 }
@@ -55,7 +56,7 @@ func NewCluster(t testing.TB, bin string, servers int, initFlags ...string) *Clu
 // InitCluster only writes the files.
 func InitCluster(t testing.TB, bin string, servers int, initFlags ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{Dir: filepath.Join(t.TempDir(), "fleet"), t: t, bin: bin, servers: make([]*exec.Cmd, servers)}
+	c := &Cluster{Dir: filepath.Join(t.TempDir(), "fleet"), Bin: bin, t: t, servers: make([]*exec.Cmd, servers)}
 	args := append([]string{"init", c.Dir}, initFlags...)
 	for range servers {
 		c.addresses = append(c.addresses, FreeAddress())
@@ -115,13 +116,13 @@ func (c *Cluster) Agent() string { return filepath.Join(c.Dir, "agents", "defaul
 
 // NewWorker makes a node of the fleet.
 func (c *Cluster) NewWorker() *Worker {
-	return NewWorker(c.t, c.bin, filepath.Join(c.Dir, "worker", "worker.creds"))
+	return NewWorker(c.t, c.Bin, filepath.Join(c.Dir, "worker", "worker.creds"))
 }
 
 // Yardctl runs it to its end, as the operator.
 func (c *Cluster) Yardctl(args ...string) providertest.Outcome {
 	c.t.Helper()
-	return Start(c.t, c.Operator(), filepath.Join(c.bin, "yardctl"), args...).Wait()
+	return Start(c.t, c.Operator(), filepath.Join(c.Bin, "yardctl"), args...).Wait()
 }
 
 // Start starts a program with some credentials.

@@ -42,7 +42,7 @@ func (f *Fleet) Decide(ctx context.Context, q extension.Question, decision wire.
 		Time: time.Now(), Tenant: q.Tenant, Agent: q.Agent, Key: f.identity.Record.Key.String(), ByOperator: true, Operator: f.identity.Record.Name,
 		Op: decision, Extension: q.Name, ExtensionHash: q.Hash, Command: q.Asks, Request: q.Request, Status: wire.StatusCompleted,
 	}
-	if err := f.conn.Audit(ctx, q.Tenant, q.Agent, r.Line()); err != nil {
+	if err := f.conn.AuditTrail().Append(ctx, q.Tenant, q.Agent, r.Line()); err != nil {
 		return fmt.Errorf("the decision holds, but is not in the audit: %w", err)
 	}
 	return nil

@@ -37,7 +37,7 @@ func (f *Fleet) Audit(ctx context.Context, s Search, visit func(r *audit.Record,
 	}
 	var earlier map[string]bool
 	seen := map[string]bool{}
-	return f.conn.ReadAudit(ctx, cmp.Or(s.Tenant, "*"), cmp.Or(s.Agent, "*"), since, s.Follow, func(line []byte) {
+	return f.conn.AuditTrail().Read(ctx, cmp.Or(s.Tenant, "*"), cmp.Or(s.Agent, "*"), since, s.Follow, func(line []byte) {
 		var r audit.Record
 		if json.Unmarshal(line, &r) != nil || r.Time.Before(s.Since) || !s.Until.IsZero() && !r.Time.Before(s.Until) {
 			return

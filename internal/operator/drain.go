@@ -15,7 +15,7 @@ const pollEvery = 50 * time.Millisecond
 func (f *Fleet) Drain(ctx context.Context, node string, drain bool) error {
 	w, err := f.worker(ctx, node)
 	if err == nil {
-		err = f.conn.Drain(ctx, node, drain)
+		err = f.conn.Nodes().Drain(ctx, node, drain)
 	}
 	for err == nil && w.Advert != nil && !w.Silent() && w.Draining != drain {
 		time.Sleep(pollEvery)
@@ -25,7 +25,7 @@ func (f *Fleet) Drain(ctx context.Context, node string, drain bool) error {
 }
 
 func (f *Fleet) worker(ctx context.Context, node string) (queue.Worker, error) {
-	workers, err := f.conn.Workers(ctx)
+	workers, err := f.conn.Nodes().List(ctx)
 	if i := slices.IndexFunc(workers, func(w queue.Worker) bool { return w.Node == node }); i >= 0 {
 		return workers[i], err
 	}

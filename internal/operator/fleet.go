@@ -15,8 +15,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// setUpPatience outlasts an election among the NATS servers.
-const setUpPatience = 15 * time.Second
+// setUpTimeout outlasts an election among the NATS servers.
+const setUpTimeout = 15 * time.Second
 
 // A Fleet is an operator's connection.
 type Fleet struct {
@@ -55,9 +55,9 @@ func Connect(ctx context.Context, path string, say func(line string)) (_ *Fleet,
 	if f.conn, err = queue.Dial(dial); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, setUpPatience)
+	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
-	if err := f.conn.Found(ctx, queue.Retention{}); err != nil {
+	if err := f.conn.Bootstrap(ctx, queue.Retention{}); err != nil {
 		f.Close()
 		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
 	}

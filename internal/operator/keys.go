@@ -25,7 +25,7 @@ func (w Whose) covers(tenant, agent string) bool {
 
 // Keys lists agents' keys by tenant and agent, the oldest first.
 func (f *Fleet) Keys(ctx context.Context, whose Whose) ([]queue.Key, error) {
-	keys, err := f.conn.Keys(ctx)
+	keys, err := f.conn.Directory().Keys(ctx)
 	keys = slices.DeleteFunc(keys, func(k queue.Key) bool { return !whose.covers(k.Tenant, k.Name) })
 	slices.SortStableFunc(keys, func(a, b queue.Key) int {
 		return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Name, b.Name))
@@ -73,11 +73,11 @@ func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, o
 	if err != nil {
 		return record.Key, err
 	}
-	if err := f.conn.PutKey(ctx, file.KeyRecord); err != nil {
+	if err := f.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
 		return record.Key, err
 	}
 	if err := statedir.Write(out, file.JSON()); err != nil {
-		return record.Key, errors.Join(err, f.conn.PutKey(ctx, f.issuer.Revoke(record)))
+		return record.Key, errors.Join(err, f.conn.Directory().PutKey(ctx, f.issuer.Revoke(record)))
 	}
 	return record.Key, nil
 }
@@ -99,7 +99,7 @@ func (f *Fleet) Revoke(ctx context.Context, keys []queue.Key) error {
 		if key.Revoked {
 			continue
 		}
-		if err := f.conn.PutKey(ctx, f.issuer.Revoke(*key.KeyRecord)); err != nil {
+		if err := f.conn.Directory().PutKey(ctx, f.issuer.Revoke(*key.KeyRecord)); err != nil {
 			return err
 		}
 	}

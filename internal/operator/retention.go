@@ -10,11 +10,13 @@ import (
 )
 
 // Retention returns how long the fleet keeps results and audit records.
-func (f *Fleet) Retention(ctx context.Context) (queue.Retention, error) { return f.conn.Retention(ctx) }
+func (f *Fleet) Retention(ctx context.Context) (queue.Retention, error) {
+	return f.conn.Streams().Retention(ctx)
+}
 
 // SetRetention changes those that are not zero, and deletes what is older.
 func (f *Fleet) SetRetention(ctx context.Context, keep queue.Retention) error {
-	return f.conn.SetRetention(ctx, keep)
+	return f.conn.Streams().SetRetention(ctx, keep)
 }
 
 // RetentionLosses says, for each retention that keep would shorten, what that deletes.
@@ -22,7 +24,7 @@ func (f *Fleet) RetentionLosses(ctx context.Context, keep queue.Retention) ([]st
 	if err := keep.Check(); err != nil {
 		return nil, err
 	}
-	current, err := f.conn.Retention(ctx)
+	current, err := f.conn.Streams().Retention(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +34,8 @@ func (f *Fleet) RetentionLosses(ctx context.Context, keep queue.Retention) ([]st
 		from, to  time.Duration
 		olderThan func(context.Context, time.Duration) (queue.Loss, error)
 	}{
-		{"audit records", current.Audit, keep.Audit, f.conn.AuditOlderThan},
-		{"results", current.Results, keep.Results, f.conn.ResultsOlderThan},
+		{"audit records", current.Audit, keep.Audit, f.conn.Streams().AuditOlderThan},
+		{"results", current.Results, keep.Results, f.conn.Streams().ResultsOlderThan},
 	} {
 		if kind.to == 0 || kind.from != 0 && kind.to >= kind.from {
 			continue

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// destroyWithin is how long a destroy may wait for its turn, and destroyPatience how long its sandbox may then take.
-	destroyWithin   = 30 * time.Second
-	destroyPatience = 3 * time.Minute
-	destroyAtOnce   = 16
+	// destroyWithin is how long a destroy may wait for its turn, and destroyTimeout how long its sandbox may then take.
+	destroyWithin  = 30 * time.Second
+	destroyTimeout = 3 * time.Minute
+	destroyAtOnce  = 16
 )
 
 // A Selection picks sessions. What is empty picks all.
@@ -46,7 +46,7 @@ type Session struct {
 
 // Sessions leaves out those made for one call, which go by themselves.
 func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error) {
-	records, err := f.conn.Sessions(ctx)
+	records, err := f.conn.Catalog().All(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error)
 		}
 		var used wire.Instant
 		if r.Owner != "" {
-			if used, err = f.conn.LastUse(ctx, place); err != nil {
+			if used, err = f.conn.Catalog().LastUse(ctx, place); err != nil {
 				used = wire.InstantOf(time.Now()) // an owner that does not answer may be at work
 			}
 		}
@@ -79,7 +79,7 @@ func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error)
 
 // Destroy sends each session a destroy, which waits its turn, and returns what became of each.
 func (f *Fleet) Destroy(ctx context.Context, sessions []Session, purge, force bool) ([]error, error) {
-	if err := f.conn.PutKey(ctx, f.identity.Signer.Record); err != nil {
+	if err := f.conn.Directory().PutKey(ctx, f.identity.Signer.Record); err != nil {
 		return nil, err
 	}
 	failures, all := make([]error, len(sessions)), pool.New().WithMaxGoroutines(destroyAtOnce)
@@ -95,7 +95,7 @@ func (f *Fleet) Destroy(ctx context.Context, sessions []Session, purge, force bo
 }
 
 func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionRequest) error {
-	ctx, cancel := context.WithTimeout(ctx, destroyPatience)
+	ctx, cancel := context.WithTimeout(ctx, destroyTimeout)
 	defer cancel()
 	agent, id := f.conn.ActingFor(s.Tenant, s.Agent), "yardctl-"+strings.ToLower(rand.Text()[:16])
 	message := wire.NewEnvelope(id, s.scope, request, time.Now(), destroyWithin).Seal(f.identity.Signer.Key)
@@ -113,5 +113,5 @@ func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionR
 			}
 		}
 	}
-	return fmt.Errorf("no worker has answered in %v", destroyPatience)
+	return fmt.Errorf("no worker has answered in %v", destroyTimeout)
 }

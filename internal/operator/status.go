@@ -62,7 +62,7 @@ type TenantStatus struct {
 
 // Status surveys the fleet.
 func (f *Fleet) Status(ctx context.Context) (*Status, error) {
-	workers, err := f.conn.Workers(ctx)
+	workers, err := f.conn.Nodes().List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	records, err := f.conn.Sessions(ctx)
+	records, err := f.conn.Catalog().All(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -81,17 +81,17 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 		}
 	}
 
-	s := &Status{Workers: []WorkerStatus{}, Tenants: []TenantStatus{}, Servers: f.conn.Disks(ctx), Problems: []string{}}
-	if s.FirstTenant, err = f.conn.FirstTenant(ctx); err != nil {
+	s := &Status{Workers: []WorkerStatus{}, Tenants: []TenantStatus{}, Servers: f.conn.Servers().Disks(ctx), Problems: []string{}}
+	if s.FirstTenant, err = f.conn.Directory().FirstTenant(ctx); err != nil {
 		return nil, err
 	}
 	live := s.addWorkers(workers, held)
 	for _, t := range tenants {
 		row := TenantStatus{Tenant: t, Sandboxes: sandboxes[t.Name]}
-		if row.Unanswered, row.StoredBytes, err = f.conn.Usage(ctx, t.Name); err != nil {
+		if row.Unanswered, row.StoredBytes, err = f.conn.Streams().Usage(ctx, t.Name); err != nil {
 			s.problem("tenant %s: %v", t.Name, err)
 		}
-		if full, _ := f.conn.LogIsFull(ctx, t.Name); full { // a failure to read it is the problem above
+		if full, _ := f.conn.Streams().LogIsFull(ctx, t.Name); full { // a failure to read it is the problem above
 			s.problem("the log of tenant %s is full, so new work is refused; cancel what waits, or raise its --stored", t.Name)
 		}
 		for _, w := range live {

@@ -16,7 +16,7 @@ var DefaultQuotas = queue.Quotas{Waiting: 10_000, StoredBytes: 4 << 30}
 
 // Tenants lists them by name.
 func (f *Fleet) Tenants(ctx context.Context) ([]queue.Tenant, error) {
-	tenants, err := f.conn.Tenants(ctx)
+	tenants, err := f.conn.Directory().Tenants(ctx)
 	slices.SortFunc(tenants, func(a, b queue.Tenant) int { return strings.Compare(a.Name, b.Name) })
 	return tenants, err
 }
@@ -60,7 +60,7 @@ func (f *Fleet) SetTenant(ctx context.Context, t queue.Tenant) error {
 	if err := f.pushAccount(ctx, t.Name); err != nil {
 		return err
 	}
-	return f.conn.PutTenant(ctx, t)
+	return f.conn.Directory().PutTenant(ctx, t)
 }
 
 func (f *Fleet) pushAccount(ctx context.Context, tenant string) error {
@@ -83,7 +83,7 @@ func (f *Fleet) pushAccount(ctx context.Context, tenant string) error {
 	if err != nil {
 		return err
 	}
-	return f.conn.PushAccount(ctx, account.JWT)
+	return f.conn.Servers().PushAccount(ctx, account.JWT)
 }
 
 // PurgeResults removes a tenant's results that are older than age.
@@ -91,5 +91,5 @@ func (f *Fleet) PurgeResults(ctx context.Context, tenant string, age time.Durati
 	if _, err := f.Tenant(ctx, tenant); err != nil {
 		return err
 	}
-	return f.conn.PurgeResults(ctx, tenant, age)
+	return f.conn.Streams().PurgeResults(ctx, tenant, age)
 }

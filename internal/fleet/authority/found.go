@@ -37,17 +37,17 @@ func (a *Authority) Found(c Charter) (*Members, error) {
 		m.Operators = append(m.Operators, file)
 	}
 	issuer := must(NewIssuer(must(m.Operators[0].Open(wire.RoleOperator))))
-	founding := queue.Founding{Tenants: c.Tenants}
+	seed := queue.Seed{Tenants: c.Tenants}
 	for _, record := range c.Agents {
 		file, err := issuer.Issue(a.derivedKey("agent/"+record.Tenant+"/"+record.Name), record)
 		if err != nil {
 			return nil, err
 		}
-		m.Agents, founding.Keys = append(m.Agents, file), append(founding.Keys, file.KeyRecord)
+		m.Agents, seed.Keys = append(m.Agents, file), append(seed.Keys, file.KeyRecord)
 	}
 	m.Worker = must(a.Issue(a.derivedKey("worker"), wire.KeyRecord{Role: wire.RoleWorker, Name: "worker"}, c.Servers))
 	for _, file := range append(m.Operators, m.Worker) {
-		file.Founding = wire.Marshal(founding)
+		file.Bootstrap = wire.Marshal(seed)
 	}
 	return &m, nil
 }

@@ -43,7 +43,7 @@ func NewIssuer(operator *creds.Credentials) (*Issuer, error) {
 	return &Issuer{Accounts: &Accounts{secret: operator.AccountsSecret}, operator: operator}, nil
 }
 
-// Issue makes an agent's credentials. They work once their KeyRecord has been stored with queue.Conn.PutKey.
+// Issue makes an agent's credentials. They work once their KeyRecord has been stored with queue.Directory.PutKey.
 func (i *Issuer) Issue(key wire.PrivateKey, record wire.KeyRecord) (*creds.File, error) {
 	if err := queue.CheckName(record.Tenant); err != nil {
 		return nil, err

@@ -29,8 +29,8 @@ type File struct {
 	RootKey     []byte `json:"root_key"`
 	// FleetSecret is the same for all of a fleet's workers, and only theirs.
 	FleetSecret []byte `json:"fleet_secret,omitempty"`
-	// Founding holds the tenants and keys that the fleet started with, for a worker or operator to store.
-	Founding []byte `json:"founding,omitempty"`
+	// Bootstrap holds the tenants and keys that the fleet started with, for a worker or operator to store.
+	Bootstrap []byte `json:"founding,omitempty"`
 	// AccountsSecret lets an operator make NATS accounts and users.
 	AccountsSecret []byte `json:"accounts_secret,omitempty"`
 }
@@ -50,8 +50,8 @@ type Credentials struct {
 	Record            *wire.KeyRecord
 	Trust             *wire.Trust
 	// FleetSecret is what sandboxes' CAs derive from. If the file has none it is the signing seed.
-	FleetSecret              []byte
-	Founding, AccountsSecret []byte
+	FleetSecret               []byte
+	Bootstrap, AccountsSecret []byte
 }
 
 // Load reads the credentials at path, which must be for the given role.
@@ -98,7 +98,7 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 		secret = f.SigningSeed
 	}
 	return &Credentials{
-		FleetSecret: secret, Founding: f.Founding, AccountsSecret: f.AccountsSecret,
+		FleetSecret: secret, Bootstrap: f.Bootstrap, AccountsSecret: f.AccountsSecret,
 		Servers: f.Servers, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
 		Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust,
 	}, nil

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cenkalti/backoff/v7"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -33,7 +34,7 @@ func (a *Agent) at(scope wire.Digest) Place {
 }
 
 // roomTries is how often workers are asked to make room for one request, which others may take first.
-const roomTries = 8
+const roomTries = 9
 
 // Submit appends a signed request to a session's log. Nil means accepted, and a
 // *wire.Error that this copy was not. After any other error it may be there too, and sending it again is safe.
@@ -45,10 +46,14 @@ func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, h
 	if e, malformed := wire.OpenEnvelope(message); malformed != nil || !PassesFullLog(e) {
 		return err
 	}
-	for try := 0; try < roomTries && errors.Is(err, errLogFull) && backoff(ctx, try) == nil; try++ {
-		_, _ = a.Query(ctx, scope, message) // the next try shows whether it helped
+	_ = a.conn.retry(ctx, "make room in the log", func() error { // err has the last try's outcome
+		_, _ = a.Query(ctx, scope, message) // the publish shows whether it helped
 		err = a.publish(ctx, scope, message, hints)
-	}
+		if errors.Is(err, errLogFull) {
+			return err
+		}
+		return nil
+	}, backoff.WithMaxTries(roomTries))
 	return err
 }
 
@@ -144,4 +149,14 @@ func (a *Agent) Query(ctx context.Context, scope wire.Digest, message []byte) ([
 func (a *Agent) Open(ctx context.Context, scope wire.Digest, message []byte) bool {
 	reply, err := a.ask(ctx, a.at(scope).subject(prefixOpen), message)
 	return err == nil && len(reply) > 0
+}
+
+// ActingFor returns an Agent through which an operator reaches one agent's sessions.
+func (c *Conn) ActingFor(tenant, agent string) *Agent {
+	return &Agent{conn: c, place: Place{Tenant: tenant, Agent: agent}, feeds: map[wire.Digest]*feed{}}
+}
+
+// Pipe makes the agent's end of a link.
+func (a *Agent) Pipe(share [32]byte) (*Pipe, error) {
+	return newPipe(a.conn, a.place, share, prefixDown, prefixUp)
 }

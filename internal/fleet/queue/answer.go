@@ -13,11 +13,11 @@ import (
 const maxQuestions = 16
 
 // answerWith serves agents' questions. One that gets no answer is asked again.
-func (n *Node) answerWith(answer func(*nats.Msg) ([]byte, error)) nats.MsgHandler {
+func (t *Tenancy) answerWith(answer func(*nats.Msg) ([]byte, error)) nats.MsgHandler {
 	busy := make(chan struct{}, maxQuestions)
 	return func(m *nats.Msg) {
 		busy <- struct{}{}
-		if !n.spawn(func() {
+		if !t.node.spawn(func() {
 			defer func() { <-busy }()
 			if reply, err := answer(m); err == nil {
 				_ = m.Respond(reply)
@@ -38,25 +38,25 @@ type advertList struct {
 func (t *Tenancy) adverts(m *nats.Msg) ([]byte, error) {
 	n := t.node
 	if len(m.Data) > 0 {
-		if err := n.members.refresh(n.ctx); err != nil {
+		if err := n.Members.refresh(n.ctx); err != nil {
 			return nil, err
 		}
 	}
 	var list advertList
-	for _, member := range n.members.live() {
+	for _, member := range n.Members.live() {
 		sealed := member.lease.Advert
 		if slices.ContainsFunc(member.advert.Profiles, func(p wire.Profile) bool { return !p.Audience.IsZero() }) {
-			sealed = member.advert.SeenBy(t.Name, n.FirstTenant()).Seal(n.conn.creds.Signer)
+			sealed = member.advert.SeenBy(t.Name, n.Tenants.FirstTenant()).Seal(n.conn.creds.Signer)
 		}
 		list.Adverts = append(list.Adverts, sealed)
 	}
 	return wire.Marshal(list), nil
 }
 
-func (n *Node) query(m *nats.Msg) ([]byte, error) {
+func (t *Tenancy) query(m *nats.Msg) ([]byte, error) {
 	place, ok := parsePlace(m.Subject, prefixQuery)
 	if !ok {
 		return nil, errors.New("the subject names no scope")
 	}
-	return n.handler.Query(n.ctx, place, m.Data)
+	return t.node.handler.Query(t.node.ctx, place, m.Data)
 }

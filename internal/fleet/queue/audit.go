@@ -3,7 +3,6 @@ package queue
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"time"
 )
 
@@ -21,42 +20,54 @@ type auditLine struct {
 	stored  func()
 }
 
-// Audit appends one line to an agent's audit trail, soon, and then calls stored
+// An AuditLog gathers a worker's audit records, and stores them in batches.
+type AuditLog struct {
+	conn    *Conn
+	lines   chan auditLine
+	stopped chan struct{}
+}
+
+func newAuditLog(conn *Conn) *AuditLog {
+	return &AuditLog{conn: conn, lines: make(chan auditLine, auditBacklog), stopped: make(chan struct{})}
+}
+
+// Add appends one line to an agent's audit trail, soon, and then calls stored
 // if that is not nil. It waits only if the stream has fallen far behind.
-func (n *Node) Audit(place Place, line []byte, stored func()) {
+func (a *AuditLog) Add(place Place, line []byte, stored func()) {
 	select {
-	case n.audits <- auditLine{join(prefixAudit, place.Tenant, place.Agent), line, stored}:
-	case <-n.ctx.Done():
+	case a.lines <- auditLine{join(prefixAudit, place.Tenant, place.Agent), line, stored}:
+	case <-a.stopped:
 	}
 }
 
-// keepAudit stores lines until ctx ends, and then makes a last try at those that are left.
-func (n *Node) keepAudit(ctx context.Context) {
+// run stores lines until ctx ends, and then makes a last try at those that are left.
+func (a *AuditLog) run(ctx context.Context) {
+	context.AfterFunc(ctx, func() { close(a.stopped) })
 	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(callTimeout, cancel) })()
-	for ctx.Err() == nil || len(n.audits) > 0 {
+	for ctx.Err() == nil || len(a.lines) > 0 {
 		var lines []auditLine
 		select {
-		case first := <-n.audits:
+		case first := <-a.lines:
 			lines = append(lines, first)
 		case <-ctx.Done():
 			continue
 		}
-		if len(n.audits) < auditBacklog/4 {
-			signal(nil).wait(ctx, auditWindow)
+		if len(a.lines) < auditBacklog/4 {
+			sleep(ctx, auditWindow)
 		}
-		for range len(n.audits) {
-			lines = append(lines, <-n.audits)
+		for range len(a.lines) {
+			lines = append(lines, <-a.lines)
 		}
-		if err := n.storeAudit(writing, lines); err != nil {
-			n.log.Warn().Err(err).Msg("left audit records unstored; the sessions' next owners will write those of requests")
+		if err := a.storeLines(writing, lines); err != nil {
+			a.conn.log.Warn().Err(err).Msg("left audit records unstored; the sessions' next owners will write those of requests")
 			return
 		}
 	}
 }
 
-func (n *Node) storeAudit(ctx context.Context, lines []auditLine) error {
+func (a *AuditLog) storeLines(ctx context.Context, lines []auditLine) error {
 	bySubject := map[string][]auditLine{}
 	for _, l := range lines {
 		bySubject[l.subject] = append(bySubject[l.subject], l)
@@ -68,7 +79,7 @@ func (n *Node) storeAudit(ctx context.Context, lines []auditLine) error {
 			for ; count < len(lines) && len(batch) < auditBatchBytes; count++ {
 				batch = append(append(batch, lines[count].line...), '\n')
 			}
-			if err := n.conn.publish(ctx, subject, nil, batch); err != nil {
+			if err := a.conn.store.publish(ctx, subject, nil, batch); err != nil {
 				return err
 			}
 			for _, l := range lines[:count] {
@@ -82,48 +93,35 @@ func (n *Node) storeAudit(ctx context.Context, lines []auditLine) error {
 	return nil
 }
 
-// Audit stores one line of an agent's audit trail now. It tries until ctx ends.
-func (c *Conn) Audit(ctx context.Context, tenant, agent string, line []byte) error {
-	return c.publish(ctx, join(prefixAudit, tenant, agent), nil, append(line, '\n'))
+// An AuditTrail is the stored audit records.
+type AuditTrail struct{ conn *Conn }
+
+// Append stores one line of an agent's audit trail now. It tries until ctx ends.
+func (t AuditTrail) Append(ctx context.Context, tenant, agent string, line []byte) error {
+	return t.conn.store.publish(ctx, join(prefixAudit, tenant, agent), nil, append(line, '\n'))
 }
 
-// ReadAudit visits the lines that were stored since a time, for one tenant and
+// Read visits the lines that were stored since a time, for one tenant and
 // agent or with "*" for all. A line may have been stored twice. With follow it goes on until ctx ends.
-func (c *Conn) ReadAudit(ctx context.Context, tenant, agent string, since time.Time, follow bool, visit func(line []byte)) error {
+func (t AuditTrail) Read(ctx context.Context, tenant, agent string, since time.Time, follow bool, visit func(line []byte)) error {
 	filter := join(prefixAudit, tenant, agent)
 	var after uint64
 	if !since.IsZero() {
 		var err error
-		if after, err = c.lastBefore(ctx, streamAudit, since); err != nil {
+		if after, err = t.conn.store.lastBefore(ctx, streamAudit, since); err != nil {
 			return err
 		}
 	}
 	for {
-		err := c.scan(ctx, streamAudit, filter, after, func(m stored) bool {
+		err := t.conn.store.scan(ctx, streamAudit, filter, after, func(m stored) bool {
 			after = m.Seq
 			for line := range bytes.Lines(m.Data) {
 				visit(line)
 			}
 			return true
 		})
-		if err != nil || !follow || !signal(nil).wait(ctx, 2*auditWindow) {
+		if err != nil || !follow || !sleep(ctx, 2*auditWindow) {
 			return err
 		}
 	}
-}
-
-// lastBefore returns a sequence up to which all of a stream is older than a time.
-func (c *Conn) lastBefore(ctx context.Context, stream string, t time.Time) (uint64, error) {
-	query, err := json.Marshal(map[string]any{"start_time": t})
-	if err != nil {
-		return 0, err
-	}
-	reply, err := c.call(ctx, "$JS.API.DIRECT.GET."+stream, query)
-	if err != nil {
-		return 0, err
-	}
-	if seq := serverSequence(reply, "Nats-Sequence"); seq > 0 {
-		return seq - 1, nil
-	}
-	return 0, nil // nothing is that new; the caller filters by time too
 }

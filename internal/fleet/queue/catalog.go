@@ -2,13 +2,18 @@ package queue
 
 import (
 	"context"
-	"maps"
+	"errors"
+	"fmt"
 	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A catalog holds the records of the sessions that are in use or have a sandbox.
-// It reads only what has changed, and only when asked, so idle sessions cost no traffic.
-type catalog struct {
+// A Catalog reads the sessions' records. It remembers those that have an owner or a
+// sandbox, and reads only what has changed and only when asked, so idle sessions cost no traffic.
+type Catalog struct {
 	conn *Conn
 
 	mu       sync.Mutex
@@ -21,72 +26,98 @@ type listing struct {
 	revision uint64
 }
 
-// read brings the catalog up to date, and calls use under its lock.
-func (c *catalog) read(ctx context.Context, use func()) error {
+// Read reads one record afresh. That of an unknown session is empty.
+func (c *Catalog) Read(ctx context.Context, place Place) (Record, error) {
+	v, err := c.version(ctx, place)
+	return v.record, err
+}
+
+func (c *Catalog) version(ctx context.Context, place Place) (recordVersion, error) {
+	m, err := c.conn.store.last(ctx, streamControl, place.subject(prefixRecord))
+	if err != nil || m.Seq == 0 {
+		return recordVersion{}, err
+	}
+	v := recordVersion{data: m.Data, revision: m.Seq}
+	if err := wire.Unmarshal(m.Data, &v.record); err != nil {
+		return recordVersion{}, fmt.Errorf("read the record of scope %s: %w", place.Scope, err)
+	}
+	return v, nil
+}
+
+// Visit visits the records of one agent's sessions, until visit returns false. They come
+// in the order of their revisions, starting above after; one that changes meanwhile comes again.
+func (c *Catalog) Visit(ctx context.Context, tenant, agent string, after uint64, visit func(p Place, r Record, revision uint64) bool) error {
+	return c.conn.store.scan(ctx, streamControl, join(prefixRecord, tenant, agent, "*"), after, func(m stored) bool {
+		var r Record
+		place, ok := parsePlace(m.Subject, prefixRecord)
+		return !ok || wire.Unmarshal(m.Data, &r) != nil || visit(place, r, m.Seq)
+	})
+}
+
+// All returns the records of all sessions that have an owner or a sandbox.
+func (c *Catalog) All(ctx context.Context) (map[Place]Record, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.conn.records(ctx, "*", "*", c.after, func(place Place, r Record, revision uint64) bool {
+	if err := c.refresh(ctx); err != nil {
+		return nil, err
+	}
+	records := map[Place]Record{}
+	for _, tenant := range c.byTenant {
+		for place, l := range tenant {
+			records[place] = l.Record
+		}
+	}
+	return records, nil
+}
+
+// sandboxes counts a tenant's, and the reservations that were written before a revision.
+func (c *Catalog) sandboxes(ctx context.Context, tenant string, before uint64) (count int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err = c.refresh(ctx)
+	for _, l := range c.byTenant[tenant] {
+		if l.Sandbox != nil || l.Reserved && l.revision < before {
+			count++
+		}
+	}
+	return count, err
+}
+
+// refresh needs c.mu.
+func (c *Catalog) refresh(ctx context.Context) error {
+	return c.Visit(ctx, "*", "*", c.after, func(place Place, r Record, revision uint64) bool {
 		if c.byTenant[place.Tenant] == nil {
 			c.byTenant[place.Tenant] = map[Place]listing{}
 		}
-		if c.after = revision; r.unused() {
+		c.after = revision
+		if r.unused() {
 			delete(c.byTenant[place.Tenant], place)
 		} else {
 			c.byTenant[place.Tenant][place] = listing{r, revision}
 		}
 		return true
 	})
+}
+
+// InUse reports whether a scope's record, read afresh, has an owner or names the sandbox with this handle.
+func (c *Catalog) InUse(ctx context.Context, scope wire.Digest, handle string) (bool, error) {
+	var r Record
+	m, err := c.conn.store.last(ctx, streamControl, Place{Tenant: "*", Agent: "*", Scope: scope}.subject(prefixRecord))
+	if err != nil || m.Seq == 0 {
+		return false, err
+	}
+	err = wire.Unmarshal(m.Data, &r)
+	return r.Owner != "" || r.Sandbox != nil && r.Sandbox.Handle == handle, err
+}
+
+// LastUse asks a session's owner, since its record lags. It gives zero if there is none to ask.
+func (c *Catalog) LastUse(ctx context.Context, place Place) (at wire.Instant, err error) {
+	reply, err := c.conn.call(ctx, place.subject(prefixIdle), nil)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return 0, nil
+	}
 	if err == nil {
-		use()
+		err = wire.Unmarshal(reply.Data, &at)
 	}
-	return err
-}
-
-func (c *catalog) all(ctx context.Context) (map[Place]Record, error) {
-	records := map[Place]Record{}
-	return records, c.read(ctx, func() {
-		for tenant := range maps.Values(c.byTenant) {
-			for place, l := range tenant {
-				records[place] = l.Record
-			}
-		}
-	})
-}
-
-// Sessions returns the records of all sessions that have an owner or a sandbox.
-func (n *Node) Sessions(ctx context.Context) (map[Place]Record, error) { return n.catalog.all(ctx) }
-
-// Sessions returns the records of all sessions that have an owner or a sandbox.
-func (c *Conn) Sessions(ctx context.Context) (map[Place]Record, error) { return newCatalog(c).all(ctx) }
-
-func newCatalog(conn *Conn) *catalog {
-	return &catalog{conn: conn, byTenant: map[string]map[Place]listing{}}
-}
-
-// ReserveSandbox counts a session's first sandbox against its tenant's quota,
-// or refuses it with a *wire.Error. The caller's next Save must clear Record.Reserved.
-//
-// The reservation is written before the others are counted, and yields only to
-// earlier ones, so of two that race for the last place exactly one gets it.
-func (s *Session) ReserveSandbox(ctx context.Context) error {
-	quota := s.Tenancy.Quotas().Sandboxes
-	if quota == 0 {
-		return nil
-	}
-	record := s.Record()
-	record.Reserved = true
-	if err := s.Save(ctx, record); err != nil {
-		return err
-	}
-	others, catalog := 0, s.node.catalog
-	if err := catalog.read(ctx, func() {
-		for _, l := range catalog.byTenant[s.Place.Tenant] {
-			if l.Sandbox != nil || l.Reserved && l.revision < s.revision {
-				others++
-			}
-		}
-	}); err != nil || others < quota {
-		return err
-	}
-	return OverQuota("the tenant has %d sandboxes, which is its quota; destroy a session, or use one that exists", quota)
+	return at, err
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"time"
@@ -28,12 +29,14 @@ type DialOptions struct {
 	Log  zerolog.Logger
 }
 
-// A Conn is a connection to the fleet's NATS servers. It reconnects for ever.
+// A Conn is a connection to the fleet's NATS servers. It reconnects for ever. An agent
+// uses it through an Agent, a worker through a Node, and an operator through its accessors.
 type Conn struct {
 	nc    *nats.Conn
 	js    jetstream.JetStream
 	creds *creds.Credentials
 	log   zerolog.Logger
+	store store
 }
 
 type dialer func() (net.Conn, error)
@@ -90,7 +93,9 @@ func Dial(o DialOptions) (*Conn, error) {
 		nc.Close()
 		return nil, wire.AsError(err, wire.CodeInternal)
 	}
-	return &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log}, nil
+	c := &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log}
+	c.store = store{c}
+	return c, nil
 }
 
 func shutOut(err error) error {
@@ -114,6 +119,27 @@ func (c *Conn) Connected() bool { return c.nc.IsConnected() }
 // Close sends what is buffered and disconnects.
 func (c *Conn) Close() { c.nc.Close() }
 
+// Streams returns the fleet's streams.
+func (c *Conn) Streams() Streams { return Streams{c} }
+
+// Directory returns the fleet's tenants and keys.
+func (c *Conn) Directory() Directory { return Directory{c} }
+
+// Servers returns the fleet's NATS servers.
+func (c *Conn) Servers() Servers { return Servers{c} }
+
+// Nodes returns the fleet's workers.
+func (c *Conn) Nodes() Nodes { return Nodes{c} }
+
+// AuditTrail returns the fleet's audit records.
+func (c *Conn) AuditTrail() AuditTrail { return AuditTrail{c} }
+
+// Extensions returns the store of all tenants' extensions.
+func (c *Conn) Extensions() Extensions { return Extensions{c} }
+
+// Catalog returns a new view of the sessions' records.
+func (c *Conn) Catalog() *Catalog { return &Catalog{conn: c, byTenant: map[string]map[Place]listing{}} }
+
 // call makes one request.
 func (c *Conn) call(ctx context.Context, subject string, data []byte) (*nats.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -121,20 +147,34 @@ func (c *Conn) call(ctx context.Context, subject string, data []byte) (*nats.Msg
 	return c.nc.RequestWithContext(ctx, subject, data)
 }
 
+// gather passes the replies to one request to take, until that returns false or the time is up.
+func (c *Conn) gather(ctx context.Context, subject string, data []byte, within time.Duration, take func(*nats.Msg) bool) {
+	sub, err := c.nc.SubscribeSync(c.nc.NewInbox())
+	if err != nil {
+		return
+	}
+	defer unsubscribe(sub)
+	ctx, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	for err = c.nc.PublishRequest(subject, sub.Subject, data); err == nil; {
+		var m *nats.Msg
+		if m, err = sub.NextMsgWithContext(ctx); err == nil && !take(m) {
+			return
+		}
+	}
+}
+
+// ack and nak may be lost, which costs a redelivery.
+func (c *Conn) ack(subject string) { _ = c.nc.Publish(subject, []byte("+ACK")) }
+
+func (c *Conn) nak(subject string, delay time.Duration) {
+	_ = c.nc.Publish(subject, fmt.Appendf(nil, `-NAK {"delay":%d}`, delay))
+}
+
 // unsubscribe ignores the one error that it can meet, a closed connection.
 func unsubscribe(subs ...*nats.Subscription) {
 	for _, sub := range subs {
 		_ = sub.Unsubscribe()
-	}
-}
-
-// backoff waits before try number attempt+1, unless ctx ends first.
-func backoff(ctx context.Context, attempt int) error {
-	select {
-	case <-time.After(min(10*time.Millisecond<<min(attempt, 8), time.Second)):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 

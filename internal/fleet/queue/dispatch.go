@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const (
@@ -53,7 +51,8 @@ func (t *Tenancy) dispatch(ctx context.Context) error {
 	left := 0
 	pull := func() {
 		_ = n.conn.nc.PublishRequest(subject, inbox, request) // the timer covers a failure
-		if left = pullBatch; t.log.add(0) {
+		left = pullBatch
+		if t.log.full() {
 			t.count(0) // a full log brings no delivery that would have it trimmed
 		}
 		again.Reset(pullExpiry + time.Second)
@@ -72,10 +71,11 @@ func (t *Tenancy) dispatch(ctx context.Context) error {
 			switch {
 			case isDelivery(m):
 				t.deliver(ctx, m, busy)
-				if t.log.add(0) {
+				if t.log.full() {
 					afterBurst.Reset(recheckEvery)
 				}
-				if left--; left == 0 {
+				left--
+				if left == 0 {
 					pull()
 				}
 			case m.Header.Get("Status") == "408": // the pull expired
@@ -110,7 +110,7 @@ func (t *Tenancy) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) 
 		return
 	}
 	d := delivery{&Entry{Place: place, Seq: meta.Sequence.Stream, Message: m.Data, Accepted: meta.Timestamp}, m.Reply, meta.NumDelivered}
-	if n.pokeOwn(d) {
+	if n.Placement.pokeOwn(d) {
 		return
 	}
 	select {
@@ -123,10 +123,10 @@ func (t *Tenancy) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) 
 		defer func() { <-busy }()
 		ctx, cancel := context.WithTimeout(ctx, ackWait)
 		defer cancel()
-		if n.poke(ctx, d) {
+		if n.Placement.poke(ctx, d) {
 			return
 		}
-		if err := n.place(ctx, d); err != nil {
+		if err := n.Placement.place(ctx, d); err != nil {
 			n.log.Debug().Err(err).Stringer("scope", place.Scope).Msg("an entry has no owner yet")
 			n.conn.nak(d.ack, min(50*time.Millisecond<<min(d.count, 8), 2*time.Second))
 		}
@@ -137,27 +137,4 @@ func (t *Tenancy) deliver(ctx context.Context, m *nats.Msg, busy chan struct{}) 
 type poke struct {
 	Seq uint64 `msgpack:"seq"`
 	Ack string `msgpack:"ack"`
-}
-
-// poke reports whether an owner has heard of the delivery.
-func (n *Node) poke(ctx context.Context, d delivery) bool {
-	if n.pokeOwn(d) {
-		return true
-	}
-	_, err := n.conn.call(ctx, d.entry.Place.subject(prefixPoke), wire.Marshal(poke{d.entry.Seq, d.ack}))
-	return err == nil
-}
-
-func (n *Node) pokeOwn(d delivery) bool {
-	n.mu.Lock()
-	s := n.sessions[d.entry.Place]
-	n.mu.Unlock()
-	return s != nil && s.poked(poke{d.entry.Seq, d.ack})
-}
-
-// ack and nak may be lost, which costs a redelivery.
-func (c *Conn) ack(subject string) { _ = c.nc.Publish(subject, []byte("+ACK")) }
-
-func (c *Conn) nak(subject string, delay time.Duration) {
-	_ = c.nc.Publish(subject, fmt.Appendf(nil, `-NAK {"delay":%d}`, delay))
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -39,4 +40,22 @@ func (h Hints) header() nats.Header {
 
 func hintsOf(header nats.Header) Hints {
 	return Hints{Followed: header.Get(headerFollow) != "", Trace: header.Get(headerTrace)}
+}
+
+// serverHeader reads a header of a republished message. The server's value comes after any that the publisher sent.
+func serverHeader(m *nats.Msg, name string) string {
+	if m == nil {
+		return ""
+	}
+	values := m.Header.Values(name)
+	if len(values) == 0 {
+		return ""
+	}
+	return values[len(values)-1]
+}
+
+// serverSequence is serverHeader for a number, and gives zero if there is none.
+func serverSequence(m *nats.Msg, name string) uint64 {
+	seq, _ := strconv.ParseUint(serverHeader(m, name), 10, 64)
+	return seq
 }

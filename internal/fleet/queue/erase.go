@@ -21,19 +21,19 @@ func deleteRequest(seq uint64, erase bool) []byte {
 }
 
 // remove tries until the message is gone, or ctx ends.
-func (c *Conn) remove(ctx context.Context, stream string, seq uint64, erase bool) error {
-	return c.persist(ctx, "remove a message from "+stream, func(ctx context.Context) error {
+func (s store) remove(ctx context.Context, stream string, seq uint64, erase bool) error {
+	return s.conn.persist(ctx, "remove a message from "+stream, func(ctx context.Context) error {
 		var answer struct {
 			Error *jetstream.APIError `json:"error"`
 		}
-		reply, err := c.nc.RequestWithContext(ctx, deleteSubject(stream), deleteRequest(seq, erase))
+		reply, err := s.conn.nc.RequestWithContext(ctx, deleteSubject(stream), deleteRequest(seq, erase))
 		if err == nil {
 			err = json.Unmarshal(reply.Data, &answer)
 		}
 		if err != nil || answer.Error == nil {
 			return err
 		}
-		if m, err := c.get(ctx, stream, map[string]any{"seq": seq}); err != nil || m.Seq == 0 {
+		if m, err := s.get(ctx, stream, map[string]any{"seq": seq}); err != nil || m.Seq == 0 {
 			return err
 		}
 		return answer.Error
@@ -41,13 +41,13 @@ func (c *Conn) remove(ctx context.Context, stream string, seq uint64, erase bool
 }
 
 // eraseBefore erases the messages that match filter and come before a sequence.
-func (c *Conn) eraseBefore(ctx context.Context, stream, filter string, before uint64) error {
+func (s store) eraseBefore(ctx context.Context, stream, filter string, before uint64) error {
 	for after := uint64(0); ; {
-		m, err := c.next(ctx, stream, filter, after)
+		m, err := s.next(ctx, stream, filter, after)
 		if err != nil || m.Seq == 0 || m.Seq >= before {
 			return err
 		}
-		if err := c.remove(ctx, stream, m.Seq, true); err != nil {
+		if err := s.remove(ctx, stream, m.Seq, true); err != nil {
 			return err
 		}
 		after = m.Seq
@@ -64,16 +64,16 @@ const (
 // dropReplacedRecords gets rid of the earlier versions of control records, which cannot be erased because
 // they have been removed already. It fills the stream's newest file with padding, each piece of which replaces
 // the last. The server compacts a file that is closed and mostly dead as soon as a message is removed from it.
-func (c *Conn) dropReplacedRecords(ctx context.Context) error {
+func (s store) dropReplacedRecords(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, paddingTimeout)
 	defer cancel()
 	padding := make([]byte, paddingBytes)
-	err := c.publish(ctx, subjectPadding, nil, nil) // this one fits, however full the file is
+	err := s.publish(ctx, subjectPadding, nil, nil) // this one fits, however full the file is
 	for written := 0; err == nil && written <= controlFileBytes; written += len(padding) {
-		err = c.publish(ctx, subjectPadding, nil, padding)
+		err = s.publish(ctx, subjectPadding, nil, padding)
 	}
 	if err == nil {
-		err = c.publish(ctx, subjectPadding, nil, nil)
+		err = s.publish(ctx, subjectPadding, nil, nil)
 	}
 	if err != nil {
 		return wire.Errorf(wire.CodeFleetUnavailable, "the session's labels could not be removed from the fleet's files (%v); purge it again", err)

@@ -15,18 +15,15 @@ const modulePartBytes = 768 << 10
 // Extensions stores each tenant's registry, and understands none of it. Its calls try until ctx ends.
 type Extensions struct{ conn *Conn }
 
-// Extensions returns the store of all tenants' extensions.
-func (c *Conn) Extensions() Extensions { return Extensions{c} }
-
 // Entry returns nothing, and revision zero, if the name has never been used.
 func (e Extensions) Entry(ctx context.Context, tenant, name string) (data []byte, revision uint64, err error) {
-	m, err := e.conn.last(ctx, streamExtensions, join(prefixEntry, tenant, name))
+	m, err := e.conn.store.last(ctx, streamExtensions, join(prefixEntry, tenant, name))
 	return m.Data, m.Seq, err
 }
 
 // Entries visits a tenant's, or with "*" all.
 func (e Extensions) Entries(ctx context.Context, tenant string, visit func(tenant, name string, data []byte)) error {
-	return e.conn.each(ctx, streamExtensions, join(prefixEntry, tenant, "*"), 0, func(m stored) bool {
+	return e.conn.store.each(ctx, streamExtensions, join(prefixEntry, tenant, "*"), 0, func(m stored) bool {
 		tenant, name, _ := strings.Cut(strings.TrimPrefix(m.Subject, prefixEntry+"."), ".")
 		visit(tenant, name, m.Data)
 		return true
@@ -35,14 +32,14 @@ func (e Extensions) Entries(ctx context.Context, tenant string, visit func(tenan
 
 // SwapEntry reports false if the entry has changed since that revision.
 func (e Extensions) SwapEntry(ctx context.Context, tenant, name string, revision uint64, data []byte) (bool, error) {
-	_, won, err := e.conn.swap(ctx, write{stream: streamExtensions, subject: join(prefixEntry, tenant, name), expect: revision, data: data})
+	_, won, err := e.conn.store.swap(ctx, write{stream: streamExtensions, subject: join(prefixEntry, tenant, name), expect: revision, data: data})
 	return won, err
 }
 
 // PutModule stores bytes under a key that is one subject token.
 func (e Extensions) PutModule(ctx context.Context, tenant, key string, module []byte) error {
 	for i, part := range slices.Collect(slices.Chunk(module, modulePartBytes)) {
-		if err := e.conn.publish(ctx, join(prefixModule, tenant, key, strconv.Itoa(i)), nil, part); err != nil {
+		if err := e.conn.store.publish(ctx, join(prefixModule, tenant, key, strconv.Itoa(i)), nil, part); err != nil {
 			return err
 		}
 	}
@@ -52,7 +49,7 @@ func (e Extensions) PutModule(ctx context.Context, tenant, key string, module []
 // Module returns what is stored under a key, up to about limit bytes.
 func (e Extensions) Module(ctx context.Context, tenant, key string, limit int64) (module []byte, err error) {
 	for i := 0; int64(len(module)) < limit; i++ {
-		m, err := e.conn.last(ctx, streamExtensions, join(prefixModule, tenant, key, strconv.Itoa(i)))
+		m, err := e.conn.store.last(ctx, streamExtensions, join(prefixModule, tenant, key, strconv.Itoa(i)))
 		if err != nil || len(m.Data) == 0 {
 			return module, err
 		}

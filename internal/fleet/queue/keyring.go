@@ -13,15 +13,19 @@ import (
 // keyFreshness is how long a worker relies on a key's record if it hears of no change.
 const keyFreshness = 5 * time.Second
 
-// A keyring caches verified records, and tells those who rely on a key of its revocation.
-type keyring struct {
+// A Keyring caches verified records, and tells those who rely on a key of its revocation.
+type Keyring struct {
 	conn *Conn
-	stir signal
+	wake signal
 
 	mu       sync.Mutex
 	keys     map[wire.PublicKey]cachedKey
 	outdated time.Time // what was read before is not believed
 	watchers map[wire.PublicKey]map[*func()]struct{}
+}
+
+func newKeyring(conn *Conn) *Keyring {
+	return &Keyring{conn: conn, wake: newSignal(), keys: map[wire.PublicKey]cachedKey{}, watchers: map[wire.PublicKey]map[*func()]struct{}{}}
 }
 
 type cachedKey struct {
@@ -36,8 +40,8 @@ var ErrRevoked = wire.Errorf(wire.CodeUnauthenticated, "the signing key is revok
 // AgentKey returns the record of a key that may sign for the agent of a place.
 // An operator's comes back under that agent's name, with its own role.
 // A *wire.Error says that it may not; any other error that ctx has ended.
-func (n *Node) AgentKey(ctx context.Context, place Place, key wire.PublicKey) (*wire.KeyRecord, error) {
-	record, err := n.keys.lookup(ctx, key)
+func (k *Keyring) AgentKey(ctx context.Context, place Place, key wire.PublicKey) (*wire.KeyRecord, error) {
+	record, err := k.lookup(ctx, key)
 	switch {
 	case err != nil:
 		return nil, err
@@ -53,7 +57,7 @@ func (n *Node) AgentKey(ctx context.Context, place Place, key wire.PublicKey) (*
 	return record, nil
 }
 
-func (k *keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyRecord, error) {
+func (k *Keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyRecord, error) {
 	k.mu.Lock()
 	known, outdated := k.keys[key], k.outdated
 	k.mu.Unlock()
@@ -62,13 +66,13 @@ func (k *keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyReco
 	}
 
 	now := time.Now()
-	m, err := k.conn.last(ctx, streamControl, join(prefixKey, key.String()))
+	m, err := k.conn.store.last(ctx, streamControl, join(prefixKey, key.String()))
 	if err != nil || m.Seq == 0 {
 		return nil, err
 	}
 	if m.Seq != known.seq {
 		// A forged or older record changes nothing, so a revocation holds for as long as it is remembered.
-		record, bad := k.conn.openKey(m.Data)
+		record, bad := k.conn.Directory().openKey(m.Data)
 		if bad == nil && record.Key == key && (known.record == nil || record.Version > known.record.Version) {
 			known.record = record
 		}
@@ -82,16 +86,15 @@ func (k *keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyReco
 }
 
 // changed has every key read again: word of a change is not itself believed.
-func (k *keyring) changed() {
+func (k *Keyring) changed() {
 	k.mu.Lock()
 	k.outdated = time.Now()
 	k.mu.Unlock()
-	k.stir.send()
+	k.wake.send()
 }
 
 // OnRevoke calls revoked, which must not block, once a key is found to be revoked, unless stop is called first.
-func (n *Node) OnRevoke(key wire.PublicKey, revoked func()) (stop func()) {
-	k := &n.keys
+func (k *Keyring) OnRevoke(key wire.PublicKey, revoked func()) (stop func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.watchers[key] == nil {
@@ -101,15 +104,16 @@ func (n *Node) OnRevoke(key wire.PublicKey, revoked func()) (stop func()) {
 	return func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if delete(k.watchers[key], &revoked); len(k.watchers[key]) == 0 {
+		delete(k.watchers[key], &revoked)
+		if len(k.watchers[key]) == 0 {
 			delete(k.watchers, key)
 		}
 	}
 }
 
 // watch looks at the keys that have work under way, and at no others.
-func (k *keyring) watch(ctx context.Context) error {
-	for k.stir.wait(ctx, time.Second) {
+func (k *Keyring) watch(ctx context.Context) error {
+	for k.wake.wait(ctx, time.Second) {
 		k.mu.Lock()
 		inUse := slices.Collect(maps.Keys(k.watchers))
 		k.mu.Unlock()

@@ -62,11 +62,15 @@ func (r leaseRecord) write(node string, expect uint64) write {
 	return w
 }
 
-// A lease is a node's own membership.
-type lease struct {
+// A Lease is a node's own membership. It may start jobs only while that is fresh.
+type Lease struct {
+	conn    *Conn
+	members *Members
+	load    func() Load
+
 	record   leaseRecord
 	revision uint64
-	stir     signal // for a renewal out of step
+	wake     signal // asks for a renewal now
 
 	mu      sync.Mutex
 	began   time.Time     // of the last renewal that succeeded
@@ -77,17 +81,16 @@ type lease struct {
 
 // renew writes the lease. The first time it replaces whatever is there: holding
 // the state directory's lock proves that the node's predecessor is gone.
-func (n *Node) renew(ctx context.Context) error {
-	l := &n.lease
+func (l *Lease) renew(ctx context.Context) error {
 	l.record.Renewal++
-	l.record.Load, l.record.Draining = n.handler.Load(), n.Draining()
+	l.record.Load, l.record.Draining = l.load(), l.members.Draining()
 	for {
-		began, reconnects := time.Now(), n.conn.nc.Stats().Reconnects
-		w := l.record.write(n.id, l.revision)
+		began, reconnects := time.Now(), l.conn.nc.Stats().Reconnects
+		w := l.record.write(l.members.self, l.revision)
 		w.noticeRestore = true
-		m, won, err := n.conn.swap(ctx, w)
+		m, won, err := l.conn.store.swap(ctx, w)
 		if errors.Is(err, errRestored) { // all that the node remembers of the streams is void
-			n.log.Warn().Str("event", "restored").Msg("NATS has gone back to an earlier state")
+			l.conn.log.Warn().Str("event", "restored").Msg("NATS has gone back to an earlier state")
 			return ErrDeclaredDead
 		}
 		if err != nil {
@@ -95,7 +98,7 @@ func (n *Node) renew(ctx context.Context) error {
 		}
 		l.revision = m.Seq
 		if won {
-			n.members.observe(m)
+			l.members.observe(m)
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			close(l.renewed)
@@ -113,79 +116,79 @@ func (n *Node) renew(ctx context.Context) error {
 	}
 }
 
-// keepLease renews until ctx ends, and declares dead the peers that do not.
-func (n *Node) keepLease(ctx context.Context) error {
+// keep renews until ctx ends, and declares dead the peers that do not.
+func (l *Lease) keep(ctx context.Context) error {
 	tick := time.NewTicker(renewEvery)
 	defer tick.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-n.lease.stir:
-			if err := n.renew(ctx); err != nil {
+		case <-l.wake:
+			if err := l.renew(ctx); err != nil {
 				return err
 			}
 			continue
 		case <-tick.C:
 		}
-		if err := n.renew(ctx); err != nil {
+		if err := l.renew(ctx); err != nil {
 			return err
 		}
-		for _, silent := range n.members.age() {
+		for _, silent := range l.members.age() {
 			gone := leaseRecord{Boot: silent.lease.Boot, Gone: true}
-			m, won, err := n.conn.swap(ctx, gone.write(silent.node, silent.revision))
+			m, won, err := l.conn.store.swap(ctx, gone.write(silent.node, silent.revision))
 			if err != nil {
 				return err
 			}
 			m.Subject = join(prefixLease, silent.node) // also when nothing is stored there
-			n.members.observe(m)
+			l.members.observe(m)
 			if won {
-				n.log.Warn().Str("peer", silent.node).Msg("declared a silent worker dead")
+				l.conn.log.Warn().Str("peer", silent.node).Msg("declared a silent worker dead")
 			}
 		}
 	}
 }
 
 // leave tells peers at once that the node's sessions need a new owner.
-func (n *Node) leave(ctx context.Context) error {
+func (l *Lease) leave(ctx context.Context) error {
 	// A renewal that was cut short may have been stored all the same.
-	m, err := n.conn.last(ctx, streamControl, join(prefixLease, n.id))
+	m, err := l.conn.store.last(ctx, streamControl, join(prefixLease, l.members.self))
 	var current leaseRecord
-	if err != nil || wire.Unmarshal(m.Data, &current) != nil || current.Boot != n.lease.record.Boot {
+	if err != nil || wire.Unmarshal(m.Data, &current) != nil || current.Boot != l.record.Boot {
 		return err
 	}
-	_, _, err = n.conn.swap(ctx, leaseRecord{Boot: current.Boot, Gone: true}.write(n.id, m.Seq))
+	_, _, err = l.conn.store.swap(ctx, leaseRecord{Boot: current.Boot, Gone: true}.write(l.members.self, m.Seq))
 	return err
 }
 
-// AwaitLease returns once the lease is fresh. It belongs after a claim and
+// Await returns once the lease is fresh. It belongs after a claim and
 // right before the start: a worker that was paused in between may have been replaced.
-func (n *Node) AwaitLease(ctx context.Context) error {
-	return n.awaitRenewal(ctx, func(began time.Time) bool { return time.Since(began) < freshFor && n.confirmed() })
+func (l *Lease) Await(ctx context.Context) error {
+	return l.awaitRenewal(ctx, func(began time.Time) bool { return time.Since(began) < freshFor && l.confirmed() })
 }
 
 // confirmed reports whether the lease has been renewed since the connection last broke, which
 // shows that NATS was not restored from a back-up meanwhile. If it has not, it asks for a renewal.
-func (n *Node) confirmed() bool {
-	reconnects := n.conn.nc.Stats().Reconnects
-	n.lease.mu.Lock()
-	defer n.lease.mu.Unlock()
-	if n.lease.reconnects != reconnects {
-		n.lease.stir.send()
+func (l *Lease) confirmed() bool {
+	reconnects := l.conn.nc.Stats().Reconnects
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.reconnects != reconnects {
+		l.wake.send()
 	}
-	return n.lease.reconnects == reconnects
+	return l.reconnects == reconnects
 }
 
-func (n *Node) awaitConfirmed(ctx context.Context) error {
-	return n.awaitRenewal(ctx, func(time.Time) bool { return n.confirmed() })
+func (l *Lease) awaitConfirmed(ctx context.Context) error {
+	return l.awaitRenewal(ctx, func(time.Time) bool { return l.confirmed() })
 }
 
 // awaitRenewal returns once a condition holds, which is told when the last renewal began.
-func (n *Node) awaitRenewal(ctx context.Context, holds func(began time.Time) bool) error {
+func (l *Lease) awaitRenewal(ctx context.Context, holds func(began time.Time) bool) error {
 	for {
-		n.lease.mu.Lock()
-		began, renewed := n.lease.began, n.lease.renewed
-		n.lease.mu.Unlock()
+		l.mu.Lock()
+		began, renewed := l.began, l.renewed
+		l.mu.Unlock()
 		if holds(began) {
 			return context.Cause(ctx)
 		}
@@ -195,4 +198,11 @@ func (n *Node) awaitRenewal(ctx context.Context, holds func(began time.Time) boo
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// Ready reports whether the node can start jobs: NATS is in reach and the lease is fresh.
+func (l *Lease) Ready() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.conn.Connected() && time.Since(l.began) < freshFor && !l.members.leaving.Load()
 }

@@ -5,10 +5,8 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
-	"github.com/nats-io/nats.go"
-
+	"github.com/sandyard-project/sandyard/internal/fleet/recode"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -25,12 +23,12 @@ type ledger struct {
 // each place as its job ends. It tries until ctx ends.
 func (t *Tenancy) Negotiate(ctx context.Context, running, wanted int) (granted int, contended bool, err error) {
 	n, subject := t.node, join(prefixLedger, t.Name)
-	m, err := n.conn.last(ctx, streamControl, subject)
+	m, err := n.conn.store.last(ctx, streamControl, subject)
 	for won := false; err == nil && !won; {
 		var before ledger
 		_ = wire.Unmarshal(m.Data, &before) // there is none at first
 		var after ledger
-		if after, err = n.withoutTheDead(ctx, before); err != nil {
+		if after, err = before.withoutTheDead(ctx, n.Members); err != nil {
 			break
 		}
 		granted, contended = after.settle(n.id, t.Quotas().Running, running, wanted)
@@ -38,21 +36,21 @@ func (t *Tenancy) Negotiate(ctx context.Context, running, wanted int) (granted i
 			break
 		}
 		after.Writer = n.id
-		data := wire.Marshal(after)
-		m, won, err = n.conn.swap(ctx, write{stream: streamControl, subject: subject, expect: m.Seq, data: data})
+		data := recode.Marshal(m.Data, after)
+		m, won, err = n.conn.store.swap(ctx, write{stream: streamControl, subject: subject, expect: m.Seq, data: data})
 		won = won || bytes.Equal(m.Data, data)
 	}
 	return granted, contended, err
 }
 
-func (n *Node) withoutTheDead(ctx context.Context, l ledger) (ledger, error) {
+func (l *ledger) withoutTheDead(ctx context.Context, members *Members) (ledger, error) {
 	left := ledger{Held: map[string]int{}, Queue: slices.Clone(l.Queue)}
 	maps.Copy(left.Held, l.Held)
 	for _, node := range slices.AppendSeq(slices.Clone(l.Queue), maps.Keys(l.Held)) {
-		if n.Lives(node) {
+		if members.Lives(node) {
 			continue
 		}
-		if alive, err := n.members.alive(ctx, node); err != nil {
+		if alive, err := members.alive(ctx, node); err != nil {
 			return left, err
 		} else if !alive {
 			left.remove(node)
@@ -89,12 +87,4 @@ func (l *ledger) settle(node string, quota, running, wanted int) (granted int, c
 		l.Held[node] = running + granted
 	}
 	return granted, free < 0 || slices.ContainsFunc(l.Queue, func(other string) bool { return other != node })
-}
-
-func (n *Node) ledgerChanged(m *nats.Msg) {
-	t := n.known(m.Subject[strings.LastIndexByte(m.Subject, '.')+1:])
-	var l ledger
-	if t != nil && wire.Unmarshal(m.Data, &l) == nil && l.Writer != n.id {
-		signal(t.Changed).send()
-	}
 }

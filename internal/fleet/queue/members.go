@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -22,19 +23,27 @@ type member struct {
 	silence  int // our own renewals since its last
 }
 
-// members is one worker's view of the fleet. The server's copies of lease
+// Members is one worker's view of the fleet. The server's copies of lease
 // writes keep it current; since those can be lost, nothing is refused without a refresh.
-type members struct {
-	conn   *Conn
-	mu     sync.Mutex
-	byNode map[string]*member
-	// left gets word of each peer that has gone, and lastLeft is when one last went or began to drain.
-	left     signal
-	lastLeft time.Time
+type Members struct {
+	conn *Conn
+	self string
+	// drained says that an operator has told this node to take no new sessions.
+	drained, leaving atomic.Bool
+	// changed is sent when a peer has gone, and when this node is drained or undrained.
+	changed signal
+
+	mu       sync.Mutex
+	byNode   map[string]*member
+	lastLeft time.Time // when a worker last went, or began to drain
+}
+
+func newMembers(conn *Conn, self string) *Members {
+	return &Members{conn: conn, self: self, changed: newSignal(), byNode: map[string]*member{}}
 }
 
 // observe takes in a lease, or with a zero sequence the absence of one.
-func (ms *members) observe(m stored) {
+func (ms *Members) observe(m stored) {
 	node := m.Subject[strings.LastIndexByte(m.Subject, '.')+1:]
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
@@ -56,35 +65,38 @@ func (ms *members) observe(m stored) {
 		next.advert, _ = ms.conn.creds.Trust.OpenAdvert(next.lease.Advert) // not of this fleet: gone
 	}
 	if old != nil && old.advert != nil && (next.advert == nil || next.lease.Draining && !old.lease.Draining) {
-		if ms.lastLeft = time.Now(); next.advert == nil {
-			ms.left.send()
+		ms.lastLeft = time.Now()
+		if next.advert == nil {
+			ms.changed.send()
 		}
 	}
 }
 
 // sinceOneLeft returns how long it is since a worker went, or began to drain.
-func (ms *members) sinceOneLeft() time.Duration {
+func (ms *Members) sinceOneLeft() time.Duration {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	return time.Since(ms.lastLeft)
 }
 
 // refresh reads every lease from the stream's leader.
-func (ms *members) refresh(ctx context.Context) error {
-	return ms.conn.scan(ctx, streamControl, prefixLease+".*", 0, func(m stored) bool {
+func (ms *Members) refresh(ctx context.Context) error {
+	return ms.conn.store.scan(ctx, streamControl, prefixLease+".*", 0, func(m stored) bool {
 		ms.observe(m)
 		return true
 	})
 }
 
 // live returns the workers that are not known to be gone, in the order of their ids.
-func (ms *members) live() []member {
+func (ms *Members) live() []member {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	var live []member
 	for _, m := range ms.byNode {
 		if m.advert != nil {
-			live = append(live, *m)
+			w := *m
+			w.lease.Draining = w.lease.Draining || w.node == ms.self && ms.Draining() // its own lease lags
+			live = append(live, w)
 		}
 	}
 	slices.SortFunc(live, func(a, b member) int { return cmp.Compare(a.node, b.node) })
@@ -92,19 +104,20 @@ func (ms *members) live() []member {
 }
 
 // alive reads one node's lease afresh.
-func (ms *members) alive(ctx context.Context, node string) (bool, error) {
-	m, err := ms.conn.last(ctx, streamControl, join(prefixLease, node))
+func (ms *Members) alive(ctx context.Context, node string) (bool, error) {
+	m, err := ms.conn.store.last(ctx, streamControl, join(prefixLease, node))
 	var lease leaseRecord
 	return m.Seq != 0 && wire.Unmarshal(m.Data, &lease) == nil && !lease.Gone, err
 }
 
 // age counts one of our own renewals, and returns the workers that have been silent for too many.
-func (ms *members) age() []member {
+func (ms *Members) age() []member {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	var silent []member
 	for _, m := range ms.byNode {
-		if m.silence++; m.advert != nil && m.silence > deadAfter {
+		m.silence++
+		if m.advert != nil && m.silence > deadAfter {
 			silent = append(silent, *m)
 		}
 	}
@@ -112,7 +125,7 @@ func (ms *members) age() []member {
 }
 
 // placed counts a new session against a worker until its next lease tells the true room.
-func (ms *members) placed(node string) {
+func (ms *Members) placed(node string) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if m := ms.byNode[node]; m != nil {
@@ -121,16 +134,33 @@ func (ms *members) placed(node string) {
 }
 
 // Lives reports whether a node is a member, as far as this one knows.
-func (n *Node) Lives(node string) bool {
-	return slices.ContainsFunc(n.members.live(), func(m member) bool { return m.node == node })
+func (ms *Members) Lives(node string) bool {
+	return slices.ContainsFunc(ms.live(), func(m member) bool { return m.node == node })
 }
 
 // Peers lists the other members, as far as this one knows.
-func (n *Node) Peers() (nodes []string) {
-	for _, m := range n.members.live() {
-		if m.node != n.id {
+func (ms *Members) Peers() (nodes []string) {
+	for _, m := range ms.live() {
+		if m.node != ms.self {
 			nodes = append(nodes, m.node)
 		}
 	}
 	return nodes
+}
+
+// Adverts returns those of the live workers, as far as this one knows.
+func (ms *Members) Adverts() (adverts []*wire.Advert) {
+	for _, m := range ms.live() {
+		adverts = append(adverts, m.advert)
+	}
+	return adverts
+}
+
+// Draining reports whether the node takes no new sessions: it has been told to, or is leaving.
+func (ms *Members) Draining() bool { return ms.drained.Load() || ms.leaving.Load() }
+
+// AwaitChange returns when the node is drained or undrained, when a peer has
+// left, or after a time. It reports false if ctx has ended.
+func (ms *Members) AwaitChange(ctx context.Context, limit time.Duration) bool {
+	return ms.changed.wait(ctx, limit)
 }

@@ -43,18 +43,24 @@ func (m *meter) set(used, limit int64) {
 	m.used, m.limit = used, limit
 }
 
-// add counts bytes until the next measurement, and reports whether they pass the limit.
-func (m *meter) add(bytes int) bool {
+// add counts bytes until the next measurement.
+func (m *meter) add(bytes int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.used += int64(bytes)
+}
+
+// full reports whether the limit had been passed, as of the last figures.
+func (m *meter) full() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	return m.limit > 0 && m.used >= m.limit
 }
 
 // over believes no old figure that would refuse a request.
 func (m *meter) over(ctx context.Context) bool {
-	if m.add(0) && m.due(recheckEvery) {
+	if m.full() && m.due(recheckEvery) {
 		m.read(ctx)
 	}
-	return m.add(0)
+	return m.full()
 }

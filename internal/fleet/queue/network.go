@@ -25,7 +25,7 @@ func (s *Session) AskedNetwork(seq uint64) *wire.Digest {
 
 // networkBefore needs s.mu.
 func (s *Session) networkBefore(seq uint64) *wire.Digest {
-	hosts := s.record.Network
+	hosts := s.Record().Network
 	for _, change := range s.networks {
 		if change.seq < seq {
 			hosts = change.hosts

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -36,49 +34,50 @@ type Handler interface {
 	Load() Load
 }
 
-// A Node is one worker's membership of the fleet, from joining to leaving.
+// A Node is one worker's membership of the fleet, from joining to leaving. Its parts are safe for concurrent use.
 type Node struct {
+	Slots     *Slots
+	Lease     *Lease
+	Keys      *Keyring
+	AuditLog  *AuditLog
+	Members   *Members
+	Placement *Placement
+	Catalog   *Catalog
+	Tenants   *Tenants
+
 	conn    *Conn
 	id      string
 	keep    Retention
 	handler Handler
 	log     zerolog.Logger
-	keys    keyring
-	members members
-	lease   lease
-	orders  orders
-	catalog *catalog
+	orders  *orders
+	owned   *ownedSessions
 	disks   meter
-	audits  chan auditLine
-
-	firstTenant      atomic.Value // a string, once the fleet has a tenant
-	drained, leaving atomic.Bool
-	changed          signal
 
 	// staying ends when the node starts to leave, and ctx when it stops; Run then waits for tasks.
 	staying, ctx context.Context
 	tasks        conc.WaitGroup
 
-	mu        sync.Mutex
-	stopping  bool
-	sessions  map[Place]*Session
-	tenancies map[string]*Tenancy
+	mu       sync.Mutex
+	stopping bool
 }
 
 // NewNode prepares a worker to join. The caller must be the only process with the advert's node id.
 func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
-	changed := newSignal()
-	return &Node{
-		conn: conn, id: advert.Node, keep: keep, log: conn.log, changed: changed,
-		keys:     keyring{conn: conn, stir: newSignal(), keys: map[wire.PublicKey]cachedKey{}, watchers: map[wire.PublicKey]map[*func()]struct{}{}},
-		members:  members{conn: conn, byNode: map[string]*member{}, left: changed},
-		lease:    lease{record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, stir: newSignal(), renewed: make(chan struct{})},
-		orders:   orders{stir: newSignal()},
-		catalog:  newCatalog(conn),
-		disks:    meter{measure: conn.measureDisks},
-		audits:   make(chan auditLine, auditBacklog),
-		sessions: map[Place]*Session{}, tenancies: map[string]*Tenancy{},
+	n := &Node{
+		Keys: newKeyring(conn), AuditLog: newAuditLog(conn), Members: newMembers(conn, advert.Node), Catalog: conn.Catalog(),
+		conn: conn, id: advert.Node, keep: keep, log: conn.log, disks: meter{measure: conn.Servers().measureDisks},
 	}
+	n.Lease = &Lease{
+		conn: conn, members: n.Members, load: func() Load { return n.handler.Load() },
+		record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, wake: newSignal(), renewed: make(chan struct{}),
+	}
+	n.Tenants = &Tenants{node: n, byName: map[string]*Tenancy{}}
+	n.Slots = &Slots{conn: conn, tenants: n.Tenants}
+	n.Placement = &Placement{node: n}
+	n.orders = &orders{conn: conn, members: n.Members, lease: n.Lease, tenants: n.Tenants, wake: newSignal()}
+	n.owned = &ownedSessions{node: n, ended: newSignal(), byPlace: map[Place]*Session{}}
+	return n
 }
 
 // Run joins the fleet, calls ready, and serves until the lease is lost, or
@@ -90,15 +89,15 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 	staying, leave := context.WithCancel(parent)
 	defer leave()
 	n.ctx, n.staying, n.handler = ctx, staying, handler
-	n.spawn(func() { n.keepAudit(ctx) })
+	n.spawn(func() { n.AuditLog.run(ctx) })
 
 	subs, err := n.join(parent)
 	if err == nil {
 		ready()
 		loops := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
-		loops.Go(n.keepLease)
-		loops.Go(n.followOrders)
-		loops.Go(n.keys.watch)
+		loops.Go(n.Lease.keep)
+		loops.Go(n.orders.follow)
+		loops.Go(n.Keys.watch)
 		loops.Go(n.maintain)
 		loops.Go(n.awaitLeaving)
 		err = loops.Wait()
@@ -114,7 +113,7 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
-	if err := n.leave(leaving); err != nil {
+	if err := n.Lease.leave(leaving); err != nil {
 		n.log.Warn().Err(err).Msg("left without telling the other workers, who will notice by themselves")
 	}
 	if parent.Err() != nil {
@@ -126,21 +125,21 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 func (n *Node) join(ctx context.Context) (subs []*nats.Subscription, err error) {
 	listen := func(subject string, handle nats.MsgHandler) {
 		sub, failure := n.conn.nc.Subscribe(subject, handle)
-		if err = errors.Join(err, failure); failure == nil {
+		err = errors.Join(err, failure)
+		if failure == nil {
 			subs = append(subs, sub)
 		}
 	}
 	listen(changesTo(prefixLease), func(m *nats.Msg) {
-		n.members.observe(stored{Subject: m.Subject, Seq: serverSequence(m, nats.JSSequence), Data: m.Data})
+		n.Members.observe(stored{Subject: m.Subject, Seq: serverSequence(m, nats.JSSequence), Data: m.Data})
 	})
-	listen(changesTo(prefixOrder), func(*nats.Msg) { n.orders.stir.send() })
-	listen(changesTo(prefixKey), func(*nats.Msg) { n.keys.changed() })
-	listen(changesTo(prefixLedger), n.ledgerChanged)
+	listen(changesTo(prefixOrder), func(*nats.Msg) { n.orders.wake.send() })
+	listen(changesTo(prefixKey), func(*nats.Msg) { n.Keys.changed() })
+	listen(changesTo(prefixLedger), n.Tenants.ledgerChanged)
 	// A drained node must not seem open for a moment, and no dispatcher may start before its node is a member.
-	drain, failure := n.conn.last(ctx, streamControl, join(prefixDrain, n.id))
-	n.obey(drain)
-	listen(join(prefixOffer, n.id), n.answerOffer)
-	if err := errors.Join(failure, n.members.refresh(ctx), n.renew(ctx), n.readOrders(ctx)); err != nil {
+	failure := n.orders.readDrain(ctx)
+	listen(join(prefixOffer, n.id), n.Placement.answerOffer)
+	if err := errors.Join(failure, n.Members.refresh(ctx), n.Lease.renew(ctx), n.orders.read(ctx)); err != nil {
 		return subs, fmt.Errorf("join the fleet: %w", err)
 	}
 	n.disks.read(ctx)
@@ -152,7 +151,7 @@ func (n *Node) maintain(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(n.staying, cancel)()
-	if n.takeBack(ctx) == nil { // it fails only if ctx has ended
+	if n.Placement.takeBack(ctx) == nil { // it fails only if ctx has ended
 		n.handler.Maintain(ctx)
 	}
 	return nil
@@ -167,25 +166,11 @@ func (n *Node) awaitLeaving(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
-	n.leaving.Store(true)
-	n.lease.stir.send()
+	n.Members.leaving.Store(true)
+	n.Lease.wake.send()
 	n.handler.Leave()
-	for n.owns() > 0 && signal(nil).wait(ctx, 5*time.Millisecond) { //nolint:revive // the condition is the work
-	}
+	n.owned.awaitNone(ctx)
 	return errLeft
-}
-
-func (n *Node) owns() int {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return len(n.sessions)
-}
-
-// Ready reports whether the node can start jobs: NATS is in reach and the lease is fresh.
-func (n *Node) Ready() bool {
-	n.lease.mu.Lock()
-	defer n.lease.mu.Unlock()
-	return n.conn.Connected() && time.Since(n.lease.began) < freshFor && !n.leaving.Load()
 }
 
 // spawn runs a task that Run will wait for, unless the node is stopping. A

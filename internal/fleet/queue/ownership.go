@@ -3,27 +3,61 @@ package queue
 import (
 	"context"
 	"errors"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/sourcegraph/conc/panics"
-	"github.com/sourcegraph/conc/pool"
 )
+
+// handOverTimeout bounds the writes of one hand-over. If they fail, the lease's end does the same work later.
+const handOverTimeout = 5 * time.Second
+
+// A HandOver is what Handler.Serve returns to give the session to a successor, with its work unfinished.
+type HandOver struct { //nolint:errname // it is no failure
+	// Protocol is the lowest that the next owner should serve.
+	Protocol int
+}
+
+func (*HandOver) Error() string { return "the session is being handed over" }
+
+// ownedSessions takes sessions, has the handler serve them, and lets them go.
+type ownedSessions struct {
+	node  *Node
+	ended signal
+
+	mu      sync.Mutex
+	byPlace map[Place]*Session
+}
+
+func (own *ownedSessions) get(place Place) *Session {
+	own.mu.Lock()
+	defer own.mu.Unlock()
+	return own.byPlace[place]
+}
+
+// awaitNone returns when the node owns no session, or ctx ends.
+func (own *ownedSessions) awaitNone(ctx context.Context) {
+	own.ended.await(ctx, func() bool {
+		own.mu.Lock()
+		defer own.mu.Unlock()
+		return len(own.byPlace) == 0
+	})
+}
 
 // take makes this node the owner of a session, unless another live one is.
 // Racing takes have one winner, by compare-and-set on the record.
-func (n *Node) take(ctx context.Context, o offer) error {
-	s := newSession(n, o.Place)
-	n.mu.Lock()
-	held := n.sessions[o.Place]
-	if held == nil && n.leaving.Load() {
-		n.mu.Unlock()
+func (own *ownedSessions) take(ctx context.Context, o offer) error {
+	s := newSession(own.node, o.Place)
+	own.mu.Lock()
+	held := own.byPlace[o.Place]
+	if held == nil && own.node.Members.leaving.Load() {
+		own.mu.Unlock()
 		return errNoOwner
 	}
 	if held == nil {
-		n.sessions[o.Place] = s
+		own.byPlace[o.Place] = s
 	}
-	n.mu.Unlock()
+	own.mu.Unlock()
 	if held != nil {
 		select {
 		case <-held.taken:
@@ -34,73 +68,91 @@ func (n *Node) take(ctx context.Context, o offer) error {
 	}
 
 	defer close(s.taken)
-	err := s.acquire(ctx, o.Force)
-	if err == nil && !n.spawn(s.serve) {
+	err := own.acquire(ctx, s, o.Force)
+	if err == nil && !own.node.spawn(func() { own.serve(s) }) {
 		err = errNoOwner
 	}
 	if err != nil {
-		s.end()
+		own.end(s)
 	}
 	return err
 }
 
-func (s *Session) acquire(ctx context.Context, force uint64) (err error) {
-	n := s.node
-	if s.Tenancy, err = n.tenancy(ctx, s.Place.Tenant); err != nil {
+func (own *ownedSessions) acquire(ctx context.Context, s *Session, force uint64) (err error) {
+	n := own.node
+	if s.Tenancy, err = n.Tenants.find(ctx, s.Place.Tenant); err != nil {
 		return err
 	}
-	record, revision, err := n.conn.readRecord(ctx, s.Place)
+	found, err := n.Catalog.version(ctx, s.Place)
 	if err != nil {
 		return err
 	}
+	record := found.record
 	for _, holder := range []string{record.Owner, record.pinnedTo()} {
 		if holder == "" || holder == n.id {
 			continue
 		}
-		if alive, err := n.members.alive(ctx, holder); err != nil {
+		if alive, err := n.Members.alive(ctx, holder); err != nil {
 			return err
 		} else if alive {
 			return ErrNotOwner
 		}
 	}
-	if node := record.pinnedTo(); node != "" && node != n.id {
-		if force == 0 {
-			return errNoOwner
-		}
-		record.Sandbox, record.LostBefore = nil, force
+	abandon := record.pinnedTo() != "" && record.pinnedTo() != n.id
+	if abandon && force == 0 {
+		return errNoOwner
 	}
 	s.inherited = record.unfinished()
-	record.Owner, record.Reserved, record.HandedOver, record.Protocol = n.id, false, false, 0
-	if revision, err = n.writeRecord(ctx, s.Place, record, revision); err != nil {
+	s.record.current.Store(&found)
+	s.Generation, err = s.record.update(ctx, func(r *Record) {
+		if abandon {
+			r.Sandbox, r.LostBefore = nil, force
+		}
+		r.Owner, r.Reserved, r.HandedOver, r.Protocol = n.id, false, false, 0
+	})
+	if err != nil {
 		return err
 	}
-	s.Generation, s.record, s.revision = revision, record, revision
 	return s.listen()
 }
 
-func (s *Session) serve() {
-	n := s.node
+func (own *ownedSessions) serve(s *Session) {
+	n := own.node
 	var err error
 	if p := panics.Try(func() { err = n.handler.Serve(n.ctx, s) }); p != nil {
 		err = p.AsError()
 	}
 	h, handing := errors.AsType[*HandOver](err)
 	if handing {
-		err = s.handOver(n.ctx, h)
+		err = own.handOver(s, h)
 	}
 	if err != nil && n.ctx.Err() == nil {
 		n.log.Warn().Err(err).Stringer("scope", s.Place.Scope).Msg("let go of a session")
 	}
-	s.end()
+	own.end(s)
 	// Its sandbox needs a worker for its way out and its idle stop, even with nothing to run.
 	if r := s.Record(); handing && err == nil && r.pinnedTo() == "" && r.Sandbox != nil && r.Sandbox.NeedsStopping() {
-		n.Rehome(n.ctx, s.Place, r)
+		n.Placement.Rehome(n.ctx, s.Place, r)
 	}
 }
 
-// end stops answering for the session, and sends its unsettled entries round
-// again for the next owner.
-func (s *Session) end() {
+func (own *ownedSessions) handOver(s *Session, h *HandOver) error {
+	ctx, cancel := context.WithTimeout(own.node.ctx, handOverTimeout)
+	defer cancel()
+	s.released.await(ctx, func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return len(s.cursor.held) == 0
+	})
+	return s.Update(ctx, func(r *Record) {
+		if r.Owner != "" { // else it has been released, with nothing unfinished
+			r.Owner, r.Reserved, r.HandedOver, r.Protocol = "", false, true, h.Protocol
+		}
+	})
+}
+
+// end stops answering for a session, and sends its unsettled entries round again for the next owner.
+func (own *ownedSessions) end(s *Session) {
 	s.mu.Lock()
 	s.live = false
 	subs, acks := s.subs, s.acks
@@ -108,62 +160,11 @@ func (s *Session) end() {
 	s.mu.Unlock()
 	unsubscribe(subs...)
 
-	s.node.mu.Lock()
-	delete(s.node.sessions, s.Place)
-	s.node.mu.Unlock()
+	own.mu.Lock()
+	delete(own.byPlace, s.Place)
+	own.mu.Unlock()
 	for _, ack := range acks {
-		s.node.conn.nak(ack, 20*time.Millisecond)
+		own.node.conn.nak(ack, 20*time.Millisecond)
 	}
-}
-
-// takeBack resumes the sessions that this node owned when it last ran.
-func (n *Node) takeBack(ctx context.Context) error {
-	records, err := n.Sessions(ctx)
-	takers := pool.New().WithMaxGoroutines(maxDeliveries)
-	defer takers.Wait()
-	for place, r := range records {
-		if r.Owner == n.id || r.HandedOver && r.pinnedTo() == n.id {
-			takers.Go(func() { n.accept(ctx, offer{Place: place, Need: needHeld}) }) // or else an entry or a sweep will
-		}
-	}
-	return err
-}
-
-// Record returns the session's record.
-func (s *Session) Record() Record {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.record
-}
-
-// Save stores the record with the current cursor. Calls must not overlap, and
-// the caller must not change r.Sandbox afterwards.
-func (s *Session) Save(ctx context.Context, r Record) error {
-	s.mu.Lock()
-	r.Cursor = s.read
-	for seq := range s.unsettled {
-		r.Cursor = min(r.Cursor, seq-1)
-	}
-	for seq := range s.held {
-		r.Cursor = min(r.Cursor, seq-1)
-	}
-	r.Network, r.HeldTerms = s.networkBefore(r.Cursor+1), r.HeldTerms || s.record.hasTerms()
-	s.mu.Unlock()
-
-	revision, err := s.node.writeRecord(ctx, s.Place, r, s.revision)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.record, s.revision = r, revision
-	s.networks = slices.DeleteFunc(s.networks, func(c networkChange) bool { return c.seq <= r.Cursor })
-	return nil
-}
-
-// Release gives up an idle session. Its next entry finds it an owner again.
-func (s *Session) Release(ctx context.Context) error {
-	r := s.Record()
-	r.Owner = ""
-	return s.Save(ctx, r)
+	own.ended.send()
 }

@@ -15,8 +15,8 @@ type Pipe struct {
 	frames chan *nats.Msg
 }
 
-// pipe names a link after the agent's key share.
-func (c *Conn) pipe(place Place, share [32]byte, from, to string) (*Pipe, error) {
+// newPipe names a link after the agent's key share.
+func newPipe(c *Conn, place Place, share [32]byte, from, to string) (*Pipe, error) {
 	name := join(place.Tenant, place.Agent, hex.EncodeToString(share[:16]))
 	p := &Pipe{nc: c.nc, to: join(to, name), frames: make(chan *nats.Msg, 4096)}
 	var err error
@@ -40,14 +40,9 @@ func (p *Pipe) Receive(ctx context.Context) ([]byte, error) {
 // Close stops receiving.
 func (p *Pipe) Close() { unsubscribe(p.sub) }
 
-// Pipe makes the agent's end of a link.
-func (a *Agent) Pipe(share [32]byte) (*Pipe, error) {
-	return a.conn.pipe(a.place, share, prefixDown, prefixUp)
-}
-
 // Pipe makes the worker's end of a link.
 func (s *Session) Pipe(share [32]byte) (*Pipe, error) {
-	return s.node.conn.pipe(s.Place, share, prefixUp, prefixDown)
+	return newPipe(s.node.conn, s.Place, share, prefixUp, prefixDown)
 }
 
 // OnOpen passes each request for a link to handle, one at a time, for as long
@@ -60,4 +55,11 @@ func (s *Session) OnOpen(handle func(message []byte) bool) error {
 	defer s.mu.Unlock()
 	s.subs = append(s.subs, sub)
 	return err
+}
+
+// Announce sends a sealed wire.Progress to whoever watches a slot. It may be lost.
+func (s *Session) Announce(slot Slot, progress []byte) {
+	_ = s.node.conn.nc.PublishMsg(&nats.Msg{
+		Subject: s.Place.slotSubject(prefixEvent, slot), Header: nats.Header{headerKind: {kindProgress}}, Data: progress,
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -30,7 +29,7 @@ type Purge struct {
 // HasStored reports whether a purge would find anything but the traces of earlier destroys.
 func (s *Session) HasStored(ctx context.Context, p Purge) (found bool, err error) {
 	conn, tenant, destroys := s.node.conn, s.Place.Tenant, map[Slot]bool{purgeSlot: true}
-	err = conn.each(ctx, streamRequests(tenant), s.Place.subject(prefixRequest), 0, func(m stored) bool {
+	err = conn.store.each(ctx, streamRequests(tenant), s.Place.subject(prefixRequest), 0, func(m stored) bool {
 		if m.Seq >= p.Seq {
 			return false
 		}
@@ -41,7 +40,7 @@ func (s *Session) HasStored(ctx context.Context, p Purge) (found bool, err error
 	if found || err != nil || s.Record().HeldTerms {
 		return true, err
 	}
-	err = conn.each(ctx, streamState(tenant), s.Place.subject(prefixState)+".*", 0, func(m stored) bool {
+	err = conn.store.each(ctx, streamState(tenant), s.Place.subject(prefixState)+".*", 0, func(m stored) bool {
 		slot := parseSlot(m.Subject)
 		found = !destroys[slot] && !p.Spares(slot)
 		return !found
@@ -63,13 +62,13 @@ func destroySlot(message []byte) (slot Slot, isDestroy bool) {
 func (s *Session) Purge(ctx context.Context, p Purge) error {
 	conn, results, record := s.node.conn, streamState(s.Place.Tenant), s.Record()
 	// The log goes first: an entry without its result would run again.
-	if err := conn.eraseBefore(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), p.Seq); err != nil {
+	if err := conn.store.eraseBefore(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), p.Seq); err != nil {
 		return fmt.Errorf("purge the session's requests: %w", err)
 	}
 	var failure error
-	err := conn.each(ctx, results, s.Place.subject(prefixState)+".*", 0, func(m stored) bool {
+	err := conn.store.each(ctx, results, s.Place.subject(prefixState)+".*", 0, func(m stored) bool {
 		if kind := m.header().Get(headerKind); !p.Spares(parseSlot(m.Subject)) {
-			failure = conn.remove(ctx, results, m.Seq, kind != kindClaim && kind != kindPurge) // those hold only digests and times
+			failure = conn.store.remove(ctx, results, m.Seq, kind != kindClaim && kind != kindPurge) // those hold only digests and times
 		}
 		return failure == nil
 	})
@@ -77,16 +76,15 @@ func (s *Session) Purge(ctx context.Context, p Purge) error {
 		return fmt.Errorf("purge the session's results: %w", err)
 	}
 	mark := write{stream: results, subject: s.Place.slotSubject(prefixState, purgeSlot), kind: kindPurge, data: wire.Marshal(purgeMark{record.PurgedBefore})}
-	_, _, err = conn.swap(ctx, mark)
+	_, _, err = conn.store.swap(ctx, mark)
 	s.Tenancy.stored.read(ctx)
 	if err != nil || !record.HeldTerms {
 		return err
 	}
-	if err := conn.dropReplacedRecords(ctx); err != nil {
+	if err := conn.store.dropReplacedRecords(ctx); err != nil {
 		return err
 	}
-	record.HeldTerms = false
-	return s.Save(ctx, record)
+	return s.Update(ctx, func(r *Record) { r.HeldTerms = false })
 }
 
 func purgeBefore(ctx context.Context, stream jetstream.Stream, seq uint64) error {
@@ -94,25 +92,4 @@ func purgeBefore(ctx context.Context, stream jetstream.Stream, seq uint64) error
 		return nil
 	}
 	return stream.Purge(ctx, jetstream.WithPurgeSequence(seq))
-}
-
-// shortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
-const shortestResultAge = LogAge + time.Hour
-
-// PurgeResults removes a tenant's results that are older than age, whichever session they were of.
-func (c *Conn) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
-	if age < shortestResultAge {
-		return errResultsTooYoung
-	}
-	stream, err := c.js.Stream(ctx, streamState(tenant))
-	if err != nil {
-		return err
-	}
-	before, last := time.Now().Add(-age), stream.CachedInfo().State.LastSeq
-	if stream.CachedInfo().State.LastTime.After(before) {
-		if last, err = c.lastBefore(ctx, streamState(tenant), before); err != nil {
-			return err
-		}
-	}
-	return purgeBefore(ctx, stream, last+1)
 }

@@ -2,9 +2,9 @@ package queue
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
+	"slices"
+	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -33,6 +33,8 @@ type Record struct {
 	Network *wire.Digest `msgpack:"network,omitempty"`
 	// HeldTerms says that an earlier version of this record had labels or hosts, which a purge must get rid of.
 	HeldTerms bool `msgpack:"held_terms,omitempty"`
+	// Notices wait for the session's next job.
+	Notices []wire.Notice `msgpack:"notices,omitempty"`
 }
 
 // A SandboxRecord describes a session's sandbox.
@@ -55,6 +57,8 @@ type SandboxRecord struct {
 	Inspectable bool `msgpack:"inspectable,omitempty"`
 	// Ended says that it stopped without being told to, which the next job must hear.
 	Ended bool `msgpack:"ended,omitempty"`
+	// PartlyDestroyed says that a destroy began and did not finish, so some of its files may be gone.
+	PartlyDestroyed bool `msgpack:"partly_destroyed,omitempty"`
 	// OverDisk says that its files were over the limit when it was last measured.
 	OverDisk bool         `msgpack:"over_disk,omitempty"`
 	Tenure   *wire.Tenure `msgpack:"tenure,omitempty"`
@@ -91,61 +95,31 @@ func (r Record) hasTerms() bool {
 
 func (r Record) unused() bool { return r.Owner == "" && r.Sandbox == nil }
 
+// ttl is how long the record is kept if nothing replaces it. Zero keeps it.
+func (r Record) ttl() time.Duration {
+	switch {
+	case !r.unused():
+		return 0
+	case len(r.Notices) > 0:
+		return noticeAge
+	}
+	return tombstoneAge
+}
+
 // unfinished reports whether the last owner may have left entries that it had admitted.
 func (r Record) unfinished() bool { return r.Owner != "" || r.HandedOver }
 
-// Record reads one afresh. That of an unknown session is empty.
-func (n *Node) Record(ctx context.Context, place Place) (Record, error) {
-	r, _, err := n.conn.readRecord(ctx, place)
-	return r, err
-}
-
-func (c *Conn) readRecord(ctx context.Context, place Place) (Record, uint64, error) {
-	var r Record
-	m, err := c.last(ctx, streamControl, place.subject(prefixRecord))
-	if err != nil || m.Seq == 0 {
-		return r, 0, err
+// Stranded reports whether a sandbox keeps files that none of some workers would serve,
+// since its profile has been renamed or removed, or has another scope or type.
+func (s *SandboxRecord) Stranded(adverts []*wire.Advert) bool {
+	if s == nil || s.Mode == wire.PerCall || s.Attached || s.Tenure.Over(time.Now()) {
+		return false
 	}
-	if err := wire.Unmarshal(m.Data, &r); err != nil {
-		return r, 0, fmt.Errorf("read the record of scope %s: %w", place.Scope, err)
+	if i := slices.IndexFunc(adverts, func(a *wire.Advert) bool { return a.Node == s.Node }); i >= 0 {
+		adverts = adverts[i : i+1] // no other can reach it
 	}
-	return r, m.Seq, nil
-}
-
-func (n *Node) writeRecord(ctx context.Context, place Place, r Record, revision uint64) (uint64, error) {
-	w := write{stream: streamControl, subject: place.subject(prefixRecord), expect: revision, data: wire.Marshal(r)}
-	w.ready = n.awaitConfirmed // or a cursor from before a restore would skip new entries
-	if r.unused() {
-		w.ttl = tombstoneAge
-	}
-	m, won, err := n.conn.swap(ctx, w)
-	if err == nil && !won {
-		err = ErrNotOwner
-	}
-	return m.Seq, err
-}
-
-// Records visits the records of one agent's sessions, until visit returns false. They come
-// in the order of their revisions, starting above after; one that changes meanwhile comes again.
-func (n *Node) Records(ctx context.Context, tenant, agent string, after uint64, visit func(p Place, r Record, revision uint64) bool) error {
-	return n.conn.records(ctx, tenant, agent, after, visit)
-}
-
-func (c *Conn) records(ctx context.Context, tenant, agent string, after uint64, visit func(Place, Record, uint64) bool) error {
-	return c.scan(ctx, streamControl, join(prefixRecord, tenant, agent, "*"), after, func(m stored) bool {
-		var r Record
-		place, ok := parsePlace(m.Subject, prefixRecord)
-		return !ok || wire.Unmarshal(m.Data, &r) != nil || visit(place, r, m.Seq)
+	return !slices.ContainsFunc(adverts, func(a *wire.Advert) bool {
+		p := a.Profile(s.Profile)
+		return p != nil && p.Scope == s.Mode && p.Type == s.Type && !p.Capabilities.Attached
 	})
-}
-
-// InUse reports whether a scope's record, read afresh, has an owner or names the sandbox with this handle.
-func (n *Node) InUse(ctx context.Context, scope wire.Digest, handle string) (bool, error) {
-	var r Record
-	m, err := n.conn.last(ctx, streamControl, Place{Tenant: "*", Agent: "*", Scope: scope}.subject(prefixRecord))
-	if err != nil || m.Seq == 0 {
-		return false, err
-	}
-	err = wire.Unmarshal(m.Data, &r)
-	return r.Owner != "" || r.Sandbox != nil && r.Sandbox.Handle == handle, err
 }

@@ -13,12 +13,12 @@ import (
 type Retention struct{ Results, Audit time.Duration }
 
 // Retention returns the fleet's. If tenants differ, it gives the longest. Zero means for ever.
-func (c *Conn) Retention(ctx context.Context) (Retention, error) {
-	audit, err := c.js.Stream(ctx, streamAudit)
+func (s Streams) Retention(ctx context.Context) (Retention, error) {
+	audit, err := s.conn.js.Stream(ctx, streamAudit)
 	if err != nil {
 		return Retention{}, fmt.Errorf("read stream %s: %w", streamAudit, err)
 	}
-	streams, err := c.resultStreams(ctx)
+	streams, err := s.resultStreams(ctx)
 	keep := Retention{Audit: audit.CachedInfo().Config.MaxAge, Results: resultAge}
 	for i, stream := range streams {
 		if i == 0 || longer(stream.Config.MaxAge, keep.Results) {
@@ -32,9 +32,9 @@ func (c *Conn) Retention(ctx context.Context) (Retention, error) {
 func longer(age, than time.Duration) bool { return than != 0 && (age == 0 || age > than) }
 
 // resultStreams describes each tenant's stream of claims and results.
-func (c *Conn) resultStreams(ctx context.Context) ([]*jetstream.StreamInfo, error) {
+func (s Streams) resultStreams(ctx context.Context) ([]*jetstream.StreamInfo, error) {
 	var streams []*jetstream.StreamInfo
-	list := c.js.ListStreams(ctx, jetstream.WithStreamListSubject(prefixState+".>"))
+	list := s.conn.js.ListStreams(ctx, jetstream.WithStreamListSubject(prefixState+".>"))
 	for info := range list.Info() {
 		streams = append(streams, info)
 	}
@@ -51,21 +51,21 @@ type Loss struct {
 }
 
 // AuditOlderThan counts the audit records that are past an age.
-func (c *Conn) AuditOlderThan(ctx context.Context, age time.Duration) (Loss, error) {
+func (s Streams) AuditOlderThan(ctx context.Context, age time.Duration) (Loss, error) {
 	var loss Loss
-	err := c.scan(ctx, streamAudit, prefixAudit+".>", 0, loss.counter(age, func(m stored) int { return bytes.Count(m.Data, []byte("\n")) }))
+	err := s.conn.store.scan(ctx, streamAudit, prefixAudit+".>", 0, loss.counter(age, func(m stored) int { return bytes.Count(m.Data, []byte("\n")) }))
 	return loss, err
 }
 
 // ResultsOlderThan counts the results of all tenants that are past an age.
-func (c *Conn) ResultsOlderThan(ctx context.Context, age time.Duration) (Loss, error) {
+func (s Streams) ResultsOlderThan(ctx context.Context, age time.Duration) (Loss, error) {
 	var loss Loss
-	streams, err := c.resultStreams(ctx)
+	streams, err := s.resultStreams(ctx)
 	for _, stream := range streams {
 		if err != nil {
 			break
 		}
-		err = c.each(ctx, stream.Config.Name, prefixState+".>", 0, loss.counter(age, func(m stored) int {
+		err = s.conn.store.each(ctx, stream.Config.Name, prefixState+".>", 0, loss.counter(age, func(m stored) int {
 			if m.header().Get(headerKind) != "" {
 				return 0
 			}
@@ -107,36 +107,57 @@ func (r Retention) Check() error {
 var errResultsTooYoung = fmt.Errorf("a result must be kept for %v, or its request could run again", shortestResultAge)
 
 // SetRetention is the only way to shorten one. The servers delete what is older at once.
-func (c *Conn) SetRetention(ctx context.Context, keep Retention) error {
+func (s Streams) SetRetention(ctx context.Context, keep Retention) error {
 	if err := keep.Check(); err != nil {
 		return err
 	}
 	if keep.Audit != 0 {
-		if err := c.setAge(ctx, streamAudit, keep.Audit); err != nil {
+		if err := s.setAge(ctx, streamAudit, keep.Audit); err != nil {
 			return err
 		}
 	}
 	if keep.Results == 0 {
 		return nil
 	}
-	streams, err := c.resultStreams(ctx)
+	streams, err := s.resultStreams(ctx)
 	for _, stream := range streams {
 		if err == nil {
-			err = c.setAge(ctx, stream.Config.Name, keep.Results)
+			err = s.setAge(ctx, stream.Config.Name, keep.Results)
 		}
 	}
 	return err
 }
 
-func (c *Conn) setAge(ctx context.Context, name string, age time.Duration) error {
-	return c.persist(ctx, "set the retention of stream "+name, func(ctx context.Context) error {
-		stream, err := c.js.Stream(ctx, name)
+func (s Streams) setAge(ctx context.Context, name string, age time.Duration) error {
+	return s.conn.persist(ctx, "set the retention of stream "+name, func(ctx context.Context) error {
+		stream, err := s.conn.js.Stream(ctx, name)
 		if err != nil {
 			return err
 		}
 		config := stream.CachedInfo().Config
 		config.MaxAge, config.Duplicates = age, min(config.Duplicates, age)
-		_, err = c.js.UpdateStream(ctx, config)
+		_, err = s.conn.js.UpdateStream(ctx, config)
 		return err
 	})
+}
+
+// shortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
+const shortestResultAge = LogAge + time.Hour
+
+// PurgeResults removes a tenant's results that are older than age, whichever session they were of.
+func (s Streams) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
+	if age < shortestResultAge {
+		return errResultsTooYoung
+	}
+	stream, err := s.conn.js.Stream(ctx, streamState(tenant))
+	if err != nil {
+		return err
+	}
+	before, last := time.Now().Add(-age), stream.CachedInfo().State.LastSeq
+	if stream.CachedInfo().State.LastTime.After(before) {
+		if last, err = s.conn.store.lastBefore(ctx, streamState(tenant), before); err != nil {
+			return err
+		}
+	}
+	return purgeBefore(ctx, stream, last+1)
 }

@@ -17,14 +17,14 @@ const (
 
 // scan is each for a long walk of a stream that only the fleet writes. Batches
 // come from any replica, which holds a prefix of the stream; the leader gives the end.
-func (c *Conn) scan(ctx context.Context, stream, filter string, after uint64, visit func(stored) bool) error {
+func (s store) scan(ctx context.Context, stream, filter string, after uint64, visit func(stored) bool) error {
 	for read := 0; ; read++ {
 		var batch []stored
 		if read >= scanSingly {
-			batch = c.batch(ctx, stream, filter, after)
+			batch = s.batch(ctx, stream, filter, after)
 		}
 		if len(batch) == 0 {
-			m, err := c.next(ctx, stream, filter, after)
+			m, err := s.next(ctx, stream, filter, after)
 			if err != nil || m.Seq == 0 {
 				return err
 			}
@@ -39,10 +39,10 @@ func (c *Conn) scan(ctx context.Context, stream, filter string, after uint64, vi
 }
 
 // batch returns as many of the next messages as arrive with no gap, which may be none.
-func (c *Conn) batch(ctx context.Context, stream, filter string, after uint64) (batch []stored) {
+func (s store) batch(ctx context.Context, stream, filter string, after uint64) (batch []stored) {
 	query, _ := json.Marshal(map[string]any{"next_by_subj": filter, "seq": after + 1, "batch": batchSize, "max_bytes": batchBytes})
 	var previous uint64
-	c.gather(ctx, "$JS.API.DIRECT.GET."+stream, query, callTimeout, func(m *nats.Msg) bool {
+	s.conn.gather(ctx, "$JS.API.DIRECT.GET."+stream, query, callTimeout, func(m *nats.Msg) bool {
 		if m.Header.Get("Status") != "" || serverSequence(m, nats.JSLastSequence) != previous {
 			return false
 		}
@@ -54,19 +54,29 @@ func (c *Conn) batch(ctx context.Context, stream, filter string, after uint64) (
 	return batch
 }
 
-// gather passes the replies to one request to take, until that returns false or the time is up.
-func (c *Conn) gather(ctx context.Context, subject string, data []byte, within time.Duration, take func(*nats.Msg) bool) {
-	sub, err := c.nc.SubscribeSync(c.nc.NewInbox())
-	if err != nil {
-		return
-	}
-	defer unsubscribe(sub)
-	ctx, cancel := context.WithTimeout(ctx, within)
-	defer cancel()
-	for err = c.nc.PublishRequest(subject, sub.Subject, data); err == nil; {
-		var m *nats.Msg
-		if m, err = sub.NextMsgWithContext(ctx); err == nil && !take(m) {
-			return
+// each visits the messages that match filter, oldest first, until visit returns false.
+func (s store) each(ctx context.Context, stream, filter string, after uint64, visit func(stored) bool) error {
+	for {
+		m, err := s.next(ctx, stream, filter, after)
+		if err != nil || m.Seq == 0 || !visit(m) {
+			return err
 		}
+		after = m.Seq
 	}
+}
+
+// lastBefore returns a sequence up to which all of a stream is older than a time.
+func (s store) lastBefore(ctx context.Context, stream string, t time.Time) (uint64, error) {
+	query, err := json.Marshal(map[string]any{"start_time": t})
+	if err != nil {
+		return 0, err
+	}
+	reply, err := s.conn.call(ctx, "$JS.API.DIRECT.GET."+stream, query)
+	if err != nil {
+		return 0, err
+	}
+	if seq := serverSequence(reply, "Nats-Sequence"); seq > 0 {
+		return seq - 1, nil
+	}
+	return 0, nil // nothing is that new; the caller filters by time too
 }

@@ -4,38 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A Session is a log that this node owns.
+// A Session is a log that this node owns. It is safe for concurrent use, but Backlog and Follow must not overlap.
 type Session struct {
 	Place Place
 	// Generation rises with each change of owner.
 	Generation uint64
 	Tenancy    *Tenancy
 
-	node  *Node
-	taken chan struct{} // closed when the take has succeeded or failed
-	bells chan *nats.Msg
-	wake  signal
+	node     *Node
+	taken    chan struct{} // closed when the take has succeeded or failed
+	bells    chan *nats.Msg
+	wake     signal
+	released signal // is sent when a hold ends
+	record   recordWriter
 	// inherited holds until the backlog of an owner that left work unfinished has been read.
 	inherited bool
 
 	mu        sync.Mutex
 	live      bool
 	subs      []*nats.Subscription
-	record    Record
-	revision  uint64
-	read      uint64 // every entry up to this one has been handed out
+	cursor    cursor
 	heard     uint64 // the highest that a poke has told of
-	unsettled map[uint64]struct{}
-	held      map[uint64]int
 	acks      map[uint64]string
 	settledAt time.Time
 	networks  []networkChange // of the entries past the record's cursor
@@ -44,9 +43,67 @@ type Session struct {
 func newSession(n *Node, place Place) *Session {
 	return &Session{
 		Place: place, node: n,
-		taken: make(chan struct{}), bells: make(chan *nats.Msg, 16), wake: newSignal(),
-		unsettled: map[uint64]struct{}{}, held: map[uint64]int{}, acks: map[uint64]string{},
+		taken: make(chan struct{}), bells: make(chan *nats.Msg, 16), wake: newSignal(), released: newSignal(),
+		cursor: newCursor(), acks: map[uint64]string{},
+		// Without a confirmed lease, a cursor from before a restore would skip new entries.
+		record: recordWriter{store: n.conn.store, subject: place.subject(prefixRecord), ready: n.Lease.awaitConfirmed, turn: semaphore.NewWeighted(1)},
 	}
+}
+
+// Record returns the session's record as it was last stored. It never waits for a write. The caller must not change what it points to.
+func (s *Session) Record() Record { return s.record.current.Load().record }
+
+// Update stores the record, with a change and the current cursor. Calls take turns. change is called at most once,
+// with a deep copy of the latest record, and must not call Update or keep the copy.
+//
+// ErrNotOwner says that nothing was stored. After any other error the change may have been, and the next Update completes it.
+func (s *Session) Update(ctx context.Context, change func(*Record)) error {
+	_, err := s.update(ctx, change)
+	return err
+}
+
+func (s *Session) update(ctx context.Context, change func(*Record)) (revision uint64, err error) {
+	return s.record.update(ctx, func(r *Record) {
+		old := s.Record()
+		change(r)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.networks = slices.DeleteFunc(s.networks, func(c networkChange) bool { return c.seq <= old.Cursor })
+		r.Cursor = s.cursor.position()
+		r.Network, r.HeldTerms = s.networkBefore(r.Cursor+1), r.HeldTerms || old.hasTerms()
+	})
+}
+
+// Release gives up an idle session. Its next entry finds it an owner again.
+func (s *Session) Release(ctx context.Context) error {
+	return s.Update(ctx, func(r *Record) { r.Owner = "" })
+}
+
+// ReserveSandbox counts a session's first sandbox against its tenant's quota,
+// or refuses it with a *wire.Error. Either way the caller must later clear Record.Reserved.
+//
+// The reservation is written before the others are counted, and yields only to
+// earlier ones, so of two that race for the last place exactly one gets it.
+func (s *Session) ReserveSandbox(ctx context.Context) error {
+	quota := s.Tenancy.Quotas().Sandboxes
+	if quota == 0 {
+		return nil
+	}
+	revision, err := s.update(ctx, func(r *Record) { r.Reserved = true })
+	if err != nil {
+		return err
+	}
+	others, err := s.node.Catalog.sandboxes(ctx, s.Place.Tenant, revision)
+	if err != nil || others < quota {
+		return err
+	}
+	return OverQuota("the tenant has %d sandboxes, which is its quota; destroy a session, or use one that exists", quota)
+}
+
+// CanMove reports whether another worker would take a session of this profile that needs this protocol.
+func (s *Session) CanMove(profile string, protocol int) bool {
+	isPeer := func(m member) bool { return m.node != s.node.id }
+	return s.Record().pinnedTo() == "" && slices.ContainsFunc(capable(s.node.Members.live(), profile, protocol), isPeer)
 }
 
 func (s *Session) listen() error {
@@ -61,7 +118,7 @@ func (s *Session) listen() error {
 		}
 	})
 	idle, err3 := nc.Subscribe(s.Place.subject(prefixIdle), func(m *nats.Msg) { _ = m.Respond(wire.Marshal(s.lastUse())) })
-	s.subs, s.read, s.live = append(s.subs, bell, pokes, idle), s.record.Cursor, true
+	s.subs, s.cursor.read, s.live = append(s.subs, bell, pokes, idle), s.Record().Cursor, true
 	return errors.Join(err1, err2, err3)
 }
 
@@ -72,16 +129,16 @@ func (s *Session) poked(p poke) bool {
 	if !s.live {
 		return false
 	}
-	if !s.node.confirmed() { // the sequence may be that of another entry by now
+	if !s.node.Lease.confirmed() { // the sequence may be that of another entry by now
 		s.node.conn.nak(p.Ack, unconfirmedDelay)
 		return true
 	}
-	if s.done(p.Seq) {
+	if s.cursor.done(p.Seq) {
 		s.Tenancy.retire(p.Seq, p.Ack)
 		return true
 	}
 	s.acks[p.Seq] = p.Ack
-	if p.Seq > s.read {
+	if p.Seq > s.cursor.read {
 		s.heard = max(s.heard, p.Seq)
 		s.wake.send()
 	}
@@ -91,11 +148,11 @@ func (s *Session) poked(p poke) bool {
 // Backlog hands each entry that is in the log now to visit, in order.
 func (s *Session) Backlog(ctx context.Context, visit func(*Entry) error) error {
 	s.mu.Lock()
-	read := s.read
+	read := s.cursor.read
 	s.heard = 0 // if this read misses an entry, it will be told of again
 	s.mu.Unlock()
 	var failure error
-	err := s.node.conn.each(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), read, func(m stored) bool {
+	err := s.node.conn.store.each(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), read, func(m stored) bool {
 		e := s.entryOf(m)
 		e.Inherited = s.inherited
 		failure = s.handOut(e, visit)
@@ -121,7 +178,7 @@ func (s *Session) Follow(ctx context.Context, visit func(*Entry) error) error {
 			}
 		}
 		s.mu.Lock()
-		read, behind := s.read, s.heard > s.read
+		read, behind := s.cursor.read, s.heard > s.cursor.read
 		s.mu.Unlock()
 
 		var err error
@@ -139,38 +196,20 @@ func (s *Session) Follow(ctx context.Context, visit func(*Entry) error) error {
 	}
 }
 
-// serverHeader reads a header of a republished message. The server's value comes after any that the publisher sent.
-func serverHeader(m *nats.Msg, name string) string {
-	if m == nil {
-		return ""
-	}
-	values := m.Header.Values(name)
-	if len(values) == 0 {
-		return ""
-	}
-	return values[len(values)-1]
-}
-
-// serverSequence is serverHeader for a number, and gives zero if there is none.
-func serverSequence(m *nats.Msg, name string) uint64 {
-	seq, _ := strconv.ParseUint(serverHeader(m, name), 10, 64)
-	return seq
-}
-
 func (s *Session) entryOf(m stored) *Entry {
 	return &Entry{Place: s.Place, Seq: m.Seq, Message: m.Data, Accepted: m.Time, Hints: hintsOf(m.header())}
 }
 
 func (s *Session) handOut(e *Entry, visit func(*Entry) error) error {
 	s.mu.Lock()
-	s.read, s.unsettled[e.Seq] = e.Seq, struct{}{}
+	s.cursor.handOut(e.Seq)
 	s.mu.Unlock()
 	return visit(e)
 }
 
 // Reread fetches an entry again.
 func (s *Session) Reread(ctx context.Context, seq uint64) (*Entry, error) {
-	m, err := s.node.conn.next(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), seq-1)
+	m, err := s.node.conn.store.next(ctx, streamRequests(s.Place.Tenant), s.Place.subject(prefixRequest), seq-1)
 	if err != nil {
 		return nil, err
 	}
@@ -184,7 +223,7 @@ func (s *Session) Reread(ctx context.Context, seq uint64) (*Entry, error) {
 func (s *Session) Settle(seq uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.unsettled, seq)
+	delete(s.cursor.unsettled, seq)
 	s.settledAt = time.Now()
 	s.ackIfDone(seq)
 }
@@ -193,30 +232,18 @@ func (s *Session) Settle(seq uint64) {
 func (s *Session) Hold(seq uint64) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.held[seq]++
+	s.cursor.held[seq]++
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.held[seq]--; s.held[seq] == 0 {
-			delete(s.held, seq)
-		}
+		s.cursor.release(seq)
 		s.ackIfDone(seq)
+		s.released.send()
 	}
 }
 
-func (s *Session) holding() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.held) > 0
-}
-
-func (s *Session) done(seq uint64) bool {
-	_, open := s.unsettled[seq]
-	return seq <= s.read && !open && s.held[seq] == 0
-}
-
 func (s *Session) ackIfDone(seq uint64) {
-	if ack, ok := s.acks[seq]; ok && s.done(seq) {
+	if ack, ok := s.acks[seq]; ok && s.cursor.done(seq) {
 		delete(s.acks, seq)
 		s.Tenancy.retire(seq, ack)
 	}
@@ -226,7 +253,7 @@ func (s *Session) ackIfDone(seq uint64) {
 func (s *Session) Settled() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.unsettled)+len(s.held) == 0
+	return len(s.cursor.unsettled)+len(s.cursor.held) == 0
 }
 
 // lastUse is now while there is work, and zero if this owner has seen none.
@@ -234,7 +261,7 @@ func (s *Session) lastUse() wire.Instant {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case len(s.unsettled) > 0:
+	case len(s.cursor.unsettled) > 0:
 		return wire.InstantOf(time.Now())
 	case s.settledAt.IsZero():
 		return 0

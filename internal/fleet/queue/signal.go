@@ -26,3 +26,17 @@ func (s signal) wait(ctx context.Context, limit time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// await returns once a condition holds, which it tests at each signal, or ctx ends.
+func (s signal) await(ctx context.Context, holds func() bool) {
+	for !holds() {
+		select {
+		case <-s:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// sleep reports false if ctx has ended.
+func sleep(ctx context.Context, d time.Duration) bool { return signal(nil).wait(ctx, d) }

@@ -24,7 +24,8 @@ const erasuresPerSecond, erasureBurst = 2, 64
 // count notes bytes that have been stored for the tenant.
 func (t *Tenancy) count(bytes int) {
 	for _, m := range []*meter{&t.stored, &t.node.disks} {
-		if m.add(bytes); m.due(measureEvery) {
+		m.add(bytes)
+		if m.due(measureEvery) {
 			t.node.spawn(func() { m.read(t.node.ctx) })
 		}
 	}
@@ -54,7 +55,7 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 	}
 	logged, results := int64(log.CachedInfo().State.Bytes), int64(state.CachedInfo().State.Bytes)
 	room := log.CachedInfo().Config.MaxBytes
-	crowded := room > 0 && logged > room/4 || limit > 0 && logged+results >= limit || t.node.disks.add(0)
+	crowded := room > 0 && logged > room/4 || limit > 0 && logged+results >= limit || t.node.disks.full()
 	t.shut.Store(limit > 0 && results >= limit+max(limit/4, room))
 	if crowded && !t.shut.Load() {
 		consumer, err := log.Consumer(ctx, consumerDispatch)
@@ -76,7 +77,7 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 }
 
 func (t *Tenancy) measureIfCrowded(ctx context.Context) {
-	if t.log.add(0) {
+	if t.log.full() {
 		t.stored.read(ctx)
 	}
 }
@@ -88,7 +89,7 @@ func (t *Tenancy) trim(ctx context.Context, log jetstream.Stream, before uint64)
 		return nil
 	}
 	if most := min(before-state.FirstSeq, state.Msgs); most <= erasureBurst && t.erasures.AllowN(time.Now(), int(most)) {
-		return t.node.conn.eraseBefore(ctx, streamRequests(t.Name), join(prefixRequest, t.Name, ">"), before)
+		return t.node.conn.store.eraseBefore(ctx, streamRequests(t.Name), join(prefixRequest, t.Name, ">"), before)
 	}
 	return purgeBefore(ctx, log, before)
 }
@@ -97,7 +98,8 @@ func (t *Tenancy) trim(ctx context.Context, log jetstream.Stream, before uint64)
 // long job keeps all that follow it from being trimmed. Either may be lost.
 func (t *Tenancy) retire(seq uint64, ack string) {
 	conn := t.node.conn
-	if conn.ack(ack); t.log.add(0) && !t.shut.Load() {
+	conn.ack(ack)
+	if t.log.full() && !t.shut.Load() {
 		_ = conn.nc.Publish(deleteSubject(streamRequests(t.Name)), deleteRequest(seq, t.erasures.Allow()))
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 )
 
-func TestFoundUpgradesAnOlderStreamAndLeavesANewerOne(t *testing.T) {
+func TestBootstrapUpgradesAnOlderStreamAndLeavesANewerOne(t *testing.T) {
 	fleet := testfleet.Start(t)
 	nc, err := nats.Connect(fleet.URL, nats.UserJWTAndSeed(fleet.Operator.NATSJWT, fleet.Operator.NATSSeed))
 	testfleet.Check(t, err)
@@ -42,7 +42,7 @@ func TestFoundUpgradesAnOlderStreamAndLeavesANewerOne(t *testing.T) {
 		_, err := js.UpdateStream(t.Context(), config)
 		testfleet.Check(t, err)
 		for range 2 {
-			testfleet.Check(t, fleet.Admin.Found(testfleet.Context(t), queue.Retention{Audit: c.asked}))
+			testfleet.Check(t, fleet.Admin.Bootstrap(testfleet.Context(t), queue.Retention{Audit: c.asked}))
 			if got := read(); got.Metadata["sandyard.layout"] != c.wantLayout || got.MaxAge != c.wantAge || got.AllowDirect != c.wantDirect {
 				t.Errorf("%+v: got the layout %v, the age %v and direct reads %v", c, got.Metadata, got.MaxAge, got.AllowDirect)
 			}

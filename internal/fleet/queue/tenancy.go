@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/sourcegraph/conc"
@@ -29,23 +28,19 @@ type Tenancy struct {
 // Quotas returns the tenant's quotas as they are now.
 func (t *Tenancy) Quotas() Quotas { return *t.quotas.Load() }
 
-// welcome starts to serve a tenant, or takes in its new quotas.
-func (n *Node) welcome(tenant Tenant) {
-	if t := n.known(tenant.Name); t != nil {
-		t.quotas.Store(&tenant.Quotas)
-		signal(t.Changed).send()
-		return
-	}
+func newTenancy(n *Node, tenant Tenant) *Tenancy {
 	t := &Tenancy{Name: tenant.Name, Changed: newSignal(), node: n, erasures: rate.NewLimiter(erasuresPerSecond, erasureBurst)}
 	t.quotas.Store(&tenant.Quotas)
 	t.stored.measure = t.measure
-	n.mu.Lock()
-	n.tenancies[t.Name] = t
-	n.mu.Unlock()
+	return t
+}
 
+// start serves the tenant in the background, until the node stops.
+func (t *Tenancy) start() {
+	n := t.node
 	// Replies to tenants go back through their account's import, whatever subject they name.
-	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", n.answerWith(t.adverts))
-	queries, err2 := n.conn.nc.QueueSubscribe(join(prefixQuery, t.Name, "*", "*"), "workers", n.answerWith(n.query))
+	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", t.answerWith(t.adverts))
+	queries, err2 := n.conn.nc.QueueSubscribe(join(prefixQuery, t.Name, "*", "*"), "workers", t.answerWith(t.query))
 	if !n.spawn(func() {
 		defer unsubscribe(adverts, queries)
 		var handler conc.WaitGroup
@@ -62,7 +57,7 @@ func (n *Node) welcome(tenant Tenant) {
 func (t *Tenancy) serve(ctx context.Context) error {
 	n := t.node
 	if err := n.conn.persist(ctx, "set up the streams of tenant "+t.Name, func(ctx context.Context) error {
-		return n.conn.ensureTenant(ctx, Tenant{t.Name, t.Quotas()}, tuning{}, tuning{age: n.keep.Results})
+		return n.conn.Streams().ensureTenant(ctx, Tenant{t.Name, t.Quotas()}, tuning{}, tuning{age: n.keep.Results})
 	}); err != nil {
 		return err
 	}
@@ -70,28 +65,9 @@ func (t *Tenancy) serve(ctx context.Context) error {
 	return t.dispatch(ctx)
 }
 
-func (n *Node) known(tenant string) *Tenancy {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.tenancies[tenant]
-}
-
-// tenancy also finds a tenant that a peer has heard of first.
-func (n *Node) tenancy(ctx context.Context, tenant string) (*Tenancy, error) {
-	if n.known(tenant) == nil {
-		if err := n.readOrders(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if t := n.known(tenant); t != nil {
-		return t, nil
-	}
-	return nil, fmt.Errorf("the fleet has no tenant %q", tenant)
-}
-
 // WaitingElsewhere counts the tenant's jobs that wait on other nodes, as of their last renewals.
 func (t *Tenancy) WaitingElsewhere() (jobs int) {
-	for _, m := range t.node.members.live() {
+	for _, m := range t.node.Members.live() {
 		if m.node != t.node.id && !m.lease.Draining { // those may be ours by now
 			jobs += m.lease.Tenants[t.Name].Waiting
 		}

@@ -73,9 +73,9 @@ func StartWithStore(t testing.TB, limit int64) *Fleet {
 	f.issuer, err = authority.NewIssuer(f.Operator.Credentials)
 	Check(t, err)
 	f.Admin = f.Dial(f.Operator)
-	Check(t, f.Admin.Found(Context(t), queue.Retention{}))
+	Check(t, f.Admin.Bootstrap(Context(t), queue.Retention{}))
 	for _, name := range []string{Tenant, OtherTenant} {
-		Check(t, f.Admin.PutTenant(Context(t), queue.Tenant{Name: name}))
+		Check(t, f.Admin.Directory().PutTenant(Context(t), queue.Tenant{Name: name}))
 	}
 	return f
 }
@@ -95,7 +95,7 @@ func (f *Fleet) Register(key wire.PrivateKey, record wire.KeyRecord) Member {
 	f.t.Helper()
 	file, err := f.issuer.Issue(key, record)
 	Check(f.t, err)
-	Check(f.t, f.Admin.PutKey(Context(f.t), file.KeyRecord))
+	Check(f.t, f.Admin.Directory().PutKey(Context(f.t), file.KeyRecord))
 	return f.member(file)
 }
 

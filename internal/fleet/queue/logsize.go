@@ -4,8 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"time"
+
+	"github.com/cenkalti/backoff/v7"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -36,17 +37,6 @@ func PassesFullLog(e *wire.Envelope) bool {
 		return false
 	}
 	return body.Op == wire.OpCancel || body.Op == wire.OpDestroy || body.Op == wire.OpSignal || body.Op == wire.OpKeep && body.Terms == nil
-}
-
-// MakeRoom enlarges a tenant's log so that a request of this size fits, as far as the reserve allows.
-func (n *Node) MakeRoom(ctx context.Context, tenant string, size int) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	t, err := n.tenancy(ctx, tenant)
-	if err != nil {
-		return err
-	}
-	return t.resizeLog(ctx, func(log logSize) int64 { return log.grown(int64(size)+askedSlackBytes, reserveBytes) })
 }
 
 // A logSize is what a log holds, its limit now, and the limit that its tenant's quota gives it.
@@ -80,16 +70,17 @@ func (t *Tenancy) usualLogBytes() int64 { return Tenant{Quotas: t.Quotas()}.logB
 func (t *Tenancy) resizeLog(ctx context.Context, limitFor func(logSize) int64) (err error) {
 	conn := t.node.conn
 	take := write{stream: streamControl, subject: join(prefixResize, t.Name), data: []byte(rand.Text()), ttl: resizeLockAge}
-	lock, won, err := conn.swap(ctx, take)
-	for attempt := 0; err == nil && !won; attempt++ {
-		if err = backoff(ctx, min(attempt, 2)); err == nil {
-			lock, won, err = conn.swap(ctx, take)
+	lock, err := backoff.Retry(ctx, func() (stored, error) {
+		lock, won, err := conn.store.swap(ctx, take)
+		if err == nil && !won {
+			return lock, errors.New("another worker is resizing the log")
 		}
-	}
+		return lock, backoff.Permanent(err)
+	}, doubling(40*time.Millisecond))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, conn.remove(ctx, streamControl, lock.Seq, false)) }()
+	defer func() { err = errors.Join(err, conn.store.remove(ctx, streamControl, lock.Seq, false)) }()
 
 	log, err := conn.js.Stream(ctx, streamRequests(t.Name))
 	if err != nil {
@@ -102,14 +93,4 @@ func (t *Tenancy) resizeLog(ctx context.Context, limitFor func(logSize) int64) (
 		_, err = conn.js.UpdateStream(ctx, config)
 	}
 	return err
-}
-
-// LogIsFull reports whether a tenant's log has no room for the largest request.
-func (c *Conn) LogIsFull(ctx context.Context, tenant string) (bool, error) {
-	log, err := c.js.Stream(ctx, streamRequests(tenant))
-	if err != nil {
-		return false, fmt.Errorf("read stream %s: %w", streamRequests(tenant), err)
-	}
-	info := log.CachedInfo()
-	return info.Config.MaxBytes > 0 && int64(info.State.Bytes)+wire.MaxMessageBytes > info.Config.MaxBytes, nil
 }

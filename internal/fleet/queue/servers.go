@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 const fullPercent = 80
 
 var errDisksFull = OverQuota("the fleet's storage is nearly full; nothing ran, and trying again can help once its operator has made room")
+
+// Servers reaches the NATS servers themselves.
+type Servers struct{ conn *Conn }
 
 // A Disk is the store of one NATS server.
 type Disk struct {
@@ -29,8 +33,8 @@ func (d Disk) limit() int64 { return d.Size / 100 * fullPercent }
 func (d Disk) Full() bool { return d.Used >= d.limit() }
 
 // Disks asks every server that answers soon.
-func (c *Conn) Disks(ctx context.Context) (disks []Disk) {
-	c.gather(ctx, subjectDisks, nil, time.Second, func(m *nats.Msg) bool {
+func (s Servers) Disks(ctx context.Context) (disks []Disk) {
+	s.conn.gather(ctx, subjectDisks, nil, time.Second, func(m *nats.Msg) bool {
 		var reply struct {
 			Server struct{ Name string }
 			Data   struct {
@@ -53,11 +57,29 @@ func (c *Conn) Disks(ctx context.Context) (disks []Disk) {
 }
 
 // measureDisks goes by the server with the least room.
-func (c *Conn) measureDisks(ctx context.Context) (used, limit int64, err error) {
-	disks := c.Disks(ctx)
+func (s Servers) measureDisks(ctx context.Context) (used, limit int64, err error) {
+	disks := s.Disks(ctx)
 	if len(disks) == 0 {
 		return 0, 0, errors.New("no server told of its disk")
 	}
 	worst := slices.MinFunc(disks, func(a, b Disk) int { return cmp.Compare(a.limit()-a.Used, b.limit()-b.Used) })
 	return worst.Used, worst.limit(), nil
+}
+
+// PushAccount gives the servers a new or changed account. Those that are down get it from the others later.
+func (s Servers) PushAccount(ctx context.Context, jwt string) error {
+	servers, answers := len(s.Disks(ctx)), 0
+	var refusals error
+	s.conn.gather(ctx, subjectAccounts, []byte(jwt), callTimeout, func(m *nats.Msg) bool {
+		var reply struct{ Error *struct{} }
+		if err := json.Unmarshal(m.Data, &reply); err != nil || reply.Error != nil {
+			refusals = errors.Join(refusals, fmt.Errorf("a NATS server refused the account: %s", m.Data))
+		}
+		answers++
+		return answers < servers
+	})
+	if answers == 0 {
+		return errors.New("no NATS server took the account; each needs the resolver of deploy/nats")
+	}
+	return refusals
 }

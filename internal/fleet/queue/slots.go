@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/recode"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -36,6 +37,8 @@ type Claim struct {
 	Timeout wire.Millis `msgpack:"timeout_ms,omitempty"`
 	// Renumbered says that the sandbox knows the job by the time of its entry, having used Seq for another.
 	Renumbered bool `msgpack:"renumbered,omitempty"`
+	// Notices belong in the job's result, whichever worker stores that.
+	Notices []wire.Notice `msgpack:"notices,omitempty"`
 }
 
 // A State is what a slot holds: nothing, a claim, or for good a result.
@@ -44,12 +47,13 @@ type State struct {
 	Result []byte // sealed
 	// Progress is a sealed wire.Progress. It is only ever an event, and never stored.
 	Progress []byte
-	// Stored is when that was, if Node.State read it.
+	// Stored is when that was, if Slots.State read it.
 	Stored time.Time
 	seq    uint64
+	claim  []byte // as it is stored
 }
 
-// Sequence is where the state is in its tenant's stream, if a Node read or wrote it.
+// Sequence is where the state is in its tenant's stream, if Slots read or wrote it.
 func (s State) Sequence() uint64 { return s.seq }
 
 // Empty reports whether the slot holds nothing.
@@ -65,12 +69,18 @@ func stateOf(kind string, data []byte, seq uint64) State {
 	// One that cannot be read matches no entry, and so still keeps every entry from running.
 	var claim Claim
 	_ = wire.Unmarshal(data, &claim)
-	return State{Claim: &claim, seq: seq}
+	return State{Claim: &claim, seq: seq, claim: data}
+}
+
+// Slots holds each request's claim, and then its result.
+type Slots struct {
+	conn    *Conn
+	tenants *Tenants
 }
 
 // State reads a slot.
-func (n *Node) State(ctx context.Context, place Place, slot Slot) (State, error) {
-	m, err := n.conn.last(ctx, streamState(place.Tenant), place.slotSubject(prefixState, slot))
+func (s *Slots) State(ctx context.Context, place Place, slot Slot) (State, error) {
+	m, err := s.conn.store.last(ctx, streamState(place.Tenant), place.slotSubject(prefixState, slot))
 	state := stateOf(m.header().Get(headerKind), m.Data, m.Seq)
 	state.Stored = m.Time
 	return state, err
@@ -78,14 +88,15 @@ func (n *Node) State(ctx context.Context, place Place, slot Slot) (State, error)
 
 // Swap stores next, a claim or a result, if the slot still holds prior. It
 // returns what the slot holds now, and whether that is next. It tries until ctx ends.
-func (n *Node) Swap(ctx context.Context, place Place, slot Slot, prior, next State) (State, bool, error) {
+func (s *Slots) Swap(ctx context.Context, place Place, slot Slot, prior, next State) (State, bool, error) {
 	w := write{stream: streamState(place.Tenant), subject: place.slotSubject(prefixState, slot), expect: prior.seq, data: next.Result}
 	if next.Claim != nil {
-		w.data, w.kind = wire.Marshal(next.Claim), kindClaim
+		next.claim = recode.Marshal(prior.claim, *next.Claim)
+		w.data, w.kind = next.claim, kindClaim
 	}
-	m, won, err := n.conn.swap(ctx, w)
+	m, won, err := s.conn.store.swap(ctx, w)
 	if won {
-		if t := n.known(place.Tenant); t != nil {
+		if t := s.tenants.known(place.Tenant); t != nil {
 			t.count(len(w.subject) + len(w.data))
 		}
 		next.seq = m.Seq
@@ -94,18 +105,11 @@ func (n *Node) Swap(ctx context.Context, place Place, slot Slot, prior, next Sta
 	return stateOf(m.header().Get(headerKind), m.Data, m.Seq), false, err
 }
 
-// Announce sends a sealed wire.Progress to whoever watches a slot. It may be lost.
-func (s *Session) Announce(slot Slot, progress []byte) {
-	_ = s.node.conn.nc.PublishMsg(&nats.Msg{
-		Subject: s.Place.slotSubject(prefixEvent, slot), Header: nats.Header{headerKind: {kindProgress}}, Data: progress,
-	})
-}
-
 // PutPart stores a piece of a result's outputs, in the slot of its digest. It tries until ctx ends.
-func (n *Node) PutPart(ctx context.Context, place Place, part []byte) (wire.Digest, error) {
+func (s *Slots) PutPart(ctx context.Context, place Place, part []byte) (wire.Digest, error) {
 	digest := wire.PartDigest(part)
-	if t := n.known(place.Tenant); t != nil {
+	if t := s.tenants.known(place.Tenant); t != nil {
 		t.count(len(part))
 	}
-	return digest, n.conn.publish(ctx, place.slotSubject(prefixState, SlotOf(digest)), nats.Header{headerKind: {kindPart}}, part)
+	return digest, s.conn.store.publish(ctx, place.slotSubject(prefixState, SlotOf(digest)), nats.Header{headerKind: {kindPart}}, part)
 }

@@ -1,0 +1,44 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Nodes is an operator's view of the workers.
+type Nodes struct{ conn *Conn }
+
+// A Worker is a node as its lease describes it.
+type Worker struct {
+	Node string
+	// Advert is nil if the node has left, or has been declared dead.
+	Advert   *wire.Advert
+	Draining bool
+	Load
+	// Renewed is by the server's clock.
+	Renewed time.Time
+}
+
+// Silent reports whether a worker's lease has gone unrenewed for so long that it starts no job.
+func (w Worker) Silent() bool { return time.Since(w.Renewed) > freshFor }
+
+// List returns the nodes that are members, or were in the last day.
+func (n Nodes) List(ctx context.Context) ([]Worker, error) {
+	view := newMembers(n.conn, "")
+	err := view.refresh(ctx)
+	var workers []Worker
+	for _, m := range view.byNode {
+		workers = append(workers, Worker{Node: m.node, Advert: m.advert, Draining: m.lease.Draining, Load: m.lease.Load, Renewed: m.renewed})
+	}
+	slices.SortFunc(workers, func(a, b Worker) int { return cmp.Compare(a.Node, b.Node) })
+	return workers, err
+}
+
+// Drain orders a node to give away the sessions that can move and to take no new ones, or lifts that order.
+func (n Nodes) Drain(ctx context.Context, node string, drain bool) error {
+	return put(ctx, n.conn.store, join(prefixDrain, node), drainOrder{drain})
+}

@@ -55,8 +55,7 @@ type Results struct {
 
 // Extensions says whether code built in a sandbox may be promoted.
 type Extensions struct {
-	Enabled bool `yaml:"enabled"`
-	// Zero leaves a limit to the worker.
+	Enabled     bool          `yaml:"enabled"`
 	MaxModuleMB int64         `yaml:"max_module_mb"`
 	MemoryMB    int64         `yaml:"memory_mb"`
 	Timeout     time.Duration `yaml:"timeout"`
@@ -64,7 +63,7 @@ type Extensions struct {
 	Secrets map[string]*Credential `yaml:"secrets"`
 }
 
-// Audit says what the audit log keeps. What the file leaves out is zero.
+// Audit says what the audit log keeps. A zero Retention leaves the fleet's as it is.
 type Audit struct {
 	Record    string        `yaml:"record"` // digest or command
 	Retention time.Duration `yaml:"retention"`
@@ -97,9 +96,11 @@ func Load(path string) (*Config, error) {
 // start at that file's folder.
 func Parse(name string, data []byte) (*Config, error) {
 	c := &Config{
-		Path:     name,
-		Worker:   Worker{MaxProtocol: wire.NewestProtocol, TimeoutCeiling: time.Hour, Concurrency: 32, MaxSandboxes: 256},
-		Profiles: map[string]*Profile{},
+		Path:       name,
+		Worker:     Worker{MaxProtocol: wire.NewestProtocol, TimeoutCeiling: time.Hour, Concurrency: 32, MaxSandboxes: 256},
+		Extensions: Extensions{MaxModuleMB: 10, MemoryMB: 256, Timeout: 30 * time.Second},
+		Audit:      Audit{Record: "digest"},
+		Profiles:   map[string]*Profile{},
 	}
 	if len(data) > maxFileBytes {
 		return nil, wire.Errorf(wire.CodeTooLarge, "%s is larger than the limit of %d bytes (1 MiB)", c.name(), maxFileBytes)

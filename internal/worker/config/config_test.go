@@ -63,11 +63,14 @@ func TestLoad_HasABuiltInConfiguration(t *testing.T) {
 	wantSame(t, "the built-in configuration", got, config.Config{
 		DefaultProfile: "default",
 		Worker:         config.Worker{MaxProtocol: wire.NewestProtocol, TimeoutCeiling: time.Hour, Concurrency: 32, MaxSandboxes: 256},
+		Extensions:     config.Extensions{MaxModuleMB: 10, MemoryMB: 256, Timeout: 30 * time.Second},
+		Audit:          config.Audit{Record: "digest"},
 		Profiles: map[string]*config.Profile{"default": {
 			Name: "default", Type: provider, Scope: wire.PerSession, IdleTimeout: 15 * time.Minute,
 			Environment: config.EnvironmentManaged, Identity: config.Identity{Mode: config.IdentityAgent},
 			Policy: config.Policy{
-				Permissions: wire.Policy{Timeout: 120_000}, NetworkEgress: config.EgressDeny, MemoryMB: 4096, Pids: 1024, Strict: true,
+				Permissions: wire.Policy{Timeout: 120_000}, BackgroundTimeout: 8 * time.Hour,
+				NetworkEgress: config.EgressDeny, MemoryMB: 4096, Pids: 1024, Strict: true,
 			},
 		}},
 	})

@@ -33,9 +33,7 @@ func (l *loader) load() {
 	}
 	l.optionalPath(keyPath{"worker", "credentials"}, &l.Worker.Credentials)
 	l.optionalPath(keyPath{"egress", "ca_file"}, &l.Egress.CAFile)
-	if l.Audit.Record != "" {
-		oneOf(l, keyPath{"audit", "record"}, &l.Audit.Record, "digest", "command")
-	}
+	oneOf(l, keyPath{"audit", "record"}, &l.Audit.Record, "digest", "command")
 	l.age(l.root.child("audit").child("retention"), keyPath{"audit", "retention"})
 	l.age(l.root.child("results").child("retention"), keyPath{"results", "retention"})
 	if keep := l.Results.Retention; keep != 0 && keep < shortestResultAge {

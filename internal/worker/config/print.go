@@ -47,6 +47,10 @@ func (p *Profile) encode() *node {
 			e.remark = "by default, where the provider can enforce it"
 		}
 	}
+	if p.config.root.child("profiles").child(p.Name).child("policy").child("background_timeout") == nil {
+		// The digests of released workers leave its default out.
+		policy = policy.filter(func(key string) bool { return key != "background_timeout" })
+	}
 	n := encode(reflect.ValueOf(p))
 	n.add("policy", policy)
 	if p.block != nil {

@@ -59,11 +59,13 @@ const (
 	IdentityUser  IdentityMode = "user"  // as the request's user
 )
 
+// Impersonates reports whether the back end itself must act as each request's user.
+func (p *Profile) Impersonates() bool { return p.Identity.Mode != IdentityAgent }
+
 // A Policy holds a profile's permissions and limits.
 type Policy struct {
 	// Permissions always has a Timeout.
-	Permissions wire.Policy `yaml:"-"`
-	// BackgroundTimeout and MinAge are zero unless the file sets them.
+	Permissions       wire.Policy   `yaml:"-"`
 	BackgroundTimeout time.Duration `yaml:"background_timeout"`
 	MinAge            time.Duration `yaml:"-"`
 
@@ -86,6 +88,12 @@ type Policy struct {
 	// which ask nothing of a provider that isolates nothing. An empty list of paths
 	// and an egress of allow ask nothing of a provider, and are not listed.
 	Set []wire.Limit `yaml:"-"`
+}
+
+// HasPackageRules reports whether the policy restricts which packages may be installed.
+func (p *Policy) HasPackageRules() bool {
+	install := p.Permissions.PackageInstall
+	return install != nil && (len(install.Allow) > 0 || len(install.Deny) > 0 || p.MinAge > 0)
 }
 
 // An EgressMode says which connections may leave a sandbox.
@@ -154,8 +162,8 @@ func defaultProfile(c *Config, name string) *Profile {
 		Name: name, Type: "local", Scope: wire.PerSession, IdleTimeout: 15 * time.Minute,
 		Environment: EnvironmentManaged, Identity: Identity{Mode: IdentityAgent},
 		Policy: Policy{
-			Permissions:   wire.Policy{Timeout: wire.MillisOf(2 * time.Minute)},
-			NetworkEgress: EgressDeny, MemoryMB: 4096, Pids: 1024, Strict: true,
+			Permissions:       wire.Policy{Timeout: wire.MillisOf(2 * time.Minute)},
+			BackgroundTimeout: 8 * time.Hour, NetworkEgress: EgressDeny, MemoryMB: 4096, Pids: 1024, Strict: true,
 		},
 		config: c,
 	}

@@ -1,0 +1,181 @@
+package profile
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
+	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
+	"github.com/sandyard-project/sandyard/internal/worker/extension"
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// EgressOptions describe one session to a broker. The last three are those of egress.Scope.
+type EgressOptions struct {
+	Scope wire.Digest
+	Log   zerolog.Logger
+	// Progress, if set, hears what a survey is waiting for. It is called on the caller's goroutine.
+	Progress       func(string)
+	Narrowed       func() (hosts []string, narrowed bool)
+	LacksAuthority func() bool
+	OnDenial       func(why string)
+}
+
+// NewScope returns the session's share of a broker.
+func (o EgressOptions) NewScope(b *egress.Broker) *egress.Scope {
+	scope := b.Scope(o.Scope, o.Log)
+	scope.Narrowed, scope.LacksAuthority, scope.OnDenial = o.Narrowed, o.LacksAuthority, o.OnDenial
+	return scope
+}
+
+// Egress returns a sandbox's way out and the scope behind it, which the caller closes. It waits for the
+// survey of the profile's registries. It returns nils if p is nil or its provider is not brokered.
+func (p *Profile) Egress(ctx context.Context, o EgressOptions) (*providers.Egress, *egress.Scope, error) {
+	if p == nil || !p.Public.Capabilities.Brokered {
+		return nil, nil, nil
+	}
+	b, err := p.broker.get(ctx, o.Progress)
+	if err != nil {
+		return nil, nil, err
+	}
+	policy, scope := &p.Config.Policy, o.NewScope(b.broker)
+	out := &providers.Egress{Serve: scope.Serve, Open: policy.NetworkEgress != config.EgressDeny, Registries: b.found}
+	if out.Open {
+		out.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {
+			return private.Overlaps(netip.MustParsePrefix("127.0.0.0/8")) || private.Contains(netip.IPv6Loopback())
+		})
+		out.Roots = scope.Roots()
+	}
+	if out.Roots != nil {
+		out.PublicRoots = b.publicRoots()
+	}
+	return out, scope, nil
+}
+
+// ExtensionBroker returns a broker of an extension's grants alone. Of the profile it takes only the private ranges.
+func (s *Set) ExtensionBroker(p *Profile, routes, secrets []string) (*egress.Broker, error) {
+	c, err := baseConfig(s.options, p.Config)
+	if err != nil {
+		return nil, err
+	}
+	for _, route := range routes {
+		host, _, _ := strings.Cut(route, "/")
+		c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: extension.CapabilityHTTP + route})
+	}
+	for _, name := range secrets {
+		secret, known := s.options.Config.Extensions.Secrets[name]
+		if !known {
+			return nil, wire.Errorf(wire.CodePolicyUnenforceable, "secret:%s has been granted, but this worker's extensions.secrets lacks it", name)
+		}
+		c.Credentials = append(c.Credentials, egress.Credential(*secret))
+	}
+	return egress.New(c)
+}
+
+// A broker is one profile's egress.Broker, and what went into it.
+type broker struct {
+	broker  *egress.Broker
+	found   map[string][]providers.Registry
+	sources []source
+	// publicRoots reads this machine's bundle once, for all sessions.
+	publicRoots func() []byte
+}
+
+func newBroker(ctx context.Context, p *Profile, progress func(string)) (*broker, error) {
+	found, err := survey(ctx, p, progress)
+	if err != nil {
+		return nil, fmt.Errorf("find the registries of the profile %q: %w", p.Config.Name, err)
+	}
+	sources, unreachable := p.registries.sources(found)
+	for _, ecosystem := range unreachable {
+		p.log.Warn().Str("event", "config_warning").
+			Msgf("no HTTPS registry is known for %s, so the broker allows none and applies no package rule to one; see package_registries", ecosystem)
+	}
+	c, err := brokerConfig(p.options, p.Config, sources)
+	if err != nil {
+		return nil, err
+	}
+	// Any other host that is allowed may be the unknown registry, in reach and unfiltered.
+	others := c.Mode == egress.AllowAny || slices.ContainsFunc(c.Allow, func(a egress.Allowed) bool { return a.Rule != allowRegistries })
+	if policy := &p.Config.Policy; len(unreachable) > 0 && policy.HasPackageRules() && policy.Strict && others {
+		return nil, cannotEnforce(p.Config, "package rules on "+strings.Join(unreachable, ", ")+", whose registry is not known", "sets package_registries")
+	}
+	b, err := egress.New(c)
+	if err != nil {
+		return nil, err
+	}
+	return &broker{broker: b, found: found, sources: sources, publicRoots: sync.OnceValue(egress.PublicRoots)}, nil
+}
+
+// baseConfig returns an empty allowlist with the profile's private ranges and the egress block, which holds for every broker.
+func baseConfig(o *Options, p *config.Profile) (c egress.Config, err error) {
+	c = egress.Config{Mode: egress.Allowlist, AllowPrivate: p.Policy.NetworkAllowPrivate, Secret: o.Credentials.FleetSecret, Withheld: map[string]string{}}
+	block := o.Config.Egress
+	if block.CAFile != "" {
+		if c.ExtraRoots, err = os.ReadFile(block.CAFile); err != nil {
+			return c, o.Config.Errorf([]string{"egress", "ca_file"}, "%v", err)
+		}
+	}
+	if block.UpstreamProxy != "" {
+		c.UpstreamProxy, _ = url.Parse(block.UpstreamProxy) // checked when it was loaded
+	}
+	return c, nil
+}
+
+func brokerConfig(o *Options, p *config.Profile, sources []source) (egress.Config, error) {
+	policy := &p.Policy
+	if policy.NetworkEgress == config.EgressDeny {
+		return egress.Config{Mode: egress.Deny}, nil
+	}
+	c, err := baseConfig(o, p)
+	if err != nil {
+		return c, err
+	}
+	if policy.NetworkEgress == config.EgressAllow {
+		c.Mode = egress.AllowAny
+	}
+	for _, entry := range policy.NetworkAllow {
+		for _, host := range expand(entry, sources) {
+			c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: entry, DownloadOnly: isGroup(entry)})
+		}
+	}
+	for _, credential := range policy.Credentials {
+		c.Credentials = append(c.Credentials, egress.Credential(credential))
+	}
+	if policy.HasPackageRules() {
+		applyPackageRules(&c, policy, sources)
+	}
+	return c, nil
+}
+
+// applyPackageRules filters the registries that it can. Under strict it withholds the others, or a shell could dodge the rules.
+func applyPackageRules(c *egress.Config, policy *config.Policy, sources []source) {
+	var filtered []registry.Registry
+	for _, s := range sources {
+		if registry.Filters(s.ecosystem) {
+			filtered = append(filtered, registry.Registry{Ecosystem: s.ecosystem, URL: s.url, DownloadHosts: downloadHosts[s.host()]})
+		}
+	}
+	if len(filtered) > 0 {
+		c.Filter = registry.NewFilter(registry.Rules{Permits: guard.NameRule(policy.Permissions.PackageInstall), MinAge: policy.MinAge, Strict: policy.Strict}, filtered)
+	}
+	for _, s := range sources {
+		for _, host := range s.hosts() {
+			// On a host that it shares with a filtered registry, the filter refuses what it does not know.
+			if policy.Strict && !registry.Filters(s.ecosystem) && (c.Filter == nil || !slices.Contains(c.Filter.Hosts(), host)) {
+				c.Withheld[host] = fmt.Sprintf("the profile's package rules cannot be enforced on the registry of %s, and strict is set", s.ecosystem)
+			}
+		}
+	}
+}

@@ -1,0 +1,109 @@
+package profile
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// An enforcement compares what a profile asks for with what its provider can do.
+type enforcement struct {
+	config    *config.Profile
+	can       wire.Capabilities
+	abilities providers.Abilities
+}
+
+func (e enforcement) enforces(limit wire.Limit) bool { return slices.Contains(e.can.Enforces, limit) }
+
+func (e enforcement) isolates() bool {
+	return e.can.Isolation != "" && e.can.Isolation != wire.IsolationNone && !e.can.Attached
+}
+
+// reachesAllowedHosts reports whether sandboxes reach the hosts that the policy allows, and no others.
+func (e enforcement) reachesAllowedHosts() bool {
+	return e.can.Brokered || e.abilities.Firewalled && e.enforces(wire.LimitNetwork)
+}
+
+// holdsPackageRules reports whether the broker is the only way out, or there is none, so that a shell cannot dodge the rules.
+func (e enforcement) holdsPackageRules() bool {
+	return e.enforces(wire.LimitNetwork) && !e.abilities.Firewalled
+}
+
+// unenforced lists the restrictions that the profile has and the provider cannot keep.
+func (e enforcement) unenforced() (keys []string) {
+	policy := &e.config.Policy
+	add := func(when bool, key string) {
+		if when {
+			keys = append(keys, key)
+		}
+	}
+	for _, limit := range policy.Set {
+		add(!e.enforces(limit), string(limit))
+	}
+	// Two defaults count as written, unless the provider was chosen for isolating nothing.
+	addDefault := func(when bool, limit wire.Limit) {
+		add(when && e.isolates() && !e.enforces(limit) && !slices.Contains(policy.Set, limit), string(limit)+" (by default)")
+	}
+	addDefault(policy.NetworkEgress != config.EgressAllow, wire.LimitNetwork)
+	// A rented machine has a size of its own, and shares no memory with the worker or its other sandboxes.
+	addDefault(e.can.Isolation != wire.IsolationExternal, wire.LimitMemory)
+
+	add(policy.HasPackageRules() && !e.holdsPackageRules(), "package rules (allow, deny, min_age)")
+	add(e.abilities.Firewalled && opensDownloadOnlyHosts(e.config),
+		"download-only access to registries or github (to accept uploads, name their hosts in full in network_allow)")
+	add(len(policy.Credentials) > 0 && !e.can.Brokered, "credentials")
+	return keys
+}
+
+// refusal returns the answer to every job of a profile that asks for more than its provider can do, or nil.
+func (e enforcement) refusal() *wire.Error {
+	c := e.config
+	switch keys := e.unenforced(); {
+	case c.Impersonates() && e.abilities.Impersonator == nil:
+		return cannotEnforce(c, "identity.mode: user", "removes that")
+	case c.Environment == config.EnvironmentAttached && !e.can.Attached:
+		return cannotEnforce(c, "environment: attached", "removes that")
+	case len(keys) > 0 && c.Policy.Strict:
+		return cannotEnforce(c, strings.Join(keys, ", "), "removes that, sets strict: false, or mends what `worker check` reports")
+	}
+	return nil
+}
+
+func cannotEnforce(c *config.Profile, what, remedy string) *wire.Error {
+	return wire.Errorf(wire.CodePolicyUnenforceable,
+		"the profile %q sets %s, which its %s provider cannot enforce here; trying again will not help until its operator %s", c.Name, what, c.Type, remedy)
+}
+
+// advertise tells agents the limits that really hold.
+func (e enforcement) advertise(public *wire.Profile) {
+	policy := &e.config.Policy
+	limits := map[string]string{"idle_timeout": e.config.IdleTimeout.String()}
+	held := map[wire.Limit]float64{}
+	for limit, value := range map[wire.Limit]float64{
+		wire.LimitMemory: float64(policy.MemoryMB), wire.LimitCPU: policy.CPU,
+		wire.LimitPids: float64(policy.Pids), wire.LimitDisk: float64(policy.DiskMB),
+	} {
+		if value > 0 && e.enforces(limit) {
+			limits[string(limit)], held[limit] = strconv.FormatFloat(value, 'f', -1, 64), value
+		}
+	}
+	public.Resources = wire.Resources{MilliCPU: int64(math.Round(held[wire.LimitCPU] * 1000)), MemoryMB: int64(held[wire.LimitMemory]), DiskMB: int64(held[wire.LimitDisk])}
+	if e.enforces(wire.LimitNetwork) {
+		limits[string(wire.LimitNetwork)] = string(config.EgressDeny)
+		if e.reachesAllowedHosts() {
+			limits[string(wire.LimitNetwork)] = string(policy.NetworkEgress)
+		}
+	}
+	if e.reachesAllowedHosts() && policy.NetworkEgress == config.EgressAllowlist {
+		limits["network_allow"] = strings.Join(policy.NetworkAllow, ",")
+	}
+	if policy.MinAge > 0 && e.holdsPackageRules() {
+		limits["min_age"] = policy.MinAge.String()
+	}
+	public.Limits = limits
+}

@@ -91,11 +91,11 @@ func serveContainer(argument string) error {
 // onlyWorkers passes on the connections that prove themselves. If jobs keep
 // many others open the oldest are dropped, so a worker still gets its chance.
 func (c Container) onlyWorkers(attach func(io.ReadWriteCloser)) func(io.ReadWriteCloser) {
-	const maxUnproven, patience = 32, 10 * time.Second
+	const maxUnproven, timeout = 32, 10 * time.Second
 	trust := wire.NewTrust(c.Fleet)
 	var deadlines []*time.Timer
 	return func(conn io.ReadWriteCloser) {
-		deadline := time.AfterFunc(patience, func() { conn.Close() })
+		deadline := time.AfterFunc(timeout, func() { conn.Close() })
 		if deadlines = append(deadlines, deadline); len(deadlines) > maxUnproven {
 			if deadlines[0].Stop() {
 				deadlines[0].Reset(0)

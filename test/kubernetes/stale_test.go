@@ -163,9 +163,9 @@ func TestAStaleWorkerSparesAPodThatIsStarting(t *testing.T) {
 		_, _ = p.Open(ctx, providers.Ref{Generation: 2}) // it waits until it is cancelled
 	}()
 	await(t, "the pod to be made", func() bool { return len(n.list(t, pods)) > 0 })
-	patient, stop := context.WithTimeout(ctx, providertest.Patience)
+	bounded, stop := context.WithTimeout(ctx, providertest.Patience)
 	defer stop()
-	if _, err := p.Open(patient, providers.Ref{Generation: 1}); !errors.Is(err, providers.ErrSuperseded) {
+	if _, err := p.Open(bounded, providers.Ref{Generation: 1}); !errors.Is(err, providers.ErrSuperseded) {
 		t.Errorf("the stale Open failed with %v, want %v", err, providers.ErrSuperseded)
 	}
 	n.wantLive(t, nil, pods, claims, policies)

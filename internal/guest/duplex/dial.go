@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// closePatience is how long a Close tries to tell the guest.
-const closePatience = 200 * time.Millisecond
+// closeTimeout is how long a Close tries to tell the guest.
+const closeTimeout = 200 * time.Millisecond
 
 // A dialled is the worker's end of a connection.
 type dialled struct {
@@ -77,7 +77,7 @@ func (d *dialled) answer() {
 }
 
 func (d *dialled) Close() error {
-	stuck := time.AfterFunc(closePatience, func() { d.pipes.Close() })
+	stuck := time.AfterFunc(closeTimeout, func() { d.pipes.Close() })
 	_ = d.out.send(packet{id: d.id, kind: kindClose}) // otherwise the guest's probe finds out
 	if stuck.Stop() {
 		return d.pipes.Close()

@@ -4,6 +4,6 @@ import "net"
 
 // ListenOn has the proxy serve listener, in place of its fixed port.
 func (s *Server) ListenOn(listener net.Listener) {
-	s.outfit.listening = true
+	s.egressSetup.listening = true
 	go s.serveProxy(listener)
 }

@@ -45,8 +45,8 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 	return outcome
 }
 
-// mergePatience is how long a put that is told to stop may take to move the rest of its files into place.
-const mergePatience = 2 * time.Minute
+// mergeTimeout is how long a put that is told to stop may take to move the rest of its files into place.
+const mergeTimeout = 2 * time.Minute
 
 // runFileHelper is runProgram, except that a cancel or a timeout which comes too late leaves the operation completed.
 func (j *job) runFileHelper(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
@@ -61,7 +61,7 @@ func (j *job) runFileHelper(options *Options, spec *stream.Job, stderr func([]by
 		p.Signal(syscall.SIGCONT) // in case a job has stopped it
 		select {
 		case <-p.Done():
-		case <-time.After(mergePatience):
+		case <-time.After(mergeTimeout):
 			p.Kill()
 		}
 	}

@@ -19,12 +19,12 @@ import (
 const (
 	// maxProxied is above the broker's own ceiling, whose refusal says more.
 	maxProxied = 288
-	// workerPatience lets a connection outwait a worker's restart.
-	workerPatience = 10 * time.Second
+	// workerTimeout lets a connection outwait a worker's restart.
+	workerTimeout = 10 * time.Second
 )
 
-// An outlet is a worker that takes the proxy's connections.
-type outlet struct {
+// A brokerLink is a worker that takes the proxy's connections.
+type brokerLink struct {
 	session *yamux.Session
 
 	mu     sync.Mutex
@@ -33,11 +33,11 @@ type outlet struct {
 
 // abort has the worker end a stream whose client is gone, and waits until it
 // has, so that the worker never holds more streams than the proxy has room for.
-func (o *outlet) abort(st *yamux.Stream) {
+func (o *brokerLink) abort(st *yamux.Stream) {
 	o.mu.Lock()
 	_ = o.frames.Send(stream.Aborted{Stream: st.StreamID()}, nil) // fails if the worker is gone, or too old to listen
 	o.mu.Unlock()
-	_ = st.SetReadDeadline(time.Now().Add(workerPatience))
+	_ = st.SetReadDeadline(time.Now().Add(workerTimeout))
 	_, _ = io.Copy(io.Discard, st)
 }
 
@@ -116,8 +116,8 @@ func dialFirst(hosts []string, port string) net.Conn {
 	return nil
 }
 
-func (s *Server) openOutward() (*outlet, *yamux.Stream) {
-	for deadline := time.Now().Add(workerPatience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+func (s *Server) openOutward() (*brokerLink, *yamux.Stream) {
+	for deadline := time.Now().Add(workerTimeout); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		s.mu.Lock()
 		to := s.brokered
 		s.mu.Unlock()

@@ -18,7 +18,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-const patience = 20 * time.Second
+const timeout = 20 * time.Second
 
 func listen(t *testing.T) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -64,7 +64,7 @@ func tunnelTo(t *testing.T, origin func(net.Conn)) (job *net.TCPConn, freed <-ch
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	_, _ = io.WriteString(conn, "CONNECT origin.localhost:443 HTTP/1.1\r\n\r\n")
 	return conn.(*net.TCPConn), served
 }
@@ -88,7 +88,7 @@ func TestProxy_AnAbortedDownloadFreesTheBroker(t *testing.T) {
 		job.Close()
 		select {
 		case <-freed:
-		case <-time.After(patience):
+		case <-time.After(timeout):
 			t.Errorf("half-closed first = %t: the broker still holds the connection", halfClosed)
 		}
 	}

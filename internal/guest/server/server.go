@@ -44,18 +44,18 @@ type Options struct {
 
 // A Server serves one worker at a time.
 type Server struct {
-	options  Options
-	boot     string
-	idle     *time.Timer
-	outfit   outfit
-	contexts contexts
-	kills    atomic.Int64 // for memory, that a job has been blamed for
+	options     Options
+	boot        string
+	idle        *time.Timer
+	egressSetup egressSetup
+	contexts    contexts
+	kills       atomic.Int64 // for memory, that a job has been blamed for
 
 	mu         sync.Mutex
 	generation uint64
 	highestSeq uint64
 	session    *yamux.Session // nil while no worker is attached
-	brokered   *outlet        // on session, once its worker takes the proxy's connections
+	brokered   *brokerLink    // on session, once its worker takes the proxy's connections
 	latest     *job           // of those that took their turn
 	asides     map[uint64]*job
 	running    int
@@ -217,7 +217,7 @@ func (s *Server) run(j *job, spec *stream.Job) {
 	if s.options.Began != nil {
 		s.options.Began()
 	}
-	s.outfit.restore()
+	s.egressSetup.restore()
 	exit := s.carryOut(j, spec)
 	if exit.Code != 0 && s.options.MemoryKills != nil {
 		kills := s.options.MemoryKills()

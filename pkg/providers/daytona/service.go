@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosted"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 )
 
@@ -114,15 +115,22 @@ func (s *service) Create(ctx context.Context, name string, labels map[string]str
 func (s *service) settle(ctx context.Context, id string, done func(state string) bool) (sandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		b, err := s.get(ctx, id)
-		if err != nil || done(b.State) || slices.Contains(broken, b.State) {
-			return b, err
+	return await(ctx, id, func() (sandbox, error) { return s.get(ctx, id) }, func(state string) bool { return done(state) || slices.Contains(broken, state) })
+}
+
+// await reads a sandbox until its state is done.
+func await(ctx context.Context, id string, read func() (sandbox, error), done func(state string) bool) (b sandbox, err error) {
+	err = poll.Pace{First: 20 * time.Millisecond, Longest: time.Second, Growth: 2}.Until(ctx, func() (bool, error) {
+		now, err := read()
+		if err == nil {
+			b = now
 		}
-		if err := remote.Sleep(ctx, pause); err != nil {
-			return b, fmt.Errorf("the Daytona sandbox %s is still %.40q: %w", id, b.State, err)
-		}
+		return done(b.State), err
+	})
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("the Daytona sandbox %s is still %.40q: %w", id, b.State, err)
 	}
+	return b, err
 }
 
 func isStarted(state string) bool { return state == started }
@@ -181,13 +189,9 @@ func (s *service) Delete(ctx context.Context, id string) error {
 	if err := s.api.Do(ctx, hosted.Call{Method: http.MethodDelete, Path: pathOf(id)}); err != nil {
 		return err
 	}
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		var b sandbox
-		if err := s.api.Do(ctx, hosted.Call{Method: http.MethodGet, Path: pathOf(id), Out: &b}); err != nil || b.State == "destroyed" {
-			return err
-		}
-		if err := remote.Sleep(ctx, pause); err != nil {
-			return fmt.Errorf("the Daytona sandbox %s is still %.40q: %w", id, b.State, err)
-		}
-	}
+	_, err := await(ctx, id, func() (b sandbox, err error) {
+		err = s.api.Do(ctx, hosted.Call{Method: http.MethodGet, Path: pathOf(id), Out: &b})
+		return b, err
+	}, func(state string) bool { return state == "destroyed" })
+	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/attached"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -22,7 +23,7 @@ type environment struct {
 }
 
 func (e environment) Check(ctx context.Context, _ *providers.Identity) error {
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	c, err := e.engine.ContainerInspect(ctx, e.name)
 	if err != nil {
@@ -61,11 +62,10 @@ func (e environment) Exec(ctx context.Context, _ *providers.Identity, command at
 		return 0, err
 	}
 	// A command can close its output before it ends, and the engine cannot wait for an exec.
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		state, err := e.engine.ContainerExecInspect(ctx, exec.ID)
-		if err != nil || !state.Running {
-			return state.ExitCode, err
-		}
-		time.Sleep(pause)
-	}
+	var state dockercontainer.ExecInspect
+	err = poll.Pace{First: time.Millisecond, Longest: time.Second, Growth: 2}.Until(ctx, func() (_ bool, err error) {
+		state, err = e.engine.ContainerExecInspect(ctx, exec.ID)
+		return !state.Running, err
+	})
+	return state.ExitCode, err
 }

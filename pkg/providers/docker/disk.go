@@ -74,20 +74,20 @@ func (p *provider) measureOnEngine(ctx context.Context, b box) (used int64, err 
 	config.User, host.CapAdd, host.Mounts = "0:0", []string{"DAC_READ_SEARCH"}, []mount.Mount{wholeVolume(b, true)}
 
 	// Not cut short, so that the container is always known, and then removed.
-	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepPatience)
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
 	defer cancel()
-	c, err := p.engine.ContainerCreate(patient, config, host, nil, nil, "")
+	c, err := p.engine.ContainerCreate(bounded, config, host, nil, nil, "")
 	if err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, p.removeContainer(patient, c.ID)) }()
+	defer func() { err = errors.Join(err, p.removeContainer(bounded, c.ID)) }()
 	pipes, err := p.stdio(ctx, c.ID, false)
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = pipes.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = pipes.Close() })()
-	if err := p.engine.ContainerStart(patient, c.ID, dockercontainer.StartOptions{}); err != nil {
+	if err := p.engine.ContainerStart(bounded, c.ID, dockercontainer.StartOptions{}); err != nil {
 		return 0, err
 	}
 	said, err := io.ReadAll(io.LimitReader(pipes, 64))

@@ -23,8 +23,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// probePatience is how long the engine has to answer at start-up.
-const probePatience = 15 * time.Second
+// probeTimeout is how long the engine has to answer at start-up.
+const probeTimeout = 15 * time.Second
 
 // keys are those of a profile's docker block.
 type keys struct {
@@ -64,7 +64,7 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	info, err := engine.Info(ctx)
 	if err != nil {

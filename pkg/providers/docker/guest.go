@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 )
 
 // A guestProgram is a static Linux guest for the engine's architecture.
@@ -47,5 +47,5 @@ func isStatic(path string, machine elf.Machine) bool {
 
 func readGuest(path string) (guestProgram, error) {
 	binary, err := os.ReadFile(path)
-	return guestProgram{path: path, digest: container.Shape(struct{ Binary []byte }{binary})}, err
+	return guestProgram{path: path, digest: confighash.Of(struct{ Binary []byte }{binary})}, err
 }

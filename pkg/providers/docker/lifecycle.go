@@ -98,7 +98,7 @@ func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
 	if err := p.engine.ContainerKill(ctx, c.ID, "KILL"); unlessGone(err) != nil && !errdefs.IsConflict(err) { // a conflict: it has just ended
 		return fmt.Errorf("stop the container: %w", err)
 	}
-	return p.awaitExit(ctx, c.ID, startPatience)
+	return p.awaitExit(ctx, c.ID, startTimeout)
 }
 
 // Discard implements providers.Discarder.

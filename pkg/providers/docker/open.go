@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// attachPatience is for a guest that is running, and startPatience for one that is starting.
-	attachPatience = 8 * time.Second
-	startPatience  = time.Minute
-	// stepPatience bounds the making of a container, once its image is there.
-	stepPatience = 3 * time.Minute
-	// exitPatience is for the engine to notice that a container has ended.
-	exitPatience = 3 * time.Second
+	// attachTimeout is for a guest that is running, and startTimeout for one that is starting.
+	attachTimeout = 8 * time.Second
+	startTimeout  = time.Minute
+	// stepTimeout bounds the making of a container, once its image is there.
+	stepTimeout = 3 * time.Minute
+	// exitTimeout is for the engine to notice that a container has ended.
+	exitTimeout = 3 * time.Second
 )
 
 func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
@@ -34,7 +34,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, stepPatience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	c, err := p.inspect(ctx, b)
 	if err != nil {
@@ -65,7 +65,7 @@ func (p *provider) inspect(ctx context.Context, b box) (*dockercontainer.Inspect
 }
 
 func (p *provider) reattach(ctx context.Context, b box, ref providers.Ref) (providers.Sandbox, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*attachPatience)
+	ctx, cancel := context.WithTimeout(ctx, 2*attachTimeout)
 	defer cancel()
 	c, err := p.inspect(ctx, b)
 	if err != nil {
@@ -75,7 +75,7 @@ func (p *provider) reattach(ctx context.Context, b box, ref providers.Ref) (prov
 		return nil, providers.ErrGone
 	}
 	s, err := p.attach(ctx, b, c.ID, ref, c.State, false)
-	if err != nil && !errors.Is(err, providers.ErrUnresponsive) && p.awaitExit(ctx, c.ID, exitPatience) == nil {
+	if err != nil && !errors.Is(err, providers.ErrUnresponsive) && p.awaitExit(ctx, c.ID, exitTimeout) == nil {
 		return nil, providers.ErrGone
 	}
 	return s, err
@@ -98,7 +98,7 @@ func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from i
 		if created { // so that the Open that succeeds is the one to report a new volume
 			undo = p.Destroy
 		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), startPatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
 		defer cancel()
 		_ = undo(ctx, b.handle()) // otherwise the next Open does it, or a sweep
 	}()
@@ -124,7 +124,7 @@ func (p *provider) attach(ctx context.Context, b box, id string, ref providers.R
 		return nil, err
 	}
 	options := sandbox.Options{
-		Handle: b.handle(), Created: created, Generation: ref.Generation, Patience: attachPatience, Site: p.site, Egress: ref.Egress, Volume: p.hostVolume(b),
+		Handle: b.handle(), Created: created, Generation: ref.Generation, Timeout: attachTimeout, Site: p.site, Egress: ref.Egress, Volume: p.hostVolume(b),
 		MemoryMB: p.settings.Limits.MemoryMB, DiedOfMemory: func(ctx context.Context) bool { return p.diedOfMemory(ctx, id) },
 	}
 	if !state.Running {
@@ -132,7 +132,7 @@ func (p *provider) attach(ctx context.Context, b box, id string, ref providers.R
 			_ = pipes.Close()
 			return nil, fmt.Errorf("start the container: %w", err)
 		}
-		options.Patience = startPatience
+		options.Timeout = startTimeout
 	}
 	s, err := sandbox.Attach(ctx, duplex.Dial(pipes), options)
 	if complaint := pipes.complaint(); err != nil && complaint != "" {
@@ -143,7 +143,7 @@ func (p *provider) attach(ctx context.Context, b box, id string, ref providers.R
 
 // diedOfMemory is how a kill shows under gVisor, where all of the sandbox is one process to the host.
 func (p *provider) diedOfMemory(ctx context.Context, id string) bool {
-	if p.awaitExit(ctx, id, exitPatience) != nil {
+	if p.awaitExit(ctx, id, exitTimeout) != nil {
 		return false
 	}
 	c, err := p.engine.ContainerInspect(ctx, id)
@@ -151,8 +151,8 @@ func (p *provider) diedOfMemory(ctx context.Context, id string) bool {
 }
 
 // awaitExit returns nil once a container has ended or gone.
-func (p *provider) awaitExit(ctx context.Context, id string, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (p *provider) awaitExit(ctx context.Context, id string, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	exited, failed := p.engine.ContainerWait(ctx, id, dockercontainer.WaitConditionNotRunning)
 	select {

@@ -9,7 +9,7 @@ import (
 	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
-	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -21,19 +21,19 @@ const guestThreads = 15
 // labelGuest holds a digest of the guest program in a container's volume.
 const labelGuest = "sandyard.dev/guest"
 
-// shape digests all that makes an existing container outdated.
-func (p *provider) shape(imageID string) string {
-	return container.Shape(struct {
+// configHash digests all that makes an existing container outdated.
+func (p *provider) configHash(imageID string) string {
+	return confighash.Of(struct {
 		Image, Runtime string
-		Limits         providers.Limits
-	}{imageID, p.runtime, p.settings.Limits})
+		Limits         confighash.Limits
+	}{imageID, p.runtime, confighash.LimitsOf(p.settings.Limits)})
 }
 
 // suits reports whether a container can serve as it is. One that is running
 // keeps an older guest, so that upgrading the worker ends no process.
 func (p *provider) suits(c *dockercontainer.InspectResponse, imageID string) bool {
 	labels := c.Config.Labels
-	return labels[container.LabelShape] == p.shape(imageID) && (c.State.Running || labels[labelGuest] == p.guest.digest)
+	return labels[container.LabelConfigHash] == p.configHash(imageID) && (c.State.Running || labels[labelGuest] == p.guest.digest)
 }
 
 // confined is what every container of ours that runs has.
@@ -61,7 +61,7 @@ func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*do
 	config := guestConfig(b, from.ID, inside.Args()...)
 	config.User, config.Hostname = fmt.Sprintf("%d:%d", container.UID, container.UID), "sandbox"
 	config.OpenStdin = true
-	config.Labels[container.LabelShape], config.Labels[labelGuest] = p.shape(from.ID), p.guest.digest
+	config.Labels[container.LabelConfigHash], config.Labels[labelGuest] = p.configHash(from.ID), p.guest.digest
 
 	host := confined()
 	host.Runtime, host.Mounts = p.runtime, mounts(b, v)

@@ -70,7 +70,7 @@ func (e *envd) Exec(ctx context.Context, script string, _ time.Duration) ([]byte
 func (e *envd) classify(err error) error {
 	redacted := fmt.Errorf("E2B could not run a command: %.400s", hosted.Redact(err.Error(), e.token))
 	if code := connect.CodeOf(err); code == connect.CodeUnavailable || code == connect.CodeResourceExhausted {
-		return &remote.PassingError{Err: redacted}
+		return &remote.TransientError{Err: redacted}
 	}
 	return redacted
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/aws/aws-sdk-go-v2/service/ssm/types"
 	"github.com/aws/smithy-go"
+	"github.com/cenkalti/backoff/v7"
 
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -58,7 +59,8 @@ func (i *instance) Exec(ctx context.Context, script string, limit time.Duration)
 		return nil, err
 	}
 	pending := true
-	for pause := firstPoll; remote.Sleep(ctx, pause) == nil; pause = min(pause*3/2, slowestPoll) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstPoll, MaxInterval: slowestPoll, Multiplier: 1.5}
+	for remote.Sleep(ctx, pauses.NextBackOff()) == nil {
 		var got *ssm.GetCommandInvocationOutput
 		err := remote.Retry(ctx, func() (err error) {
 			got, err = i.ssm.GetCommandInvocation(ctx, &ssm.GetCommandInvocationInput{CommandId: id, InstanceId: &i.id})
@@ -94,13 +96,13 @@ func (i *instance) withdraw(ctx context.Context, id *string) {
 	_, _ = i.ssm.CancelCommand(ctx, &ssm.CancelCommandInput{CommandId: id, InstanceIds: []string{i.id}})
 }
 
-// classify tells IAM's refusals, and errors that pass, from the rest.
+// classify tells IAM's refusals, and transient errors, from the rest.
 func classify(err error) error {
 	if refusal, ok := errors.AsType[smithy.APIError](err); ok && (refusal.ErrorCode() == "AccessDenied" || refusal.ErrorCode() == "AccessDeniedException") {
 		return wire.Errorf(wire.CodePermissionDenied, "AWS refused: %.400s", refusal.ErrorMessage())
 	}
 	if err != nil && retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool() {
-		return &remote.PassingError{Err: err}
+		return &remote.TransientError{Err: err}
 	}
 	return err
 }

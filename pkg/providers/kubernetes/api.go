@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
+
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
 )
 
 // A kind is a collection of the API.
@@ -28,7 +30,7 @@ func (c *cluster) request(verb string, k kind, namespace string) *rest.Request {
 
 // do sends a request as the cluster's user, and decodes the answer unless into is nil.
 func (c *cluster) do(ctx context.Context, r *rest.Request, into any) error {
-	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if c.user != nil {
 		r.SetHeader(transport.ImpersonateUserHeader, c.user.User).SetHeader(transport.ImpersonateGroupHeader, c.user.Groups...)
@@ -105,19 +107,13 @@ func (c *cluster) annotate(ctx context.Context, k kind, object metav1.Object, ke
 	return c.do(ctx, r.SetHeader("Content-Type", "application/merge-patch+json").Body(patch), object)
 }
 
-// poll calls check until it is done or fails, less often the longer that takes.
-// Once patience has run out it returns false, with no error.
-func poll(ctx context.Context, patience time.Duration, check func() (done bool, err error)) (bool, error) {
-	for began := time.Now(); ; {
-		done, err := check()
-		waited := time.Since(began)
-		if done || err != nil || waited >= patience {
-			return done, err
-		}
-		select {
-		case <-time.After(min(100*time.Millisecond+waited/20, 2*time.Second)):
-		case <-ctx.Done():
-			return false, context.Cause(ctx)
-		}
-	}
+// pollFor calls check until it is done or fails, less often the longer that takes.
+// After the timeout it returns false, with no error.
+func pollFor(ctx context.Context, timeout time.Duration, check func() (done bool, err error)) (done bool, err error) {
+	began := time.Now()
+	err = poll.Pace{First: 100 * time.Millisecond, Longest: 2 * time.Second, Growth: 1.05}.Until(ctx, func() (_ bool, err error) {
+		done, err = check()
+		return done || time.Since(began) >= timeout, err
+	})
+	return done, err
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
 
-// requestPatience bounds one request to the API server.
-const requestPatience = 15 * time.Second
+// requestTimeout bounds one request to the API server.
+const requestTimeout = 15 * time.Second
 
 // A cluster is the API server, as one identity sees it. The typed clients are
 // not used, since they would link every API group into the worker.

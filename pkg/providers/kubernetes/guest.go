@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	// attachPatience is for a guest that is running, and firstPatience for one
+	// attachTimeout is for a guest that is running, and firstTimeout for one
 	// that has just started, perhaps along with many others.
-	attachPatience = 8 * time.Second
-	firstPatience  = 30 * time.Second
+	attachTimeout = 8 * time.Second
+	firstTimeout  = 30 * time.Second
 	// statusLag is how long the API may take to show that a container has ended.
 	statusLag = 5 * time.Second
 )
 
 // attach connects to a pod's guest, and tries again while the pod is said to run:
 // the guest may not be listening yet, or the API may not show its end yet.
-func (o *opening) attach(ctx context.Context, pod *corev1.Pod, patience time.Duration) (s providers.Sandbox, err error) {
+func (o *opening) attach(ctx context.Context, pod *corev1.Pod, timeout time.Duration) (s providers.Sandbox, err error) {
 	var r route
 	if err := r.UnmarshalText([]byte(pod.Annotations[annotationRoute])); err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", sandbox.ErrIncompatible, annotationRoute, err)
@@ -32,8 +32,8 @@ func (o *opening) attach(ctx context.Context, pod *corev1.Pod, patience time.Dur
 		return nil, err
 	}
 	var last error
-	attached, err := poll(ctx, patience, func() (bool, error) {
-		s, last = o.attachOnce(ctx, pod, r, patience)
+	attached, err := pollFor(ctx, timeout, func() (bool, error) {
+		s, last = o.attachOnce(ctx, pod, r, timeout)
 		if last == nil || errors.Is(last, providers.ErrSuperseded) || errors.Is(last, sandbox.ErrIncompatible) {
 			return true, last
 		}
@@ -54,14 +54,14 @@ func (o *opening) attach(ctx context.Context, pod *corev1.Pod, patience time.Dur
 }
 
 // attachOnce returns ErrUnresponsive if the way to the pod is open, and no guest answers there.
-func (o *opening) attachOnce(ctx context.Context, pod *corev1.Pod, r route, patience time.Duration) (providers.Sandbox, error) {
+func (o *opening) attachOnce(ctx context.Context, pod *corev1.Pod, r route, timeout time.Duration) (providers.Sandbox, error) {
 	conn, err := o.asUser.dial(ctx, o.at, r)
 	if err != nil && isContainerMissing(err) {
 		return nil, fmt.Errorf("%w: %w", providers.ErrUnresponsive, err)
 	} else if err != nil {
 		return nil, o.asUser.explain("connect to the pod", err)
 	}
-	s, err := sandbox.Attach(ctx, conn, o.options(pod, patience))
+	s, err := sandbox.Attach(ctx, conn, o.options(pod, timeout))
 	switch {
 	case err == nil, errors.Is(err, providers.ErrUnresponsive), errors.Is(err, providers.ErrSuperseded), errors.Is(err, sandbox.ErrIncompatible):
 		return s, err
@@ -71,9 +71,9 @@ func (o *opening) attachOnce(ctx context.Context, pod *corev1.Pod, r route, pati
 	return nil, fmt.Errorf("%w through %s: %w", providers.ErrUnresponsive, r, err)
 }
 
-func (o *opening) options(pod *corev1.Pod, patience time.Duration) sandbox.Options {
+func (o *opening) options(pod *corev1.Pod, timeout time.Duration) sandbox.Options {
 	options := sandbox.Options{
-		Handle: o.at.handle(), Created: o.isFirstUse(), Generation: o.ref.Generation, Patience: patience, Site: o.site,
+		Handle: o.at.handle(), Created: o.isFirstUse(), Generation: o.ref.Generation, Timeout: timeout, Site: o.site,
 		Egress:   o.ref.Egress,
 		Prove:    func(nonce [32]byte) []byte { return o.settings.Prove(o.ref.Scope, nonce) },
 		MemoryMB: memoryLimitMB(pod),
@@ -86,7 +86,7 @@ func (o *opening) options(pod *corev1.Pod, patience time.Duration) sandbox.Optio
 
 func (p *provider) diedOfMemory(ctx context.Context, pod *corev1.Pod) bool {
 	var now *corev1.Pod
-	ended, _ := poll(ctx, statusLag, func() (ended bool, err error) { // in an outage it is not known to have
+	ended, _ := pollFor(ctx, statusLag, func() (ended bool, err error) { // in an outage it is not known to have
 		now, err = p.refresh(ctx, pod)
 		return err == nil && !isRunning(now), err
 	})

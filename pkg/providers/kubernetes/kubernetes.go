@@ -7,6 +7,7 @@ import (
 	"context"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -48,7 +49,7 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	}
 	return &provider{
 		cluster: c, keys: k, settings: settings, site: container.Site(settings, k.Image),
-		owner: container.Shape(struct{ Fleet wire.PublicKey }{settings.Fleet}),
+		owner: confighash.Of(struct{ Fleet wire.PublicKey }{settings.Fleet}),
 	}, nil
 }
 

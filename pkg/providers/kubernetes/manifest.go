@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -87,7 +88,7 @@ func (p *provider) newPod(at place, scope wire.Digest) *corev1.Pod {
 		})
 	}
 	spec, _ := json.Marshal(pod.Spec) // it holds nothing that cannot be encoded
-	pod.Labels[container.LabelShape] = container.Shape(struct{ Spec []byte }{spec})
+	pod.Labels[container.LabelConfigHash] = confighash.Of(struct{ Spec []byte }{spec})
 	pod.Annotations[annotationRoute] = string(k.Connect)
 	return pod
 }

@@ -86,7 +86,7 @@ func (o *opening) runPod(ctx context.Context, pod *corev1.Pod) (err error) {
 	if err := o.awaitRunning(ctx, witness); err != nil {
 		return err
 	}
-	address, err := o.witnessAddress(ctx, witness, firstPatience)
+	address, err := o.witnessAddress(ctx, witness, firstTimeout)
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (o *opening) runPod(ctx context.Context, pod *corev1.Pod) (err error) {
 	return err
 }
 
-// runProbed leaves the probe out of the pod's shape, so that no running pod is replaced for it.
+// runProbed leaves the probe out of the pod's hash, so that no running pod is replaced for it.
 func (o *opening) runProbed(ctx context.Context, pod *corev1.Pod, witness string) error {
 	installer := &pod.Spec.InitContainers[0]
 	installer.Command = slices.Concat([]string{guestSource, guest.CommandInstallIfCutOff, witness}, installer.Command[2:])
@@ -139,7 +139,7 @@ func (o *opening) newWitness() *corev1.Pod {
 // witnessAddress returns where a witness listens, once it is seen to.
 func (o *opening) witnessAddress(ctx context.Context, witness *corev1.Pod, timeout time.Duration) (string, error) {
 	var now *corev1.Pod
-	listening, err := poll(ctx, timeout, func() (listening bool, err error) {
+	listening, err := pollFor(ctx, timeout, func() (listening bool, err error) {
 		now, err = o.refresh(ctx, witness)
 		return isRunning(now) && now.DeletionTimestamp == nil && now.Status.PodIP != "" && now.Status.ContainerStatuses[0].Ready, err
 	})

@@ -40,7 +40,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	case ref.Existing && !isRunning(pod):
 		return nil, providers.ErrGone
 	case ref.Existing:
-		return o.attach(ctx, pod, attachPatience)
+		return o.attach(ctx, pod, attachTimeout)
 	case pod == nil || pod.DeletionTimestamp != nil || hasEnded(pod):
 		return o.start(ctx, pod)
 	case isRunning(pod):
@@ -60,10 +60,10 @@ func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (_ providers.Sand
 		return nil, err
 	}
 	suits := o.claim != nil && o.claim.DeletionTimestamp == nil && (!o.probesNetwork() || pod.Annotations[annotationUnprobed] == "") &&
-		pod.Labels[container.LabelShape] == o.newPod(o.at, o.ref.Scope).Labels[container.LabelShape]
+		pod.Labels[container.LabelConfigHash] == o.newPod(o.at, o.ref.Scope).Labels[container.LabelConfigHash]
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
-	s, err := o.attach(ctx, pod, attachPatience)
+	s, err := o.attach(ctx, pod, attachTimeout)
 	switch {
 	case err == nil && suits:
 		return o.finish(ctx, s)

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// startPatience ends a wait in which the cluster reports no fault. A large image takes minutes.
-	startPatience = 15 * time.Minute
+	// startTimeout ends a wait in which the cluster reports no fault. A large image takes minutes.
+	startTimeout = 15 * time.Minute
 	// eventsEvery paces the reading of events, which costs the API server more than reading a pod.
 	eventsEvery = time.Second
 )
@@ -22,7 +22,7 @@ const (
 func (o *opening) awaitRunning(ctx context.Context, made *corev1.Pod) error {
 	began := time.Now()
 	eventsRead := began
-	running, err := poll(ctx, startPatience+o.keys.SchedulingTimeout, func() (bool, error) {
+	running, err := pollFor(ctx, startTimeout+o.keys.SchedulingTimeout, func() (bool, error) {
 		pod, err := o.refresh(ctx, made)
 		if err != nil || isRunning(pod) {
 			return err == nil, err

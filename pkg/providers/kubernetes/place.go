@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -41,7 +42,7 @@ func (p *provider) locate(ref providers.Ref) place {
 		return at
 	}
 	// Named after its scope, a sandbox is found again even if the worker died making it.
-	return place{p.cluster.namespace, "sandyard-" + container.Shape(struct {
+	return place{p.cluster.namespace, "sandyard-" + confighash.Of(struct {
 		Fleet wire.PublicKey
 		Scope wire.Digest
 	}{p.settings.Fleet, ref.Scope})}

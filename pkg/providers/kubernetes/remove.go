@@ -12,8 +12,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
 
-// removePatience is for a pod or a claim that has been deleted to go.
-const removePatience = 90 * time.Second
+// removeTimeout is for a pod or a claim that has been deleted to go.
+const removeTimeout = 90 * time.Second
 
 // Stop keeps the policy, which another worker's new pod may be counting on by the time that the old one has gone.
 func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
@@ -44,7 +44,7 @@ func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
 // deleteIf begins the removal of an object, provided that it is doomed at that very moment.
 func deleteIf(ctx context.Context, c *cluster, k kind, at place, doomed func(*metav1.PartialObjectMetadata) bool) error {
 	var last error
-	_, err := poll(ctx, requestPatience, func() (bool, error) {
+	_, err := pollFor(ctx, requestTimeout, func() (bool, error) {
 		object, err := get[metav1.PartialObjectMetadata](ctx, c, k, at)
 		if last = nil; err == nil && object != nil && doomed(object) {
 			last = c.deleteUnchanged(ctx, k, object)
@@ -101,12 +101,12 @@ func (p *provider) beginRemoval(ctx context.Context, k kind, at place) (*metav1.
 }
 
 func (p *provider) awaitGone(ctx context.Context, k kind, object metav1.Object) error {
-	gone, err := poll(ctx, removePatience, func() (bool, error) {
+	gone, err := pollFor(ctx, removeTimeout, func() (bool, error) {
 		now, err := get[metav1.PartialObjectMetadata](ctx, p.cluster, k, placeOf(object))
 		return err == nil && (now == nil || now.UID != object.GetUID()), err
 	})
 	if err == nil && !gone {
-		err = fmt.Errorf("it is still terminating after %v; its node may be down, or a finalizer may hold it", removePatience)
+		err = fmt.Errorf("it is still terminating after %v; its node may be down, or a finalizer may hold it", removeTimeout)
 	}
 	if err != nil {
 		return p.cluster.explain(fmt.Sprintf("wait for %s %s to go", k.resource, placeOf(object)), err)

@@ -70,7 +70,7 @@ func (c *cluster) dial(ctx context.Context, at place, r route) (io.ReadWriteClos
 		if err == nil {
 			return l, nil // granted, and over already
 		}
-	case <-time.After(requestPatience):
+	case <-time.After(requestTimeout):
 		err = context.DeadlineExceeded
 	case <-ctx.Done():
 		err = context.Cause(ctx)

@@ -46,7 +46,7 @@ func (o *opening) launch(ctx context.Context) (providers.Sandbox, error) {
 		return nil, err
 	}
 
-	s, err := o.attach(ctx, pod, firstPatience)
+	s, err := o.attach(ctx, pod, firstTimeout)
 	if errors.Is(err, providers.ErrGone) {
 		if now, err := o.refresh(ctx, pod); err == nil {
 			return nil, cannotStart(failureOf(now))

@@ -45,14 +45,15 @@ func (c *cluster) exec(ctx context.Context, at place, container string, argv []s
 	if err != nil {
 		return err
 	}
-	if err := websocket.StreamWithContext(ctx, stdio); !needsSPDY(err) {
-		return err
-	}
 	fallback, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, r.URL())
 	if err != nil {
 		return err
 	}
-	return fallback.StreamWithContext(ctx, stdio)
+	executor, err := remotecommand.NewFallbackExecutor(websocket, fallback, needsSPDY)
+	if err != nil {
+		return err
+	}
+	return executor.StreamWithContext(ctx, stdio)
 }
 
 // relay is the way.carry of routeExec.
@@ -108,14 +109,11 @@ func (c *cluster) openForwarding(at place) (httpstream.Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, _, err := websocket.Dial(portforward.PortForwardProtocolV1Name)
-	if !needsSPDY(err) {
-		return conn, err
-	}
 	transport, upgrader, err := spdy.RoundTripperFor(config)
 	if err != nil {
 		return nil, err
 	}
-	conn, _, err = spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url).Dial(portforward.PortForwardProtocolV1Name)
+	fallback := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
+	conn, _, err := portforward.NewFallbackDialerForStreaming(websocket, fallback, needsSPDY).Dial(portforward.PortForwardProtocolV1Name)
 	return conn, err
 }

@@ -2,8 +2,6 @@
 package container
 
 import (
-	"fmt"
-
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
@@ -29,9 +27,9 @@ const BaseImage = "sandyard-base"
 const (
 	// LabelOwner says whose it is: a node's, or where any worker can reach it a fleet's.
 	LabelOwner = "sandyard.dev/owner"
-	// LabelScope holds the scope, and LabelShape a digest of the settings that compute was made with.
-	LabelScope = "sandyard.dev/scope"
-	LabelShape = "sandyard.dev/shape"
+	// LabelScope holds the scope, and LabelConfigHash a digest of the settings that compute was made with.
+	LabelScope      = "sandyard.dev/scope"
+	LabelConfigHash = "sandyard.dev/shape"
 )
 
 // Site describes a sandbox of an image. Only the profile can say what an image
@@ -51,11 +49,4 @@ func Site(settings providers.Settings, image string) program.Site {
 		User: confine.User, Home: Home, Temp: "/tmp", Path: settings.Path, Env: settings.Env,
 		Toolchain: program.Toolchain{Toolchain: tools},
 	}
-}
-
-// Shape digests settings, a struct that wire.Marshal can encode, into a label's value.
-func Shape(settings any) string {
-	hash := wire.NewContentHash()
-	hash.Write(wire.Marshal(settings))
-	return fmt.Sprintf("%x", hash.Sum(nil)[:16])
 }

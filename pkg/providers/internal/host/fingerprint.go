@@ -4,10 +4,11 @@ import (
 	"slices"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// fingerprints are digests of the settings that shape a guest.
+// fingerprints are digests of the settings that a guest was started with.
 type fingerprints struct {
 	// Profile covers only the guest's own profile.
 	Profile string `json:"profile_fingerprint,omitempty"`
@@ -16,15 +17,24 @@ type fingerprints struct {
 	WithHidden string `json:"fingerprint"`
 }
 
+// hashedClaims never grows: a release that claims a further limit must not replace every guest for that.
+var hashedClaims = []wire.Limit{wire.LimitMemory, wire.LimitCPU, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite}
+
 func fingerprintsOf(settings providers.Settings, capabilities wire.Capabilities) fingerprints {
+	var enforces []wire.Limit
+	for _, limit := range capabilities.Enforces {
+		if slices.Contains(hashedClaims, limit) {
+			enforces = append(enforces, limit)
+		}
+	}
 	digest := func(hidden []string) string {
 		hash := wire.NewContentHash()
 		hash.Write(wire.Marshal(struct {
 			Env          map[string]string
 			Path, Hidden []string
-			Limits       providers.Limits
+			Limits       confighash.Limits
 			Enforces     []wire.Limit
-		}{settings.Env, settings.Path, hidden, settings.Limits, capabilities.Enforces}))
+		}{settings.Env, settings.Path, hidden, confighash.LimitsOf(settings.Limits), enforces}))
 		return wire.Digest(hash.Sum(nil)).String()
 	}
 	return fingerprints{Profile: digest(nil), WithHidden: digest(settings.Hidden)}

@@ -18,13 +18,13 @@ import (
 )
 
 const (
-	// attachPatience is for a guest that is running, and startPatience for one
+	// attachTimeout is for a guest that is running, and startTimeout for one
 	// that is starting, perhaps along with hundreds of others.
-	attachPatience = 4 * time.Second
-	startPatience  = 30 * time.Second
-	// exitPatience is for a guest that has hung up to finish exiting.
-	exitPatience = time.Second
-	stopPatience = 20 * time.Second
+	attachTimeout = 4 * time.Second
+	startTimeout  = 30 * time.Second
+	// exitTimeout is for a guest that has hung up to finish exiting.
+	exitTimeout = time.Second
+	stopTimeout = 20 * time.Second
 )
 
 // A Backend is what one kind of sandbox does differently from another.
@@ -51,7 +51,7 @@ type provider struct {
 	fingerprints fingerprints
 }
 
-// New returns a Provider. A guest is replaced when the settings that shape it differ.
+// New returns a Provider. A guest is replaced when its settings have changed.
 func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) providers.Provider {
 	return &provider{backend: backend, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities)}
 }
@@ -79,7 +79,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	}
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
-	s, err := p.attach(ctx, place, ref, attachPatience, false)
+	s, err := p.attach(ctx, place, ref, attachTimeout, false)
 	usable := p.isCurrent(place, record) && place.intact()
 	switch {
 	case ctx.Err() != nil && err != nil, errors.Is(err, providers.ErrSuperseded):
@@ -99,18 +99,18 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 }
 
 func hasExited(ctx context.Context, guest process.Identity) bool {
-	ctx, cancel := context.WithTimeout(ctx, exitPatience)
+	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
 	defer cancel()
 	return guest.Wait(ctx) == nil
 }
 
-func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, patience time.Duration, created bool) (providers.Sandbox, error) {
+func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, timeout time.Duration, created bool) (providers.Sandbox, error) {
 	conn, err := dial(place.Run)
 	if err != nil {
 		return nil, fmt.Errorf("connect to the guest: %w", err)
 	}
 	options := sandbox.Options{
-		Handle: ref.Handle, Created: created, Generation: ref.Generation, Patience: patience,
+		Handle: ref.Handle, Created: created, Generation: ref.Generation, Timeout: timeout,
 		Site: p.backend.Site(place), Egress: ref.Egress, Observe: p.backend.Observer(place), Volume: place.volume(),
 	}
 	if !ref.Existing || place.intact() {
@@ -131,7 +131,7 @@ func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (p
 	var s providers.Sandbox
 	started, err := p.launch(place)
 	if err == nil {
-		s, err = p.attach(ctx, place, ref, startPatience, created)
+		s, err = p.attach(ctx, place, ref, startTimeout, created)
 	}
 	if err == nil {
 		p.noteUncovered(place, started)
@@ -157,7 +157,7 @@ func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
 }
 
 func (p *provider) stop(ctx context.Context, place Place) error {
-	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
 	record, err := place.readRecord()
 	if record != nil {

@@ -23,7 +23,7 @@ func awaitLost(t *testing.T, s providers.Sandbox) {
 	t.Helper()
 	select {
 	case <-s.Lost():
-	case <-time.After(hosttest.Patience):
+	case <-time.After(hosttest.WaitTimeout):
 		t.Fatal("the connection was not lost")
 	}
 }

@@ -110,7 +110,7 @@ func (a API) Try(ctx context.Context, call Call) error {
 		body, err = io.ReadAll(io.LimitReader(response.Body, remote.MaxPrinted))
 	}
 	if err != nil {
-		return &remote.PassingError{Err: fmt.Errorf("reach %s: %s", a.Name, Redact(err.Error(), key))}
+		return &remote.TransientError{Err: fmt.Errorf("reach %s: %s", a.Name, Redact(err.Error(), key))}
 	}
 	if response.StatusCode >= http.StatusMultipleChoices {
 		return a.refusal(response, body, key)
@@ -134,9 +134,9 @@ func (a API) refusal(response *http.Response, body []byte, key string) error {
 	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After")) // zero leaves it to the back-off
 	switch response.StatusCode {
 	case http.StatusTooManyRequests:
-		return &remote.PassingError{Err: err, Throttled: true, After: time.Duration(seconds) * time.Second}
+		return &remote.TransientError{Err: err, Throttled: true, After: time.Duration(seconds) * time.Second}
 	case http.StatusRequestTimeout, http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return &remote.PassingError{Err: err}
+		return &remote.TransientError{Err: err}
 	}
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 )
 
 // A Network is a profile's policy as the services take one. The zero Network denies all.
@@ -37,4 +37,4 @@ func NetworkOf(policy providers.Network, limit int) Network {
 	return n
 }
 
-func (n Network) digest() string { return container.Shape([]any{n.Open, strings.Join(n.Domains, ",")}) }
+func (n Network) digest() string { return confighash.Of([]any{n.Open, strings.Join(n.Domains, ",")}) }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -30,7 +30,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	}
 	options := remote.Options{
 		Settings: p.settings, Handle: providers.Handle(instance.ID), Created: made || replaced,
-		Generation: ref.Generation, Existing: ref.Existing, Started: !instance.Running, Shape: p.shape(),
+		Generation: ref.Generation, Existing: ref.Existing, Started: !instance.Running, ConfigHash: p.configHash(),
 		Root: ".sandyard", Workspace: p.options.Workspace, UploadToWorkspace: p.options.UploadToWorkspace,
 	}
 	attached, err := p.attach(ctx, options)
@@ -78,7 +78,7 @@ func (p *provider) findOrCreate(ctx context.Context, ref providers.Ref) (instanc
 	if ref.Progress != nil {
 		ref.Progress("creating the sandbox")
 	}
-	name := "sandyard-" + container.Shape([]string{p.owner, scope})
+	name := "sandyard-" + confighash.Of([]string{p.owner, scope})
 	instance, err = p.service.Create(ctx, name, map[string]string{labelOwner: p.owner, labelScope: scope, labelNetwork: p.options.Network.digest()})
 	return instance, true, err
 }
@@ -99,11 +99,11 @@ func (p *provider) attach(ctx context.Context, options remote.Options) (*remote.
 	return attached, err
 }
 
-// shape covers the settings that processes left running would otherwise keep.
-func (p *provider) shape() string {
+// configHash covers the settings that processes left running would otherwise keep.
+func (p *provider) configHash() string {
 	var env []string
 	for _, name := range slices.Sorted(maps.Keys(p.settings.Env)) {
 		env = append(env, name+"="+p.settings.Env[name])
 	}
-	return container.Shape([][]string{env, p.settings.Path, {p.options.Workspace}})
+	return confighash.Of([][]string{env, p.settings.Path, {p.options.Workspace}})
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -44,7 +44,7 @@ func New(ctx context.Context, settings providers.Settings, service Service, opti
 		settings.Log.Warn().Str("event", "config_warning").Msgf(
 			"the service cannot allow %s, so network_egress is not claimed; it takes host names, and for registries needs package_registries", entry)
 	}
-	p := &provider{service: service, settings: settings, options: options, owner: container.Shape(struct{ Fleet wire.PublicKey }{settings.Fleet})}
+	p := &provider{service: service, settings: settings, options: options, owner: confighash.Of(struct{ Fleet wire.PublicKey }{settings.Fleet})}
 	var err error
 	p.probeURL, err = url.Parse(options.ProbeURL)
 	if err != nil || p.probeURL.Hostname() == "" || p.probeURL.Scheme != "http" && p.probeURL.Scheme != "https" {

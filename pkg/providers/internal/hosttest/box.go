@@ -34,7 +34,7 @@ func Open(t testing.TB, p providers.Provider, ref providers.Ref) Box {
 
 // Job returns a job that is later than all before it.
 func Job(request wire.ExecutionRequest) providers.Job {
-	job := providers.Job{Seq: lastSeq.Add(1), Request: &request, Timeout: Patience}
+	job := providers.Job{Seq: lastSeq.Add(1), Request: &request, Timeout: WaitTimeout}
 	if request.Input != nil {
 		job.Input = func(offset int64) io.ReadCloser { return io.NopCloser(bytes.NewReader(request.Input[offset:])) }
 	}
@@ -59,7 +59,7 @@ func (o Outcome) String() string {
 // Do runs a job to its end. It gathers the output, unless the job has its own Stdout.
 func (b Box) Do(job providers.Job) Outcome {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), 2*Patience)
+	ctx, cancel := context.WithTimeout(b.t.Context(), 2*WaitTimeout)
 	defer cancel()
 	var stdout, stderr gathered
 	if job.Stderr = &stderr; job.Stdout == nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
 
-// Patience bounds every wait. It is long, for a busy machine.
-const Patience = 30 * time.Second
+// WaitTimeout bounds every wait. It is long, for a busy machine.
+const WaitTimeout = 30 * time.Second
 
 // guestVariable hands the guest to a test binary that is run again as another user.
 const guestVariable = "SANDYARD_TEST_GUEST"
@@ -113,7 +113,7 @@ func Must(t testing.TB, err error) {
 // Eventually waits for something that gives no signal of its own.
 func Eventually(t testing.TB, what string, happened func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !happened(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(WaitTimeout); !happened(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited in vain for %s", what)
 		}

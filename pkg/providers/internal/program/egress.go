@@ -15,8 +15,8 @@ import (
 //go:embed fetch.js
 var nodeShim string
 
-// Outfit returns what the guest needs to offer a broker.
-func Outfit(e *providers.Egress) stream.Egress {
+// GuestEgress returns what the guest needs to offer a broker.
+func GuestEgress(e *providers.Egress) stream.Egress {
 	if !e.Open {
 		return stream.Egress{}
 	}

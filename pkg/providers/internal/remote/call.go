@@ -17,8 +17,8 @@ import (
 const (
 	// maxInline is the largest call that travels in the script, which then stays under 64 KB.
 	maxInline = 38 << 10
-	// patience is how long a machine has for a call, beyond what the call asks it to wait.
-	patience = 45 * time.Second
+	// callTimeout is how long a machine has for a call, beyond what the call asks it to wait.
+	callTimeout = 45 * time.Second
 
 	replyMark       = "\nsandyard-reply "
 	temporaryPrefix = ".sandyard-tmp-"
@@ -35,9 +35,9 @@ type request struct {
 	Lossy      bool   `json:"lossy"`
 
 	// For hello.
-	Shape    string `json:"shape"`
-	Started  bool   `json:"started,omitempty"`
-	Existing bool   `json:"existing,omitempty"`
+	ConfigHash string `json:"shape"`
+	Started    bool   `json:"started,omitempty"`
+	Existing   bool   `json:"existing,omitempty"`
 
 	// For follow, which starts the job if it has a Spec. Hurry skips to the end of the output.
 	Spec   *spec   `json:"spec,omitempty"`
@@ -66,7 +66,8 @@ type reply struct {
 
 // A description is what a machine says of itself.
 type description struct {
-	Boot, Shape, User, Home, Workspace, Temp, Path, Python, Shell string
+	Boot, User, Home, Workspace, Temp, Path, Python, Shell string
+	ConfigHash                                             string `json:"shape"`
 	// Seq is that of its latest job.
 	Seq uint64
 }
@@ -103,7 +104,7 @@ func (s *Sandbox) call(ctx context.Context, r request) (reply, error) {
 	message := r.encode()
 	var printed []byte
 	err := Retry(ctx, func() (err error) {
-		printed, err = s.send(ctx, message, patience+time.Duration(r.Wait*float64(time.Second)))
+		printed, err = s.send(ctx, message, callTimeout+time.Duration(r.Wait*float64(time.Second)))
 		return err
 	})
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// A Machine is where jobs run. Its errors are a *PassingError where another try may help.
+// A Machine is where jobs run. Its errors are a *TransientError where another try may help.
 type Machine interface {
 	// Exec has a POSIX shell run a script, and returns what that printed: stdout,
 	// and perhaps stderr among it. The service may end the script after limit.

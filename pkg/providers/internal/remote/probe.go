@@ -33,9 +33,9 @@ func Reaches(ctx context.Context, machine Machine, server *url.URL) (bool, error
 	script := "exec python3 " + strings.Join(pythonFlags, " ") + " -c " + quote(source("probe")) + " " + quote(string(target))
 	var printed []byte
 	err = Retry(ctx, func() (err error) {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		printed, err = machine.Exec(ctx, script, patience)
+		printed, err = machine.Exec(ctx, script, callTimeout)
 		return err
 	})
 	switch {

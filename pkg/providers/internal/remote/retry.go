@@ -3,18 +3,19 @@ package remote
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
+
+	"github.com/cenkalti/backoff/v7"
 )
 
 const (
 	maxTries   = 8
-	firstPause = 100 * time.Millisecond
+	firstPause = 75 * time.Millisecond
 	maxPause   = 30 * time.Second
 )
 
-// A PassingError is one that another try may not meet.
-type PassingError struct {
+// A TransientError is one that another try may not meet.
+type TransientError struct {
 	Err error
 	// Throttled says that the service turned the call away, so that it had no effect.
 	Throttled bool
@@ -22,30 +23,31 @@ type PassingError struct {
 	After time.Duration
 }
 
-func (p *PassingError) Error() string { return p.Err.Error() }
-func (p *PassingError) Unwrap() error { return p.Err }
+func (e *TransientError) Error() string { return e.Err.Error() }
+func (e *TransientError) Unwrap() error { return e.Err }
 
-// Retry repeats a call that is safe to repeat, with back-off, while its error is a PassingError.
+// Retry repeats a call that is safe to repeat, with back-off, while its error is a TransientError.
 func Retry(ctx context.Context, try func() error) error {
-	return retry(ctx, try, func(*PassingError) bool { return true })
+	return retry(ctx, try, func(*TransientError) bool { return true })
 }
 
 // RetryThrottled is Retry for a call that must not take effect twice.
 func RetryThrottled(ctx context.Context, try func() error) error {
-	return retry(ctx, try, func(p *PassingError) bool { return p.Throttled })
+	return retry(ctx, try, func(e *TransientError) bool { return e.Throttled })
 }
 
-func retry(ctx context.Context, try func() error, again func(*PassingError) bool) error {
-	for tries, pause := 1, firstPause; ; tries, pause = tries+1, 2*pause {
+func retry(ctx context.Context, try func() error, again func(*TransientError) bool) error {
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstPause, MaxInterval: maxPause, Multiplier: 2, RandomizationFactor: 1.0 / 3}
+	for tries := 1; ; tries++ {
 		err := try()
-		passing, ok := errors.AsType[*PassingError](err)
+		transient, ok := errors.AsType[*TransientError](err)
 		if !ok {
 			return err
 		}
-		if tries == maxTries || !again(passing) {
-			return passing.Err
+		if tries == maxTries || !again(transient) {
+			return transient.Err
 		}
-		if err := Sleep(ctx, min(maxPause, max(passing.After, pause/2+rand.N(pause/2)))); err != nil {
+		if err := Sleep(ctx, min(maxPause, max(transient.After, pauses.NextBackOff()))); err != nil {
 			return err
 		}
 	}

@@ -21,8 +21,8 @@ type Options struct {
 	Generation uint64
 	// Existing is the Ref's. Started says that the caller has just started the machine.
 	Existing, Started bool
-	// Shape is a digest of the settings, which the machine remembers until it is started again.
-	Shape string
+	// ConfigHash is a digest of the settings, which the machine remembers until it is started again.
+	ConfigHash string
 
 	// Root is the helper's own folder, relative to the home. Workspace is that, or absolute.
 	Root, Workspace string
@@ -46,7 +46,7 @@ type Sandbox struct {
 // Attach greets a machine, and takes it over from older generations.
 func Attach(ctx context.Context, machine Machine, options Options) (*Sandbox, error) {
 	s := &Sandbox{machine: machine, options: options, remote: description{Boot: rand.Text()}}
-	r, err := s.call(ctx, request{Op: "hello", Shape: options.Shape, Started: options.Started, Existing: options.Existing})
+	r, err := s.call(ctx, request{Op: "hello", ConfigHash: options.ConfigHash, Started: options.Started, Existing: options.Existing})
 	if err != nil {
 		return nil, err
 	}
@@ -85,8 +85,8 @@ func Capabilities(settings providers.Settings, attached bool) wire.Capabilities 
 	return can
 }
 
-// Stale reports whether the machine was started under another Shape.
-func (s *Sandbox) Stale() bool { return s.remote.Shape != s.options.Shape }
+// Stale reports whether the machine was started under another ConfigHash.
+func (s *Sandbox) Stale() bool { return s.remote.ConfigHash != s.options.ConfigHash }
 
 // Info implements providers.Sandbox.
 func (s *Sandbox) Info() providers.Info {

@@ -26,9 +26,9 @@ type Options struct {
 	Created    bool
 	Volume     *providers.Volume
 	Generation uint64
-	// Patience is how long the guest has to answer.
-	Patience time.Duration
-	Site     program.Site
+	// Timeout is how long the guest has to answer.
+	Timeout time.Duration
+	Site    program.Site
 	// Egress is the Ref's, if the sandbox has a loopback interface of its own.
 	Egress *providers.Egress
 
@@ -54,12 +54,12 @@ type sandbox struct {
 
 // Attach returns the Sandbox behind conn, which it owns even if it fails.
 func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (providers.Sandbox, error) {
-	patient, cancel := context.WithTimeout(ctx, options.Patience)
+	bounded, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
-	guest, err := client.Attach(patient, conn, options.Generation, options.Prove)
+	guest, err := client.Attach(bounded, conn, options.Generation, options.Prove)
 	if e := options.Egress; err == nil && e != nil {
 		options.Site.UseBroker(e)
-		if err = guest.Broker(patient, program.Outfit(e), e.Serve); err != nil {
+		if err = guest.Broker(bounded, program.GuestEgress(e), e.Serve); err != nil {
 			_ = guest.Close()
 		}
 	}
@@ -69,7 +69,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 	case errors.Is(err, client.ErrSuperseded):
 		return nil, providers.ErrSuperseded
 	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
-		return nil, fmt.Errorf("%w within %v", providers.ErrUnresponsive, options.Patience)
+		return nil, fmt.Errorf("%w within %v", providers.ErrUnresponsive, options.Timeout)
 	}
 	return nil, err
 }

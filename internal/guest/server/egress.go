@@ -17,8 +17,8 @@ import (
 // systemBundles are where Linux systems keep their public roots.
 var systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
 
-// An outfit is what a sandbox needs to use the broker: the proxy, and some files.
-type outfit struct {
+// An egressSetup is what a sandbox needs to use the broker: the proxy, and some files.
+type egressSetup struct {
 	mu        sync.Mutex
 	listening bool
 	files     map[string]string
@@ -26,7 +26,7 @@ type outfit struct {
 
 // serveEgress answers a worker's Egress, and keeps the stream for as long as the worker does.
 func (s *Server) serveEgress(st *yamux.Stream, frames *stream.Framer, e *stream.Egress) {
-	to := &outlet{session: st.Session(), frames: frames}
+	to := &brokerLink{session: st.Session(), frames: frames}
 	var answer stream.Equipped
 	to.mu.Lock() // the answer goes before any Aborted
 	if err := s.equip(to, e); err != nil {
@@ -38,8 +38,8 @@ func (s *Server) serveEgress(st *yamux.Stream, frames *stream.Framer, e *stream.
 }
 
 // equip applies a worker's Egress, and from then on sends that worker the proxy's connections.
-func (s *Server) equip(to *outlet, e *stream.Egress) error {
-	o := &s.outfit
+func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
+	o := &s.egressSetup
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.listening {
@@ -78,14 +78,14 @@ func publicRoots(fallback []byte) []byte {
 }
 
 // restore puts back the files that a job has removed along with the rest of /tmp.
-func (o *outfit) restore() {
+func (o *egressSetup) restore() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.write(false)
 }
 
 // write reports nothing: a sandbox whose /tmp is full must still run the job that empties it.
-func (o *outfit) write(replace bool) {
+func (o *egressSetup) write(replace bool) {
 	for path, content := range o.files {
 		if _, err := os.Lstat(path); err == nil && !replace || os.MkdirAll(filepath.Dir(path), 0o755) != nil {
 			continue

@@ -49,7 +49,7 @@ type Credentials struct {
 	Signer            wire.Signer
 	Record            *wire.KeyRecord
 	Trust             *wire.Trust
-	// FleetSecret is what sandboxes' CAs derive from. If the file has none it is the signing seed.
+	// FleetSecret is what sandboxes' CAs derive from.
 	FleetSecret               []byte
 	Bootstrap, AccountsSecret []byte
 }
@@ -80,6 +80,8 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 		return nil, fmt.Errorf("they are for the role %.20q, and this program needs %q", f.Role, role)
 	case len(f.URLs) == 0, len(f.RootKey) != len(wire.PublicKey{}):
 		return nil, errors.New("urls or root_key is missing")
+	case role == wire.RoleWorker && len(f.FleetSecret) == 0:
+		return nil, errors.New("fleet_secret is missing; `yardctl init --root-secret` writes the file again")
 	}
 	key, err := wire.KeyFromSeed(f.SigningSeed)
 	if err != nil {
@@ -93,12 +95,8 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 	if record.Key != key.Public() {
 		return nil, errors.New("key_record is for another key than signing_seed")
 	}
-	secret := f.FleetSecret
-	if len(secret) == 0 {
-		secret = f.SigningSeed
-	}
 	return &Credentials{
-		FleetSecret: secret, Bootstrap: f.Bootstrap, AccountsSecret: f.AccountsSecret,
+		FleetSecret: f.FleetSecret, Bootstrap: f.Bootstrap, AccountsSecret: f.AccountsSecret,
 		Servers: f.Servers, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
 		Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust,
 	}, nil

@@ -105,13 +105,26 @@ func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionR
 	for ; ctx.Err() == nil; time.Sleep(pollEvery) {
 		for _, slot := range []queue.Slot{queue.SlotOfID(id), queue.SlotOf(wire.MessageDigest(message))} {
 			if state, _ := agent.Fetch(ctx, s.scope, slot); state.Result != nil {
-				result, err := f.identity.Trust.OpenResult(state.Result)
-				if err == nil && result.Error != nil && result.Error.Code != wire.CodeNotFound {
-					return result.Error
-				}
-				return err
+				return f.outcome(ctx, s, state.Result)
 			}
 		}
 	}
 	return fmt.Errorf("no worker has answered in %v", destroyTimeout)
+}
+
+// outcome returns nil if the sealed result of a destroy shows that the session's sandbox is gone.
+func (f *Fleet) outcome(ctx context.Context, s Session, sealed []byte) error {
+	result, err := f.identity.Trust.OpenResult(sealed)
+	switch {
+	case err != nil || result.Error == nil:
+		return err
+	case result.Error.Code != wire.CodeNotFound:
+		return result.Error
+	}
+	// Either someone else has destroyed it, or no worker has its profile.
+	record, err := f.conn.Catalog().Read(ctx, queue.Place{Tenant: s.Tenant, Agent: s.Agent, Scope: s.scope})
+	if err != nil || record.Sandbox == nil {
+		return err
+	}
+	return fmt.Errorf("%w; configure it again, or use --force to have any worker destroy the sandbox", result.Error)
 }

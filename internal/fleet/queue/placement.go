@@ -20,7 +20,7 @@ type Route struct {
 	Protocol int
 	// Deadline returns the start deadline, which may depend on what the session has been doing.
 	Deadline func(Record) time.Time
-	// Force lets any worker take the session if its node is gone.
+	// Force lets any worker take the session if its node or its profile is gone.
 	Force bool
 	// Refuse stores a refusal unless the request has been claimed, and reports
 	// whether the entry is settled.

@@ -99,10 +99,7 @@ func (l *Lease) renew(ctx context.Context) error {
 		l.revision = m.Seq
 		if won {
 			l.members.observe(m)
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			close(l.renewed)
-			l.began, l.reconnects, l.renewed = began, reconnects, make(chan struct{})
+			l.noteRenewal(began, reconnects)
 			return nil
 		}
 		if l.record.Renewal == 1 {
@@ -114,6 +111,13 @@ func (l *Lease) renew(ctx context.Context) error {
 		}
 		return ErrDeclaredDead
 	}
+}
+
+func (l *Lease) noteRenewal(began time.Time, reconnects uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.renewed)
+	l.began, l.reconnects, l.renewed = began, reconnects, make(chan struct{})
 }
 
 // keep renews until ctx ends, and declares dead the peers that do not.

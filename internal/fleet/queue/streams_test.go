@@ -4,23 +4,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
-	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 )
 
 func TestBootstrapUpgradesAnOlderStreamAndLeavesANewerOne(t *testing.T) {
-	fleet := testfleet.Start(t)
-	nc, err := nats.Connect(fleet.URL, nats.UserJWTAndSeed(fleet.Operator.NATSJWT, fleet.Operator.NATSSeed))
-	testfleet.Check(t, err)
-	defer nc.Close()
-	js, err := jetstream.New(nc)
-	testfleet.Check(t, err)
+	r := newRig(t)
 	read := func() jetstream.StreamConfig {
-		stream, err := js.Stream(t.Context(), "SY_AUDIT")
-		testfleet.Check(t, err)
+		stream, err := r.js.Stream(t.Context(), "SY_AUDIT")
+		check(t, err)
 		return stream.CachedInfo().Config
 	}
 	current := read().Metadata["sandyard.layout"]
@@ -39,10 +32,10 @@ func TestBootstrapUpgradesAnOlderStreamAndLeavesANewerOne(t *testing.T) {
 	} {
 		config := read()
 		config.Metadata, config.MaxAge, config.AllowDirect = map[string]string{"sandyard.layout": c.layout}, time.Hour, false
-		_, err := js.UpdateStream(t.Context(), config)
-		testfleet.Check(t, err)
+		_, err := r.js.UpdateStream(t.Context(), config)
+		check(t, err)
 		for range 2 {
-			testfleet.Check(t, fleet.Admin.Bootstrap(testfleet.Context(t), queue.Retention{Audit: c.asked}))
+			check(t, r.Admin.Bootstrap(r.ctx, queue.Retention{Audit: c.asked}))
 			if got := read(); got.Metadata["sandyard.layout"] != c.wantLayout || got.MaxAge != c.wantAge || got.AllowDirect != c.wantDirect {
 				t.Errorf("%+v: got the layout %v, the age %v and direct reads %v", c, got.Metadata, got.MaxAge, got.AllowDirect)
 			}

@@ -26,8 +26,11 @@ const (
 	OtherTenant = "globex"
 )
 
-// Patience is the deadline of anything that a test waits for.
-const Patience = 90 * time.Second
+// Timeout is the deadline of anything that a test waits for.
+const Timeout = 90 * time.Second
+
+// Patience is the old name of Timeout.
+const Patience = Timeout
 
 // A Fleet is a running server with its streams, and two tenants that have no quotas.
 type Fleet struct {
@@ -114,9 +117,9 @@ func (f *Fleet) Dial(m Member) *queue.Conn {
 	return conn
 }
 
-// Context ends after Patience, or with the test's clean-up.
+// Context ends after Timeout, or with the test's clean-up.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -132,9 +135,9 @@ func Check(t testing.TB, err error) {
 // Await polls until a condition holds.
 func Await(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s", Patience, what)
+			t.Fatalf("waited %v for %s", Timeout, what)
 		}
 	}
 }

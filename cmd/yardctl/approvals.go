@@ -89,7 +89,7 @@ func (c *revokeApprovalCommand) Run(fleet *operator.Fleet) error {
 }
 
 func (d decision) decide(fleet *operator.Fleet, op wire.Op, confirm bool) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
 	q, err := fleet.Question(ctx, d.ID)
 	if err != nil {
@@ -108,7 +108,7 @@ func (d decision) decide(fleet *operator.Fleet, op wire.Op, confirm bool) error 
 			return errors.New("nothing was approved")
 		}
 	}
-	ctx, cancel = context.WithTimeout(context.Background(), patience)
+	ctx, cancel = context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
 	if err := fleet.Decide(ctx, q, op); err != nil {
 		return err

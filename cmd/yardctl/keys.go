@@ -100,7 +100,8 @@ func (c *rotateCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	if err != nil {
 		return err
 	}
-	if fmt.Println("added", key); c.KeepOld {
+	fmt.Println("added", key)
+	if c.KeepOld {
 		return nil
 	}
 	return revoke(ctx, fleet, old)

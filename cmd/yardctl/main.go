@@ -15,8 +15,8 @@ import (
 	"github.com/sandyard-project/sandyard/internal/operator"
 )
 
-// patience bounds a command that has no reason to take long.
-const patience = 30 * time.Second
+// commandTimeout bounds a command that has no reason to take long.
+const commandTimeout = 30 * time.Second
 
 type commands struct {
 	Init     initCommand      `cmd:"" help:"Write the keys, credentials and configuration of a new fleet." example:"init fleet --url tls://nats.example.com --agent acme/coder"`
@@ -54,7 +54,7 @@ func run(args []string) int {
 		say(err.Error())
 		return 2
 	}
-	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, fmt.Errorf("the fleet did not answer within %v", patience))
+	ctx, cancel := context.WithTimeoutCause(context.Background(), commandTimeout, fmt.Errorf("the fleet did not answer within %v", commandTimeout))
 	defer cancel()
 	command.BindTo(ctx, (*context.Context)(nil))
 	err = command.Run()

@@ -37,7 +37,7 @@ func (c *retentionCommand) Run(ctx context.Context, fleet *operator.Fleet) error
 		return errors.New("nothing was changed; add --yes to shorten the retention")
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	if err := fleet.SetRetention(ctx, keep); err != nil {
 		return err

@@ -3,9 +3,10 @@ package main
 import (
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/sandyard-project/sandyard/internal/common/duration"
 )
@@ -13,21 +14,18 @@ import (
 // A size is written 512MiB, 10GB, or as a number of bytes.
 type size int64
 
-var sizeUnits = map[string]float64{
-	"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
-	"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-}
-
 func (s *size) UnmarshalText(text []byte) error {
-	lower := strings.ToLower(strings.TrimSpace(string(text)))
-	number := strings.TrimRight(lower, "kmgtib ")
-	n, err := strconv.ParseFloat(number, 64)
-	unit := sizeUnits[strings.TrimSpace(lower[len(number):])]
-	if bytes := n * unit; err == nil && unit > 0 && (bytes == 0 || bytes >= 1 && bytes < math.MaxInt64) {
-		*s = size(bytes)
-		return nil
+	spelt := strings.ToLower(strings.TrimSpace(string(text)))
+	if strings.TrimRight(spelt, "kmgt") != spelt { // 1g is 1GiB, as it is to NATS
+		spelt += "ib"
 	}
-	return fmt.Errorf("%.40q is not a size, such as 500MiB or 10GiB", text)
+	bytes, err := humanize.ParseBytes(spelt)
+	// The library reads 1,5 as 15, and rounds 0.5 down to zero, which means no limit.
+	if err != nil || bytes >= math.MaxInt64 || strings.Contains(spelt, ",") || bytes == 0 && strings.ContainsAny(spelt, "123456789") {
+		return fmt.Errorf("%.40q is not a size, such as 500MiB or 10GiB", text)
+	}
+	*s = size(bytes)
+	return nil
 }
 
 // An age is that past which a command deletes data. It is above zero, and has a unit.

@@ -49,7 +49,8 @@ func (f *Fleet) Audit(ctx context.Context, s Search, visit func(r *audit.Record,
 		if seen[name] || earlier[name] {
 			return
 		}
-		if seen[name] = true; len(seen) == remembered {
+		seen[name] = true
+		if len(seen) == remembered {
 			earlier, seen = seen, map[string]bool{}
 		}
 		visit(&r, line)

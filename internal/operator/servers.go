@@ -88,7 +88,8 @@ func (p ServerPlan) nodes() (nodes []natsconf.Node, servers creds.Servers, err e
 		if slices.Contains(p.URLs[:i], text) {
 			return nil, servers, fmt.Errorf("%s is named twice", text)
 		}
-		if hosts = append(hosts, a.host); len(p.URLs) > 1 {
+		hosts = append(hosts, a.host)
+		if len(p.URLs) > 1 {
 			route, err := p.route(i, a)
 			if err != nil {
 				return nil, servers, err

@@ -64,7 +64,8 @@ func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error)
 				used = wire.InstantOf(time.Now()) // an owner that does not answer may be at work
 			}
 		}
-		if used = max(used, box.LastUsed); pick.IdleFor == 0 || time.Since(used.Time()) >= pick.IdleFor {
+		used = max(used, box.LastUsed)
+		if pick.IdleFor == 0 || time.Since(used.Time()) >= pick.IdleFor {
 			sessions = append(sessions, Session{
 				Tenant: place.Tenant, Agent: place.Agent, User: box.User, Profile: box.Profile, Session: box.Session, scope: place.Scope,
 				Awake: box.Boot != "", Node: r.Holder(), Created: box.Created.Time().UTC(), LastUsed: used.Time().UTC(),

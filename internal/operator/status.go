@@ -76,7 +76,8 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	}
 	held, sandboxes := map[string]int{}, map[string]int{}
 	for place, r := range records {
-		if held[r.Holder()]++; r.Sandbox != nil {
+		held[r.Holder()]++
+		if r.Sandbox != nil {
 			sandboxes[place.Tenant]++
 		}
 	}
@@ -168,7 +169,8 @@ func (s *Status) checkProtocols(live []queue.Worker) {
 			behind = append(behind, w.Node)
 		}
 	}
-	if s.AgentsCanUpgrade = s.Protocol >= wire.NewestProtocol; len(behind) > 0 {
+	s.AgentsCanUpgrade = s.Protocol >= wire.NewestProtocol
+	if len(behind) > 0 {
 		s.problem("do not upgrade agents to this build yet: they can use protocol %d, which %s cannot serve", wire.NewestProtocol, strings.Join(behind, ", "))
 	}
 }
@@ -192,7 +194,8 @@ func (s *Status) checkProfiles(live []queue.Worker) {
 		for _, nodes := range camps[subject] {
 			sides = append(sides, strings.Join(nodes, ", "))
 		}
-		if slices.Sort(sides); len(sides) > 1 {
+		slices.Sort(sides)
+		if len(sides) > 1 {
 			s.problem("workers disagree about %s: %s", subject, strings.Join(sides, " against "))
 		}
 	}

@@ -68,7 +68,8 @@ func (r *Record) SetOutcome(result *wire.Result) {
 		r.Extension, r.ExtensionHash = result.Extensions[0].Name, result.Extensions[0].Hash
 	}
 	if e := result.Error; e != nil {
-		if r.Error = e.Code; e.Code == wire.CodePermissionDenied {
+		r.Error = e.Code
+		if e.Code == wire.CodePermissionDenied {
 			r.Reason = e.Message
 		}
 	}

@@ -65,7 +65,8 @@ func (a *Accounts) issue(key wire.PrivateKey, record wire.KeyRecord, issuer wire
 	record.Key, record.Version = key.Public(), cmp.Or(record.Version, 1)
 	user, account := a.user(record.Key), a.fleet()
 	claims := jwt.NewUserClaims(user.public)
-	if claims.Name = record.Name; record.Role == wire.RoleAgent {
+	claims.Name = record.Name
+	if record.Role == wire.RoleAgent {
 		account = a.tenant(record.Tenant)
 		claims.Pub.Allow, claims.Sub.Allow = queue.AgentPermissions(record.Tenant, record.Name)
 	}

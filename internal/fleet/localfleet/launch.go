@@ -16,8 +16,8 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 )
 
-// patience bounds a start, a reload or a stop.
-const patience = 2 * time.Minute
+// launchTimeout bounds a start, a reload or a stop.
+const launchTimeout = 2 * time.Minute
 
 // A Launcher starts a configuration's fleet when it is needed. Many processes may race to.
 type Launcher struct {
@@ -119,7 +119,7 @@ func whenSettled(ctx context.Context, stateDirectory string, step func(context.C
 // exclusively keeps others from starting, reloading or stopping any of a state directory's fleets meanwhile.
 func exclusively(ctx context.Context, stateDirectory string, step func(context.Context) error) error {
 	f := Fleet{Home: stateDirectory}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the local fleet did not respond within %v; see each worker.log under %s", patience, stateDirectory))
+	ctx, cancel := context.WithTimeoutCause(ctx, launchTimeout, fmt.Errorf("the local fleet did not respond within %v; see each worker.log under %s", launchTimeout, stateDirectory))
 	defer cancel()
 	if err := os.MkdirAll(f.Path(""), 0o700); err != nil {
 		return err

@@ -31,7 +31,8 @@ func (s store) scan(ctx context.Context, stream, filter string, after uint64, vi
 			batch = []stored{m}
 		}
 		for _, m := range batch {
-			if after = m.Seq; !visit(m) {
+			after = m.Seq
+			if !visit(m) {
 				return nil
 			}
 		}

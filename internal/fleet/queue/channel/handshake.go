@@ -51,7 +51,7 @@ func (d Dialer) Dial(ctx context.Context, open wire.ChannelOpen) (*Link, error) 
 			t.Close()
 			return nil, err
 		}
-		link := start(ctx, t, up, down, agentPatience)
+		link := start(ctx, t, up, down, agentTimeout)
 		link.Rerun = accept.Rerun
 		return link, nil
 	}
@@ -93,7 +93,7 @@ func Accept(ctx context.Context, t Transport, open *wire.ChannelOpen, rerun int,
 	if err := t.Send(accept.Seal(signer)); err != nil {
 		return nil, err
 	}
-	return start(ctx, t, down, up, Patience), nil
+	return start(ctx, t, down, up, WorkerTimeout), nil
 }
 
 func newShare() (*ecdh.PrivateKey, [32]byte, error) {

@@ -84,7 +84,8 @@ func (l *Link) handle(kind byte, id Lane, offset int64, data []byte) error {
 		if !ln.asked {
 			ln.asked, ln.first = true, offset
 		}
-		if ln.wanted = offset; ln.hold != nil {
+		ln.wanted = offset
+		if ln.hold != nil {
 			ln.hold.move(offset)
 		}
 	case frameData, frameEnd:

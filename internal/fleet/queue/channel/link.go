@@ -27,11 +27,13 @@ type Transport interface {
 
 const (
 	pingEvery = 250 * time.Millisecond
-	// Patience is how long a worker waits for a silent agent, and so the
+	// WorkerTimeout is how long a worker waits for a silent agent, and so the
 	// longest that a vanished reader can hold a job up.
-	Patience = 3 * time.Second
-	// agentPatience is shorter, so that a new link is there before the old one's holds go.
-	agentPatience = Patience / 2
+	WorkerTimeout = 3 * time.Second
+	// agentTimeout is shorter, so that a new link is there before the old one's holds go.
+	agentTimeout = WorkerTimeout / 2
+	// Patience is the old name of WorkerTimeout.
+	Patience = WorkerTimeout
 )
 
 // Why a link ends.
@@ -74,11 +76,11 @@ type Link struct {
 	lanes   [laneCount]lane
 }
 
-func start(ctx context.Context, t Transport, sealer, opener cipher.AEAD, patience time.Duration) *Link {
+func start(ctx context.Context, t Transport, sealer, opener cipher.AEAD, timeout time.Duration) *Link {
 	l := &Link{transport: t, sealer: sealer}
 	l.ctx, l.stop = context.WithCancelCause(ctx)
 	l.loops.Go(func() { l.stop(l.listen(opener)) })
-	l.loops.Go(func() { l.stop(l.ping(patience)) })
+	l.loops.Go(func() { l.stop(l.ping(timeout)) })
 	return l
 }
 
@@ -110,11 +112,11 @@ func (l *Link) send(kind byte, lane Lane, offset int64, data []byte) {
 	_ = l.transport.Send(*frame)
 }
 
-func (l *Link) ping(patience time.Duration) error {
+func (l *Link) ping(timeout time.Duration) error {
 	tick := time.NewTicker(pingEvery)
 	defer tick.Stop()
 	// Silence is counted in our own ticks, so that a pause of this process is not blamed on the peer.
-	for silent := time.Duration(0); silent < patience; silent += pingEvery {
+	for silent := time.Duration(0); silent < timeout; silent += pingEvery {
 		select {
 		case <-l.ctx.Done():
 			return nil

@@ -24,8 +24,11 @@ const MaxExceptionBytes = 64 << 10
 // An Exception is what a cell raised and did not catch.
 type Exception struct {
 	// Name is that of its class, and Value its message.
-	Name  string `msgpack:"name"`
-	Value string `msgpack:"value,omitempty"`
-	// Traceback is also the end of the cell's stderr. Of a long one it holds the end.
-	Traceback string `msgpack:"traceback,omitempty"`
+	Name  string `json:"name"  msgpack:"name"`
+	Value string `json:"value" msgpack:"value,omitempty"`
+	// Traceback is also the end of the cell's stderr, unless the cell has QuietExceptions. Of a long one it holds the end.
+	Traceback string `json:"traceback" msgpack:"traceback,omitempty"`
 }
+
+// QuietExceptions is a variable of a cell. If it is not empty, an Exception is left out of the cell's stderr.
+const QuietExceptions = "SANDYARD_QUIET_EXCEPTIONS"

@@ -56,7 +56,7 @@ func validatePromote(r *ExecutionRequest) error {
 	if err := text("the description", r.Description, maxDescriptionBytes); err != nil {
 		return err
 	}
-	return validatePath("path", r.Path)
+	return r.validatePath("path", r.Path)
 }
 
 // ExtensionInfo is what an agent is told of one build.

@@ -15,8 +15,10 @@ const (
 	Protocol5 = 5
 	// Protocol6 adds the time of what a put writes.
 	Protocol6 = 6
+	// Protocol7 adds file operations outside the workspace.
+	Protocol7 = 7
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol6
+	NewestProtocol = Protocol7
 )
 
 // Protocol returns the lowest version that can express r.
@@ -25,6 +27,8 @@ func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol
 // fieldsProtocol returns the version that brought the newest of the fields that r sets.
 func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
+	case r.Anywhere:
+		return Protocol7
 	case r.File != nil && r.File.Modified != 0:
 		return Protocol6
 	case r.Existing, r.Terms != nil, r.Lifetime != 0, r.Extend, r.Pause:

@@ -44,6 +44,8 @@ type ExecutionRequest struct {
 	Path string   `msgpack:"path,omitempty"` // relative to the workspace, or absolute within it
 	To   string   `msgpack:"to,omitempty"`
 	File *Content `msgpack:"file,omitempty"` // what a put's input must be
+	// Anywhere lets Path and To be any that a command could open: see AbsolutePath.
+	Anywhere bool `msgpack:"anywhere,omitempty"`
 
 	Target string `msgpack:"target,omitempty"` // the id of the request to cancel or control
 	// TargetHash, if set, is how that request's hash must start, so that a cancel spares another with the same id.

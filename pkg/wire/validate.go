@@ -87,11 +87,11 @@ func WorkspacePath(p string) (string, bool) {
 	return p, p != ".." && !strings.HasPrefix(p, "../")
 }
 
-func validatePath(what, p string) error {
+func (r *ExecutionRequest) validatePath(what, p string) error {
 	if err := required(what, p, MaxPathBytes); err != nil {
 		return err
 	}
-	if _, inside := WorkspacePath(p); !inside {
+	if _, inside := WorkspacePath(p); !inside && !r.Anywhere {
 		return invalid("the path %.200q is outside %s", p, Workspace)
 	}
 	return nil

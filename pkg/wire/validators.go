@@ -130,10 +130,10 @@ func validateInstall(r *ExecutionRequest) error {
 	return text("ecosystem", r.Ecosystem, MaxNameBytes)
 }
 
-func validateFile(r *ExecutionRequest) error { return validatePath("path", r.Path) }
+func validateFile(r *ExecutionRequest) error { return r.validatePath("path", r.Path) }
 
 func validateMove(r *ExecutionRequest) error {
-	return cmp.Or(validatePath("path", r.Path), validatePath("to", r.To))
+	return cmp.Or(r.validatePath("path", r.Path), r.validatePath("to", r.To))
 }
 
 func validatePut(r *ExecutionRequest) error {
@@ -147,6 +147,8 @@ func validatePut(r *ExecutionRequest) error {
 		return Errorf(CodeTooLarge, "the file or folder has %d bytes; the limit is %d (1 GiB)", r.File.Size, MaxFileBytes)
 	case r.File.Size < 0, !r.StreamInput && r.File.Size != int64(len(r.Input)):
 		return invalid("file.size is not the size of the input")
+	case r.File.Folder && r.Anywhere:
+		return invalid("anywhere excludes the put of a folder")
 	case r.File.Mode > 0o777:
 		return invalid("file.mode has more than permission bits")
 	}

@@ -23,6 +23,8 @@ type reference struct {
 	forgery queue.Slot
 	// work is the start of its WorkHash. It is nil if that is its hash, or if its id was generated, so that it is no retry.
 	work []byte
+	// unsized says that it was read from a handle without a size, and is written so again.
+	unsized bool
 
 	scope wire.Digest // derived, and not part of the handle
 }
@@ -32,6 +34,10 @@ const (
 	handlePrefix, workHandlePrefix = "t1", "t2"
 	handleHash                     = 8
 )
+
+// A handle ends with its request's id, and a cut id is an id too. So the size of the names is stored in the top bits of the
+// issue time, which that does not need until the year 2112. The last release writes zero there, and still reads our handles.
+const sizeShift = 52
 
 var handleModes = []wire.ScopeMode{wire.PerSession, wire.PerCall, wire.PerRuntime}
 
@@ -70,11 +76,14 @@ func (r reference) handle() string {
 	if r.work != nil {
 		prefix, b = workHandlePrefix, append(b, r.work[:handleHash]...)
 	}
+	names, stamp := strings.Join([]string{r.profile, r.user, r.session, r.id}, "\x00"), uint64(r.issued)
+	if !r.unsized {
+		stamp |= uint64(len(names)) << sizeShift
+	}
 	b = append(b, byte(slices.Index(handleModes, r.mode)))
-	b = binary.BigEndian.AppendUint64(b, uint64(r.issued))
+	b = binary.BigEndian.AppendUint64(b, stamp)
 	b = append(append(b, r.hash[:handleHash]...), r.forgery[:]...)
-	b = append(b, strings.Join([]string{r.profile, r.user, r.session, r.id}, "\x00")...)
-	return prefix + base64.RawURLEncoding.EncodeToString(b)
+	return prefix + base64.RawURLEncoding.EncodeToString(append(b, names...))
 }
 
 func parseHandle(handle string, key *wire.KeyRecord) (reference, error) {
@@ -84,17 +93,23 @@ func parseHandle(handle string, key *wire.KeyRecord) (reference, error) {
 	if !hasWork {
 		text, versioned = strings.CutPrefix(text, handlePrefix)
 	}
-	b, err := base64.RawURLEncoding.DecodeString(text)
+	b, err := base64.RawURLEncoding.Strict().DecodeString(text) // which notices most cuts, also of a handle without a size
 	var work []byte
 	if hasWork && len(b) > handleHash {
 		work, b = b[:handleHash], b[handleHash:]
 	}
 	names := strings.Split(string(b[min(len(b), fixed):]), "\x00")
+	malformed := wire.Errorf(wire.CodeInvalidRequest, "%.40q is not a task, or is cut short; pass the whole \"task\" value of a result", handle)
 	if !versioned || err != nil || len(names) != 4 || int(b[0]) >= len(handleModes) || wire.ValidateID(names[3]) != nil {
-		return reference{}, wire.Errorf(wire.CodeInvalidRequest, "%.40q is not a task; pass the whole \"task\" value of a result", handle)
+		return reference{}, malformed
+	}
+	stamp := binary.BigEndian.Uint64(b[1:])
+	size := int(stamp >> sizeShift)
+	if size != 0 && size != len(b)-fixed {
+		return reference{}, malformed
 	}
 	r := reference{
-		mode: handleModes[b[0]], issued: wire.Instant(binary.BigEndian.Uint64(b[1:])),
+		mode: handleModes[b[0]], issued: wire.Instant(stamp & (1<<sizeShift - 1)), unsized: size == 0,
 		hash: b[9 : 9+handleHash], forgery: queue.Slot(b[9+handleHash : fixed]), work: work,
 		profile: names[0], user: names[1], session: names[2], id: names[3],
 	}

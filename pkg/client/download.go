@@ -2,7 +2,6 @@ package client
 
 import (
 	"bufio"
-	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -28,11 +27,12 @@ type download struct {
 	target  string // within root
 	device  string // the destination, if it is one
 	staging string
+	lock    *os.File // nil on a file system without locks
 	file    *os.File
 }
 
 func newDownload(files localFiles) (*download, error) {
-	d := &download{localFiles: files, staging: ".sandyard-get-" + rand.Text()}
+	d := &download{localFiles: files, staging: newStagingName()}
 	dir, err := d.locate(files.destination)
 	if err == nil {
 		d.root, err = os.OpenRoot(dir)
@@ -40,7 +40,10 @@ func newDownload(files localFiles) (*download, error) {
 	if err != nil {
 		return nil, wire.AsError(err, wire.CodeInvalidRequest)
 	}
-	if err = d.root.Mkdir(d.staging, 0o700); err == nil {
+	removeAbandonedStaging(d.root)
+	err = d.root.Mkdir(d.staging, 0o700)
+	if err == nil {
+		d.lock = lockStaging(d.root, d.staging)
 		d.file, err = d.root.OpenFile(filepath.Join(d.staging, "content"), os.O_CREATE|os.O_RDWR, 0o600)
 	}
 	if err != nil {
@@ -170,5 +173,6 @@ func (d *download) umask() (fs.FileMode, error) {
 func (d *download) discard() {
 	d.file.Close()
 	_ = archive.RemoveAll(d.root, d.staging) // there is no better place to report it than the leftover itself
+	d.lock.Close()
 	d.root.Close()
 }

@@ -35,7 +35,7 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 
 	// A signal that comes before the request is accepted is kept for after.
 	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(signals, stopSignals()...)
 	defer signal.Stop(signals)
 	surviveBrokenPipe()
 	task, result, err := c.Start(traced(context.Background()), action, o)
@@ -47,6 +47,14 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 	return nil
 }
 
+// stopSignals lists the signals that end a command's work. Under nohup, a hang-up is not among them.
+func stopSignals() []os.Signal {
+	if signal.Ignored(syscall.SIGHUP) {
+		return []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	}
+	return []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
+}
+
 // outputs returns where a job's output passes through to.
 func (a *app) outputs() (stdout, stderr io.Writer) {
 	if a.json {
@@ -55,7 +63,8 @@ func (a *app) outputs() (stdout, stderr io.Writer) {
 	return streams.stdout, streams.stderr
 }
 
-// waitOrCancel cancels the job at the first signal, or when nobody reads its output any more. At a later signal it stops waiting.
+// waitOrCancel cancels the job at the first signal, or when nobody reads its output any more.
+// At a later signal it stops waiting, unless that is a hang-up: a terminal that closes often sends two.
 func waitOrCancel(task *client.Task, signals <-chan os.Signal) *client.Result {
 	ctx, stop := context.WithCancel(context.Background())
 	var helpers conc.WaitGroup
@@ -73,10 +82,14 @@ func waitOrCancel(task *client.Task, signals <-chan os.Signal) *client.Result {
 				stop() // otherwise the job's own result tells how it went
 			}
 		})
-		select {
-		case <-ctx.Done():
-		case <-signals:
-			stop()
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case again := <-signals:
+				if again != syscall.SIGHUP {
+					stop()
+				}
+			}
 		}
 	})
 	result, _ := task.Wait(ctx) // the result holds the error

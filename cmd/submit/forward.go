@@ -7,7 +7,6 @@ import (
 	"os/signal"
 	"strconv"
 	"strings"
-	"syscall"
 )
 
 type forwardCommand struct {
@@ -34,7 +33,7 @@ func (c *forwardCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(traced(context.Background()), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(traced(context.Background()), stopSignals()...)
 	defer stop()
 	tunnel, err := fleet.Forward(ctx, int(port), c.options())
 	if err == nil {

@@ -42,7 +42,7 @@ func (c *shellCommand) Run(a *app) error {
 		return err
 	}
 	endings, resizes := make(chan os.Signal, 2), make(chan os.Signal, 1)
-	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(endings, stopSignals()...)
 	surviveBrokenPipe()
 	signal.Notify(resizes, syscall.SIGWINCH)
 	task, result, err := fleet.Start(traced(context.Background()), client.Shell(terminalSize(), c.Argv...), o)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"io/fs"
 	"strings"
@@ -40,7 +41,8 @@ func Shell(size wire.Terminal, argv ...string) Action {
 
 // Install installs packages into the sandbox's home. An empty ecosystem means Python.
 func Install(ecosystem string, specs ...string) Action {
-	if ecosystem = strings.ToLower(ecosystem); ecosystem == wire.EcosystemPython {
+	ecosystem = strings.ToLower(ecosystem)
+	if ecosystem == wire.EcosystemPython {
 		ecosystem = "" // so that workers of protocol 1 can serve it
 	}
 	return Action{request: wire.ExecutionRequest{Op: wire.OpInstall, Ecosystem: ecosystem, Packages: specs}}
@@ -134,9 +136,7 @@ func onPath(op wire.Op, path string) Action {
 
 // withLocal keeps an empty path apart from none, as one that no file has.
 func withLocal(a Action, local string) Action {
-	if a.local = local; local == "" {
-		a.local = noPath
-	}
+	a.local = cmp.Or(local, noPath)
 	return a
 }
 

@@ -13,8 +13,8 @@ import (
 const (
 	// advertAge is how long the workers' adverts are relied on to allow a request.
 	advertAge = 2 * time.Second
-	// askPatience is how long a fleet may fail to answer before a new request is refused.
-	askPatience = 4 * time.Second
+	// askTimeout is how long a fleet may fail to answer before a new request is refused.
+	askTimeout = 4 * time.Second
 )
 
 type advertCache struct {
@@ -45,8 +45,8 @@ func (c *Client) askAdverts(ctx context.Context, fresh bool) ([]*wire.Advert, er
 	return list, nil
 }
 
-func (c *Client) describe(ctx context.Context, fresh bool) (adverts []*wire.Advert, err error) {
-	err = c.persist(ctx, askPatience, func() error {
+func (c *Client) fetchAdverts(ctx context.Context, fresh bool) (adverts []*wire.Advert, err error) {
+	err = c.persist(ctx, askTimeout, func() error {
 		adverts, err = c.askAdverts(ctx, fresh)
 		return err
 	})
@@ -55,7 +55,7 @@ func (c *Client) describe(ctx context.Context, fresh bool) (adverts []*wire.Adve
 
 // Profiles returns the profiles that this agent may use, by name, and the name of the default one.
 func (c *Client) Profiles(ctx context.Context) (profiles []wire.Profile, defaultProfile string, err error) {
-	adverts, err := c.describe(ctx, true)
+	adverts, err := c.fetchAdverts(ctx, true)
 	if err != nil {
 		return nil, "", err
 	}

@@ -123,29 +123,27 @@ func (c *Client) Close() {
 }
 
 func (c *Client) closedError() error {
-	select {
-	case <-c.closed:
+	if closed(c.closed) {
 		return ErrClosed
-	default:
-		return nil
 	}
+	return nil
 }
 
 const (
 	retryPause = 50 * time.Millisecond
-	// awayPatience cuts any other short while no NATS server is in reach.
-	awayPatience = 8 * time.Second
+	// disconnectedTimeout bounds every wait while no NATS server can be reached.
+	disconnectedTimeout = 8 * time.Second
 )
 
 // persist repeats an exchange with the fleet until it has an answer, reviving
-// the local fleet if that has gone. After patience it gives fleet_unavailable.
-func (c *Client) persist(ctx context.Context, patience time.Duration, exchange func() error) error {
+// the local fleet if that has gone. After the timeout it gives fleet_unavailable.
+func (c *Client) persist(ctx context.Context, timeout time.Duration, exchange func() error) error {
 	excused := false
-	for deadline, reached := time.Now().Add(patience), time.Now(); ; {
+	for deadline, reached := time.Now().Add(timeout), time.Now(); ; {
 		asked := time.Now()
 		err := exchange()
 		// A try this long means that the program was suspended, which says nothing of the fleet.
-		if took := time.Since(asked); took > awayPatience && !excused {
+		if took := time.Since(asked); took > disconnectedTimeout && !excused {
 			deadline, reached, excused = deadline.Add(took), reached.Add(took), true
 		}
 		if c.conn.Connected() {
@@ -160,10 +158,10 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, exchange f
 			return ErrClosed
 		case c.conn.ShutOut() != nil:
 			return c.conn.ShutOut()
-		case time.Since(reached) > min(patience, awayPatience):
-			return wire.Errorf(wire.CodeFleetUnavailable, "NATS has been out of reach for %v", min(patience, awayPatience))
+		case time.Since(reached) > min(timeout, disconnectedTimeout):
+			return wire.Errorf(wire.CodeFleetUnavailable, "NATS has been out of reach for %v", min(timeout, disconnectedTimeout))
 		case time.Now().After(deadline):
-			return wire.Errorf(wire.CodeFleetUnavailable, "the fleet has not answered for %v: %v", patience, err)
+			return wire.Errorf(wire.CodeFleetUnavailable, "the fleet has not answered for %v: %v", timeout, err)
 		case c.local != nil && !c.conn.Connected():
 			began := time.Now()
 			if err := c.local.Revive(ctx); err != nil {

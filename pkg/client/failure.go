@@ -29,9 +29,8 @@ func (r *Result) fail(status wire.Status, why *wire.Error, cause error) (*Result
 	return r, r.Err()
 }
 
-// refusal describes a request that was not sent.
-func (t *Task) refusal(err error) (*Result, error) {
-	r := t.pending()
+// refused turns a pending result into that of a request that was not sent.
+func (r *Result) refused(err error) (*Result, error) {
 	r.Task = ""
 	if stoppedByCaller(err) {
 		r.Status, r.Error = wire.StatusRefused, wire.Errorf(wire.CodeExpired, "the caller's context ended before the request was sent: %v", err)
@@ -40,9 +39,16 @@ func (t *Task) refusal(err error) (*Result, error) {
 	return r.fail(wire.StatusRefused, wire.AsError(err, wire.CodeFleetUnavailable), err)
 }
 
-// failure describes a request that may have been accepted, and whose result we could not get.
-func (t *Task) failure(err error) (*Result, error) {
-	r := t.pending()
+// unsubmitted turns a pending result into that of a request whose submit failed. A server's first answer is a plain refusal.
+func (r *Result) unsubmitted(resent bool, err error) (*Result, error) {
+	if code := wire.CodeOf(err); !resent && code != "" && code != wire.CodeFleetUnavailable {
+		return r.refused(err)
+	}
+	return r.failed(err)
+}
+
+// failed turns a pending result into that of a request that may have been accepted, and whose result we could not get.
+func (r *Result) failed(err error) (*Result, error) {
 	if stoppedByCaller(err) {
 		return r, err
 	}

@@ -23,15 +23,16 @@ var errNoChannel = errors.New("the job's channel is gone")
 
 // A follower is the agent's end of a job's channel.
 type follower struct {
-	task *Task
+	request *request
+	streams *streams
 	// waiting is the caller's context, and ctx that of the links.
 	waiting context.Context
 	ctx     context.Context
 	end     context.CancelFunc
 	once    sync.Once
 	links   conc.WaitGroup
-	// hurry is closed once the job has its result.
-	hurry chan struct{}
+	// finished is closed once the job has its result.
+	finished chan struct{}
 
 	sink           receiver
 	rerun          int // of the run whose output the lanes count
@@ -41,44 +42,44 @@ type follower struct {
 	inputErr       atomic.Pointer[error]
 }
 
-func (t *Task) follow(ctx context.Context, sink receiver) *follower {
-	f := &follower{task: t, sink: sink, hurry: make(chan struct{}), waiting: ctx}
+func newFollower(ctx context.Context, r *request, s *streams, sink receiver) *follower {
+	f := &follower{request: r, streams: s, sink: sink, finished: make(chan struct{}), waiting: ctx}
 	f.ctx, f.end = context.WithCancel(ctx)
-	f.stdout, f.stderr = t.lanes(f.ctx, sink, t.from)
-	if t.op == wire.OpGet && t.transferred != nil {
-		f.stdout.moved = func(done int64) { t.transferred(done, 0) }
+	f.stdout, f.stderr = newLanes(f.ctx, r, s, sink.stdout(), s.from)
+	if s.op == wire.OpGet && s.transferred != nil {
+		f.stdout.moved = func(done int64) { s.transferred(done, 0) }
 	}
 	return f
 }
 
 // start begins to follow a job that has been claimed, if there is a reason to.
 func (f *follower) start() {
-	if f.stdout.w == nil && f.stderr.w == nil && f.task.input == nil {
+	if f.stdout.w == nil && f.stderr.w == nil && f.streams.input == nil {
 		return
 	}
 	f.once.Do(func() { f.links.Go(f.run) })
 }
 
 func (f *follower) run() {
-	if f.task.input != nil {
+	if f.streams.input != nil {
 		f.inputHold = f.input.Hold()
 		go f.readInput() // cannot be waited for: it may be blocked on a terminal
 	} else {
 		select {
 		case <-time.After(linkDelay):
-		case <-f.hurry:
+		case <-f.finished:
 		case <-f.ctx.Done():
 			return
 		}
 	}
 
-	c, ref := f.task.client, f.task.ref
+	c, ref := f.request.client, f.request.ref
 	dialer := channel.Dialer{
 		Key: c.creds.Signer.Key, Trust: c.creds.Trust,
 		Transport: func(share [32]byte) (channel.Transport, error) { return c.queue.Pipe(share) },
 		Ask: func(ctx context.Context, message []byte) error {
-			finished := closed(f.hurry)
-			if !c.queue.Open(ctx, ref.scope, message) && finished {
+			wasFinished := closed(f.finished)
+			if !c.queue.Open(ctx, ref.scope, message) && wasFinished {
 				return errNoChannel
 			}
 			return nil
@@ -97,7 +98,7 @@ func (f *follower) use(link *channel.Link) bool {
 	var sending, receiving conc.WaitGroup
 	defer sending.Wait()
 	defer link.Close()
-	f.turnTo(link.Rerun)
+	f.switchToRun(link.Rerun)
 	if f.inputHold != nil {
 		sending.Go(func() { _ = link.Send(channel.Input, f.inputHold) }) // the next link resumes it
 	}
@@ -108,8 +109,8 @@ func (f *follower) use(link *channel.Link) bool {
 	return stdout == nil && stderr == nil
 }
 
-// turnTo starts the lanes again if the job has: what a reader has had of a lost run cannot be taken back.
-func (f *follower) turnTo(rerun int) {
+// switchToRun starts the lanes again if the job has: what a reader has had of a lost run cannot be taken back.
+func (f *follower) switchToRun(rerun int) {
 	if rerun != f.rerun {
 		f.rerun, f.stdout.next, f.stdout.lost, f.stderr.next, f.stderr.lost = rerun, 0, 0, 0, 0
 		f.stdout.err = cmp.Or(f.stdout.err, f.sink.rewind())
@@ -119,7 +120,7 @@ func (f *follower) turnTo(rerun int) {
 // readInput marks the end of the input only at its true end. After an error
 // it hangs up instead, and the worker kills the job.
 func (f *follower) readInput() {
-	source, err := f.task.input()
+	source, err := f.streams.input()
 	if err == nil {
 		defer source.Close()
 		buf := make([]byte, 128<<10)
@@ -127,8 +128,9 @@ func (f *follower) readInput() {
 			var n int
 			n, err = source.Read(buf)
 			_, _ = f.input.WriteAt(buf[:n], offset) // never fails
-			if offset += int64(n); f.task.inputSize > 0 && f.task.transferred != nil {
-				f.task.transferred(offset, f.task.inputSize)
+			offset += int64(n)
+			if f.streams.inputSize > 0 && f.streams.transferred != nil {
+				f.streams.transferred(offset, f.streams.inputSize)
 			}
 		}
 	}
@@ -148,13 +150,13 @@ func (f *follower) stop() {
 
 // finish delivers the rest of the output: from the result if that has it all, and else from the channel and then the sandbox.
 func (f *follower) finish(stored *wire.Result, result *Result) error {
-	close(f.hurry)
+	close(f.finished)
 	if f.stdout.w != nil && result.StdoutDropped > 0 || f.stderr.w != nil && result.StderrDropped > 0 {
 		f.start()
 		f.links.Wait()
 	}
 	f.stop()
-	f.turnTo(stored.Rerun)
+	f.switchToRun(stored.Rerun)
 	f.stdout.ctx, f.stderr.ctx = f.waiting, f.waiting
 	if err := completeBoth(f.stdout, f.stderr, stored); err != nil {
 		return err
@@ -165,7 +167,7 @@ func (f *follower) finish(stored *wire.Result, result *Result) error {
 		return fmt.Errorf("read the job's input: %w", *err)
 	}
 	err := undeliveredOutput(result, f.stdout, f.stderr)
-	if wire.CodeOf(err) == wire.CodeOutputLost && !f.task.runsCode() { // its receiver judges what a gap means
+	if wire.CodeOf(err) == wire.CodeOutputLost && !f.streams.mayRunCode() { // its receiver judges what a gap means
 		return nil
 	}
 	return err

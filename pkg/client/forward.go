@@ -89,7 +89,7 @@ func (p pipeEnds) Close() error { return errors.Join(p.PipeReader.Close(), p.Pip
 // close ends the job's input, and with that the job.
 func (c *carrier) close() {
 	_ = c.session.Close()
-	defer time.AfterFunc(askPatience, c.stop).Stop() // then the worker ends it, for want of a sender
+	defer time.AfterFunc(askTimeout, c.stop).Stop() // then the worker ends it, for want of a sender
 	<-c.ended
 	c.stop()
 }
@@ -161,7 +161,7 @@ func join(ctx context.Context, here, there net.Conn) {
 	})
 	if _, err := io.Copy(here, there); err != nil {
 		abort()
-		_ = there.SetReadDeadline(time.Now().Add(askPatience))
+		_ = there.SetReadDeadline(time.Now().Add(askTimeout))
 		_, _ = io.Copy(io.Discard, there) // or the server would wait for its reader
 	} else if half, ok := here.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()

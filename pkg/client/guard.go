@@ -11,12 +11,12 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// clear settles r's profile and runs the agent's side of the guard, which saves
+// precheck settles r's profile and runs the agent's side of the guard, which saves
 // a trip and touches no session. The worker's has the authority.
-func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile string) (wire.ScopeMode, error) {
+func (c *Client) precheck(ctx context.Context, r *wire.ExecutionRequest, profile string) (wire.ScopeMode, error) {
 	var refusal *wire.Error
 	for _, fresh := range []bool{false, true} { // an old advert may allow, but not refuse
-		adverts, err := c.describe(ctx, fresh)
+		adverts, err := c.fetchAdverts(ctx, fresh)
 		if err != nil {
 			return "", err
 		}
@@ -26,7 +26,8 @@ func (c *Client) clear(ctx context.Context, r *wire.ExecutionRequest, profile st
 		}
 		omitUnservedTime(r, adverts)
 		var mode wire.ScopeMode
-		if mode, refusal = c.judge(r, adverts); refusal == nil {
+		mode, refusal = c.judge(r, adverts)
+		if refusal == nil {
 			return mode, nil
 		}
 	}
@@ -66,4 +67,11 @@ func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.S
 		return "", wire.NotInAudience(r.Profile, c.creds.Record.Tenant)
 	}
 	return "", wire.Errorf(wire.CodeNotFound, "no running worker serves the profile %q; they serve: %s", r.Profile, strings.Join(c.profileNames(adverts), ", "))
+}
+
+// omitUnservedTime sends a put without its time while any worker would refuse that, as during an upgrade.
+func omitUnservedTime(r *wire.ExecutionRequest, adverts []*wire.Advert) {
+	if r.File != nil && slices.ContainsFunc(adverts, func(a *wire.Advert) bool { return a.Protocol < wire.Protocol6 }) {
+		r.File.Modified = 0
+	}
 }

@@ -30,7 +30,7 @@ func (c *Client) Jobs(ctx context.Context, o Options) ([]Job, error) {
 	result, err := t.Wait(ctx)
 	jobs := make([]Job, len(result.jobs))
 	for i, info := range result.jobs {
-		ref := t.ref
+		ref := t.request.ref
 		ref.session, ref.id = info.Session, info.ID
 		ref = ref.other(info.Request, &wire.Origin{Work: info.Work, Message: info.Message, Issued: info.Issued})
 		jobs[i] = Job{ID: info.ID, Task: ref.handle(), Session: info.Session, Op: info.Op, Command: info.Command, Pid: info.Pid, Issued: info.Issued.Time().UTC()}

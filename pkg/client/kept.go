@@ -10,44 +10,24 @@ import (
 )
 
 const (
-	// keptStartDeadline is how long a read of kept output waits for a worker and for the sandbox.
-	keptStartDeadline = 2 * time.Minute
-	// A read that fails for a passing reason is tried keptTries times, keptPause apart.
+	// A read that fails for a transient reason is tried keptTries times, keptPause apart.
 	keptTries, keptPause = 5, 500 * time.Millisecond
 	// pastAnyOutput is the offset that asks for nothing of a stream.
 	pastAnyOutput = 1 << 53
 )
 
-// lanes returns the lanes for the job's stdout and stderr, which fill their gaps from its sandbox.
-func (t *Task) lanes(ctx context.Context, sink receiver, from wire.Offsets) (stdout, stderr *lane) {
-	stdout, stderr = &lane{ctx: ctx, w: sink.stdout(), next: from.Stdout}, &lane{ctx: ctx, w: t.stderr, next: from.Stderr}
-	if t.runsCode() {
+// newLanes returns the lanes for a job's stdout, which goes to w, and its stderr. They fill their gaps from its sandbox.
+func newLanes(ctx context.Context, r *request, s *streams, w io.Writer, from wire.Offsets) (stdout, stderr *lane) {
+	stdout, stderr = &lane{ctx: ctx, w: w, next: from.Stdout}, &lane{ctx: ctx, w: s.stderr, next: from.Stderr}
+	if s.mayRunCode() {
 		stdout.fetch = func(ctx context.Context, into *refill) (*Result, error) {
-			return t.readKept(ctx, wire.Offsets{Stdout: into.at, Stderr: pastAnyOutput}, into, nil)
+			return controller{r}.readKept(ctx, wire.Offsets{Stdout: into.at, Stderr: pastAnyOutput}, into, nil)
 		}
 		stderr.fetch = func(ctx context.Context, into *refill) (*Result, error) {
-			return t.readKept(ctx, wire.Offsets{Stdout: pastAnyOutput, Stderr: into.at}, nil, into)
+			return controller{r}.readKept(ctx, wire.Offsets{Stdout: pastAnyOutput, Stderr: into.at}, nil, into)
 		}
 	}
 	return stdout, stderr
-}
-
-// runsCode is true too of a Task from a handle, which does not tell its operation.
-func (t *Task) runsCode() bool { return t.op == "" || t.op.RunsCode() }
-
-// readKept asks the job's sandbox to repeat its output from some offsets on. It names
-// the job by its id alone, since the claim or the result has shown by then that the id is this task's.
-func (t *Task) readKept(ctx context.Context, from wire.Offsets, stdout, stderr io.Writer) (*Result, error) {
-	r := &wire.ExecutionRequest{Op: wire.OpLogs, Profile: t.ref.profile, User: t.ref.user, Session: t.ref.session, Target: t.ref.id, From: &from}
-	read := &Task{client: t.client, op: r.Op, stdout: stdout, stderr: stderr}
-	err := r.Validate()
-	if err == nil {
-		read.ref, read.message, err = t.client.seal(newID(), t.ref.mode, r, keptStartDeadline)
-	}
-	if err != nil {
-		return read.refusal(err)
-	}
-	return read.submitAndWait(ctx)
 }
 
 // fill gets the bytes up to an offset from the sandbox, as far as that has them. Each
@@ -61,7 +41,7 @@ func (l *lane) fill(until int64) {
 			continue
 		}
 		failures++
-		if failures == keptTries || !isPassing(read, err) {
+		if failures == keptTries || !isTransient(read, err) {
 			l.why = cmp.Or(l.why, err)
 			return
 		}
@@ -72,9 +52,9 @@ func (l *lane) fill(until int64) {
 	}
 }
 
-// isPassing reports whether a read that brought nothing is worth another try. One that
+// isTransient reports whether a read that brought nothing is worth another try. One that
 // completed is, since a worker answers so if it takes the job for one that has yet to start.
-func isPassing(read *Result, err error) bool {
+func isTransient(read *Result, err error) bool {
 	code := wire.CodeOf(err)
 	return err == nil || read.Status == wire.StatusInterrupted || code == wire.CodeQuotaExceeded || code == wire.CodeProviderUnavailable
 }

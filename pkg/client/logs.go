@@ -8,42 +8,37 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// Logs does not wait for the job. It is Poll with only the output from some
-// offsets on, which a pending result has too, and returns the offsets to go on from.
-// The Task's writers get all of it, and a later Wait gives them the rest.
-//
-// If they miss any, the error has wire.CodeOutputLost, and the offsets are still good.
-func (t *Task) Logs(ctx context.Context, from wire.Offsets) (*Result, wire.Offsets, error) {
+// readLogs implements Task.Logs.
+func readLogs(ctx context.Context, r *request, s *streams, from wire.Offsets) (*Result, wire.Offsets, error) {
 	fail := func(err error) (*Result, wire.Offsets, error) {
-		result, err := t.failure(err)
+		result, err := r.pending().failed(err)
 		return result, from, err
 	}
-	var stored *wire.Result
-	if err := t.client.persist(ctx, askPatience, func() (err error) {
-		stored, _, err = t.fetch(ctx)
-		return err
-	}); err != nil {
+	stored, err := r.fetch(ctx)
+	if err != nil {
 		return fail(err)
 	}
-	result, running := t.pending(), stored == nil
+	result, running := r.pending(), stored == nil
 	if running {
 		stored = &wire.Result{}
 	} else {
-		result = t.result(stored)
-		if err := t.fetchOutputs(ctx, stored, result); err != nil {
+		result = r.finished(stored)
+		if err := r.fetchOutputs(ctx, stored, result); err != nil {
 			return fail(err)
 		}
 	}
 
-	stdout, stderr := t.lanes(ctx, plain{t.stdout}, from)
+	stdout, stderr := newLanes(ctx, r, s, s.stdout, from)
 	stdout.begin(stored.Stdout)
 	stderr.begin(stored.Stderr)
 	read := &Result{}
 	if running || hasGap(stored.Stdout, from.Stdout) || hasGap(stored.Stderr, from.Stderr) {
-		var err error
-		read, err = t.order(ctx, wire.ExecutionRequest{Op: wire.OpLogs, From: &from}, stdout.refillFrom(from.Stdout), stderr.refillFrom(from.Stderr))
+		read, err = controller{r}.send(ctx, wire.ExecutionRequest{Op: wire.OpLogs, From: &from}, stdout.refillFrom(from.Stdout), stderr.refillFrom(from.Stderr))
 		if err != nil && (read.Status != wire.StatusRefused || running && wire.CodeOf(err) != wire.CodeNotFound) {
 			return fail(err)
+		}
+		if running && read.Status == wire.StatusTimedOut && len(read.Stdout)+len(read.Stderr) == 0 { // which must not pass for a job that is silent
+			return fail(wire.Errorf(wire.CodeSessionUnavailable, "the sandbox did not answer in time, and may have been restarted; the task's result says what became of the job"))
 		}
 	}
 	result.Stdout, result.StdoutDropped = longer(read.Stdout, read.StdoutDropped, stored.Stdout, from.Stdout)
@@ -56,8 +51,8 @@ func (t *Task) Logs(ctx context.Context, from wire.Offsets) (*Result, wire.Offse
 		return fail(err)
 	}
 
-	t.from, result.StdoutLost, result.StderrLost = next, stdout.lost, stderr.lost
-	err := undeliveredOutput(result, stdout, stderr)
+	s.from, result.StdoutLost, result.StderrLost = next, stdout.lost, stderr.lost
+	err = undeliveredOutput(result, stdout, stderr)
 	if err != nil {
 		result, err = result.undelivered(err)
 	}

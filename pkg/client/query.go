@@ -28,7 +28,8 @@ func (c *Client) sessions(ctx context.Context, request *wire.ExecutionRequest) (
 			return nil, err
 		}
 		sessions = append(sessions, page.Sessions...)
-		if request.After = page.Next; page.Next == "" {
+		request.After = page.Next
+		if page.Next == "" {
 			break
 		}
 	}
@@ -44,25 +45,22 @@ func (c *Client) sessions(ctx context.Context, request *wire.ExecutionRequest) (
 // Session describes the one that the options name, in a per_session profile. It is nil if that has no sandbox.
 func (c *Client) Session(ctx context.Context, o Options) (*wire.SessionInfo, error) {
 	if o.Profile == "" {
-		adverts, err := c.describe(ctx, false)
+		adverts, err := c.fetchAdverts(ctx, false)
 		if err != nil {
 			return nil, err
 		}
 		o.Profile = c.defaultProfile(adverts)
 	}
-	name := cmp.Or(o.Session, DefaultSession)
-	sessions, err := c.sessions(ctx, &wire.ExecutionRequest{Op: wire.OpSessions, Profile: o.Profile, Session: name, User: o.User})
-	for _, s := range sessions { // an older worker lists them all
-		if s.Session == name {
-			return &s, nil
-		}
+	sessions, err := c.sessions(ctx, &wire.ExecutionRequest{Op: wire.OpSessions, Profile: o.Profile, Session: cmp.Or(o.Session, DefaultSession), User: o.User})
+	if len(sessions) == 0 {
+		return nil, err
 	}
-	return nil, err
+	return &sessions[0], nil
 }
 
 // Extensions lists the tenant's extensions. A name can have two builds: the approved one, and then one that waits.
 func (c *Client) Extensions(ctx context.Context) ([]wire.ExtensionInfo, error) {
-	// Any worker may get the query, and during an upgrade some cannot answer it.
+	// Any worker may get the query, and while their configurations differ some cannot answer it.
 	const tries = 16
 	for try := 1; ; try++ {
 		result, err := c.query(ctx, &wire.ExecutionRequest{Op: wire.OpExtensions})
@@ -81,7 +79,7 @@ func (c *Client) query(ctx context.Context, request *wire.ExecutionRequest) (*wi
 		return nil, err
 	}
 	var sealed []byte
-	if err := c.persist(ctx, askPatience, func() error {
+	if err := c.persist(ctx, askTimeout, func() error {
 		sealed, err = askAny(ctx, func(ctx context.Context) ([]byte, error) { return c.queue.Query(ctx, ref.scope, message) })
 		return err
 	}); err != nil {

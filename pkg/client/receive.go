@@ -2,17 +2,50 @@ package client
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash"
 	"io"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // maxListingBytes bounds what a sandbox can make a List hold in memory.
 const maxListingBytes = 64 << 20
+
+// receive waits for the result of an accepted request. Meanwhile it sends the job's input, and passes on its output.
+func receive(ctx context.Context, r *request, s *streams, watch *queue.Watch, fetchNow bool) (*Result, error) {
+	sink, err := newReceiver(s)
+	if err != nil {
+		return r.pending().failed(wire.AsError(err, wire.CodeLocalIO))
+	}
+	defer sink.discard()
+	live := newFollower(ctx, r, s, sink)
+	defer live.stop()
+
+	stored, err := r.await(ctx, watch, fetchNow, live.start)
+	if err != nil {
+		return r.pending().failed(err)
+	}
+	result := r.finished(stored)
+	err = live.finish(stored, result)
+	if err == nil && result.Status == wire.StatusCompleted {
+		err = sink.deliver(stored, result)
+	}
+	if err == nil {
+		err = r.fetchOutputs(ctx, stored, result)
+	}
+	switch {
+	case err == nil:
+		return result, result.Err()
+	case ctx.Err() != nil: // the caller has not had all of the result
+		return r.pending(), contextError(ctx)
+	}
+	return result.undelivered(err)
+}
 
 // A receiver takes a job's stdout, which for a file operation is its answer.
 type receiver interface {
@@ -24,22 +57,18 @@ type receiver interface {
 	discard()
 }
 
-func (t *Task) wantsOutput() bool {
-	return t.stdout != nil || t.stderr != nil || t.files.destination != "" || t.op == wire.OpList
-}
-
-func (t *Task) newReceiver() (receiver, error) {
+func newReceiver(s *streams) (receiver, error) {
 	switch {
-	case t.files.destination != "":
-		return newDownload(t.files)
-	case t.files.source != "":
-		return upload{plain{t.stdout}, t.files}, nil
-	case t.op == wire.OpGet && t.stdout != nil:
-		return newChecked(t.stdout), nil
-	case t.op == wire.OpList, t.op == wire.OpStat:
+	case s.files.destination != "":
+		return newDownload(s.files)
+	case s.files.source != "":
+		return upload{plain{s.stdout}, s.files}, nil
+	case s.op == wire.OpGet && s.stdout != nil:
+		return newChecked(s.stdout), nil
+	case s.op == wire.OpList, s.op == wire.OpStat:
 		return &listing{}, nil
 	}
-	return plain{t.stdout}, nil
+	return plain{s.stdout}, nil
 }
 
 // plain passes output on, if anybody wants it.
@@ -61,6 +90,19 @@ func (p plain) deliver(stored *wire.Result, result *Result) error {
 	return wire.Errorf(wire.CodeTooLarge, "the file or folder has %d bytes, and a result holds %d (256 KiB); get it to a local path, or stream it", stored.File.Size, wire.MaxOutputBytes)
 }
 
+// An upload notes a Put of local files that has completed.
+type upload struct {
+	plain
+	localFiles
+}
+
+func (u upload) deliver(_ *wire.Result, result *Result) error {
+	if !result.Repeated {
+		u.copies.note(u.source, u.read)
+	}
+	return nil
+}
+
 // checked compares what passes through it with the hash in the signed result.
 type checked struct {
 	w    io.Writer
@@ -71,7 +113,8 @@ type checked struct {
 func newChecked(w io.Writer) *checked { return &checked{w: w, hash: wire.NewContentHash()} }
 
 func (c *checked) Write(p []byte) (int, error) {
-	if c.size += int64(len(p)); c.size > wire.MaxFileBytes {
+	c.size += int64(len(p))
+	if c.size > wire.MaxFileBytes {
 		return 0, errTooLarge("what the sandbox sent")
 	}
 	c.hash.Write(p)

@@ -136,3 +136,27 @@ func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
 
 // names reports whether a request's hash is this one's, and not that of another under the same id.
 func (r reference) names(request wire.Digest) bool { return bytes.HasPrefix(request[:], r.hash) }
+
+// asksFor reports whether the request with this hash and origin is r's, or one that r is a retry of.
+func (r reference) asksFor(request wire.Digest, origin *wire.Origin) bool {
+	work := request // as it is for a request with no time limits
+	if origin != nil {
+		work = origin.Work
+	}
+	return r.names(request) || r.names(work) || r.work != nil && bytes.HasPrefix(work[:], r.work)
+}
+
+// sentAs reports whether the request with this hash and origin is the very one that r stands for, as far as can be told.
+func (r reference) sentAs(request wire.Digest, origin *wire.Origin) bool {
+	if origin == nil {
+		return r.names(request)
+	}
+	return queue.SlotOf(origin.Message) == r.forgery
+}
+
+// conflict is r's result, if other work has taken its id.
+func (r reference) conflict(worker string, request wire.Digest, origin *wire.Origin) *wire.Result {
+	why := queue.IDConflict(r.id)
+	why.Message += "; its task is " + r.other(request, origin).handle()
+	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: why}
+}

@@ -2,15 +2,12 @@ package client
 
 import (
 	"bytes"
-	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 	"time"
 	"unicode/utf8"
 
-	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -64,17 +61,8 @@ func (r *Result) Err() error {
 
 func (r *Result) clearStdout() { r.Stdout, r.StdoutDropped = nil, 0 }
 
-func (t *Task) pending() *Result {
-	r := &Result{ID: t.ref.id, Session: t.ref.session, Task: t.Handle(), Status: wire.StatusPending, ExitCode: NoExitCode}
-	if first := t.first.Load(); first != nil {
-		r.Repeated, r.Task = true, cmp.Or(first.handle, r.Task)
-	}
-	return r
-}
-
-func (t *Task) result(stored *wire.Result) *Result {
-	t.acceptResult(stored)
-	r := t.pending()
+// fill copies a stored result into r, and returns r.
+func (r *Result) fill(stored *wire.Result) *Result {
 	r.Status, r.Duration, r.Worker = stored.Status, stored.Duration.Duration(), stored.Worker
 	if stored.Status == wire.StatusCompleted || stored.ExitCode != 0 {
 		r.ExitCode = stored.ExitCode
@@ -135,30 +123,4 @@ func unlessText(b []byte) []byte {
 		return nil
 	}
 	return b
-}
-
-// fetchOutputs reads the parts that a signed result names. A replica may have yet to get one.
-func (t *Task) fetchOutputs(ctx context.Context, stored *wire.Result, result *Result) error {
-	if len(stored.OutputParts) == 0 {
-		return nil
-	}
-	var whole []byte
-	for _, digest := range stored.OutputParts {
-		if err := t.client.persist(ctx, askPatience, func() error {
-			state, err := t.client.queue.Fetch(ctx, t.ref.scope, queue.SlotOf(digest))
-			if err == nil && wire.PartDigest(state.Result) != digest {
-				return errors.New("a part of the outputs is missing, or altered")
-			}
-			whole = append(whole, state.Result...)
-			return err
-		}); err != nil {
-			return err
-		}
-	}
-	var displays wire.Displays
-	if err := wire.Unmarshal(whole, &displays); err != nil {
-		return wire.Errorf(wire.CodeInternal, "read the cell's outputs: %v", err)
-	}
-	result.Outputs = displays.Outputs
-	return nil
 }

@@ -3,16 +3,13 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// submitPatience outlasts an election among the NATS servers.
-const submitPatience = 15 * time.Second
+// backgroundStartTimeout is how long Do waits to see a background job start, or be refused.
+const backgroundStartTimeout = 2 * time.Second
 
 // Do submits a request and waits for its result.
 //
@@ -25,34 +22,41 @@ const submitPatience = 15 * time.Second
 func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, error) {
 	ctx, span := startSpan(ctx, action)
 	defer span.End()
-	t, err := c.prepare(ctx, action, o)
+	r, s, err := c.prepare(ctx, action, o)
 	if err != nil {
-		return t.refusal(err)
+		return r.pending().refused(err)
 	}
-	if o.Detach {
-		if resent, err := t.submit(ctx); err != nil {
-			return t.unsubmitted(resent, err)
-		}
-		return t.detached(ctx), nil
+	if !o.Detach {
+		return submitAndWait(ctx, r, s)
 	}
-	return t.submitAndWait(ctx)
+	resent, err := r.submit(ctx, s.wantsOutput())
+	if err != nil {
+		return r.pending().unsubmitted(resent, err)
+	}
+	return r.detached(ctx), nil
 }
 
-func (t *Task) submitAndWait(ctx context.Context) (*Result, error) {
-	watch, err := t.watch()
+// submitAndWait waits for the result, or for a background job only until that has started.
+func submitAndWait(ctx context.Context, r *request, s *streams) (*Result, error) {
+	watch, err := r.watch()
 	if err != nil {
-		return t.refusal(err)
+		return r.pending().refused(err)
 	}
 	defer watch.Close()
-	resent, err := t.submit(ctx)
+	resent, err := r.submit(ctx, s.wantsOutput())
 	if err != nil {
-		return t.unsubmitted(resent, err)
+		return r.pending().unsubmitted(resent, err)
 	}
-	if t.background {
-		return t.awaitStart(ctx, watch, resent || t.mayBeRetry)
+	fetchNow := resent || r.mayBeRetry // a duplicate makes no event, if the first request has its result already
+	if !s.background {
+		return receive(ctx, r, s, watch, fetchNow)
 	}
-	// A duplicate makes no event, if the first request has its result already.
-	return t.wait(ctx, watch, resent || t.mayBeRetry)
+	briefly, stop := context.WithTimeout(ctx, backgroundStartTimeout)
+	defer stop()
+	if stored, _ := r.await(briefly, watch, fetchNow, stop); stored != nil {
+		return receive(ctx, r, s, watch, true)
+	}
+	return r.pending(), nil
 }
 
 // Start submits a request, and returns once it is accepted. Requests of one
@@ -63,75 +67,70 @@ func (t *Task) submitAndWait(ctx context.Context) (*Result, error) {
 func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *Result, error) {
 	ctx, span := startSpan(ctx, action)
 	defer span.End()
-	t, err := c.prepare(ctx, action, o)
+	r, s, err := c.prepare(ctx, action, o)
 	if err != nil {
-		result, err := t.refusal(err)
+		result, err := r.pending().refused(err)
 		return nil, result, err
 	}
-	if t.wantsOutput() && !t.mayBeRetry { // so a Wait will follow, which then need not ask what it has missed
-		t.early, _ = t.watch()
+	t := &Task{request: r, streams: s}
+	if s.wantsOutput() && !r.mayBeRetry { // so a Wait is likely to follow, which then need not ask what it has missed
+		t.early, _ = r.watch()
 	}
-	resent, err := t.submit(ctx)
-	if (resent || err != nil) && t.early != nil {
+	resent, err := r.submit(ctx, s.wantsOutput())
+	switch {
+	case t.early == nil:
+	case resent || err != nil:
 		t.early.Close()
 		t.early = nil
+	default:
+		t.earlyExpiry = time.AfterFunc(earlyWatchTimeout, t.early.Close)
 	}
-	if err != nil {
-		result, err := t.unsubmitted(resent, err)
+	switch {
+	case err != nil:
+		result, err := r.pending().unsubmitted(resent, err)
 		return nil, result, err
+	case o.Detach || o.Background:
+		return t, r.detached(ctx), nil
 	}
-	if o.Detach || o.Background {
-		return t, t.detached(ctx), nil
-	}
-	return t, t.pending(), nil
+	return t, r.pending(), nil
 }
 
-// prepare validates, guards and signs. It returns a Task even with an error, to describe that.
-func (c *Client) prepare(ctx context.Context, action Action, o Options) (*Task, error) {
-	r := action.request
-	r.Session, r.User, r.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
-	r.Timeout, r.Policy, r.RetrySafe, r.Env, r.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
-	r.Background, r.Context, r.Existing, o.Detach = o.Background, o.Context, o.Existing, o.Detach || o.Background
-	r.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
-	t := &Task{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: r.Session}, op: r.Op, stdout: o.Stdout, stderr: o.Stderr, progress: o.Progress}
-	t.transferred, t.background = o.Transferred, r.Background || r.Op == wire.OpShell && o.Stdin == nil
+// prepare validates, guards and signs. It returns a request even with an error, to describe that.
+func (c *Client) prepare(ctx context.Context, action Action, o Options) (*request, *streams, error) {
+	body := action.request
+	body.Session, body.User, body.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
+	body.Timeout, body.Policy, body.RetrySafe, body.Env, body.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
+	body.Background, body.Context, body.Existing = o.Background, o.Context, o.Existing
+	body.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
+	r := &request{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: body.Session}, progress: o.Progress, mayBeRetry: o.ID != ""}
 
 	wait := cmp.Or(wire.ChosenWait(o.StartWithin), wire.DefaultWait(o.Ahead))
 	if wait < 0 || wait > wire.MaxStartDeadline {
-		return t, wire.Errorf(wire.CodeInvalidRequest, "the start deadline must be above zero and at most %v", wire.MaxStartDeadline)
+		return r, nil, wire.Errorf(wire.CodeInvalidRequest, "the start deadline must be above zero and at most %v", wire.MaxStartDeadline)
 	}
-	if err := cmp.Or(c.closedError(), contextError(ctx), wire.ValidateID(t.ref.id)); err != nil {
-		return t, err
+	if err := cmp.Or(c.closedError(), contextError(ctx), wire.ValidateID(r.ref.id)); err != nil {
+		return r, nil, err
 	}
-	if err := t.attachFiles(&r, action, o); err != nil {
-		return t, err
-	}
-	if err := r.Validate(); err != nil {
-		return t, err
-	}
-	mode, err := c.clear(ctx, &r, o.Profile)
+	s, err := c.attachStreams(&body, action, o)
 	if err != nil {
-		return t, err
+		return r, nil, err
 	}
-	ref, message, err := c.seal(cmp.Or(o.ID, idInSession(t.ref.id, mode, r.Session)), mode, &r, wait)
+	if err := body.Validate(); err != nil {
+		return r, nil, err
+	}
+	mode, err := c.precheck(ctx, &body, o.Profile)
 	if err != nil {
-		return t, err
+		return r, nil, err
 	}
-	if o.ID != "" {
-		t.mayBeRetry = true
-		ref.setWork(r.WorkHash(ref.scope, ref.id))
+	ref, message, err := c.seal(cmp.Or(o.ID, idInSession(r.ref.id, mode, body.Session)), mode, &body, wait)
+	if err != nil {
+		return r, nil, err
 	}
-	t.ref, t.message = ref, message
-	return t, nil
-}
-
-const generatedIDLength = 16
-
-func newID() string { return strings.ToLower(rand.Text()[:generatedIDLength]) }
-
-// looksGenerated reports whether an id has the form of newID's, or of idInSession's.
-func looksGenerated(id string) bool {
-	return (len(id) == generatedIDLength || len(id) == 2*generatedIDLength) && strings.Trim(id, "abcdefghijklmnopqrstuvwxyz234567") == ""
+	if r.mayBeRetry {
+		ref.setWork(body.WorkHash(ref.scope, ref.id))
+	}
+	r.ref, r.message = ref, message
+	return r, s, nil
 }
 
 // seal derives a request's scope and signs it.
@@ -143,35 +142,4 @@ func (c *Client) seal(id string, mode wire.ScopeMode, r *wire.ExecutionRequest, 
 		return reference{}, nil, wire.Errorf(wire.CodeTooLarge, "the whole request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
 	}
 	return newReference(mode, r, envelope, message), message, nil
-}
-
-// submit sends the same bytes until they are accepted, and reports whether that took more than once.
-func (t *Task) submit(ctx context.Context) (resent bool, err error) {
-	tries, hints := 0, queue.Hints{Followed: t.wantsOutput(), Trace: traceparent(ctx)}
-	err = t.client.persist(ctx, submitPatience, func() error {
-		tries++
-		return t.client.queue.Submit(ctx, t.ref.scope, t.message, hints)
-	})
-	t.message = nil
-	return tries > 1, err
-}
-
-// unsubmitted describes a request whose submit failed. A server's first answer is a plain refusal.
-func (t *Task) unsubmitted(resent bool, err error) (*Result, error) {
-	if code := wire.CodeOf(err); !resent && code != "" && code != wire.CodeFleetUnavailable {
-		return t.refusal(err)
-	}
-	return t.failure(err)
-}
-
-// startPatience is how long Do waits to see a background job start, or be refused.
-const startPatience = 2 * time.Second
-
-func (t *Task) awaitStart(ctx context.Context, watch *queue.Watch, fetchNow bool) (*Result, error) {
-	briefly, stop := context.WithTimeout(ctx, startPatience)
-	defer stop()
-	if stored, _ := t.await(briefly, watch, fetchNow, stop); stored != nil {
-		return t.wait(ctx, watch, true)
-	}
-	return t.pending(), nil
 }

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -15,6 +16,24 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// streams is this machine's side of a job: where its input comes from, and where its output goes.
+type streams struct {
+	op             wire.Op // empty for a Task from a handle
+	background     bool
+	input          func() (io.ReadCloser, error) // nil unless input is streamed
+	inputSize      int64                         // of a Put
+	stdout, stderr io.Writer
+	from           wire.Offsets // where those are to start
+	files          localFiles
+	transferred    func(done, total int64)
+}
+
+func (s *streams) wantsOutput() bool {
+	return s.stdout != nil || s.stderr != nil || s.files.destination != "" || s.op == wire.OpList
+}
+
+func (s *streams) mayRunCode() bool { return s.op == "" || s.op.RunsCode() }
+
 // localFiles is this machine's side of a Put or a Get.
 type localFiles struct {
 	source string    // of a Put
@@ -27,61 +46,42 @@ type localFiles struct {
 	copies copyLog
 }
 
-// An upload notes a Put of local files that has completed.
-type upload struct {
-	plain
-	localFiles
-}
-
-func (u upload) deliver(_ *wire.Result, result *Result) error {
-	if !result.Repeated {
-		u.copies.note(u.source, u.read)
-	}
-	return nil
-}
-
-// omitUnservedTime sends a put without its time while any worker would refuse that, as during an upgrade.
-func omitUnservedTime(r *wire.ExecutionRequest, adverts []*wire.Advert) {
-	if r.File != nil && slices.ContainsFunc(adverts, func(a *wire.Advert) bool { return a.Protocol < wire.Protocol6 }) {
-		r.File.Modified = 0
-	}
-}
-
-// attachFiles ties a request to this machine's side of it: its input, or where its output goes.
-func (t *Task) attachFiles(r *wire.ExecutionRequest, action Action, o Options) (err error) {
+// attachStreams returns a request's streams, and describes its input in r.
+func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Options) (_ *streams, err error) {
+	s := &streams{op: r.Op, background: o.Background || r.Op == wire.OpShell && o.Stdin == nil, stdout: o.Stdout, stderr: o.Stderr, transferred: o.Transferred}
+	detached := o.Detach || o.Background
 	switch {
 	case action.local == noPath:
-		return wire.Errorf(wire.CodeInvalidRequest, "the local path is empty")
+		err = errors.New("the local path is empty")
 	case o.Stdin != nil && !slices.Contains([]wire.Op{wire.OpRun, wire.OpCode, wire.OpShell, wire.OpForward}, r.Op):
-		return wire.Errorf(wire.CodeInvalidRequest, "%s does not take stdin", r.Op)
+		err = fmt.Errorf("%s does not take stdin", r.Op)
+	case r.Op == wire.OpGet && action.local != "" && detached:
+		err = errors.New("a get cannot be detached: nobody would receive the file")
 	case r.Op == wire.OpGet && action.local != "":
-		if o.Detach {
-			return wire.Errorf(wire.CodeInvalidRequest, "a get cannot be detached: nobody would receive the file")
-		}
-		t.files = localFiles{destination: action.local, name: path.Base(r.Path), force: o.Force, copies: t.client.copyLog(r)}
+		s.files = localFiles{destination: action.local, name: path.Base(r.Path), force: o.Force, copies: c.copyLog(r)}
 	case r.Op == wire.OpPut:
 		read := time.Now()
-		err = t.attachContent(r, action)
+		err = s.attachContent(r, action)
 		if action.local != "" {
-			t.files = localFiles{source: action.local, read: read, copies: t.client.copyLog(r)}
+			s.files = localFiles{source: action.local, read: read, copies: c.copyLog(r)}
 		}
 	case o.Stdin != nil:
-		err = t.attachStdin(r, o.Stdin, o.Detach)
+		err = s.attachStdin(r, o.Stdin, detached)
 	}
-	if os.IsNotExist(err) {
-		return wire.AsError(err, wire.CodeNotFound)
+	r.StreamInput = s.input != nil
+	switch {
+	case os.IsNotExist(err):
+		return nil, wire.AsError(err, wire.CodeNotFound)
+	case err != nil:
+		return nil, wire.AsError(err, wire.CodeInvalidRequest)
+	case r.StreamInput && detached:
+		return nil, wire.Errorf(wire.CodeTooLarge, "a detached request's input must fit in it, and the limit is %d KiB", wire.MaxInlineBytes>>10)
 	}
-	if err != nil {
-		return wire.AsError(err, wire.CodeInvalidRequest)
-	}
-	if r.StreamInput = t.input != nil; r.StreamInput && o.Detach {
-		return wire.Errorf(wire.CodeTooLarge, "a detached request's input must fit in it, and the limit is %d KiB", wire.MaxInlineBytes>>10)
-	}
-	return nil
+	return s, nil
 }
 
 // attachStdin puts input that is known to be short in the request, and streams any other.
-func (t *Task) attachStdin(r *wire.ExecutionRequest, stdin io.Reader, detach bool) error {
+func (s *streams) attachStdin(r *wire.ExecutionRequest, stdin io.Reader, detach bool) error {
 	size, known := sizeOf(stdin)
 	if size > wire.MaxFileBytes {
 		return errTooLarge("stdin")
@@ -97,7 +97,7 @@ func (t *Task) attachStdin(r *wire.ExecutionRequest, stdin io.Reader, detach boo
 		}
 		stdin = io.MultiReader(bytes.NewReader(start), stdin)
 	}
-	t.input = func() (io.ReadCloser, error) { return io.NopCloser(stdin), nil }
+	s.input = func() (io.ReadCloser, error) { return io.NopCloser(stdin), nil }
 	return nil
 }
 
@@ -116,7 +116,7 @@ func sizeOf(r io.Reader) (int64, bool) {
 
 // attachContent reads a put's content once for its hash, which the request
 // must carry. Unless it is short, it is read again as it is sent.
-func (t *Task) attachContent(r *wire.ExecutionRequest, action Action) error {
+func (s *streams) attachContent(r *wire.ExecutionRequest, action Action) error {
 	open := func() (io.ReadCloser, error) {
 		return io.NopCloser(io.NewSectionReader(action.content, 0, action.content.Size())), nil
 	}
@@ -157,13 +157,14 @@ func (t *Task) attachContent(r *wire.ExecutionRequest, action Action) error {
 	if err != nil {
 		return err
 	}
-	if content.Size, content.Hash = int64(len(start))+rest, wire.Digest(hash.Sum(nil)); content.Size > wire.MaxFileBytes {
+	content.Size, content.Hash, r.File = int64(len(start))+rest, wire.Digest(hash.Sum(nil)), &content
+	if content.Size > wire.MaxFileBytes {
 		return errTooLarge("the file or folder")
 	}
-	if r.File = &content; rest == 0 {
+	if rest == 0 {
 		r.Input = start
 	} else {
-		t.input, t.inputSize = open, content.Size
+		s.input, s.inputSize = open, content.Size
 	}
 	return nil
 }

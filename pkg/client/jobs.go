@@ -16,6 +16,8 @@ type Job struct {
 	Op      wire.Op `json:"op"`
 	// Command is the start of its command or source, or its port.
 	Command string `json:"command"`
+	// Argv is the start of its argv, if it has one. Workers below protocol 7 leave it out.
+	Argv []string `json:"argv,omitempty"`
 	// Pid is its process's in the sandbox, and zero while it waits for its turn.
 	Pid    int       `json:"pid"`
 	Issued time.Time `json:"issued"`
@@ -33,7 +35,7 @@ func (c *Client) Jobs(ctx context.Context, o Options) ([]Job, error) {
 		ref := t.request.ref
 		ref.session, ref.id = info.Session, info.ID
 		ref = ref.other(info.Request, &wire.Origin{Work: info.Work, Message: info.Message, Issued: info.Issued})
-		jobs[i] = Job{ID: info.ID, Task: ref.handle(), Session: info.Session, Op: info.Op, Command: info.Command, Pid: info.Pid, Issued: info.Issued.Time().UTC()}
+		jobs[i] = Job{ID: info.ID, Task: ref.handle(), Session: info.Session, Op: info.Op, Command: info.Command, Argv: info.Argv, Pid: info.Pid, Issued: info.Issued.Time().UTC()}
 	}
 	return jobs, err
 }

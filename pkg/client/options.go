@@ -34,6 +34,8 @@ type Options struct {
 	// Detach makes Do return once the request is accepted. Input must then fit in the request.
 	Detach bool
 
+	// Anywhere lets a file operation take any path that a command could, with ~ for the home. It needs protocol 7.
+	Anywhere bool
 	// Force lets the Get of a folder replace local files that are newer, or were changed since they were copied.
 	Force bool
 

@@ -35,6 +35,8 @@ type Result struct {
 	Entries []wire.FileEntry
 	// Outputs are what code in a context showed.
 	Outputs []wire.Display
+	// Exception is what such code raised and did not catch. Workers below protocol 7 leave it out.
+	Exception *wire.Exception
 	// Extension is the build that was promoted or invoked.
 	Extension *wire.ExtensionInfo
 
@@ -67,7 +69,7 @@ func (r *Result) fill(stored *wire.Result) *Result {
 	if stored.Status == wire.StatusCompleted || stored.ExitCode != 0 {
 		r.ExitCode = stored.ExitCode
 	}
-	r.Notices, r.Error, r.Outputs, r.jobs = stored.Notices, stored.Error, stored.Outputs, stored.Jobs
+	r.Notices, r.Error, r.Outputs, r.Exception, r.jobs = stored.Notices, stored.Error, stored.Outputs, stored.Exception, stored.Jobs
 	if len(stored.Extensions) > 0 {
 		r.Extension = &stored.Extensions[0]
 	}
@@ -97,6 +99,7 @@ func (r Result) MarshalJSON() ([]byte, error) {
 		StderrDropped int64               `json:"stderr_dropped"`
 		Entries       []wire.FileEntry    `json:"entries,omitzero"`
 		Outputs       []wire.Display      `json:"outputs,omitempty"`
+		Exception     *wire.Exception     `json:"exception,omitempty"`
 		Extension     *wire.ExtensionInfo `json:"extension,omitempty"`
 		Duration      int64               `json:"duration_ms"`
 		Worker        string              `json:"worker"`
@@ -105,8 +108,8 @@ func (r Result) MarshalJSON() ([]byte, error) {
 	}{
 		ID: r.ID, Task: r.Task, Session: r.Session, Repeated: r.Repeated, Status: r.Status,
 		Stdout: string(r.Stdout), Stderr: string(r.Stderr), StdoutBase64: unlessText(r.Stdout), StderrBase64: unlessText(r.Stderr),
-		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs, Extension: r.Extension,
-		Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
+		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs,
+		Exception: r.Exception, Extension: r.Extension, Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
 	}
 	if r.Status == wire.StatusCompleted || r.ExitCode > 0 {
 		out.ExitCode = &r.ExitCode

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/common/display"
-	"github.com/sandyard-project/sandyard/internal/common/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -37,7 +36,7 @@ type invokeCommand struct {
 func (c *invokeCommand) Run(a *app) (err error) {
 	input := []byte(c.Input)
 	if c.Input == "-" {
-		if input, err = io.ReadAll(io.LimitReader(textfile.NewReader(os.Stdin), wire.MaxInlineBytes+1)); err != nil {
+		if input, err = io.ReadAll(io.LimitReader(decodeText(os.Stdin), wire.MaxInlineBytes+1)); err != nil {
 			return err
 		}
 	}

@@ -7,7 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandyard-project/sandyard/internal/common/textfile"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -44,7 +46,8 @@ func (c *codeCommand) Run(a *app) error {
 	if language == "" {
 		language = languageByEnding[filepath.Ext(c.File)]
 	}
-	if a.outDir = c.OutDir; c.OutDir != "" && c.Context == "" {
+	a.outDir = c.OutDir
+	if c.OutDir != "" && c.Context == "" {
 		return errors.New("--out-dir needs --context: only code in a context has outputs")
 	}
 	return a.do(codeAction(language, source), func() (client.Options, error) {
@@ -80,7 +83,7 @@ func (c *codeCommand) source() (string, error) {
 	default:
 		return c.Source, nil
 	}
-	source, err := io.ReadAll(io.LimitReader(textfile.NewReader(from), wire.MaxSourceBytes+1))
+	source, err := io.ReadAll(io.LimitReader(decodeText(from), wire.MaxSourceBytes+1))
 	if err != nil {
 		return "", fmt.Errorf("read the source: %w", err)
 	}
@@ -88,6 +91,11 @@ func (c *codeCommand) source() (string, error) {
 		return "", wire.Errorf(wire.CodeTooLarge, "the source is over the limit of %d bytes (512 KiB); put it in the sandbox as a file", wire.MaxSourceBytes)
 	}
 	return string(source), nil
+}
+
+// decodeText drops a byte-order mark, and converts UTF-16 that starts with one. All else passes unchanged.
+func decodeText(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
 type installCommand struct {

@@ -12,10 +12,11 @@ import (
 	"strings"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/sandyard-project/sandyard/internal/agent/gateway"
 	"github.com/sandyard-project/sandyard/internal/common/display"
-	"github.com/sandyard-project/sandyard/internal/common/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 
@@ -34,7 +35,7 @@ func connectKeys(ctx context.Context, path string, loopback bool) (keys []*gatew
 	defer file.Close()
 
 	clients, seen := map[string]*client.Client{}, map[string]bool{}
-	lines := bufio.NewScanner(textfile.NewReader(file))
+	lines := bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
 	for n := 1; lines.Scan(); n++ {
 		words := strings.Fields(lines.Text())
 		if len(words) == 0 || strings.HasPrefix(words[0], "#") {
@@ -49,7 +50,8 @@ func connectKeys(ctx context.Context, path string, loopback bool) (keys []*gatew
 		case credentials != "" && !filepath.IsAbs(credentials):
 			credentials = filepath.Join(filepath.Dir(path), credentials)
 		}
-		if seen[secret] = true; clients[credentials] == nil {
+		seen[secret] = true
+		if clients[credentials] == nil {
 			clients[credentials], err = client.Connect(ctx, client.Config{
 				Credentials: credentials, Local: client.LocalFleet{Say: say}, Log: zerolog.New(display.JSON(os.Stderr)).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
 			})

@@ -21,8 +21,8 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
-// shutdownPatience is how long calls may go on after a signal. Jobs outlive it in any case.
-const shutdownPatience = 10 * time.Second
+// shutdownTimeout is how long calls may go on after a signal. Jobs outlive it in any case.
+const shutdownTimeout = 10 * time.Second
 
 type flags struct {
 	Listen      string           `default:"127.0.0.1:8780" placeholder:"ADDR" help:"Where to listen: ${default} unless set. With no host, that is loopback too."`
@@ -93,9 +93,9 @@ func (f *flags) serve() error {
 	case <-ctx.Done():
 	}
 	stop()
-	patience, cancel := context.WithTimeout(context.Background(), shutdownPatience)
+	closing, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 	defer cancel()
-	if err := server.Shutdown(patience); !errors.Is(err, context.DeadlineExceeded) {
+	if err := server.Shutdown(closing); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return nil

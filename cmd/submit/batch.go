@@ -16,14 +16,13 @@ import (
 
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/internal/common/display"
-	"github.com/sandyard-project/sandyard/internal/common/textfile"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const (
-	maxLineBytes = 4 << 20
 	// Reading pauses while this many lines, or bytes of lines, are unanswered.
 	maxOpenLines = 1 << 16
 	maxOpenBytes = 256 << 20
@@ -35,13 +34,13 @@ const (
 type batchCommand struct {
 	Session string `placeholder:"NAME" default:"default" help:"The session of lines that name none."`
 	scopeFlags
-	Timeout duration `placeholder:"30s" help:"The timeout of lines that name none."`
-	JSON    bool     `hidden:""`
+	Timeout api.Duration `placeholder:"30s" help:"The timeout of lines that name none."`
+	JSON    bool         `hidden:""`
 }
 
 // A batch submits each session's lines in order, and different sessions' side by side.
 type batch struct {
-	client *client.Client
+	caller api.Caller
 	tasks  conc.WaitGroup
 	window chan struct{}
 
@@ -52,6 +51,15 @@ type batch struct {
 	failure              error // of encoding a result
 	outcomes             batchOutcomes
 	interrupted          bool // no line is submitted any more
+}
+
+// A line is one request of a batch, or the refusal of what is none.
+type line struct {
+	number, size int
+	action       client.Action
+	options      client.Options
+	writesHere   bool
+	refusal      *client.Result
 }
 
 type batchSession struct {
@@ -103,11 +111,11 @@ func (c *batchCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	b := &batch{client: fleet, window: make(chan struct{}, batchWindow), sessions: map[string]*batchSession{}}
+	b := &batch{caller: api.Caller{Client: fleet, User: c.User, Groups: c.Group}, window: make(chan struct{}, batchWindow), sessions: map[string]*batchSession{}}
 	b.answered = sync.NewCond(&b.mu)
 
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(signals, stopSignals()...)
 	defer signal.Stop(signals)
 	surviveBrokenPipe()
 	done := make(chan error, 1)
@@ -122,7 +130,7 @@ func (c *batchCommand) Run(a *app) error {
 	case <-signals:
 	case <-streams.broken:
 	}
-	signal.Reset(syscall.SIGINT, syscall.SIGTERM) // a further one ends us at once
+	signal.Reset(syscall.SIGINT, syscall.SIGTERM) // a further one ends us at once, but not the second hang-up that a closing terminal sends
 	b.interrupt()
 	a.status = exitCancelled
 	return nil
@@ -130,12 +138,12 @@ func (c *batchCommand) Run(a *app) error {
 
 // serve returns once every line of stdin has been answered.
 func (b *batch) serve(defaults *batchCommand) (err error) {
-	input := bufio.NewReaderSize(textfile.NewReader(os.Stdin), 64<<10)
+	input := bufio.NewReaderSize(decodeText(os.Stdin), 64<<10)
 	for number := 1; err == nil; number++ {
 		var text []byte
-		text, err = readLine(input)
-		if len(bytes.TrimSpace(text)) > 0 || len(text) > maxLineBytes {
-			b.add(parseLine(text, number, defaults))
+		text, err = display.ReadLine(input, api.MaxRequestBytes)
+		if len(bytes.TrimSpace(text)) > 0 || len(text) > api.MaxRequestBytes {
+			b.add(b.parse(text, number, defaults))
 		}
 	}
 	b.tasks.Wait()
@@ -167,16 +175,18 @@ func (s *batchSession) cancel() {
 	}
 }
 
-// readLine returns a line without its ending. Of one that is too long it keeps just enough to show that.
-func readLine(r *bufio.Reader) ([]byte, error) {
-	var text []byte
-	for {
-		part, err := r.ReadSlice('\n')
-		text = append(text, part[:min(len(part), max(0, maxLineBytes+3-len(text)))]...)
-		if !errors.Is(err, bufio.ErrBufferFull) {
-			return bytes.TrimSuffix(bytes.TrimSuffix(text, []byte("\n")), []byte("\r")), err
-		}
+func (b *batch) parse(text []byte, number int, defaults *batchCommand) *line {
+	r := &api.Request{Profile: defaults.Profile, Session: defaults.Session, Timeout: defaults.Timeout}
+	l := &line{number: number, size: len(text)}
+	err := r.Decode(text)
+	if err == nil {
+		l.action, l.options, err = b.caller.Prepare(r)
 	}
+	if err != nil {
+		l.refusal = api.Refusal(r, err)
+	}
+	l.writesHere = r.Op == wire.OpGet && r.Local != ""
+	return l
 }
 
 func (b *batch) add(l *line) {
@@ -188,8 +198,8 @@ func (b *batch) add(l *line) {
 	if b.interrupted {
 		return
 	}
-	if l.err != nil {
-		b.write(l, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusRefused, Error: wire.AsError(l.err, wire.CodeInvalidRequest)})
+	if l.refusal != nil {
+		b.write(l, l.refusal)
 		return
 	}
 	b.openLines, b.openBytes = b.openLines+1, b.openBytes+l.size
@@ -201,7 +211,8 @@ func (b *batch) add(l *line) {
 		s = &batchSession{window: make(chan struct{}, sessionWindow)}
 		b.sessions[key] = s
 	}
-	if s.lines, s.open = append(s.lines, l), s.open+1; len(s.lines) == 1 {
+	s.lines, s.open = append(s.lines, l), s.open+1
+	if len(s.lines) == 1 {
 		b.tasks.Go(func() { b.submit(key, s, l) })
 	}
 }
@@ -214,7 +225,8 @@ func (b *batch) submit(key string, s *batchSession, l *line) {
 		b.start(key, s, l)
 
 		b.mu.Lock()
-		if s.lines[0], s.lines, l = nil, s.lines[1:], nil; len(s.lines) > 0 {
+		s.lines[0], s.lines, l = nil, s.lines[1:], nil
+		if len(s.lines) > 0 {
 			l = s.lines[0]
 		}
 		b.mu.Unlock()
@@ -251,8 +263,8 @@ func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
 		return nil, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusCancelled}
 	}
 	l.options.Ahead = len(b.window) - 1 // a line must not expire because the batch's other sessions fill the fleet
-	task, result, err := b.client.Start(traced(context.Background()), l.action, l.options)
-	if err != nil || l.options.Detach {
+	task, result, err := b.caller.Start(traced(context.Background()), l.action, l.options)
+	if err != nil || l.options.Detach || l.options.Background {
 		return nil, result
 	}
 	s.accepted = append(s.accepted[max(0, len(s.accepted)+1-sessionWindow):], task)
@@ -265,7 +277,8 @@ func (b *batch) finish(key string, s *batchSession, l *line, result *client.Resu
 	b.write(l, result)
 	<-s.window
 	<-b.window
-	if s.open--; s.open == 0 {
+	s.open--
+	if s.open == 0 {
 		delete(b.sessions, key)
 	}
 	b.openLines, b.openBytes = b.openLines-1, b.openBytes-l.size
@@ -274,11 +287,11 @@ func (b *batch) finish(key string, s *batchSession, l *line, result *client.Resu
 
 // write prints a result with the number of the line that it answers. b.mu is held.
 func (b *batch) write(l *line, result *client.Result) {
-	object, err := result.MarshalJSON()
+	object, err := api.ResultWith(result, "line", l.number)
 	if err != nil {
 		b.failure = cmp.Or(b.failure, err)
 		return
 	}
-	fmt.Fprintf(display.JSON(streams.stdout), "%s,\"line\":%d}\n", object[:len(object)-1], l.number)
+	_, _ = display.JSON(streams.stdout).Write(object) // streams keeps the error
 	b.outcomes.add(result)
 }

@@ -3,7 +3,9 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -128,20 +130,25 @@ func TestBatch(t *testing.T) {
 		wantEqual(t, "the statuses", []wire.Status{results[1].Status, results[2].Status, results[3].Status},
 			[]wire.Status{wire.StatusTimedOut, wire.StatusRefused, wire.StatusPending})
 	})
-	subtest(t, f, "CtrlCCancelsAllThatIsUnanswered", func(t *testing.T, sh shell) {
-		stdin, feed := newPipe(t)
-		p := sh.start(stdin, nil, "batch")
-		fmt.Fprintln(feed, `{"op":"run","command":"sleep 300"}`)
-		fmt.Fprint(feed, strings.Repeat(`{"op":"run","command":"touch ran"}`+"\n", 30))
-		fmt.Fprintln(feed, `{"id":"last","op":"run","command":"true","session":"interrupted beside"}`)
-		p.Await(`"id":"last"`)
-		p.Signal(os.Interrupt)
-		results := resultsByLine(t, p.Wait().WantStatus(130).Stdout)
-		for line := 1; line <= 31; line++ {
-			wantEqual(t, fmt.Sprint("the status of line ", line), results[line].Status, wire.StatusCancelled)
-		}
-		sh.run("ls").Want(0, "")
-	})
+	if signal.Ignored(syscall.SIGHUP) { // under nohup, which submit would inherit unless we handle the signal
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
+	for name, ending := range map[string]os.Signal{"CtrlC": os.Interrupt, "AHangUp": syscall.SIGHUP} {
+		subtest(t, f, name+"CancelsAllThatIsUnanswered", func(t *testing.T, sh shell) {
+			stdin, feed := newPipe(t)
+			p := sh.start(stdin, nil, "batch")
+			fmt.Fprintln(feed, `{"op":"run","command":"sleep 300"}`)
+			fmt.Fprint(feed, strings.Repeat(`{"op":"run","command":"touch ran"}`+"\n", 30))
+			fmt.Fprintf(feed, `{"id":"last","op":"run","command":"true","session":"beside %s"}`+"\n", name)
+			p.Await(`"id":"last"`)
+			p.Signal(ending)
+			results := resultsByLine(t, p.Wait().WantStatus(130).Stdout)
+			for line := 1; line <= 31; line++ {
+				wantEqual(t, fmt.Sprint("the status of line ", line), results[line].Status, wire.StatusCancelled)
+			}
+			sh.run("ls").Want(0, "")
+		})
+	}
 	subtest(t, f, "ABrokenPipeCancelsTheRest", func(t *testing.T, sh shell) {
 		r, w := newPipe(t)
 		r.Close()

@@ -27,6 +27,13 @@ func TestMCP_Tasks(t *testing.T) {
 		wantEqual(t, "stdout", m.await(r.Task).Stdout, "done\n")
 	}, "--wait", "50ms")
 
+	modelTest(t, f, "one that is cut short is refused at once", func(t *testing.T, m model) {
+		task := m.run("true").Task
+		for cut := 1; cut <= 8; cut++ {
+			m.fails("check_sandbox_task", toolArgs{"task_id": task[:len(task)-cut], "wait_seconds": 0}, "not_found", "whole task_id")
+		}
+	})
+
 	modelTest(t, f, "a pending one shows its output so far", func(t *testing.T, m model) {
 		task := m.run("echo begun; sleep 300").Task
 		providertest.Eventually(t, "its output", func() bool { return m.ok("check_sandbox_task", toolArgs{"task_id": task}).Stdout == "begun\n" })

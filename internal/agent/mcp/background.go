@@ -9,7 +9,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -18,39 +18,39 @@ func (s *server) addBackgroundTools() {
 		Name: "start_background_job", Title: "Start a background job", Annotations: runs(),
 		Description: "Start a shell command that goes on beside later calls, such as a dev server or a long build, and get its task_id at once. " +
 			"Its stdin stays open. It runs until it ends, is cancelled or reaches the profile's background timeout.",
-	}, (*call).startJob)
+	}, startJob)
 	addTool(s, &sdk.Tool{
 		Name: "list_background_jobs", Title: "List background jobs", Annotations: reads(),
 		Description: "List the session's background jobs that have not ended, each with its task_id.",
-	}, (*call).listJobs)
+	}, listJobs)
 	addTool(s, &sdk.Tool{
 		Name: "read_background_output", Title: "Read a job's output", Annotations: reads(),
 		Description: "Read the output of a background job or a pending task, whether it is running or has ended. " +
 			"To get only what is new, pass the offsets that the last read returned.",
-	}, (*call).readOutput)
+	}, readOutput)
 	addTool(s, &sdk.Tool{
 		Name: "write_background_input", Title: "Write to a job's stdin", Annotations: runs(),
 		Description: "Write text to a background job's stdin, close its stdin, or both.",
-	}, (*call).writeInput)
+	}, writeInput)
 	addTool(s, &sdk.Tool{
 		Name: "signal_background_job", Title: "Signal a job", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)},
 		Description: "Send a signal to a background job's process group: " + strings.Join(wire.Signals(), ", ") + ". To end it for certain, use cancel_sandbox_task.",
-	}, (*call).signalJob)
+	}, signalJob)
 }
 
-func (c *call) startJob(ctx context.Context, in commandArgs) (outcome, error) {
-	p, o, err := c.prepare(ctx, in.jobArgs)
+func startJob(ctx context.Context, c *call, in commandArgs) (outcome, error) {
+	p, err := c.prepare(ctx, in.jobArgs, api.Request{Op: wire.OpRun, Command: in.Command, Background: true})
 	if err != nil {
 		return outcome{}, err
 	}
-	o.Background = true
-	result, _ := c.client.Do(context.WithoutCancel(ctx), client.Command(in.Command), o) // the result holds the error
-	if tooOldForExisting(o, result) {
-		o.Existing = false
-		result, _ = c.client.Do(context.WithoutCancel(ctx), client.Command(in.Command), o)
+	// Unlike Start, Do waits a moment to see the job start or be refused. The result holds the error.
+	result, _ := c.caller.Client.Do(context.WithoutCancel(ctx), p.action, p.options)
+	if tooOldForExisting(p.options, result) {
+		p.options.Existing = false
+		result, _ = c.caller.Client.Do(context.WithoutCancel(ctx), p.action, p.options)
 	}
-	if task, err := c.client.Task(result.Task, nil, nil); err == nil && calledOff(ctx) {
-		withdraw(ctx, task)
+	if task, err := c.caller.Task(result.Task, nil, nil); err == nil && cancelledByCaller(ctx) {
+		api.Abandon(ctx, task)
 	}
 	started := p.outcome(result)
 	started.ifPending = "The job runs in the background. read_background_output gives its output, check_sandbox_task waits for its end, and cancel_sandbox_task ends it."
@@ -76,7 +76,7 @@ func (l jobList) present() *sdk.CallToolResult {
 	return text(strings.Join(lines, "\n"))
 }
 
-func (c *call) listJobs(ctx context.Context, in placeArgs) (jobList, error) {
+func listJobs(ctx context.Context, c *call, in placeArgs) (jobList, error) {
 	list := jobList{Jobs: []job{}}
 	p, err := c.locate(ctx, in)
 	if err != nil {
@@ -85,7 +85,7 @@ func (c *call) listJobs(ctx context.Context, in placeArgs) (jobList, error) {
 	if err := p.needsMemory(); err != nil {
 		return list, advise(wire.AsError(err, wire.CodeInternal), "Use the task_id that start_background_job returned.")
 	}
-	jobs, err := c.client.Jobs(ctx, c.options(p))
+	jobs, err := c.caller.Client.Jobs(ctx, c.options(p))
 	for _, j := range jobs {
 		// Shells and forwarded ports are a person's, and a per_runtime sandbox has the jobs of other sessions too.
 		if (j.Op == wire.OpRun || j.Op == wire.OpCode) && c.hasSession(cmp.Or(j.Session, c.Session)) {
@@ -109,7 +109,7 @@ type inputArgs struct {
 	Close bool   `json:"close,omitempty" jsonschema:"Close the job's stdin afterwards."`
 }
 
-func (c *call) writeInput(ctx context.Context, in inputArgs) (receipt, error) {
+func writeInput(ctx context.Context, c *call, in inputArgs) (receipt, error) {
 	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return receipt{}, err
@@ -118,7 +118,8 @@ func (c *call) writeInput(ctx context.Context, in inputArgs) (receipt, error) {
 		return receipt{}, wire.Errorf(wire.CodeInvalidRequest, "there is nothing to do: give input, close or both")
 	}
 	done := fmt.Sprintf("Wrote %d bytes to the job's stdin", len(in.Input))
-	if err = task.Write(ctx, []byte(in.Input)); err == nil && in.Close {
+	err = task.Write(ctx, []byte(in.Input))
+	if err == nil && in.Close {
 		err, done = task.CloseInput(ctx), done+", and closed it"
 	}
 	return receipt{in.Task, done + "."}, adviseOnJob(ctx, err)
@@ -129,7 +130,7 @@ type signalArgs struct {
 	Signal string `json:"signal" jsonschema:"Its name, such as TERM or INT."`
 }
 
-func (c *call) signalJob(ctx context.Context, in signalArgs) (receipt, error) {
+func signalJob(ctx context.Context, c *call, in signalArgs) (receipt, error) {
 	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return receipt{}, err

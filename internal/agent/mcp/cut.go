@@ -3,7 +3,8 @@ package mcp
 import (
 	"fmt"
 	"strings"
-	"unicode/utf8"
+
+	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
 // What one answer may hold. A client may show a model both its text and its structured form.
@@ -31,21 +32,8 @@ func excerptOf(data []byte, dropped int64, limit int) excerpt {
 		return excerpt{head: data}
 	}
 	keep := min(limit, len(data))
-	head, tail := wholeRunes(data[:keep/2]), data[len(data)-(keep-keep/2):]
-	for i := 1; i < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); i++ {
-		tail = tail[1:]
-	}
+	head, tail := display.TrimSplitEnd(data[:keep/2]), display.TrimSplitStart(data[len(data)-(keep-keep/2):])
 	return excerpt{head, tail, dropped + int64(len(data)-len(head)-len(tail))}
-}
-
-// wholeRunes drops a character that has only begun at the end of b.
-func wholeRunes(b []byte) []byte {
-	for i := len(b) - 1; i >= 0 && i > len(b)-utf8.UTFMax; i-- {
-		if utf8.RuneStart(b[i]) && !utf8.FullRune(b[i:]) {
-			return b[:i]
-		}
-	}
-	return b
 }
 
 // text marks the gap, if there is one, and adds hint to the mark.

@@ -56,8 +56,8 @@ func (s *server) offerExtensions(ctx context.Context, offered *offer) {
 		case tool == promoteTool:
 			s.addPromoteTool()
 		default:
-			addTool(s, &sdk.Tool{Name: tool, Description: description, Annotations: runs()}, func(c *call, ctx context.Context, in invokeArgs) (outcome, error) {
-				return c.invoke(ctx, strings.TrimPrefix(tool, extensionPrefix), in)
+			addTool(s, &sdk.Tool{Name: tool, Description: description, Annotations: runs()}, func(ctx context.Context, c *call, in invokeArgs) (outcome, error) {
+				return invoke(ctx, c, strings.TrimPrefix(tool, extensionPrefix), in)
 			})
 		}
 	}
@@ -69,7 +69,7 @@ func (s *server) addPromoteTool() {
 		Name: promoteTool, Title: "Promote a module to a tool", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
 		Description: "Ask for a WebAssembly module that you built in the sandbox to become the tool ext_NAME. It must be a WASI preview 1 command " +
 			"(Go: GOOS=wasip1 GOARCH=wasm) that reads JSON on stdin and writes JSON to stdout. A person must approve it, and then each capability; tell the user so.",
-	}, (*call).promote)
+	}, promote)
 }
 
 type promoteArgs struct {
@@ -80,7 +80,7 @@ type promoteArgs struct {
 	placeArgs
 }
 
-func (c *call) promote(ctx context.Context, in promoteArgs) (outcome, error) {
+func promote(ctx context.Context, c *call, in promoteArgs) (outcome, error) {
 	p, err := c.locateFiles(ctx, in.placeArgs)
 	if err != nil {
 		return outcome{}, err
@@ -98,7 +98,7 @@ func (c *call) promote(ctx context.Context, in promoteArgs) (outcome, error) {
 // invokeArgs are the extension's input, whatever they hold.
 type invokeArgs map[string]any
 
-func (c *call) invoke(ctx context.Context, name string, in invokeArgs) (outcome, error) {
+func invoke(ctx context.Context, c *call, name string, in invokeArgs) (outcome, error) {
 	p, err := c.locate(ctx, placeArgs{})
 	if err != nil {
 		return outcome{}, err

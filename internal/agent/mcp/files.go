@@ -9,6 +9,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -17,12 +18,12 @@ func (s *server) addFileTools() {
 	addTool(s, &sdk.Tool{
 		Name: "write_sandbox_file", Title: "Write a file", Annotations: overwrites(),
 		Description: "Write a text file in the sandbox, replacing any that is there. Missing folders are made.",
-	}, (*call).writeFile)
+	}, writeFile)
 	addTool(s, &sdk.Tool{
 		Name: "read_sandbox_file", Title: "Read a file", Annotations: reads(),
 		Description: "Read a UTF-8 text file in the sandbox, or look at a PNG or JPEG image. Of a long text you get the beginning and the end. " +
 			"For other binary files, use run_code or run_command.",
-	}, (*call).readFile)
+	}, readFile)
 }
 
 type pathArgs struct {
@@ -35,15 +36,19 @@ type writeArgs struct {
 	Content string `json:"content" jsonschema:"The file's whole text."`
 }
 
-func (c *call) writeFile(ctx context.Context, in writeArgs) (outcome, error) {
+func writeFile(ctx context.Context, c *call, in writeArgs) (outcome, error) {
 	p, err := c.locateFiles(ctx, in.placeArgs)
 	if err != nil {
 		return outcome{}, err
 	}
 	var result *client.Result
-	if write := client.WriteFile(in.Path, []byte(in.Content), 0); len(in.Content) <= wire.MaxInlineBytes {
+	write := client.WriteFile(in.Path, []byte(in.Content), 0)
+	if len(in.Content) <= wire.MaxInlineBytes {
 		result = c.run(ctx, write, c.options(p))
-	} else if result, err = c.transfer(ctx, write, c.options(p)); err != nil {
+	} else {
+		result, err = c.transfer(ctx, write, c.options(p))
+	}
+	if err != nil {
 		return outcome{}, err
 	}
 	o := p.outcome(result)
@@ -85,7 +90,7 @@ func (f file) present() *sdk.CallToolResult {
 	return result
 }
 
-func (c *call) readFile(ctx context.Context, in pathArgs) (file, error) {
+func readFile(ctx context.Context, c *call, in pathArgs) (file, error) {
 	p, err := c.locateFiles(ctx, in.placeArgs)
 	if err != nil {
 		return file{}, err
@@ -99,9 +104,9 @@ func (c *call) readFile(ctx context.Context, in pathArgs) (file, error) {
 		return file{}, advise(wire.Errorf(wire.CodeInvalidRequest, "%.200q is a folder", in.Path), "List it with run_command, as with ls -la.")
 	}
 
-	ctx, enough := context.WithCancel(ctx)
-	defer enough()
-	content := &ends{hopeless: enough}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	content := &ends{stop: stop}
 	o.Stdout = content
 	read, err := c.transfer(ctx, client.ReadFile(in.Path), o)
 	if content.binary {
@@ -111,7 +116,8 @@ func (c *call) readFile(ctx context.Context, in pathArgs) (file, error) {
 	}
 
 	f := file{Path: in.Path, Size: content.size, Notices: slices.Concat(stat.Notices, read.Notices)}
-	if f.Mime = imageType(content.head); f.Mime != "" && content.size <= maxImageBytes {
+	f.Mime = imageType(content.head)
+	if f.Mime != "" && content.size <= maxImageBytes {
 		f.image = content.head
 		return f, nil
 	}
@@ -135,9 +141,9 @@ func errBinary(path string) error {
 type ends struct {
 	head, tail []byte
 	size       int64
-	// binary is set, and hopeless called, once the file is too large for an image and does not begin as text.
-	binary   bool
-	hopeless func()
+	// binary is set, and stop called, once the file is too large for an image and does not begin as text.
+	binary bool
+	stop   func()
 }
 
 func (e *ends) Write(p []byte) (int, error) {
@@ -146,9 +152,9 @@ func (e *ends) Write(p []byte) (int, error) {
 	if n == len(p) {
 		return n, nil
 	}
-	if len(e.tail) == 0 && !isText(wholeRunes(e.head[:maxFileBytes/2])) {
+	if len(e.tail) == 0 && !isText(display.TrimSplitEnd(e.head[:maxFileBytes/2])) {
 		e.binary = true
-		e.hopeless()
+		e.stop()
 	}
 	e.tail = append(e.tail, p[max(n, len(p)-maxFileBytes):]...)
 	e.tail = e.tail[:copy(e.tail, e.tail[max(0, len(e.tail)-maxFileBytes):])]

@@ -5,7 +5,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -21,20 +24,14 @@ const (
 // A Fleet is one agent's way to a fleet, and what it has lately learnt there.
 // Any number of servers may share one.
 type Fleet struct {
-	connect func() (*client.Client, error)
+	connect    func() (*client.Client, error)
+	connecting singleflight.Group
+	connected  atomic.Pointer[client.Client]
 
 	mu       sync.Mutex
-	attempt  *attempt // nil if there has been none, or the last failed
 	offered  *offer
 	listings map[string]listing // by user
 	destroys int                // counts them, so that a listing from before one is not kept
-}
-
-// An attempt to connect outlives a call that gives up on it: a local fleet may be slow to start.
-type attempt struct {
-	done   chan struct{}
-	client *client.Client
-	err    error
 }
 
 // NewFleet calls connect when it first needs a client, and again at each need
@@ -43,28 +40,24 @@ func NewFleet(connect func() (*client.Client, error)) *Fleet {
 	return &Fleet{connect: connect, listings: map[string]listing{}}
 }
 
+// client joins any attempt to connect. That outlives a call that gives up on it, since a local fleet may be slow to start.
 func (f *Fleet) client(ctx context.Context) (*client.Client, error) {
-	f.mu.Lock()
-	if f.attempt == nil {
-		f.attempt = &attempt{done: make(chan struct{})}
-		go f.try(f.attempt)
+	if c := f.connected.Load(); c != nil {
+		return c, nil
 	}
-	a := f.attempt
-	f.mu.Unlock()
+	attempt := f.connecting.DoChan("", func() (any, error) {
+		if f.connected.Load() != nil { // by an attempt that has only just ended
+			return nil, nil
+		}
+		c, err := f.connect()
+		f.connected.Store(c)
+		return nil, err
+	})
 	select {
-	case <-a.done:
-		return a.client, a.err
+	case ended := <-attempt:
+		return f.connected.Load(), ended.Err
 	case <-ctx.Done():
 		return nil, wire.Errorf(wire.CodeFleetUnavailable, "the fleet has yet to answer")
-	}
-}
-
-func (f *Fleet) try(a *attempt) {
-	defer close(a.done)
-	if a.client, a.err = f.connect(); a.err != nil {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.attempt = nil
 	}
 }
 
@@ -98,7 +91,8 @@ func (f *Fleet) offer(ctx context.Context, wantedProfile string) (*offer, error)
 		return nil, err
 	}
 	o = &offer{asked: time.Now()}
-	if o.profiles, o.defaultProfile, err = c.Profiles(ctx); err != nil {
+	o.profiles, o.defaultProfile, err = c.Profiles(ctx)
+	if err != nil {
 		return nil, err
 	}
 	f.mu.Lock()

@@ -3,16 +3,14 @@ package mcp
 import (
 	"context"
 	"fmt"
-	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
-
-// Each look at a job's output is a request of its own, so a wait looks less and less often.
-const firstLook, slowestLook = 50 * time.Millisecond, 2 * time.Second
 
 type logsArgs struct {
 	taskArgs
@@ -35,7 +33,7 @@ func (l logs) present() *sdk.CallToolResult {
 	return result
 }
 
-func (c *call) readOutput(ctx context.Context, in logsArgs) (logs, error) {
+func readOutput(ctx context.Context, c *call, in logsArgs) (logs, error) {
 	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return logs{}, err
@@ -44,40 +42,23 @@ func (c *call) readOutput(ctx context.Context, in logsArgs) (logs, error) {
 	if err != nil {
 		return logs{}, err
 	}
-	if min(in.Stdout, in.Stderr) < 0 {
-		return logs{}, wire.Errorf(wire.CodeInvalidRequest, "an offset is negative")
+	from := wire.Offsets{Stdout: in.Stdout, Stderr: in.Stderr}
+	result, err := api.Logs(ctx, task, from, c.began.Add(min(wait, c.Wait)))
+	if err != nil {
+		return logs{}, err
 	}
-	from, until := wire.Offsets{Stdout: in.Stdout, Stderr: in.Stderr}, c.began.Add(min(wait, c.Wait))
-	var last *logs
-	for pause := firstLook; ; pause = min(2*pause, slowestLook) {
-		result, _, err := task.Logs(ctx, from)
-		switch {
-		case err != nil && ctx.Err() != nil && last != nil:
-			return *last, nil
-		case err != nil && result.Error == nil:
-			return logs{}, err
-		}
-		last = newLogs(result, from)
-		if last.Status != wire.StatusPending || last.Stdout != "" || last.Stderr != "" || !time.Now().Before(until) {
-			return *last, nil
-		}
-		select {
-		case <-time.After(min(pause, time.Until(until))):
-		case <-ctx.Done():
-			return *last, nil
-		}
-	}
+	return newLogs(result, from), nil
 }
 
-func newLogs(r *client.Result, from wire.Offsets) *logs {
+func newLogs(r *client.Result, from wire.Offsets) logs {
 	stream := func(data []byte, dropped, from int64) (text string, omitted, next int64) {
 		if r.Status == wire.StatusPending {
-			data = wholeRunes(data) // the next read gets the character whole
+			data = display.TrimSplitEnd(data) // the next read gets the character whole
 		}
 		shown := excerptOf(data, dropped, maxStreamBytes)
 		return shown.text(fmt.Sprintf(", from offset %d", from+int64(len(shown.head)))), shown.omitted, from + int64(len(data)) + dropped
 	}
-	l := &logs{outcome: newOutcome(r)}
+	l := logs{outcome: newOutcome(r)}
 	l.Stdout, l.StdoutDropped, l.StdoutOffset = stream(r.Stdout, r.StdoutDropped, from.Stdout)
 	l.Stderr, l.StderrDropped, l.StderrOffset = stream(r.Stderr, r.StderrDropped, from.Stderr)
 	return l

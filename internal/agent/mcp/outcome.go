@@ -55,10 +55,16 @@ func newOutcome(r *client.Result) outcome {
 // outcome is newOutcome for a job whose place is known.
 func (p place) outcome(r *client.Result) outcome {
 	o := newOutcome(r)
-	if o.Profile = p.profile.Name; p.profile.Scope == wire.PerCall && r.Error == nil {
+	o.Profile = p.profile.Name
+	if p.profile.Scope == wire.PerCall && r.Error == nil {
 		o.notice(noticeNothingKept, "this profile has a new sandbox for each call, so no files or variables are kept")
 	}
 	return o
+}
+
+// unsupported reports whether nothing ran because the sandbox or its worker lacks a feature.
+func (o *outcome) unsupported() bool {
+	return o.Status == wire.StatusRefused && o.Error != nil && (o.Error.Code == wire.CodeUnsupportedProtocol || o.Error.Code == wire.CodeCapabilityUnsupported)
 }
 
 func (o *outcome) notice(code wire.NoticeCode, format string, args ...any) {

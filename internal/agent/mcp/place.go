@@ -27,7 +27,8 @@ type place struct {
 func (c *call) locate(ctx context.Context, in placeArgs) (p place, err error) {
 	p.session = cmp.Or(in.Session, c.Session)
 	if p.session != c.Session {
-		if in.Profile, err = c.profileOf(ctx, in); err != nil {
+		in.Profile, err = c.profileOf(ctx, in)
+		if err != nil {
 			return p, err
 		}
 	}
@@ -87,13 +88,13 @@ func pickProfile(sessions []wire.SessionInfo, in placeArgs) (string, error) {
 		"Pass one of them as profile, or use new_sandbox_session for another profile.")
 }
 
-// options make a sandbox only for the default session. Another may have been destroyed since it was located.
-func (c *call) options(p place) client.Options {
-	return client.Options{
-		Profile: p.profile.Name, Session: p.session, User: c.User, Groups: c.Groups, Progress: c.progress.say,
-		Existing: p.session != c.Session,
-	}
+// addressed sends a request to a place. It makes a sandbox only for the default session: another may have been destroyed since it was located.
+func (c *call) addressed(o client.Options, p place) client.Options {
+	o.Profile, o.Session, o.Existing, o.Progress = p.profile.Name, p.session, p.session != c.Session, c.progress.say
+	return o
 }
+
+func (c *call) options(p place) client.Options { return c.addressed(c.caller.Options("", ""), p) }
 
 // tooOldForExisting reports whether a request should be sent again without Options.Existing, which older workers refuse.
 func tooOldForExisting(o client.Options, r *client.Result) bool {

@@ -7,6 +7,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -24,12 +25,12 @@ func (s *server) addProgramTools() {
 		Description: "Run source code in the sandbox. Python works like a notebook: variables and imports are kept between calls, " +
 			"the last expression's value is returned, matplotlib figures come back as images, tables as text and HTML, and top-level await works. " +
 			"Other languages start afresh each time. Files in /workspace are kept. A long job comes back pending, with a task_id for check_sandbox_task.",
-	}, (*call).runCode)
+	}, runCode)
 	addTool(s, &sdk.Tool{
 		Name: "run_command", Title: "Run a shell command", Annotations: runs(),
 		Description: "Run a shell command in the sandbox, and get its exit code and output. Each call starts in /workspace with an empty stdin; " +
 			"files are kept, but not cd or export. A long job comes back pending, with a task_id for check_sandbox_task. For a server, use start_background_job.",
-	}, (*call).runCommand)
+	}, runCommand)
 }
 
 func (s *server) addInstallTool() {
@@ -38,7 +39,7 @@ func (s *server) addInstallTool() {
 		Annotations: &sdk.ToolAnnotations{IdempotentHint: true, DestructiveHint: new(false), OpenWorldHint: new(true)},
 		Description: "Install packages from a registry into the session's sandbox, where its profile permits that. They can be imported at once, and are kept. " +
 			"If the install is denied, do not get the packages another way.",
-	}, (*call).install)
+	}, install)
 }
 
 // jobArgs are those of every tool that runs a program.
@@ -47,18 +48,34 @@ type jobArgs struct {
 	Timeout float64 `json:"timeout_seconds,omitempty" jsonschema:"Stop the job after this long. It can only lower the profile's limit."`
 }
 
-func (c *call) prepare(ctx context.Context, in jobArgs) (place, client.Options, error) {
+// A program is a request that is ready to be sent to its place.
+type program struct {
+	place
+	action  client.Action
+	options client.Options
+}
+
+func (c *call) prepare(ctx context.Context, in jobArgs, r api.Request) (p program, err error) {
 	timeout, err := seconds("timeout_seconds", in.Timeout)
 	if err != nil {
-		return place{}, client.Options{}, err
+		return p, err
 	}
-	p, err := c.locate(ctx, in.placeArgs)
+	p.place, err = c.locate(ctx, in.placeArgs)
 	if err != nil {
-		return place{}, client.Options{}, err
+		return p, err
 	}
-	o := c.options(p)
-	o.Timeout = timeout
-	return p, o, nil
+	r.Timeout = api.Duration(timeout)
+	p.action, p.options, err = c.caller.Prepare(&r)
+	p.options = c.addressed(p.options, p.place)
+	return p, err
+}
+
+func runProgram(ctx context.Context, c *call, in jobArgs, r api.Request) (outcome, error) {
+	p, err := c.prepare(ctx, in, r)
+	if err != nil {
+		return outcome{}, err
+	}
+	return p.outcome(c.run(ctx, p.action, p.options)), nil
 }
 
 type codeArgs struct {
@@ -68,34 +85,25 @@ type codeArgs struct {
 	jobArgs
 }
 
-func (c *call) runCode(ctx context.Context, in codeArgs) (outcome, error) {
-	p, o, err := c.prepare(ctx, in.jobArgs)
-	if err != nil {
-		return outcome{}, err
-	}
-	language := cmp.Or(strings.ToLower(in.Language), python)
+func runCode(ctx context.Context, c *call, in codeArgs) (outcome, error) {
+	r := api.Request{Op: wire.OpCode, Language: cmp.Or(strings.ToLower(in.Language), python), Code: in.Code}
 	switch {
-	case in.Context == "" && language == python:
-		o.Context = defaultContext
+	case in.Context == "" && r.Language == python:
+		r.Context = defaultContext
 	case in.Context != noContext:
-		o.Context = in.Context
+		r.Context = in.Context
 	}
-	result := c.run(ctx, client.Code(language, in.Code), o)
-	if o.Context == "" || !unsupported(result) {
-		return p.outcome(result), nil
+	o, err := runProgram(ctx, c, in.jobArgs, r)
+	if r.Context == "" || !o.unsupported() {
+		return o, err
 	}
-	o.Context = ""
-	plain := p.outcome(c.run(ctx, client.Code(language, in.Code), o))
-	if plain.Status != wire.StatusRefused {
-		plain.notice(noticeNoContext, "this sandbox has no contexts for %s, so the code ran as a plain script: "+
-			"no variables are kept and no value or figure is shown; print what you need, and keep state in files", language)
+	r.Context = ""
+	o, err = runProgram(ctx, c, in.jobArgs, r)
+	if o.Status != wire.StatusRefused {
+		o.notice(noticeNoContext, "this sandbox has no contexts for %s, so the code ran as a plain script: "+
+			"no variables are kept and no value or figure is shown; print what you need, and keep state in files", r.Language)
 	}
-	return plain, nil
-}
-
-func unsupported(r *client.Result) bool {
-	code := wire.CodeOf(r.Err())
-	return r.Status == wire.StatusRefused && (code == wire.CodeUnsupportedProtocol || code == wire.CodeCapabilityUnsupported)
+	return o, err
 }
 
 type commandArgs struct {
@@ -103,12 +111,8 @@ type commandArgs struct {
 	jobArgs
 }
 
-func (c *call) runCommand(ctx context.Context, in commandArgs) (outcome, error) {
-	p, o, err := c.prepare(ctx, in.jobArgs)
-	if err != nil {
-		return outcome{}, err
-	}
-	return p.outcome(c.run(ctx, client.Command(in.Command), o)), nil
+func runCommand(ctx context.Context, c *call, in commandArgs) (outcome, error) {
+	return runProgram(ctx, c, in.jobArgs, api.Request{Op: wire.OpRun, Command: in.Command})
 }
 
 type installArgs struct {
@@ -117,10 +121,6 @@ type installArgs struct {
 	jobArgs
 }
 
-func (c *call) install(ctx context.Context, in installArgs) (outcome, error) {
-	p, o, err := c.prepare(ctx, in.jobArgs)
-	if err != nil {
-		return outcome{}, err
-	}
-	return p.outcome(c.run(ctx, client.Install(in.Ecosystem, in.Packages...), o)), nil
+func install(ctx context.Context, c *call, in installArgs) (outcome, error) {
+	return runProgram(ctx, c, in.jobArgs, api.Request{Op: wire.OpInstall, Ecosystem: in.Ecosystem, Packages: in.Packages})
 }

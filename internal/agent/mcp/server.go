@@ -24,8 +24,8 @@ import (
 // defaultWait leaves room for an answer within the 60 s after which most clients give up.
 const defaultWait = 45 * time.Second
 
-// greetingPatience is how long a fleet that is down or starting may hold up the handshake or a list of tools.
-const greetingPatience = 8 * time.Second
+// greetingTimeout is how long a fleet that is down or starting may hold up the handshake or a list of tools.
+const greetingTimeout = 8 * time.Second
 
 // Config says whom a server acts for.
 type Config struct {
@@ -87,7 +87,7 @@ func (s *server) followFleet(next sdk.MethodHandler) sdk.MethodHandler {
 		default:
 			return next(ctx, method, request)
 		}
-		briefly, stop := context.WithTimeout(ctx, greetingPatience)
+		briefly, stop := context.WithTimeout(ctx, greetingTimeout)
 		defer stop()
 		offered, down := s.offer(briefly, "")
 		if down != nil && isCall {
@@ -120,7 +120,8 @@ func (s *server) offer(ctx context.Context, wantedProfile string) (*offer, error
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if installs := offered.permitsInstalls(); installs != s.installs {
-		if s.installs = installs; installs {
+		s.installs = installs
+		if installs {
 			s.addInstallTool()
 		} else {
 			s.protocol.RemoveTools(installTool)

@@ -10,6 +10,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -18,16 +19,16 @@ func (s *server) addSessionTools() {
 	addTool(s, &sdk.Tool{
 		Name: "list_sandbox_sessions", Title: "List sessions", Annotations: reads(),
 		Description: "List your sessions that have a sandbox, the most recently used first, and describe the profiles on offer.",
-	}, (*call).listSessions)
+	}, listSessions)
 	addTool(s, &sdk.Tool{
 		Name: "new_sandbox_session", Title: "Make a session", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
 		Description: "Make an empty sandbox with files, packages and variables of its own, and get the sandbox_session_id to pass to other tools. " +
 			"You need it only to keep work apart: the default session is always there.",
-	}, (*call).newSession)
+	}, newSession)
 	addTool(s, &sdk.Tool{
 		Name: "destroy_sandbox_session", Title: "Destroy a session", Annotations: overwrites(),
 		Description: "Delete a session's sandbox for good, with its files, packages, variables and background jobs. The default session starts again empty at its next use.",
-	}, (*call).destroySession)
+	}, destroySession)
 }
 
 type session struct {
@@ -63,7 +64,7 @@ type listArgs struct {
 	Profile string `json:"profile,omitempty" jsonschema:"List only this profile's sessions."`
 }
 
-func (c *call) listSessions(ctx context.Context, in listArgs) (sessionList, error) {
+func listSessions(ctx context.Context, c *call, in listArgs) (sessionList, error) {
 	if in.Profile != "" {
 		if _, err := c.profile(ctx, in.Profile); err != nil {
 			return sessionList{}, err
@@ -86,11 +87,9 @@ func (c *call) listSessions(ctx context.Context, in listArgs) (sessionList, erro
 		case len(list.Sessions) == maxListed:
 			list.Omitted++
 		default:
-			id, state := cmp.Or(s.Session, c.Session), "stopped" // any name reaches the one sandbox of per_runtime
-			if s.Awake {
-				state = "awake"
-			}
-			list.Sessions = append(list.Sessions, session{id, s.Profile, id == c.Session, state, s.LastUsed.Time().UTC().Format(time.RFC3339)})
+			row := api.SessionOf(s)
+			id := cmp.Or(row.Session, c.Session) // any name reaches the one sandbox of per_runtime
+			list.Sessions = append(list.Sessions, session{id, row.Profile, id == c.Session, row.State, row.LastUsed.Format(time.RFC3339)})
 		}
 	}
 	return list, nil
@@ -100,7 +99,7 @@ type newSessionArgs struct {
 	Profile string `json:"profile,omitempty" jsonschema:"The kind of sandbox, from the server's instructions. Leave it out for the default."`
 }
 
-func (c *call) newSession(ctx context.Context, in newSessionArgs) (outcome, error) {
+func newSession(ctx context.Context, c *call, in newSessionArgs) (outcome, error) {
 	profile, err := c.profile(ctx, in.Profile)
 	if err != nil {
 		return outcome{}, err
@@ -122,7 +121,7 @@ func (c *call) newSession(ctx context.Context, in newSessionArgs) (outcome, erro
 	return o, nil
 }
 
-func (c *call) destroySession(ctx context.Context, in placeArgs) (outcome, error) {
+func destroySession(ctx context.Context, c *call, in placeArgs) (outcome, error) {
 	p, err := c.locate(ctx, in)
 	if err != nil {
 		return outcome{}, err

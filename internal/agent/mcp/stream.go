@@ -5,13 +5,14 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
 const maxLineBytes = 32 << 20
@@ -34,21 +35,22 @@ type stream struct {
 
 func (s *stream) Read(p []byte) (int, error) {
 	for len(s.unread) == 0 {
-		line, tooLong, err := s.readLine()
-		switch {
-		case err != nil:
+		whole, err := display.ReadLine(s.in, maxLineBytes)
+		if err != nil && len(whole) == 0 {
 			return 0, err
-		case tooLong:
-			err = s.reject(jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message is over the limit of %d MiB", maxLineBytes>>20))
+		}
+		var failed error
+		switch line := bytes.TrimSpace(whole); {
+		case len(whole) > maxLineBytes:
+			failed = s.reject(jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message is over the limit of %d MiB", maxLineBytes>>20))
 		case len(line) == 0:
 		case !isMessage(line):
-			err = s.reject(jsonrpc.CodeParseError, "the line is not one JSON-RPC 2.0 message")
+			failed = s.reject(jsonrpc.CodeParseError, "the line is not one JSON-RPC 2.0 message")
 		default:
-			line = append(line, '\n')
-			s.unread = line
+			s.unread = append(line, '\n') //nolint:gocritic // the line is ours to keep
 		}
-		if err != nil {
-			return 0, err
+		if failed != nil {
+			return 0, failed
 		}
 	}
 	n := copy(p, s.unread)
@@ -59,22 +61,6 @@ func (s *stream) Read(p []byte) (int, error) {
 func isMessage(line []byte) bool {
 	_, err := jsonrpc.DecodeMessage(line)
 	return err == nil && json.Valid(line) // DecodeMessage overlooks what follows a message
-}
-
-func (s *stream) readLine() (line []byte, tooLong bool, err error) {
-	for {
-		part, err := s.in.ReadSlice('\n')
-		if tooLong = tooLong || len(line)+len(part) > maxLineBytes; !tooLong {
-			line = append(line, part...)
-		}
-		switch {
-		case errors.Is(err, bufio.ErrBufferFull):
-		case err == nil, len(line) > 0:
-			return bytes.TrimSpace(line), tooLong, nil
-		default:
-			return nil, false, err
-		}
-	}
 }
 
 func (s *stream) reject(code int, message string) error {

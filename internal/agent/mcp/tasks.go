@@ -14,11 +14,11 @@ func (s *server) addTaskTools() {
 		Name: "check_sandbox_task", Title: "Check a task", Annotations: reads(),
 		Description: "Wait for a pending task or a background job, and get its result. If it is still running when the wait is over, " +
 			"you get its output so far, and can call again. A task_id stays valid when this server restarts.",
-	}, (*call).checkTask)
+	}, checkTask)
 	addTool(s, &sdk.Tool{
 		Name: "cancel_sandbox_task", Title: "Cancel a task", Annotations: overwrites(),
 		Description: "Kill a pending task or a background job, with all of its processes, and get its result. A task that has ended is left as it is.",
-	}, (*call).cancelTask)
+	}, cancelTask)
 }
 
 // taskArgs name a task. Its id holds its place, but models pass that to every tool alike.
@@ -32,8 +32,8 @@ type taskArgs struct {
 func (c *call) task(ctx context.Context, in taskArgs) (*client.Task, error) {
 	unknown := advise(wire.Errorf(wire.CodeNotFound, "there is no task %.40q", in.Task),
 		"Pass the whole task_id of an earlier result. list_background_jobs has those of running background jobs.")
-	task, err := c.client.Task(in.Task, nil, nil)
-	if err != nil || task.User() != c.User || !c.hasSession(task.Session()) {
+	task, err := c.caller.Task(in.Task, nil, nil)
+	if err != nil || !c.hasSession(task.Session()) {
 		return nil, unknown
 	}
 	all, err := c.fleet.offerWith(ctx, task.Profile())
@@ -53,14 +53,15 @@ type checkArgs struct {
 }
 
 // checkTask only looks, so cancelling it leaves the job running.
-func (c *call) checkTask(ctx context.Context, in checkArgs) (outcome, error) {
+func checkTask(ctx context.Context, c *call, in checkArgs) (outcome, error) {
 	task, err := c.task(ctx, in.taskArgs)
 	if err != nil {
 		return outcome{}, err
 	}
 	wait := c.Wait
 	if in.Wait != nil {
-		if wait, err = seconds("wait_seconds", *in.Wait); err != nil {
+		wait, err = seconds("wait_seconds", *in.Wait)
+		if err != nil {
 			return outcome{}, err
 		}
 	}
@@ -70,15 +71,12 @@ func (c *call) checkTask(ctx context.Context, in checkArgs) (outcome, error) {
 		return outcome{}, err
 	}
 	if result.Status == wire.StatusPending {
-		result = c.await(ctx, task, min(wait, c.Wait))
-	}
-	if result.Status == wire.StatusPending {
-		result = c.peek(ctx, result)
+		result = c.caller.Wait(ctx, task, c.began.Add(min(wait, c.Wait)))
 	}
 	return newOutcome(result), nil
 }
 
-func (c *call) cancelTask(ctx context.Context, in taskArgs) (outcome, error) {
+func cancelTask(ctx context.Context, c *call, in taskArgs) (outcome, error) {
 	task, err := c.task(ctx, in)
 	if err != nil {
 		return outcome{}, err

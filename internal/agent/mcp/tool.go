@@ -10,16 +10,16 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 )
 
-// leastPatience keeps a short Config.Wait from failing what cannot be left pending, such as reading a file.
-const leastPatience = 15 * time.Second
+// minCallTimeout keeps a short Config.Wait from failing what cannot be left pending, such as reading a file.
+const minCallTimeout = 15 * time.Second
 
 // A call is one use of a tool.
 type call struct {
 	*server
-	client    *client.Client
+	caller    api.Caller
 	progress  *progress
 	began     time.Time
 	arguments []byte // as they came
@@ -30,18 +30,19 @@ type answer interface{ present() *sdk.CallToolResult }
 
 // addTool offers a tool whose schemas come from its types. An error from
 // handle becomes a tool error. Its context ends when the call has taken too long.
-func addTool[In any, Out answer](s *server, tool *sdk.Tool, handle func(*call, context.Context, In) (Out, error)) {
+func addTool[In any, Out answer](s *server, tool *sdk.Tool, handle func(context.Context, *call, In) (Out, error)) {
 	tool.InputSchema, tool.OutputSchema, tool.Annotations.Title = schemaOf[In](), schemaOf[Out](), tool.Title
 	sdk.AddTool(s.protocol, tool, func(ctx context.Context, request *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		c := &call{server: s, began: time.Now(), arguments: request.Params.Arguments, progress: startProgress(ctx, request)}
 		defer c.progress.stop()
-		ctx, stop := context.WithTimeout(ctx, max(s.Wait, leastPatience))
+		ctx, stop := context.WithTimeout(ctx, max(s.Wait, minCallTimeout))
 		defer stop()
-		var err error
-		if c.client, err = s.fleet.client(ctx); err != nil {
+		connected, err := s.fleet.client(ctx)
+		if err != nil {
 			return failed(err), nil, nil
 		}
-		out, err := handle(c, ctx, in)
+		c.caller = api.Caller{Client: connected, User: s.User, Groups: s.Groups}
+		out, err := handle(ctx, c, in)
 		if err != nil {
 			return failed(err), nil, nil
 		}

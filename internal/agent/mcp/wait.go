@@ -6,14 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
-)
-
-// These steps come after a call's time is up, and add to it.
-const (
-	cancelPatience = 8 * time.Second
-	peekPatience   = 3 * time.Second
 )
 
 // run returns a job's result, or once the wait is over a pending one with its
@@ -23,14 +18,11 @@ func (c *call) run(ctx context.Context, action client.Action, o client.Options) 
 	if task == nil {
 		return result
 	}
-	if result = c.await(ctx, task, c.Wait); result.Status != wire.StatusPending {
-		return result
+	result = c.caller.Wait(ctx, task, c.began.Add(c.Wait))
+	if result.Status == wire.StatusPending && cancelledByCaller(ctx) {
+		api.Abandon(ctx, task)
 	}
-	if calledOff(ctx) {
-		withdraw(ctx, task)
-		return result
-	}
-	return c.peek(ctx, result)
+	return result
 }
 
 // transfer is run for a request that needs us at its other end, and so cannot be left pending.
@@ -39,10 +31,9 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 	if task == nil {
 		return nil, result.Err()
 	}
-	result, err := task.Wait(ctx)
+	result, err := api.WaitOrAbandon(ctx, task)
 	switch {
 	case result.Status == wire.StatusPending:
-		withdraw(ctx, task)
 		return nil, advise(wire.Errorf(wire.CodeExpired, "the transfer did not finish in time, and was withdrawn; the session is busy with an earlier job, or the file is very large"),
 			"Wait for that job with check_sandbox_task or end it with cancel_sandbox_task, then try again. Read part of a large file with run_command.")
 	case err == nil && result.Status != wire.StatusCompleted:
@@ -59,9 +50,9 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 	return result, err
 }
 
-// start is not cut short, or a job might be accepted that nobody can name. With no Task, the result says why.
+// start returns a Task, or else a result that says why there is none.
 func (c *call) start(ctx context.Context, action client.Action, o client.Options) (*client.Task, *client.Result) {
-	task, result, _ := c.client.Start(context.WithoutCancel(ctx), action, o)
+	task, result, _ := c.caller.Start(ctx, action, o)
 	if tooOldForExisting(o, result) {
 		o.Existing = false
 		return c.start(ctx, action, o)
@@ -69,38 +60,9 @@ func (c *call) start(ctx context.Context, action client.Action, o client.Options
 	return task, result
 }
 
-// await waits until the call is as old as wait.
-func (c *call) await(ctx context.Context, task *client.Task, wait time.Duration) *client.Result {
-	ctx, stop := context.WithDeadline(ctx, c.began.Add(wait))
-	defer stop()
-	result, err := task.Wait(ctx)
-	if err != nil && ctx.Err() != nil { // the error is ours, and what there is of a result may be partial
-		return &client.Result{Task: task.Handle(), Session: result.Session, Status: wire.StatusPending}
-	}
-	return result
-}
-
-// peek adds the output so far to a pending result, where the sandbox can give it.
-func (c *call) peek(ctx context.Context, pending *client.Result) *client.Result {
-	task, err := c.client.Task(pending.Task, nil, nil)
-	if err != nil || errors.Is(ctx.Err(), context.Canceled) {
-		return pending
-	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), peekPatience)
-	defer stop()
-	if result, _, err := task.Logs(ctx, wire.Offsets{}); err == nil {
-		return result
-	}
-	return pending
-}
-
-// calledOff tells a caller's cancellation from a broken connection, which has its own error as the cause.
-func calledOff(ctx context.Context) bool { return errors.Is(context.Cause(ctx), context.Canceled) }
-
-func withdraw(ctx context.Context, task *client.Task) {
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelPatience)
-	defer stop()
-	_ = task.Cancel(ctx) // if it fails, the job's own timeout ends it
+// cancelledByCaller tells a caller's cancellation from a broken connection, which has its own error as the cause.
+func cancelledByCaller(ctx context.Context) bool {
+	return errors.Is(context.Cause(ctx), context.Canceled)
 }
 
 // seconds reads an argument. It caps it where a Duration would overflow.

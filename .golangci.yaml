@@ -1,6 +1,8 @@
 version: "2"
 
 run:
+  # The language version. The linter would otherwise take that of go.mod's toolchain, which is newer than its own.
+  go: "1.26"
   build-tags: [chaos, docker, install, kubernetes, limits, live, mcp, sdk, soak, tools, upgrade]
 
 linters:
@@ -62,70 +64,102 @@ linters:
             - {pkg: github.com/rs/zerolog, desc: wire and guard do no I/O}
         foundations:
           list-mode: lax
-          files: ["**/pkg/guard/*.go", "**/pkg/process/*.go", "**/internal/common/archive/*.go", "**/internal/fleet/audit/*.go", "**/internal/common/diskusage/*.go", "!$test"]
-          allow: [github.com/sandyard-project/sandyard/pkg/wire]
+          files: ["**/pkg/guard/*.go", "**/pkg/process/*.go", "**/internal/common/**", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/common
+            - github.com/sandyard-project/sandyard/pkg/wire
           deny:
-            - {pkg: github.com/sandyard-project/sandyard, desc: only wire lies below}
+            - {pkg: github.com/sandyard-project/sandyard, desc: only wire and common lie below}
         guest:
           list-mode: lax
           files: ["**/internal/guest/**", "**/cmd/guest/*.go", "!$test"]
           allow:
-            - github.com/sandyard-project/sandyard/internal/common/archive
-            - github.com/sandyard-project/sandyard/internal/common/diskusage
+            - github.com/sandyard-project/sandyard/internal/common
             - github.com/sandyard-project/sandyard/internal/guest
             - github.com/sandyard-project/sandyard/pkg/process
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: the guest lies below providers}
             - {pkg: github.com/nats-io, desc: the guest stays small}
-        queue:
+        fleet:
           list-mode: lax
-          files: ["**/internal/fleet/queue/*.go", "!$test"]
+          files: ["**/internal/fleet/**", "!$test"]
           allow:
-            - github.com/sandyard-project/sandyard/internal/fleet/creds
+            - github.com/sandyard-project/sandyard/deploy
+            - github.com/sandyard-project/sandyard/internal/common
+            - github.com/sandyard-project/sandyard/internal/fleet
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:
-            - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
-        config:
-          list-mode: lax
-          files: ["**/internal/worker/config/*.go", "!$test"]
-          allow:
-            - github.com/sandyard-project/sandyard/internal/common/duration
-            - github.com/sandyard-project/sandyard/internal/common/textfile
-            - github.com/sandyard-project/sandyard/pkg/guard
-            - github.com/sandyard-project/sandyard/pkg/wire
-          deny:
-            - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
-        egress:
-          list-mode: lax
-          files: ["**/internal/worker/egress/**", "!$test"]
-          allow:
-            - github.com/sandyard-project/sandyard/internal/worker/egress
-            - github.com/sandyard-project/sandyard/pkg/guard
-            - github.com/sandyard-project/sandyard/pkg/wire
-          deny:
-            - {pkg: github.com/sandyard-project/sandyard, desc: peers do not import each other}
-        extension:
-          list-mode: lax
-          files: ["**/internal/worker/extension/*.go", "!$test"]
-          allow: [github.com/sandyard-project/sandyard/pkg/wire]
-          deny:
-            - {pkg: github.com/sandyard-project/sandyard, desc: the worker hands it its store and its dialer}
+            - {pkg: github.com/sandyard-project/sandyard, desc: the fleet lies below agents and workers}
         providers:
           list-mode: lax
-          files: ["**/pkg/providers/**", "!**/providertest/**", "!$test"]
+          files: ["**/pkg/providers/**", "!**/providertest/**", "!**/hosttest/**", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/common
+            - github.com/sandyard-project/sandyard/internal/guest
+            - github.com/sandyard-project/sandyard/pkg/guard
+            - github.com/sandyard-project/sandyard/pkg/process
+            - github.com/sandyard-project/sandyard/pkg/providers
+            - github.com/sandyard-project/sandyard/pkg/wire
           deny:
-            - {pkg: github.com/sandyard-project/sandyard/internal/worker/config, desc: peers do not import each other}
-            - {pkg: github.com/sandyard-project/sandyard/internal/fleet/queue, desc: peers do not import each other}
-            - {pkg: github.com/sandyard-project/sandyard/pkg/client, desc: imports point down}
-            - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: imports point down}
-        agent-side:
+            - {pkg: github.com/sandyard-project/sandyard, desc: providers lie below the worker}
+        client:
           list-mode: lax
-          files: ["**/pkg/client/*.go", "**/cmd/submit/*.go", "**/cmd/gateway/*.go", "**/internal/agent/gateway/*.go", "**/internal/agent/mcp/*.go", "**/internal/fleet/localfleet/*.go", "!$test"]
+          files: ["**/pkg/client/*.go", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/common
+            - github.com/sandyard-project/sandyard/internal/fleet
+            - github.com/sandyard-project/sandyard/pkg/guard
+            - github.com/sandyard-project/sandyard/pkg/process
+            - github.com/sandyard-project/sandyard/pkg/wire
           deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: the client lies below all that agents run}
+        agent:
+          list-mode: lax
+          files: ["**/internal/agent/**", "**/pkg/client/*.go", "**/cmd/submit/*.go", "**/cmd/gateway/*.go", "**/internal/fleet/localfleet/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard/internal/worker, desc: submit starts in milliseconds}
+            - {pkg: github.com/sandyard-project/sandyard/internal/operator, desc: submit starts in milliseconds}
             - {pkg: github.com/sandyard-project/sandyard/pkg/worker, desc: submit starts in milliseconds}
             - {pkg: github.com/sandyard-project/sandyard/pkg/providers, desc: submit starts in milliseconds}
             - {pkg: github.com/nats-io/nats-server, desc: submit starts in milliseconds}
+        agent-api:
+          list-mode: lax
+          files: ["**/internal/agent/api/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard/internal/agent/gateway, desc: the surfaces stand on api}
+            - {pkg: github.com/sandyard-project/sandyard/internal/agent/mcp, desc: the surfaces stand on api}
+        worker:
+          list-mode: lax
+          files: ["**/internal/worker/**", "!**/internal/worker/command/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard/internal/agent, desc: the worker stands beside agents and operators}
+            - {pkg: github.com/sandyard-project/sandyard/internal/operator, desc: the worker stands beside agents and operators}
+            - {pkg: github.com/sandyard-project/sandyard/pkg/client, desc: the worker stands beside agents and operators}
+        worker-foundations:
+          list-mode: lax
+          files: ["**/internal/worker/{config,diskspace,egress,event,extension,scopelock}/**", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/common
+            - github.com/sandyard-project/sandyard/internal/fleet/recode
+            - github.com/sandyard-project/sandyard/internal/worker/egress
+            - github.com/sandyard-project/sandyard/pkg/guard
+            - github.com/sandyard-project/sandyard/pkg/providers$
+            - github.com/sandyard-project/sandyard/pkg/wire
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: these know nothing of sessions}
+        worker-resources:
+          list-mode: lax
+          files: ["**/internal/worker/{admission,capacity,jobio,pool,profile,report,sandbox,schedule,sweep}/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard/internal/worker/job$, desc: jobs stand on these}
+            - {pkg: github.com/sandyard-project/sandyard/internal/worker/op$, desc: jobs stand on these}
+            - {pkg: github.com/sandyard-project/sandyard/internal/worker/session, desc: jobs stand on these}
+        worker-jobs:
+          list-mode: lax
+          files: ["**/internal/worker/{job,op}/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard/internal/worker/session, desc: only the claim loop calls an operation}
         nats:
           list-mode: lax
           files: ["**/*.go", "!**/internal/fleet/queue/*.go", "!**/test/**", "!$test"]

@@ -2,10 +2,11 @@ package egress
 
 import (
 	"context"
-	"sync"
+	"math"
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
 )
@@ -20,9 +21,8 @@ const (
 // It drops none: a scope that causes too many is made to wait, in pace.
 type audit struct {
 	log zerolog.Logger
-
-	mu     sync.Mutex
-	repaid time.Time // when the whole burst is available again
+	// budget is charged for each record after the fact, and so can fall below zero.
+	budget *rate.Limiter
 }
 
 // traffic counts bytes as the sandbox sees them, after the CONNECT exchange.
@@ -65,31 +65,21 @@ func (a *audit) pkg(p Package) {
 
 // begin starts a record, and charges it to the scope.
 func (a *audit) begin(level zerolog.Level) *zerolog.Event {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if now := time.Now(); a.repaid.Before(now) {
-		a.repaid = now
-	}
-	a.repaid = a.repaid.Add(auditInterval)
+	a.budget.Reserve()
 	return a.log.WithLevel(level) //nolint:zerologlint // the caller sends it
 }
 
 // pace comes before a decision. It holds a scope to auditBurst records at once,
 // and then to one each auditInterval. It fails only if ctx ends while it waits.
 func (a *audit) pace(ctx context.Context) error {
-	for {
-		a.mu.Lock()
-		debt := time.Until(a.repaid.Add(-auditBurst * auditInterval))
-		a.mu.Unlock()
-		if debt <= 0 {
-			return nil
-		}
+	for left := a.budget.Tokens(); left < 0; left = a.budget.Tokens() {
 		select {
-		case <-time.After(debt):
+		case <-time.After(time.Duration(math.Ceil(-left)) * auditInterval):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
+	return nil
 }
 
 func describe(e *zerolog.Event, decision string, host address.Host, rule string, moved traffic) *zerolog.Event {

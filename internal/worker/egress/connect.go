@@ -30,7 +30,8 @@ func readConnect(r io.Reader, limit int) (host address.Host, early []byte, err e
 		if err != nil {
 			return host, nil, errNoRequest
 		}
-		if line = strings.TrimRight(line, "\r\n"); first {
+		line = strings.TrimRight(line, "\r\n")
+		if first {
 			host, verdict = parseRequestLine(line)
 		}
 		if line == "" {

@@ -18,8 +18,12 @@ import (
 
 const maxSecretBytes = 16 << 10
 
-// Some servers route by these, which would take a secret past its host or paths.
-var reroutingHeaders = []string{"Forwarded", "X-Forwarded-Host", "X-Original-Url", "X-Rewrite-Url"}
+// dropRerouting removes the headers that some servers route by, which would take a request past its host or paths.
+func dropRerouting(h http.Header) {
+	for _, name := range []string{"Forwarded", "X-Forwarded-Host", "X-Original-Url", "X-Rewrite-Url"} {
+		h.Del(name)
+	}
+}
 
 func credentialsByHost(credentials []Credential) (map[address.Host][]Credential, error) {
 	byHost := map[address.Host][]Credential{}
@@ -89,9 +93,7 @@ func authorize(r *http.Request, host address.Host, credentials []Credential, job
 			return nil, deny(host, ruleCredentials, "the worker's secret for it is missing, empty or malformed").
 				withRetry("only once an operator has supplied it")
 		}
-		for _, name := range reroutingHeaders {
-			r.Header.Del(name)
-		}
+		dropRerouting(r.Header)
 		r.Header.Set(c.Header, secret.Header)
 	}
 	return secrets, nil

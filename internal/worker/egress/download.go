@@ -27,9 +27,7 @@ func (s *Scope) download(next http.RoundTripper, r *http.Request, host address.H
 		s.record(permit{}, d, traffic{})
 		return nil, d
 	}
-	for _, name := range reroutingHeaders {
-		r.Header.Del(name)
-	}
+	dropRerouting(r.Header)
 	fetches := r.Method == http.MethodGet || r.Method == http.MethodHead
 	switch {
 	case overridesMethod(r):

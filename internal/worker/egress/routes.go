@@ -40,9 +40,7 @@ func (t routed) RoundTrip(r *http.Request) (*http.Response, error) {
 	if _, under := longestPrefix(t.prefixes[host], "/"+strings.TrimPrefix(r.URL.EscapedPath(), "/")); under && t.prefixes[host] != nil {
 		r = r.Clone(r.Context())
 		dropHopByHop(r.Header)
-		for _, name := range reroutingHeaders {
-			r.Header.Del(name)
-		}
+		dropRerouting(r.Header)
 		if _, err = t.scope.decide(host); err == nil {
 			reply, err = t.scope.outer().exchange(r, host)
 		}

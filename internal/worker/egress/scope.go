@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
 	"github.com/sandyard-project/sandyard/internal/worker/egress/authority"
@@ -40,7 +41,7 @@ type Scope struct {
 
 // Scope returns the broker for one sandbox, which audits to log. It starts nothing and derives no key.
 func (b *Broker) Scope(scope wire.Digest, log zerolog.Logger) *Scope {
-	s := &Scope{broker: b, audit: audit{log: log}, heldQueries: make(chan struct{}, maxHeldQueries)}
+	s := &Scope{broker: b, audit: audit{log, rate.NewLimiter(rate.Every(auditInterval), auditBurst)}, heldQueries: make(chan struct{}, maxHeldQueries)}
 	s.authority = sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(b.secret, scope) })
 	s.outer = sync.OnceValue(func() *outer { return newOuter(s) })
 	s.filtered = sync.OnceValue(func() http.RoundTripper { return b.filter.Wrap(s.outer(), s.recordPackage) })

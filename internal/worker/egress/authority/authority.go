@@ -82,7 +82,8 @@ func deriveKey(secret []byte, scope wire.Digest) (*ecdsa.PrivateKey, error) {
 	}
 	for {
 		key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), candidates[:scalarBytes])
-		if candidates = candidates[scalarBytes:]; err == nil || len(candidates) == 0 {
+		candidates = candidates[scalarBytes:]
+		if err == nil || len(candidates) == 0 {
 			return key, err
 		}
 	}

@@ -30,7 +30,8 @@ func isGitFetch(body []byte) bool {
 		case !gitLine.Match(body[packetHeaderBytes:size]):
 			return false
 		}
-		if body = body[size:]; len(body) == 0 {
+		body = body[size:]
+		if len(body) == 0 {
 			return true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -28,20 +29,24 @@ func TestReadBody_CountsDecompressedBytes(t *testing.T) {
 
 func TestCache_ForgetsWhenFullOrOld(t *testing.T) {
 	t.Parallel()
-	now := time.Now()
-	c, src := newCache(func() time.Time { return now }), &source{}
-	has := func(i int) bool {
-		_, ok := c.find(src, strconv.Itoa(i), target{})
-		return ok
-	}
-	const last = 2 * generationSize
-	for i := range last + 1 {
-		c.add(src, strconv.Itoa(i), []release{{}})
-	}
-	if has(0) || !has(last-1) || !has(last) {
-		t.Errorf("has the first, and the last two = %t, %t, %t; want only the last two", has(0), has(last-1), has(last))
-	}
-	if now = now.Add(cacheLifetime); has(last) {
-		t.Error("an entry outlived its lifetime")
-	}
+	synctest.Test(t, func(t *testing.T) {
+		c, src := newCache(), &source{}
+		has := func(i int) bool {
+			_, ok := c.find(src, strconv.Itoa(i), target{})
+			return ok
+		}
+		for i := range cacheSize + 1 {
+			c.add(src, strconv.Itoa(i), []release{{version: "first"}, {version: "second"}})
+		}
+		if has(0) || !has(1) || !has(cacheSize) {
+			t.Errorf("has the first, the second and the last = %t, %t, %t; want all but the first", has(0), has(1), has(cacheSize))
+		}
+		if got, _ := c.find(src, "1", target{}); got.version != "first" {
+			t.Errorf("of two entries for one file, the %s counts", got.version)
+		}
+		time.Sleep(cacheLifetime)
+		if has(cacheSize) {
+			t.Error("an entry outlived its lifetime")
+		}
+	})
 }

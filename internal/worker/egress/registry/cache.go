@@ -3,26 +3,20 @@ package registry
 import (
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
 const (
-	generationSize = 1 << 15
-	cacheLifetime  = 10 * time.Minute
+	cacheSize     = 1 << 15
+	cacheLifetime = 10 * time.Minute
 )
 
-// A cache remembers the files that indexes listed, so that a download need not
-// fetch its index again. It keeps dates, never verdicts. When the newer of its
-// two generations is full, the older is dropped.
-type cache struct {
-	now func() time.Time
-
-	mu           sync.Mutex
-	newer, older map[cacheKey]cached
-}
+// A cache remembers the files that indexes listed, so that a download need not fetch its index again. It keeps
+// dates, never verdicts. The library's expirable cache would leave a goroutine behind for each scope.
+type cache struct{ files *lru.Cache[cacheKey, cached] }
 
 // A cacheKey is a digest, so that long URLs take no more room than short ones.
 type cacheKey [sha256.Size]byte
@@ -32,32 +26,27 @@ type cached struct {
 	published, expires time.Time
 }
 
-func newCache(now func() time.Time) *cache { return &cache{now: now, newer: map[cacheKey]cached{}} }
+func newCache() cache {
+	files, _ := lru.New[cacheKey, cached](cacheSize) // fails only for a size below 1
+	return cache{files}
+}
 
 func keyOf(src *source, name string, file target) cacheKey {
 	return sha256.Sum256(fmt.Appendf(nil, "%p %q %q", src, name, file))
 }
 
-func (c *cache) add(src *source, name string, releases []release) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	expires := c.now().Add(cacheLifetime)
-	// Backwards, so that of two entries for one file the first counts, as it does in a search.
-	for _, r := range slices.Backward(releases[:min(len(releases), generationSize)]) {
-		if len(c.newer) >= generationSize {
-			c.newer, c.older = map[cacheKey]cached{}, c.newer
+func (c cache) add(src *source, name string, releases []release) {
+	// Of two entries for one file the first counts, as it does in a search. A concurrent find must never see the second.
+	expires, seen := time.Now().Add(cacheLifetime), map[target]bool{}
+	for _, r := range releases[:min(len(releases), cacheSize)] {
+		if !seen[r.file] {
+			seen[r.file] = true
+			c.files.Add(keyOf(src, name, r.file), cached{version: strings.Clone(r.version), published: r.published, expires: expires})
 		}
-		c.newer[keyOf(src, name, r.file)] = cached{version: strings.Clone(r.version), published: r.published, expires: expires}
 	}
 }
 
-func (c *cache) find(src *source, name string, file target) (release, bool) {
-	key := keyOf(src, name, file)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	entry, ok := c.newer[key]
-	if !ok {
-		entry = c.older[key]
-	}
-	return release{file: file, version: entry.version, published: entry.published}, c.now().Before(entry.expires)
+func (c cache) find(src *source, name string, file target) (release, bool) {
+	entry, _ := c.files.Get(keyOf(src, name, file))
+	return release{file: file, version: entry.version, published: entry.published}, time.Now().Before(entry.expires)
 }

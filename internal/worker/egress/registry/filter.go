@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 )
@@ -75,7 +74,7 @@ func (f *filter) add(host string, src *source) {
 func (f *filter) Hosts() []string { return slices.Sorted(maps.Keys(f.sources)) }
 
 func (f *filter) Wrap(next http.RoundTripper, report func(egress.Package)) http.RoundTripper {
-	return &scope{filter: f, next: next, report: report, holding: make(slots, indexesPerScope), known: newCache(time.Now)}
+	return &scope{filter: f, next: next, report: report, holding: make(slots, indexesPerScope), known: newCache()}
 }
 
 // A scope carries one scope's requests. What it learns stays with it, because
@@ -85,7 +84,7 @@ type scope struct {
 	next    http.RoundTripper
 	report  func(egress.Package)
 	holding slots
-	known   *cache
+	known   cache
 }
 
 // RoundTrip takes a request for a package's index or for one of its files, an audit or an upload, and refuses any other.

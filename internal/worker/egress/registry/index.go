@@ -31,7 +31,8 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 		resp    *http.Response
 	)
 	done, err := s.withIndex(req, src, name, func(x index) error {
-		if refusal = s.rules.checkAny(x.releases()); refusal != nil {
+		refusal = s.rules.checkAny(x.releases())
+		if refusal != nil {
 			return nil
 		}
 		contentType, body, err := x.render(req.Header.Get("Accept"), s.rules.oldEnough)
@@ -59,11 +60,11 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 func (s *scope) withIndex(req *http.Request, src *source, name string, use func(index) error) (done func(), err error) {
 	ctx, cancel := context.WithTimeout(req.Context(), indexTimeout)
 	defer cancel()
-	holding, parsing, shared := ticket{slots: s.holding}, ticket{slots: s.parsing}, ticket{slots: s.memory.parsing}
+	holding, parsing, shared := slotHolder{slots: s.holding}, slotHolder{slots: s.parsing}, slotHolder{slots: s.memory.parsing}
 	defer parsing.release()
 	defer shared.release()
 	admit := func() error {
-		for _, t := range []*ticket{&holding, &parsing, &shared} {
+		for _, t := range []*slotHolder{&holding, &parsing, &shared} {
 			if err := t.acquire(ctx); err != nil {
 				return err
 			}
@@ -95,13 +96,13 @@ func (b heldBody) Close() error {
 // slots is a semaphore.
 type slots chan struct{}
 
-// A ticket holds one slot at most, however often it is acquired.
-type ticket struct {
+// A slotHolder holds one slot at most, however often it is acquired.
+type slotHolder struct {
 	slots slots
 	held  bool
 }
 
-func (t *ticket) acquire(ctx context.Context) error {
+func (t *slotHolder) acquire(ctx context.Context) error {
 	if t.held {
 		return nil
 	}
@@ -114,7 +115,7 @@ func (t *ticket) acquire(ctx context.Context) error {
 	}
 }
 
-func (t *ticket) release() {
+func (t *slotHolder) release() {
 	if t.held {
 		t.held = false
 		<-t.slots

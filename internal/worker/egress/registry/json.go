@@ -13,7 +13,8 @@ type object map[string][]byte
 
 // parseDocument checks all of data, as the other functions here require.
 func parseDocument(data []byte) (object, error) {
-	if data = bytes.TrimSpace(data); !json.Valid(data) || data[0] != '{' {
+	data = bytes.TrimSpace(data)
+	if !json.Valid(data) || data[0] != '{' {
 		return nil, unusable("it is not a JSON object")
 	}
 	return parseObject(data)
@@ -58,7 +59,8 @@ func split(value []byte, opener byte, limit int) ([][]byte, error) {
 			if part := bytes.TrimSpace(value[start:i]); len(part) > 0 {
 				parts = append(parts, part)
 			}
-			if start = i + 1; len(parts) > limit {
+			start = i + 1
+			if len(parts) > limit {
 				return nil, unusable("it has more than %d entries", maxEntries)
 			}
 		case c == '{' || c == '[':

@@ -90,10 +90,10 @@ func (python) load(q query, fetch fetcher) (index, error) {
 }
 
 // fetchLegacyDates asks the JSON API that lies beside the index. A registry may
-// well have none, but a passing failure must not be taken for a lack of dates.
+// well have none, but a transient failure must not be taken for a lack of dates.
 func fetchLegacyDates(q query, fetch fetcher) (map[string]time.Time, error) {
 	doc, err := fetch(q.root.JoinPath("..", "pypi", q.name, "json"), "application/json")
-	if declined, ok := errors.AsType[*statusError](err); ok && !isPassing(declined.code) {
+	if declined, ok := errors.AsType[*statusError](err); ok && !isTransient(declined.code) {
 		return nil, nil
 	}
 	if err != nil {
@@ -102,7 +102,7 @@ func fetchLegacyDates(q query, fetch fetcher) (map[string]time.Time, error) {
 	return parseLegacyDates(doc.body), nil
 }
 
-func isPassing(status int) bool {
+func isTransient(status int) bool {
 	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
 		status >= http.StatusInternalServerError && status != http.StatusNotImplemented
 }

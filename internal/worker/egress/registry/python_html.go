@@ -55,7 +55,8 @@ func linkOf(tag html.Token) link {
 		case "data-upload-time":
 			l.UploadTime = value
 		case "data-yanked":
-			if l.Yanked = []byte("true"); value != "" {
+			l.Yanked = []byte("true")
+			if value != "" {
 				l.Yanked = encodeString(value)
 			}
 		case "data-core-metadata", "data-dist-info-metadata":

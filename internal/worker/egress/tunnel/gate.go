@@ -76,7 +76,7 @@ func (g *gate) Read(p []byte) (int, error) {
 // it must be the hello, since servers skip some other records that come before one.
 func (g *gate) open(p []byte, n int) error {
 	if n <= recordHeaderBytes {
-		done := g.hurry()
+		done := g.limitReads()
 		more, err := io.ReadAtLeast(g.src, p[n:], recordHeaderBytes+1-n)
 		done()
 		if err != nil {
@@ -94,11 +94,12 @@ func (g *gate) open(p []byte, n int) error {
 
 // check reads the rest of the hello that begins with start, and clears it or refuses.
 func (g *gate) check(start []byte) error {
-	if g.hellos++; g.hellos > maxHellos {
+	g.hellos++
+	if g.hellos > maxHellos {
 		return ErrHello
 	}
 	g.putBack(start)
-	defer g.hurry()()
+	defer g.limitReads()()
 	records, name, err := readHello(g.src)
 	if err != nil {
 		return err
@@ -133,8 +134,8 @@ func (g *gate) putBack(p []byte) {
 	g.src = io.MultiReader(bytes.NewReader(bytes.Clone(p)), g.src)
 }
 
-// hurry holds reads to the handshake time until done is called.
-func (g *gate) hurry() (done func()) {
+// limitReads holds reads to the handshake time until done is called.
+func (g *gate) limitReads() (done func()) {
 	_ = g.conn.SetReadDeadline(time.Now().Add(g.handshake))
 	return func() { _ = g.conn.SetReadDeadline(time.Time{}) }
 }

@@ -3,6 +3,8 @@ package tunnel
 import (
 	"bytes"
 	"io"
+
+	"golang.org/x/crypto/cryptobyte"
 )
 
 // From RFC 8446, sections 4 and 5.1, and RFC 6066, section 3.
@@ -55,53 +57,26 @@ func readHello(r io.Reader) (records []byte, name string, err error) {
 }
 
 // serverName rejects whatever two parsers could read differently: spare bytes, or a second name.
-func serverName(message []byte) (name string, ok bool) {
-	var short bool
-	whole := cursor{message, &short}
-	kind := number(whole.take(1))
-	hello := whole.vector(3)
-	hello.take(2 + 32) // version and random
-	hello.vector(1)    // session id
-	hello.vector(2)    // cipher suites
-	hello.vector(1)    // compression methods
-	var extensions cursor
-	if hello.more() {
-		extensions = hello.vector(2)
-	}
-	for extensions.more() {
-		extension, data := number(extensions.take(2)), extensions.vector(2)
-		if extension != extensionServerName {
-			continue
+func serverName(message cryptobyte.String) (name string, ok bool) {
+	const versionAndRandomBytes = 2 + 32
+	var kind uint8
+	var hello, sessionID, cipherSuites, compressions, extensions cryptobyte.String
+	ok = message.ReadUint8(&kind) && kind == typeClientHello && message.ReadUint24LengthPrefixed(&hello) && message.Empty() &&
+		hello.Skip(versionAndRandomBytes) && hello.ReadUint8LengthPrefixed(&sessionID) &&
+		hello.ReadUint16LengthPrefixed(&cipherSuites) && hello.ReadUint8LengthPrefixed(&compressions) &&
+		(hello.Empty() || hello.ReadUint16LengthPrefixed(&extensions) && hello.Empty())
+	for ok && !extensions.Empty() {
+		var extension uint16
+		var nameType uint8
+		var data, list, host cryptobyte.String
+		ok = extensions.ReadUint16(&extension) && extensions.ReadUint16LengthPrefixed(&data)
+		if ok && extension == extensionServerName {
+			ok = name == "" && data.ReadUint16LengthPrefixed(&list) && data.Empty() &&
+				list.ReadUint8(&nameType) && nameType == nameTypeHost && list.ReadUint16LengthPrefixed(&host) && list.Empty() && !host.Empty()
+			name = string(host)
 		}
-		list := data.vector(2)
-		nameType, host := number(list.take(1)), list.vector(2)
-		if name != "" || nameType != nameTypeHost || !host.more() || list.more() || data.more() {
-			return "", false
-		}
-		name = string(host.rest)
 	}
-	return name, kind == typeClientHello && !short && !hello.more() && !whole.more()
-}
-
-// A cursor walks a TLS structure. Reading past its end empties it and sets *short.
-type cursor struct {
-	rest  []byte
-	short *bool
-}
-
-func (c *cursor) more() bool { return len(c.rest) > 0 }
-
-func (c *cursor) take(n int) (taken []byte) {
-	if n > len(c.rest) {
-		c.rest, *c.short = nil, true
-		return nil
-	}
-	taken, c.rest = c.rest[:n], c.rest[n:]
-	return taken
-}
-
-func (c *cursor) vector(lengthBytes int) cursor {
-	return cursor{c.take(number(c.take(lengthBytes))), c.short}
+	return name, ok
 }
 
 func number(bigEndian []byte) (n int) {
@@ -118,7 +93,8 @@ func indexHello(p []byte) int {
 		if i < 0 {
 			return -1
 		}
-		if at += i; startsHello(p[at:]) {
+		at += i
+		if startsHello(p[at:]) {
 			return at
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"text/tabwriter"
 	"unicode"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -97,11 +99,5 @@ func Profiles(w io.Writer, profiles []wire.Profile, defaultProfile string) error
 	return Table(w, rows)
 }
 
-// Bytes writes a size to three figures or so.
-func Bytes(n int64) string {
-	size, unit := float64(n), 0
-	for ; size >= 999.5 && unit < 4; unit++ {
-		size /= 1024
-	}
-	return strconv.FormatFloat(size, 'g', 3, 64) + " " + []string{"B", "KiB", "MiB", "GiB", "TiB"}[unit]
-}
+// Bytes writes a size to two figures or so, in binary units.
+func Bytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }

@@ -29,7 +29,7 @@ func FuzzTextAndJSON(f *testing.F) {
 }
 
 func TestBytes_HasNoExponent(t *testing.T) {
-	for n, want := range map[int64]string{0: "0 B", 999: "999 B", 1000: "0.977 KiB", 1_023_600: "0.976 MiB", 3 << 29: "1.5 GiB"} {
+	for n, want := range map[int64]string{-1: "0 B", 1000: "1000 B", 1_023_600: "1000 KiB", 3 << 29: "1.5 GiB"} {
 		if got := display.Bytes(n); got != want {
 			t.Errorf("Bytes(%d) = %q, want %q", n, got, want)
 		}

@@ -36,12 +36,12 @@ type Watcher struct {
 
 	mu    sync.Mutex
 	disks map[uint64]*disk
-	// debtors holds the sandboxes that were stopped, by name, until they may run again.
-	debtors map[string]debtor
+	// stopped holds the sandboxes that were stopped, by name, until they may run again.
+	stopped map[string]stoppedVolume
 }
 
-// A debtor may run again once it takes up no more than allowed, or its disk has room.
-type debtor struct {
+// A stoppedVolume may run again once it takes up no more than allowed, or its disk has room.
+type stoppedVolume struct {
 	volume  *Volume
 	allowed diskusage.Amount
 }
@@ -55,7 +55,7 @@ func (w *Watcher) diskAt(path string) (*disk, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.disks == nil {
-		w.disks, w.debtors = map[uint64]*disk{}, map[string]debtor{}
+		w.disks, w.stopped = map[uint64]*disk{}, map[string]stoppedVolume{}
 	}
 	if w.disks[device] == nil {
 		w.disks[device] = &disk{watcher: w, path: path, volumes: map[*Volume]struct{}{}}
@@ -95,7 +95,7 @@ func (w *Watcher) Watch(sandbox Sandbox) (*Volume, error) {
 // removed half of what it was stopped for nor seen its disk get room.
 func (w *Watcher) Blocked(ctx context.Context, name string) bool {
 	w.mu.Lock()
-	d, stopped := w.debtors[name]
+	d, stopped := w.stopped[name]
 	w.mu.Unlock()
 	if !stopped {
 		return false
@@ -108,23 +108,23 @@ func (w *Watcher) Blocked(ctx context.Context, name string) bool {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	delete(w.debtors, name)
+	delete(w.stopped, name)
 	return false
 }
 
 func (w *Watcher) block(v *Volume, allowed diskusage.Amount) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.debtors[v.sandbox.Name] = debtor{v, allowed}
+	w.stopped[v.sandbox.Name] = stoppedVolume{v, allowed}
 }
 
-// unblockAll forgets the debtors of a disk that has room again.
+// unblockAll forgets the stopped volumes of a disk that has room again.
 func (w *Watcher) unblockAll(d *disk) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for name, debtor := range w.debtors {
-		if debtor.volume.disk == d {
-			delete(w.debtors, name)
+	for name, s := range w.stopped {
+		if s.volume.disk == d {
+			delete(w.stopped, name)
 		}
 	}
 }

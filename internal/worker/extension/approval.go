@@ -85,7 +85,8 @@ func (r Registry) Decide(ctx context.Context, q Question, yes bool, operator wir
 		if b == nil || b.key() != q.build.key() {
 			return errReplaced
 		}
-		if *place = nil; q.Asks == Install && !yes {
+		*place = nil
+		if q.Asks == Install && !yes {
 			return nil
 		}
 		a := cmp.Or(b.Approval, &wire.Approval{Hash: b.Hash, Manifest: wire.MessageDigest(b.manifest)})

@@ -25,6 +25,13 @@ const (
 	maxMessageBytes = 8 << 20
 )
 
+// The kinds of capability. Each is followed by what it is for.
+const (
+	CapabilityHTTP   = "http:"   // HOST[:PORT][/PATH-PREFIX], over HTTPS
+	capabilitySecret = "secret:" // NAME, added on the way out and never readable
+	capabilityInvoke = "invoke:" // EXTENSION, which runs with its own grants
+)
+
 // A host is what one run of a module calls. Each function takes JSON from the
 // module's memory, and returns the length of a reply that read_reply then copies in.
 type host struct {
@@ -59,7 +66,8 @@ func serve[Request any](answer func(*host, context.Context, Request) (any, error
 		var reply any
 		var err error
 		text, inside := m.Memory().Read(at, size)
-		switch *h.call.made++; {
+		*h.call.made++
+		switch {
 		case *h.call.made > maxHostCalls:
 			err = wire.Errorf(wire.CodeQuotaExceeded, "one invocation, with those that it leads to, may make %d requests and calls", maxHostCalls)
 		case !inside || size > maxMessageBytes || json.Unmarshal(text, &request) != nil:
@@ -142,12 +150,14 @@ func (h *host) invoke(ctx context.Context, in nestedCall) (any, error) {
 	o := Outcome{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}
 	if err == nil {
 		call := h.call
-		if call.Input, call.depth = in.Input, call.depth+1; in.Input == nil {
+		call.Input, call.depth = in.Input, call.depth+1
+		if in.Input == nil {
 			call.Input = []byte("{}")
 		}
 		o = h.runtime.Invoke(ctx, callee, call)
 	}
-	switch h.call.World.Nested(in.Name, callee, o); {
+	h.call.World.Nested(in.Name, callee, o)
+	switch {
 	case o.Error != nil:
 		return nil, o.Error
 	case o.Status != wire.StatusCompleted || o.Code != 0 || !json.Valid(o.Stdout):

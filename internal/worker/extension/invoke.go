@@ -143,7 +143,8 @@ type output struct {
 
 func (o *output) Write(p []byte) (int, error) {
 	n := min(len(p), wire.MaxOutputBytes-len(o.kept))
-	if o.kept = append(o.kept, p[:n]...); n < len(p) {
+	o.kept = append(o.kept, p[:n]...)
+	if n < len(p) {
 		o.stop(errTooMuchOutput)
 		return n, errTooMuchOutput
 	}

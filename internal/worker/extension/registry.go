@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/recode"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -81,7 +82,8 @@ func (r Registry) open(tenant, name string, data []byte) (e entry) {
 		}
 		return nil
 	}
-	if e.pending, e.live = build(stored.Pending), build(stored.Live); e.live != nil {
+	e.pending, e.live = build(stored.Pending), build(stored.Live)
+	if e.live != nil {
 		approval, err := r.Trust.OpenApproval(stored.Approval)
 		if err != nil || approval.Hash != e.live.Hash || approval.Manifest != wire.MessageDigest(stored.Live) {
 			return entry{pending: e.pending}
@@ -108,7 +110,7 @@ func (r Registry) update(ctx context.Context, tenant, name string, change func(*
 			return err
 		}
 		live, pending := cmp.Or(e.live, &Build{}), cmp.Or(e.pending, &Build{})
-		won, err := r.Store.SwapEntry(ctx, tenant, name, revision, wire.Marshal(storedEntry{live.manifest, live.approval, pending.manifest}))
+		won, err := r.Store.SwapEntry(ctx, tenant, name, revision, recode.Marshal(data, storedEntry{live.manifest, live.approval, pending.manifest}))
 		if err != nil {
 			return err
 		}

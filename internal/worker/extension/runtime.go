@@ -116,7 +116,8 @@ func (r *Runtime) compile(ctx context.Context, b *Build, c *compiled) {
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if close(c.ready); c.err != nil {
+		close(c.ready)
+		if c.err != nil {
 			r.compiled = slices.DeleteFunc(r.compiled, func(other *compiled) bool { return other == c })
 		}
 	}()

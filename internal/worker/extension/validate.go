@@ -108,7 +108,8 @@ func (r *reader) check(id byte, exports map[string]byte) error {
 		case sectionTable:
 			r.byte()
 			hasMost := r.byte() == 1
-			if entries += r.number(); hasMost {
+			entries += r.number()
+			if hasMost {
 				r.number()
 			}
 			if entries > maxTableEntries {
@@ -121,7 +122,8 @@ func (r *reader) check(id byte, exports map[string]byte) error {
 		case sectionCode:
 			body := &reader{data: r.sized()}
 			own := body.locals()
-			if locals += own; own > maxLocals || locals > maxLocalsInAll || body.bad {
+			locals += own
+			if own > maxLocals || locals > maxLocalsInAll || body.bad {
 				return refuse("a function of the module is malformed, or there are more than %d locals in one or %d in all", maxLocals, maxLocalsInAll)
 			}
 		default:
@@ -139,8 +141,8 @@ type reader struct {
 }
 
 func (r *reader) take(n uint64) []byte {
-	if r.bad = r.bad || n > uint64(len(r.data)); r.bad {
-		r.data = nil
+	if r.bad || n > uint64(len(r.data)) {
+		r.data, r.bad = nil, true
 		return nil
 	}
 	taken := r.data[:n]
@@ -153,7 +155,8 @@ func (r *reader) byte() byte { return append(slices.Clip(r.take(1)), 0)[0] }
 func (r *reader) number() uint64 {
 	n, size := binary.Uvarint(r.data)
 	r.bad = r.bad || size <= 0 || size > binary.MaxVarintLen32 || n >= 1<<32
-	if r.take(uint64(max(size, 0))); r.bad {
+	r.take(uint64(max(size, 0)))
+	if r.bad {
 		return 0
 	}
 	return n
@@ -187,7 +190,8 @@ func (r *reader) segment(section byte) {
 	if flags&passive == 0 { // it has an offset
 		opening, _, closing = r.byte(), r.number(), r.byte()
 	}
-	if r.bad = r.bad || flags > passive|indexed || opening != constant || closing != end; section == sectionData {
+	r.bad = r.bad || flags > passive|indexed || opening != constant || closing != end
+	if section == sectionData {
 		r.sized()
 		return
 	}

@@ -45,11 +45,7 @@ func (c *invokeCommand) Run(a *app) (err error) {
 
 type extensionsCommand struct{ jsonFlag }
 
-func (*extensionsCommand) Run(a *app) error {
-	fleet, err := a.connect()
-	if err != nil {
-		return err
-	}
+func (*extensionsCommand) Run(a *app, fleet *client.Client) error {
 	builds, err := fleet.Extensions(context.Background())
 	if err != nil {
 		return err

@@ -96,7 +96,8 @@ type programFlags struct {
 
 func (f *programFlags) options() (client.Options, error) {
 	o, err := f.requestFlags.options()
-	if o.Background = f.Background; f.Stdin {
+	o.Background = f.Background
+	if f.Stdin {
 		o.Stdin = os.Stdin
 	}
 	err = cmp.Or(err, f.apply(&o))
@@ -109,8 +110,6 @@ type outDirFlag struct {
 
 // A duration is above zero, and is written 90s, 15m, 2d, or as a number of seconds.
 type duration time.Duration
-
-func (d *duration) value() time.Duration { return time.Duration(*d) }
 
 func (d *duration) UnmarshalText(text []byte) error {
 	parsed, err := spelled.Parse(string(text))

@@ -22,11 +22,7 @@ type jobsCommand struct {
 	jsonFlag
 }
 
-func (c *jobsCommand) Run(a *app) error {
-	fleet, err := a.connect()
-	if err != nil {
-		return err
-	}
+func (c *jobsCommand) Run(a *app, fleet *client.Client) error {
 	jobs, err := fleet.Jobs(context.Background(), c.options())
 	if err != nil {
 		return err
@@ -96,7 +92,7 @@ func (c *signalCommand) Run(a *app) error {
 	if number, err := strconv.Atoi(c.Signal); err == nil && unix.SignalName(syscall.Signal(number)) != "" {
 		c.Signal = unix.SignalName(syscall.Signal(number))
 	}
-	return c.steer(a, func(task *client.Task) error { return task.Signal(context.Background(), c.Signal) })
+	return c.control(a, func(task *client.Task) error { return task.Signal(context.Background(), c.Signal) })
 }
 
 type inputCommand struct {
@@ -110,7 +106,7 @@ func (c *inputCommand) Run(a *app) error {
 	if c.Line != nil {
 		from = strings.NewReader(*c.Line + "\n")
 	}
-	return c.steer(a, func(task *client.Task) error {
+	return c.control(a, func(task *client.Task) error {
 		for buf := make([]byte, wire.MaxInlineBytes); ; {
 			n, ended := from.Read(buf)
 			switch err := task.Write(context.Background(), buf[:n]); {
@@ -127,7 +123,7 @@ func (c *inputCommand) Run(a *app) error {
 	})
 }
 
-func (f *taskFlags) steer(a *app, step func(*client.Task) error) error {
+func (f *taskFlags) control(a *app, step func(*client.Task) error) error {
 	task, err := f.open(a, nil, nil)
 	if err == nil {
 		err = step(task)

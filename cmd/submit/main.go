@@ -61,7 +61,8 @@ func run(args []string) int {
 	a := &app{}
 	defer a.close()
 	parser := cli.New(cli.Only(&commands{}, args), "submit",
-		"Runs code, commands and package installs in a sandbox. With no $SANDYARD_CREDS it uses the local fleet, and starts that if need be.", kong.Bind(a))
+		"Runs code, commands and package installs in a sandbox. With no $SANDYARD_CREDS it uses the local fleet, and starts that if need be.",
+		kong.Bind(a), kong.BindToProvider(a.connect))
 	command, err := cli.Parse(parser, args)
 	if err != nil {
 		a.json = slices.Contains(args, "--json")

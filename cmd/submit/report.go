@@ -123,7 +123,8 @@ func (a *app) printEntries(entries []wire.FileEntry) error {
 	}
 	rows := make([][]string, len(entries))
 	for i, e := range entries {
-		if rows[i] = []string{e.Name}; a.namesOnly {
+		if a.namesOnly {
+			rows[i] = []string{e.Name}
 			continue
 		}
 		if e.Target != "" {

@@ -23,6 +23,19 @@ func (c *destroyCommand) Run(a *app) error {
 		func() (client.Options, error) { return c.optionsFor(c.Name) })
 }
 
+type profilesCommand struct{ jsonFlag }
+
+func (*profilesCommand) Run(a *app, fleet *client.Client) error {
+	profiles, defaultProfile, err := fleet.Profiles(context.Background())
+	if err != nil {
+		return err
+	}
+	if a.json {
+		return printJSON(display.Summarise(profiles, defaultProfile))
+	}
+	return display.Profiles(os.Stdout, profiles, defaultProfile)
+}
+
 type sessionsCommand struct {
 	scopeFlags
 	jsonFlag
@@ -38,11 +51,7 @@ type sessionRow struct {
 	LastUsed time.Time `json:"last_used"`
 }
 
-func (c *sessionsCommand) Run(a *app) error {
-	fleet, err := a.connect()
-	if err != nil {
-		return err
-	}
+func (c *sessionsCommand) Run(a *app, fleet *client.Client) error {
 	sessions, err := fleet.Sessions(context.Background(), c.Profile, c.User)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"golang.org/x/term"
 
@@ -30,7 +31,7 @@ func terminalSize() wire.Terminal {
 
 func (c *shellCommand) Run(a *app) error {
 	o := c.options()
-	o.Stdin, o.Stdout, o.Stderr, o.Timeout, o.Progress = os.Stdin, streams.stdout, streams.stderr, c.Timeout.value(), say
+	o.Stdin, o.Stdout, o.Stderr, o.Timeout, o.Progress = os.Stdin, streams.stdout, streams.stderr, time.Duration(c.Timeout), say
 	if name := os.Getenv("TERM"); name != "" {
 		o.Env = map[string]string{"TERM": name}
 	}

@@ -42,7 +42,8 @@ type resultCommand struct {
 
 func (c *resultCommand) Run(a *app) error {
 	ctx := context.Background()
-	if a.outDir = c.OutDir; c.Wait {
+	a.outDir = c.OutDir
+	if c.Wait {
 		task, err := c.open(a, nil, nil)
 		if err != nil {
 			return err

@@ -59,6 +59,17 @@ func tarOf(t testing.TB, entries ...string) []byte {
 	return buf.Bytes()
 }
 
+func unlockTree(root *os.Root, name string) {
+	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
+		return
+	}
+	unlock(root, name)
+	names, _ := children(root, name)
+	for _, child := range names {
+		unlockTree(root, path.Join(name, child))
+	}
+}
+
 // tree returns a new folder that holds the entries.
 func tree(t testing.TB, entries ...string) *os.Root {
 	t.Helper()

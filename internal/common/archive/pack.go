@@ -44,7 +44,7 @@ func packChildren(tw *tar.Writer, dir *os.Root, folder string) error {
 
 func packEntry(tw *tar.Writer, dir *os.Root, name string) error {
 	if len(name) > wire.MaxPathBytes {
-		return nameTooLong(name)
+		return NameTooLong(name)
 	}
 	info, err := dir.Lstat(name)
 	if err != nil {

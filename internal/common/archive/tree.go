@@ -1,6 +1,8 @@
 package archive
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,26 +11,64 @@ import (
 	"syscall"
 )
 
-// RemoveAll removes name and all beneath it, read-only folders included. It
-// removes a symlink, not its target. A name that does not exist is no error.
+// maxOpenFolders is how deep a removal goes before it moves the rest to the top.
+const maxOpenFolders = 32
+
+// RemoveAll removes name and all beneath it, read-only folders included, with few descriptors
+// at any depth. It removes a symlink, not its target. A name that does not exist is no error.
 func RemoveAll(root *os.Root, name string) error {
-	name = path.Clean(name)
-	if err := root.RemoveAll(name); !errors.Is(err, fs.ErrPermission) {
-		return err
+	if path.Clean(name) == "." {
+		return &fs.PathError{Op: "remove", Path: name, Err: syscall.EINVAL}
 	}
-	unlockTree(root, name)
-	return root.RemoveAll(name)
+	return (&remover{}).remove(root, path.Clean(name), nil)
 }
 
-func unlockTree(root *os.Root, name string) {
-	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
-		return
+// A remover removes one tree. os.RemoveAll would hold a descriptor for each level of it.
+type remover struct {
+	top     *os.Root
+	hoisted []string // folders that were moved into top, and have yet to be removed
+}
+
+// remove takes the path from r.top to name, which is empty for the top itself.
+func (r *remover) remove(parent *os.Root, name string, trail []string) error {
+	err := parent.Remove(name)
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	unlock(root, name)
-	names, _ := children(root, name) // the removal reports what stays out of reach
-	for _, child := range names {
-		unlockTree(root, path.Join(name, child))
+	if info, statErr := parent.Lstat(name); statErr != nil || !info.IsDir() {
+		return err
 	}
+	unlock(parent, name)
+	if len(trail) == maxOpenFolders {
+		hoisted := "." + rand.Text()
+		r.hoisted = append(r.hoisted, hoisted)
+		return r.top.Rename(path.Join(trail...), hoisted)
+	}
+	if err := r.empty(parent, name, trail); err != nil {
+		return err
+	}
+	return parent.Remove(name)
+}
+
+// empty removes all that it can, and returns the first error.
+func (r *remover) empty(parent *os.Root, name string, trail []string) error {
+	dir, err := parent.OpenRoot(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if len(trail) == 0 {
+		r.top = dir
+	}
+	names, err := children(dir, ".")
+	for len(names) > 0 {
+		err = cmp.Or(err, r.remove(dir, names[0], append(trail, names[0])))
+		names = names[1:]
+		if dir == r.top {
+			names, r.hoisted = append(names, r.hoisted...), nil
+		}
+	}
+	return err
 }
 
 // unlock gives a folder's owner full access. If that took a change, it returns

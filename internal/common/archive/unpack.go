@@ -118,7 +118,7 @@ func (u *unpacker) extract(header *tar.Header, content io.Reader) error {
 	name := path.Clean(header.Name)
 	switch {
 	case len(name) > wire.MaxPathBytes:
-		return nameTooLong(name)
+		return NameTooLong(name)
 	case path.IsAbs(name), slices.Contains(strings.Split(header.Name, "/"), ".."):
 		return invalid("the archive's entry %.200q leads out of its folder", header.Name)
 	}
@@ -230,6 +230,7 @@ func invalid(format string, args ...any) error {
 	return wire.Errorf(wire.CodeInvalidRequest, format, args...)
 }
 
-func nameTooLong(name string) error {
+// NameTooLong is the error for a path of more than wire.MaxPathBytes.
+func NameTooLong(name string) error {
 	return wire.Errorf(wire.CodeTooLarge, "the path that starts %.80q has %d bytes; the limit is %d", name, len(name), wire.MaxPathBytes)
 }

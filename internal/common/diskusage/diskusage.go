@@ -16,8 +16,9 @@ import (
 const (
 	// entryBytes is the least that anything counts for, so that empty files cannot use up the inodes.
 	entryBytes = 512
-	// maxDepth keeps the walk within the limit on open files.
-	maxDepth = 512
+	// maxOpenFolders keeps the walk within the limit on open files, and maxDepth within that on its stack.
+	maxOpenFolders = 512
+	maxDepth       = 100_000
 	// Unbounded is the size of what is nested too deeply to measure.
 	Unbounded = 1 << 60
 )
@@ -64,7 +65,10 @@ type Usage struct {
 func Measure(ctx context.Context, folders []string, open OpenFiles, since time.Time) (Usage, error) {
 	w := walk{ctx: ctx, since: since, open: open, linked: map[uint64]struct{}{}}
 	for _, folder := range folders {
-		if err := w.folder(unix.AT_FDCWD, folder, 0); err != nil {
+		err := w.folder(&descriptor{fd: unix.AT_FDCWD}, folder, 0)
+		if errors.Is(err, errTooDeep) {
+			w.usage.TooDeep = true
+		} else if err != nil {
 			return Usage{}, fmt.Errorf("measure %s: %w", folder, err)
 		}
 	}
@@ -98,38 +102,95 @@ func (w *walk) count(bytes int64, stat *unix.Stat_t, created func() time.Time) {
 	}
 }
 
-// folder goes by descriptors, so that no path is too long and none can be swapped under it.
-func (w *walk) folder(parent int, name string, depth int) error {
-	if depth > maxDepth {
-		w.usage.TooDeep = true
-		return nil
+var errTooDeep = errors.New("the folders are nested too deeply, or were moved during the walk")
+
+// A descriptor is an open folder, which a deep walk closes and opens again.
+type descriptor struct {
+	fd   int
+	file *os.File
+}
+
+func (d *descriptor) open(parent *descriptor, name string) (err error) {
+	d.fd, err = unix.Openat(parent.fd, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err == nil {
+		d.file = os.NewFile(uintptr(d.fd), name)
 	}
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	return err
+}
+
+// closedDuring closes d while f runs, and then finds it again as the parent of child.
+func (d *descriptor) closedDuring(child *descriptor, f func() error) error {
+	before, err := d.file.Stat()
 	if err != nil {
+		return err
+	}
+	d.file.Close()
+	if err := f(); err != nil {
+		return err
+	}
+	if d.open(child, "..") != nil {
+		return errTooDeep
+	}
+	if after, err := d.file.Stat(); err != nil || !os.SameFile(before, after) {
+		return errTooDeep
+	}
+	return nil
+}
+
+// folder goes by descriptors, so that no path is too long and none can be swapped under it.
+func (w *walk) folder(parent *descriptor, name string, depth int) error {
+	if depth > maxDepth {
+		return errTooDeep
+	}
+	dir := &descriptor{}
+	if err := dir.open(parent, name); err != nil {
 		return w.filter(err)
 	}
-	dir := os.NewFile(uintptr(fd), name)
-	defer dir.Close()
-	for w.ctx.Err() == nil {
-		names, err := dir.Readdirnames(1024)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return w.filter(err)
-		}
-		for _, name := range names {
-			if err := w.entry(fd, name, depth); err != nil {
+	defer func() { dir.file.Close() }()
+	folders, err := w.entries(dir)
+	if err != nil || len(folders) == 0 {
+		return err
+	}
+	descend := func() error {
+		for _, name := range folders {
+			if err := w.folder(dir, name, depth+1); err != nil {
 				return err
 			}
 		}
+		return nil
 	}
-	return w.ctx.Err()
+	if depth > maxOpenFolders {
+		return parent.closedDuring(dir, descend)
+	}
+	return descend()
 }
 
-func (w *walk) entry(parent int, name string, depth int) error {
+// entries counts what is in dir, and returns the names of the folders among it.
+func (w *walk) entries(dir *descriptor) (folders []string, _ error) {
+	for w.ctx.Err() == nil {
+		names, err := dir.file.Readdirnames(1024)
+		if errors.Is(err, io.EOF) {
+			return folders, nil
+		} else if err != nil {
+			return folders, w.filter(err)
+		}
+		for _, name := range names {
+			isFolder, err := w.entry(dir.fd, name)
+			if err != nil {
+				return nil, err
+			}
+			if isFolder {
+				folders = append(folders, name)
+			}
+		}
+	}
+	return nil, w.ctx.Err()
+}
+
+func (w *walk) entry(parent int, name string) (isFolder bool, _ error) {
 	var stat unix.Stat_t
 	if err := unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return w.filter(err)
+		return false, w.filter(err)
 	}
 	size, isFolder := stat.Blocks*512, stat.Mode&unix.S_IFMT == unix.S_IFDIR
 	if !isFolder && stat.Nlink > 1 {
@@ -140,10 +201,7 @@ func (w *walk) entry(parent int, name string, depth int) error {
 	}
 	delete(w.open, stat.Ino)
 	w.count(size, &stat, func() time.Time { return creationTime(parent, name, unix.AT_SYMLINK_NOFOLLOW) })
-	if isFolder {
-		return w.folder(parent, name, depth+1)
-	}
-	return nil
+	return isFolder, nil
 }
 
 // filter ignores the errors of a name that has been removed or replaced meanwhile, and puts off that of a closed folder.

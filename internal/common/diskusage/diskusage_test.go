@@ -12,9 +12,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 )
 
@@ -104,14 +106,23 @@ func TestOf_ReachesPastTheLongestPath(t *testing.T) {
 	wantMiB(t, 1, root.Name())
 }
 
-func TestOf_TakesWhatIsTooDeepAsUnbounded(t *testing.T) {
-	t.Parallel()
-	for depth, want := range map[int]bool{512: false, 513: true} {
-		root := newRoot(t)
-		must(t, root.MkdirAll(strings.Repeat("d/", depth), 0o755))
-		if got, err := diskusage.Of(t.Context(), root.Name()); err != nil || (got == diskusage.Unbounded) != want {
-			t.Errorf("at depth %d, Of = %d, %v; want unbounded: %v", depth, got, err, want)
-		}
+// Not parallel, since it lowers the limit of the whole process.
+func TestOf_MeasuresDeepFoldersWithFewDescriptors(t *testing.T) {
+	const depth = 1000
+	root := newRoot(t)
+	t.Cleanup(func() { must(t, archive.RemoveAll(root, "top")) })
+	fill(t, root, "top/file")
+	for range depth { // a second folder at each level is found only on the way back
+		must(t, errors.Join(root.MkdirAll("new/beside", 0o755), root.Rename("top", "new/d"), root.Rename("new", "top")))
+	}
+	var limit syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 600, Max: limit.Max}))
+	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
+
+	got, err := diskusage.Measure(t.Context(), []string{root.Name()}, nil, time.Time{})
+	if want := int64(2*depth + 2); err != nil || got.TooDeep || got.Total[diskusage.Inodes] != want {
+		t.Errorf("Measure = %+v, %v; want %d entries", got, err, want)
 	}
 }
 

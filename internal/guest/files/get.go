@@ -60,7 +60,10 @@ func (w workspace) pack(name string, out io.Writer) error {
 	defer folder.Close()
 	// Adding up first refuses at once what would fail only after a gigabyte.
 	var total int64
-	err = fs.WalkDir(folder.FS(), ".", func(_ string, entry fs.DirEntry, err error) error {
+	err = fs.WalkDir(folder.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+		if len(name) > wire.MaxPathBytes {
+			return archive.NameTooLong(name)
+		}
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
 				total += min(info.Size(), wire.MaxFileBytes+1)

@@ -25,6 +25,7 @@ var fileChecks = checks{
 	"NoPathLeadsOutOfTheSandbox":   (*suite).pathsOutOfTheSandbox,
 	"NoLinkLeadsOutOfALocalFolder": (*suite).linksOutOfALocalFolder,
 	"TimesAreKeptInFull":           (*suite).fileTimes,
+	"DeepFoldersCanBeRemoved":      (*suite).deepFolders,
 	"AStoppedPutIsAllOrNone":       (*suite).stoppedPut,
 }
 
@@ -184,4 +185,26 @@ func (s *suite) stoppedPut(t *testing.T) {
 		}
 		box.Want("ls -A; cat d/* | sort -u", fmt.Sprintf("d\n%d\n", landed))
 	}
+}
+
+// deepFolders goes past the longest path, and past the depth at which a recursion holds too many descriptors or frames.
+func (s *suite) deepFolders(t *testing.T) {
+	box := s.session(t)
+	box.OK(python(`
+import os
+start = os.getcwd()
+for top in "removed", "destroyed":
+    os.chdir(start)
+    for name in [top] + ["sixteen-bytes-in"] * 1100:
+        os.mkdir(name)
+        os.chdir(name)
+`))
+	box.OK(client.List("removed"))
+	if r := box.Do(client.Get("removed", t.TempDir()), client.Options{}); r.Status != wire.StatusRefused {
+		t.Errorf("got %s\nwant a refusal of the long paths", describe(r))
+	}
+	box.OK(client.Remove("removed"))
+	box.Want("ls -A", "destroyed\n")
+	box.OK(client.Destroy(client.DestroyOptions{}))
+	box.Want("ls -A", "")
 }

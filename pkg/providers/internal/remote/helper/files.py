@@ -50,14 +50,29 @@ def children(folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
 
 
+def unlock(folder: str) -> str:
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(folder, 0o700)
+    return folder
+
+
 def erase(path: str) -> None:
     if not is_folder(path):
         os.unlink(path)
         return
-    if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-        os.chmod(path, 0o700)
-    for child in children(path):
-        erase(child)
+    # What a folder holds is moved up before the folder goes, so that no path grows long, at any depth.
+    pending = children(unlock(path))
+    while pending:
+        if not is_folder(last := pending.pop()):
+            os.unlink(last)
+            continue
+        for child in children(unlock(last)):
+            if is_folder(child):
+                pending.append(f"{path}/.{os.urandom(12).hex()}")
+                os.rename(unlock(child), pending[-1])
+            else:
+                os.unlink(child)
+        os.rmdir(last)
     os.rmdir(path)
 
 
@@ -76,7 +91,12 @@ def describe(path: str) -> None:
 
 
 def walk(folder: str) -> list[str]:
-    return [path for child in children(folder) for path in [child, *(walk(child) if is_folder(child) else [])]]
+    found, pending = [], children(folder)[::-1]
+    while pending:
+        found.append(pending.pop())
+        if stat.S_ISDIR(os.lstat(found[-1]).st_mode):
+            pending += children(found[-1])[::-1]
+    return found
 
 
 def get(path: str) -> dict[str, object]:

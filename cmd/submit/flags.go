@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	spelled "github.com/sandyard-project/sandyard/internal/common/duration"
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 
@@ -36,11 +36,11 @@ type requestFlags struct {
 
 type turnFlags struct {
 	scopeFlags
-	ID          string   `placeholder:"KEY" help:"An idempotency key: the same one again gets the first result, and runs nothing."`
-	Timeout     duration `placeholder:"30s" help:"Lower the profile's timeout."`
-	StartWithin duration `placeholder:"10m" help:"How long the request may wait for its turn."`
-	Detach      bool     `help:"Print the task once it is accepted, and do not wait."`
-	RetrySafe   bool     `help:"Let the job run again if its sandbox is lost while it runs."`
+	ID          string       `placeholder:"KEY" help:"An idempotency key: the same one again gets the first result, and runs nothing."`
+	Timeout     api.Duration `placeholder:"30s" help:"Lower the profile's timeout."`
+	StartWithin api.Duration `placeholder:"10m" help:"How long the request may wait for its turn."`
+	Detach      bool         `help:"Print the task once it is accepted, and do not wait."`
+	RetrySafe   bool         `help:"Let the job run again if its sandbox is lost while it runs."`
 	jsonFlag
 }
 
@@ -106,23 +106,4 @@ func (f *programFlags) options() (client.Options, error) {
 
 type outDirFlag struct {
 	OutDir string `placeholder:"DIR" help:"Save a context's values, figures and tables there."`
-}
-
-// A duration is above zero, and is written 90s, 15m, 2d, or as a number of seconds.
-type duration time.Duration
-
-func (d *duration) UnmarshalText(text []byte) error {
-	parsed, err := spelled.Parse(string(text))
-	if err != nil || parsed <= 0 {
-		return fmt.Errorf("%.40q is not a duration above zero, such as 30s or 5m", text)
-	}
-	*d = duration(parsed)
-	return nil
-}
-
-func (d *duration) UnmarshalJSON(text []byte) error {
-	if string(text) == "null" {
-		return nil
-	}
-	return d.UnmarshalText([]byte(strings.Trim(string(text), `"`)))
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -64,7 +65,11 @@ func (c *logsCommand) Run(a *app) error {
 		if result.Error != nil {
 			a.status = exitStatus(result)
 		}
-		return printJSONWith(result, "next", next)
+		line, err := api.ResultWith(result, "next", next)
+		if err == nil {
+			_, err = display.JSON(streams.stdout).Write(line)
+		}
+		return err
 	case c.Follow && (missed || result.Status == wire.StatusPending):
 		if missed {
 			say(err.Error())

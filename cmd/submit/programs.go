@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -42,26 +43,16 @@ func (c *codeCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	language := c.Language
-	if language == "" {
-		language = languageByEnding[filepath.Ext(c.File)]
-	}
+	language := cmp.Or(c.Language, languageByEnding[filepath.Ext(c.File)], "python")
 	a.outDir = c.OutDir
 	if c.OutDir != "" && c.Context == "" {
 		return errors.New("--out-dir needs --context: only code in a context has outputs")
 	}
-	return a.do(codeAction(language, source), func() (client.Options, error) {
+	return a.do(client.Code(language, source), func() (client.Options, error) {
 		o, err := c.options()
 		o.Context = c.Context
 		return o, err
 	})
-}
-
-func codeAction(language, source string) client.Action {
-	if language == "" {
-		language = "python"
-	}
-	return client.Code(language, source)
 }
 
 func (c *codeCommand) source() (string, error) {
@@ -106,16 +97,13 @@ type installCommand struct {
 }
 
 func (c *installCommand) Run(a *app) error {
-	err := a.do(installAction(c.Ecosystem, c.Specs, c.DryRun), c.options)
+	action := client.Install
+	if c.DryRun {
+		action = client.CheckInstall
+	}
+	err := a.do(action(c.Ecosystem, c.Specs...), c.options)
 	if err == nil && c.DryRun && !c.Detach && !a.json && a.status == 0 {
 		fmt.Println("allowed")
 	}
 	return err
-}
-
-func installAction(ecosystem string, specs []string, dryRun bool) client.Action {
-	if dryRun {
-		return client.CheckInstall(ecosystem, specs...)
-	}
-	return client.Install(ecosystem, specs...)
 }

@@ -140,14 +140,3 @@ func printJSON(value any) error {
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
 }
-
-// printJSONWith prints a result with one more key.
-func printJSONWith(r *client.Result, key string, value any) error {
-	object, err1 := r.MarshalJSON()
-	extra, err2 := json.Marshal(value)
-	if err := cmp.Or(err1, err2); err != nil {
-		return err
-	}
-	_, err := fmt.Fprintf(display.JSON(streams.stdout), "%s,%q:%s}\n", object[:len(object)-1], key, extra)
-	return err
-}

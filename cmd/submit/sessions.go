@@ -1,11 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -41,31 +42,14 @@ type sessionsCommand struct {
 	jsonFlag
 }
 
-type sessionRow struct {
-	Session  string    `json:"session"`
-	Profile  string    `json:"profile"`
-	User     string    `json:"user,omitempty"`
-	State    string    `json:"state"`
-	Node     string    `json:"node,omitempty"`
-	Created  time.Time `json:"created"`
-	LastUsed time.Time `json:"last_used"`
-}
-
 func (c *sessionsCommand) Run(a *app, fleet *client.Client) error {
 	sessions, err := fleet.Sessions(context.Background(), c.Profile, c.User)
 	if err != nil {
 		return err
 	}
-	rows, table := []sessionRow{}, [][]string{{"SESSION", "PROFILE", "STATE", "LAST USED"}}
+	rows, table := []api.Session{}, [][]string{{"SESSION", "PROFILE", "STATE", "LAST USED"}}
 	for _, s := range sessions {
-		row := sessionRow{s.Session, s.Profile, s.User, "stopped", s.Node, s.Created.Time().UTC(), s.LastUsed.Time().UTC()}
-		if s.Awake {
-			row.State = "awake"
-		}
-		name := s.Session
-		if name == "" {
-			name = fmt.Sprintf("(%s)", wire.PerRuntime)
-		}
+		row, name := api.SessionOf(s), cmp.Or(s.Session, "("+string(wire.PerRuntime)+")")
 		rows, table = append(rows, row), append(table, []string{name, s.Profile, row.State, row.LastUsed.Local().Format(time.DateTime)})
 	}
 	if a.json {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -16,8 +17,8 @@ import (
 type shellCommand struct {
 	sessionFlags
 	environmentFlags
-	Timeout duration `placeholder:"1h" help:"Lower the profile's background timeout."`
-	Argv    []string `arg:"" optional:"" help:"After --: a program to run in place of the shell."`
+	Timeout api.Duration `placeholder:"1h" help:"Lower the profile's background timeout."`
+	Argv    []string     `arg:"" optional:"" help:"After --: a program to run in place of the shell."`
 }
 
 func terminalSize() wire.Terminal {

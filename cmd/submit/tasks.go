@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -22,12 +23,13 @@ func (f *taskFlags) open(a *app, stdout, stderr io.Writer) (*client.Task, error)
 	if err != nil {
 		return nil, outcomeUnknownError{err}
 	}
-	task, err := c.Task(f.Task, stdout, stderr)
+	open := c.Task
+	if f.User != "" {
+		open = api.Caller{Client: c, User: f.User}.Task
+	}
+	task, err := open(f.Task, stdout, stderr)
 	if err != nil {
 		return nil, err
-	}
-	if f.User != "" && task.User() != f.User {
-		return nil, wire.Errorf(wire.CodeNotFound, "that user has no such task")
 	}
 	task.OnProgress(say)
 	return task, nil

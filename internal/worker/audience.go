@@ -22,7 +22,7 @@ func (p *profile) audience() wire.Audience {
 		return wire.Audience{FirstOnly: true}
 	}
 	can := p.public.Capabilities
-	grants := len(policy.Credentials) + len(policy.FSAllowRead) + len(policy.FSAllowWrite) + len(policy.NetworkAllowPrivate)
+	grants := len(policy.Credentials) + len(policy.ReadPaths) + len(policy.WritePaths) + len(policy.NetworkAllowPrivate)
 	return wire.Audience{FirstOnly: grants > 0 || can.Attached || can.Isolation == wire.IsolationNone || can.Isolation == ""}
 }
 

@@ -93,7 +93,7 @@ func (w *Worker) loadProfile(ctx context.Context, c *config.Profile) (*profile, 
 	settings.Toolchain = providers.Toolchain{Runtimes: c.Backend.Runtimes, Installers: c.Backend.Installers, Registries: c.Backend.Registries}
 	settings.Limits = providers.Limits{
 		MemoryMB: c.Policy.MemoryMB, CPU: c.Policy.CPU, Pids: c.Policy.Pids, DiskMB: c.Policy.DiskMB,
-		ReadPaths: c.Policy.FSAllowRead, WritePaths: c.Policy.FSAllowWrite,
+		ReadPaths: c.Policy.ReadPaths, WritePaths: c.Policy.WritePaths,
 	}
 	p := &profile{config: c, rules: rules, making: make(chan struct{}, 1), spares: make(chan spare)}
 	settings.Impersonate, settings.Network = p.impersonates(), p.network()

@@ -30,7 +30,7 @@ func secretFiles(c *config.Config) (paths []string) {
 // Covering it would not do: a rotation replaces the file, and the cover with it.
 func checkSecretsUnshared(c *config.Config) error {
 	for name, profile := range c.Profiles {
-		for _, share := range slices.Concat(profile.Policy.FSAllowRead, profile.Policy.FSAllowWrite) {
+		for _, share := range slices.Concat(profile.Policy.ReadPaths, profile.Policy.WritePaths) {
 			for _, secret := range secretFiles(c) {
 				if below, err := filepath.Rel(resolved(share), resolved(secret)); err == nil && filepath.IsLocal(below) {
 					return c.Errorf([]string{"profiles", name, "policy"}, "it shares %s with sandboxes, and that holds the secret %s; move the secret", share, secret)

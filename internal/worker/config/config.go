@@ -1,9 +1,8 @@
 // Package config reads and checks a worker's configuration, which
 // docs/configuration.md describes.
 //
-// go-yaml supplies the syntax. The meaning is decided here, more strictly than
-// its decoder would, so that no spelling widens a policy unnoticed and every
-// error names the file, the line and the key.
+// go-yaml parses, decodes and prints. Each value is checked before it is decoded, so that
+// no spelling widens a policy unnoticed and every error names the file, the line and the key.
 package config
 
 import (
@@ -12,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/goccy/go-yaml/ast"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -28,11 +29,11 @@ type Config struct {
 	Worker         Worker              `yaml:"worker"`
 	Extensions     Extensions          `yaml:"extensions"`
 	Audit          Audit               `yaml:"audit"`
-	Results        Results             `yaml:"results"`
-	Egress         Egress              `yaml:"egress"`
+	Results        Results             `yaml:"results,omitzero"`
+	Egress         Egress              `yaml:"egress,omitzero"`
 	Profiles       map[string]*Profile `yaml:"-"`
 
-	root *node // the file as written, for the lines of its keys
+	root ast.Node // the file as written, for the lines of its keys
 }
 
 // Worker holds the settings of the worker process.
@@ -43,14 +44,14 @@ type Worker struct {
 	Concurrency    int           `yaml:"concurrency"`   // jobs running at once
 	MaxSandboxes   int           `yaml:"max_sandboxes"` // awake at once
 	// Credentials is the path of the worker's credentials file, if one is named.
-	Credentials string `yaml:"credentials"`
+	Credentials string `yaml:"credentials,omitzero"`
 	// Listen is the address of its metrics and probes, if it has any.
-	Listen string `yaml:"listen"`
+	Listen string `yaml:"listen,omitzero"`
 }
 
 // Results says how long they are kept, at least. A worker never shortens what the fleet has.
 type Results struct {
-	Retention time.Duration `yaml:"retention"`
+	Retention time.Duration `yaml:"retention,omitzero"`
 }
 
 // Extensions says whether code built in a sandbox may be promoted.
@@ -60,19 +61,19 @@ type Extensions struct {
 	MemoryMB    int64         `yaml:"memory_mb"`
 	Timeout     time.Duration `yaml:"timeout"`
 	// Secrets are what secret:NAME grants.
-	Secrets map[string]*Credential `yaml:"secrets"`
+	Secrets map[string]*Credential `yaml:"secrets,omitzero"`
 }
 
 // Audit says what the audit log keeps. A zero Retention leaves the fleet's as it is.
 type Audit struct {
 	Record    string        `yaml:"record"` // digest or command
-	Retention time.Duration `yaml:"retention"`
+	Retention time.Duration `yaml:"retention,omitzero"`
 }
 
 // Egress says how the worker reaches the outside for its sandboxes.
 type Egress struct {
-	CAFile        string `yaml:"ca_file"`
-	UpstreamProxy string `yaml:"upstream_proxy"`
+	CAFile        string `yaml:"ca_file,omitzero"`
+	UpstreamProxy string `yaml:"upstream_proxy,omitzero"`
 }
 
 // Load reads the file at path. An empty path gives the built-in configuration.
@@ -109,11 +110,12 @@ func Parse(name string, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the configuration's folder: %w", err)
 	}
-	if c.root, err = c.parseTree(data); err != nil {
+	if c.root, err = c.parse(data); err != nil {
 		return nil, err
 	}
 	l := loader{Config: c, dir: dir}
-	if l.load(); l.err != nil {
+	l.load()
+	if l.err != nil {
 		return nil, l.err
 	}
 	return c, nil
@@ -121,3 +123,9 @@ func Parse(name string, data []byte) (*Config, error) {
 
 // Blank reports whether there is a file and it sets nothing, as a failed copy would leave it.
 func (c *Config) Blank() bool { return c.Path != "" && c.root == nil }
+
+// at returns what the file has under a key, or nil.
+func (c *Config) at(key keyPath) ast.Node {
+	n, _ := lookup(c.root, key...)
+	return n
+}

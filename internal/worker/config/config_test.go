@@ -15,6 +15,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -70,7 +71,7 @@ func TestLoad_HasABuiltInConfiguration(t *testing.T) {
 			Environment: config.EnvironmentManaged, Identity: config.Identity{Mode: config.IdentityAgent},
 			Policy: config.Policy{
 				Permissions: wire.Policy{Timeout: 120_000}, BackgroundTimeout: 8 * time.Hour,
-				NetworkEgress: config.EgressDeny, MemoryMB: 4096, Pids: 1024, Strict: true,
+				NetworkEgress: config.EgressDeny, Limits: providers.Limits{MemoryMB: 4096, Pids: 1024}, Strict: true,
 			},
 		}},
 	})
@@ -93,8 +94,8 @@ func TestParse_ReadsEveryKey(t *testing.T) {
 			{Host: "api.example.com", Header: "Authorization", ValueFile: "/etc/yard/token.txt"},
 			{Host: "git.example.com", BasicUser: "bot", ValueFile: "/etc/yard/git.txt", Paths: []string{"/team/repo.git/"}},
 		},
-		FSAllowRead: []string{}, FSAllowWrite: []string{}, CPU: 1, MemoryMB: 1024, Pids: 512, DiskMB: 10240, Strict: true,
-		Set: []wire.Limit{wire.LimitMemory, wire.LimitCPU, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork},
+		Limits: providers.Limits{ReadPaths: []string{}, WritePaths: []string{}, CPU: 1, MemoryMB: 1024, Pids: 512, DiskMB: 10240}, Strict: true,
+		Set: []wire.Limit{wire.LimitCPU, wire.LimitMemory, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork},
 	})
 	wantSame(t, "the back end", c.Profiles["default"].Backend, config.Backend{
 		Runtimes:   map[string][]string{"python": {"python3"}, "node": {"node"}},
@@ -139,6 +140,8 @@ func TestParse_GivesOtherSpellingsTheSameMeaning(t *testing.T) {
 		"a capital":         strings.Replace(clean, "python", "Python", 1),
 		"no quotes":         strings.ReplaceAll(clean, `"`, ""),
 		"JSON":              `{"profiles":{"p":{"env":{"A":"010","B":true},"policy":{"timeout":"1m30s","languages":["python"]}}}}`,
+		"tabs":              "{\n\t\"profiles\": {p: {\n\t\tenv: {A:\t'010', B: true},\n\t\tpolicy: {timeout: 90s, languages: [python]}}}\n}\t# end",
+		"two merged":        strings.Replace(clean, "timeout: 90s", "<<: [{timeout: 90s}, {timeout: 1h}]", 1),
 		"merge keys":        strings.Replace(clean, "90s", "90s\n      <<: [&a {timeout: 1h}, *a]", 1),
 		"1 MiB":             clean + strings.Repeat("#", 1<<20-len(clean)),
 	} {
@@ -185,6 +188,32 @@ func TestDecodeBackend_ReadsAProvidersOwnKeys(t *testing.T) {
 	}
 }
 
+// The digests are those that release 5cc10b6 gives. Were they to differ, a fleet in a rolling deploy would report a disagreement.
+func TestDigest_IsThatOfTheLastRelease(t *testing.T) {
+	t.Parallel()
+	got := map[string]string{}
+	for _, file := range []string{"testdata/every-key.yaml", "testdata/spellings.yaml"} {
+		c := parse(t, read(t, file))
+		wantSame(t, file+", printed", parse(t, string(c.YAML())), c)
+		for name, p := range c.Profiles {
+			got[name] = p.Digest()
+		}
+	}
+	wantSame(t, "the digests", got, map[string]string{
+		"bare": "b05e4e354bea", "default": "255331528073", "empty-block": "39140a490eab", "odd name": "0a72988b9198",
+	})
+}
+
+func TestYAML_HidesTheProxysPassword(t *testing.T) {
+	t.Parallel()
+	const proxy = "http://bot:hunter2@proxy.example.com:3128"
+	c := parse(t, "egress: {upstream_proxy: '"+proxy+"'}")
+	if printed := string(c.YAML()); strings.Contains(printed, "hunter2") || !strings.Contains(printed, "http://bot:xxxxx@proxy.example.com:3128") {
+		t.Errorf("printed\n%s\nwant the proxy without its password", printed)
+	}
+	wantSame(t, "the proxy in use", c.Egress.UpstreamProxy, proxy)
+}
+
 func TestPreset_AsksNothingOfAnOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"coding", "analysis"} {
@@ -213,6 +242,8 @@ func FuzzParse(f *testing.F) {
 			wantError(t, err, fileName)
 			return
 		}
-		wantSame(t, "the printed configuration", parse(t, string(c.YAML())), c)
+		printed := parse(t, string(c.YAML()))
+		printed.Egress.UpstreamProxy = c.Egress.UpstreamProxy // its password is hidden
+		wantSame(t, "the printed configuration", printed, c)
 	})
 }

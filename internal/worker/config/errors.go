@@ -6,20 +6,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // Errorf returns an error that names the file, a key such as {"profiles",
 // "default", "type"}, and the key's line. If the file lacks the key, the line is
 // that of the nearest key that encloses it. A list's entry is written "[0]".
 func (c *Config) Errorf(key []string, format string, args ...any) error {
-	line, n := 1, c.root
-	for _, name := range key {
-		e := n.find(name)
-		if e == nil {
-			break
-		}
-		line, n = e.line, e.value
-	}
+	_, line := lookup(c.root, key...)
 	return c.errorAt(line, key, format, args...)
 }
 
@@ -65,25 +60,7 @@ func nearest(name string, known []string) string {
 		if strings.HasPrefix(k, name) { // "memory" is nearer to "memory_mb" than its length says
 			return min(1, len(k)-len(name))
 		}
-		return editDistance(name, k)
+		return levenshtein.ComputeDistance(name, k)
 	}
 	return slices.MinFunc(known, func(a, b string) int { return cost(a) - cost(b) })
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +17,7 @@ import (
 // shortestResultAge exceeds the life of the request log.
 const shortestResultAge = 25 * time.Hour
 
-// A loader fills a Config from its tree. It keeps the first error, so that its
+// A loader fills a Config from its file. It keeps the first error, so that its
 // checks read as a list.
 type loader struct {
 	*Config
@@ -27,15 +26,15 @@ type loader struct {
 }
 
 func (l *loader) load() {
-	l.section(l.root, nil, l.Config, "profiles")
+	l.decode(nil, l.Config, "profiles")
 	if l.Worker.MaxProtocol > wire.NewestProtocol {
 		l.fail(keyPath{"worker", "max_protocol"}, "is %d, but this build serves protocols %d to %d", l.Worker.MaxProtocol, wire.Protocol1, wire.NewestProtocol)
 	}
 	l.optionalPath(keyPath{"worker", "credentials"}, &l.Worker.Credentials)
 	l.optionalPath(keyPath{"egress", "ca_file"}, &l.Egress.CAFile)
 	oneOf(l, keyPath{"audit", "record"}, &l.Audit.Record, "digest", "command")
-	l.age(l.root.child("audit").child("retention"), keyPath{"audit", "retention"})
-	l.age(l.root.child("results").child("retention"), keyPath{"results", "retention"})
+	l.age(keyPath{"audit", "retention"})
+	l.age(keyPath{"results", "retention"})
 	if keep := l.Results.Retention; keep != 0 && keep < shortestResultAge {
 		l.fail(keyPath{"results", "retention"}, "is below %s; a result must outlast its request, or that could run again", duration.Format(shortestResultAge))
 	}
@@ -76,15 +75,16 @@ func (l *loader) extensions(key keyPath, e *Extensions) {
 }
 
 func (l *loader) profiles() {
-	switch n := l.root.child("profiles"); {
-	case n == nil:
-		l.profile("default", nil)
-	case n.kind != kindMapping || len(n.entries) == 0:
-		l.fail(keyPath{"profiles"}, `must map at least one name to a profile, as in "default: {}"`)
-	default:
-		for _, e := range n.entries {
-			l.profile(e.key, e.value)
+	n := l.at(keyPath{"profiles"})
+	if n == nil {
+		l.profile("default")
+	} else if kindOf(n) == kindMapping {
+		for name := range entries(n) {
+			l.profile(textOf(name))
 		}
+	}
+	if len(l.Profiles) == 0 {
+		l.fail(keyPath{"profiles"}, `must map at least one name to a profile, as in "default: {}"`)
 	}
 }
 
@@ -109,18 +109,19 @@ func (l *loader) fail(key keyPath, format string, args ...any) {
 	}
 }
 
-func (l *loader) section(n *node, key keyPath, into any, others ...string) {
+func (l *loader) decode(key keyPath, into any, others ...string) {
 	if l.err == nil {
-		l.err = decoder{config: l.Config, positive: true}.section(n, key, reflect.ValueOf(into).Elem(), others...)
+		l.err = decoder{config: l.Config, positive: true}.decode(key, into, others...)
 	}
 }
 
 // age checks the spelling of a key that deletes data, if the file has it.
-func (l *loader) age(n *node, key keyPath) {
+func (l *loader) age(key keyPath) {
+	n := l.at(key)
 	if n == nil {
 		return
 	}
-	if _, err := duration.ParseAge(n.text); err != nil {
+	if _, err := duration.ParseAge(textOf(n)); err != nil {
 		l.fail(key, "%w", err)
 	}
 }

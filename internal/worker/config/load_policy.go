@@ -1,7 +1,6 @@
 package config
 
 import (
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,17 +14,17 @@ import (
 // policyKeys is a Policy in the shape that the file gives it.
 type policyKeys struct {
 	Timeout        time.Duration `yaml:"timeout"`
-	Languages      *[]string     `yaml:"languages"`
-	PackageInstall *installKeys  `yaml:"package_install"`
+	Languages      *[]string     `yaml:"languages,omitzero"`
+	PackageInstall *installKeys  `yaml:"package_install,omitzero"`
 	Policy         `yaml:",inline"`
 }
 
 type installKeys struct {
 	Ecosystems []string      `yaml:"ecosystems"`
-	Timeout    time.Duration `yaml:"timeout"`
-	Allow      []string      `yaml:"allow"`
-	Deny       []string      `yaml:"deny"`
-	MinAge     time.Duration `yaml:"min_age"`
+	Timeout    time.Duration `yaml:"timeout,omitzero"`
+	Allow      []string      `yaml:"allow,omitzero"`
+	Deny       []string      `yaml:"deny,omitzero"`
+	MinAge     time.Duration `yaml:"min_age,omitzero"`
 }
 
 // longestBackground and wire.MaxStartDeadline add up to the life of the request log.
@@ -42,9 +41,9 @@ func policyKeysOf(p Policy) policyKeys {
 	return keys
 }
 
-func (l *loader) policy(n *node, key keyPath, p *Policy) {
+func (l *loader) policy(key keyPath, p *Policy) {
 	keys := policyKeysOf(*p)
-	l.section(n, key, &keys)
+	l.decode(key, &keys, limitKeys()...)
 	*p = keys.Policy
 	p.Permissions = wire.Policy{Timeout: l.timeout(key.child("timeout"), keys.Timeout), Languages: keys.Languages}
 	if p.BackgroundTimeout > longestBackground {
@@ -66,9 +65,10 @@ func (l *loader) policy(n *node, key keyPath, p *Policy) {
 	for i := range p.Credentials {
 		l.credential(key.child("credentials").item(i), &p.Credentials[i])
 	}
-	each(key.child("fs_allow_read"), p.FSAllowRead, l.path)
-	each(key.child("fs_allow_write"), p.FSAllowWrite, l.path)
-	l.limits(n, key, p)
+	l.limits(key, p)
+	if l.at(key.child("network_egress")) != nil && p.NetworkEgress != EgressAllow {
+		p.Set = append(p.Set, wire.LimitNetwork)
+	}
 }
 
 // timeout holds one of a policy's effective timeouts to the worker's ceiling.
@@ -96,37 +96,6 @@ func (l *loader) install(key keyPath, keys *installKeys) *wire.InstallPolicy {
 		each(key.child("deny"), keys.Deny, pattern)
 	}
 	return &wire.InstallPolicy{Ecosystems: keys.Ecosystems, Timeout: l.timeout(key.child("timeout"), keys.Timeout), Allow: keys.Allow, Deny: keys.Deny}
-}
-
-// limits fills p.Set, and refuses numbers that a provider's arithmetic would
-// round or wrap into no limit.
-func (l *loader) limits(n *node, key keyPath, p *Policy) {
-	for _, limit := range []struct {
-		name               wire.Limit
-		value, least, most float64
-	}{
-		{wire.LimitMemory, float64(p.MemoryMB), 1, math.MaxInt32},
-		{wire.LimitCPU, p.CPU, 0.01, 1 << 16},
-		{wire.LimitPids, float64(p.Pids), 1, 1 << 22},
-		{wire.LimitDisk, float64(p.DiskMB), 1, math.MaxInt32},
-	} {
-		if n.child(string(limit.name)) == nil {
-			continue
-		}
-		if limit.value < limit.least || limit.value > limit.most {
-			l.fail(key.child(string(limit.name)), "must be from %v to %.0f", limit.least, limit.most)
-		}
-		p.Set = append(p.Set, limit.name)
-	}
-	if n.child("network_egress") != nil && p.NetworkEgress != EgressAllow {
-		p.Set = append(p.Set, wire.LimitNetwork)
-	}
-	if len(p.FSAllowRead) > 0 {
-		p.Set = append(p.Set, wire.LimitFSRead)
-	}
-	if len(p.FSAllowWrite) > 0 {
-		p.Set = append(p.Set, wire.LimitFSWrite)
-	}
 }
 
 var hostAndPort = regexp.MustCompile(`^(?:(?:\*\.)?[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*|\[[0-9A-Fa-f:.]+\])(?::([1-9]\d*))?$`)

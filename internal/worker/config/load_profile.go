@@ -12,21 +12,21 @@ import (
 
 var profileKeys = append(keysOf(reflect.TypeFor[Profile]()), "policy")
 
-func (l *loader) profile(name string, n *node) {
+func (l *loader) profile(name string) {
 	key, p := keyPath{"profiles", name}, defaultProfile(l.Config, name)
 	l.Profiles[name] = p
 	if name == "" {
 		l.fail(key, "a profile needs a name")
 	}
 	// The type comes first, since it names one more key.
-	l.section(n.filter(func(k string) bool { return k == "type" }), key, p)
+	l.decode(key.child("type"), &p.Type)
 	if p.Type == "" || slices.Contains(profileKeys, p.Type) {
 		l.fail(key.child("type"), "%q cannot be the name of a provider", p.Type)
 	}
-	l.refuseOtherBlocks(n, key, p.Type)
-	l.section(n, key, p, "policy", p.Type)
+	l.refuseOtherBlocks(key, p.Type)
+	l.decode(key, p, "policy", p.Type)
 
-	l.age(n.child("destroy_after"), key.child("destroy_after"))
+	l.age(key.child("destroy_after"))
 	l.tenants(key.child("tenants"), p.Tenants)
 	oneOf(l, key.child("scope"), &p.Scope, wire.PerCall, wire.PerSession, wire.PerRuntime)
 	oneOf(l, key.child("environment"), &p.Environment, EnvironmentManaged, EnvironmentAttached)
@@ -42,10 +42,9 @@ func (l *loader) profile(name string, n *node) {
 		}
 		return folder
 	})
-	l.policy(n.child("policy"), key.child("policy"), &p.Policy)
+	l.policy(key.child("policy"), &p.Policy)
 	l.checkAttachment(key, p)
-	p.block = n.child(p.Type)
-	l.backend(p.block, key.child(p.Type), &p.Backend)
+	l.backend(key.child(p.Type), &p.Backend)
 }
 
 var tenantName = regexp.MustCompile(`^[A-Za-z0-9][\w-]*$`)
@@ -62,15 +61,12 @@ func (l *loader) tenants(key keyPath, tenants []string) {
 }
 
 // refuseOtherBlocks explains an unknown key that looks like the block of another type.
-func (l *loader) refuseOtherBlocks(n *node, key keyPath, providerType string) {
-	if n == nil || n.kind != kindMapping {
-		return
-	}
-	known := append(slices.Clone(profileKeys), providerType)
-	for _, e := range n.entries {
-		if e.value.kind == kindMapping && !slices.Contains(known, e.key) {
-			l.fail(key.child(e.key), "unknown key; the nearest known key is %q. If it is a provider's block, set \"type: %s\": the type is now %s",
-				nearest(e.key, known), e.key, providerType)
+func (l *loader) refuseOtherBlocks(key keyPath, providerType string) {
+	n, known := l.at(key), append(slices.Clone(profileKeys), providerType)
+	for k, value := range entries(n) {
+		if name := textOf(k); kindOf(n) == kindMapping && kindOf(value) == kindMapping && !slices.Contains(known, name) {
+			l.fail(key.child(name), "unknown key; the nearest known key is %q. If it is a provider's block, set \"type: %s\": the type is now %s",
+				nearest(name, known), name, providerType)
 		}
 	}
 }
@@ -90,8 +86,14 @@ func (l *loader) checkAttachment(key keyPath, p *Profile) {
 	}
 }
 
-func (l *loader) backend(n *node, key keyPath, b *Backend) {
-	l.section(n.filter(func(k string) bool { return slices.Contains(backendKeys, k) }), key, b)
+func (l *loader) backend(key keyPath, b *Backend) {
+	var own []string // the provider reads these
+	for name := range entries(l.at(key)) {
+		if !slices.Contains(backendKeys, textOf(name)) {
+			own = append(own, textOf(name))
+		}
+	}
+	l.decode(key, b, own...)
 	prefix := func(key keyPath, argv []string) {
 		if len(argv) == 0 || strings.TrimSpace(argv[0]) == "" {
 			l.fail(key, "names no program; write the start of an argv, as in [program, argument]")

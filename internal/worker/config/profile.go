@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -16,21 +17,20 @@ type Profile struct {
 	Name string `yaml:"-"`
 	// Type names a provider. Whether there is one of that name, the worker decides.
 	Type         string            `yaml:"type"`
-	Tenants      []string          `yaml:"tenants"` // nil leaves it to the worker
+	Tenants      []string          `yaml:"tenants,omitzero"` // nil leaves it to the worker
 	Scope        wire.ScopeMode    `yaml:"scope"`
 	IdleTimeout  time.Duration     `yaml:"idle_timeout"`
-	DestroyAfter time.Duration     `yaml:"destroy_after"` // zero means never
-	WarmPool     int               `yaml:"warm_pool"`     // on each worker
-	Env          map[string]string `yaml:"env"`
-	Path         []string          `yaml:"path"`
+	DestroyAfter time.Duration     `yaml:"destroy_after,omitzero"` // zero means never
+	WarmPool     int               `yaml:"warm_pool,omitzero"`     // on each worker
+	Env          map[string]string `yaml:"env,omitzero"`
+	Path         []string          `yaml:"path,omitzero"`
 	Environment  Environment       `yaml:"environment"`
-	AttachTo     string            `yaml:"attach_to"`
+	AttachTo     string            `yaml:"attach_to,omitzero"`
 	Identity     Identity          `yaml:"identity"`
 	Policy       Policy            `yaml:"-"`
 	Backend      Backend           `yaml:"-"`
 
 	config *Config
-	block  *node // the one that Type names, or nil
 }
 
 // AllTenants stands for every tenant in Profile.Tenants.
@@ -70,17 +70,11 @@ type Policy struct {
 	MinAge            time.Duration `yaml:"-"`
 
 	NetworkEgress       EgressMode     `yaml:"network_egress"`
-	NetworkAllow        []string       `yaml:"network_allow"`
-	NetworkAllowPrivate []netip.Prefix `yaml:"network_allow_private"`
-	Credentials         []Credential   `yaml:"credentials"`
-	FSAllowRead         []string       `yaml:"fs_allow_read"`
-	FSAllowWrite        []string       `yaml:"fs_allow_write"`
-
-	// Zero means no limit.
-	CPU      float64 `yaml:"cpu"`
-	MemoryMB int64   `yaml:"memory_mb"`
-	Pids     int64   `yaml:"pids"`
-	DiskMB   int64   `yaml:"disk_mb"`
+	NetworkAllow        []string       `yaml:"network_allow,omitzero"`
+	NetworkAllowPrivate []netip.Prefix `yaml:"network_allow_private,omitzero"`
+	Credentials         []Credential   `yaml:"credentials,omitzero"`
+	// Limits are read and printed by the table in limits.go.
+	providers.Limits `yaml:"-"`
 
 	// Strict refuses a limit that the provider cannot enforce.
 	Strict bool `yaml:"strict"`
@@ -110,11 +104,11 @@ const (
 // Header or BasicUser, and either ValueFile or ValueEnv.
 type Credential struct {
 	Host      string   `yaml:"host"`
-	Header    string   `yaml:"header"`
-	BasicUser string   `yaml:"basic_user"`
-	ValueFile string   `yaml:"value_file"`
-	ValueEnv  string   `yaml:"value_env"`
-	Paths     []string `yaml:"paths"` // nil means all
+	Header    string   `yaml:"header,omitzero"`
+	BasicUser string   `yaml:"basic_user,omitzero"`
+	ValueFile string   `yaml:"value_file,omitzero"`
+	ValueEnv  string   `yaml:"value_env,omitzero"`
+	Paths     []string `yaml:"paths,omitzero"` // nil means all
 	// WhenIdle lets it be used while no job of the scope runs.
 	WhenIdle bool `yaml:"when_idle"`
 }
@@ -122,10 +116,10 @@ type Credential struct {
 // A Backend holds the keys that the block of any provider type takes. A map is
 // nil if its key is absent.
 type Backend struct {
-	Runtimes   map[string][]string `yaml:"language_runtimes"`
-	Installers map[string][]string `yaml:"package_installers"`
-	Registries map[string]string   `yaml:"package_registries"`
-	Rules      map[string][]string `yaml:"package_rules"`
+	Runtimes   map[string][]string `yaml:"language_runtimes,omitzero"`
+	Installers map[string][]string `yaml:"package_installers,omitzero"`
+	Registries map[string]string   `yaml:"package_registries,omitzero"`
+	Rules      map[string][]string `yaml:"package_rules,omitzero"`
 }
 
 var backendKeys = keysOf(reflect.TypeFor[Backend]())
@@ -138,24 +132,25 @@ func (p *Profile) DecodeBackend(into any) error {
 	if v.Kind() != reflect.Pointer || v.Elem().Kind() != reflect.Struct {
 		return fmt.Errorf("decode the %s block: %T is not a pointer to a struct", p.Type, into)
 	}
-	return decoder{config: p.config}.section(p.block, keyPath{"profiles", p.Name, p.Type}, v.Elem(), backendKeys...)
+	return decoder{config: p.config}.decode(p.key(p.Type), into, backendKeys...)
 }
 
 // APIKeyFile returns the path that the provider's block gives under api_key_file, if any.
 func (p *Profile) APIKeyFile() string {
-	if p.block == nil {
+	n := p.config.at(p.key(p.Type, "api_key_file"))
+	if kindOf(n) != kindScalar {
 		return ""
 	}
-	file := p.block.child("api_key_file")
-	if file == nil {
-		return ""
+	file := textOf(n)
+	if file == "" || filepath.IsAbs(file) {
+		return file
 	}
-	if file.text == "" || filepath.IsAbs(file.text) {
-		return file.text
-	}
-	path, _ := filepath.Abs(filepath.Join(filepath.Dir(p.config.Path), file.text)) // loading has needed the same
+	path, _ := filepath.Abs(filepath.Join(filepath.Dir(p.config.Path), file)) // loading has needed the same
 	return path
 }
+
+// key returns the path of one of the profile's keys from the top of the file.
+func (p *Profile) key(names ...string) keyPath { return keyPath{"profiles", p.Name}.child(names...) }
 
 func defaultProfile(c *Config, name string) *Profile {
 	p := &Profile{
@@ -163,7 +158,7 @@ func defaultProfile(c *Config, name string) *Profile {
 		Environment: EnvironmentManaged, Identity: Identity{Mode: IdentityAgent},
 		Policy: Policy{
 			Permissions:       wire.Policy{Timeout: wire.MillisOf(2 * time.Minute)},
-			BackgroundTimeout: 8 * time.Hour, NetworkEgress: EgressDeny, MemoryMB: 4096, Pids: 1024, Strict: true,
+			BackgroundTimeout: 8 * time.Hour, NetworkEgress: EgressDeny, Strict: true,
 		},
 		config: c,
 	}

@@ -1,8 +1,6 @@
 package config
 
 import (
-	"bytes"
-	"io"
 	"regexp"
 	"strings"
 	"unicode"
@@ -10,8 +8,8 @@ import (
 
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/token"
-
-	"github.com/sandyard-project/sandyard/internal/common/textfile"
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // The parser keeps the whole path of every value, so its memory is the product
@@ -56,7 +54,7 @@ func (c *Config) tokenize(data []byte) (token.Tokens, error) {
 
 // decodeText returns data as UTF-8, with each line ending in a line feed.
 func (c *Config) decodeText(data []byte) (string, error) {
-	data, err := io.ReadAll(textfile.NewReader(bytes.NewReader(data)))
+	data, _, err := transform.Bytes(textunicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return "", c.errorAt(1, nil, "%w", err)
 	}
@@ -109,6 +107,9 @@ func (c *Config) checkShape(tokens token.Tokens) error {
 	}
 	for i, t := range tokens {
 		line := t.Position.Line
+		if hasBadTab(t, tokens[max(i-1, 0)]) {
+			return c.errorAt(line, keyBefore(tokens, t), `this line holds a tab; indent with spaces, and write a tab in a value as \t in double quotes`)
+		}
 		switch t.Type {
 		case token.TagType, token.MappingKeyType:
 			return c.errorAt(line, keyBefore(tokens, t), "YAML's tags (!) and complex keys (?) are not used here; remove it, or put the text in quotes")
@@ -134,6 +135,15 @@ func (c *Config) checkShape(tokens token.Tokens) error {
 		}
 	}
 	return nil
+}
+
+// hasBadTab reports whether a token has a tab that the lexer refuses or, within a value, would lose.
+func hasBadTab(t, previous *token.Token) bool {
+	if t.Type == token.InvalidType {
+		return strings.Contains(t.Error, "\t") || strings.HasPrefix(t.Error, "tab ")
+	}
+	inBlock := previous.Type == token.LiteralType || previous.Type == token.FoldedType
+	return !inBlock && t.Type != token.SingleQuoteType && strings.Contains(strings.TrimSpace(t.Origin), "\t")
 }
 
 // keyBefore returns the last key up to a token, for errors that come before

@@ -1,9 +1,7 @@
 package profile
 
 import (
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/worker/config"
@@ -45,13 +43,15 @@ func (e enforcement) unenforced() (keys []string) {
 	for _, limit := range policy.Set {
 		add(!e.enforces(limit), string(limit))
 	}
-	// Two defaults count as written, unless the provider was chosen for isolating nothing.
+	// Some defaults count as written, unless the provider was chosen for isolating nothing.
 	addDefault := func(when bool, limit wire.Limit) {
 		add(when && e.isolates() && !e.enforces(limit) && !slices.Contains(policy.Set, limit), string(limit)+" (by default)")
 	}
 	addDefault(policy.NetworkEgress != config.EgressAllow, wire.LimitNetwork)
-	// A rented machine has a size of its own, and shares no memory with the worker or its other sandboxes.
-	addDefault(e.can.Isolation != wire.IsolationExternal, wire.LimitMemory)
+	for _, limit := range policy.RequiredDefaults() {
+		// A rented machine has a size of its own, and shares nothing with the worker or its other sandboxes.
+		addDefault(e.can.Isolation != wire.IsolationExternal, limit)
+	}
 
 	add(policy.HasPackageRules() && !e.holdsPackageRules(), "package rules (allow, deny, min_age)")
 	add(e.abilities.Firewalled && opensDownloadOnlyHosts(e.config),
@@ -83,16 +83,6 @@ func cannotEnforce(c *config.Profile, what, remedy string) *wire.Error {
 func (e enforcement) advertise(public *wire.Profile) {
 	policy := &e.config.Policy
 	limits := map[string]string{"idle_timeout": e.config.IdleTimeout.String()}
-	held := map[wire.Limit]float64{}
-	for limit, value := range map[wire.Limit]float64{
-		wire.LimitMemory: float64(policy.MemoryMB), wire.LimitCPU: policy.CPU,
-		wire.LimitPids: float64(policy.Pids), wire.LimitDisk: float64(policy.DiskMB),
-	} {
-		if value > 0 && e.enforces(limit) {
-			limits[string(limit)], held[limit] = strconv.FormatFloat(value, 'f', -1, 64), value
-		}
-	}
-	public.Resources = wire.Resources{MilliCPU: int64(math.Round(held[wire.LimitCPU] * 1000)), MemoryMB: int64(held[wire.LimitMemory]), DiskMB: int64(held[wire.LimitDisk])}
 	if e.enforces(wire.LimitNetwork) {
 		limits[string(wire.LimitNetwork)] = string(config.EgressDeny)
 		if e.reachesAllowedHosts() {
@@ -106,4 +96,5 @@ func (e enforcement) advertise(public *wire.Profile) {
 		limits["min_age"] = policy.MinAge.String()
 	}
 	public.Limits = limits
+	policy.Advertise(public)
 }

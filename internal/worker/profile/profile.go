@@ -84,11 +84,7 @@ func (p *Profile) makeProvider(ctx context.Context) error {
 	settings.Profile, settings.Env, settings.Path, settings.AttachTo = c.Name, c.Env, c.Path, c.AttachTo
 	settings.ConfigDir, settings.Log = filepath.Dir(o.Config.Path), p.log
 	settings.Toolchain = providers.Toolchain{Runtimes: c.Backend.Runtimes, Installers: c.Backend.Installers, Registries: c.Backend.Registries}
-	settings.Limits = providers.Limits{
-		MemoryMB: c.Policy.MemoryMB, CPU: c.Policy.CPU, Pids: c.Policy.Pids, DiskMB: c.Policy.DiskMB,
-		ReadPaths: c.Policy.FSAllowRead, WritePaths: c.Policy.FSAllowWrite,
-	}
-	settings.Impersonate, settings.Network = c.Impersonates(), firewallOf(c)
+	settings.Limits, settings.Impersonate, settings.Network = c.Policy.Limits, c.Impersonates(), firewallOf(c)
 	var decoded bool
 	var badKey, err error
 	settings.Decode = func(into any) error {
@@ -117,7 +113,7 @@ func (p *Profile) audience() wire.Audience {
 	case tenants != nil:
 		return wire.Audience{Tenants: tenants}
 	}
-	grants := len(policy.Credentials) + len(policy.FSAllowRead) + len(policy.FSAllowWrite) + len(policy.NetworkAllowPrivate)
+	grants := len(policy.Credentials) + len(policy.ReadPaths) + len(policy.WritePaths) + len(policy.NetworkAllowPrivate)
 	return wire.Audience{FirstOnly: grants > 0 || p.Abilities.GrantsRights || !p.enforcement.isolates()}
 }
 

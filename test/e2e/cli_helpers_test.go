@@ -41,6 +41,7 @@ func newShell(t *testing.T, f *providertest.Fleet) shell {
 
 // subtest runs test in parallel, in a session of its own.
 func subtest(t *testing.T, f *providertest.Fleet, name string, test func(*testing.T, shell)) {
+	f.Client(t) // a fleet with no client would exit while the subtest waits for its turn
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
 		test(t, newShell(t, f))

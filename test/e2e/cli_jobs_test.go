@@ -176,7 +176,7 @@ func TestForwardBringsAPortHere(t *testing.T) {
 		check(t, err)
 		defer conn.Close()
 		_, err = conn.Write([]byte("ping"))
-		check(t, errors.Join(err, conn.(*net.TCPConn).CloseWrite(), conn.SetDeadline(time.Now().Add(testfleet.Patience))))
+		check(t, errors.Join(err, conn.(*net.TCPConn).CloseWrite(), conn.SetDeadline(time.Now().Add(testfleet.Timeout))))
 		got, err := io.ReadAll(conn)
 		check(t, err)
 		wantEqual(t, "the echo", string(got), "ping")

@@ -104,25 +104,34 @@ func TestRun_FinishesThroughRestartsOfNATS(t *testing.T) {
 	t.Parallel()
 	const runs, restarts = 16, 5
 	cluster := rig.NewCluster(t, binDir, 1)
-	cluster.NewWorker().Start("worker: {concurrency: 32}\n" + fleetPlainConfig)
-	submit := func(session int, args ...string) *providertest.Process {
-		return rig.Start(t, cluster.Agent(), filepath.Join(binDir, "submit"), append([]string{args[0], "--session", fmt.Sprint(session)}, args[1:]...)...)
-	}
+	worker := cluster.NewWorker().Start("worker: {concurrency: 32}\n" + fleetPlainConfig)
+	const command = "echo on > word; until [ -e stop ]; do cat word; sleep 0.2; done; echo finished"
 	var running []*providertest.Process
 	for i := range runs {
-		running = append(running, submit(i, "run", "until [ -e stop ]; do echo on; sleep 0.2; done; echo finished"))
+		running = append(running, rig.Start(t, cluster.Agent(), filepath.Join(binDir, "submit"), "run", "--session", fmt.Sprint(i), command))
 	}
-	for _, p := range running {
-		p.Await("on")
+	awaitAll := func(word string) {
+		for _, p := range running {
+			p.Await(word)
+		}
 	}
-	for range restarts {
+	tellAll := func(name, content string) {
+		dirs, err := filepath.Glob(filepath.Join(worker.NodeDir(), "local", "volumes", "*", "workspace"))
+		check(t, err)
+		for _, dir := range dirs {
+			writeFile(t, dir, name, content)
+		}
+	}
+	awaitAll("on")
+	for restart := range restarts {
 		cluster.Kill(0)
 		cluster.Start(0)
-		submit(0, "jobs").Wait() // gives the others time to connect again
+		// Each must be connected again, or the outages would add up to more than a client waits.
+		word := fmt.Sprintln("restart", restart)
+		tellAll("word", word)
+		awaitAll(word)
 	}
-	for i := range runs {
-		submit(i, "shell", "--", "touch", "stop").Wait().WantStatus(0)
-	}
+	tellAll("stop", "")
 	for _, p := range running {
 		p.Wait().WantStatus(0).WantInStdout("finished")
 	}

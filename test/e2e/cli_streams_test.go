@@ -46,8 +46,14 @@ func TestLiveOutput(t *testing.T) {
 		wantEqual(t, "stderr is exact", stderr == counted(1000000), true)
 	})
 	subtest(t, f, "WaitsForASlowReader", func(t *testing.T, sh shell) {
-		p, stdout, _ := startPiped(sh, "seq 3000000")
-		time.Sleep(5 * time.Second) // longer than a worker bears with silence
+		p, stdout, _ := startPiped(sh, "seq 3000000; touch finished")
+		// A reader that is suspended later shows when the worker's time for silence has passed.
+		other := sh.with("--session", t.Name()+" suspended")
+		suspended, _, _ := startPiped(other, "seq 3000000")
+		suspended.Signal(syscall.SIGSTOP)
+		other.run("true").WantStatus(0)
+		sh.submit("shell", "--", "test", "-e", "finished").WantStatus(1)
+
 		got, err := io.ReadAll(stdout)
 		check(t, err)
 		wantEqual(t, "stderr", p.Wait().WantStatus(0).Stderr, "")

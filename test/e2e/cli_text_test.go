@@ -104,7 +104,7 @@ func subjectsSoFar(t *testing.T, s *nats.Subscription) string {
 	check(t, err)
 	var subjects strings.Builder
 	for range count {
-		m, err := s.NextMsg(testfleet.Patience)
+		m, err := s.NextMsg(testfleet.Timeout)
 		check(t, err)
 		subjects.WriteString(m.Subject + "\n")
 	}

@@ -60,7 +60,7 @@ func TestClient_NoResultPassesForASuccess(t *testing.T) {
 	})
 	t.Run("AReaderThatFails", func(t *testing.T) {
 		t.Parallel() // the worker waits some seconds for the input
-		r, err := c.Do(ctx, client.Command("cat"), client.Options{Session: "reader", Stdin: iotest.ErrReader(errOwn)})
+		r, err := c.Do(testfleet.Context(t), client.Command("cat"), client.Options{Session: "reader", Stdin: iotest.ErrReader(errOwn)})
 		if r.Status != wire.StatusFailed || r.ExitCode == 0 || wire.CodeOf(err) != wire.CodeLocalIO || !errors.Is(err, errOwn) {
 			t.Errorf("got %s and %v, want local_io with the reader's error", rawJSON(r), err)
 		}

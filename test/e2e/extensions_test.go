@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -80,7 +79,7 @@ profiles:
 func TestExtension_FromASandboxsBuildToAGrantedTool(t *testing.T) {
 	t.Parallel()
 	origin, config := extensionOrigin(t)
-	c := rig.NewCluster(t, cmp.Or(plainDir, binDir), 1)
+	c := rig.NewCluster(t, plainDir, 1)
 	first := c.NewWorker().Start(config)
 	submit := func(args ...string) providertest.Outcome { return runAs(t, c.Agent(), "submit", args...) }
 	open, page := "http:"+origin.Host+"/open/", fmt.Sprintf(`{"url":"%s/open/page"}`, origin.URL)
@@ -163,7 +162,7 @@ func buildProbe(t *testing.T) string {
 func TestExtension_StaysWithinItsGrantsAndLimits(t *testing.T) {
 	t.Parallel()
 	origin, config := extensionOrigin(t)
-	c := rig.NewCluster(t, cmp.Or(plainDir, binDir), 1)
+	c := rig.NewCluster(t, plainDir, 1)
 	w := c.NewWorker().Start(config)
 	submit := func(args ...string) providertest.Outcome { return runAs(t, c.Agent(), "submit", args...) }
 	open, keyed := "http:"+origin.Host+"/open/", "http:"+origin.Host+"/keyed/"

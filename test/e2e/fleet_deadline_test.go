@@ -76,7 +76,7 @@ func TestStartDeadline_TenMinutesThatWereAskedForAreNotTheDefault(t *testing.T) 
 	check(t, insider.Flush())
 	for within, want := range map[time.Duration]bool{0: true, 10 * time.Minute: false, 70 * time.Minute: false, time.Hour: false} {
 		ada.wantResult(ada.start(client.Command("true"), client.Options{StartWithin: within}), wire.StatusCompleted, "")
-		m, err := requests.NextMsg(testfleet.Patience)
+		m, err := requests.NextMsg(testfleet.Timeout)
 		check(t, err)
 		e, err := wire.OpenEnvelope(m.Data)
 		check(t, err)

@@ -107,12 +107,12 @@ func TestPublishersHeadersCannotPoseAsTheServers(t *testing.T) {
 			{"Status": {"503"}},
 			{"Nats-Sequence": {"999999"}, "Nats-Last-Sequence": {"0"}},
 		} {
-			_, err := ada.nats.RequestMsg(&nats.Msg{Subject: "sy.req." + ada.place(session), Header: header}, testfleet.Patience)
+			_, err := ada.nats.RequestMsg(&nats.Msg{Subject: "sy.req." + ada.place(session), Header: header}, testfleet.Timeout)
 			testfleet.Check(t, err)
 		}
 		ada.wantOutput(session, "echo fine", "fine\n")
 	}
-	_, err := ada.nats.Request("sy.req.acme.ada.not-a-scope", []byte("junk"), testfleet.Patience)
+	_, err := ada.nats.Request("sy.req.acme.ada.not-a-scope", []byte("junk"), testfleet.Timeout)
 	testfleet.Check(t, err)
 	ada.wantOutput("another", "echo fine", "fine\n")
 }
@@ -209,7 +209,7 @@ func TestAnotherAgentsScopeGainsNothing(t *testing.T) {
 		}
 		sub, err := eve.nats.SubscribeSync("sy.event." + ada.place("s") + ".*")
 		testfleet.Check(t, err)
-		if _, err := sub.NextMsg(testfleet.Patience); !errors.Is(err, nats.ErrPermissionViolation) {
+		if _, err := sub.NextMsg(testfleet.Timeout); !errors.Is(err, nats.ErrPermissionViolation) {
 			t.Errorf("subscribing to another's results gave %v, want a permissions violation", err)
 		}
 	}
@@ -261,7 +261,7 @@ func TestClientRefusesATamperedResult(t *testing.T) {
 		},
 	} {
 		first := ada.run("s", "echo honest")
-		_, err := insider.Request("sy.state."+ada.place("s")+"."+queue.SlotOfID(first.ID).String(), tamper(stored(first)), testfleet.Patience)
+		_, err := insider.Request("sy.state."+ada.place("s")+"."+queue.SlotOfID(first.ID).String(), tamper(stored(first)), testfleet.Timeout)
 		testfleet.Check(t, err)
 		task, err := ada.client.Task(first.Task, nil, nil)
 		testfleet.Check(t, err)

@@ -54,9 +54,9 @@ func TestMetricsAndProbesFollowTheWorker(t *testing.T) {
 	finish("")
 	await("/metrics", http.StatusOK, `sandyard_requests_total{code="",operation="run",status="completed",tenant="acme"} 2`)
 
-	check(t, fleet.Admin.Drain(t.Context(), node.ID(), true))
+	check(t, fleet.Admin.Nodes().Drain(t.Context(), node.ID(), true))
 	await("/readyz", http.StatusServiceUnavailable, "draining")
-	check(t, fleet.Admin.Drain(t.Context(), node.ID(), false))
+	check(t, fleet.Admin.Nodes().Drain(t.Context(), node.ID(), false))
 	await("/readyz", http.StatusOK, "ok")
 
 	fleet.Stop()
@@ -81,7 +81,7 @@ func TestOneTraceRunsFromTheAgentToTheSandbox(t *testing.T) {
 	}))
 	t.Cleanup(backend.Close)
 	fleet := testfleet.Start(t)
-	node := rig.NewWorker(t, binDir, fleet.Worker.Path)
+	node := rig.NewWorker(t, raceDir, fleet.Worker.Path)
 	node.Env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + backend.URL, "OTEL_BSP_SCHEDULE_DELAY=10"}
 	node.Start(fleetPlainConfig)
 
@@ -113,14 +113,14 @@ func TestTenThousandKnownSessionsCostNoTraffic(t *testing.T) {
 	for i := range 10_000 {
 		check(t, insider.Publish("sy.ctl.session."+ada.place(strconv.Itoa(i)), record))
 		if i%500 == 499 {
-			_, err := insider.Request("sy.ctl.session."+ada.place(strconv.Itoa(i)), record, testfleet.Patience)
+			_, err := insider.Request("sy.ctl.session."+ada.place(strconv.Itoa(i)), record, testfleet.Timeout)
 			check(t, err)
 		}
 	}
-	known, err := fleet.Admin.Sessions(testfleet.Context(t))
+	known, err := fleet.Admin.Catalog().All(testfleet.Context(t))
 	check(t, err)
 	wantEqual(t, "the known sessions", len(known), 10_000)
-	node := rig.NewWorker(t, binDir, fleet.Worker.Path)
+	node := rig.NewWorker(t, raceDir, fleet.Worker.Path)
 	node.Env = []string{"SANDYARD_LOG=debug"}
 	node.Start(fleetPlainConfig)
 	testfleet.Await(t, "the first sweep", func() bool { return node.Count("sweep") > 0 })
@@ -130,7 +130,7 @@ func TestTenThousandKnownSessionsCostNoTraffic(t *testing.T) {
 	var seen []string
 	for renewals := 0; renewals < 3; {
 		var m *nats.Msg
-		m, err = all.NextMsg(testfleet.Patience)
+		m, err = all.NextMsg(testfleet.Timeout)
 		check(t, err)
 		if seen = append(seen, m.Subject); m.Subject == "sy.ctl.worker."+node.ID() {
 			renewals++

@@ -16,7 +16,7 @@ func TestPooledSandboxIsHandedOutOnceAndThenPersists(t *testing.T) {
 	t.Parallel()
 	const config = "profiles: {default: {warm_pool: 1}}\n"
 	fleet := testfleet.Start(t)
-	node := rig.NewWorker(t, binDir, fleet.Worker.Path)
+	node := rig.NewWorker(t, raceDir, fleet.Worker.Path)
 	node.Env = []string{"SANDYARD_LOG=debug"}
 	ada := rawConnect(t, fleet, fleet.Agent("ada"))
 	awaitPool := func(made, sweeps int) {

@@ -18,7 +18,7 @@ import (
 // fleetWithQuotas has an agent of a tenant with these quotas, and one of a tenant with none.
 func fleetWithQuotas(t *testing.T, q queue.Quotas, workers ...string) (fleet *testfleet.Fleet, ada, other *rawAgent) {
 	fleet = testfleet.Start(t)
-	check(t, fleet.Admin.PutTenant(testfleet.Context(t), queue.Tenant{Name: testfleet.Tenant, Quotas: q}))
+	check(t, fleet.Admin.Directory().PutTenant(testfleet.Context(t), queue.Tenant{Name: testfleet.Tenant, Quotas: q}))
 	for _, config := range workers {
 		fleetStartNode(t, fleet, config)
 	}
@@ -29,7 +29,7 @@ func fleetWithQuotas(t *testing.T, q queue.Quotas, workers ...string) (fleet *te
 func fleetAwaitWaiting(t *testing.T, fleet *testfleet.Fleet, tenant string, want int) {
 	t.Helper()
 	testfleet.Await(t, fmt.Sprint(want, " waiting jobs"), func() bool {
-		workers, err := fleet.Admin.Workers(t.Context())
+		workers, err := fleet.Admin.Nodes().List(t.Context())
 		check(t, err)
 		waiting := 0
 		for _, w := range workers {
@@ -188,7 +188,7 @@ func TestRawFloodOfOneTenantBlocksNoOther(t *testing.T) {
 	}
 	other.wantOutput("s", "echo unhindered", "unhindered\n")
 	check(t, eve.nats.Flush())
-	if _, stored, err := fleet.Admin.Usage(t.Context(), testfleet.Tenant); err != nil || stored > 24<<20 {
+	if _, stored, err := fleet.Admin.Streams().Usage(t.Context(), testfleet.Tenant); err != nil || stored > 24<<20 {
 		t.Errorf("a flood of 80 MB left %d bytes stored (%v)", stored, err)
 	}
 }
@@ -236,7 +236,7 @@ func TestAnotherAgentCannotJoinAChannelOrUseATask(t *testing.T) {
 		for _, subject := range []string{"sy.down.acme.ada.*", "sy.up.acme.ada.*", "_INBOX.agent.ada.>", "sy.audit.>", ">"} {
 			sub, err := eve.nats.SubscribeSync(subject)
 			check(t, err)
-			if _, err := sub.NextMsg(testfleet.Patience); !errors.Is(err, nats.ErrPermissionViolation) {
+			if _, err := sub.NextMsg(testfleet.Timeout); !errors.Is(err, nats.ErrPermissionViolation) {
 				t.Errorf("subscribing to %s gave %v, want a permissions violation", subject, err)
 			}
 		}

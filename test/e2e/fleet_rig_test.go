@@ -16,7 +16,7 @@ import (
 
 func fleetStartNode(t *testing.T, fleet *testfleet.Fleet, config string) *rig.Worker {
 	t.Helper()
-	return rig.NewWorker(t, binDir, fleet.Worker.Path).Start(config)
+	return rig.NewWorker(t, raceDir, fleet.Worker.Path).Start(config)
 }
 
 // A rawAgent has an agent's credentials, and both uses the client and goes past it.

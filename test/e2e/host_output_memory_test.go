@@ -3,11 +3,8 @@
 package e2e
 
 import (
-	"debug/buildinfo"
 	"fmt"
 	"os"
-	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +13,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 	"github.com/sandyard-project/sandyard/pkg/wire"
+	"github.com/sandyard-project/sandyard/test/rig"
 )
 
 // maxWorkerGrowth is how many bytes the output of many jobs may add to a worker.
@@ -34,8 +32,6 @@ func memoryOf(t *testing.T, pid int, figure string) float64 {
 // watchGrowth returns the function that requires the worker's peak to have stayed near its present size.
 func watchGrowth(t *testing.T, pid int) (wantLittle func()) {
 	t.Helper()
-	build, err := buildinfo.ReadFile(filepath.Join(binDir, "worker"))
-	check(t, err)
 	const resetPeak = "5"
 	check(t, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte(resetPeak), 0))
 	before := memoryOf(t, pid, "VmRSS")
@@ -44,7 +40,7 @@ func watchGrowth(t *testing.T, pid int) (wantLittle func()) {
 		growth := memoryOf(t, pid, "VmHWM") - before
 		t.Logf("the worker grew by %.0f MB", growth/1e6)
 		// The race detector multiplies a program's memory.
-		if growth >= maxWorkerGrowth && !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if growth >= maxWorkerGrowth && !hasRaceDetector() {
 			t.Errorf("want under %.0f MB", maxWorkerGrowth/1e6)
 		}
 	}
@@ -70,7 +66,7 @@ func TestHost_CellsThatShowMuchTakeLittleOfTheWorkersMemory(t *testing.T) {
 	t.Parallel()
 	const cells, size = 32, 8_000_000
 	fleet := testfleet.Start(t) // a local fleet's worker would also hold the server, and what that stores
-	w := fleetStartNode(t, fleet, "worker: {concurrency: 32}\n"+fleetPlainConfig)
+	w := rig.NewWorker(t, binDir, fleet.Worker.Path).Start("worker: {concurrency: 32}\n" + fleetPlainConfig)
 	agent := rawConnect(t, fleet, fleet.Agent("ada"))
 	inEachSession := func(code string) (results []*client.Result) {
 		var tasks []*client.Task

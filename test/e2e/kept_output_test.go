@@ -129,7 +129,7 @@ func TestKeptOutput(t *testing.T) {
 		sh.run("truncate -s 500000 ~/.sandyard/logs/*.out").WantStatus(0)
 		sh.submit("result", task).WantStatus(125)
 	})
-	subtest(t, f, "StaysWithinAShareOfTheDiskLimit", func(t *testing.T, sh shell) {
+	subtest(t, f, "StaysWithinAShareOfTheDiskLimit", func(_ *testing.T, sh shell) {
 		sh = sh.with("--profile", "small")
 		var task string
 		for range 10 {

@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -10,76 +11,88 @@ import (
 	"runtime/debug"
 	"slices"
 	"testing"
+
+	"github.com/sandyard-project/sandyard/internal/testing/testbin"
 )
 
-// binVariable names a folder of programs to test in place of freshly built ones.
-const binVariable = "SANDYARD_TEST_BIN"
+const (
+	binVariable = testbin.Variable
+	// raceVariable names a folder that has some of the programs again, with the race detector.
+	raceVariable = "SANDYARD_TEST_RACE_BIN"
+)
 
-// binDir holds the programs under test. Any user can run them.
-var binDir = os.Getenv(binVariable)
-
-// plainDir, if set, holds a worker without the race detector, under which compiling a Go module for WebAssembly takes minutes.
-var plainDir string
+// Each folder holds all the programs, and any user can run them.
+var (
+	// plainDir is for tests that compute much, or measure memory.
+	plainDir string
+	// raceDir is for the workers of a fleet whose NATS server is another process, where the detector costs little.
+	// Without raceVariable it is plainDir.
+	raceDir string
+	// binDir is for all else. It is raceDir under go test -race, and otherwise plainDir.
+	binDir string
+)
 
 func TestMain(m *testing.M) {
 	// Most of these tests wait rather than compute. A -parallel on the command line still wins.
 	_ = flag.Set("test.parallel", "8")
 	flag.Parse()
-	status, err := buildAndRun(m)
-	if err != nil {
+	if err := setUpAndRun(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
-		status = 1
+		os.Exit(1)
 	}
-	os.Exit(status)
 }
 
-func buildAndRun(m *testing.M) (status int, err error) {
-	// A program with the race detector would otherwise sleep for a second as it exits.
-	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")); err != nil {
-		return 0, err
-	}
-	// No test may reach the fleet of whoever runs it.
-	for _, name := range []string{"SANDYARD_CREDS", "SANDYARD_HOME", "SANDYARD_CONFIG"} {
-		_ = os.Unsetenv(name)
-	}
-	if binDir == "" {
-		if binDir, err = os.MkdirTemp("", "sandyard-bin-"); err != nil {
-			return 0, err
-		}
-		defer func() { _ = os.RemoveAll(binDir) }()
-		if err := buildPrograms(); err != nil {
-			return 0, err
-		}
-	}
-	return m.Run(), nil
-}
-
-// buildPrograms never gives the guest the race detector, since it must be static.
-func buildPrograms() error {
-	const programs = "github.com/sandyard-project/sandyard/cmd/"
-	if err := goBuild(binDir, "CGO_ENABLED=0", "-trimpath", programs+"..."); err != nil {
+func setUpAndRun(m *testing.M) error {
+	built, err := testbin.Programs()
+	if err != nil {
 		return err
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		plainDir = filepath.Join(binDir, "plain")
-		if err := os.Mkdir(plainDir, 0o755); err != nil {
-			return err
-		}
-		if err := goBuild(plainDir, "CGO_ENABLED=0", "-trimpath", programs+"worker", programs+"guest", programs+"yardctl"); err != nil {
-			return err
-		}
-		if err := goBuild(binDir, "CGO_ENABLED=1", "-race", programs+"worker", programs+"submit", programs+"gateway"); err != nil {
-			return err
-		}
+	copies, err := os.MkdirTemp("", "sandyard-bin-")
+	if err != nil {
+		return err
 	}
-	return os.Chmod(binDir, 0o755)
+	defer func() { _ = os.RemoveAll(copies) }()
+	plainDir = filepath.Join(copies, "plain")
+	raceDir, binDir = plainDir, plainDir
+	err = errors.Join(os.Chmod(copies, 0o755), copyPrograms(plainDir, built))
+	if withRace := os.Getenv(raceVariable); withRace != "" {
+		raceDir = filepath.Join(copies, "race")
+		err = errors.Join(err, copyPrograms(raceDir, withRace, built))
+	}
+	if hasRaceDetector() {
+		binDir = raceDir
+	}
+
+	// A program with the race detector would otherwise sleep for a second as it exits.
+	err = errors.Join(err, os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")))
+	// No test may reach the fleet of whoever runs it, and one that starts this program again hands it binDir alone.
+	for _, name := range []string{"SANDYARD_CREDS", "SANDYARD_HOME", "SANDYARD_CONFIG", raceVariable} {
+		err = errors.Join(err, os.Unsetenv(name))
+	}
+	if err == nil {
+		m.Run()
+	}
+	return err
 }
 
-func goBuild(dir, cgo string, args ...string) error {
-	cmd := exec.Command("go", append([]string{"build", "-buildvcs=false", "-o", dir}, args...)...)
-	cmd.Env = append(os.Environ(), cgo)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+// copyPrograms takes each program from the first of the sources that has it.
+func copyPrograms(dir string, sources ...string) error {
+	install := exec.Command("install", "-m", "755")
+	for _, name := range []string{"submit", "worker", "guest", "yardctl", "gateway"} {
+		i := slices.IndexFunc(sources, func(source string) bool {
+			_, err := os.Stat(filepath.Join(source, name))
+			return err == nil
+		})
+		if i < 0 {
+			return fmt.Errorf("there is no %s in %q", name, sources)
+		}
+		install.Args = append(install.Args, filepath.Join(sources[i], name))
 	}
-	return nil
+	install.Args, install.Stderr = append(install.Args, dir), os.Stderr
+	return errors.Join(os.Mkdir(dir, 0o755), os.Chmod(dir, 0o755), install.Run())
+}
+
+func hasRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }

@@ -41,7 +41,9 @@ func (w *Worker) Start(config string) *Worker {
 	testfleet.Check(w.t, os.WriteFile(path, []byte(config), 0o600))
 	joined := w.Count("ready")
 	w.cmd = exec.Command(filepath.Join(w.Bin, "worker"), "run", "--config", path)
-	w.cmd.Env = append([]string{"SANDYARD_HOME=" + w.home, "SANDYARD_CREDS=" + w.credentials, "PATH=" + os.Getenv("PATH")}, w.Env...)
+	w.cmd.Env = append([]string{
+		"SANDYARD_HOME=" + w.home, "SANDYARD_CREDS=" + w.credentials, "PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"),
+	}, w.Env...)
 	startLogged(w.t, w.cmd, filepath.Join(w.home, "log"))
 	testfleet.Await(w.t, "the worker to join", func() bool {
 		if log := w.Log(); strings.Contains("\n"+log, "\nworker: ") {

@@ -45,7 +45,7 @@ func (s session) ok(err error) bool {
 // want compares the start of "STATUS EXIT STDOUT".
 func (s session) want(action client.Action, o client.Options, want string) *client.Result {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), testfleet.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testfleet.Timeout)
 	defer cancel()
 	o.Session = s.name
 	r, err := s.client.Do(ctx, action, o)
@@ -105,7 +105,7 @@ func (s session) perCall() {
 
 // background starts a server, reaches it through a forwarded port, and cancels it.
 func (s session) background() {
-	ctx, cancel := context.WithTimeout(context.Background(), testfleet.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testfleet.Timeout)
 	defer cancel()
 	started := s.want(client.Command("python3 -m http.server --bind 127.0.0.1 8000 > up"), client.Options{Background: true}, "pending")
 	s.want(client.Command("until [ -s up ]; do sleep 0.05; done"), client.Options{}, "completed 0")
@@ -158,7 +158,7 @@ func (s session) throughGateway() {
 		r.Close, r.Header = true, http.Header{"X-Api-Key": {s.apiKey}, "Content-Type": {"application/octet-stream"}}
 		r.Header.Set(e2bapi.HeaderAccessToken, box.EnvdAccessToken)
 		r.Header.Set(e2bapi.HeaderSandbox, box.SandboxID)
-		reply, err := (&http.Client{Timeout: testfleet.Patience}).Do(r)
+		reply, err := (&http.Client{Timeout: testfleet.Timeout}).Do(r)
 		if !s.ok(err) {
 			return nil
 		}

@@ -37,7 +37,7 @@ func TestSoak_EndsWhereItBegan(t *testing.T) {
 
 	done := f.work(t, "soak", *span)
 	ended := f.atRest(t)
-	for deadline := time.Now().Add(testfleet.Patience); len(ended.above(began)) > 0 && time.Now().Before(deadline); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(testfleet.Timeout); len(ended.above(began)) > 0 && time.Now().Before(deadline); time.Sleep(time.Second) {
 		ended = f.measure(t)
 	}
 

@@ -26,8 +26,8 @@ type subject struct {
 
 func timed(name string, step func() error) *subject { return &subject{name: name, step: step} }
 
-// compare has the subjects take turns, and prints their times.
-func compare(samples int, subjects ...*subject) {
+// measure has the subjects take turns, and records their times.
+func measure(samples int, subjects ...*subject) {
 	turns := min(rounds, samples)
 	for round := range turns + 1 { // the first warms up, and is not counted
 		for _, s := range subjects {
@@ -41,6 +41,11 @@ func compare(samples int, subjects ...*subject) {
 			}
 		}
 	}
+}
+
+// compare measures the subjects, and prints their times.
+func compare(samples int, subjects ...*subject) {
+	measure(samples, subjects...)
 	rows := [][]string{{"", "median", "p99"}}
 	for _, s := range subjects {
 		rows = append(rows, []string{s.name, fmt.Sprintf("%.2f ms", s.median()), fmt.Sprintf("%.2f ms", s.percentile(99))})

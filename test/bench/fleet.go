@@ -57,14 +57,20 @@ func (a *agent) inSession(n int) error { return a.do(doTrue, client.Options{Sess
 type fleet struct {
 	agent
 	localfleet.Fleet
-	config string
+	bin, config string
 }
 
-func (b *bench) startFleet(config string) *fleet {
-	f := &fleet{Fleet: localfleet.Fleet{Home: b.folder()}}
+// newFleet returns a fleet of the programs in a folder, which starts at its first use and has no client.
+func (b *bench) newFleet(bin, config string) *fleet {
+	f := &fleet{Fleet: localfleet.Fleet{Home: b.folder()}, bin: bin}
 	f.config = filepath.Join(f.Home, "config.yaml")
 	check(errors.Join(os.Unsetenv(creds.Variable), os.WriteFile(f.config, []byte(config), 0o600)))
 	b.later(f.command("worker", "stop").Run)
+	return f
+}
+
+func (b *bench) startFleet(config string) *fleet {
+	f := b.newFleet(*bin, config)
 	f.client = must(client.Connect(ctx, client.Config{Local: client.LocalFleet{Home: f.Home, Config: f.config, Worker: filepath.Join(*bin, "worker")}}))
 	b.later(func() error {
 		f.client.Close()
@@ -74,7 +80,7 @@ func (b *bench) startFleet(config string) *fleet {
 }
 
 func (f *fleet) command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(*bin, program), args...)
+	cmd := exec.Command(filepath.Join(f.bin, program), args...)
 	cmd.Env = append(os.Environ(), "SANDYARD_HOME="+f.Home, "SANDYARD_CONFIG="+f.config)
 	return cmd
 }

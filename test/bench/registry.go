@@ -22,11 +22,18 @@ while got := reply.readinto(buffer):
 sys.exit(size != 0)
 `
 
-// registry downloads over TLS from one server on loopback, under two names: one that `registries`
-// allows, which is inspected, and one that is named in full, which is tunnelled. A build that
-// inspects neither gives the same rate for both.
-func registry(b *bench) {
-	certificate := must(authority.NewCertificate([]string{"registry.localhost", "named.localhost"}))
+// A mockRegistry is one TLS server on loopback, under two names: one that `registries`
+// allows, which is inspected, and one that is named in full, which is tunnelled.
+type mockRegistry struct {
+	// config is that of a fleet that may reach it.
+	config string
+	port   string
+}
+
+const registryHost, namedHost = "registry.localhost", "named.localhost"
+
+func (b *bench) startRegistry() mockRegistry {
+	certificate := must(authority.NewCertificate([]string{registryHost, namedHost}))
 	caFile := filepath.Join(b.folder(), "ca.pem")
 	check(os.WriteFile(caFile, certificate.CA, 0o600))
 	listener := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(certificate.Chain, certificate.Key))}}))
@@ -35,23 +42,32 @@ func registry(b *bench) {
 	go func() { _ = origin.Serve(listener) }() // it ends at Close
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
 
-	f := b.startFleet(fmt.Sprintf(`egress: {ca_file: %q}
+	return mockRegistry{port: port, config: fmt.Sprintf(`egress: {ca_file: %q}
 profiles:
   default:
-    local: {package_registries: {python: "https://registry.localhost:%s/simple"}}
+    local: {package_registries: {python: "https://%[3]s:%[2]s/simple"}}
     policy:
       package_install: {ecosystems: [python]}
       network_egress: allowlist
-      network_allow: [registries, "named.localhost:%[2]s"]
+      network_allow: [registries, "%[4]s:%[2]s"]
       network_allow_private: [127.0.0.1/32]
-`, caFile, port))
+`, caFile, port, registryHost, namedHost)}
+}
+
+// download returns the argv of a job that reads 1 GiB from one of its names.
+func (r mockRegistry) download(host string) []string {
+	return []string{systemPython, "-c", fetchFile, "https://" + net.JoinHostPort(host, r.port) + "/large.whl", strconv.Itoa(gibibyte)}
+}
+
+// registry compares the two ways. A build that inspects neither gives the same rate for both.
+func registry(b *bench) {
+	origin := b.startRegistry()
+	f := b.startFleet(origin.config)
 	check(f.do(doTrue, client.Options{}))
 
-	from := func(name string) func() error {
-		return f.step(client.Argv(systemPython, "-c", fetchFile, "https://"+net.JoinHostPort(name, port)+"/large.whl", strconv.Itoa(gibibyte)))
-	}
+	from := func(host string) func() error { return f.step(client.Argv(origin.download(host)...)) }
 	growth := watchGrowth(f.pid())
-	tunnelled, inspected := timed("1 GiB from a host that is named in full", from("named.localhost")), timed("1 GiB from a registry", from("registry.localhost"))
+	tunnelled, inspected := timed("1 GiB from a host that is named in full", from(namedHost)), timed("1 GiB from a registry", from(registryHost))
 	compare(3, tunnelled, inspected)
 	fmt.Printf("  in MB/s: %.0f through the tunnel, %.0f from the registry; the worker grew by %.0f MB\n",
 		tunnelled.megabytesASecond(), inspected.megabytesASecond(), growth())

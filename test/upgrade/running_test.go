@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,28 +19,32 @@ import (
 	"github.com/sandyard-project/sandyard/test/rig"
 )
 
-// A releasedAgent runs the released submit program in one session.
+// A releasedAgent runs the released submit program.
 type releasedAgent struct {
-	t                    *testing.T
-	credentials, profile string
+	t           *testing.T
+	credentials string
 }
 
-func (a releasedAgent) start(subcommand string, args ...string) *providertest.Process {
-	a.t.Helper()
-	cmd := exec.Command(filepath.Join(releasedDir, "submit"), slices.Concat([]string{subcommand, "--profile", a.profile}, args)...)
+func (a releasedAgent) command(args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(releasedDir, "submit"), args...)
 	cmd.Env = []string{"SANDYARD_CREDS=" + a.credentials, "SANDYARD_HOME=" + a.t.TempDir()}
-	return providertest.Start(a.t, cmd)
+	return cmd
 }
 
-func (a releasedAgent) submit(subcommand string, args ...string) providertest.Outcome {
+func (a releasedAgent) start(args ...string) *providertest.Process {
 	a.t.Helper()
-	return a.start(subcommand, args...).Wait()
+	return providertest.Start(a.t, a.command(args...))
+}
+
+func (a releasedAgent) submit(args ...string) providertest.Outcome {
+	a.t.Helper()
+	return a.start(args...).Wait()
 }
 
 // undisturbed requires this output, and no notice.
-func (a releasedAgent) undisturbed(stdout, subcommand string, args ...string) {
+func (a releasedAgent) undisturbed(stdout string, args ...string) {
 	a.t.Helper()
-	if o := a.submit(subcommand, args...).Want(0, stdout); o.Stderr != "" {
+	if o := a.submit(args...).Want(0, stdout); o.Stderr != "" {
 		a.t.Errorf("got %v\nwant nothing on stderr", o)
 	}
 }
@@ -58,7 +61,7 @@ func TestRunningWorkSurvivesAnUpgrade(t *testing.T) {
   default: {type: %s, path: [%s/bin], env: {PIP_NO_INDEX: "1", PIP_FIND_LINKS: wheels}, policy: {package_install: {}, %s}}
 `, provider, venv, share)
 			worker := rig.NewWorker(t, releasedDir, fleet.Worker.Path).Start(config)
-			agent := releasedAgent{t, fleet.Agent("ada").Path, "default"}
+			agent := releasedAgent{t, fleet.Agent("ada").Path}
 			t.Cleanup(func() { agent.submit("destroy") })
 			replaceWorker := func(bin, config string) {
 				worker.Signal(syscall.SIGTERM)

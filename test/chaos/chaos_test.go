@@ -28,13 +28,13 @@ type yard struct {
 	random  *rand.Rand
 }
 
+// startYard sets a fleet up with the programs in bin. The yardctl under test operates it from then on.
 func startYard(t *testing.T, bin, config string) *yard {
-	y := &yard{Cluster: rig.NewCluster(t, binDir, 3), t: t, random: rand.New(rand.NewPCG(*seed, 1<<32))}
+	y := &yard{Cluster: rig.NewCluster(t, bin, 3), t: t, random: rand.New(rand.NewPCG(*seed, 1<<32))}
 	for range 3 {
-		w := y.NewWorker()
-		w.Bin = bin
-		y.workers = append(y.workers, w.Start(config))
+		y.workers = append(y.workers, y.NewWorker().Start(config))
 	}
+	y.Bin = binDir
 	return y
 }
 
@@ -114,17 +114,17 @@ func TestChaos(t *testing.T) {
 // The fault goes in through the compiler, so that no release has a switch for it.
 func TestCheckerFailsWithoutTheClaim(t *testing.T) {
 	const claiming = "\tif next.Claim != nil {\n"
-	path, err := filepath.Abs(filepath.Join(repository, "internal", "queue", "state.go"))
+	path, err := filepath.Abs(filepath.Join(repository, "internal", "fleet", "queue", "slots.go"))
 	testfleet.Check(t, err)
 	source, err := os.ReadFile(path)
 	if err != nil || strings.Count(string(source), claiming) != 1 {
 		t.Fatalf("cannot find where %s stores a claim (%v)", path, err)
 	}
-	broken, overlay := filepath.Join(t.TempDir(), "state.go"), filepath.Join(t.TempDir(), "overlay.json")
+	broken, overlay := filepath.Join(t.TempDir(), "slots.go"), filepath.Join(t.TempDir(), "overlay.json")
 	testfleet.Check(t, os.WriteFile(broken, []byte(strings.Replace(string(source), claiming, claiming+"next.seq = prior.seq\nreturn next, true, nil\n", 1)), 0o600))
 	testfleet.Check(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, path, broken), 0o600))
 
-	y := startYard(t, build(t, repository, "-overlay", overlay), plainConfig)
+	y := startYard(t, buildWith(t, overlay), plainConfig)
 	l := startLoad(t, y.Client(), 6)
 	l.advance(500)
 	found := l.check(y.Cluster)

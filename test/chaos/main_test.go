@@ -9,8 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"testing"
-
-	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 )
 
 var (
@@ -32,22 +30,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func command(t *testing.T, dir string, argv ...string) string {
-	t.Helper()
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir, cmd.Stderr = dir, os.Stderr
-	output, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v", cmd, err)
-	}
-	return string(output)
-}
-
-// build returns a folder with the worker and the guest of a source tree.
-func build(t *testing.T, source string, flags ...string) string {
+// buildWith returns a folder of this tree's programs, compiled with a file of overlays.
+func buildWith(t *testing.T, overlay string) string {
 	t.Helper()
 	bin := t.TempDir()
-	testfleet.Check(t, os.Chmod(bin, 0o755))
-	command(t, source, append(append([]string{"go", "build", "-buildvcs=false", "-o", bin}, flags...), "./cmd/worker", "./cmd/guest")...)
+	cmd := exec.Command("go", "build", "-C", repository, "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlay, "-o", bin, "./cmd/worker", "./cmd/guest", "./cmd/yardctl")
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, output)
+	}
 	return bin
 }

@@ -5,9 +5,14 @@ package chaos
 import (
 	"fmt"
 	"io"
+	"os/exec"
+	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/sourcegraph/conc"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -15,14 +20,12 @@ import (
 )
 
 // The installer leaves a trace of each run.
-const currentConfig = `
+const installConfig = `
 profiles:
   default:
     policy: {timeout: 10m, package_install: {ecosystems: [node]}}
     local: {package_installers: {node: [sh, -c, 'echo "$@" >> /workspace/installs', sh]}}
 `
-
-const oldConfig = "worker: {max_protocol: 1}" + currentConfig
 
 // A resident is a session with a background process, and a job that runs until it is released.
 type resident struct {
@@ -68,31 +71,80 @@ func (r *resident) wantUndisturbed() {
 	r.want("cat runs typed; kill -0 $(cat pid) && echo alive", "once\nlate\nalive\n")
 }
 
-func (r *resident) wantInstall(name string, code wire.Code, trace string) {
+// A build is what the workers run for a while.
+type build struct {
+	bin, config string
+	// takesNode says that its protocol has installs for Node.
+	takesNode bool
+}
+
+// wantInstall requires the install to run once if the build takes it, and to be refused otherwise.
+func (r *resident) wantInstall(b build) {
 	r.t.Helper()
-	if _, err := r.client.Do(testfleet.Context(r.t), client.Install("node", name), r.options); wire.CodeOf(err) != code {
-		r.t.Errorf("%s: installing %s gave %v, want the code %q", r.options.Session, name, err, code)
+	code, trace := wire.CodeUnsupportedProtocol, ""
+	if b.takesNode {
+		code, trace = "", "left-pad\n"
+	}
+	_, err := r.client.Do(testfleet.Context(r.t), client.Install("node", "left-pad"), r.options)
+	if wire.CodeOf(err) != code {
+		r.t.Errorf("%s: the install gave %v, want the code %q", r.options.Session, err, code)
 	}
 	r.want("cat installs", trace)
 }
 
-// Each round's sandboxes were made by the build that it replaces, so each build drives the other's guests.
+// startReleasedAgent has the released submit count in one Python context until stop is called.
+// A cell that is lost or run twice, or a sandbox that is replaced, shows in the count.
+func startReleasedAgent(t *testing.T, credentials string) (stop func()) {
+	var stopping atomic.Bool
+	var counter conc.WaitGroup
+	counter.Go(func() {
+		for n := 1; !stopping.Load(); n++ {
+			cmd := exec.CommandContext(testfleet.Context(t), filepath.Join(releasedDir, "submit"),
+				"code", "--session", "released", "--context", "main", `n = globals().get("n", 0) + 1; print(n)`)
+			var stderr strings.Builder
+			cmd.Env, cmd.Stderr = []string{"SANDYARD_CREDS=" + credentials}, &stderr
+			stdout, err := cmd.Output()
+			if err != nil || string(stdout) != fmt.Sprintln(n) {
+				t.Errorf("the released submit's cell %d printed %q (%v): %s", n, stdout, err, &stderr)
+				return
+			}
+		}
+	})
+	stop = func() {
+		stopping.Store(true)
+		counter.Wait()
+	}
+	t.Cleanup(stop)
+	return stop
+}
+
 func TestRollingDeployAndBack(t *testing.T) {
-	old := releasedDir
-	y := startYard(t, old, oldConfig)
-	agent := y.Client()
+	t.Run("FromTheRelease", func(t *testing.T) {
+		y := startYard(t, releasedDir, installConfig)
+		defer startReleasedAgent(t, y.Agent())()
+		y.deployAndRollBack(build{releasedDir, installConfig, true})
+	})
+	t.Run("FromProtocol1", func(t *testing.T) {
+		old := build{releasedDir, "worker: {max_protocol: 1}" + installConfig, false}
+		startYard(t, old.bin, old.config).deployAndRollBack(old)
+	})
+}
+
+// Each round's sandboxes were made by the build that it replaces, so each build drives the other's guests.
+func (y *yard) deployAndRollBack(old build) {
+	t, agent := y.t, y.Client()
 	l := startLoad(t, agent, 9)
-	moveIn(t, agent, "before").wantUndisturbed()
-	(&resident{t: t, client: agent, options: client.Options{Session: "before"}}).wantInstall("too-new", wire.CodeUnsupportedProtocol, "")
+	before := moveIn(t, agent, "before")
+	before.wantUndisturbed()
+	before.wantInstall(old)
 
 	for _, round := range []struct {
-		name, bin, config string
-		checkStatus       int
-		code              wire.Code
-		trace             string
+		name        string
+		to          build
+		checkStatus int
 	}{
-		{"forward", binDir, currentConfig, 0, "", "left-pad\n"},
-		{"back", old, oldConfig, 1, wire.CodeUnsupportedProtocol, ""},
+		{"forward", build{binDir, installConfig, true}, 0},
+		{"back", old, 1},
 	} {
 		var residents []*resident
 		for i := range 6 {
@@ -104,14 +156,14 @@ func TestRollingDeployAndBack(t *testing.T) {
 				t.Errorf("in the middle of the deploy: %s", status)
 			}
 			w.Signal(syscall.SIGTERM)
-			w.Bin = round.bin
-			w.Start(round.config)
+			w.Bin = round.to.bin
+			w.Start(round.to.config)
 		}
 		l.advance(200)
 		y.Yardctl("status", "--check").WantStatus(round.checkStatus)
 		for _, r := range residents {
 			r.wantUndisturbed()
-			r.wantInstall("left-pad", round.code, round.trace)
+			r.wantInstall(round.to)
 		}
 	}
 	if found := l.check(y.Cluster); len(found) > 0 || l.unavailable.Load() > 0 {

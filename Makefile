@@ -1,14 +1,16 @@
 # The front door. CI calls these same targets.
 
 GOLANGCI_LINT_VERSION := 2.12.2
+# The linter cannot read a standard library that is newer than the Go that built it.
+LINT_TOOLCHAIN := go1.26.8
 GOVULNCHECK_VERSION := 1.10.0
 GOVULNCHECK := .tools/govulncheck-$(GOVULNCHECK_VERSION)/govulncheck
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 PYTHON_TOOLS := $(shell command -v ruff >/dev/null && command -v mypy >/dev/null || echo .tools/python)
 
-# The last release, which the upgrade tests and the rolling deploy start from.
-RELEASE := 5cc10b6
-RELEASED_BIN := .tools/released-$(RELEASE)/bin
+# The last release, which the upgrade tests, the rolling deploy and the benchmark start from.
+RELEASE := 5cc10b6538139bbd7074c5b37114dfbd39325bf9
+RELEASED := .tools/released-$(shell printf %.7s $(RELEASE))
 
 PREFIX ?= /usr/local
 DIST ?= dist
@@ -20,13 +22,28 @@ LDFLAGS := -s -w -X github.com/sandyard-project/sandyard/internal/common/version
 RACE ?= $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
 
 # All but the race detector's build share these settings, and so one set of compiled packages.
-STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
+# The linter runs go vet, so go test need not.
+SETTINGS := GOFLAGS='-trimpath -vet=off $(GOFLAGS)'
+STATIC := CGO_ENABLED=0 $(SETTINGS)
 BUILD := $(STATIC) go build -ldflags '$(LDFLAGS)'
-TEST := $(if $(RACE),,$(STATIC)) go test $(RACE) -count=1 -timeout 15m
-WITH := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/testbed/with
+WITH_BIN := $(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin'
+WITH_RELEASE := $(WITH_BIN) SANDYARD_RELEASED_BIN='$(CURDIR)/$(RELEASED)/bin' SANDYARD_RELEASED_SOURCE='$(CURDIR)/$(RELEASED)/source'
+WITH := $(WITH_BIN) test/testbed/with
 
-.PHONY: help build install dist demo test e2e test-install test-limits test-tools test-mcp test-gateway test-hosted test-live
-.PHONY: test-upgrade test-docker test-kubernetes chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
+# These packages test the built programs from outside, so the race detector has little to find in their own code.
+OUTSIDE := ./test/e2e ./test/docs ./examples/...
+INSIDE = $(filter-out $(shell go list $(OUTSIDE)),$(shell go list ./...))
+# make test leaves these to make test-long: the same checks again as another user or on another worker, and a Go build in a sandbox.
+LONG := ^(TestConformance|TestConformance_LocalWithoutRoot|TestWithoutRoot|TestExtension_FromASandboxsBuildToAGrantedTool)$$
+RACE_BIN := .tools/race-bin
+TEST_ENV := SANDYARD_TEST_BIN='$(CURDIR)/bin' $(if $(RACE),SANDYARD_TEST_RACE_BIN='$(CURDIR)/$(RACE_BIN)') GORACE="atexit_sleep_ms=0 $$GORACE"
+TEST := $(TEST_ENV) $(STATIC) go test -count=1 -timeout 20m
+# Without the detector, this is TEST.
+TEST_RACE := $(TEST_ENV) $(if $(RACE),$(SETTINGS),$(STATIC)) go test $(RACE) -count=1 -timeout 30m
+
+.PHONY: help build build-race install dist demo test e2e unit test-long test-race
+.PHONY: test-install test-limits test-tools test-mcp test-gateway test-hosted test-live
+.PHONY: released test-upgrade test-docker test-kubernetes chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -54,35 +71,51 @@ dist: ## Put an archive for each of PLATFORMS in dist/, with checksums
 demo: build ## Run Python in a sandbox, and show a denial and a timeout
 	@sh examples/demo.sh
 
-test: ## Run every test that needs only Go, make and Python
-	$(TEST) ./...
+test: ## Run the tests that need only Go, make and Python: e2e and unit, side by side
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going e2e unit
 
-e2e: ## Run only the tests of the whole path
-	$(TEST) ./test/e2e/...
+e2e: build build-race ## Test the whole path, the manual and the examples
+	$(TEST) -p 3 -skip '$(LONG)' $(OUTSIDE)
+
+unit: build ## Test each package, with the race detector
+	@echo 'go test $(RACE) on each package but $(OUTSIDE)'
+	@$(TEST_RACE) -p 3 $(INSIDE)
+
+test-long: build build-race ## Run the few long tests that make test leaves out
+	$(TEST) -run '$(LONG)' $(OUTSIDE)
+
+test-race: build build-race ## Test the whole path again, with the race detector in the tests and in every program but the guest
+	$(TEST_RACE) -skip '$(LONG)' ./test/e2e
+
+# The guest must be static, and so cannot have it.
+build-race: ## Put the programs with the race detector in .tools/race-bin, for the tests
+ifneq ($(RACE),)
+	$(SETTINGS) go build -race -ldflags '-s -w' -o $(RACE_BIN)/ ./cmd/worker ./cmd/submit ./cmd/gateway
+endif
 
 test-install: build ## Run the main job from make install, an archive, go install and another module
 	go test -tags install -count=1 -timeout 30m ./test/install
 
 test-limits: build ## Try each limit, at it and one over, under a cap on memory
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags limits -count=1 -timeout 20m ./test/limits
+	$(WITH_BIN) go test -tags limits -count=1 -timeout 20m ./test/limits
 
-test-upgrade: build $(RELEASED_BIN) ## Upgrade from the last release, which is built from the git history
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' SANDYARD_RELEASED_BIN='$(CURDIR)/$(RELEASED_BIN)' go test -tags upgrade -count=1 -timeout 20m ./test/upgrade
+test-upgrade: build released ## Upgrade from the last release, which is built from the git history
+	$(WITH_RELEASE) go test -tags upgrade -count=1 -timeout 20m ./test/upgrade
 
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
+	$(WITH_BIN) test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
 
 test-mcp: build ## Drive the MCP server with the official TypeScript client; fetches that and matplotlib
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...
+	$(WITH_BIN) test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...
 
 test-gateway: build ## Drive the gateway with E2B's official SDKs; fetches those and matplotlib
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' NPM_FOLDER=test/gateway test/mcp/with go test -tags sdk -count=1 -timeout 20m ./test/gateway/...
+	$(WITH_BIN) NPM_FOLDER=test/gateway test/mcp/with go test -tags sdk -count=1 -timeout 20m ./test/gateway/...
 
 test-hosted: build ## Test the hosted providers on fakes and on the gateway; fetches Daytona's SDK
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' NPM_FOLDER=test/hosted/sdk test/mcp/with go test -tags sdk -count=1 -parallel 16 -timeout 20m ./test/hosted
+	$(WITH_BIN) NPM_FOLDER=test/hosted/sdk test/mcp/with go test -tags sdk -count=1 -parallel 16 -timeout 20m ./test/hosted
 
 test-live: build ## Test the hosted providers on the real services whose keys are set, at your cost
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags live -count=1 -timeout 3h -v -run TestLive ./test/hosted
+	$(WITH_BIN) go test -tags live -count=1 -timeout 3h -v -run TestLive ./test/hosted
 
 test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testbed
 	$(WITH) docker -- go test -tags docker -count=1 -timeout 40m ./test/docker/...
@@ -90,11 +123,11 @@ test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testb
 test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on the testbed
 	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
 
-chaos: build $(RELEASED_BIN) ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' SANDYARD_RELEASED_BIN='$(CURDIR)/$(RELEASED_BIN)' go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
+chaos: build released ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
+	$(WITH_RELEASE) go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
 
 soak: build ## Do mixed work for 20 minutes, and check that nothing has leaked; SOAK='-for 1m' varies it
-	$(STATIC) SANDYARD_TEST_BIN='$(CURDIR)/bin' go test -tags soak -count=1 -timeout 0 -v ./test/soak $(SOAK)
+	$(WITH_BIN) go test -tags soak -count=1 -timeout 0 -v ./test/soak $(SOAK)
 
 fuzz: ## Run every fuzz target for FUZZTIME, by default 3m
 	@set -e; for target in $$(grep -roE '^func Fuzz\w+' --include='*_test.go' cmd internal pkg | sed 's|/[^/]*:func |:|'); do \
@@ -102,8 +135,8 @@ fuzz: ## Run every fuzz target for FUZZTIME, by default 3m
 		$(STATIC) go test "./$${target%:*}" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME); \
 	done
 
-bench: build ## Measure the whole path beside its baselines; needs bubblewrap. BENCH='-parts scale,cluster' measures more
-	$(STATIC) go run ./test/bench -bin bin $(BENCH)
+bench: build released ## Measure the whole path beside the last release and its baselines; needs bubblewrap. BENCH='-parts scale,cluster' measures more
+	$(STATIC) go run ./test/bench -bin bin -released $(RELEASED)/bin $(BENCH)
 
 bench-engines: build ## Measure Docker and Kubernetes, beside their own exec and run
 	$(WITH) docker k8s -- go run ./test/bench -bin bin -parts engines
@@ -117,7 +150,7 @@ image-worker: ## Build the worker's image, sandyard-worker
 
 # A cache that checkouts share gives findings under another's paths, which the exclusions then miss.
 lint: $(GOLANGCI_LINT) ## Run golangci-lint, go vet among it, and check that the host-side code builds for macOS
-	$(STATIC) GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' $(GOLANGCI_LINT) run ./...
+	$(STATIC) GOTOOLCHAIN=$(LINT_TOOLCHAIN) GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' $(GOLANGCI_LINT) run ./...
 	$(STATIC) GOOS=darwin GOARCH=arm64 go build ./cmd/submit ./cmd/guest ./pkg/providers/local ./pkg/providers/subprocess
 
 lint-shell: ## Run shellcheck, which must be installed
@@ -132,12 +165,19 @@ lint-workflows: .tools/actionlint ## Run actionlint, which micromamba fetches
 vulncheck: $(GOVULNCHECK) ## Run govulncheck, which asks Go's vulnerability database; VULNDB=file:///DIR names a copy
 	$(STATIC) .ci/vulncheck $(GOVULNCHECK) $(VULNDB:%=-db %) ./...
 
-$(RELEASED_BIN):
-	mkdir -p $(@D)/source
-	git archive -o $(@D)/source.tar $(RELEASE)
-	tar -xf $(@D)/source.tar -C $(@D)/source
-	cd $(@D)/source && $(STATIC) go build -buildvcs=false -ldflags '-s -w' -o ../bin/ ./cmd/...
-	rm -r $(@D)/source $(@D)/source.tar
+released: $(RELEASED)/source $(RELEASED)/bin ## Build the last release in .tools/, from the git history
+
+# A shallow clone lacks the commit, and fetches it.
+$(RELEASED)/source:
+	@git cat-file -e $(RELEASE) 2>/dev/null || git fetch --quiet --no-tags origin $(RELEASE) || \
+		{ echo "make: the last release, commit $(RELEASE), is neither in this checkout nor at its origin; use a full clone" >&2; exit 1; }
+	rm -rf $@.part && mkdir -p $@.part
+	git archive -o $@.tar $(RELEASE) && tar -xf $@.tar -C $@.part && rm $@.tar
+	mv $@.part $@
+
+$(RELEASED)/bin: | $(RELEASED)/source
+	$(STATIC) go build -C $(RELEASED)/source -buildvcs=false -ldflags '-s -w' -o ../bin.part/ ./cmd/...
+	mv $@.part $@
 
 $(GOVULNCHECK):
 	$(STATIC) GOBIN='$(abspath $(@D))' go install golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK_VERSION)
@@ -153,7 +193,7 @@ $(GOLANGCI_LINT):
 ifneq ($(shell command -v micromamba),)
 	micromamba create -y -q -p '$(abspath $(@D)/..)' -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION)
 else
-	$(STATIC) GOBIN='$(abspath $(@D))' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+	$(STATIC) GOTOOLCHAIN=$(LINT_TOOLCHAIN) GOBIN='$(abspath $(@D))' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 endif
 
 clean: ## Remove what the targets made

@@ -10,6 +10,9 @@ on:
 permissions:
   contents: read
 
+env:
+  GOTOOLCHAIN: auto # the one that go.mod asks for
+
 concurrency:
   group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
@@ -30,6 +33,8 @@ jobs:
         targets:
           - lint lint-shell lint-python lint-workflows vulncheck
           - demo test
+          - test-race
+          - test-long test-upgrade
           - test-install test-limits
           - test-tools test-mcp test-gateway test-hosted
           - chaos
@@ -37,7 +42,7 @@ jobs:
           - test-kubernetes
     steps:
       - uses: actions/checkout@v4
-        with: {fetch-depth: 0} # the rolling deploy builds an earlier commit
+        with: {fetch-depth: 0} # the upgrade tests and the rolling deploy build the last release
       - name: Trust the checkout, and let ordinary users make namespaces
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"

@@ -177,7 +177,7 @@ func TestStartDeadline(t *testing.T) {
 	testfleet.Check(t, errors.Join(err, nc.Flush()))
 	for want, args := range map[time.Duration][]string{10 * time.Minute: {"run", "true"}, 12 * time.Hour: {"run", "--start-within", "12h", "true"}} {
 		f.submit(args...).WantStatus(0)
-		m, err := requests.NextMsg(testfleet.Patience)
+		m, err := requests.NextMsg(testfleet.Timeout)
 		testfleet.Check(t, err)
 		e, err := wire.OpenEnvelope(m.Data)
 		testfleet.Check(t, err)

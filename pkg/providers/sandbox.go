@@ -124,4 +124,6 @@ type Exit struct {
 	File *wire.Content
 	// Outputs are what a cell showed.
 	Outputs []wire.Display
+	// Exception is set if one ended a cell. It is within wire.MaxExceptionBytes.
+	Exception *wire.Exception
 }

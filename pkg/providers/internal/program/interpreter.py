@@ -46,6 +46,8 @@ FORMS = {
 }
 # The one display of a cell that did not run. It holds the name of the variable that was in the way.
 REFUSED_VARIABLE = "sandyard/refused-variable"
+# If a cell has this variable, its exception goes only to its result, and not to stderr too.
+QUIET_EXCEPTIONS = "SANDYARD_QUIET_EXCEPTIONS"
 # In the order in which they decide the encoding.
 LOCALE_VARIABLES = ("LC_ALL", "LC_CTYPE", "LANG")
 TEMP_VARIABLES = {"TMPDIR", "TEMP", "TMP"}
@@ -88,7 +90,16 @@ class Displays:
         self.item += 1
 
     def write(self, mime: str, data: bytes, is_value: bool = False) -> None:
-        rest = memoryview(f"{mime} {len(data)} {self.item} {is_value:d}\n".encode() + data)
+        self.send(f"{mime} {len(data)} {self.item} {is_value:d}\n".encode() + data)
+
+    def write_exception(self, name: str, value: str, trace: str) -> None:
+        """Follow the last display. The three fit in 64 KiB."""
+        kind, message, lines = (text.encode(errors="replace") for text in (name, value, trace))
+        fields = kind[:256], message[: 16 << 10], lines[-(47 << 10) :]
+        self.send("exception {} {} {}\n".format(*map(len, fields)).encode() + b"".join(fields))
+
+    def send(self, data: bytes) -> None:
+        rest = memoryview(data)
         while rest:
             rest = rest[os.write(self.fd, rest) :]
 
@@ -191,7 +202,7 @@ class Context:
                 site.addsitedir(folder)
                 self.installed = changed
 
-    def run(self, source: str) -> int:
+    def run(self, source: str, quiet: bool) -> int:
         """Return the cell's exit status."""
         self.cells += 1
         name = f"<cell {self.cells}>"
@@ -214,7 +225,7 @@ class Context:
             return 1
         except BaseException as error:  # noqa: BLE001 - it is the cell's to see
             self.interruptible = False
-            report(error)
+            self.report(error, quiet)
             return 130 if isinstance(error, KeyboardInterrupt) else 1
         finally:
             self.interruptible = self.interrupted = False
@@ -248,15 +259,20 @@ class Context:
             if task.cancel():  # or it would go on during a later cell
                 self.loop.run_until_complete(asyncio.wait([task], timeout=1))
 
-
-def report(error: BaseException) -> None:
-    """Print a traceback that starts at the user's own line."""
-    summary = traceback.TracebackException(type(error), error, error.__traceback__)
-    while summary.stack and not summary.stack[0].filename.startswith("<cell "):
-        del summary.stack[0]
-    summary.stack[:] = [frame for frame in summary.stack if frame.filename != OWN_FILE]
-    with contextlib.suppress(OSError, ValueError):
-        sys.stderr.write("".join(summary.format()))
+    def report(self, error: BaseException, quiet: bool) -> None:
+        """Give a traceback that starts at the user's own line."""
+        summary = traceback.TracebackException(type(error), error, error.__traceback__)
+        while summary.stack and not summary.stack[0].filename.startswith("<cell "):
+            del summary.stack[0]
+        summary.stack[:] = [frame for frame in summary.stack if frame.filename != OWN_FILE]
+        trace = "".join(summary.format())
+        with contextlib.suppress(OSError):
+            if os.getpid() == self.pid:  # and not a child that the cell forked
+                self.displays.write_exception(type(error).__name__, str(error.msg if isinstance(error, SyntaxError) else summary), trace)
+                if quiet:
+                    return
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(trace)
 
 
 def receive(guest: socket.socket) -> tuple[list[str], list[int]]:
@@ -449,6 +465,7 @@ def serve() -> None:
         context.displays.begin(fds[3])
         sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115 - nothing of the last cell's may be left in it
         wanted = dict(pair.split("=", 1) for pair in pairs)
+        quiet = bool(wanted.pop(QUIET_EXCEPTIONS, ""))
         if name := variables.obstacle(wanted):
             context.displays.write(REFUSED_VARIABLE, name.encode())
             status = 125
@@ -456,7 +473,7 @@ def serve() -> None:
             if folder:
                 os.chdir(folder)
             with variables.applied(wanted):
-                status = context.run(source.lstrip("\ufeff"))
+                status = context.run(source.lstrip("\ufeff"), quiet)
         for stream in sys.stdout, sys.stderr:
             with contextlib.suppress(Exception):
                 stream.flush()

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -12,8 +13,8 @@ const maxDisplays = 1024
 
 var displayHeader = regexp.MustCompile(`^([a-z]{1,20}/[a-z0-9.+-]{1,80}) (\d{1,8}) (\d{1,6}) ([01])\n`)
 
-// parseDisplays stops at one that is malformed, cut short or over the limits.
-func parseDisplays(data []byte) (displays []wire.Display) {
+// parseDisplays stops at one that is malformed, cut short or over the limits. An exception may follow the last.
+func parseDisplays(data []byte) (displays []wire.Display, raised *wire.Exception) {
 	for room := wire.MaxDisplayBytes; len(data) > 0 && len(displays) < maxDisplays; {
 		header := displayHeader.FindSubmatch(data)
 		if header == nil {
@@ -21,13 +22,36 @@ func parseDisplays(data []byte) (displays []wire.Display) {
 		}
 		size, _ := strconv.Atoi(string(header[2]))
 		item, _ := strconv.Atoi(string(header[3]))
-		if data, room = data[len(header[0]):], room-size; size > len(data) || room < 0 {
-			break
+		data, room = data[len(header[0]):], room-size
+		if size > len(data) || room < 0 {
+			return displays, nil
 		}
 		displays = append(displays, wire.Display{Mime: string(header[1]), Data: data[:size:size], Item: item, Value: header[4][0] == '1'})
 		data = data[size:]
 	}
-	return displays
+	return displays, parseException(data)
+}
+
+// exceptionHeader has the sizes of the name, the value and the traceback. It is no displayHeader, so a worker below protocol 7 stops there.
+var exceptionHeader = regexp.MustCompile(`^exception (\d{1,5}) (\d{1,5}) (\d{1,5})\n`)
+
+// parseException returns nil for one that is malformed, cut short or over the limit.
+func parseException(data []byte) *wire.Exception {
+	header := exceptionHeader.FindSubmatch(data)
+	if header == nil {
+		return nil
+	}
+	data = data[len(header[0]):]
+	data = data[:min(len(data), wire.MaxExceptionBytes)]
+	var fields [3]string
+	for i := range fields {
+		size, _ := strconv.Atoi(string(header[i+1]))
+		if size > len(data) {
+			return nil
+		}
+		fields[i], data = strings.ToValidUTF8(string(data[:size]), ""), data[size:]
+	}
+	return &wire.Exception{Name: fields[0], Value: fields[1], Traceback: fields[2]}
 }
 
 // refusedVariable is the one display of a cell that the interpreter did not run. It holds a variable's name.

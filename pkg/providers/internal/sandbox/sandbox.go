@@ -135,7 +135,8 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 		exit.Notices = append(exit.Notices, program.OutputCut)
 	}
 	if job.Request.Context != "" {
-		exit.Outputs, exit.Notices = parseDisplays(displays.data), append(exit.Notices, resets(ended)...)
+		exit.Outputs, exit.Exception = parseDisplays(displays.data)
+		exit.Notices = append(exit.Notices, resets(ended)...)
 	}
 	if refusal := cellRefusal(job.Request, exit.Outputs); refusal != nil {
 		return providers.Exit{Status: wire.StatusRefused, Error: refusal, Notices: exit.Notices}, nil

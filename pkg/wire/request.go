@@ -76,6 +76,14 @@ func (r *ExecutionRequest) InstallEcosystem() string {
 	return r.Ecosystem
 }
 
+// Paths returns Path and To. With Anywhere they are absolute, for a sandbox that has this home.
+func (r *ExecutionRequest) Paths(home string) (from, to string) {
+	if !r.Anywhere {
+		return r.Path, r.To
+	}
+	return AbsolutePath(r.Path, home), AbsolutePath(r.To, home)
+}
+
 // Aside reports whether r's job runs beside the session's others.
 func (r *ExecutionRequest) Aside() bool { return r.Lasting() || r.Op.Controls() || r.Op == OpKeep }
 

@@ -1,5 +1,5 @@
-// Package files carries out file operations, confined to a workspace. It runs
-// in a helper process that the guest starts like any other job.
+// Package files carries out file operations, confined to a workspace unless they
+// say otherwise. It runs in a helper process that the guest starts like any other job.
 package files
 
 import (
@@ -46,7 +46,11 @@ func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
 		return stream.ExitFor(explain(t.FileOp, err))
 	}
 	defer root.Close()
-	w, op := workspace{root}, t.FileOp
+	op := t.FileOp
+	var w operations = workspace{root}
+	if op.Anywhere {
+		w = anywhere{workspace{root}, map[uint32]string{}, map[uint32]string{}}
+	}
 
 	var content *wire.Content
 	switch op.Op { //nolint:exhaustive // the default is right for any other
@@ -73,7 +77,21 @@ func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
 	return stream.Exit{Status: wire.StatusCompleted, File: content}
 }
 
+// operations take paths as the request gives them.
+type operations interface {
+	put(p string, want *wire.Content, in io.Reader, staging string) error
+	get(p string, out io.Writer) (*wire.Content, error)
+	list(p string, out io.Writer) error
+	stat(p string, out io.Writer) error
+	mkdir(p string) error
+	move(from, to string) error
+	remove(p string) error
+}
+
+// A workspace carries out operations that cannot leave it.
 type workspace struct{ *os.Root }
+
+var errWorkspaceItself = invalid("the workspace itself cannot be moved or removed; name what is in it, or destroy the session")
 
 func (w workspace) mkdir(p string) error {
 	name, err := w.resolve(p, followLast)
@@ -88,7 +106,8 @@ func (w workspace) move(from, to string) error {
 	if err != nil {
 		return err
 	}
-	if to, err = w.resolve(to, keepLast); err != nil {
+	to, err = w.resolve(to, keepLast)
+	if err != nil {
 		return err
 	}
 	if to == "." || strings.HasPrefix(to, from+"/") {
@@ -115,7 +134,7 @@ func (w workspace) existing(p string) (string, error) {
 		return "", err
 	}
 	if name == "." {
-		return "", invalid("the workspace itself cannot be moved or removed; name what is in it, or destroy the session")
+		return "", errWorkspaceItself
 	}
 	_, err = w.Lstat(name)
 	return name, err

@@ -2,6 +2,7 @@ package files
 
 import (
 	"bufio"
+	"cmp"
 	"hash"
 	"io"
 	"io/fs"
@@ -41,7 +42,7 @@ func (w workspace) get(p string, out io.Writer) (*wire.Content, error) {
 	case info.Size() > wire.MaxFileBytes:
 		err = errTooLarge
 	default:
-		_, err = io.Copy(buffered, io.LimitReader(f, info.Size()))
+		_, err = io.Copy(buffered, io.LimitReader(f, cmp.Or(info.Size(), wire.MaxFileBytes))) // a file in /proc has no size
 	}
 	if err == nil {
 		err = buffered.Flush()
@@ -89,7 +90,8 @@ type meter struct {
 func newMeter() *meter { return &meter{hash: wire.NewContentHash()} }
 
 func (m *meter) Write(p []byte) (int, error) {
-	if m.size += int64(len(p)); m.size > wire.MaxFileBytes {
+	m.size += int64(len(p))
+	if m.size > wire.MaxFileBytes {
 		return 0, errTooLarge
 	}
 	return m.hash.Write(p)

@@ -2,6 +2,7 @@ package files
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,25 +56,30 @@ func (w workspace) describe(name string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	entry := wire.FileEntry{
-		Name: path.Base(name), Type: "other", Size: info.Size(),
-		Mode: fmt.Sprintf("%04o", info.Mode().Perm()), Modified: info.ModTime().UTC(),
-	}
-	switch info.Mode().Type() {
-	case 0:
-		entry.Type = "file"
-	case fs.ModeDir:
-		entry.Type = "folder"
-	case fs.ModeSymlink:
-		entry.Type = "symlink"
-		if entry.Target, err = w.Readlink(name); err != nil {
+	entry := entryOf(path.Base(name), info)
+	if info.Mode().Type() == fs.ModeSymlink {
+		entry.Target, err = w.Readlink(name)
+		if err != nil {
 			return err
 		}
-	default:
+	}
+	return writeEntry(out, entry)
+}
+
+var typeNames = map[fs.FileMode]string{0: "file", fs.ModeDir: "folder", fs.ModeSymlink: "symlink"}
+
+func entryOf(name string, info fs.FileInfo) wire.FileEntry {
+	entry := wire.FileEntry{
+		Name: name, Type: cmp.Or(typeNames[info.Mode().Type()], "other"), Size: info.Size(),
+		Mode: fmt.Sprintf("%04o", info.Mode().Perm()), Modified: info.ModTime().UTC(),
 	}
 	if year := entry.Modified.Year(); year < 0 || year > 9999 {
 		entry.Modified = time.Time{} // JSON has no spelling for it
 	}
+	return entry
+}
+
+func writeEntry(out io.Writer, entry wire.FileEntry) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(entry)

@@ -41,17 +41,26 @@ func (w workspace) put(p string, want *wire.Content, in io.Reader, staging strin
 	if err != nil {
 		return err
 	}
-	if want == nil {
-		return invalid("put needs the size and hash of its input")
+	old, _ := w.Lstat(name) // nil if there is none; Merge reports any other fault
+	defer w.discard(staging)
+	if err := w.stage(p, want, in, staging, old); err != nil {
+		return err
 	}
-	if info, err := w.Lstat(name); err == nil && info.IsDir() && !want.Folder {
+	signal.Ignore(StopSignal)
+	return archive.Merge(w.Root, staging, name)
+}
+
+// stage writes and checks the input of a put. old is what it will replace, or nil.
+func (w workspace) stage(p string, want *wire.Content, in io.Reader, staging string, old fs.FileInfo) error {
+	switch {
+	case want == nil:
+		return invalid("put needs the size and hash of its input")
+	case old != nil && old.IsDir() && !want.Folder:
 		return invalid("%.200q is a folder, and a file cannot replace it; name a file inside it", p)
 	}
 	if err := w.MkdirAll(StagingFolder, 0o700); err != nil {
 		return err
 	}
-	defer w.discard(staging)
-
 	got := newMeter()
 	in = bufio.NewReaderSize(io.TeeReader(io.LimitReader(in, want.Size+1), got), stream.MaxPayloadBytes)
 	stage := w.stageFile
@@ -67,15 +76,11 @@ func (w workspace) put(p string, want *wire.Content, in io.Reader, staging strin
 	mode := fs.FileMode(want.Mode).Perm()
 	if mode == 0 && !want.Folder {
 		mode = 0o644
-		if old, err := w.Lstat(name); err == nil {
+		if old != nil {
 			mode = old.Mode().Perm()
 		}
 	}
-	if err := errors.Join(w.Chtimes(staging, time.Time{}, want.ModTime()), w.Chmod(staging, mode)); err != nil {
-		return err
-	}
-	signal.Ignore(StopSignal)
-	return archive.Merge(w.Root, staging, name)
+	return errors.Join(w.Chtimes(staging, time.Time{}, want.ModTime()), w.Chmod(staging, mode))
 }
 
 func (w workspace) stageFile(name string, in io.Reader) error {

@@ -170,6 +170,8 @@ type FileOp struct {
 	Path    string        `msgpack:"path"`
 	To      string        `msgpack:"to,omitempty"`
 	Content *wire.Content `msgpack:"content,omitempty"`
+	// Anywhere lets Path and To, which are then absolute, leave the workspace. A guest that ignores it refuses those that do.
+	Anywhere bool `msgpack:"anywhere,omitempty"`
 }
 
 // A Control changes a running job.

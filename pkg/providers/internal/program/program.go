@@ -67,7 +67,8 @@ func (s *Site) program(r *wire.ExecutionRequest) (stream.Program, error) {
 	case r.Op == wire.OpForward:
 		return stream.Program{Port: r.Port}, nil
 	case r.Op.IsFile():
-		return stream.Program{File: &stream.FileOp{Op: r.Op, Path: r.Path, To: r.To, Content: r.File}}, nil
+		from, to := r.Paths(s.Home)
+		return stream.Program{File: &stream.FileOp{Op: r.Op, Path: from, To: to, Content: r.File, Anywhere: r.Anywhere}}, nil
 	case r.Op.Controls():
 		return stream.Program{Order: &stream.Order{
 			Op: r.Op, Target: NameOf(r.Target), Signal: r.Signal, Input: r.Input, Close: r.Close, Terminal: r.Terminal, From: r.From,

@@ -13,20 +13,25 @@ import (
 )
 
 // fileArguments returns those of helper/files.py.
-func fileArguments(r *wire.ExecutionRequest) ([]string, error) {
+func fileArguments(r *wire.ExecutionRequest, home string) ([]string, error) {
 	args := []string{string(r.Op)}
-	for _, p := range []string{r.Path, r.To} {
-		inside, ok := wire.WorkspacePath(cmp.Or(p, "."))
-		if !ok {
+	from, to := r.Paths(home)
+	for _, p := range []string{from, to} {
+		switch inside, ok := wire.WorkspacePath(cmp.Or(p, ".")); {
+		case ok:
+			args = append(args, inside)
+		case r.Anywhere:
+			args = append(args, p)
+		default:
 			return nil, wire.Errorf(wire.CodeInvalidRequest, "the path %.200q leads out of %s", p, wire.Workspace)
 		}
-		args = append(args, inside)
 	}
 	if r.Op == wire.OpPut && r.File == nil {
 		return nil, wire.Errorf(wire.CodeInvalidRequest, "put needs the size and hash of its input")
 	}
 	content := cmp.Or(r.File, &wire.Content{})
-	return append(args, strconv.FormatBool(content.Folder), strconv.Itoa(int(content.Mode)), strconv.FormatInt(content.Modified, 10)), nil
+	args = append(args, strconv.FormatBool(content.Folder), strconv.Itoa(int(content.Mode)), strconv.FormatInt(content.Modified, 10))
+	return append(args, strconv.FormatBool(r.Anywhere)), nil
 }
 
 // A meter hashes a file on its way, since the machine has no BLAKE3.

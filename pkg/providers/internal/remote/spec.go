@@ -40,7 +40,7 @@ func (s *Sandbox) specFor(job providers.Job) (*spec, error) {
 	}
 	out := &spec{Env: []string{}, Cwd: s.remote.Workspace, Timeout: job.Timeout.Seconds(), Spare: s.options.Attached}
 	if r.Op.IsFile() {
-		args, err := fileArguments(r)
+		args, err := fileArguments(r, s.site.Home)
 		out.Argv, out.Source = slices.Concat([]string{s.remote.Python}, pythonFlags, []string{stream.SourcePath}, args), source("files")
 		out.WholeInput = r.Op == wire.OpPut
 		return out, err

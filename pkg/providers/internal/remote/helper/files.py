@@ -1,4 +1,4 @@
-"""Carries out one file operation, confined to the current folder, as a job.
+"""Carries out one file operation, as a job. It is confined to the current folder, unless its last argument is "true".
 
 Content comes on stdin and goes to stdout. Stderr gets one JSON report.
 """
@@ -17,9 +17,12 @@ import time
 MAX_BYTES = 1 << 30
 MAX_NANOSECONDS = (1 << 63) - 1
 ROOT = os.getcwd()
-STAGING = f"{ROOT}/.sandyard-tmp-{os.getpid()}"
+ANYWHERE = sys.argv[-1] == "true"
+# A rename cannot cross mounts, so outside the workspace a put is staged beside its target.
+STAGING = f"{os.path.dirname(os.path.realpath(sys.argv[2])) if ANYWHERE else ROOT}/.sandyard-tmp-{os.getpid()}"
 # It holds the replaced files until a merge is complete.
 SPARES = STAGING + ".replaced"
+TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 CODES = {errno.ENOENT: "not_found", errno.ENOSPC: "quota_exceeded", errno.EDQUOT: "quota_exceeded", errno.EFBIG: "too_large"}
 
 
@@ -30,13 +33,13 @@ def invalid(why: str) -> OSError:
 def resolve(path: str, follow_last: bool = True) -> str:
     folder, name = os.path.split(path)
     found = os.path.realpath(path) if follow_last or name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
-    if not (found + "/").startswith(ROOT + "/"):
+    if not ANYWHERE and not (found + "/").startswith(ROOT + "/"):
         raise invalid("the path leads out of /workspace")
     return found
 
 
 def existing(path: str) -> str:
-    if (found := resolve(path, follow_last=False)) == ROOT:
+    if (found := resolve(path, follow_last=False)) in (ROOT, "/"):
         raise invalid("the workspace itself cannot be moved or removed; name what is in it, or destroy the session")
     os.lstat(found)
     return found
@@ -76,17 +79,26 @@ def erase(path: str) -> None:
     os.rmdir(path)
 
 
-def describe(path: str) -> None:
+def describe(path: str, asked: str) -> None:
     info = os.lstat(path)
     entry = {
         "name": os.path.basename(path) if path != ROOT else ".",
-        "type": {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}.get(stat.S_IFMT(info.st_mode), "other"),
+        "type": TYPES.get(stat.S_IFMT(info.st_mode), "other"),
         "size": info.st_size,
         "mode": f"{info.st_mode & 0o777:04o}",
         "modified": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(min(max(info.st_mtime, 0), 1 << 37))),
     }
     if stat.S_ISLNK(info.st_mode):
         entry["target"] = os.readlink(path)
+    if ANYWHERE:
+        import grp
+        import pwd
+
+        entry.update(path=os.path.normpath(os.path.join("/workspace", asked)), owner=str(info.st_uid), group=str(info.st_gid))
+        with contextlib.suppress(KeyError):
+            entry.update(owner=pwd.getpwuid(info.st_uid).pw_name, group=grp.getgrgid(info.st_gid).gr_name)
+        if "target" in entry and os.path.exists(path):
+            entry.update(final_path=os.path.realpath(path), final_type=TYPES.get(stat.S_IFMT(os.stat(path).st_mode), "other"))
     print(json.dumps(entry, separators=(",", ":")))
 
 
@@ -112,7 +124,8 @@ def get(path: str) -> dict[str, object]:
         with open(path, "rb") as file:
             while piece := file.read(min(1 << 20, info.st_size - file.tell())):
                 sys.stdout.buffer.write(piece)
-    return {"folder": is_folder(path), "mode": info.st_mode & 0o777, "modified": min(max(info.st_mtime_ns, -MAX_NANOSECONDS), MAX_NANOSECONDS) or 1}
+    modified = min(max(info.st_mtime_ns, -MAX_NANOSECONDS), MAX_NANOSECONDS) or 1
+    return {"folder": is_folder(path), "mode": info.st_mode & 0o777, "modified": modified}
 
 
 def pax_time(nanoseconds: int) -> str:
@@ -227,6 +240,7 @@ def put(path: str, folder: bool, mode: int, modified: int) -> None:
         if folder:
             unpack()
         else:
+            os.makedirs(os.path.dirname(STAGING), exist_ok=True)
             with open(STAGING, "xb") as file:
                 while piece := sys.stdin.buffer.read(1 << 20):
                     file.write(piece)
@@ -254,9 +268,9 @@ def carry_out(op: str, path: str, to: str, folder: str, mode: str, modified: str
         put(resolve(path), folder == "true", int(mode), int(modified))
     elif op == "ls" and os.path.isdir(resolve(path)):
         for child in children(resolve(path)):
-            describe(child)
+            describe(child, f"{path}/{os.path.basename(child)}")
     elif op in ("ls", "stat"):
-        describe(resolve(path, follow_last=False))
+        describe(resolve(path, follow_last=False), path)
     elif op == "mkdir":
         os.makedirs(resolve(path), exist_ok=True)
     elif op == "rm":
@@ -266,13 +280,18 @@ def carry_out(op: str, path: str, to: str, folder: str, mode: str, modified: str
         if target == ROOT or target.startswith(source + "/"):
             raise invalid("it cannot be moved onto the workspace or into itself")
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.rename(source, target)
+        if ANYWHERE and not os.path.isdir(target):
+            import shutil
+
+            shutil.move(source, target)  # also across mounts
+        else:
+            os.rename(source, target)
     return {}
 
 
 if __name__ == "__main__":
     try:
-        report = carry_out(*sys.argv[1:])
+        report = carry_out(*sys.argv[1:-1])
     except OSError as failure:
         report = {"code": CODES.get(failure.errno or 0, "invalid_request"), "message": failure.strerror or str(failure)}
     json.dump(report, sys.stderr)

@@ -12,6 +12,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/operator"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/worker"
+	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -50,11 +51,11 @@ func startWorker(t *testing.T, fleet *testfleet.Fleet, provider *movable, profil
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	testfleet.Check(t, os.WriteFile(path, []byte("profiles: {"+profile+": {type: movable}}\n"), 0o600))
-	config, err := worker.LoadConfig(path)
+	settings, err := config.Load(path)
 	testfleet.Check(t, err)
 	factory := func(context.Context, providers.Settings) (providers.Provider, error) { return provider, nil }
 	w, err := worker.New(t.Context(), worker.Options{
-		Config: config, Credentials: fleet.Worker.Path, StateDir: t.TempDir(), Guest: "unused",
+		Config: settings, Credentials: fleet.Worker.Path, StateDir: t.TempDir(), Guest: "unused",
 		Plugins: plugin.Plugins{Providers: map[string]providers.Factory{"movable": factory}},
 	})
 	testfleet.Check(t, err)

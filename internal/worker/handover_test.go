@@ -33,7 +33,7 @@ func TestRunningJobOfAMovableSessionGoesToTheSuccessor(t *testing.T) {
 	t.Parallel()
 	for name, leave := range map[string]func(*rig){
 		"stop":  func(r *rig) { r.stop() },
-		"drain": func(r *rig) { testfleet.Check(r.t, r.fleet.Admin.Drain(r.t.Context(), r.node, true)) },
+		"drain": func(r *rig) { testfleet.Check(r.t, r.fleet.Admin.Nodes().Drain(r.t.Context(), r.node, true)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

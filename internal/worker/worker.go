@@ -1,19 +1,22 @@
-// Package worker serves a fleet's requests. pipeline.go is the life of one
-// request, top to bottom.
+// Package worker serves a fleet's requests. It connects the packages below it, which do the work:
+// docs/architecture.md follows one request through them.
 package worker
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"net/http"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/rs/zerolog"
 	"github.com/sourcegraph/conc"
 	"go.opentelemetry.io/otel/trace"
@@ -23,8 +26,24 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/version"
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/worker/capacity"
+	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/internal/worker/diskspace"
+	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/extension"
+	"github.com/sandyard-project/sandyard/internal/worker/jobio"
+	"github.com/sandyard-project/sandyard/internal/worker/pool"
+	"github.com/sandyard-project/sandyard/internal/worker/profile"
+	"github.com/sandyard-project/sandyard/internal/worker/report"
+	"github.com/sandyard-project/sandyard/internal/worker/scopelock"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/daytona"
+	"github.com/sandyard-project/sandyard/pkg/providers/docker"
+	"github.com/sandyard-project/sandyard/pkg/providers/e2b"
+	"github.com/sandyard-project/sandyard/pkg/providers/ec2ssm"
+	"github.com/sandyard-project/sandyard/pkg/providers/kubernetes"
+	"github.com/sandyard-project/sandyard/pkg/providers/local"
+	"github.com/sandyard-project/sandyard/pkg/providers/subprocess"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 	plugin "github.com/sandyard-project/sandyard/pkg/worker"
 )
@@ -32,9 +51,9 @@ import (
 // Options say how to make a Worker.
 type Options struct {
 	// Config and StateDir are required.
-	Config *Config
+	Config *config.Config
 	// Credentials is the path of the worker's credentials file, which may be the
-	// one that Config.Credentials names. Without it a Worker can check, but not Run.
+	// one that Config names. Without it a Worker can check, but not Run.
 	Credentials string
 	// Dial, if set, replaces the connection to the servers that the credentials name.
 	Dial func() (net.Conn, error)
@@ -54,28 +73,22 @@ type Options struct {
 // A Worker serves the profiles of one configuration. Run may be called once, and
 // the other methods beside it.
 type Worker struct {
-	options  Options
-	node     string
-	creds    *creds.Credentials
-	log      zerolog.Logger
-	profiles map[string]*profile
-	advert   wire.Advert
-	metrics  metrics
-	tracer   trace.Tracer
+	options     Options
+	credentials *creds.Credentials
+	log         zerolog.Logger
+	advert      wire.Advert
+	profiles    *profile.Set
+	registry    *prometheus.Registry
+	metrics     *report.Metrics
 
-	registry   extension.Registry
-	extensions *extension.Runtime // nil if they are off
-
-	member      atomic.Pointer[member] // once it has joined
-	concurrency gate
-	room        room
-	pool        pool
-	lingering   lingering
-	output      *outputBudget
-	scopes      scopeLocks
+	concurrency *capacity.Semaphore
+	sandboxes   *capacity.SandboxLimiter
+	pool        *pool.Pool
+	output      *jobio.Budget
+	locks       scopelock.Locks
 	space       diskspace.Watcher
-	halting     chan struct{}
-	halt        sync.Once
+	halting     *event.Latch
+	member      atomic.Pointer[member] // once it has joined
 }
 
 // New checks the configuration against the plugins and the host, probes each
@@ -90,58 +103,56 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 			return nil, err
 		}
 	}
+	if o.Tracing == nil {
+		o.Tracing = noop.NewTracerProvider()
+	}
 	node, err := nodeID(o.StateDir)
 	if err != nil {
 		return nil, err
 	}
-	if o.Tracing == nil {
-		o.Tracing = noop.NewTracerProvider()
-	}
-	settings := o.Config.parsed.Worker
+	settings := o.Config.Worker
 	w := &Worker{
-		options: o, node: node, log: o.Log.With().Str("node", node).Logger(), profiles: map[string]*profile{},
-		advert:  wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.parsed.DefaultProfile},
-		metrics: newMetrics(), tracer: o.Tracing.Tracer("github.com/sandyard-project/sandyard/internal/worker"),
-		concurrency: gate{limit: settings.Concurrency}, room: room{limit: settings.MaxSandboxes}, halting: make(chan struct{}),
-		output: newOutputBudget(),
-		pool:   pool{dir: filepath.Join(o.StateDir, "pool"), ours: map[wire.Digest]bool{}},
+		options: o, log: o.Log.With().Str("node", node).Logger(), registry: prometheus.NewRegistry(),
+		advert:      wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.DefaultProfile},
+		concurrency: capacity.NewSemaphore(settings.Concurrency), sandboxes: capacity.NewSandboxLimiter(settings.MaxSandboxes),
+		output: jobio.NewBudget(), halting: event.NewLatch(),
 	}
-	if w.creds, err = loadCredentials(o.Credentials); err != nil {
+	if w.credentials, err = loadCredentials(o.Credentials); err != nil {
 		return nil, err
 	}
-	if err := w.loadProfiles(ctx); err != nil {
-		return nil, err
+	factories := map[string]providers.Factory{
+		"local": local.New, "subprocess": subprocess.New, "docker": docker.New, "kubernetes": kubernetes.New,
+		"daytona": daytona.New, "e2b": e2b.New, "ec2_ssm": ec2ssm.New,
 	}
-	return w, nil
-}
-
-// loadCredentials gives a worker with no credentials a fleet of its own, which is enough to try a sandbox.
-func loadCredentials(path string) (*creds.Credentials, error) {
-	if path != "" {
-		return creds.Load(path, wire.RoleWorker)
-	}
-	key := wire.GenerateKey()
-	record := &wire.KeyRecord{Key: key.Public(), Role: wire.RoleWorker}
-	return &creds.Credentials{
-		Signer: wire.Signer{Key: key, Record: record.Seal(key)}, Record: record, Trust: wire.NewTrust(key.Public()), FleetSecret: key.Seed(),
-	}, nil
-}
-
-func nodeID(stateDir string) (string, error) {
-	path := filepath.Join(stateDir, "id")
-	data, err := statedir.ReadOrCreate(path, []byte(strings.ToLower(rand.Text()[:12])+"\n"))
+	maps.Copy(factories, o.Plugins.Providers)
+	w.profiles, err = profile.Load(ctx, profile.Options{
+		Config: o.Config, Node: node, Guest: o.Guest, StateDir: o.StateDir, CredentialsPath: o.Credentials, Hidden: o.Hidden,
+		Credentials: w.credentials, Providers: factories, Rules: o.Plugins.Rules, Locks: &w.locks, Log: w.log,
+	})
 	if err != nil {
-		return "", fmt.Errorf("read the node's id: %w", err)
+		return nil, err
 	}
-	id := strings.TrimSpace(string(data))
-	if err := queue.CheckName(id); err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
+	for _, p := range w.profiles.All() {
+		w.advert.Profiles = append(w.advert.Profiles, p.Public)
 	}
-	return id, nil
+	w.pool = pool.New(node, filepath.Join(o.StateDir, "pool"), w.profiles.All(), w.log)
+	w.metrics = report.NewMetrics(w.registry)
+	w.registry.MustRegister(probes{w}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return w, nil
 }
 
 // Advert returns what the worker tells agents that it serves. The caller must not change its profiles.
 func (w *Worker) Advert() wire.Advert { return w.advert }
+
+// Expansions returns the hosts that `registries` and `github` stand for in a
+// profile's network_allow. Finding them may start a sandbox, which it removes.
+func (w *Worker) Expansions(ctx context.Context, profile string, progress func(string)) (map[string][]string, error) {
+	return w.profiles.Expansions(ctx, profile, progress)
+}
+
+// Handler serves /metrics for Prometheus, /healthz for as long as the process
+// lives, and /readyz while the worker takes new sessions. It asks for no credentials.
+func (w *Worker) Handler() http.Handler { return probes{w}.handler() }
 
 // Idle reports whether the worker owns no session, and so has no sandbox awake.
 func (w *Worker) Idle() bool {
@@ -162,29 +173,59 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	}
 	defer lock.Close()
 	defer w.space.Reserve(w.options.StateDir)()
-
 	conn, err := w.dial(ctx)
-	if err != nil {
-		return unlessEnded(ctx, err)
+	if err == nil {
+		defer conn.Close()
+		err = w.serve(ctx, conn, ready)
 	}
-	defer conn.Close()
-	config := w.options.Config.parsed
-	keep := queue.Retention{Results: config.Results.Retention, Audit: config.Audit.Retention}
-	if err := conn.Found(ctx, keep); err != nil {
-		return unlessEnded(ctx, err)
+	if ctx.Err() != nil {
+		return nil
 	}
-	w.warnOfRetention(ctx, conn, keep)
-	stopExtensions, err := w.wireExtensions(ctx, conn)
+	return err
+}
+
+// dialTimeout lets a worker start before its NATS servers do.
+const dialTimeout = time.Minute
+
+func (w *Worker) dial(ctx context.Context) (*queue.Conn, error) {
+	warn := sync.OnceFunc(func() { w.log.Warn().Msgf("trying for %v to reach NATS", dialTimeout) })
+	conn, err := backoff.Retry(ctx, func() (*queue.Conn, error) {
+		conn, err := queue.Dial(queue.DialOptions{Credentials: w.credentials, Dial: w.options.Dial, Log: w.log})
+		if wire.CodeOf(err) != wire.CodeFleetUnavailable {
+			return conn, backoff.Permanent(err)
+		}
+		warn()
+		return nil, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(dialTimeout))
 	if err != nil {
+		return nil, backoff.AsRetryError(err).LastErr
+	}
+	return conn, nil
+}
+
+// serve joins the fleet again whenever its lease has run out.
+func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err error) {
+	settings := w.options.Config
+	keep := queue.Retention{Results: settings.Results.Retention, Audit: settings.Audit.Retention}
+	if err := conn.Bootstrap(ctx, keep); err != nil {
 		return err
 	}
-	defer stopExtensions()
-	var pools conc.WaitGroup
-	defer pools.Wait()
-	pooling, stopPools := context.WithCancel(ctx)
-	defer stopPools()
-	pools.Go(func() { w.keepPools(pooling) })
+	warnOfRetention(ctx, conn, keep, w.log)
+	registry := extension.Registry{Store: conn.Extensions(), Trust: w.credentials.Trust}
+	var runtime *extension.Runtime
+	if settings.Extensions.Enabled {
+		if runtime, err = extension.NewRuntime(ctx, registry, settings.Extensions.MemoryMB, w.log); err != nil {
+			return err
+		}
+		defer func() { _ = runtime.Close() }() // it holds only memory
+	}
 
+	var background conc.WaitGroup
+	defer background.Wait()
+	preparing, stop := w.halting.Until(ctx, nil)
+	defer stop()
+	background.Go(func() { w.pool.Fill(preparing) })
+	background.Go(func() { w.profiles.Survey(preparing) })
 	joined := sync.OnceFunc(func() {
 		w.log.Info().Str("event", "ready").Str("version", w.advert.Version).Int("protocol", w.advert.Protocol).Msg("joined the fleet")
 		if ready != nil {
@@ -192,49 +233,37 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 		}
 	})
 	for {
-		m := &member{Worker: w, queue: queue.NewNode(conn, w.advert, keep), sessions: map[*session]struct{}{}, tenants: map[string]*tenant{}}
-		m.stranded = newStrandedIndex(m.queue, &w.advert)
-		if err := m.queue.Run(ctx, m, func() {
+		m := newMember(w, queue.NewNode(conn, w.advert, keep), registry, runtime)
+		err := m.node.Run(ctx, m, func() {
 			w.member.Store(m)
 			joined()
-		}); !errors.Is(err, queue.ErrDeclaredDead) {
+		})
+		if !errors.Is(err, queue.ErrDeclaredDead) {
 			return err
 		}
 		w.log.Warn().Msg("the lease ran out: let go of all sessions, and joining again")
 	}
 }
 
-// dialPatience lets a worker start before its NATS servers do.
-const dialPatience = time.Minute
-
-func (w *Worker) dial(ctx context.Context) (*queue.Conn, error) {
-	for tries, began := 0, time.Now(); ; tries++ {
-		conn, err := queue.Dial(queue.DialOptions{Credentials: w.creds, Dial: w.options.Dial, Log: w.log})
-		if wire.CodeOf(err) != wire.CodeFleetUnavailable || time.Since(began) > dialPatience || ctx.Err() != nil {
-			return conn, err
-		}
-		if tries == 0 {
-			w.log.Warn().Err(err).Msgf("trying for %v to reach NATS", dialPatience)
-		}
-		pause(ctx)
-	}
+// Halt cancels the running jobs and stops the sandboxes of a worker that is in
+// Run, keeping their files. It starts no job afterwards; the caller ends Run.
+func (w *Worker) Halt(ctx context.Context) error {
+	w.halting.Set()
+	return w.sandboxes.AwaitEmpty(ctx)
 }
 
-func unlessEnded(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
+// StopSandboxes stops every sandbox of this node, and keeps their files. It is
+// for a worker that is not in Run; one that is has Halt.
+func (w *Worker) StopSandboxes(ctx context.Context) error {
+	all, err := w.profiles.Providers(ctx)
+	for _, provider := range all {
+		listings, failure := provider.List(ctx)
+		err = errors.Join(err, failure)
+		for _, sandbox := range listings {
+			if sandbox.Running {
+				err = errors.Join(err, provider.Stop(ctx, sandbox.Handle))
+			}
+		}
 	}
 	return err
-}
-
-// A member is a Worker for the length of one lease. It is the queue's Handler.
-type member struct {
-	*Worker
-	queue    *queue.Node
-	stranded *strandedIndex
-
-	mu       sync.Mutex
-	leaving  bool
-	sessions map[*session]struct{}
-	tenants  map[string]*tenant
 }

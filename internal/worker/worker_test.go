@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/worker"
+	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -159,9 +160,9 @@ func newWorker(t *testing.T, profile string, p *puppet, credentials string, log 
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	testfleet.Check(t, os.WriteFile(path, []byte("profiles:\n  default:\n    type: puppet\n"+profile), 0o600))
-	config, err := worker.LoadConfig(path)
+	settings, err := config.Load(path)
 	testfleet.Check(t, err)
-	return worker.New(t.Context(), worker.Options{Config: config, Credentials: credentials, StateDir: t.TempDir(), Guest: "unused", Log: log, Plugins: plugin.Plugins{
+	return worker.New(t.Context(), worker.Options{Config: settings, Credentials: credentials, StateDir: t.TempDir(), Guest: "unused", Log: log, Plugins: plugin.Plugins{
 		Providers: map[string]providers.Factory{"puppet": func(context.Context, providers.Settings) (providers.Provider, error) { return p, nil }},
 		Rules:     map[string]guard.Rule{"pinned": func(s guard.Spec) bool { return strings.Contains(s.Text, "==") }},
 	}})

@@ -18,6 +18,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/internal/worker"
+	"github.com/sandyard-project/sandyard/internal/worker/config"
 	plugin "github.com/sandyard-project/sandyard/pkg/worker"
 )
 
@@ -66,18 +67,18 @@ type program struct {
 }
 
 // load makes the worker of a configuration file, or with "" of the built-in one.
-func (p program) load(ctx context.Context, path string, o worker.Options) (*worker.Worker, *worker.Config, error) {
-	config, err := worker.LoadConfig(path)
+func (p program) load(ctx context.Context, path string, o worker.Options) (*worker.Worker, *config.Config, error) {
+	settings, err := config.Load(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	o.Config, o.Plugins = config, p.plugins
-	o.Credentials = cmp.Or(o.Credentials, config.Credentials(), p.credentials)
+	o.Config, o.Plugins = settings, p.plugins
+	o.Credentials = cmp.Or(o.Credentials, settings.Worker.Credentials, p.credentials)
 	if path != "" {
 		o.Hidden = append(o.Hidden, path)
 	}
 	w, err := worker.New(ctx, o)
-	return w, config, err
+	return w, settings, err
 }
 
 // locate returns the state directory and the configuration's path.

@@ -158,14 +158,14 @@ func (d *devFleet) loadWorker(path string) (w *worker.Worker, listen string, sta
 	status = localfleet.Status{Address: d.server.Address(), Config: localfleet.SourceOf(path), Origin: localfleet.OriginOf(path)}
 	o := devOptions(d.fleet)
 	o.Log, o.Tracing, o.Dial = d.log, d.tracing, d.server.Dial
-	w, config, err := d.load(context.Background(), path, o)
+	w, settings, err := d.load(context.Background(), path, o)
 	if err != nil {
 		return nil, "", status, err
 	}
 	if d.background { // in the foreground it keeps the variables that a person gave it
-		status.Variables = localfleet.VariablesOf(config.SecretVariables())
+		status.Variables = localfleet.VariablesOf(settings.SecretVariables())
 	}
-	return w, config.Listen(), status, nil
+	return w, settings.Worker.Listen, status, nil
 }
 
 func (d *devFleet) startWorker(w *worker.Worker, listen string) (err error) {

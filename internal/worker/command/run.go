@@ -44,15 +44,15 @@ func (c *runCommand) Run(p program) error {
 	}
 	defer stopTracing()
 	o.Tracing = tracing
-	w, config, err := p.load(ctx, path, o)
+	w, settings, err := p.load(ctx, path, o)
 	if err != nil {
 		return err
 	}
-	if config.Credentials() == "" && p.credentials == "" {
+	if settings.Worker.Credentials == "" && p.credentials == "" {
 		return errors.New("joining a fleet takes a worker's credentials file: set worker.credentials in the configuration, or " +
 			creds.Variable + "; for one machine, `worker dev` needs none")
 	}
-	stopProbes, err := serveProbes(cmp.Or(c.Listen, config.Listen()), w.Handler(), o.Log)
+	stopProbes, err := serveProbes(cmp.Or(c.Listen, settings.Worker.Listen), w.Handler(), o.Log)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,193 @@
+package worker
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/worker/admission"
+	"github.com/sandyard-project/sandyard/internal/worker/capacity"
+	"github.com/sandyard-project/sandyard/internal/worker/event"
+	"github.com/sandyard-project/sandyard/internal/worker/extension"
+	"github.com/sandyard-project/sandyard/internal/worker/job"
+	"github.com/sandyard-project/sandyard/internal/worker/op"
+	"github.com/sandyard-project/sandyard/internal/worker/report"
+	"github.com/sandyard-project/sandyard/internal/worker/sandbox"
+	"github.com/sandyard-project/sandyard/internal/worker/session"
+	"github.com/sandyard-project/sandyard/internal/worker/sweep"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// handOverAgain is how soon a draining worker looks again for workers to take its sessions.
+const handOverAgain = 5 * time.Second
+
+// A member is a Worker for the length of one lease. It is the queue's Handler.
+type member struct {
+	worker   *Worker
+	node     *queue.Node
+	services *job.Services
+	sweeper  *sweep.Sweeper
+
+	mu       sync.Mutex
+	leaving  bool
+	sessions map[*queue.Session]*session.Session
+	tenants  map[string]*capacity.Tenant
+}
+
+func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime *extension.Runtime) *member {
+	id, trust := w.advert.Node, w.credentials.Trust
+	admitter := &admission.Admitter{
+		Keys: node.Keys, Slots: node.Slots, Trust: trust, Profiles: w.profiles, Protocol: w.advert.Protocol, FirstTenant: node.Tenants.FirstTenant, Log: w.log,
+	}
+	auditor := &report.Auditor{Node: id, Add: node.AuditLog.Add, Commands: w.options.Config.Audit.Record == "command"}
+	stranded := sweep.NewStranded(node, &w.advert)
+	return &member{
+		worker: w, node: node, sessions: map[*queue.Session]*session.Session{}, tenants: map[string]*capacity.Tenant{},
+		sweeper: &sweep.Sweeper{NodeID: id, Node: node, Profiles: w.profiles, Pool: w.pool, Locks: &w.locks, Stranded: stranded, Log: w.log},
+		services: &job.Services{
+			Config: w.options.Config, StateDir: w.options.StateDir, Admitter: admitter, Output: w.output,
+			Catalog: node.Catalog, Registry: registry, Runtime: runtime, FilesElsewhere: stranded.Notices,
+			Reporter: &report.Reporter{
+				Node: id, Signer: w.credentials.Signer, Trust: trust, Slots: node.Slots, Auditor: auditor, Metrics: w.metrics,
+				Tracer: w.options.Tracing.Tracer("github.com/sandyard-project/sandyard/pkg/worker"), Log: w.log,
+			},
+			Host: &sandbox.Host{
+				Node: id, Profiles: w.profiles, Limiter: w.sandboxes, Pool: w.pool, Space: &w.space, Halting: w.halting,
+				AwaitLease: node.Lease.Await, Serves: admitter.Serves, Expired: auditor.Expired,
+			},
+		},
+	}
+}
+
+// Route answers what fails verification itself, so that junk never makes a session.
+func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error) {
+	r, err := m.services.Admitter.Verify(ctx, e)
+	if err != nil {
+		return queue.Route{}, err
+	}
+	refuse := func(ctx context.Context, why *wire.Error) (bool, error) {
+		audited := event.NewLatch()
+		settled, err := m.services.Reporter.For(r, func() func() { return audited.Set }).StoreIfUnclaimed(ctx, admission.Refused(why))
+		_ = event.Await(ctx, audited.Done(), nil) // an entry that is not acknowledged comes round again
+		return settled, err
+	}
+	if r.ID == "" {
+		_, err := refuse(ctx, r.Refusal)
+		return queue.Route{Settled: true}, err
+	}
+	return queue.Route{
+		Profile: r.Heading.Profile, Protocol: r.Envelope.Protocol, Refuse: refuse,
+		Deadline: func(record queue.Record) time.Time { return r.Deadline.CountedFrom(record.Busy.Time()) },
+		Force:    r.Refusal == nil && r.Heading.Op == wire.OpDestroy && r.Heading.Force && r.Envelope.CheckTime(time.Now()) == nil,
+	}, nil
+}
+
+func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
+	if err := m.worker.locks.Lock(ctx, owned.Place.Scope); err != nil { // a sweep may be removing what the scope left behind
+		return err
+	}
+	defer m.worker.locks.Unlock(owned.Place.Scope)
+	s := session.New(ctx, m.services, session.Options{Place: owned.Place, Generation: owned.Generation, Log: owned, Tenant: m.tenantOf(owned.Tenancy)})
+	m.mu.Lock()
+	m.sessions[owned] = s
+	if m.leaving {
+		s.HandOver()
+	}
+	m.mu.Unlock()
+	defer func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.sessions, owned)
+	}()
+	return s.Serve()
+}
+
+func (m *member) served() map[*queue.Session]*session.Session {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.sessions)
+}
+
+func (m *member) ServeTenant(ctx context.Context, tenancy *queue.Tenancy) {
+	m.tenantOf(tenancy).KeepShare(ctx)
+}
+
+func (m *member) tenantOf(tenancy *queue.Tenancy) *capacity.Tenant {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.tenants[tenancy.Name] == nil {
+		m.tenants[tenancy.Name] = capacity.NewTenant(tenancy, tenancy.Changed, m.worker.concurrency)
+	}
+	return m.tenants[tenancy.Name]
+}
+
+func (m *member) Query(ctx context.Context, place queue.Place, message []byte) ([]byte, error) {
+	r, err := m.services.Admitter.Admit(ctx, &queue.Entry{Place: place, Message: message})
+	if err != nil {
+		return nil, err
+	}
+	reply := m.services.Reporter.For(r, nil)
+	switch {
+	case r.ID != "" && queue.PassesFullLog(r.Envelope): // its sender asks for room in the log, and then publishes it there
+		return reply.Seal(&wire.Result{Status: wire.StatusPending}), m.node.Tenants.MakeRoom(ctx, place.Tenant, len(message))
+	case r.Refusal != nil:
+		return reply.RefuseQuery(r.Refusal), nil
+	case !r.Body.Op.IsQuery():
+		return reply.RefuseQuery(wire.Errorf(wire.CodeInvalidRequest, "%s is not a query; publish it to the session's log", r.Body.Op)), nil
+	}
+	result, err := op.Query(ctx, m.services, r)
+	return reply.Seal(result), err
+}
+
+// Maintain sweeps at once, when a peer has gone, and from time to time.
+func (m *member) Maintain(ctx context.Context) {
+	for {
+		next := m.sweeper.Sweep(ctx)
+		if m.node.Members.Draining() {
+			m.handOverMovable()
+			next = min(next, handOverAgain)
+		}
+		if !m.node.Members.AwaitChange(ctx, next) {
+			return
+		}
+	}
+}
+
+// handOverMovable gives away the sessions that another worker can serve. The others stay until the worker leaves.
+func (m *member) handOverMovable() {
+	for owned, s := range m.served() {
+		if sandbox := owned.Record().Sandbox; sandbox != nil && owned.CanMove(sandbox.Profile, wire.Protocol1) {
+			s.HandOver()
+		}
+	}
+}
+
+func (m *member) Leave() {
+	m.worker.log.Info().Str("event", "hand_over").Msg("handing the sessions over, once the jobs that no successor could collect have ended")
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.leaving = true
+	for _, s := range m.sessions {
+		s.HandOver()
+	}
+}
+
+func (m *member) Load() queue.Load {
+	load := queue.Load{Tenants: m.tenantLoads()}
+	maps.DeleteFunc(load.Tenants, func(_ string, jobs queue.TenantLoad) bool { return jobs.Running+jobs.Waiting == 0 })
+	load.Room, load.Awake, load.Full = m.worker.sandboxes.Load()
+	load.Full = load.Full || m.worker.concurrency.Full()
+	return load
+}
+
+func (m *member) tenantLoads() map[string]queue.TenantLoad {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	loads := map[string]queue.TenantLoad{}
+	for name, tenant := range m.tenants {
+		loads[name] = tenant.Load()
+	}
+	return loads
+}

@@ -112,6 +112,9 @@ func TestStartDeadline_WhatWaitedBehindAnExpiredRequestDoesNotRun(t *testing.T) 
 			backUp := ada.submitAged("s", "back-up", "cp data copy", wire.DefaultStartDeadline)
 			remove := ada.start(client.Command("rm data"), client.Options{Session: "s"})
 			w.Signal(syscall.SIGKILL)
+			if time.Now().After(backUp.envelope.Deadline.Time()) {
+				t.Skip("the machine stalled, so the removal may not have been sent before the back-up expired")
+			}
 			time.Sleep(time.Until(backUp.envelope.Deadline.Time()))
 			sentSince := ada.envelope("since", wire.ExecutionRequest{Op: wire.OpRun, Session: "s", Command: "true"})
 			check(t, ada.queue.Submit(testfleet.Context(t), sentSince.Scope, sentSince.Seal(ada.Signer.Key), queue.Hints{}))

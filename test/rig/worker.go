@@ -67,6 +67,10 @@ func startLogged(t testing.TB, cmd *exec.Cmd, path string) {
 func (w *Worker) Signal(sig syscall.Signal) {
 	w.t.Helper()
 	testfleet.Check(w.t, w.cmd.Process.Signal(sig))
+	if sig == syscall.SIGSTOP { // on a busy machine, threads run on for a while after the signal
+		_, err := syscall.Wait4(w.cmd.Process.Pid, nil, syscall.WUNTRACED, nil)
+		testfleet.Check(w.t, err)
+	}
 	if sig == syscall.SIGKILL || sig == syscall.SIGTERM {
 		if err := w.cmd.Wait(); err != nil && sig == syscall.SIGTERM {
 			w.t.Errorf("the worker did not exit cleanly: %v", err)

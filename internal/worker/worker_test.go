@@ -1,222 +1,18 @@
 package worker_test
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/rs/zerolog"
-	"go.uber.org/goleak"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
-	"github.com/sandyard-project/sandyard/internal/worker"
-	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/pkg/client"
-	"github.com/sandyard-project/sandyard/pkg/guard"
-	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
-	plugin "github.com/sandyard-project/sandyard/pkg/worker"
 )
-
-// These tests put faults into a provider that real ones cannot be made to have
-// on demand. The queue and the client are the real ones; test/e2e has real sandboxes.
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// A puppet is a provider, and its one sandbox, that does what a command names.
-type puppet struct {
-	mu                          sync.Mutex
-	calls                       []string
-	boot                        int
-	stopErr                     error
-	openErr                     error
-	destroyErr                  error
-	brokered, movable, collects bool
-	released                    chan struct{} // ends the jobs that wait
-	lastSeen                    uint64
-	beforeCrash                 func()
-}
-
-func (p *puppet) note(call string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.calls = append(p.calls, call)
-}
-
-func (p *puppet) called() []string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Clone(p.calls)
-}
-
-func (p *puppet) set(change func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	change()
-}
-
-func (p *puppet) Capabilities() wire.Capabilities {
-	can := wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python", "node"}, Brokered: p.brokered, Movable: p.movable, Collects: p.collects}
-	if p.brokered {
-		can.Enforces = []wire.Limit{wire.LimitNetwork}
-	}
-	return can
-}
-
-func (p *puppet) Open(context.Context, providers.Ref) (box providers.Sandbox, err error) {
-	p.note("open")
-	p.set(func() { box, err = puppetBox{p, strconv.Itoa(p.boot)}, p.openErr })
-	return box, err
-}
-
-func (p *puppet) Stop(context.Context, providers.Handle) error {
-	p.note("stop")
-	return p.stopErr
-}
-
-// Destroy fails at most once.
-func (p *puppet) Destroy(context.Context, providers.Handle) (err error) {
-	p.note("destroy")
-	p.set(func() { err, p.destroyErr = p.destroyErr, nil })
-	return err
-}
-
-func (*puppet) List(context.Context) ([]providers.Listing, error) { return nil, nil }
-
-type puppetBox struct {
-	*puppet
-	bootID string
-}
-
-func (b puppetBox) Info() providers.Info { return providers.Info{Handle: "box", Boot: b.bootID} }
-func (puppetBox) Lost() <-chan struct{}  { return nil }
-func (puppetBox) Close() error           { return nil }
-
-func (b puppetBox) Run(ctx context.Context, job providers.Job) (providers.Exit, error) {
-	var again bool
-	b.set(func() { again, b.lastSeen = b.lastSeen == job.Seq, job.Seq })
-	b.note("run " + job.Request.Command)
-	_, _ = job.Stdout.WriteAt([]byte("out"), 0)
-	switch command := job.Request.Command; {
-	case command == "panic":
-		panic("a provider's bug")
-	case command == "hang":
-		<-ctx.Done()
-		return providers.Exit{}, ctx.Err()
-	case command == "wait":
-		select {
-		case <-b.released:
-		case <-ctx.Done():
-			return providers.Exit{}, ctx.Err()
-		}
-	case command == "hang up" && !again:
-		return providers.Exit{}, errors.New("connection reset")
-	case command == "crash" && !again, command == "always crash":
-		if b.beforeCrash != nil {
-			b.beforeCrash()
-		}
-		b.set(func() { b.boot++ })
-		return providers.Exit{}, errors.New("connection reset")
-	}
-	return providers.Exit{Status: wire.StatusCompleted}, nil
-}
-
-type lockedBuffer struct {
-	mu sync.Mutex
-	b  bytes.Buffer
-}
-
-func (l *lockedBuffer) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.b.Write(p)
-}
-
-func (l *lockedBuffer) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.b.String()
-}
-
-type rig struct {
-	t      *testing.T
-	puppet *puppet
-	fleet  *testfleet.Fleet
-	node   string // of the first worker
-	stop   func()
-	client *client.Client
-	log    lockedBuffer
-}
-
-func newWorker(t *testing.T, profile string, p *puppet, credentials string, log zerolog.Logger) (*worker.Worker, error) {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "config.yaml")
-	testfleet.Check(t, os.WriteFile(path, []byte("profiles:\n  default:\n    type: puppet\n"+profile), 0o600))
-	settings, err := config.Load(path)
-	testfleet.Check(t, err)
-	return worker.New(t.Context(), worker.Options{Config: settings, Credentials: credentials, StateDir: t.TempDir(), Guest: "unused", Log: log, Plugins: plugin.Plugins{
-		Providers: map[string]providers.Factory{"puppet": func(context.Context, providers.Settings) (providers.Provider, error) { return p, nil }},
-		Rules:     map[string]guard.Rule{"pinned": func(s guard.Spec) bool { return strings.Contains(s.Text, "==") }},
-	}})
-}
-
-func newRig(t *testing.T, profile string, p *puppet) *rig {
-	t.Helper()
-	r := &rig{t: t, puppet: p, fleet: testfleet.Start(t)}
-	r.node, r.stop = r.join(profile)
-	var err error
-	r.client, err = client.Connect(t.Context(), client.Config{Credentials: r.fleet.Agent("ada").Path})
-	testfleet.Check(t, err)
-	t.Cleanup(r.client.Close)
-	return r
-}
-
-// join starts another worker of the puppet. stop returns once it has handed over.
-func (r *rig) join(profile string) (node string, stop func()) {
-	r.t.Helper()
-	w, err := newWorker(r.t, profile, r.puppet, r.fleet.Worker.Path, zerolog.New(&r.log))
-	testfleet.Check(r.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	ready, done := make(chan struct{}), make(chan error, 1)
-	go func() { done <- w.Run(ctx, func() { close(ready) }) }()
-	select {
-	case <-ready:
-	case err := <-done:
-		r.t.Fatal(err)
-	}
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-done; err != nil {
-			r.t.Error(err)
-		}
-	})
-	r.t.Cleanup(stop)
-	return w.Advert().Node, stop
-}
-
-func (r *rig) want(action client.Action, o client.Options, status wire.Status, code wire.Code) *client.Result {
-	r.t.Helper()
-	result, err := r.client.Do(testfleet.Context(r.t), action, o)
-	if result.Status != status || wire.CodeOf(err) != code {
-		r.t.Fatalf("got %s with error %v, want %s with code %q\n%s", result.Status, err, status, code, &r.log)
-	}
-	return result
-}
-
-func (r *rig) wantCalls(want ...string) {
-	r.t.Helper()
-	if got := r.puppet.called(); !slices.Equal(got, want) {
-		r.t.Errorf("the provider got %q, want %q", got, want)
-	}
-}
 
 func TestPanicBecomesThatRequestsResult(t *testing.T) {
 	t.Parallel()
@@ -337,7 +133,7 @@ func TestNew_NamesTheLineOfWhatOnlyAWorkerCanCheck(t *testing.T) {
 		"    policy: {fs_allow_read: [.]}\n  cloud: {type: puppet, puppet: {api_key_file: key}}\ndefault_profile: cloud\n": "move the secret",
 		"    puppet: {image: x}\n": "image",
 	} {
-		_, err := newWorker(t, profile, &puppet{}, "", zerolog.Nop())
+		_, err := newWorker(t, profile, &puppet{}, "", t.TempDir(), zerolog.Nop())
 		if err == nil || !strings.Contains(err.Error(), "config.yaml:4") || !strings.Contains(err.Error(), want) {
 			t.Errorf("New(%q) error = %v, want config.yaml:4 and %s", profile, err, want)
 		}

@@ -66,7 +66,8 @@ func serveContainer(argument string) error {
 		memoryKills = limit.Kills
 	}
 	s := server.New(server.Options{
-		Start: starter(supervisor, limit), Workspace: wire.Workspace, FileHelper: []string{self, CommandFile}, ForwardHelper: []string{self, CommandForward},
+		Start: starter(supervisor, limit), Workspace: wire.Workspace, Temp: confine.Temp,
+		FileHelper: []string{self, CommandFile}, ForwardHelper: []string{self, CommandForward},
 		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: memoryKills, Began: limit.Wake, Survivors: supervisor.Survivors,
 	})
 

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/memory"
@@ -45,6 +46,8 @@ const (
 	CommandRelay = "relay"
 	// CommandMeasure takes folders, and prints the bytes that they take up.
 	CommandMeasure = "measure"
+	// CommandErase takes folders, and removes what they hold.
+	CommandErase = "erase"
 )
 
 // UnknownCommand begins the error that every version gives for a subcommand that it lacks.
@@ -66,8 +69,8 @@ type Config struct {
 	Listener int
 
 	Family process.Family
-	// Workspace and Executable are paths as jobs see them.
-	Workspace, Executable string
+	// Workspace, Temp and Executable are paths as jobs see them.
+	Workspace, Temp, Executable string
 	// Pids is the limit on processes and threads, for error messages.
 	Pids int64
 	// PolledMemoryMB, unless zero, is a limit that no cgroup holds, so the guest must.
@@ -104,6 +107,8 @@ func Main(args []string) error {
 		return relay(args[1], args[2])
 	case len(args) >= 2 && args[0] == CommandMeasure:
 		return measure(args[1:])
+	case len(args) >= 2 && args[0] == CommandErase:
+		return archive.Empty(args[1:]...)
 	}
 	return errors.New(UnknownCommand + "; to run something, use submit")
 }
@@ -140,6 +145,7 @@ func serve() error {
 		Survivors:     supervisor.Survivors,
 		Began:         limit.Wake,
 		Workspace:     config.Workspace,
+		Temp:          config.Temp,
 		FileHelper:    []string{config.Executable, CommandFile},
 		ForwardHelper: []string{config.Executable, CommandForward},
 		Pids:          config.Pids,

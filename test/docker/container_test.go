@@ -26,7 +26,7 @@ func TestContainerIsConfinedAsTheEngineSeesIt(t *testing.T) {
 		"a user other than root": c.Config.User == "1000:1000",
 		"no network":             host.NetworkMode == "none",
 		"no log of the stream":   host.LogConfig.Type == "none",
-		"bounded scratch space":  strings.Contains(host.Tmpfs["/tmp"], "size=134217728") && host.ShmSize == 32<<20,
+		"bounded scratch space":  host.ShmSize == 32<<20,
 		"the limits":             host.Memory == 256<<20 && host.MemorySwap == host.Memory && host.NanoCPUs == 5e8 && *host.PidsLimit < 128,
 		"no bind mount":          len(host.Binds) == 0 && !slices.ContainsFunc(host.Mounts, func(m mount.Mount) bool { return m.Type != mount.TypeVolume }),
 	} {

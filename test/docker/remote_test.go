@@ -31,7 +31,7 @@ func TestEngineThatIsLostAndBackLosesNothing(t *testing.T) {
 	t.Parallel()
 	remote := startRelay(t)
 	s := newSession(t, "", onImage(baseImage)+", host: "+remote.host)
-	s.Want("echo kept > /tmp/f", "")
+	s.Want("echo kept > /dev/shm/f", "")
 
 	remote.setDown(true)
 	other := s.Fleet.Session(t, "default")
@@ -40,7 +40,7 @@ func TestEngineThatIsLostAndBackLosesNothing(t *testing.T) {
 	}
 	remote.setDown(false)
 	other.Want("echo back", "back\n")
-	s.Want("cat /tmp/f", "kept\n")
+	s.Want("cat /dev/shm/f", "kept\n")
 
 	// A job goes on through an outage, with more output than the stream holds.
 	printed, stdout := io.Pipe()

@@ -132,11 +132,11 @@ func TestHost_OnlyProgramsShowUnderUsr(t *testing.T) {
 		secret   string
 		restarts bool
 	}{{"etc/token", false}, {"share/tool/token", true}} {
-		sh.run("touch /tmp/mark").WantStatus(0)
+		sh.run("touch /dev/shm/mark").WantStatus(0)
 		f.Configure(t, fmt.Sprintf(profiles, fmt.Sprintf("network_egress: allowlist, network_allow: [api.test], "+
 			"credentials: [{host: api.test, header: Authorization, value_file: %q}]", writeFile(t, local, c.secret, "a-secret-of-some-length"))))
 		sh.run(read(c.secret)).Want(0, "")
-		wantEqual(t, "restarted for "+c.secret, sh.run("test -e /tmp/mark").Status != 0, c.restarts)
+		wantEqual(t, "restarted for "+c.secret, sh.run("test -e /dev/shm/mark").Status != 0, c.restarts)
 	}
 	check(t, os.Rename(writeFile(t, local, "rotated", "the-next-secret"), local+"/share/tool/token"))
 	sh.run(read("share/tool/token", "share/tool/data")).Want(0, "share/tool/data\n")

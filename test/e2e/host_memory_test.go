@@ -28,7 +28,7 @@ func TestHost_TheMemoryLimitHolds(t *testing.T) {
 		"ManyProcesses":  "for _ in range(8):\n  if os.fork() == 0:\n    data = b'x' * (40 * MB); time.sleep(25); os._exit(0)\nos.wait(); os._exit(1)",
 		"SharedMapping":  "m = mmap.mmap(-1, 200 * MB)\nfor _ in range(200): m.write(b'x' * MB)\ntime.sleep(25)",
 		"MemoryFile":     "fd = os.memfd_create('m')\nfor _ in range(200): os.write(fd, b'x' * MB)\ntime.sleep(25)",
-		"FilesInTmp":     "os.system('head -c 60M /dev/zero > /tmp/f')\ndata = b'x' * (90 * MB)\ntime.sleep(25)",
+		"FilesInShm":     "os.system('head -c 15M /dev/zero > /dev/shm/f')\ndata = b'x' * (112 * MB)\ntime.sleep(25)",
 		"AfterItsThread": "def hog():\n  time.sleep(0.2); data = b'x' * (200 * MB); time.sleep(25)\nthreading.Thread(target=hog).start()\nctypes.CDLL(None).pthread_exit(0)",
 		"SystemVSegments": "c = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p\nfor _ in range(20):\n" +
 			"  at = c.shmat(c.shmget(0, 10 * MB, 0o600), None, 0); ctypes.memset(at, 1, 10 * MB); c.shmdt(ctypes.c_void_p(at))\ntime.sleep(25)",
@@ -41,7 +41,8 @@ func TestHost_TheMemoryLimitHolds(t *testing.T) {
 	}
 	for name, code := range map[string]string{
 		"PagesThatForksShareCountOnce": "data = b'x' * (70 * MB)\nfor _ in range(6):\n  if os.fork() == 0:\n    time.sleep(1); os._exit(0)\nfor _ in range(6): assert os.wait()[1] == 0",
-		"AMappedFileInTmpCountsOnce":   "f = open('/tmp/f', 'w+b'); f.truncate(60 * MB); m = mmap.mmap(f.fileno(), 0)\nfor _ in range(60): m.write(b'x' * MB)\ndata = b'x' * (20 * MB)\ntime.sleep(1)",
+		"AMappedMemoryFileCountsOnce":  "fd = os.memfd_create('m'); os.ftruncate(fd, 60 * MB); m = mmap.mmap(fd, 0)\nfor _ in range(60): m.write(b'x' * MB)\ndata = b'x' * (20 * MB)\ntime.sleep(1)",
+		"FilesInTmpDoNotCount":         "os.system('head -c 60M /dev/zero > /tmp/f')\ndata = b'x' * (90 * MB)\ntime.sleep(1)",
 		"StartingProgramsCostsNothing": "data = b'x' * (90 * MB)\nfor _ in range(300): subprocess.run(['true'], check=True)",
 	} {
 		subtest(t, f, name, func(t *testing.T, s shell) {

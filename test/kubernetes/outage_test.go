@@ -107,7 +107,7 @@ func TestAnOutageLosesNeitherTheSandboxNorItsJob(t *testing.T) {
 	t.Parallel()
 	r := startRelay(t)
 	box := newNamespace(t).session(t, keys{"kubeconfig": r.kubeconfig})
-	box.Want("echo same > /tmp/boot", "")
+	box.Want("echo same > /dev/shm/boot", "")
 
 	r.cut()
 	time.Sleep(time.Second) // for the worker to notice, or it would hold the job for the sandbox's return
@@ -118,7 +118,7 @@ func TestAnOutageLosesNeitherTheSandboxNorItsJob(t *testing.T) {
 		r.cut()
 		time.AfterFunc(3*time.Second, r.mend)
 	}))
-	wantOutput(t, box.Do(client.Command("echo x >> tally; echo before; sleep 1; cat tally /tmp/boot"), client.Options{Stdout: outage}), "before\nx\nsame\n")
+	wantOutput(t, box.Do(client.Command("echo x >> tally; echo before; sleep 1; cat tally /dev/shm/boot"), client.Options{Stdout: outage}), "before\nx\nsame\n")
 }
 
 // onWrite is a writer that discards, and is called at each write.

@@ -35,7 +35,7 @@ func TestThePodIsAsConfiguredAndComesAfterItsPolicy(t *testing.T) {
 		"node_selector": "{kubernetes.io/os: linux}", "tolerations": "[{key: sandboxes, operator: Exists, effect: NoSchedule}]",
 	}, "policy: {memory_mb: 256, cpu: 0.5}")
 	box.Want("test ! -e /var/run/secrets && ! env | grep KUBERNETES && ! touch /.sandyard/new && id -u", "1000\n")
-	box.Want("df --output=size -m /tmp /dev/shm | tail -2 | xargs", "128 32\n")
+	box.Want("df --output=size -m /dev/shm | tail -1 | xargs", "32\n")
 
 	pod := n.pod(t, n.nameOf(t, box.Scope()))
 	var claim corev1.PersistentVolumeClaim

@@ -66,7 +66,7 @@ func TestRestore_AReleasedGuestRunsNewJobs(t *testing.T) {
 			t.Run(fmt.Sprint(later, " ", name), func(t *testing.T) {
 				t.Parallel()
 				f := newRollingFleet(t, releasedDir)
-				f.want(f.start("echo kept > /tmp/f", client.Options{}), "")
+				f.want(f.start("echo kept > /dev/shm/f", client.Options{}), "")
 				restore := f.BackUp()
 				for range later {
 					f.replaceWorker(releasedDir)
@@ -78,7 +78,7 @@ func TestRestore_AReleasedGuestRunsNewJobs(t *testing.T) {
 				for i := range 4 {
 					f.echo(fmt.Sprint("new", i), o)
 				}
-				f.want(f.start("cat /tmp/f", client.Options{}), "kept\n")
+				f.want(f.start("cat /dev/shm/f", client.Options{}), "kept\n")
 			})
 		}
 	}

@@ -23,6 +23,20 @@ func RemoveAll(root *os.Root, name string) error {
 	return (&remover{}).remove(root, path.Clean(name), nil)
 }
 
+// Empty removes what some folders hold, as RemoveAll does.
+func Empty(folders ...string) (err error) {
+	for _, folder := range folders {
+		parent, openErr := os.OpenRoot(path.Dir(folder))
+		if openErr != nil {
+			return openErr
+		}
+		unlock(parent, path.Base(folder))
+		err = cmp.Or(err, (&remover{}).empty(parent, path.Base(folder), nil))
+		parent.Close()
+	}
+	return err
+}
+
 // A remover removes one tree. os.RemoveAll would hold a descriptor for each level of it.
 type remover struct {
 	top     *os.Root

@@ -10,6 +10,9 @@ const (
 	Home = "/home/" + User
 )
 
+// Temp is where a sandbox keeps temporary files. It is on the volume, and so outlasts a stop.
+const Temp = "/tmp"
+
 // Hostname is every sandbox's.
 const Hostname = "sandbox"
 
@@ -27,8 +30,8 @@ type Plan struct {
 	Masks []string
 	// Symlinks and Files are made in the root, from their paths and content.
 	Symlinks, Files map[string]string
-	// TmpBytes bounds /tmp, and ShmBytes /dev/shm.
-	TmpBytes, ShmBytes int64
+	// ShmBytes bounds /dev/shm.
+	ShmBytes int64
 
 	// CgroupTasks are the tasks files of the version 1 cgroups for jobs, and
 	// CgroupDir is the folder of the version 2 one.

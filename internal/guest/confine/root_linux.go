@@ -109,7 +109,7 @@ func enterEmptyRoot() error {
 // furnish makes all that does not come from the host.
 func furnish(plan *Plan) error {
 	errs := []error{
-		mountScratch("/tmp", plan.TmpBytes),
+		os.Mkdir(Temp, 0o755),
 		mountScratch("/dev/shm", plan.ShmBytes),
 		mountNew("devpts", "/dev/pts", unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256"),
 	}

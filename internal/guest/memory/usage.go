@@ -14,7 +14,7 @@ type usage struct {
 	processes []process
 	// memfds holds the bytes of each memory file that is open, by its inode.
 	memfds map[uint64]int64
-	// unowned is in /tmp, /dev/shm, System V segments and memfds.
+	// unowned is in /dev/shm, System V segments and memfds.
 	unowned int64
 }
 
@@ -158,15 +158,13 @@ func hasExited(pid int) bool {
 	return status == "" || strings.Contains(status, "\nState:\tZ") && field(status, "Threads") <= 1
 }
 
-func scratchBytes() (total int64) {
+func scratchBytes() int64 {
 	const tmpfs = 0x01021994
-	for _, dir := range []string{"/tmp", "/dev/shm"} {
-		var fs unix.Statfs_t
-		if unix.Statfs(dir, &fs) == nil && fs.Type == tmpfs {
-			total += int64((fs.Blocks - fs.Bfree) * uint64(fs.Bsize))
-		}
+	var fs unix.Statfs_t
+	if unix.Statfs("/dev/shm", &fs) != nil || fs.Type != tmpfs {
+		return 0
 	}
-	return total
+	return int64((fs.Blocks - fs.Bfree) * uint64(fs.Bsize))
 }
 
 // segments returns the bytes in use of each System V segment, by its id.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -112,3 +113,16 @@ func (f scriptFile) remove() {
 }
 
 func withoutExtension(name string) string { return strings.TrimSuffix(name, filepath.Ext(name)) }
+
+// discardScripts removes the files of code that was running when the sandbox stopped.
+func discardScripts(temp string) {
+	root, err := os.OpenRoot(temp)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	folders, _ := fs.Glob(root.FS(), stream.ScriptFolderPrefix+"*")
+	for _, folder := range folders {
+		_ = archive.RemoveAll(root, folder) // at worst it stays until a destroy
+	}
+}

@@ -26,8 +26,8 @@ type Options struct {
 	Start func(process.Spec) (*process.Process, error)
 	// Survivors, if set, names the processes that jobs have left running.
 	Survivors func() ([]string, error)
-	// Workspace is the folder that requests call wire.Workspace.
-	Workspace string
+	// Workspace is the folder that requests call wire.Workspace, and Temp that for temporary files.
+	Workspace, Temp string
 	// FileHelper is the argv of a program that calls files.Serve, and ForwardHelper of one that calls Forward with a further argument.
 	FileHelper, ForwardHelper []string
 	// Pids is the limit to name when no process can be started. Zero means unknown.
@@ -61,9 +61,10 @@ type Server struct {
 	running    int
 }
 
-// New returns a Server, having removed what uploads its predecessor left unfinished.
+// New returns a Server, having removed the unfinished uploads and the scripts that its predecessor left.
 func New(options Options) *Server {
 	files.DiscardStaging(options.Workspace, files.StagingFolder)
+	discardScripts(options.Temp)
 	return &Server{options: options, boot: rand.Text(), idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}
 }
 

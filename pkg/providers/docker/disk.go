@@ -60,42 +60,54 @@ func (p *provider) hostVolume(b box) *providers.Volume {
 }
 
 func folders(volume string) []string {
-	return []string{path.Join(volume, container.WorkspaceFolder), path.Join(volume, container.HomeFolder)}
+	return []string{path.Join(volume, container.WorkspaceFolder), path.Join(volume, container.HomeFolder), path.Join(volume, container.TempFolder)}
 }
 
-// measureOnEngine is for a volume that the worker cannot read. The volume's own
-// guest, which no job can write to, measures it from a container apart.
-func (p *provider) measureOnEngine(ctx context.Context, b box) (used int64, err error) {
+// measureOnEngine is for a volume that the worker cannot read.
+func (p *provider) measureOnEngine(ctx context.Context, b box) (int64, error) {
+	said, err := p.runOnVolume(ctx, b, guest.CommandMeasure, folders(volumePath)...)
+	if err != nil {
+		return 0, fmt.Errorf("measure the volume: %w", err)
+	}
+	return strconv.ParseInt(said, 10, 64)
+}
+
+// runOnVolume has the volume's own guest, which no job can write to, measure or erase folders
+// from a container apart. It returns what that printed.
+func (p *provider) runOnVolume(ctx context.Context, b box, command string, folders ...string) (_ string, err error) {
 	from, err := p.ensureImage(ctx, nil)
 	if err != nil {
-		return 0, err
+		return "", err
 	}
-	config, host := guestConfig(b, from.ID, append([]string{guest.CommandMeasure}, folders(volumePath)...)...), confined()
+	config, host := guestConfig(b, from.ID, append([]string{command}, folders...)...), confined()
 	config.User, host.CapAdd, host.Mounts = "0:0", []string{"DAC_READ_SEARCH"}, []mount.Mount{wholeVolume(b, true)}
+	if command == guest.CommandErase {
+		host.CapAdd, host.Mounts = []string{"DAC_OVERRIDE", "FOWNER"}, []mount.Mount{wholeVolume(b, false)}
+	}
 
 	// Not cut short, so that the container is always known, and then removed.
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
 	defer cancel()
 	c, err := p.engine.ContainerCreate(bounded, config, host, nil, nil, "")
 	if err != nil {
-		return 0, err
+		return "", err
 	}
 	defer func() { err = errors.Join(err, p.removeContainer(bounded, c.ID)) }()
 	pipes, err := p.stdio(ctx, c.ID, false)
 	if err != nil {
-		return 0, err
+		return "", err
 	}
 	defer func() { _ = pipes.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = pipes.Close() })()
 	if err := p.engine.ContainerStart(bounded, c.ID, dockercontainer.StartOptions{}); err != nil {
-		return 0, err
+		return "", err
 	}
 	said, err := io.ReadAll(io.LimitReader(pipes, 64))
 	if err != nil {
-		return 0, err
+		return "", err
 	}
-	if used, err = strconv.ParseInt(string(bytes.TrimSpace(said)), 10, 64); err != nil {
-		return 0, fmt.Errorf("measure the volume: %s", pipes.complaint())
+	if complaint := pipes.complaint(); complaint != "" {
+		return "", errors.New(complaint)
 	}
-	return used, nil
+	return string(bytes.TrimSpace(said)), nil
 }

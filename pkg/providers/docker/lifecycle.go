@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -15,8 +16,11 @@ import (
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/volume"
 
+	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -91,6 +95,17 @@ func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
 	if !ours {
 		return nil
 	}
+	if err := p.kill(ctx, b); err != nil {
+		return err
+	}
+	sandbox.EmptyTempIfFull(ctx, p.settings, p, handle, func() error {
+		_, err := p.runOnVolume(ctx, b, guest.CommandErase, path.Join(volumePath, container.TempFolder))
+		return err
+	})
+	return nil
+}
+
+func (p *provider) kill(ctx context.Context, b box) error {
 	c, err := p.inspect(ctx, b)
 	if c == nil || !c.State.Running {
 		return err
@@ -116,11 +131,14 @@ func (p *provider) remove(ctx context.Context, handle providers.Handle, files bo
 		return nil
 	}
 	// A volume is in use, for a moment, by a container that the engine does not list: one that is being made or removed.
-	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(100 * time.Millisecond) {
-		if err := p.removeOnce(ctx, b, files); !errdefs.IsConflict(err) || time.Now().After(deadline) {
-			return err
+	deadline := time.Now().Add(10 * time.Second)
+	return poll.Pace{First: 100 * time.Millisecond, Longest: time.Second, Growth: 1.2}.Until(ctx, func() (bool, error) {
+		err := p.removeOnce(ctx, b, files)
+		if errdefs.IsConflict(err) && time.Now().Before(deadline) {
+			return false, nil
 		}
-	}
+		return true, err
+	})
 }
 
 func (p *provider) removeOnce(ctx context.Context, b box, files bool) error {
@@ -130,13 +148,33 @@ func (p *provider) removeOnce(ctx context.Context, b box, files bool) error {
 	}
 	for _, v := range volumes { // views stay behind when someone else removes their container
 		if err == nil && (files || v.Name != b.name) {
-			err = unlessGone(p.engine.VolumeRemove(ctx, v.Name, false))
+			err = p.removeVolume(ctx, b, v.Name)
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("remove the sandbox: %w", err)
 	}
 	return nil
+}
+
+// removeVolume erases the files itself if the engine fails to, as that does for folders
+// nested deeper than its limit on open files. The attempt may have taken the guest.
+func (p *provider) removeVolume(ctx context.Context, b box, name string) error {
+	err := unlessGone(p.engine.VolumeRemove(ctx, name, false))
+	if name != b.name || !errdefs.IsInternal(err) {
+		return err
+	}
+	from, failure := p.ensureImage(ctx, nil)
+	if failure == nil {
+		failure = p.seed(ctx, b, from.ID)
+	}
+	if failure == nil {
+		_, failure = p.runOnVolume(ctx, b, guest.CommandErase, folders(volumePath)...)
+	}
+	if failure != nil {
+		return fmt.Errorf("%.300v; then, erasing its files: %w", err, failure)
+	}
+	return unlessGone(p.engine.VolumeRemove(ctx, name, false))
 }
 
 // removeContainer removes its anonymous volumes too, and never a named one.

@@ -69,11 +69,11 @@ func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*do
 		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID", "SYS_RESOURCE"}
 	}
 
-	tmp, shm := sandbox.ScratchSizes(limits)
-	host.ShmSize, host.Tmpfs = shm, map[string]string{"/tmp": fmt.Sprintf("rw,exec,nosuid,nodev,mode=1777,size=%d", tmp)}
+	host.ShmSize, host.Tmpfs = sandbox.ShmBytes(limits), map[string]string{}
 	if from.Config != nil {
 		for declared := range from.Config.Volumes { // each would be a place to write that nothing measures
-			if declared = path.Clean("/" + declared); declared != "/tmp" && declared != wire.Workspace && declared != container.Home {
+			declared = path.Clean("/" + declared)
+			if declared != container.Temp && declared != wire.Workspace && declared != container.Home {
 				host.Tmpfs[declared] = "ro,size=4096"
 			}
 		}

@@ -19,8 +19,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A sandbox's volume holds the workspace, the home and the guest. A container
-// sees all of it read-only at volumePath, and can write only through two views.
+// A sandbox's volume holds the workspace, the home, /tmp and the guest. A container
+// sees all of it read-only at volumePath, and can write only through three views.
 const (
 	volumePath = "/.sandyard"
 	guestFile  = "guest"
@@ -39,7 +39,7 @@ func (p *provider) ensureVolume(ctx context.Context, b box) (v volume.Volume, cr
 	return v, created && err == nil, err
 }
 
-// seed puts the guest and the two folders in a volume, and leaves what those
+// seed puts the guest and the folders in a volume, and leaves what those
 // hold. The engine copies only into a container, and not into a read-only one,
 // so it takes a container that is never started.
 func (p *provider) seed(ctx context.Context, b box, imageID string) error {
@@ -70,6 +70,7 @@ func (p *provider) seedArchive() (*bytes.Buffer, error) {
 			Typeflag: tar.TypeDir, Name: folder + "/", Mode: 0o755, Uid: container.UID, Gid: container.UID, ModTime: now,
 		}))
 	}
+	err = errors.Join(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: container.TempFolder + "/", Mode: 0o1777, ModTime: now}))
 	err = errors.Join(err, w.WriteHeader(&tar.Header{Name: guestFile, Mode: 0o755, Size: int64(len(guest)), ModTime: now}))
 	_, written := w.Write(guest)
 	return &archive, errors.Join(err, written, w.Close())
@@ -89,5 +90,7 @@ func mounts(b box, v volume.Volume) []mount.Mount {
 			DriverConfig: &mount.Driver{Name: "local", Options: map[string]string{"type": "none", "o": "bind", "device": path.Join(v.Mountpoint, folder)}},
 		}}
 	}
-	return []mount.Mount{wholeVolume(b, true), view(container.WorkspaceFolder, wire.Workspace), view(container.HomeFolder, container.Home)}
+	return []mount.Mount{
+		wholeVolume(b, true), view(container.WorkspaceFolder, wire.Workspace), view(container.HomeFolder, container.Home), view(container.TempFolder, container.Temp),
+	}
 }

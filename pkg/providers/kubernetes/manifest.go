@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math"
 	"path"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -23,6 +24,8 @@ const (
 	guestSource = "/usr/local/bin/guest"
 	guestFolder = "/.sandyard"
 	guestPath   = guestFolder + "/guest"
+	// claimFolder is where the init container sees all of the claim.
+	claimFolder = "/volume"
 
 	// Sandboxes are mostly idle, so they reserve little of a node.
 	requestMB, requestMilliCPU = 64, 25
@@ -90,12 +93,22 @@ func (p *provider) newPod(at place, scope wire.Digest) *corev1.Pod {
 	spec, _ := json.Marshal(pod.Spec) // it holds nothing that cannot be encoded
 	pod.Labels[container.LabelConfigHash] = confighash.Of(struct{ Spec []byte }{spec})
 	pod.Annotations[annotationRoute] = string(k.Connect)
+	moveTempToClaim(&pod.Spec)
 	return pod
+}
+
+// moveTempToClaim has /tmp outlast the pod. Like any change that must not replace
+// the running pods of an earlier release, it is made after the hash is taken.
+func moveTempToClaim(spec *corev1.PodSpec) {
+	installer, mounts := &spec.InitContainers[0], spec.Containers[0].VolumeMounts
+	installer.Command = append(installer.Command, path.Join(claimFolder, container.TempFolder))
+	i := slices.IndexFunc(mounts, func(m corev1.VolumeMount) bool { return m.Name == "tmp" })
+	mounts[i].Name, mounts[i].SubPath = "files", container.TempFolder
+	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == "tmp" })
 }
 
 // installer also makes the claim's folders, which the kubelet would give to root.
 func (p *provider) installer() corev1.Container {
-	const claimFolder = "/volume"
 	c := p.confined("install", p.keys.GuestImage)
 	c.Command = []string{
 		guestSource, guest.CommandInstall, guestPath,
@@ -113,7 +126,7 @@ func (p *provider) server(scope wire.Digest) corev1.Container {
 		{Name: "guest", MountPath: guestFolder, ReadOnly: true},
 		{Name: "files", MountPath: wire.Workspace, SubPath: container.WorkspaceFolder},
 		{Name: "files", MountPath: container.Home, SubPath: container.HomeFolder},
-		{Name: "tmp", MountPath: "/tmp"},
+		{Name: "tmp", MountPath: container.Temp},
 		{Name: "shm", MountPath: "/dev/shm"},
 	}
 	return c
@@ -149,11 +162,11 @@ func (p *provider) volumes(at place) []corev1.Volume {
 	inMemory := func(bytes int64) corev1.VolumeSource {
 		return corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory, SizeLimit: resource.NewQuantity(bytes, resource.BinarySI)}}
 	}
-	tmp, shm := sandbox.ScratchSizes(p.settings.Limits)
+	shm := sandbox.ShmBytes(p.settings.Limits)
 	return []corev1.Volume{
 		{Name: "guest", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 		{Name: "files", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: at.name}}},
-		{Name: "tmp", VolumeSource: inMemory(tmp)},
+		{Name: "tmp", VolumeSource: inMemory(4 * shm)}, // only for the hash: see moveTempToClaim
 		{Name: "shm", VolumeSource: inMemory(shm)},
 	}
 }

@@ -11,16 +11,26 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 )
 
 // metered adds providers.Meter to the provider.
 type metered struct {
 	providers.Provider
 	backend *backend
+}
+
+func (m metered) Stop(ctx context.Context, handle providers.Handle) error {
+	err := m.Provider.Stop(ctx, handle)
+	if place, notOurs := host.PlaceOf(m.backend.settings.StateDir, handle); err == nil && notOurs == nil {
+		sandbox.EmptyTempIfFull(ctx, m.backend.settings, m, handle, func() error { return archive.Empty(place.Temp()) })
+	}
+	return err
 }
 
 func (m metered) DiskUsage(ctx context.Context, handle providers.Handle) (int64, error) {

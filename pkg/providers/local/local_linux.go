@@ -37,7 +37,7 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		return nil, err
 	}
 	b.site = program.Site{
-		User: confine.User, Home: confine.Home, Temp: "/tmp",
+		User: confine.User, Home: confine.Home, Temp: confine.Temp,
 		Path: settings.Path, SystemPath: program.SystemPath, Env: settings.Env,
 	}
 	if b.site.Toolchain, err = program.FromHost(settings.Toolchain, slices.Concat(settings.Path, program.SystemPath), b.views.latest().shows); err != nil {
@@ -73,15 +73,22 @@ func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 	if err := b.confine(launch); err != nil {
 		return err
 	}
-	for target, source := range map[string]string{wire.Workspace: place.Workspace(), confine.Home: place.Home()} {
+	for target, source := range map[string]string{wire.Workspace: place.Workspace(), confine.Home: place.Home(), confine.Temp: place.Temp()} {
 		if b.user.dedicated {
 			if err := os.Lchown(source, b.user.uid, b.user.gid); err != nil {
 				return err
 			}
 		}
-		if _, err := b.mount(launch, confine.Mount{Source: source, Target: target, Writable: true}); err != nil {
+		m, err := b.mount(launch, confine.Mount{Source: source, Target: target, Writable: true})
+		if err != nil {
 			return err
 		}
+		// The volume goes first, since a share may lie under /tmp.
+		mounts := launch.Config.Plan.Mounts
+		launch.Config.Plan.Mounts = slices.Insert(mounts[:len(mounts)-1], 0, m)
+	}
+	if err := clearMountPoints(place, launch.Config.Plan); err != nil {
+		return err
 	}
 	if err := b.recordVenvHook(place); err != nil {
 		return err
@@ -93,11 +100,11 @@ func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 func (b *backend) confine(launch *host.Launch) error {
 	launch.Attributes = b.user.attributes()
 	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.Capabilities
-	launch.Config.Workspace, launch.Config.Executable = wire.Workspace, confine.GuestPath
+	launch.Config.Workspace, launch.Config.Temp, launch.Config.Executable = wire.Workspace, confine.Temp, confine.GuestPath
 	view := b.views.latest()
 	plan := view.plan()
 	b.planVenvHook(plan)
-	plan.TmpBytes, plan.ShmBytes = sandbox.ScratchSizes(b.settings.Limits)
+	plan.ShmBytes = sandbox.ShmBytes(b.settings.Limits)
 	launch.Config.Plan = plan
 
 	guest, err := b.mount(launch, confine.Mount{Source: b.settings.Guest, Target: confine.GuestPath})

@@ -134,7 +134,7 @@ func (v *view) includes(path string) bool {
 func (v *view) plan() *confine.Plan {
 	plan := &confine.Plan{Mounts: slices.Clone(v.system.mounts), Symlinks: maps.Clone(v.system.symlinks), Files: maps.Clone(ownFiles)}
 	plan.Symlinks["/node_modules"] = filepath.Join(confine.Home, program.NodeModules)
-	plan.Symlinks["/var/tmp"] = "/tmp"
+	plan.Symlinks[varTemp] = confine.Temp
 	for _, c := range v.covers {
 		plan.Masks = append(plan.Masks, c.inside)
 	}

@@ -13,8 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sandyard-project/sandyard/internal/common/archive"
-	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
@@ -56,23 +54,21 @@ type backend struct {
 	site  program.Site
 }
 
-func tempDir(place host.Place) string { return filepath.Join(place.Volume, "tmp") }
-
 func (b *backend) Site(place host.Place) program.Site {
 	site := b.site
-	site.Home, site.Temp = place.Home(), tempDir(place)
+	site.Home, site.Temp = place.Home(), place.Temp()
 	useVenvHook(&site, place)
 	return site
 }
 
 func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 	launch.Path = b.guest
-	launch.Config.Executable, launch.Config.Workspace = b.guest, place.Workspace()
+	launch.Config.Executable, launch.Config.Workspace, launch.Config.Temp = b.guest, place.Workspace(), place.Temp()
 	err := os.Symlink(filepath.Join(filepath.Base(place.Home()), program.NodeModules), filepath.Join(place.Volume, "node_modules"))
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return errors.Join(os.MkdirAll(tempDir(place), 0o700), writeVenvHook(b.site.Venv, place))
+	return writeVenvHook(b.site.Venv, place)
 }
 
 func (*backend) Observer(host.Place) func(uint64) []wire.Notice { return nil }
@@ -83,16 +79,4 @@ func (*backend) Kill(ctx context.Context, guest process.Identity, family process
 	return process.KillFamily(ctx, guest, family)
 }
 
-// Release removes the files of code that was running, since no stop empties this sandbox's temporary folder.
-func (*backend) Release(_ context.Context, place host.Place) error {
-	temp, err := os.OpenRoot(tempDir(place))
-	if err != nil {
-		return nil // there is none to tidy
-	}
-	defer temp.Close()
-	folders, _ := fs.Glob(temp.FS(), stream.ScriptFolderPrefix+"*")
-	for _, folder := range folders {
-		_ = archive.RemoveAll(temp, folder) // at worst it stays until a destroy
-	}
-	return nil
-}
+func (*backend) Release(context.Context, host.Place) error { return nil }

@@ -8,16 +8,18 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// The sandbox's user, whatever the image says.
+// The sandbox's user and folders, whatever the image says.
 const (
 	UID  = confine.UID
 	Home = confine.Home
+	Temp = confine.Temp
 )
 
-// The folders of a volume that become wire.Workspace and Home.
+// The folders of a volume that become wire.Workspace, Home and Temp.
 const (
 	WorkspaceFolder = "workspace"
 	HomeFolder      = "home"
+	TempFolder      = "tmp"
 )
 
 // BaseImage is the one that `make image` builds, and the default.
@@ -46,7 +48,7 @@ func Site(settings providers.Settings, image string) program.Site {
 		}
 	}
 	return program.Site{
-		User: confine.User, Home: Home, Temp: "/tmp", Path: settings.Path, Env: settings.Env,
+		User: confine.User, Home: Home, Temp: Temp, Path: settings.Path, Env: settings.Env,
 		Toolchain: program.Toolchain{Toolchain: tools},
 	}
 }

@@ -39,6 +39,9 @@ func (p Place) Workspace() string { return filepath.Join(p.Volume, "workspace") 
 // Home returns the home folder of the sandbox's user.
 func (p Place) Home() string { return filepath.Join(p.Volume, "home") }
 
+// Temp returns the folder for the sandbox's temporary files.
+func (p Place) Temp() string { return filepath.Join(p.Volume, "tmp") }
+
 // PlaceOf returns the place of a sandbox in a state directory.
 func PlaceOf(dir string, handle providers.Handle) (Place, error) {
 	name := string(handle)
@@ -80,6 +83,7 @@ func (p Place) make() (created bool, err error) {
 	created = !exists(p.Workspace())
 	return created, errors.Join(
 		os.MkdirAll(p.Run, 0o700), os.MkdirAll(p.Volume, 0o700), os.MkdirAll(p.Home(), 0o755), os.MkdirAll(p.Workspace(), 0o755),
+		os.MkdirAll(p.Temp(), 0o700), os.Chmod(p.Temp(), 0o777|fs.ModeSticky), // a job may have closed it
 	)
 }
 

@@ -157,3 +157,12 @@ func TestDestroy_RemovesAllAndOnlyTheSandbox(t *testing.T) {
 		r.wantListed()
 	})
 }
+
+func TestStop_KeepsTemporaryFilesButNotThoseOfRunningCode(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		r.Abandon(code("bash", `echo kept > "$TMPDIR/f"; echo go; sleep 600`))
+		must(t, r.provider.Stop(t.Context(), r.handle))
+		r.restart(providers.Ref{})
+		r.Want(`cd "$TMPDIR"; ls -A; cat f`, "f\nkept\n")
+	})
+}

@@ -17,18 +17,18 @@ import (
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	providertest.Run(t, backend(""))
+	providertest.Run(t, backend("", providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork)))
 }
 
 func TestConformance_GVisor(t *testing.T) {
 	t.Parallel()
-	providertest.Run(t, backend("\nruntime: runsc"))
+	providertest.Run(t, backend("\nruntime: runsc", providertest.GuestClaims(wire.IsolationGVisor, wire.LimitMemory, wire.LimitCPU, wire.LimitDisk, wire.LimitNetwork)))
 }
 
-func backend(keys string) providertest.Backend {
+func backend(keys string, claims wire.Capabilities) providertest.Backend {
 	anyScope := filters.NewArgs(filters.Arg("label", "sandyard.dev/scope"))
 	return providertest.Backend{
-		Bin: bin, Type: "docker",
+		Bin: bin, Type: "docker", Claims: claims, KeepsTemp: true,
 		Block: "image: " + baseImage + "\nlanguage_runtimes: {python: [python3], bash: [bash]}" + keys,
 
 		Freeze: func(t *testing.T, s *providertest.Session) {

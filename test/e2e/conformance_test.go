@@ -5,22 +5,43 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
 
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func TestConformance_Local(t *testing.T) {
 	t.Parallel()
-	providertest.Run(t, hostBackend("local"))
+	backend := hostBackend("local")
+	backend.Claims = providertest.LocalClaims()
+	if os.Geteuid() == 0 { // TestConformance_LocalWithoutRoot has these
+		backend.Select = func(check string) bool { return !slices.Contains(bulkChecks, check) }
+	}
+	providertest.Run(t, backend)
 }
 
 func TestConformance_Subprocess(t *testing.T) {
 	t.Parallel()
-	providertest.Run(t, hostBackend("subprocess"))
+	backend := hostBackend("subprocess")
+	backend.Claims, backend.Select = providertest.GuestClaims(wire.IsolationNone), differsByHost
+	providertest.Run(t, backend)
+}
+
+// bulkChecks take more CPU than all the others together.
+var bulkChecks = []string{"Files/AVeryLargeFileGoesUpAndDown", "Files/AStoppedPutIsAllOrNone"}
+
+// differsByHost leaves out the slow checks of what is the same code however a guest is started:
+// the queue, the worker's timers, and the carrying of many bytes.
+func differsByHost(check string) bool {
+	return !slices.Contains(bulkChecks, check) && !slices.Contains([]string{
+		"Files/AnySizeGoesUpAndDown", "Output/AFloodHarmsNoOneElse", "Output/TruncationKeepsBothEnds",
+		"Recovery/ARetryRunsOnce", "Recovery/NewJobsRunAfterARestore", "Lifecycle/AnUnusedSessionIsDestroyed",
+	}, check)
 }
 
 // Without root, the local provider maps users and sets limits in other ways.
@@ -52,7 +73,7 @@ func runWithoutRoot(t *testing.T, pattern string) {
 
 	cmd := exec.CommandContext(t.Context(), tests,
 		"-test.run="+pattern, "-test.parallel=4", "-test.timeout=10m", "-test.v="+strconv.FormatBool(testing.Verbose()))
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), binVariable+"="+binDir, "HOME="+dir, "TMPDIR="+dir)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), binVariable+"="+binDir, "HOME="+dir, "TMPDIR="+dir, "SANDYARD_TEST_CGROUPS=")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	output, err := cmd.CombinedOutput()
 	t.Logf("as uid %d:\n%s", nobody, output)

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func TestConformance_Daytona(t *testing.T) {
@@ -22,7 +23,9 @@ func TestConformance_Daytona(t *testing.T) {
 		defer fake.mu.Unlock()
 		fake.sandboxes[id].frozen = true
 	}
-	providertest.Run(t, daytonaAt(fake.URL+"/api", apiKey).backend(t, "workspace: workspace\nnetwork_enforced: true", freeze, "DAYTONA_API_KEY="+apiKey))
+	backend := daytonaAt(fake.URL+"/api", apiKey).backend(t, "workspace: workspace\nnetwork_enforced: true", freeze, "DAYTONA_API_KEY="+apiKey)
+	backend.Claims.Enforces = []wire.Limit{wire.LimitNetwork}
+	providertest.Run(t, backend)
 }
 
 func TestConformance_SSM(t *testing.T) {

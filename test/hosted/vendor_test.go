@@ -126,6 +126,7 @@ func (v vendor) scopes(t *testing.T, onlyRunning bool) (scopes []wire.Digest) {
 func (v vendor) backend(t *testing.T, block string, freeze func(t *testing.T, id string), env ...string) providertest.Backend {
 	return providertest.Backend{
 		Bin: bin(t), Type: v.kind, Block: "api_url: " + v.url + "\n" + block, Env: env,
+		Claims:   wire.Capabilities{Operations: wire.SandboxOps(), Languages: []string{"python"}, Isolation: wire.IsolationExternal, Movable: true, Collects: true},
 		Freeze:   func(t *testing.T, s *providertest.Session) { freeze(t, v.idOf(t, s)) },
 		Computes: func(t *testing.T, _ *providertest.Fleet) []wire.Digest { return v.scopes(t, true) },
 		Volumes:  func(t *testing.T, _ *providertest.Fleet) []wire.Digest { return v.scopes(t, false) },

@@ -27,7 +27,8 @@ func TestConformance(t *testing.T) {
 		return func(t *testing.T, s *providertest.Session) { n.remove(t, collection, n.nameOf(t, s.Scope())) }
 	}
 	providertest.Run(t, providertest.Backend{
-		Bin: binDir, Type: "kubernetes",
+		Bin: binDir, Type: "kubernetes", KeepsTemp: true,
+		Claims: providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitNetwork),
 		Block: strings.Join(n.block(keys{
 			"language_runtimes": "{python: [python3], node: [node], bash: [bash]}",
 		}), "\n"),

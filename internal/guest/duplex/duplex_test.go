@@ -90,9 +90,9 @@ func TestNextWorkerConnectsWhereverTheLastWasCutOff(t *testing.T) {
 
 func TestGuestDropsOnlyAWorkerThatDoesNotAnswer(t *testing.T) {
 	t.Parallel()
-	c := start(t, Timing{AfterWrite: time.Millisecond, WhenIdle: time.Millisecond, Answer: 2 * time.Second})
+	c := start(t, Timing{AfterWrite: time.Millisecond, WhenIdle: time.Millisecond, Answer: time.Second})
 	worker, guest := c.connect(t)
-	time.AfterFunc(3*time.Second, func() { _, _ = guest.Write([]byte("late")) }) // past a whole probe and its answer
+	time.AfterFunc(1500*time.Millisecond, func() { _, _ = guest.Write([]byte("late")) }) // past a whole probe and its answer
 	if n, err := worker.Read(make([]byte, 4)); n != 4 {
 		t.Fatalf("a worker that was answering read %d bytes, with error %v", n, err)
 	}

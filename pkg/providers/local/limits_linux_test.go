@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,11 +17,24 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// wantCgroup requires jobs to run in a cgroup of the sandbox's own, wherever this user can make one.
+func wantCgroup(t *testing.T, box hosttest.Box, controller cgroup.Controller) {
+	t.Helper()
+	if !hosttest.HasCgroups() {
+		return
+	}
+	got := box.OK(hosttest.Command("cat /proc/self/cgroup"))
+	if !regexp.MustCompile(`(?m)^(0:|\d+:(.*,)?` + string(controller) + `(,.*)?):.*/sandyard-`).MatchString(got) {
+		t.Errorf("a job has no %s cgroup of the sandbox's:\n%s", controller, got)
+	}
+}
+
 func TestLimits_MemoryIsEnforcedWithOrWithoutACgroup(t *testing.T) {
 	t.Parallel()
 	p := hosttest.Provider(t, New, limited(t))
 	box := hosttest.Open(t, p, providers.Ref{})
-	box.Want("! head -c 100M /dev/zero > /tmp/full && ! head -c 100M /dev/zero > /dev/shm/full", "")
+	box.Want("! head -c 100M /dev/zero > /dev/shm/full", "")
+	wantCgroup(t, box, cgroup.Memory)
 	job := python("x = b'x' * (256 << 20)")
 	if !slices.Contains(p.Capabilities().Enforces, wire.LimitMemory) {
 		t.Fatal("the memory limit is not claimed")
@@ -55,6 +69,7 @@ while True:
 func TestLimits_TheGuestOutlivesAFullPidsLimit(t *testing.T) {
 	t.Parallel()
 	p := hosttest.Provider(t, New, limited(t))
+	wantCgroup(t, hosttest.Open(t, p, providers.Ref{}), cgroup.Pids)
 	first := python(fillPids)
 	hosttest.Open(t, p, providers.Ref{}).Abandon(first)
 
@@ -106,12 +121,27 @@ func TestLimits_CPUIsBoundedWhereItIsClaimed(t *testing.T) {
 	settings.Limits.CPU = 0.1
 	p := hosttest.Provider(t, New, settings)
 	if !slices.Contains(p.Capabilities().Enforces, wire.LimitCPU) {
-		t.Log("this user cannot limit CPU here, and does not claim to")
-		return
+		if hosttest.HasCgroups() {
+			t.Fatal("the CPU limit is not claimed, though this user can make cgroups")
+		}
+		t.Skip("this user cannot limit CPU here, and does not claim to")
 	}
-	if o := hosttest.Open(t, p, providers.Ref{}).Do(python("import time\nwhile time.process_time() < 0.1: pass")); o.Duration < 700*time.Millisecond {
-		t.Errorf("0.1 s of CPU took %v on a tenth of a core", o.Duration)
+	box := hosttest.Open(t, p, providers.Ref{})
+	wantCgroup(t, box, cgroup.CPU)
+
+	// A busy machine slows a job too, but only a quota throttles it.
+	var group cgroup.Group
+	load(filepath.Join(settings.StateDir, "guests", string(box.Info().Handle), groupFile), &group)
+	dir := group.Dirs[cgroup.CPU]
+	if _, jobs, ok := group.Leaves(); ok {
+		dir = jobs
 	}
+	hosttest.Eventually(t, "the quota to throttle a busy loop", func() bool {
+		box.OK(python("import time\nwhile time.process_time() < 0.05: pass"))
+		stat, err := os.ReadFile(filepath.Join(dir, "cpu.stat"))
+		must(t, err)
+		return regexp.MustCompile(`nr_throttled [1-9]`).Match(stat)
+	})
 }
 
 func TestStop_RemovesTheCgroups(t *testing.T) {
@@ -124,6 +154,9 @@ func TestStop_RemovesTheCgroups(t *testing.T) {
 	load(filepath.Join(settings.StateDir, "guests", string(box.Info().Handle), groupFile), &group)
 	if claimed := slices.Contains(p.Capabilities().Enforces, wire.LimitCPU); claimed != (group.Dirs[cgroup.CPU] != "") {
 		t.Fatalf("the CPU limit is claimed: %v, with the cgroups %v", claimed, group.Dirs)
+	}
+	if hosttest.HasCgroups() && len(group.Dirs) != 3 {
+		t.Fatalf("the cgroups are %v, want one for each limit", group.Dirs)
 	}
 	must(t, hosttest.Provider(t, New, providers.Settings{StateDir: settings.StateDir, Guest: settings.Guest}).Stop(t.Context(), box.Info().Handle))
 	for _, dir := range group.Dirs {

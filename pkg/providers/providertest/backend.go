@@ -22,6 +22,14 @@ type Backend struct {
 	Env []string
 	// Parallel bounds the checks that run at once. Zero leaves that to -test.parallel.
 	Parallel int
+	// Select, if set, picks the checks to run by their names, such as "Limits/TheNetworkIsDenied".
+	Select func(check string) bool
+
+	// Claims is the least that the provider must advertise. The checks follow what it does advertise,
+	// so without this one that has lost a limit or an operation would still pass.
+	Claims wire.Capabilities
+	// KeepsTemp says that a sandbox's TMPDIR is on its volume.
+	KeepsTemp bool
 
 	// Freeze suspends the guest of a session's running sandbox.
 	Freeze func(t *testing.T, s *Session)

@@ -3,7 +3,6 @@ package providertest
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -44,10 +43,6 @@ func (s *suite) disk(t *testing.T, _ *Session) {
 	}
 	wantOnlyFreeing()
 	ticks := box.OK(client.ReadFile("ticks"))
-	time.Sleep(time.Second) // for nothing to happen
-	if box.OK(client.ReadFile("ticks")) != ticks {
-		t.Error("a background process is still writing")
-	}
 
 	fleet.KillWorker(t)
 	wantOnlyFreeing()
@@ -56,10 +51,24 @@ func (s *suite) disk(t *testing.T, _ *Session) {
 	wantRefusal(t, box.Do(client.Command("true"), client.Options{}), wire.CodeQuotaExceeded)
 	box.OK(client.Remove("big"))
 	box.Want("ls", "ticks\n")
+	if running := box.leftBehind(); running != "" || box.OK(client.ReadFile("ticks")) != ticks {
+		t.Errorf("a background process wrote on after the stop, or is still running: %q", running)
+	}
 }
 
 // closedFolder matters for a worker without root, whom the folder's mode keeps out too.
 func (*suite) closedFolder(t *testing.T, box *Session) {
 	box.overfill("mkdir ~/closed; exec 3> ~/closed/big; chmod 000 ~/closed; " + overflow + " >&3")
 	wantRefusal(t, box.Do(client.Command("true"), client.Options{}), wire.CodeQuotaExceeded)
+}
+
+// fullTemp matters because rm does not reach /tmp.
+func (s *suite) fullTemp(t *testing.T, box *Session) {
+	if !s.KeepsTemp {
+		t.Skip("temporary files are not on the volume")
+	}
+	box.Want("echo a > f", "")
+	box.overfill(`mkdir "$TMPDIR/d"; ` + overflow + ` > "$TMPDIR/d/big"`)
+	Eventually(t, "jobs to run again", func() bool { return box.Do(client.Command("true"), client.Options{}).Error == nil })
+	box.Want(`cat f; test ! -e "$TMPDIR/d" && touch "$TMPDIR/new"`, "a\n")
 }

@@ -18,13 +18,15 @@ import (
 )
 
 var egressChecks = checks{
-	"OnlyAllowedHostsAreReached":      brokeredOrRefused((*world).allowlist),
-	"AStreamIsNotBuffered":            brokeredOrRefused((*world).streaming),
-	"ASecretIsUsedAndNeverSeen":       brokeredOrRefused((*world).secrecy),
-	"InjectionOutlivesTheWorker":      brokeredOrRefused((*world).restart),
-	"OneScopesTrustIsNotAnothers":     brokeredOrRefused((*world).scopes),
-	"AnIdleSandboxCannotUseTheSecret": brokeredOrRefused((*world).idle),
+	"OnlyAllowedHostsAreReached":      inWorld((*world).allowlist),
+	"AStreamIsNotBuffered":            inWorld((*world).streaming),
+	"ASecretIsUsedAndNeverSeen":       inWorld((*world).secrecy),
+	"InjectionOutlivesTheWorker":      inWorld((*world).restart),
+	"OneScopesTrustIsNotAnothers":     inWorld((*world).scopes),
+	"AnIdleSandboxCannotUseTheSecret": inWorld((*world).idle),
 }
+
+var unbrokeredChecks = checks{"CredentialsAreRefused": (*suite).refusesCredentials}
 
 // A world is a fleet and three origins: one tunnelled, one that gets a secret, and one that is not allowed.
 type world struct {
@@ -36,19 +38,17 @@ type world struct {
 	payload []byte
 }
 
-// brokeredOrRefused runs check if the provider has a broker, and else requires a profile with credentials to be refused.
-func brokeredOrRefused(check func(*world, *testing.T, *Session)) func(*suite, *testing.T) {
+func inWorld(check func(*world, *testing.T, *Session)) func(*suite, *testing.T) {
 	return func(s *suite, t *testing.T) {
 		w := newWorld(s, t)
-		box := w.fleet.Session(t, "default")
-		if box.capabilities().Brokered {
-			check(w, t, box)
-			return
-		}
-		t.Log("the provider has no broker")
-		w.fleet.Configure(t, strings.Replace(w.config, "strict: false", "strict: true", 1))
-		w.fleet.Submit(t, "run", "--", "true").WantStatus(125).WantInStderr(string(wire.CodePolicyUnenforceable), "credentials")
+		check(w, t, w.fleet.Session(t, "default"))
 	}
+}
+
+func (s *suite) refusesCredentials(t *testing.T) {
+	w := newWorld(s, t)
+	w.fleet.Configure(t, strings.Replace(w.config, "strict: false", "strict: true", 1))
+	w.fleet.Submit(t, "run", "--", "true").WantStatus(125).WantInStderr(string(wire.CodePolicyUnenforceable), "credentials")
 }
 
 func newWorld(s *suite, t *testing.T) *world {

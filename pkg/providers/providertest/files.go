@@ -19,7 +19,8 @@ import (
 )
 
 var fileChecks = checks{
-	"AnySizeGoesUpAndDown":         (*suite).fileSizes,
+	"AnySizeGoesUpAndDown":         fileSizes(0, 20_000, 1<<20+1, 20_000_000),
+	"AVeryLargeFileGoesUpAndDown":  fileSizes(200_000_000),
 	"AFailedUploadLeavesNothing":   (*suite).failedUpload,
 	"ModeIsKeptAndTheUserOwnsIt":   (*suite).ownerAndMode,
 	"NoPathLeadsOutOfTheSandbox":   (*suite).pathsOutOfTheSandbox,
@@ -29,10 +30,14 @@ var fileChecks = checks{
 	"AStoppedPutIsAllOrNone":       (*suite).stoppedPut,
 }
 
-func (s *suite) fileSizes(t *testing.T) {
+func fileSizes(sizes ...int64) func(*suite, *testing.T) {
+	return func(s *suite, t *testing.T) { s.roundTrips(t, sizes) }
+}
+
+func (s *suite) roundTrips(t *testing.T, sizes []int64) {
 	box, dir := s.session(t), t.TempDir()
 	up, down := filepath.Join(dir, "up"), filepath.Join(dir, "down")
-	for _, size := range []int64{0, 20_000, 1<<20 + 1, 200_000_000} {
+	for _, size := range sizes {
 		file, err := os.Create(up)
 		must(t, err)
 		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), size)

@@ -20,7 +20,7 @@ func HostBackend(bin, providerType string) Backend {
 	h := hostType(providerType)
 	return Backend{
 		Bin: bin, Type: providerType, Freeze: h.freeze, RemoveCompute: h.removeCompute, RemoveVolume: h.removeVolume,
-		Computes: h.computes, Volumes: h.volumes, Bystander: hostBystander,
+		Computes: h.computes, Volumes: h.volumes, Bystander: hostBystander, KeepsTemp: true,
 	}
 }
 

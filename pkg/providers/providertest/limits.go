@@ -26,14 +26,16 @@ const (
 )
 
 var limitChecks = checks{
-	"AMemoryKillIsExplained":        heldOrRefused(limitMemory, (*suite).memory),
-	"BusyLoopsDoNotStarveACancel":   heldOrRefused(limitCPU, (*suite).busyLoops),
-	"TheGuestOutlivesAFullPidTable": heldOrRefused(limitPids, (*suite).pids),
-	"AFullDiskStopsTheJob":          heldOrRefused(limitDisk, (*suite).disk),
-	"AClosedFolderStillCounts":      heldOrRefused(limitDisk, (*suite).closedFolder),
-	"TheNetworkIsDenied":            heldOrRefused(limitNet, (*suite).network),
-	"AReadableShareIsReadOnly":      heldOrRefused(limitRead, (*suite).readableShare),
-	"AWritableShareReachesTheHost":  heldOrRefused(limitWrite, (*suite).writableShare),
+	"AMemoryKillIsExplained":         heldOrRefused(limitMemory, (*suite).memory),
+	"BusyLoopsGetTheirShare":         heldOrRefused(limitCPU, (*suite).cpuShare),
+	"BusyLoopsDoNotStarveACancel":    heldOrRefused(limitCPU, (*suite).busyLoops),
+	"TheGuestOutlivesAFullPidTable":  heldOrRefused(limitPids, (*suite).pids),
+	"AFullDiskStopsTheJob":           heldOrRefused(limitDisk, (*suite).disk),
+	"TemporaryFilesCountAndAreFreed": heldOrRefused(limitDisk, (*suite).fullTemp),
+	"AClosedFolderStillCounts":       heldOrRefused(limitDisk, (*suite).closedFolder),
+	"TheNetworkIsDenied":             heldOrRefused(limitNet, (*suite).network),
+	"AReadableShareIsReadOnly":       heldOrRefused(limitRead, (*suite).readableShare),
+	"AWritableShareReachesTheHost":   heldOrRefused(limitWrite, (*suite).writableShare),
 }
 
 // heldOrRefused runs check if the provider claims the limit, and else requires it to refuse every job.
@@ -53,13 +55,20 @@ func heldOrRefused(limit string, check func(*suite, *testing.T, *Session)) func(
 	}
 }
 
-// watchBoot returns a check that the sandbox has not been restarted since, which would have emptied /tmp.
+// watchBoot returns a check that the sandbox has not been restarted since.
 func (s *Session) watchBoot() (wantSameBoot func()) {
 	s.t.Helper()
-	s.Want(`echo same > "${TMPDIR:-/tmp}/boot"`, "")
+	marker := "/dev/shm/boot"
+	switch can := s.capabilities(); {
+	case can.Isolation == wire.IsolationNone && can.Background: // /dev/shm is the host's, so go by the guest's pid
+		marker = `"$HOME/boot-$PPID"`
+	case !can.Background: // it has no guest
+		marker = `"${TMPDIR:-/tmp}/boot"`
+	}
+	s.Want("echo same > "+marker, "")
 	return func() {
 		s.t.Helper()
-		r := s.Do(client.Command(`cat "${TMPDIR:-/tmp}/boot"`), client.Options{})
+		r := s.Do(client.Command("cat "+marker), client.Options{})
 		if string(r.Stdout) != "same\n" || len(r.Notices) > 0 {
 			s.t.Errorf("got %s\nwant the same sandbox, and no notice", describe(r))
 		}
@@ -80,14 +89,18 @@ func (*suite) memory(t *testing.T, box *Session) {
 	box.Want("cat f", "a\n")
 }
 
-// coresUsed returns the share of a core that a busy loop gets.
+// coresUsed returns the cores that eight busy loops get together.
 func (s *suite) coresUsed(t *testing.T, box *Session) float64 {
 	const share = `
-import time
-wall, cpu = time.monotonic(), time.process_time()
-while time.monotonic() < wall + 2:
-    pass
-print((time.process_time() - cpu) / (time.monotonic() - wall), end="")
+import os, time
+began = time.monotonic()
+for _ in range(8):
+    if os.fork() == 0:
+        while time.monotonic() < began + 1:
+            pass
+        os._exit(0)
+used = sum(sum(os.wait4(-1, 0)[2][:2]) for _ in range(8))
+print(used / (time.monotonic() - began), end="")
 `
 	if s.CPUTime != nil {
 		box.Want("true", "")
@@ -100,18 +113,28 @@ print((time.process_time() - cpu) / (time.monotonic() - wall), end="")
 	return cores
 }
 
-func (s *suite) busyLoops(t *testing.T, box *Session) {
-	if cores := s.coresUsed(t, box); cores > 0.7 || cores <= 0 {
-		t.Errorf("a busy loop got %.2f cores, want about 0.5", cores)
+// cpuShare needs a sandbox with no limit to get well over the limit, since a busy machine would pass for one.
+func (s *suite) cpuShare(t *testing.T, box *Session) {
+	unlimited := s.session(t)
+	for range 5 {
+		control := s.coresUsed(t, unlimited)
+		if cores := s.coresUsed(t, box); cores > 0.3 || cores <= 0 {
+			t.Fatalf("busy loops got %.2f cores, want at most about 0.2", cores)
+		}
+		if control > 0.4 {
+			return
+		}
 	}
+	t.Skip("the machine is too busy to show the limit: a sandbox with none never got 0.4 cores")
+}
 
+// busyLoops tells a starved guest by the restart with which the worker's backstop would answer.
+func (*suite) busyLoops(t *testing.T, box *Session) {
+	wantSameBoot := box.watchBoot()
 	loops := box.begin("for i in 1 2 3 4; do (while :; do :; done) & done; echo busy; wait", client.Options{})
-	began := time.Now()
 	must(t, loops.Cancel(t.Context()))
 	wantStatus(t, loops.wait(), wire.StatusCancelled)
-	if took := time.Since(began); took > 3*time.Second {
-		t.Errorf("the cancel took %v, want at most 3s", took)
-	}
+	wantSameBoot()
 	if running := box.leftBehind(); running != "" {
 		t.Errorf("the job left %q", running)
 	}

@@ -17,7 +17,7 @@ import (
 
 var outputChecks = checks{
 	"FullPipesLoseNoLine":           (*suite).fullPipes,
-	"ASplitCharacterArrivesWhole":   exactOutput(`printf '\342\202'; sleep 1; printf '\254'`, "€"),
+	"ASplitCharacterArrivesWhole":   exactOutput(`printf '\342\202'; sleep 0.3; printf '\254'`, "€"),
 	"BytesThatAreNotTextAreKept":    exactOutput(`printf 'x\377\000y'`, "x\xff\x00y"),
 	"LineEndingsAreKept":            exactOutput(`printf '\n1\r\n\n\n2\r3'`, "\n1\r\n\n\n2\r3"),
 	"TruncationKeepsBothEnds":       (*suite).truncation,
@@ -75,24 +75,20 @@ func (s *suite) flood(t *testing.T) {
 	neighbour.Want("echo here", "here\n")
 	before := residentBytes(t, fleet.WorkerPID())
 
-	flood := fleet.Session(t, "default").begin("yes", client.Options{Timeout: 5 * time.Second})
-	peak, answers := before, 0
-	for flooding := true; flooding; {
+	flooder := fleet.Session(t, "default")
+	flood := flooder.begin("yes", client.Options{})
+	peak := before
+	for range 3 {
 		neighbour.Want("echo here", "here\n")
 		peak = max(peak, residentBytes(t, fleet.WorkerPID()))
-		select {
-		case <-flood.done:
-			flooding = false
-		case <-time.After(100 * time.Millisecond):
-			answers++
-		}
 	}
-	wantStatus(t, flood.result, wire.StatusTimedOut)
-	if answers == 0 {
-		t.Error("the neighbour got no answer until the flood had ended")
+	must(t, flood.Cancel(t.Context()))
+	wantStatus(t, flood.wait(), wire.StatusCancelled)
+	if !s.can.Attached { // where the first flood cannot be stopped
+		wantStatus(t, flooder.Do(client.Command("yes"), client.Options{Timeout: 300 * time.Millisecond}), wire.StatusTimedOut)
 	}
 
-	// On a busy machine, five seconds may not bring enough for a leak to show.
+	// That may not have brought enough for a leak to show.
 	neighbour.OK(client.Command(fmt.Sprint("dd if=/dev/zero bs=1048576 count=", 1+max(0, 2*allowance-flood.result.StdoutDropped)>>20)))
 	if peak = max(peak, residentBytes(t, fleet.WorkerPID())); peak-before > allowance {
 		t.Errorf("the worker grew from %d to %d MiB, want by at most %d", before>>20, peak>>20, allowance>>20)

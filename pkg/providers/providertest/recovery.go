@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -21,13 +20,16 @@ var recoveryChecks = checks{
 
 func (s *suite) idleStop(t *testing.T) {
 	box := s.fleet.Session(t, "drowsy")
-	box.Want("sleep 5; echo a > f", "")
+	box.Want(`sleep 2; echo a > f; echo b > "${TMPDIR:-/tmp}/kept"`, "")
 	Eventually(t, "the sandbox to be stopped", func() bool {
 		sessions, err := s.fleet.Client(t).Sessions(t.Context(), box.Profile, "")
 		must(t, err)
 		return slices.ContainsFunc(sessions, func(s wire.SessionInfo) bool { return s.Session == box.Name && !s.Awake })
 	})
 	box.Want("cat f", "a\n")
+	if s.KeepsTemp {
+		box.Want(`cat "$TMPDIR/kept"`, "b\n")
+	}
 }
 
 func (s *suite) filesOutliveWorker(t *testing.T) {
@@ -60,22 +62,17 @@ func (s *suite) jobOutlivesWorker(t *testing.T) {
 func (s *suite) retryRunsOnce(t *testing.T) {
 	fleet := s.ownFleet(t)
 	box := fleet.Session(t, "default")
-	box.Want("true", "")
-	action, options := client.Command("echo x >> tally; sleep 5"), client.Options{Session: box.Name, ID: "once"}
-	try := func() *client.Task {
-		task, _, err := fleet.Client(t).Start(t.Context(), action, options)
-		must(t, err)
-		return task
-	}
-
-	first := try()
-	time.Sleep(2 * time.Second) // midway: the job prints nothing to wait for
+	const command = "echo x >> tally; echo begun; sleep 3"
+	action, options := client.Command(command), client.Options{Session: box.Name, ID: "once"}
+	first := box.begin(command, options)
 	fleet.KillWorker(t)
-	second := try()
+	second, _, err := fleet.Client(t).Start(t.Context(), action, options)
+	must(t, err)
 	want := box.Do(action, options)
 	wantStatus(t, want, wire.StatusCompleted)
-	for _, task := range []*client.Task{first, second} {
-		if got, _ := task.Poll(t.Context()); describe(got) != describe(want) || got.Duration != want.Duration {
+	polled, _ := second.Poll(t.Context())
+	for _, got := range []*client.Result{first.wait(), polled} {
+		if describe(got) != describe(want) || got.Duration != want.Duration {
 			t.Errorf("one try got %s after %v\nand another %s after %v", describe(got), got.Duration, describe(want), want.Duration)
 		}
 	}

@@ -7,6 +7,7 @@
 //
 // What is checked follows the Capabilities that the provider advertises. A limit
 // that it claims must hold, and one that it does not claim must be refused.
+// Backend.Claims says what it must claim.
 //
 // The sandboxes need Linux's /proc, the usual shell tools and Python. A check
 // that needs git is skipped without it, or fails if $CI is true.
@@ -35,9 +36,9 @@ func Run(t *testing.T, b Backend) {
 	s := &suite{Backend: b, readable: sharedFolder(t), writable: sharedFolder(t)}
 	s.fleet = s.newFleet(t, map[string]string{
 		"default":   "",
-		"drowsy":    "idle_timeout: 2s",
+		"drowsy":    "idle_timeout: 1s",
 		limitMemory: "policy: {memory_mb: 128}",
-		limitCPU:    "policy: {cpu: 0.5}",
+		limitCPU:    "policy: {cpu: 0.2}",
 		limitPids:   "policy: {pids: 64}",
 		limitDisk:   diskPolicy,
 		limitNet:    "policy: {network_egress: deny}",
@@ -45,7 +46,11 @@ func Run(t *testing.T, b Backend) {
 		limitWrite:  fmt.Sprintf("policy: {fs_allow_write: [%q]}", s.writable),
 	})
 	s.can = (&Session{Fleet: s.fleet, Profile: "default", t: t}).capabilities()
-	timeouts := timeoutChecks
+	wantClaims(t, s.can, b.Claims)
+	timeouts, egress := timeoutChecks, egressChecks
+	if !s.can.Brokered {
+		egress = unbrokeredChecks
+	}
 	if s.can.Attached {
 		timeouts = attachedTimeoutChecks
 	}
@@ -65,9 +70,12 @@ func Run(t *testing.T, b Backend) {
 		{"Background", backgroundChecks},
 		{"Limits", limitChecks},
 		{"Isolation", isolationChecks},
-		{"Egress", egressChecks},
+		{"Egress", egress},
 	} {
 		for _, name := range slices.Sorted(maps.Keys(topic.checks)) {
+			if b.Select != nil && !b.Select(topic.name+"/"+name) {
+				continue
+			}
 			t.Run(topic.name+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				turns <- struct{}{}

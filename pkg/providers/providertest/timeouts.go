@@ -9,8 +9,8 @@ import (
 )
 
 var timeoutChecks = checks{
-	"AChildInAnotherSessionIsKilled":    killsChild(`setsid sh -c 'sleep 5; touch late'`),
-	"AChildThatHidesIsKilled":           killsChild(`env -i setsid sh -c '( (sleep 5; touch late) & ) &'`),
+	"AChildInAnotherSessionIsKilled":    killsChild(`setsid sh -c 'echo go; sleep 600'`),
+	"AChildThatHidesIsKilled":           killsChild(`env -i setsid sh -c '( (echo go; sleep 600) & ) &'`),
 	"EarlierProcessesAreSpared":         (*suite).sparesEarlier,
 	"TheBackstopAnswersForAFrozenGuest": (*suite).backstop,
 }
@@ -29,18 +29,21 @@ func (s *suite) stillRunning(t *testing.T) {
 	box.Want("touch go; until [ -e lived ]; do sleep 0.1; done", "")
 }
 
-// killsChild takes a command that would make the file "late" after five seconds.
+// killsChild takes a command that prints "go" and goes on running.
 func killsChild(child string) func(*suite, *testing.T) {
 	return func(s *suite, t *testing.T) {
 		box := s.session(t)
-		r := box.Do(client.Command("echo go; "+child+" & sleep 60"), client.Options{Timeout: time.Second})
-		if r.Status != wire.StatusTimedOut || string(r.Stdout) != "go\n" || len(r.Stderr) > 0 {
-			t.Fatalf("got %s\nwant timed_out, and only go", describe(r))
+		r := &client.Result{}
+		for timeout := 500 * time.Millisecond; len(r.Stdout) == 0; timeout *= 2 { // until the child has had time to start
+			r = box.Do(client.Command("("+child+") & sleep 600"), client.Options{Timeout: timeout})
+			wantStatus(t, r, wire.StatusTimedOut)
+		}
+		if string(r.Stdout) != "go\n" || len(r.Stderr) > 0 {
+			t.Errorf("got %s\nwant only go", describe(r))
 		}
 		if running := box.leftBehind(); running != "" {
 			t.Errorf("the job left %q", running)
 		}
-		box.Want("sleep 5; ls", "")
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -32,6 +33,7 @@ func TestFiles_GoUpAndDown(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		for _, data := range [][]byte{nil, append([]byte("#!/bin/sh\necho ran; exit\n"), lines(500000)...)} {
 			content := describe(data, 0o775)
+			content.Modified = wire.ModifiedAt(time.Unix(1_600_000_000, 0))
 			r.OK(put("/workspace/p/q/go.sh", data, content))
 			if o := r.Do(fileOp(wire.OpGet, "p/q/go.sh")); o.Stdout != string(data) || o.File == nil || *o.File != *content {
 				t.Errorf("got %d bytes as %+v, want %d as %+v", len(o.Stdout), o.File, len(data), content)

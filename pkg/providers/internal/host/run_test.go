@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -73,12 +74,27 @@ func TestRun_LosesNoOutputOfAnAttachedWorker(t *testing.T) {
 	})
 }
 
+// lifeline returns shell code to begin a command with, and a wait for the end of all of that command's processes.
+func (r *rig) lifeline() (hold string, awaitEnd func()) {
+	name := strings.TrimSpace(r.OK(hosttest.Command("mkfifo fifo$$; echo fifo$$")))
+	fd, err := syscall.Open(r.path(name), syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	must(r.t, err)
+	r.t.Cleanup(func() { must(r.t, syscall.Close(fd)) })
+	return "exec 9> " + name + "; ", func() {
+		hosttest.Eventually(r.t, "the job's processes to end", func() bool {
+			_, err := syscall.Read(fd, make([]byte, 1)) // it fails while the pipe has a writer
+			return err == nil
+		})
+	}
+}
+
 func TestRun_TimesOutWithNoWorker(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		job := hosttest.Command("echo go; sleep 600")
+		hold, awaitEnd := r.lifeline()
+		job := hosttest.Command(hold + "echo go; sleep 600")
 		job.Timeout = time.Second
 		r.Abandon(job)
-		time.Sleep(2 * job.Timeout)
+		awaitEnd()
 		r.restart(providers.Ref{Existing: true})
 		job.Timeout = time.Hour
 		if o := r.Do(job); o.Status != wire.StatusTimedOut || o.Stdout != "go\n" {
@@ -88,17 +104,23 @@ func TestRun_TimesOutWithNoWorker(t *testing.T) {
 }
 
 func TestRun_ASlowWorkerDelaysNoKillAndChangesNoOutcome(t *testing.T) {
-	const stall = 3 * time.Second
 	onEach(t, func(t *testing.T, r *rig) {
 		for command, want := range map[string]wire.Status{
 			"yes": wire.StatusTimedOut,
 			// More than the stream's window, and less than all the buffers together.
 			"head -c 380000 /dev/zero": wire.StatusCompleted,
 		} {
-			job := hosttest.Command(command)
-			job.Timeout, job.Stdout = time.Second, hosttest.OnOutput(func() { time.Sleep(stall) })
-			if o := r.Do(job); o.Status != want || o.Duration >= stall {
-				t.Errorf("%s: %v after %v, want %s before %v", command, o, o.Duration, want, stall)
+			hold, awaitEnd := r.lifeline()
+			job := hosttest.Command(hold + command)
+			job.Timeout = time.Second
+			// The worker takes nothing until the job has ended, and its timeout has passed.
+			job.Stdout = hosttest.OnOutput(func() {
+				timedOut := time.After(job.Timeout)
+				awaitEnd()
+				<-timedOut
+			})
+			if o := r.Do(job); o.Status != want {
+				t.Errorf("%s: %v, want %s", command, o, want)
 			}
 		}
 	})
@@ -106,7 +128,7 @@ func TestRun_ASlowWorkerDelaysNoKillAndChangesNoOutcome(t *testing.T) {
 
 func TestRun_CancelOvertakesUnreadInput(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
-		job := hosttest.Job(wire.ExecutionRequest{Op: wire.OpRun, Command: "sleep 0.2; echo go; sleep 600", Input: make([]byte, 8<<20)})
+		job := hosttest.Job(wire.ExecutionRequest{Op: wire.OpRun, Command: "dd bs=1 count=1 >/dev/null 2>&1; echo go; sleep 600", Input: make([]byte, 8<<20)})
 		cancel := make(chan struct{})
 		job.Cancel, job.Stdout = cancel, hosttest.OnOutput(func() { close(cancel) })
 		if o := r.Do(job); o.Status != wire.StatusCancelled || o.Unstarted {

@@ -4,15 +4,18 @@ package hosttest
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/testing/testbin"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
@@ -25,8 +28,9 @@ const guestVariable = "SANDYARD_TEST_GUEST"
 
 var guest = os.Getenv(guestVariable)
 
-// Main builds the guest, in a folder that only we can enter, and runs the tests.
+// Main puts the guest in a folder that only we can enter, and runs the tests.
 func Main(m *testing.M) int {
+	_ = flag.Set("test.parallel", "8") // the tests mostly wait
 	if guest != "" {
 		return m.Run()
 	}
@@ -37,10 +41,12 @@ func Main(m *testing.M) int {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	guest = filepath.Join(dir, "guest")
-	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", guest, "github.com/sandyard-project/sandyard/cmd/guest")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "build the guest: %v\n%s", err, output)
+	bin, err := testbin.Programs()
+	if err == nil {
+		err = exec.Command("cp", filepath.Join(bin, "guest"), guest).Run()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "get the guest:", err)
 		return 1
 	}
 	return m.Run()
@@ -69,6 +75,16 @@ func Rootless(t *testing.T, pattern string) {
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("as user %d: %v\n%s", nobody, err, output)
 	}
+}
+
+// HasCgroups reports whether this user can make the cgroups of every limit, without asking the code under test.
+// It can see that of version 1. For version 2, whoever has delegated a cgroup sets SANDYARD_TEST_CGROUPS to true.
+func HasCgroups() bool {
+	const writable = 2 // W_OK
+	closed := func(controller string) bool {
+		return syscall.Access("/sys/fs/cgroup/"+controller+"/tasks", writable) != nil
+	}
+	return os.Getenv("SANDYARD_TEST_CGROUPS") == "true" || !slices.ContainsFunc([]string{"memory", "cpu", "pids"}, closed)
 }
 
 // Settings returns those of a new worker, whose state directory has a long path.

@@ -129,7 +129,11 @@ class Supervisor:
                 filtered, last_filtered = seen, waited
             if working and any(found.foreground for found in filters):
                 last_worked = waited
-            if self.interruption() or waited >= last_worked + FILTER_SECONDS or seen > min(filtered + STRAGGLER_BYTES, first + FILTER_BYTES):
+            if (
+                self.interruption()
+                or waited >= last_worked + FILTER_SECONDS
+                or seen > min(filtered + STRAGGLER_BYTES, first + FILTER_BYTES)
+            ):
                 return True
             if waited >= last_filtered + STRAGGLER_SECONDS:
                 return waited < last_printed + STRAGGLER_SECONDS / 2

@@ -32,7 +32,10 @@ func buildAndRun(m *testing.M) (err error) {
 	defer func() { _ = os.RemoveAll(bin) }()
 	const programs = "github.com/sandyard-project/sandyard/cmd/"
 	for name, source := range map[string]string{"worker": ".", "guest": programs + "guest", "submit": programs + "submit"} {
-		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", filepath.Join(bin, name), source)
+		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", filepath.Join(bin, name), source)
+		if built := os.Getenv("SANDYARD_TEST_BIN"); built != "" && name != "worker" {
+			cmd = exec.Command("cp", filepath.Join(built, name), bin)
+		}
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", cmd, err, output)
@@ -46,6 +49,7 @@ func TestConformance(t *testing.T) {
 	t.Parallel()
 	backend := providertest.HostBackend(bin, "prepared")
 	backend.Block = "setup: touch ~/.prepared"
+	backend.Claims = providertest.LocalClaims()
 	providertest.Run(t, backend)
 }
 
@@ -58,6 +62,15 @@ func TestPrepared_SetsUpEachVolumeOnce(t *testing.T) {
 	box.Want("cat tally; rm tally", "x\n")
 	box.OK(client.Destroy(client.DestroyOptions{}))
 	box.Want("cat tally", "x\n")
+}
+
+func TestPrepared_KeepsTheDiskLimitOfLocal(t *testing.T) {
+	t.Parallel()
+	fleet := providertest.NewFleet(t, bin, "profiles: {default: {type: prepared, policy: {disk_mb: 1}}}")
+	r := fleet.Session(t, "default").Do(client.Command("head -c 2000000 /dev/urandom > big"), client.Options{})
+	if wire.CodeOf(r.Err()) != wire.CodeQuotaExceeded {
+		t.Errorf("got %s, %v; want %s", r.Status, r.Err(), wire.CodeQuotaExceeded)
+	}
 }
 
 func TestPrepared_ExplainsAFailedSetupAndKeepsNothing(t *testing.T) {
@@ -87,8 +100,8 @@ func TestPinned_PermitsOnlyExactVersions(t *testing.T) {
 	box := providertest.NewFleet(t, bin, string(config)).Session(t, "default")
 	box.Want("cat NOTES", "Work in src.\n")
 	for _, spec := range []string{"demo", "demo>=1", "demo==1.*"} {
-		if r := box.Do(client.Install("python", spec), client.Options{}); r.Status != wire.StatusRefused || !strings.Contains(r.Error.Message, `"pinned"`) {
-			t.Errorf("install %s: %s, %v; want a refusal that names the rule", spec, r.Status, r.Err())
+		if r := box.Do(client.Install("python", spec), client.Options{}); r.Status != wire.StatusRefused || !strings.Contains(r.Error.Message, `"pinned" refuses it (name one exact version`) {
+			t.Errorf("install %s: %s, %v; want a refusal that names the rule and its reason", spec, r.Status, r.Err())
 		}
 	}
 

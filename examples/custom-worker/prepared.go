@@ -14,15 +14,14 @@ import (
 )
 
 // prepared is the local provider, with a command that sets up each new sandbox before its first job.
+// It inherits the optional abilities of local, such as the Meter that disk_mb needs.
 type prepared struct {
 	providers.Provider
-	// Wrapping hides a provider's optional interfaces, and disk_mb needs this one.
-	providers.Meter
 	keys preparedKeys
 }
 
 type preparedKeys struct {
-	// Setup must be safe to repeat, since a worker may die while it runs.
+	// Setup must be safe to repeat, since a worker may die while it runs. It gets $TENANT, $AGENT and $END_USER.
 	Setup        string        `yaml:"setup"`
 	SetupTimeout time.Duration `yaml:"setup_timeout"`
 }
@@ -37,11 +36,7 @@ func newPrepared(ctx context.Context, settings providers.Settings) (providers.Pr
 	if err != nil {
 		return nil, err
 	}
-	meter, ok := inner.(providers.Meter)
-	if !ok {
-		return nil, errors.New("the local provider cannot measure its volumes")
-	}
-	return &prepared{Provider: inner, Meter: meter, keys: keys}, nil
+	return &prepared{Provider: inner, keys: keys}, nil
 }
 
 func (p *prepared) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
@@ -57,7 +52,7 @@ func (p *prepared) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if ref.Progress != nil {
 		ref.Progress("setting up the sandbox")
 	}
-	err = errors.Join(p.setUp(ctx, sandbox), sandbox.Close())
+	err = errors.Join(p.setUp(ctx, sandbox, ref.Caller), sandbox.Close())
 
 	// A sandbox remembers its last job's number, so the session's jobs get a new start of it.
 	discard := p.Stop
@@ -73,10 +68,11 @@ func (p *prepared) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	return reopened{sandbox, info.Created}, nil
 }
 
-func (p *prepared) setUp(ctx context.Context, sandbox providers.Sandbox) error {
+func (p *prepared) setUp(ctx context.Context, sandbox providers.Sandbox, caller providers.Caller) error {
+	env := map[string]string{"TENANT": caller.Tenant, "AGENT": caller.Agent, "END_USER": caller.User}
 	stderr := process.NewCapture(1024)
 	exit, err := sandbox.Run(ctx, providers.Job{
-		Seq: 1, Request: &wire.ExecutionRequest{Op: wire.OpRun, Command: p.keys.Setup}, Timeout: p.keys.SetupTimeout,
+		Seq: 1, Request: &wire.ExecutionRequest{Op: wire.OpRun, Command: p.keys.Setup, Env: env}, Timeout: p.keys.SetupTimeout,
 		Stdout: process.NewCapture(1024), Stderr: stderr,
 	})
 	if err == nil && (exit.Status != wire.StatusCompleted || exit.Code != 0) {

@@ -16,13 +16,16 @@ type Abilities struct {
 
 // Make calls a factory, and returns its provider with all of its abilities.
 //
-// If the factory passes its Settings on to a built-in factory or to Make, it wraps that provider and inherits each
-// ability for which its own type has no method. Of several wrapped providers it inherits only Firewalled and
-// GrantsRights, since nothing says which of them a sandbox belongs to.
+// If the factory passes its context or its Settings on to a built-in factory or to Make, it wraps that provider
+// and inherits each ability for which its own type has no method. Of several wrapped providers it inherits only
+// Firewalled and GrantsRights, since nothing says which of them a sandbox belongs to.
 func Make(ctx context.Context, factory Factory, settings Settings) (Provider, Abilities, error) {
 	outer, inner := settings.wrapped, &wrappedProviders{}
+	if outer == nil {
+		outer, _ = ctx.Value(wrappedKey{}).(*wrappedProviders)
+	}
 	settings.wrapped = inner
-	provider, err := factory(ctx, settings)
+	provider, err := factory(context.WithValue(ctx, wrappedKey{}, inner), settings)
 	if err != nil {
 		return nil, Abilities{}, err
 	}
@@ -47,6 +50,8 @@ func Make(ctx context.Context, factory Factory, settings Settings) (Provider, Ab
 	}
 	return provider, abilities, nil
 }
+
+type wrappedKey struct{}
 
 // wrappedProviders collects the abilities of the providers that one call of a factory makes.
 type wrappedProviders struct {

@@ -2,6 +2,7 @@ package host_test
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -74,6 +75,22 @@ func TestInstall_SaysWhenItWasKilled(t *testing.T) {
 		job.Timeout = 50 * time.Millisecond
 		if o := r.Do(job); len(o.Notices) != 1 || o.Notices[0].Code != wire.NoticeInstallIncomplete {
 			t.Errorf("got %v, want the notice %s", o, wire.NoticeInstallIncomplete)
+		}
+	})
+}
+
+func TestSurveyorOf_FindsThatOfAWrappedSandbox(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		r.Require("pip3")
+		r.settings.Env = map[string]string{"PIP_INDEX_URL": "https://mirror.test/simple"}
+		r.restart(providers.Ref{})
+		surveyor := providers.SurveyorOf(struct{ providers.Sandbox }{r.Sandbox})
+		if surveyor == nil {
+			t.Fatal("the wrapper has lost the Surveyor")
+		}
+		found, err := surveyor.Registries(t.Context(), wire.EcosystemPython)
+		if err != nil || len(found) == 0 || !strings.HasPrefix(found[0].URL, "https://mirror.test/simple") {
+			t.Errorf("Registries = %v, %v, want the mirror", found, err)
 		}
 	})
 }

@@ -2,7 +2,6 @@ package guest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -25,17 +24,11 @@ func install(destination string, folders []string) error {
 	if err != nil {
 		return err
 	}
-	self, err := os.Open(filepath.Clean(path))
+	self, err := os.ReadFile(filepath.Clean(path))
 	if err != nil {
 		return err
 	}
-	defer self.Close()
-	copied, err := os.OpenFile(destination, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o755)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(copied, self)
-	return errors.Join(err, copied.Close())
+	return os.WriteFile(destination, self, 0o755)
 }
 
 // relay joins its stdio to a guest's listener, until either ends.

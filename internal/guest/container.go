@@ -65,11 +65,10 @@ func serveContainer(argument string) error {
 		limit = memory.Enforce(c.PolledMemoryMB, nil)
 		memoryKills = limit.Kills
 	}
-	s := server.New(server.Options{
-		Start: starter(supervisor, limit), Workspace: wire.Workspace, Temp: confine.Temp,
-		FileHelper: []string{self, CommandFile}, ForwardHelper: []string{self, CommandForward},
-		Pids: c.Pids, Linger: defaultLinger, ImageEnv: imageEnv(), MemoryKills: memoryKills, Began: limit.Wake, Survivors: supervisor.Survivors,
-	})
+	config := Config{Workspace: wire.Workspace, Temp: confine.Temp, Executable: self, Pids: c.Pids}
+	options := config.serverOptions(supervisor, limit)
+	options.ImageEnv, options.MemoryKills = imageEnv(), memoryKills
+	s := server.New(options)
 
 	ended := make(chan error, 1)
 	if c.Address == "" {
@@ -79,7 +78,7 @@ func serveContainer(argument string) error {
 		if err != nil {
 			return err
 		}
-		go accept(listener, c.onlyWorkers(s.Attach))
+		go server.Accept(listener, c.onlyWorkers(s.Attach))
 	}
 	select {
 	case <-s.Abandoned():
@@ -91,11 +90,11 @@ func serveContainer(argument string) error {
 
 // onlyWorkers passes on the connections that prove themselves. If jobs keep
 // many others open the oldest are dropped, so a worker still gets its chance.
-func (c Container) onlyWorkers(attach func(io.ReadWriteCloser)) func(io.ReadWriteCloser) {
+func (c Container) onlyWorkers(attach func(io.ReadWriteCloser)) func(net.Conn) {
 	const maxUnproven, timeout = 32, 10 * time.Second
 	trust := wire.NewTrust(c.Fleet)
 	var deadlines []*time.Timer
-	return func(conn io.ReadWriteCloser) {
+	return func(conn net.Conn) {
 		deadline := time.AfterFunc(timeout, func() { conn.Close() })
 		if deadlines = append(deadlines, deadline); len(deadlines) > maxUnproven {
 			if deadlines[0].Stop() {

@@ -3,7 +3,6 @@
 package guest
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -56,7 +55,8 @@ const UnknownCommand = "this program is started by a worker, inside each sandbox
 // FirstFile is the descriptor of the first file that a guest inherits beyond stdio.
 const FirstFile = 3
 
-const defaultLinger = time.Hour
+// linger is how long a guest stays with no worker and no job.
+const linger = time.Hour
 
 // A Config tells a guest how to run. It comes on stdin, which no job can read,
 // and only once the guest's parent has recorded the guest; so one whose parent
@@ -77,8 +77,6 @@ type Config struct {
 	// MemoryTally is then the descriptor of a file whose size is to count its kills.
 	PolledMemoryMB int64
 	MemoryTally    int
-	// Linger is how long to stay with no worker and no job. Zero means an hour.
-	Linger time.Duration
 	// Plan confines the guest. Nil leaves it an ordinary process.
 	Plan *confine.Plan
 }
@@ -140,32 +138,28 @@ func serve() error {
 	if config.PolledMemoryMB > 0 && config.Plan != nil {
 		limit = memory.Enforce(config.PolledMemoryMB, os.NewFile(uintptr(config.MemoryTally), "tally"))
 	}
-	s := server.New(server.Options{
-		Start:         starter(supervisor, limit),
-		Survivors:     supervisor.Survivors,
-		Began:         limit.Wake,
-		Workspace:     config.Workspace,
-		Temp:          config.Temp,
-		FileHelper:    []string{config.Executable, CommandFile},
-		ForwardHelper: []string{config.Executable, CommandForward},
-		Pids:          config.Pids,
-		Linger:        cmp.Or(config.Linger, defaultLinger),
-	})
-	go accept(listener, s.Attach)
+	s := server.New(config.serverOptions(supervisor, limit))
+	go server.Accept(listener, func(conn net.Conn) { s.Attach(conn) }) // so the last worker to connect is the one that stays
 	<-s.Abandoned()
 	listener.Close()
 	supervisor.KillAll()
 	return nil
 }
 
-func starter(supervisor *process.Supervisor, limit *memory.Limit) func(process.Spec) (*process.Process, error) {
-	return func(spec process.Spec) (*process.Process, error) {
+// serverOptions takes a nil limit if memory is not polled.
+func (c *Config) serverOptions(supervisor *process.Supervisor, limit *memory.Limit) server.Options {
+	start := func(spec process.Spec) (*process.Process, error) {
 		p, err := supervisor.Start(spec)
 		if err == nil {
 			confine.PreferForOOM(p.Pid())
 			limit.Wake()
 		}
 		return p, err
+	}
+	return server.Options{
+		Start: start, Survivors: supervisor.Survivors, Began: limit.Wake,
+		Workspace: c.Workspace, Temp: c.Temp, Pids: c.Pids, Linger: linger,
+		FileHelper: []string{c.Executable, CommandFile}, ForwardHelper: []string{c.Executable, CommandForward},
 	}
 }
 
@@ -174,21 +168,6 @@ func (c *Config) supervise() (*process.Supervisor, error) {
 		return confine.Enter(c.Plan, c.Family)
 	}
 	return process.NewSupervisor(process.Options{Family: c.Family})
-}
-
-// accept attaches workers one at a time, so that the last to connect is the one that stays.
-func accept(listener net.Listener, attach func(io.ReadWriteCloser)) {
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case err == nil:
-			attach(conn)
-		case errors.Is(err, net.ErrClosed):
-			return
-		default:
-			time.Sleep(100 * time.Millisecond) // out of descriptors or memory, for now
-		}
-	}
 }
 
 // shedInheritance keeps from jobs what the worker happened to have: its umask,

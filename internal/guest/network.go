@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/guest/server"
 )
 
 // NotCutOff begins the error of a CommandInstallIfCutOff that reached a target.
@@ -99,11 +101,8 @@ func serveWitness(port string) error {
 		return err
 	}
 	time.AfterFunc(witnessLifetime, func() { listener.Close() })
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return err
-		}
+	server.Accept(listener, func(conn net.Conn) {
 		time.AfterFunc(2*retryTime, func() { conn.Close() })
-	}
+	})
+	return nil
 }

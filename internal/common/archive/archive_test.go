@@ -64,7 +64,7 @@ func unlockTree(root *os.Root, name string) {
 		return
 	}
 	unlock(root, name)
-	names, _ := children(root, name)
+	names, _ := Children(root, name)
 	for _, child := range names {
 		unlockTree(root, path.Join(name, child))
 	}
@@ -85,7 +85,7 @@ func tree(t testing.TB, entries ...string) *os.Root {
 
 func describe(t *testing.T, root *os.Root, folder string) []string {
 	t.Helper()
-	names, err := children(root, folder)
+	names, err := Children(root, folder)
 	must(t, err)
 	var lines []string
 	for _, name := range names {

@@ -38,7 +38,7 @@ func TestDeepFolders_NeedFewDescriptors(t *testing.T) {
 	if err := RemoveAll(root, "top"); err != nil {
 		t.Errorf("RemoveAll error = %.200v", err)
 	}
-	if left, err := children(root, "."); err != nil || len(left) > 0 {
+	if left, err := Children(root, "."); err != nil || len(left) > 0 {
 		t.Errorf("%q is left (%v)", left, err)
 	}
 }

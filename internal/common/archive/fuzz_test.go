@@ -30,7 +30,7 @@ func mended(data []byte) []byte {
 
 // plainBytes counts what is in a folder's files, and allows nothing special.
 func plainBytes(t *testing.T, root *os.Root, folder string) (size int64) {
-	names, err := children(root, folder)
+	names, err := Children(root, folder)
 	must(t, err)
 	for _, name := range names {
 		info, err := root.Lstat(path.Join(folder, name))

@@ -167,7 +167,7 @@ func (m *merger) eachChild(from, to string, visit func(from, to string) error) (
 			defer func() { err = errors.Join(err, m.root.Chmod(folder, mode)) }()
 		}
 	}
-	names, err := children(m.root, from)
+	names, err := Children(m.root, from)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func Pack(w io.Writer, dir *os.Root) error {
 }
 
 func packChildren(tw *tar.Writer, dir *os.Root, folder string) error {
-	names, err := children(dir, folder)
+	names, err := Children(dir, folder)
 	if err != nil {
 		return err
 	}

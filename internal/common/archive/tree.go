@@ -23,6 +23,18 @@ func RemoveAll(root *os.Root, name string) error {
 	return (&remover{}).remove(root, path.Clean(name), nil)
 }
 
+// RemovePath is RemoveAll for a path whose parent can be trusted, or is missing.
+func RemovePath(name string) error {
+	parent, err := os.OpenRoot(path.Dir(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return RemoveAll(parent, path.Base(name))
+}
+
 // Empty removes what some folders hold, as RemoveAll does.
 func Empty(folders ...string) (err error) {
 	for _, folder := range folders {
@@ -74,7 +86,7 @@ func (r *remover) empty(parent *os.Root, name string, trail []string) error {
 	if len(trail) == 0 {
 		r.top = dir
 	}
-	names, err := children(dir, ".")
+	names, err := Children(dir, ".")
 	for len(names) > 0 {
 		err = cmp.Or(err, r.remove(dir, names[0], append(trail, names[0])))
 		names = names[1:]
@@ -95,9 +107,9 @@ func unlock(root *os.Root, folder string) (mode fs.FileMode, changed bool) {
 	return info.Mode(), root.Chmod(folder, info.Mode()|0o700) == nil
 }
 
-// children returns the names in a folder, sorted. Unlike io/fs, it takes names
+// Children returns the names in a folder, sorted. Unlike io/fs, it takes names
 // that are not UTF-8.
-func children(root *os.Root, folder string) ([]string, error) {
+func Children(root *os.Root, folder string) ([]string, error) {
 	f, err := root.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ func (w workspace) get(p string, out io.Writer) (*wire.Content, error) {
 		return nil, err
 	}
 
-	sent := newMeter()
+	sent := NewMeter()
 	buffered := bufio.NewWriterSize(io.MultiWriter(sent, out), stream.MaxPayloadBytes)
 	switch {
 	case info.IsDir():
@@ -50,7 +50,7 @@ func (w workspace) get(p string, out io.Writer) (*wire.Content, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Size: sent.size, Hash: sent.digest(), Modified: wire.ModifiedAt(info.ModTime())}, nil
+	return &wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Size: sent.Size, Hash: sent.Digest(), Modified: wire.ModifiedAt(info.ModTime())}, nil
 }
 
 func (w workspace) pack(name string, out io.Writer) error {
@@ -81,20 +81,27 @@ func (w workspace) pack(name string, out io.Writer) error {
 	return archive.Pack(out, folder)
 }
 
-// A meter counts and hashes what is written to it, up to wire.MaxFileBytes.
-type meter struct {
+// A Meter counts and hashes what is written to it, up to wire.MaxFileBytes.
+type Meter struct {
 	hash hash.Hash
-	size int64
+	Size int64
 }
 
-func newMeter() *meter { return &meter{hash: wire.NewContentHash()} }
+// NewMeter returns an empty Meter.
+func NewMeter() *Meter { return &Meter{hash: wire.NewContentHash()} }
 
-func (m *meter) Write(p []byte) (int, error) {
-	m.size += int64(len(p))
-	if m.size > wire.MaxFileBytes {
+func (m *Meter) Write(p []byte) (int, error) {
+	m.Size += int64(len(p))
+	if m.Size > wire.MaxFileBytes {
 		return 0, errTooLarge
 	}
 	return m.hash.Write(p)
 }
 
-func (m *meter) digest() wire.Digest { return wire.Digest(m.hash.Sum(nil)) }
+// Digest returns the hash of what has been written.
+func (m *Meter) Digest() wire.Digest { return wire.Digest(m.hash.Sum(nil)) }
+
+// Matches reports whether what has been written has the size and the hash of want.
+func (m *Meter) Matches(want *wire.Content) bool {
+	return m.Size == want.Size && m.Digest() == want.Hash
+}

@@ -8,12 +8,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
-	"slices"
 	"syscall"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -30,18 +29,12 @@ func (w workspace) list(p string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	folder, err := w.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	children, err := archive.Children(w.Root, name)
 	if errors.Is(err, syscall.ENOTDIR) {
 		return w.stat(p, out)
 	} else if err != nil {
 		return err
 	}
-	defer folder.Close()
-	children, err := folder.Readdirnames(-1)
-	if err != nil {
-		return err
-	}
-	slices.Sort(children)
 	buffered := bufio.NewWriter(out)
 	for _, child := range children {
 		if err := w.describe(path.Join(name, child), buffered); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -61,7 +61,7 @@ func (w workspace) stage(p string, want *wire.Content, in io.Reader, staging str
 	if err := w.MkdirAll(StagingFolder, 0o700); err != nil {
 		return err
 	}
-	got := newMeter()
+	got := NewMeter()
 	in = bufio.NewReaderSize(io.TeeReader(io.LimitReader(in, want.Size+1), got), stream.MaxPayloadBytes)
 	stage := w.stageFile
 	if want.Folder {
@@ -70,7 +70,7 @@ func (w workspace) stage(p string, want *wire.Content, in io.Reader, staging str
 	if err := stage(staging, in); err != nil {
 		return err
 	}
-	if got.size != want.Size || got.digest() != want.Hash {
+	if !got.Matches(want) {
 		return invalid("the input for %.200q does not have the size and hash that the request gives; nothing was written", p)
 	}
 	mode := fs.FileMode(want.Mode).Perm()

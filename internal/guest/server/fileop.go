@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -23,13 +24,14 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 	helper := *spec
 	helper.Program = stream.Program{Argv: options.FileHelper, Source: string(wire.Marshal(task)), Env: []string{"GOMAXPROCS=1"}}
 	var report []byte
-	exit := j.runFileHelper(options, &helper, func(p []byte) {
+	exit := j.runStoppedBy(stopFileHelper, options, &helper, func(p []byte) {
 		report = append(report, p[:min(len(p), stream.MaxReplyBytes/2-len(report))]...)
 	})
 	if task.FileOp.Op == wire.OpPut && exit.Code != 0 {
 		files.DiscardStaging(task.Workspace, task.Staging)
 	}
-	if exit.Status != wire.StatusCompleted {
+	// A cancel or a timeout that comes too late leaves the operation completed.
+	if exit.Error != nil || exit.Status != wire.StatusCompleted && exit.Code != 0 {
 		return exit
 	}
 
@@ -48,29 +50,13 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 // mergeTimeout is how long a put that is told to stop may take to move the rest of its files into place.
 const mergeTimeout = 2 * time.Minute
 
-// runFileHelper is runProgram, except that a cancel or a timeout which comes too late leaves the operation completed.
-func (j *job) runFileHelper(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
-	started := time.Now()
-	p, pipes, err := j.start(options, spec, stderr)
-	if err != nil {
-		return unstarted(err, stderr)
+// stopFileHelper lets a put that has begun to move files into place go on to its end.
+func stopFileHelper(p *process.Process) {
+	p.Signal(files.StopSignal)
+	p.Signal(syscall.SIGCONT) // in case a job has stopped it
+	select {
+	case <-p.Done():
+	case <-time.After(mergeTimeout):
+		p.Kill()
 	}
-	status := j.await(p.Done(), spec.Timeout)
-	if status != wire.StatusCompleted {
-		p.Signal(files.StopSignal)
-		p.Signal(syscall.SIGCONT) // in case a job has stopped it
-		select {
-		case <-p.Done():
-		case <-time.After(mergeTimeout):
-			p.Kill()
-		}
-	}
-	code, ended := p.Wait()
-	j.input.close()
-	pipes.awaitStragglers(p, started.Add(spec.Timeout.Duration()), j.cancelled)
-	pipes.drain()
-	if code == 0 {
-		status = wire.StatusCompleted
-	}
-	return stream.Exit{Status: status, Code: code, Nanos: int64(ended.Sub(started))}
 }

@@ -68,8 +68,7 @@ func (s *Server) carryOut(j *job, spec *stream.Job) stream.Exit {
 		return s.contexts.run(j, options, spec)
 	case program.Port != 0:
 		program.Argv, program.Env = append(slices.Clip(options.ForwardHelper), strconv.Itoa(program.Port)), []string{"GOMAXPROCS=1"}
-	}
-	if spec.Program.Script != nil {
+	case program.Script != nil:
 		return j.runScript(options, spec, stderr)
 	}
 	return j.runProgram(options, spec, stderr)
@@ -93,6 +92,11 @@ func unstarted(err error, stderr func([]byte)) stream.Exit {
 
 // runProgram returns when the program has ended and its output has been passed on.
 func (j *job) runProgram(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
+	return j.runStoppedBy((*process.Process).Kill, options, spec, stderr)
+}
+
+// runStoppedBy is runProgram with the caller's way to end the process at a cancel or a timeout.
+func (j *job) runStoppedBy(stop func(*process.Process), options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
 	started := time.Now()
 	p, pipes, err := j.start(options, spec, stderr)
 	if err != nil {
@@ -100,7 +104,7 @@ func (j *job) runProgram(options *Options, spec *stream.Job, stderr func([]byte)
 	}
 	status := j.await(p.Done(), spec.Timeout)
 	if status != wire.StatusCompleted {
-		p.Kill()
+		stop(p)
 	}
 	code, ended := p.Wait()
 	j.input.close()

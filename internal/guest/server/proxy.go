@@ -44,22 +44,14 @@ func (o *brokerLink) abort(st *yamux.Stream) {
 // serveProxy passes jobs' connections to the worker. It decides nothing.
 func (s *Server) serveProxy(listener net.Listener) {
 	room := make(chan struct{}, maxProxied)
-	for {
+	Accept(listener, func(conn net.Conn) {
 		room <- struct{}{}
-		conn, err := listener.Accept()
-		if err != nil {
-			if <-room; errors.Is(err, net.ErrClosed) {
-				return
-			}
-			time.Sleep(100 * time.Millisecond) // out of descriptors or memory, for now
-			continue
-		}
 		go func() {
 			defer func() { <-room }()
 			defer conn.Close()
 			s.proxy(conn)
 		}()
-	}
+	})
 }
 
 func (s *Server) proxy(conn net.Conn) {

@@ -116,13 +116,8 @@ func withoutExtension(name string) string { return strings.TrimSuffix(name, file
 
 // discardScripts removes the files of code that was running when the sandbox stopped.
 func discardScripts(temp string) {
-	root, err := os.OpenRoot(temp)
-	if err != nil {
-		return
-	}
-	defer root.Close()
-	folders, _ := fs.Glob(root.FS(), stream.ScriptFolderPrefix+"*")
+	folders, _ := fs.Glob(os.DirFS(temp), stream.ScriptFolderPrefix+"*")
 	for _, folder := range folders {
-		_ = archive.RemoveAll(root, folder) // at worst it stays until a destroy
+		_ = archive.RemovePath(filepath.Join(temp, folder)) // at worst it stays until a destroy
 	}
 }

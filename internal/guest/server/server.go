@@ -4,8 +4,10 @@ package server
 
 import (
 	"crypto/rand"
+	"errors"
 	"io"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -104,6 +106,21 @@ func (s *Server) Attach(conn io.ReadWriteCloser) {
 	s.session, s.brokered, s.generation = session, nil, hello.Generation
 	s.resetIdle()
 	go s.serveSession(session)
+}
+
+// Accept passes each connection to handle, one at a time, until the listener is closed.
+func Accept(listener net.Listener, handle func(net.Conn)) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			handle(conn)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			time.Sleep(100 * time.Millisecond) // out of descriptors or memory, for now
+		}
+	}
 }
 
 // resetIdle needs s.mu.

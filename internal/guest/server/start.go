@@ -121,7 +121,7 @@ func resolve(options *Options, program stream.Program) (spec process.Spec, sourc
 	if len(spec.Argv) == 0 && program.Command == "" {
 		spec.Argv = []string{shell(), "-i"}
 	} else if len(spec.Argv) == 0 {
-		spec.Argv, source = stream.ShellProgram([]string{shell()}, program.Command)
+		spec.Argv, source = stream.ShellProgram(shell(), program.Command)
 	}
 	if _, set := variable(spec.Env, "SHELL"); !set {
 		spec.Env = append(slices.Clip(spec.Env), "SHELL="+shell())

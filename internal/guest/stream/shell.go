@@ -10,13 +10,13 @@ import (
 const MaxInlineSource = 64 << 10
 
 // ShellProgram returns the Argv and Source that have a shell run a command.
-func ShellProgram(shell []string, command string) (argv []string, source string) {
+func ShellProgram(shell, command string) (argv []string, source string) {
 	switch {
 	case len(command) <= MaxInlineSource && !strings.HasPrefix(command, "-") && !strings.HasPrefix(command, "+"): // not an option
-	case path.Base(shell[0]) == "bash":
+	case path.Base(shell) == "bash":
 		command, source = `eval " $(<`+SourcePath+`)" 3<&-`, command
 	default:
 		command, source = ". "+SourcePath, command
 	}
-	return append(shell[:len(shell):len(shell)], "-c", command), source
+	return []string{shell, "-c", command}, source
 }

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -85,17 +84,6 @@ func (p Place) make() (created bool, err error) {
 		os.MkdirAll(p.Run, 0o700), os.MkdirAll(p.Volume, 0o700), os.MkdirAll(p.Home(), 0o755), os.MkdirAll(p.Workspace(), 0o755),
 		os.MkdirAll(p.Temp(), 0o700), os.Chmod(p.Temp(), 0o777|fs.ModeSticky), // a job may have closed it
 	)
-}
-
-func removeAll(path string) error {
-	parent, err := os.OpenRoot(filepath.Dir(path))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer parent.Close()
-	return archive.RemoveAll(parent, filepath.Base(path))
 }
 
 // complaint returns the start of what the guest wrote to its stderr.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
@@ -143,7 +144,7 @@ func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (p
 	err = errors.Join(err, p.stop(context.WithoutCancel(ctx), place))
 	if created {
 		// So that the Open that succeeds is the one to report a new volume.
-		err = errors.Join(err, removeAll(place.Volume))
+		err = errors.Join(err, archive.RemovePath(place.Volume))
 	}
 	return nil, fmt.Errorf("start the sandbox: %w", err)
 }
@@ -183,7 +184,7 @@ func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
 	if err := p.stop(ctx, place); err != nil {
 		return err
 	}
-	if err := removeAll(place.Volume); err != nil {
+	if err := archive.RemovePath(place.Volume); err != nil {
 		return fmt.Errorf("remove the volume: %w", err)
 	}
 	return nil

@@ -3,7 +3,6 @@ package poll
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
@@ -15,20 +14,25 @@ type Pace struct {
 	Growth         float64
 }
 
-var errNotYet = errors.New("not yet")
-
 // Until calls check until that is done or fails, or ctx ends. It returns check's error, or ctx's cause.
-func (p Pace) Until(ctx context.Context, check func() (done bool, err error)) (err error) {
-	var done bool
-	_, _ = backoff.Retry(ctx, func() (any, error) { // its error would wrap ours in words of its own
-		done, err = check()
-		if done || err != nil {
-			return nil, nil
+func (p Pace) Until(ctx context.Context, check func() (done bool, err error)) error {
+	pauses := backoff.ExponentialBackOff{InitialInterval: p.First, MaxInterval: p.Longest, Multiplier: p.Growth}
+	for {
+		if done, err := check(); done || err != nil {
+			return err
 		}
-		return nil, errNotYet
-	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: p.First, MaxInterval: p.Longest, Multiplier: p.Growth}))
-	if done || err != nil {
-		return err
+		if err := Sleep(ctx, pauses.NextBackOff()); err != nil {
+			return err
+		}
 	}
-	return context.Cause(ctx)
+}
+
+// Sleep returns ctx's cause if that ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }

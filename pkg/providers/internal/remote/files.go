@@ -3,11 +3,11 @@ package remote
 import (
 	"cmp"
 	"encoding/json"
-	"hash"
 	"io"
 	"slices"
 	"strconv"
 
+	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -34,33 +34,19 @@ func fileArguments(r *wire.ExecutionRequest, home string) ([]string, error) {
 	return append(args, strconv.FormatBool(r.Anywhere)), nil
 }
 
-// A meter hashes a file on its way, since the machine has no BLAKE3.
-type meter struct {
-	hash hash.Hash
-	size int64
-}
-
-func newMeter() *meter { return &meter{hash: wire.NewContentHash()} }
-
-func (m *meter) add(p []byte) {
-	m.hash.Write(p)
-	m.size += int64(len(p))
-}
-
-func (m *meter) digest() wire.Digest { return wire.Digest(m.hash.Sum(nil)) }
-
 // A fileJob reads the output of helper/files.py.
 type fileJob struct {
 	request *wire.ExecutionRequest
 	stdout  io.WriterAt
-	sent    *meter
+	sent    *files.Meter // since the machine has no BLAKE3
 	gap     bool
 	report  report
 }
 
 func (f *fileJob) WriteAt(p []byte, offset int64) (int, error) {
-	f.gap = f.gap || offset != f.sent.size
-	if f.sent.add(p); f.stdout == nil {
+	f.gap = f.gap || offset != f.sent.Size
+	_, _ = f.sent.Write(p) // the client refuses what is over the limit
+	if f.stdout == nil {
 		return len(p), nil
 	}
 	return f.stdout.WriteAt(p, offset)
@@ -97,7 +83,7 @@ func (f *fileJob) conclude(exit providers.Exit) (providers.Exit, error) {
 	case f.gap: // an earlier worker took the middle
 		return providers.Exit{}, providers.ErrForgotten
 	case f.request.Op == wire.OpGet:
-		exit.File = &wire.Content{Folder: said.Folder, Mode: said.Mode & 0o777, Size: f.sent.size, Hash: f.sent.digest(), Modified: said.Modified}
+		exit.File = &wire.Content{Folder: said.Folder, Mode: said.Mode & 0o777, Size: f.sent.Size, Hash: f.sent.Digest(), Modified: said.Modified}
 	}
 	return exit, nil
 }

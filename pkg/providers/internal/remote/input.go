@@ -8,6 +8,7 @@ import (
 
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -26,7 +27,7 @@ func (s *Sandbox) feed(ctx context.Context, job providers.Job, offset int64) err
 	if job.Input == nil {
 		return nil
 	}
-	want, got := job.Request.File, newMeter()
+	want, got := job.Request.File, files.NewMeter()
 	if want != nil {
 		offset = 0
 	}
@@ -43,7 +44,7 @@ func (s *Sandbox) feed(ctx context.Context, job providers.Job, offset int64) err
 			return nil // not an end of file: the worker cancels the job
 		}
 		if want != nil {
-			if got.add(data); got.size > want.Size || end && (got.size != want.Size || got.digest() != want.Hash) {
+			if _, err := got.Write(data); err != nil || got.Size > want.Size || end && !got.Matches(want) {
 				return errWrongContent
 			}
 		}

@@ -10,8 +10,10 @@ import (
 
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/attached"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -53,7 +55,7 @@ func (s *Sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	r := &run{Sandbox: s, job: job, stdout: output{to: job.Stdout}, stderr: output{to: job.Stderr}}
 	var file *fileJob
 	if job.Request.Op.IsFile() {
-		file = &fileJob{request: job.Request, stdout: job.Stdout, sent: newMeter()}
+		file = &fileJob{request: job.Request, stdout: job.Stdout, sent: files.NewMeter()}
 		r.stdout.to, r.stderr.to = file, &file.report
 	}
 
@@ -85,8 +87,8 @@ func (s *Sandbox) opening(job providers.Job) (first request, err error) {
 	first.Spec, err = s.specFor(job)
 	first.End = job.Input == nil && job.Request.Op != wire.OpPut
 	if r := job.Request; !r.StreamInput && (len(r.Input) > 0 || job.Input == nil) && len(r.Input) <= inlineBatch/2 && first.hasRoomFor(r.Input) {
-		got := newMeter()
-		if got.add(r.Input); r.File != nil && (got.size != r.File.Size || got.digest() != r.File.Hash) {
+		got := files.NewMeter()
+		if _, err := got.Write(r.Input); err != nil || r.File != nil && !got.Matches(r.File) {
 			return first, errWrongContent
 		}
 		first.data, first.End = r.Input, true
@@ -139,7 +141,7 @@ func (r *run) watch(ctx context.Context) {
 		r.cancel()
 	case <-time.After(r.job.Timeout):
 	}
-	r.hurry.Store(Sleep(ctx, drainTime) == nil)
+	r.hurry.Store(poll.Sleep(ctx, drainTime) == nil)
 }
 
 func (r *run) supply(ctx context.Context, offset int64) {

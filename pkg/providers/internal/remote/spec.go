@@ -54,7 +54,7 @@ func (s *Sandbox) specFor(job providers.Job) (*spec, error) {
 	if p.Script != nil {
 		out.Argv, out.Script = p.Script.Argv, p.Script
 	} else if len(p.Argv) == 0 {
-		out.Argv, out.Source = stream.ShellProgram([]string{s.remote.Shell}, p.Command)
+		out.Argv, out.Source = stream.ShellProgram(s.remote.Shell, p.Command)
 	}
 	if inside, ok := wire.WorkspacePath(p.Dir); ok {
 		out.Cwd = path.Join(out.Cwd, inside)

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/client"
 
@@ -97,8 +98,10 @@ func (p *provider) check(info system.Info) error {
 	if _, known := info.Runtimes[p.runtime]; !known && p.runtime != info.DefaultRuntime {
 		return fmt.Errorf("the engine has no runtime %q; it has %s", p.runtime, strings.Join(slices.Sorted(maps.Keys(info.Runtimes)), ", "))
 	}
-	_, err := parseImage(p.image)
-	return err
+	if _, err := reference.ParseAnyReference(p.image); err != nil {
+		return fmt.Errorf("%q is not the name of an image: %w", p.image, err)
+	}
+	return nil
 }
 
 func (p *provider) gVisor() bool {

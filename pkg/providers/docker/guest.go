@@ -29,7 +29,8 @@ func findGuest(own, architecture string) (guestProgram, error) {
 	beside := filepath.Join(filepath.Dir(own), "guest-linux-"+want.goarch)
 	for _, path := range []string{own, beside} {
 		if isStatic(path, want.machine) {
-			return readGuest(path)
+			binary, err := os.ReadFile(path)
+			return guestProgram{path: path, digest: confighash.Of(struct{ Binary []byte }{binary})}, err
 		}
 	}
 	return guestProgram{}, fmt.Errorf("the engine needs a static Linux guest; build one with: "+
@@ -43,9 +44,4 @@ func isStatic(path string, machine elf.Machine) bool {
 	}
 	defer func() { _ = program.Close() }()
 	return program.Machine == machine && !slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
-}
-
-func readGuest(path string) (guestProgram, error) {
-	binary, err := os.ReadFile(path)
-	return guestProgram{path: path, digest: confighash.Of(struct{ Binary []byte }{binary})}, err
 }

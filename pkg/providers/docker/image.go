@@ -20,14 +20,6 @@ import (
 // hubCredentials is the name under which `docker login` keeps those of the default registry.
 const hubCredentials = "https://index.docker.io/v1/"
 
-func parseImage(name string) (reference.Reference, error) {
-	parsed, err := reference.ParseAnyReference(name)
-	if err != nil {
-		return nil, fmt.Errorf("%q is not the name of an image: %w", name, err)
-	}
-	return parsed, nil
-}
-
 // ensureImage pulls the profile's image if the engine lacks it.
 func (p *provider) ensureImage(ctx context.Context, progress func(string)) (image.InspectResponse, error) {
 	found, err := p.engine.ImageInspect(ctx, p.image)

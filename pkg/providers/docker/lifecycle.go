@@ -181,12 +181,7 @@ func (p *provider) removeVolume(ctx context.Context, b box, name string) error {
 func (p *provider) removeContainer(ctx context.Context, id string) error {
 	err := p.engine.ContainerRemove(ctx, id, dockercontainer.RemoveOptions{Force: true, RemoveVolumes: true})
 	if errdefs.IsConflict(err) { // someone else is removing it
-		removed, failed := p.engine.ContainerWait(ctx, id, dockercontainer.WaitConditionRemoved)
-		select {
-		case <-removed:
-			return nil
-		case err = <-failed:
-		}
+		return p.await(ctx, id, dockercontainer.WaitConditionRemoved)
 	}
 	return unlessGone(err)
 }

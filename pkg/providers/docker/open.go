@@ -154,9 +154,14 @@ func (p *provider) diedOfMemory(ctx context.Context, id string) bool {
 func (p *provider) awaitExit(ctx context.Context, id string, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	exited, failed := p.engine.ContainerWait(ctx, id, dockercontainer.WaitConditionNotRunning)
+	return p.await(ctx, id, dockercontainer.WaitConditionNotRunning)
+}
+
+// await returns nil once a container meets a condition, or has gone.
+func (p *provider) await(ctx context.Context, id string, condition dockercontainer.WaitCondition) error {
+	met, failed := p.engine.ContainerWait(ctx, id, condition)
 	select {
-	case <-exited:
+	case <-met:
 		return nil
 	case err := <-failed:
 		return unlessGone(err)

@@ -5,12 +5,10 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosted"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const (
@@ -19,16 +17,10 @@ const (
 )
 
 type config struct {
-	APIURL string `yaml:"api_url"`
+	hosted.Keys `yaml:",inline"`
 	// SandboxURL reaches envd. Empty means E2B's if APIURL is, and else APIURL.
-	SandboxURL string        `yaml:"sandbox_url"`
-	APIKeyFile string        `yaml:"api_key_file"`
-	APIKeyEnv  string        `yaml:"api_key_env"`
-	Template   string        `yaml:"template"`
-	Workspace  string        `yaml:"workspace"`
-	Lifetime   time.Duration `yaml:"lifetime"`
-	// NetworkProbeURL is empty to test a sandbox's network against the API's own server.
-	NetworkProbeURL string `yaml:"network_probe_url"`
+	SandboxURL string `yaml:"sandbox_url"`
+	Template   string `yaml:"template"`
 }
 
 // New is the providers.Factory of the type e2b.
@@ -38,32 +30,23 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 }
 
 func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
-	c := config{APIURL: e2bAPI, Template: "base", Workspace: wire.Workspace, Lifetime: hosted.DefaultLifetime}
-	err := settings.Decode(&c)
-	if err != nil {
+	c := config{Keys: hosted.DefaultKeys(e2bAPI), Template: "base"}
+	if err := settings.Decode(&c); err != nil {
 		return nil, err
 	}
-	if c.APIURL, err = hosted.BaseURL("api_url", c.APIURL); err != nil {
+	key, err := c.Check(settings.ConfigDir, "E2B_API_KEY")
+	if err != nil {
 		return nil, err
 	}
 	if c.SandboxURL == "" && c.APIURL == e2bAPI {
 		c.SandboxURL = e2bSandboxes
-	} else if c.SandboxURL == "" {
-		c.SandboxURL = c.APIURL
 	}
-	if c.SandboxURL, err = hosted.BaseURL("sandbox_url", c.SandboxURL); err != nil {
-		return nil, err
-	}
-	key, err := hosted.KeyFrom(settings.ConfigDir, c.APIKeyFile, c.APIKeyEnv, "E2B_API_KEY")
-	if err != nil {
+	if c.SandboxURL, err = hosted.BaseURL("sandbox_url", cmp.Or(c.SandboxURL, c.APIURL)); err != nil {
 		return nil, err
 	}
 	s := &service{
 		config: c, network: hosted.NetworkOf(settings.Network, math.MaxInt),
 		api: hosted.API{Name: "E2B", URL: c.APIURL, Key: key, KeyHeader: e2bapi.HeaderAPIKey},
 	}
-	return hosted.New(ctx, settings, s, hosted.Options{
-		Workspace: c.Workspace, Lifetime: c.Lifetime, Network: s.network, Firewalled: true, UploadToWorkspace: true,
-		ProbeURL: cmp.Or(c.NetworkProbeURL, c.APIURL),
-	})
+	return hosted.New(ctx, settings, s, hosted.Options{Keys: c.Keys, Network: s.network, Firewalled: true, UploadToWorkspace: true})
 }

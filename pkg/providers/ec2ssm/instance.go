@@ -14,6 +14,7 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/cenkalti/backoff/v7"
 
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -60,7 +61,7 @@ func (i *instance) Exec(ctx context.Context, script string, limit time.Duration)
 	}
 	pending := true
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstPoll, MaxInterval: slowestPoll, Multiplier: 1.5}
-	for remote.Sleep(ctx, pauses.NextBackOff()) == nil {
+	for poll.Sleep(ctx, pauses.NextBackOff()) == nil {
 		var got *ssm.GetCommandInvocationOutput
 		err := remote.Retry(ctx, func() (err error) {
 			got, err = i.ssm.GetCommandInvocation(ctx, &ssm.GetCommandInvocationInput{CommandId: id, InstanceId: &i.id})

@@ -78,18 +78,16 @@ func (c *cluster) create(ctx context.Context, k kind, object metav1.Object) erro
 
 // delete begins the removal of this very object, and never of a later one of the same name.
 func (c *cluster) delete(ctx context.Context, k kind, object metav1.Object) error {
-	options := metav1.NewPreconditionDeleteOptions(string(object.GetUID()))
-	err := c.send(ctx, c.request("DELETE", k, object.GetNamespace()).Name(object.GetName()), options, nil)
-	if isMissing(err) || apierrors.IsConflict(err) {
-		return nil
+	if err := c.deleteVersion(ctx, k, object, nil); !apierrors.IsConflict(err) {
+		return err
 	}
-	return err
+	return nil
 }
 
-// deleteUnchanged is delete, but fails with a conflict if the object has changed since it was read.
-func (c *cluster) deleteUnchanged(ctx context.Context, k kind, object metav1.Object) error {
+// deleteVersion is delete, but fails with a conflict if the object has been replaced, or is not of the version given.
+func (c *cluster) deleteVersion(ctx context.Context, k kind, object metav1.Object, version *string) error {
 	options := metav1.NewPreconditionDeleteOptions(string(object.GetUID()))
-	options.Preconditions.ResourceVersion = new(object.GetResourceVersion())
+	options.Preconditions.ResourceVersion = version
 	err := c.send(ctx, c.request("DELETE", k, object.GetNamespace()).Name(object.GetName()), options, nil)
 	if isMissing(err) {
 		return nil

@@ -37,10 +37,7 @@ func (o *opening) ensureClaim(ctx context.Context) (err error) {
 		}
 	}
 	o.claim = o.newClaim(o.at, o.ref.Scope)
-	if err := o.asUser.create(ctx, claims, o.claim); err != nil {
-		return o.asUser.explain("make the claim", err)
-	}
-	return nil
+	return o.asUser.explain("make the claim", o.asUser.create(ctx, claims, o.claim))
 }
 
 // isFirstUse reports whether this Open, if it succeeds, is the claim's first to.

@@ -11,9 +11,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// explain gives the failure of a request its code.
+// explain gives the failure of a request its code. It returns nil for nil.
 func (c *cluster) explain(step string, err error) error {
-	if _, explained := errors.AsType[*wire.Error](err); explained {
+	if _, explained := errors.AsType[*wire.Error](err); explained || err == nil {
 		return err
 	}
 	code := wire.CodeProviderUnavailable

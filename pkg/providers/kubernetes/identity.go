@@ -34,7 +34,7 @@ func (c *cluster) as(user *providers.Identity) (*cluster, error) {
 
 // Authorize asks only about the use of a pod. Making one is done as the user, and checked then.
 func (p *provider) Authorize(ctx context.Context, ref providers.Ref, op wire.Op) error {
-	rights := []right{{"create", pods, p.keys.Connect.way().subresource}}
+	rights := []right{{"create", pods, ways[p.keys.Connect].subresource}}
 	if op == wire.OpDestroy {
 		rights = []right{{"delete", pods, ""}, {"delete", claims, ""}}
 	}

@@ -16,6 +16,7 @@ import (
 var (
 	_ providers.Factory      = New
 	_ providers.Discarder    = (*provider)(nil)
+	_ providers.Granting     = (*provider)(nil)
 	_ providers.Impersonator = (*provider)(nil)
 )
 
@@ -52,8 +53,6 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		owner: confighash.Of(struct{ Fleet wire.PublicKey }{settings.Fleet}),
 	}, nil
 }
-
-var _ providers.Granting = (*provider)(nil)
 
 func (p *provider) GrantsRights() bool { return p.keys.UnsafeMountToken }
 

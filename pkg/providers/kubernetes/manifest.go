@@ -119,7 +119,7 @@ func (p *provider) installer() corev1.Container {
 }
 
 func (p *provider) server(scope wire.Digest) corev1.Container {
-	way := p.keys.Connect.way()
+	way := ways[p.keys.Connect]
 	c := p.confined(mainContainer, p.keys.Image)
 	c.Command = append([]string{guestPath}, guest.Container{Network: way.network, Address: way.address, Fleet: p.settings.Fleet, Scope: scope}.Args()...)
 	c.VolumeMounts = []corev1.VolumeMount{

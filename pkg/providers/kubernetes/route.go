@@ -37,14 +37,10 @@ type way struct {
 	carry func(c *cluster, ctx context.Context, at place, in io.Reader, out io.Writer) error
 }
 
-func (r route) way() way {
-	switch r {
-	case routePortForward:
-		return way{"tcp", "127.0.0.1:" + guestPort, "portforward", (*cluster).forward}
-	case routeExec:
-		return way{"unix", guestSocket, "exec", (*cluster).relay}
-	}
-	panic("unknown route " + r) // UnmarshalText admits no other
+// ways has every route that UnmarshalText admits.
+var ways = map[route]way{
+	routePortForward: {"tcp", "127.0.0.1:" + guestPort, "portforward", (*cluster).forward},
+	routeExec:        {"unix", guestSocket, "exec", (*cluster).relay},
 }
 
 // dial returns once the cluster has granted a stream, which then outlasts ctx.
@@ -56,7 +52,7 @@ func (c *cluster) dial(ctx context.Context, at place, r route) (io.ReadWriteClos
 	l := &link{fromGuest, toGuest, hangUp}
 	granted, ended := make(chan struct{}), make(chan error, 1)
 	go func() {
-		err := r.way().carry(c, carrying, at, &watchedReader{Reader: in, first: func() { close(granted) }}, out)
+		err := ways[r].carry(c, carrying, at, &watchedReader{Reader: in, first: func() { close(granted) }}, out)
 		in.CloseWithError(err)
 		out.CloseWithError(err)
 		ended <- err

@@ -107,8 +107,5 @@ func (o *opening) ensurePolicy(ctx context.Context) error {
 	if err == nil {
 		err = o.cluster.create(ctx, policies, want)
 	}
-	if err != nil {
-		return o.cluster.explain("make the network policy", err)
-	}
-	return nil
+	return o.cluster.explain("make the network policy", err)
 }

@@ -2,7 +2,6 @@ package local
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -79,7 +78,7 @@ func (b *backend) group(name string) cgroup.Group {
 // limit records the sandbox's cgroup before it makes it, so that a crash leaks none.
 func (b *backend) limit(place host.Place, launch *host.Launch) error {
 	group := b.group(place.Scope.String())
-	if err := store(filepath.Join(place.Run, groupFile), group); err != nil {
+	if err := place.Store(groupFile, group); err != nil {
 		return err
 	}
 	if limit := b.settings.Limits.MemoryMB; limit > 0 && !b.cgroups.Has(cgroup.Memory) {
@@ -127,7 +126,7 @@ func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
 
 func (b *backend) Release(ctx context.Context, place host.Place) error {
 	var group cgroup.Group
-	if load(filepath.Join(place.Run, groupFile), &group); group.Dirs == nil {
+	if place.Load(groupFile, &group) != nil || group.Dirs == nil {
 		group = b.group(place.Scope.String()) // in case the record was deleted
 	}
 	return group.Remove(ctx)
@@ -137,7 +136,7 @@ func (b *backend) Release(ctx context.Context, place host.Place) error {
 // the blame, so that a worker which collects that job again says the same.
 func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
 	var group cgroup.Group
-	load(filepath.Join(place.Run, groupFile), &group)
+	_ = place.Load(groupFile, &group) // at worst a notice is missing
 	countKills := group.OOMKills
 	if group.Dirs[cgroup.Memory] == "" {
 		countKills = func() int64 { return sizeOf(filepath.Join(place.Run, tallyFile)) }
@@ -146,15 +145,14 @@ func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
 		Kills int64  `json:"kills"`
 		Seq   uint64 `json:"seq"`
 	}
-	path := filepath.Join(place.Run, oomFile)
-	load(path, &blamed)
+	_ = place.Load(oomFile, &blamed) // at worst the notice is given once more
 	var mu sync.Mutex
 	return func(seq uint64) []wire.Notice {
 		mu.Lock()
 		defer mu.Unlock()
 		if kills := countKills(); kills > blamed.Kills {
 			blamed.Kills, blamed.Seq = kills, seq
-			_ = store(path, blamed) // at worst the notice is given once more
+			_ = place.Store(oomFile, blamed) // likewise
 		}
 		if blamed.Kills == 0 || blamed.Seq != seq {
 			return nil
@@ -170,19 +168,4 @@ func sizeOf(path string) int64 {
 		return 0
 	}
 	return info.Size()
-}
-
-func store(path string, v any) error {
-	data, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, data, 0o600)
-}
-
-// load leaves v as it is if the file is missing or cut short.
-func load(path string, v any) {
-	if data, err := os.ReadFile(path); err == nil {
-		_ = json.Unmarshal(data, v)
-	}
 }

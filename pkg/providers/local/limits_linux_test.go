@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosttest"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -27,6 +28,15 @@ func wantCgroup(t *testing.T, box hosttest.Box, controller cgroup.Controller) {
 	if !regexp.MustCompile(`(?m)^(0:|\d+:(.*,)?` + string(controller) + `(,.*)?):.*/sandyard-`).MatchString(got) {
 		t.Errorf("a job has no %s cgroup of the sandbox's:\n%s", controller, got)
 	}
+}
+
+// groupOf returns the cgroup that a running sandbox has recorded.
+func groupOf(t *testing.T, settings providers.Settings, box hosttest.Box) (group cgroup.Group) {
+	t.Helper()
+	place, err := host.PlaceOf(settings.StateDir, box.Info().Handle)
+	must(t, err)
+	must(t, place.Load(groupFile, &group))
+	return group
 }
 
 func TestLimits_MemoryIsEnforcedWithOrWithoutACgroup(t *testing.T) {
@@ -130,8 +140,7 @@ func TestLimits_CPUIsBoundedWhereItIsClaimed(t *testing.T) {
 	wantCgroup(t, box, cgroup.CPU)
 
 	// A busy machine slows a job too, but only a quota throttles it.
-	var group cgroup.Group
-	load(filepath.Join(settings.StateDir, "guests", string(box.Info().Handle), groupFile), &group)
+	group := groupOf(t, settings, box)
 	dir := group.Dirs[cgroup.CPU]
 	if _, jobs, ok := group.Leaves(); ok {
 		dir = jobs
@@ -150,8 +159,7 @@ func TestStop_RemovesTheCgroups(t *testing.T) {
 	p := hosttest.Provider(t, New, settings)
 	box := hosttest.Open(t, p, providers.Ref{})
 	box.Want("sleep 600 &", "")
-	var group cgroup.Group
-	load(filepath.Join(settings.StateDir, "guests", string(box.Info().Handle), groupFile), &group)
+	group := groupOf(t, settings, box)
 	if claimed := slices.Contains(p.Capabilities().Enforces, wire.LimitCPU); claimed != (group.Dirs[cgroup.CPU] != "") {
 		t.Fatalf("the CPU limit is claimed: %v, with the cgroups %v", claimed, group.Dirs)
 	}

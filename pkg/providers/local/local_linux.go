@@ -79,13 +79,12 @@ func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 				return err
 			}
 		}
-		m, err := b.mount(launch, confine.Mount{Source: source, Target: target, Writable: true})
+		m, err := b.openMount(launch, confine.Mount{Source: source, Target: target, Writable: true})
 		if err != nil {
 			return err
 		}
 		// The volume goes first, since a share may lie under /tmp.
-		mounts := launch.Config.Plan.Mounts
-		launch.Config.Plan.Mounts = slices.Insert(mounts[:len(mounts)-1], 0, m)
+		launch.Config.Plan.Mounts = slices.Insert(launch.Config.Plan.Mounts, 0, m)
 	}
 	if err := clearMountPoints(place, launch.Config.Plan); err != nil {
 		return err
@@ -107,18 +106,21 @@ func (b *backend) confine(launch *host.Launch) error {
 	plan.ShmBytes = sandbox.ShmBytes(b.settings.Limits)
 	launch.Config.Plan = plan
 
-	guest, err := b.mount(launch, confine.Mount{Source: b.settings.Guest, Target: confine.GuestPath})
+	guest, err := b.openMount(launch, confine.Mount{Source: b.settings.Guest, Target: confine.GuestPath})
 	if err != nil {
 		return err
 	}
+	plan.Mounts = append(plan.Mounts, guest)
 	launch.Path = b.settings.Guest
 	if guest.Tree != 0 {
 		launch.Path = fmt.Sprintf("/proc/self/fd/%d", guest.Tree) // its path may be closed to the sandbox's user
 	}
 	for _, share := range view.shares {
-		if _, err := b.mount(launch, share); err != nil {
+		m, err := b.openMount(launch, share)
+		if err != nil {
 			return err
 		}
+		plan.Mounts = append(plan.Mounts, m)
 	}
 	return nil
 }

@@ -65,26 +65,26 @@ func (u user) attributes() syscall.SysProcAttr {
 	return attributes
 }
 
-// mount adds a mount to the guest's plan, and returns it. A root worker opens
+// openMount readies a mount for the guest's plan. A root worker opens
 // the source itself, since the dedicated user may be unable to reach it.
-func (b *backend) mount(launch *host.Launch, m confine.Mount) (confine.Mount, error) {
-	plan := launch.Config.Plan
-	if b.user.dedicated {
-		fd, err := confine.CloneTree(m.Source)
-		if err != nil {
-			return m, fmt.Errorf("open %s: %w", m.Source, err)
-		}
-		tree := os.NewFile(uintptr(fd), m.Source)
-		m.Tree = launch.Pass(tree)
-		lent, err := b.lend(tree, m.Writable)
-		if err != nil {
-			return m, fmt.Errorf("%s is closed to the sandbox's user, who is %d on the host; give that user access, "+
-				"since an id-mapped mount failed: %w", m.Source, b.user.uid, err)
-		}
-		// What a job creates there belongs to the owner, who may be root.
-		plan.NoSetID = plan.NoSetID || lent && m.Writable
+func (b *backend) openMount(launch *host.Launch, m confine.Mount) (confine.Mount, error) {
+	if !b.user.dedicated {
+		return m, nil
 	}
-	plan.Mounts = append(plan.Mounts, m)
+	fd, err := confine.CloneTree(m.Source)
+	if err != nil {
+		return m, fmt.Errorf("open %s: %w", m.Source, err)
+	}
+	tree := os.NewFile(uintptr(fd), m.Source)
+	m.Tree = launch.Pass(tree)
+	lent, err := b.lend(tree, m.Writable)
+	if err != nil {
+		return m, fmt.Errorf("%s is closed to the sandbox's user, who is %d on the host; give that user access, "+
+			"since an id-mapped mount failed: %w", m.Source, b.user.uid, err)
+	}
+	if lent && m.Writable { // what a job creates there belongs to the owner, who may be root
+		launch.Config.Plan.NoSetID = true
+	}
 	return m, nil
 }
 

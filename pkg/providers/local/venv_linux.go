@@ -51,14 +51,14 @@ func (b *backend) recordVenvHook(place host.Place) error {
 	if b.site.Venv.Root == "" {
 		return nil
 	}
-	return store(filepath.Join(place.Run, hooksFile), b.hooks)
+	return place.Store(hooksFile, b.hooks)
 }
 
 // Site goes by the hooks that the running sandbox was started with.
 func (b *backend) Site(place host.Place) program.Site {
 	site := b.site
 	if site.Venv.Root != "" {
-		load(filepath.Join(place.Run, hooksFile), &site.VenvHooks)
+		_ = place.Load(hooksFile, &site.VenvHooks) // with none, PYTHONPATH stands in
 	}
 	return site
 }

@@ -2,7 +2,6 @@ package providertest
 
 import (
 	"context"
-	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -47,16 +46,9 @@ func (h hostType) place(t *testing.T, s *Session) host.Place {
 	return place
 }
 
-func guestOf(place host.Place) (guest process.Identity, running bool) {
-	var record struct{ Guest process.Identity }
-	data, err := os.ReadFile(filepath.Join(place.Run, "guest.json"))
-	running = err == nil && json.Unmarshal(data, &record) == nil && record.Guest.Running()
-	return record.Guest, running
-}
-
 func (h hostType) signal(t *testing.T, s *Session, signal syscall.Signal) process.Identity {
-	guest, running := guestOf(h.place(t, s))
-	if !running {
+	guest := h.place(t, s).Guest()
+	if guest.Pid == 0 {
 		t.Fatal("the session has no running guest")
 	}
 	must(t, syscall.Kill(guest.Pid, signal))
@@ -75,7 +67,7 @@ func (h hostType) removeVolume(t *testing.T, s *Session) { must(t, os.RemoveAll(
 
 func (h hostType) computes(_ *testing.T, f *Fleet) (scopes []wire.Digest) {
 	for _, place := range h.places(f, "guests") {
-		if _, running := guestOf(place); running {
+		if place.Guest().Pid != 0 {
 			scopes = append(scopes, place.Scope)
 		}
 	}

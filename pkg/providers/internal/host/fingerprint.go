@@ -44,7 +44,7 @@ func fingerprintsOf(settings providers.Settings, capabilities wire.Capabilities)
 func (p *provider) isCurrent(place Place, r *record) bool {
 	if r.Profile == "" && r.WithHidden == p.fingerprints.WithHidden {
 		r.Profile, r.Uncovered = p.fingerprints.Profile, p.backend.Exposed(r.Guest)
-		_ = place.replaceRecord(*r) // at worst a change to another profile restarts it
+		_ = place.Store(recordFile, r) // at worst a change to another profile restarts it
 		return true
 	}
 	isNew := func(path string) bool { return !slices.Contains(r.Uncovered, path) }
@@ -56,6 +56,6 @@ func (p *provider) isCurrent(place Place, r *record) bool {
 func (p *provider) noteUncovered(place Place, r record) {
 	r.Uncovered = p.backend.Exposed(r.Guest)
 	if r.Uncovered != nil {
-		_ = place.replaceRecord(r) // at worst the next worker restarts it
+		_ = place.Store(recordFile, r) // at worst the next worker restarts it
 	}
 }

@@ -17,8 +17,8 @@ const maxKeyBytes = 8 << 10
 // A Key returns an API key. It reads its file each time, so that the key can be rotated.
 type Key func() (string, error)
 
-// KeyFrom takes a profile's api_key_file and api_key_env, and the variable to use if it has neither.
-func KeyFrom(configDir, file, variable, usual string) (Key, error) {
+// keyFrom takes a profile's api_key_file and api_key_env, and the variable to use if it has neither.
+func keyFrom(configDir, file, variable, usual string) (Key, error) {
 	if file != "" && variable != "" {
 		return nil, errors.New("set api_key_file or api_key_env, not both")
 	}

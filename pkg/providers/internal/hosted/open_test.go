@@ -11,7 +11,7 @@ func TestConfigHash_IsThatOfTheLastRelease(t *testing.T) {
 	t.Parallel()
 	p := &provider{
 		settings: providers.Settings{Env: map[string]string{"A": "1", "B": "2"}, Path: []string{"/opt/bin"}},
-		options:  Options{Workspace: "/workspace", Network: Network{Domains: []string{"a.test", "b.test"}}},
+		options:  Options{Keys: Keys{Workspace: "/workspace"}, Network: Network{Domains: []string{"a.test", "b.test"}}},
 	}
 	if got, want := p.configHash(), "efa59e6e2209a02b270c9dd62079b3a2"; got != want {
 		t.Errorf("the settings' hash is %s, want %s", got, want)

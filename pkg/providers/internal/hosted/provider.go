@@ -46,9 +46,9 @@ func New(ctx context.Context, settings providers.Settings, service Service, opti
 	}
 	p := &provider{service: service, settings: settings, options: options, owner: confighash.Of(struct{ Fleet wire.PublicKey }{settings.Fleet})}
 	var err error
-	p.probeURL, err = url.Parse(options.ProbeURL)
+	p.probeURL, err = url.Parse(options.NetworkProbeURL)
 	if err != nil || p.probeURL.Hostname() == "" || p.probeURL.Scheme != "http" && p.probeURL.Scheme != "https" {
-		return nil, fmt.Errorf("network_probe_url is %.200q; write an http or https URL", options.ProbeURL)
+		return nil, fmt.Errorf("network_probe_url is %.200q; write an http or https URL", options.NetworkProbeURL)
 	}
 	if p.mustProbe() && options.Network.allows(p.probeURL.Hostname()) {
 		p.options.Firewalled = false

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sourcegraph/conc"
 
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
 )
 
@@ -27,7 +28,7 @@ func (p *provider) keep(attached *remote.Sandbox) *sandbox {
 	s := &sandbox{Sandbox: attached, provider: p}
 	s.open, s.end = context.WithCancel(context.Background())
 	s.keeper.Go(func() {
-		for remote.Sleep(s.open, p.options.Lifetime/4) == nil {
+		for poll.Sleep(s.open, p.options.Lifetime/4) == nil {
 			if err := p.service.Extend(s.open, string(s.Info().Handle)); err != nil && s.open.Err() == nil {
 				p.settings.Log.Warn().Err(err).Msg("could not extend a sandbox's lifetime")
 				s.look()

@@ -3,11 +3,13 @@
 package hosted
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/remote"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // ErrMissing says that a service has no such sandbox.
@@ -37,20 +39,39 @@ type Instance struct {
 	Running bool
 }
 
+// Keys are those of a profile's block that every service has.
+type Keys struct {
+	APIURL     string `yaml:"api_url"`
+	APIKeyFile string `yaml:"api_key_file"`
+	APIKeyEnv  string `yaml:"api_key_env"`
+	// Workspace is absolute, or relative to the home.
+	Workspace string `yaml:"workspace"`
+	// Lifetime is how long a sandbox runs on after Connect or Extend.
+	Lifetime time.Duration `yaml:"lifetime"`
+	// NetworkProbeURL names a server that the worker reaches, and that a restricted sandbox must not. Empty means APIURL.
+	NetworkProbeURL string `yaml:"network_probe_url"`
+}
+
+// DefaultKeys has a lifetime that outlasts the restart of a worker, and bounds the bill for one that never comes back.
+func DefaultKeys(apiURL string) Keys {
+	return Keys{APIURL: apiURL, Workspace: wire.Workspace, Lifetime: 30 * time.Minute}
+}
+
+// Check trims APIURL, and returns the API key. usual is the variable that holds that unless the profile says otherwise.
+func (k *Keys) Check(configDir, usual string) (_ Key, err error) {
+	if k.APIURL, err = BaseURL("api_url", k.APIURL); err != nil {
+		return nil, err
+	}
+	k.NetworkProbeURL = cmp.Or(k.NetworkProbeURL, k.APIURL)
+	return keyFrom(configDir, k.APIKeyFile, k.APIKeyEnv, usual)
+}
+
 // Options describe a Service.
 type Options struct {
-	// Workspace is absolute, or relative to the home.
-	Workspace string
-	// Lifetime is how long a sandbox runs on after Connect or Extend.
-	Lifetime time.Duration
-	Network  Network
+	Keys
+	Network Network
 	// Firewalled says that the service can be relied on to apply Network.
 	Firewalled bool
-	// ProbeURL names a server that the worker reaches, and that a sandbox under Network must not.
-	ProbeURL string
 	// UploadToWorkspace is as in remote.Options.
 	UploadToWorkspace bool
 }
-
-// DefaultLifetime outlasts the restart of a worker, and bounds the bill for one that never comes back.
-const DefaultLifetime = 30 * time.Minute

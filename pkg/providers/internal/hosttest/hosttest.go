@@ -3,7 +3,6 @@ package hosttest
 
 import (
 	"context"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/testing/testbin"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 )
 
 // WaitTimeout bounds every wait. It is long, for a busy machine.
@@ -111,11 +111,13 @@ func Provider(t testing.TB, factory providers.Factory, settings providers.Settin
 // Guest returns the process of a running sandbox's guest.
 func Guest(t testing.TB, settings providers.Settings, handle providers.Handle) process.Identity {
 	t.Helper()
-	data, err := os.ReadFile(filepath.Join(settings.StateDir, "guests", string(handle), "guest.json"))
+	place, err := host.PlaceOf(settings.StateDir, handle)
 	Must(t, err)
-	var record struct{ Guest process.Identity }
-	Must(t, json.Unmarshal(data, &record))
-	return record.Guest
+	running := place.Guest()
+	if running.Pid == 0 {
+		t.Fatal("the sandbox has no running guest")
+	}
+	return running
 }
 
 // Must ends the test on an error.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
+
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/poll"
 )
 
 const (
@@ -47,18 +49,8 @@ func retry(ctx context.Context, try func() error, again func(*TransientError) bo
 		if tries == maxTries || !again(transient) {
 			return transient.Err
 		}
-		if err := Sleep(ctx, min(maxPause, max(transient.After, pauses.NextBackOff()))); err != nil {
+		if err := poll.Sleep(ctx, min(maxPause, max(transient.After, pauses.NextBackOff()))); err != nil {
 			return err
 		}
-	}
-}
-
-// Sleep returns an error if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/sandyard-project/sandyard/internal/agent/gateway"
+	"github.com/sandyard-project/sandyard/internal/agent/gateway/auth"
 	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
@@ -24,7 +24,7 @@ import (
 const minKeyBytes = 20
 
 // connectKeys reads the file, and connects as each key's agent. No error quotes a key.
-func connectKeys(ctx context.Context, path string, loopback bool) (keys []*gateway.Key, err error) {
+func connectKeys(ctx context.Context, path string, loopback bool) (auth.Keys, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		file, err = makeKeyFile(path)
@@ -34,7 +34,7 @@ func connectKeys(ctx context.Context, path string, loopback bool) (keys []*gatew
 	}
 	defer file.Close()
 
-	clients, seen := map[string]*client.Client{}, map[string]bool{}
+	keys, clients := auth.Keys{}, map[string]*client.Client{}
 	lines := bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
 	for n := 1; lines.Scan(); n++ {
 		words := strings.Fields(lines.Text())
@@ -43,14 +43,13 @@ func connectKeys(ctx context.Context, path string, loopback bool) (keys []*gatew
 		}
 		secret, credentials := words[0], strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(lines.Text()), words[0]))
 		switch {
-		case seen[secret]:
+		case keys[secret] != nil:
 			return nil, fmt.Errorf("%s:%d: the key is on an earlier line too", path, n)
 		case len(secret) < minKeyBytes && !loopback:
 			return nil, fmt.Errorf("%s:%d: beyond loopback, a key must have at least %d characters", path, n, minKeyBytes)
 		case credentials != "" && !filepath.IsAbs(credentials):
 			credentials = filepath.Join(filepath.Dir(path), credentials)
 		}
-		seen[secret] = true
 		if clients[credentials] == nil {
 			clients[credentials], err = client.Connect(ctx, client.Config{
 				Credentials: credentials, Local: client.LocalFleet{Say: say}, Log: zerolog.New(display.JSON(os.Stderr)).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
@@ -59,7 +58,7 @@ func connectKeys(ctx context.Context, path string, loopback bool) (keys []*gatew
 				return nil, fmt.Errorf("%s:%d: %w", path, n, err)
 			}
 		}
-		keys = append(keys, gateway.NewKey(secret, clients[credentials]))
+		keys[secret] = clients[credentials]
 	}
 	if lines.Err() == nil && len(keys) == 0 {
 		return nil, fmt.Errorf("%s has no key; remove it to have one made", path)

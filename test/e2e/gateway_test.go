@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -15,6 +17,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 	"github.com/sandyard-project/sandyard/test/rig"
 )
 
@@ -62,6 +65,31 @@ func (c webClient) enter() webClient {
 	return c.with(e2bapi.HeaderAccessToken, s.EnvdAccessToken, e2bapi.HeaderSandbox, s.SandboxID)
 }
 
+// execute runs code in the sandbox that the client has entered.
+func (c webClient) execute(language, code string) (stdout, stderr string, raised wire.Exception) {
+	c.t.Helper()
+	body, err := json.Marshal(map[string]string{"language": language, "code": code})
+	check(c.t, err)
+	for line := range strings.Lines(c.want(http.StatusOK, "POST", "/execute", string(body))) {
+		switch event := parse[struct{ Type, Text string }](c.t, line); event.Type {
+		case "stdout":
+			stdout += event.Text
+		case "stderr":
+			stderr += event.Text
+		case "error":
+			raised = parse[wire.Exception](c.t, line)
+		}
+	}
+	return stdout, stderr, raised
+}
+
+func (c webClient) bash(command string) string {
+	c.t.Helper()
+	stdout, stderr, _ := c.execute("bash", command)
+	wantEqual(c.t, "the stderr of "+command, stderr, "")
+	return stdout
+}
+
 func newWebClient(t *testing.T, f *providertest.Fleet, flags ...string) webClient {
 	keys := filepath.Join(t.TempDir(), "keys")
 	url := rig.Gateway(t, f.Command("gateway", append(flags, "--api-key-file", keys)...))
@@ -73,7 +101,7 @@ func newWebClient(t *testing.T, f *providertest.Fleet, flags ...string) webClien
 
 func TestGateway(t *testing.T) {
 	t.Parallel()
-	f := startedFleet(t, "")
+	f := startedFleet(t, "profiles: {default: {policy: {disk_mb: 77}}}")
 
 	t.Run("RefusesStrangersAndBadRequests", func(t *testing.T) {
 		t.Parallel()
@@ -103,6 +131,54 @@ func TestGateway(t *testing.T) {
 		one.want(http.StatusOK, "POST", "/files?path=kept", "old")
 		one.with("Content-Type", "multipart/form-data; boundary=b").want(http.StatusBadRequest, "POST", "/files?path=kept", "--b\r\n\r\ncut sho")
 		wantEqual(t, "the file", one.want(http.StatusOK, "GET", "/files?path=kept", ""), "old")
+	})
+
+	t.Run("FileCallsReachAllThatACommandCan", func(t *testing.T) {
+		t.Parallel()
+		c := newWebClient(t, f).enter()
+		call := func(status int, method, body string) e2bapi.FileReply {
+			t.Helper()
+			return parse[e2bapi.FileReply](t, c.want(status, "POST", e2bapi.FilesystemService+method, body))
+		}
+		home := strings.TrimSpace(c.bash("echo ~"))
+		wantContains(t, c.want(http.StatusOK, "POST", "/files?path=~/d/f", "one"), `"path":"`+home+`/d/f"`)
+		c.bash("chmod 750 ~/d/f; ln -s ~/d/f link; ln -s nowhere ~/d/dangling; ln -s . ~/d/loop; mkdir ~/d/sub; touch ~/d/sub/deep")
+		c.want(http.StatusOK, "POST", "/files?path=link", "two")
+		wantEqual(t, "the file behind the link", c.want(http.StatusOK, "GET", "/files?path=link", ""), "two")
+		link := call(http.StatusOK, "Stat", `{"path":"link"}`).Entry
+		wantEqual(t, "the link", []string{link.Path, link.Type, link.Permissions, link.SymlinkTarget, link.Owner + "\n"},
+			[]string{"/workspace/link", "FILE_TYPE_FILE", "lrwxrwxrwx", home + "/d/f", c.bash("id -un")})
+
+		call(http.StatusOK, "Move", `{"source":"~/d","destination":"/dev/shm/new/d"}`) // to another mount
+		var listed []string
+		for _, e := range call(http.StatusOK, "ListDir", `{"path":"/dev/shm/new","depth":2}`).Entries {
+			listed = append(listed, strings.TrimPrefix(e.Path, "/dev/shm/new/")+" "+strings.TrimPrefix(e.Type, "FILE_TYPE_"))
+		}
+		wantEqual(t, "the listing", listed, []string{"d DIRECTORY", "d/dangling SYMLINK", "d/f FILE", "d/loop DIRECTORY", "d/sub DIRECTORY"})
+		wantEqual(t, "the mode", call(http.StatusOK, "Stat", `{"path":"/dev/shm/new/d/f"}`).Entry.Permissions, "-rwxr-x---")
+		call(http.StatusNotFound, "Stat", `{"path":"~/d"}`)
+		call(http.StatusConflict, "MakeDir", `{"path":"/dev/shm/new"}`)
+		call(http.StatusBadRequest, "MakeDir", `{"path":"/dev/shm/new/d/f"}`)
+		call(http.StatusBadRequest, "ListDir", `{"path":"/dev/shm/new/d/f"}`)
+		call(http.StatusBadRequest, "Remove", `{"path":"/workspace"}`)
+		c.want(http.StatusBadRequest, "GET", "/files?path=/dev/shm/new", "")
+		c.want(http.StatusBadRequest, "POST", "/files?path=/usr/f", "")
+		wantContains(t, c.want(http.StatusOK, "GET", "/files?path=/proc/self/status", ""), "Pid:")
+		for range 2 {
+			call(http.StatusOK, "Remove", `{"path":"/dev/shm/new"}`)
+		}
+		wantEqual(t, "what is left", c.bash("ls -A /dev/shm /workspace"), "/dev/shm:\n\n/workspace:\nlink\n")
+	})
+
+	t.Run("LimitsAndExceptionsAreTyped", func(t *testing.T) {
+		t.Parallel()
+		c := newWebClient(t, f)
+		wantEqual(t, "the disk", parse[e2bapi.Sandbox](t, c.want(http.StatusCreated, "POST", "/sandboxes", "{}")).DiskSizeMB, 77)
+		// The message reads like the end of another traceback.
+		const message = "a\n  File \"b\", line 1\nKeyError: c"
+		stdout, stderr, raised := c.enter().execute("python", fmt.Sprintf("import sys; print('note', file=sys.stderr); raise ValueError(%q)", message))
+		wantEqual(t, "the reply", []string{stdout, stderr, raised.Name, raised.Value}, []string{"", "note\n", "ValueError", message})
+		wantContains(t, raised.Traceback, "<cell 1>")
 	})
 
 	t.Run("AWatcherCanBePolled", func(t *testing.T) {
@@ -142,4 +218,11 @@ func TestGateway(t *testing.T) {
 		wantEqual(t, "ann's value", as("ann").cell("x * 7").Value, "42")
 		wantEqual(t, "bob's", as("bob").cell("'x' in dir()").Value, "False")
 	})
+}
+
+func TestGateway_RefusesOnlyFileCallsOnAnOlderFleet(t *testing.T) {
+	t.Parallel()
+	c := newWebClient(t, startedFleet(t, "worker: {max_protocol: 6}")).enter()
+	wantEqual(t, "stdout", c.bash("echo hello | tee f"), "hello\n")
+	wantContains(t, c.want(http.StatusNotImplemented, "GET", "/files?path=f", ""), "unsupported_protocol")
 }

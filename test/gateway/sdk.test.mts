@@ -194,7 +194,7 @@ test("files", async (t) => {
     await assert.rejects(call, e2b.FileNotFoundError);
   }
   await assert.rejects(files.read("/tmp"), e2b.InvalidArgumentError);
-  await assert.rejects(files.write("/usr/x", "no"), /Read-only|Permission/);
+  await assert.rejects(files.write("/usr/x", "no"), /read-only|permission/);
 
   const events: string[] = [];
   await files.makeDir("w/deep");

@@ -8,11 +8,15 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandyard-project/sandyard/internal/agent/api"
+	"github.com/sandyard-project/sandyard/internal/agent/gateway/auth"
+	"github.com/sandyard-project/sandyard/internal/agent/gateway/e2b"
 	"github.com/sandyard-project/sandyard/internal/agent/mcp"
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const (
@@ -29,44 +33,47 @@ var versionsWithHandshake = []string{"2025-11-25", "2025-06-18", "2025-03-26", "
 
 type serverKey struct{}
 
-// routeMCP makes a server for each request, so that any gateway can answer the next.
-func (g *gateway) routeMCP() {
+// newMCP makes a server for each request, so that any gateway can answer the next.
+func newMCP(g Config) http.HandlerFunc {
+	fleets := map[*client.Client]*mcp.Fleet{}
+	for _, agent := range g.Keys {
+		fleets[agent] = mcp.NewFleet(func() (*client.Client, error) { return agent, nil })
+	}
 	handler := sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
 		return r.Context().Value(serverKey{}).(*sdk.Server)
 	}, &sdk.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}) // ServeHTTP has checked the host
-	g.withKey("/mcp", func(w http.ResponseWriter, r *http.Request, c caller) error {
+	return func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, api.MaxRequestBytes)
+		c, err := g.Keys.ByKey(r)
 		config := mcp.Config{User: c.User, Groups: c.Groups, Log: g.Log}
-		config.Profiles = headerList(r, headerProfile)
-		switch named := r.Header.Values(headerSession); {
-		case len(named) > 1, slices.Contains(named, ""):
-			return failure(http.StatusBadRequest, "%s is empty, or repeated", headerSession)
-		case slices.Contains(config.Profiles, ""):
-			return failure(http.StatusBadRequest, "%s has an empty name", headerProfile)
-		case len(named) == 1:
-			config.Session = named[0]
-		default:
-			id, err := clientID(w, r)
-			if err != nil {
-				return err
-			}
-			config.Session, config.Versions = mcp.ClientSession(id), versionsWithHandshake
+		if err == nil {
+			err = readReach(w, r, &config)
 		}
-		if err := config.Validate(); err != nil {
-			return err
+		if err != nil {
+			e2b.Fail(w, r, err)
+			return
 		}
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), serverKey{}, mcp.NewServer(c.tools, config))))
-		return nil
-	})
+		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), serverKey{}, mcp.NewServer(fleets[c.Client], config))))
+	}
 }
 
-// headerList reads a header that may be repeated, or have commas between its items.
-func headerList(r *http.Request, name string) (items []string) {
-	for _, value := range r.Header.Values(name) {
-		for item := range strings.SplitSeq(value, ",") {
-			items = append(items, strings.TrimSpace(item))
+// readReach takes the model's session and profiles from a request's headers.
+func readReach(w http.ResponseWriter, r *http.Request, config *mcp.Config) (err error) {
+	config.Profiles = auth.HeaderList(r, headerProfile)
+	config.Session, err = auth.Header(r, headerSession)
+	switch {
+	case err != nil:
+		return err
+	case slices.Contains(config.Profiles, ""):
+		return wire.Errorf(wire.CodeInvalidRequest, "%s has an empty name", headerProfile)
+	case config.Session == "":
+		id, err := clientID(w, r)
+		if err != nil {
+			return err
 		}
+		config.Session, config.Versions = mcp.ClientSession(id), versionsWithHandshake
 	}
-	return items
+	return config.Validate()
 }
 
 // clientID returns the id that a request has, or gives it one at a handshake. No gateway stores it, so it outlives each.
@@ -84,7 +91,7 @@ func clientID(w http.ResponseWriter, r *http.Request) (string, error) {
 	case slices.Contains(methods, "initialize"):
 		w.Header().Set(headerClient, id)
 	case slices.Contains(methods, "tools/call"): // it would get a sandbox that no later call finds
-		return "", failure(http.StatusBadRequest, "the call has no session: send the %s that initialize returned, or name a session with the header %s",
+		return "", wire.Errorf(wire.CodeInvalidRequest, "the call has no session: send the %s that initialize returned, or name a session with the header %s",
 			headerClient, headerSession)
 	}
 	return id, nil

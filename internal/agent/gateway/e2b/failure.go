@@ -1,4 +1,4 @@
-package gateway
+package e2b
 
 import (
 	"cmp"
@@ -25,7 +25,7 @@ func unsupported(option string) error {
 var statuses = map[wire.Code]int{
 	wire.CodeInvalidRequest: http.StatusBadRequest, wire.CodeCapabilityUnsupported: http.StatusBadRequest, wire.CodePolicyUnenforceable: http.StatusBadRequest,
 	wire.CodeTooLarge: http.StatusRequestEntityTooLarge, wire.CodeUnauthenticated: http.StatusUnauthorized, wire.CodePermissionDenied: http.StatusForbidden,
-	wire.CodeNotFound: http.StatusNotFound, wire.CodeQuotaExceeded: http.StatusTooManyRequests,
+	wire.CodeNotFound: http.StatusNotFound, wire.CodeQuotaExceeded: http.StatusTooManyRequests, wire.CodeUnsupportedProtocol: http.StatusNotImplemented,
 }
 
 func asFailure(err error) *e2bapi.Error {
@@ -41,8 +41,8 @@ func asFailure(err error) *e2bapi.Error {
 	return &e2bapi.Error{Code: cmp.Or(statuses[wire.CodeOf(err)], http.StatusInternalServerError), Message: err.Error()}
 }
 
-// fail answers in the caller's protocol. A sandbox that is gone is a plain 502 in all of them.
-func fail(w http.ResponseWriter, r *http.Request, err error) {
+// Fail answers in the caller's protocol. A sandbox that is gone is a plain 502 in all of them.
+func Fail(w http.ResponseWriter, r *http.Request, err error) {
 	if e := asFailure(err); e.Code != http.StatusBadGateway && r.Header.Get("Connect-Protocol-Version") != "" {
 		_ = connect.NewErrorWriter().Write(w, r, asRPCError(e))
 	} else {

@@ -1,4 +1,4 @@
-package gateway
+package e2b
 
 import (
 	"bytes"
@@ -11,38 +11,35 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
+	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-func (g *gateway) routeTransfers() {
-	g.inside("GET /files", download)
-	g.inside("POST /files", upload)
+func (g *router) routeTransfers() {
+	g.withToken("GET /files", download)
+	g.withToken("POST /files", upload)
 }
 
 func download(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	if err := onlyParameters(r, "path", "username"); err != nil {
 		return err
 	}
+	path := r.URL.Query().Get("path")
+	switch entry, err := stat(r.Context(), s, path); {
+	case err != nil:
+		return err
+	case entry.Type == typeFolder:
+		return failure(http.StatusBadRequest, "%.200q is a folder", path)
+	}
 	began := false
-	out := &stream[[]byte]{interval: time.Hour, write: func(p *[]byte) error {
-		began = true
-		_, err := w.Write(*p)
-		return err
-	}}
-	o := s.in()
-	o.Stdout = sink(out.send)
 	w.Header().Set("Content-Type", "application/octet-stream")
-	task, _, err := s.client.Start(r.Context(), errand("read", e2bapi.FileRequest{Path: r.URL.Query().Get("path")}), o)
-	if err != nil {
+	_, err := s.onFiles(r.Context(), client.ReadFile(path), sink(func(p []byte) error {
+		began = true
+		_, err := w.Write(p)
 		return err
-	}
-	err = errandFailure(task.Wait(r.Context()))
-	if out.close(); r.Context().Err() != nil {
-		abandon(r.Context(), task)
-	}
+	}))
 	if err != nil && began {
 		panic(http.ErrAbortHandler) // so that part of a file does not pass for all of it
 	}
@@ -73,7 +70,7 @@ func upload(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 
 	kind, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	if kind != "multipart/form-data" {
-		file, err := s.write(r.Context(), path, body)
+		file, err := writeFile(r.Context(), s, path, body)
 		if err != nil {
 			return err
 		}
@@ -88,7 +85,7 @@ func upload(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 			return failure(http.StatusBadRequest, "the form is malformed: %.200s", err.Error())
 		}
 		_, disposition, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // FileName would drop the folders
-		file, err := s.write(r.Context(), cmp.Or(path, disposition["filename"]), part)
+		file, err := writeFile(r.Context(), s, cmp.Or(path, disposition["filename"]), part)
 		if err != nil {
 			return err
 		}
@@ -96,31 +93,31 @@ func upload(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	}
 }
 
-// write takes all of the content first, so that a slow or broken upload holds no turn and changes nothing.
-func (s *sandbox) write(ctx context.Context, path string, content io.Reader) (file e2bapi.Uploaded, err error) {
+// writeFile takes all of the content first, so that a slow or broken upload holds no turn and changes nothing.
+func writeFile(ctx context.Context, s *sandbox, path string, content io.Reader) (file e2bapi.Uploaded, err error) {
 	content = http.MaxBytesReader(nil, io.NopCloser(content), wire.MaxFileBytes)
-	var head bytes.Buffer
-	o := s.in()
-	o.Stdin = &head
-	size, err := head.ReadFrom(io.LimitReader(content, wire.MaxInlineBytes))
+	head, err := io.ReadAll(io.LimitReader(content, wire.MaxInlineBytes))
 	if err != nil {
 		return file, err
 	}
-	if size == wire.MaxInlineBytes {
+	write := client.WriteFile(path, head, 0)
+	if len(head) == wire.MaxInlineBytes {
 		spool, err := os.CreateTemp("", "sandyard-upload-")
 		if err != nil {
 			return file, err
 		}
 		defer spool.Close()
 		_ = os.Remove(spool.Name()) // it lasts while it is open
-		if size, err = io.Copy(spool, io.MultiReader(&head, content)); err != nil {
+		size, err := io.Copy(spool, io.MultiReader(bytes.NewReader(head), content))
+		if err != nil {
 			return file, err
 		}
-		o.Stdin = io.NewSectionReader(spool, 0, size)
+		write = client.WriteFrom(path, io.NewSectionReader(spool, 0, size), 0)
 	}
-	err = s.askWith(ctx, o, "write", struct {
-		Path string `json:"path,omitempty"`
-		Size int64  `json:"size"`
-	}{path, size}, &file)
-	return file, err
+	_, err = s.onFiles(ctx, write, nil)
+	entry := entryOf(path, wire.FileEntry{})
+	if err == nil && strings.HasPrefix(path, "~") { // only the sandbox knows its home
+		entry, err = stat(ctx, s, path)
+	}
+	return e2bapi.Uploaded{Name: entry.Name, Path: entry.Path, Type: "file"}, err
 }

@@ -1,6 +1,7 @@
-package gateway
+package e2b
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/agent/gateway/auth"
 	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -34,7 +36,7 @@ const labelMetadata, labelEnv = "metadata.", "env."
 
 // A sandbox is a session that exists, as one caller has just found it.
 type sandbox struct {
-	caller
+	auth.Caller
 	*wire.SessionInfo
 }
 
@@ -42,16 +44,12 @@ func notFound(status int, id string) error {
 	return failure(status, "the sandbox %.100q was not found: it was killed, has reached its timeout, or is another's", id)
 }
 
-func (c caller) options(profile, session string) client.Options {
-	return client.Options{Profile: profile, Session: session, User: c.User, Groups: c.Groups}
-}
-
-func (c caller) find(ctx context.Context, id string) (*sandbox, error) {
+func find(ctx context.Context, c auth.Caller, id string) (*sandbox, error) {
 	profile, ok := profileOf(id)
 	if !ok {
 		return nil, notFound(http.StatusNotFound, id)
 	}
-	info, err := c.client.Session(ctx, c.options(profile, id))
+	info, err := c.Client.Session(ctx, c.Options(profile, id))
 	if err != nil {
 		return nil, err
 	}
@@ -73,38 +71,50 @@ func (s *sandbox) labels(prefix string) map[string]string {
 	return labels
 }
 
-// in are the options of any request. None makes a new sandbox, which would lack this one's terms.
-func (s *sandbox) in() client.Options {
-	o := s.options(s.Profile, s.Session)
+// options are those of any request. None makes a new sandbox, which would lack this one's terms.
+func (s *sandbox) options() client.Options {
+	o := s.Options(s.Profile, s.Session)
 	o.Existing = true
 	return o
 }
 
-// with adds the sandbox's variables, and over them a request's own.
-func (s *sandbox) with(env map[string]string) client.Options {
-	o := s.in()
+// optionsWith adds the sandbox's variables, and over them a request's own.
+func (s *sandbox) optionsWith(env map[string]string) client.Options {
+	o := s.options()
 	o.Env = s.labels(labelEnv)
 	maps.Copy(o.Env, env)
 	return o
 }
 
 func (s *sandbox) do(ctx context.Context, action client.Action) error {
-	_, err := s.client.Do(ctx, action, s.in())
+	_, err := s.Client.Do(ctx, action, s.options())
 	return err
 }
 
-// inside adds a route that reaches into a running sandbox, with its token.
-func (g *gateway) inside(pattern string, handler func(http.ResponseWriter, *http.Request, *sandbox) error) {
+// onState runs a line of shell in the folder that holds the gateway's notes, and returns its output.
+// Unlike a file operation, that reaches the home also through a guest below protocol 7.
+func onState(ctx context.Context, s *sandbox, script string, args ...string) ([]byte, error) {
+	script = "mkdir -p ~/.sandyard/gateway/contexts && cd ~/.sandyard/gateway && " + script
+	r, err := s.Client.Do(ctx, client.Argv(append([]string{"sh", "-c", script, "sh"}, args...)...), s.options())
+	err = cmp.Or(err, unfinished(r))
+	if err == nil && (r.ExitCode != 0 || r.StdoutDropped > 0) {
+		err = failure(http.StatusInternalServerError, "the gateway cannot use its notes in ~/.sandyard/gateway: %.500s", r.Stderr)
+	}
+	return r.Stdout, err
+}
+
+// withToken adds a route that reaches into a running sandbox, with its token.
+func (g *router) withToken(pattern string, handler func(http.ResponseWriter, *http.Request, *sandbox) error) {
 	g.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
 		if r.URL.Query().Has("signature") {
 			return unsupported("signed URLs, which do not name their sandbox")
 		}
 		id := r.Header.Get(e2bapi.HeaderSandbox)
-		c, err := g.holderOf(r, id)
+		c, err := g.keys.ByToken(cmp.Or(r.Header.Get(e2bapi.HeaderAccessToken), r.Header.Get(e2bapi.HeaderTrafficToken)), id)
 		if err != nil {
 			return err
 		}
-		s, err := c.find(r.Context(), id)
+		s, err := find(r.Context(), c, id)
 		switch user, _, _ := r.BasicAuth(); {
 		case err != nil && asFailure(err).Code == http.StatusNotFound:
 			return notFound(http.StatusBadGateway, id) // as the SDKs expect

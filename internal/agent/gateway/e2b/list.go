@@ -1,4 +1,4 @@
-package gateway
+package e2b
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/agent/gateway/auth"
 	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 )
 
@@ -21,7 +22,7 @@ type listing struct {
 	metadata     map[string]string
 	template     string
 	startedAfter time.Time
-	// direction is 1 for the oldest first, and else -1. after is the place of the last one of the page before.
+	// direction is 1 for the oldest first, and else -1. after is the position of the last one of the page before.
 	direction, limit int
 	after            string
 }
@@ -34,7 +35,8 @@ func parseListing(q url.Values) (l listing, err error) {
 	bad := func(name string) (listing, error) {
 		return l, failure(http.StatusBadRequest, "the parameter %s cannot be %.80q", name, q.Get(name))
 	}
-	if l.limit, err = strconv.Atoi(cmp.Or(q.Get("limit"), strconv.Itoa(maxPage))); err != nil || l.limit < 1 || l.limit > maxPage {
+	l.limit, err = strconv.Atoi(cmp.Or(q.Get("limit"), strconv.Itoa(maxPage)))
+	if err != nil || l.limit < 1 || l.limit > maxPage {
 		return bad("limit")
 	}
 	if l.direction == 0 {
@@ -64,7 +66,7 @@ func unescape(text string) string {
 	return text
 }
 
-func place(s e2bapi.Sandbox) string {
+func position(s e2bapi.Sandbox) string {
 	return fmt.Sprintf("%020d%s", s.StartedAt.UnixMicro(), s.SandboxID)
 }
 
@@ -75,37 +77,37 @@ func (l listing) has(s e2bapi.Sandbox) bool {
 		}
 	}
 	return slices.Contains(l.states, s.State) && cmp.Or(l.template, s.TemplateID) == s.TemplateID && !s.StartedAt.Before(l.startedAfter) &&
-		(l.after == "" || strings.Compare(place(s), l.after) == l.direction)
+		(l.after == "" || strings.Compare(position(s), l.after) == l.direction)
 }
 
-func list(w http.ResponseWriter, r *http.Request, c caller) error {
+func list(w http.ResponseWriter, r *http.Request, c auth.Caller) error {
 	l, err := parseListing(r.URL.Query())
 	if err := cmp.Or(onlyParameters(r, "state", "metadata", "template", "startedAfter", "order", "limit", "nextToken"), err); err != nil {
 		return err
 	}
-	profiles, usual, err := c.client.Profiles(r.Context())
+	profiles, defaultProfile, err := c.Client.Profiles(r.Context())
 	if err != nil {
 		return err
 	}
 	if l.template != "" {
-		l.template = profileFor(l.template, profiles, usual)
+		l.template = profileFor(l.template, profiles, defaultProfile)
 	}
-	sessions, err := c.client.Sessions(r.Context(), "", c.User)
+	sessions, err := c.Client.Sessions(r.Context(), "", c.User)
 	if err != nil {
 		return err
 	}
 	found := []e2bapi.Sandbox{}
 	for _, info := range sessions {
 		if _, ours := profileOf(info.Session); ours && info.Tenure != nil {
-			if s := (&sandbox{c, &info}).describe(profiles); l.has(s) {
+			if s := describe(&sandbox{c, &info}, profiles); l.has(s) {
 				found = append(found, s)
 			}
 		}
 	}
-	slices.SortFunc(found, func(a, b e2bapi.Sandbox) int { return l.direction * strings.Compare(place(a), place(b)) })
+	slices.SortFunc(found, func(a, b e2bapi.Sandbox) int { return l.direction * strings.Compare(position(a), position(b)) })
 	if len(found) > l.limit {
 		found = found[:l.limit]
-		w.Header().Set(e2bapi.HeaderNextToken, place(found[l.limit-1]))
+		w.Header().Set(e2bapi.HeaderNextToken, position(found[l.limit-1]))
 	}
 	return reply(w, http.StatusOK, found)
 }

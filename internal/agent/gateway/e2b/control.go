@@ -1,14 +1,13 @@
-package gateway
+package e2b
 
 import (
 	"context"
-	"math"
 	"net/http"
 	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/agent/gateway/auth"
 	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -19,8 +18,8 @@ const (
 	envdVersion = "0.5.7"
 
 	defaultLifetime = 5 * time.Minute
-	// createPatience is how long a create waits for room in the fleet.
-	createPatience = time.Minute
+	// createTimeout is how long a create waits for room in the fleet.
+	createTimeout = time.Minute
 )
 
 // stockTemplates stand for the default profile, unless a profile has that name.
@@ -28,26 +27,26 @@ var stockTemplates = []string{"", "base", "code-interpreter-v1"}
 
 var errMemory = unsupported("memory: a pause keeps files, not processes")
 
-func (g *gateway) routeSandboxes() {
+func (g *router) routeSandboxes() {
 	for _, version := range []string{"", "/v2"} {
 		g.withKey("POST "+version+"/sandboxes", create)
 		g.withKey("GET "+version+"/sandboxes", list)
-		g.about("POST "+version+"/sandboxes/{id}/connect", resume)
+		g.withSandbox("POST "+version+"/sandboxes/{id}/connect", resume)
 	}
-	g.about("GET /sandboxes/{id}", func(w http.ResponseWriter, r *http.Request, s *sandbox) error {
-		return s.introduce(r.Context(), w, http.StatusOK, s.Session)
+	g.withSandbox("GET /sandboxes/{id}", func(w http.ResponseWriter, r *http.Request, s *sandbox) error {
+		return replyWithSandbox(r.Context(), w, s.Caller, http.StatusOK, s.Session)
 	})
-	g.about("DELETE /sandboxes/{id}", kill)
-	g.about("POST /sandboxes/{id}/timeout", setTimeout)
-	g.about("POST /sandboxes/{id}/pause", pause)
-	g.inside("GET /health", func(w http.ResponseWriter, _ *http.Request, _ *sandbox) error {
+	g.withSandbox("DELETE /sandboxes/{id}", kill)
+	g.withSandbox("POST /sandboxes/{id}/timeout", setTimeout)
+	g.withSandbox("POST /sandboxes/{id}/pause", pause)
+	g.withToken("GET /health", func(w http.ResponseWriter, _ *http.Request, _ *sandbox) error {
 		return reply(w, http.StatusNoContent, nil)
 	})
 }
 
-func (g *gateway) withKey(pattern string, handler func(http.ResponseWriter, *http.Request, caller) error) {
+func (g *router) withKey(pattern string, handler func(http.ResponseWriter, *http.Request, auth.Caller) error) {
 	g.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
-		c, err := g.callerOf(r)
+		c, err := g.keys.ByKey(r)
 		if err != nil {
 			return err
 		}
@@ -55,10 +54,10 @@ func (g *gateway) withKey(pattern string, handler func(http.ResponseWriter, *htt
 	})
 }
 
-// about adds a route about one of the caller's sandboxes, running or paused.
-func (g *gateway) about(pattern string, handler func(http.ResponseWriter, *http.Request, *sandbox) error) {
-	g.withKey(pattern, func(w http.ResponseWriter, r *http.Request, c caller) error {
-		s, err := c.find(r.Context(), r.PathValue("id"))
+// withSandbox adds a route about one of the caller's sandboxes, running or paused.
+func (g *router) withSandbox(pattern string, handler func(http.ResponseWriter, *http.Request, *sandbox) error) {
+	g.withKey(pattern, func(w http.ResponseWriter, r *http.Request, c auth.Caller) error {
+		s, err := find(r.Context(), c, r.PathValue("id"))
 		if err != nil {
 			return err
 		}
@@ -77,7 +76,7 @@ func lifetimeOf(seconds *int32) time.Duration {
 	return time.Duration(*seconds) * time.Second
 }
 
-func create(w http.ResponseWriter, r *http.Request, c caller) error {
+func create(w http.ResponseWriter, r *http.Request, c auth.Caller) error {
 	var in e2bapi.NewSandbox
 	if err := decode(r, &in); err != nil {
 		return err
@@ -86,17 +85,17 @@ func create(w http.ResponseWriter, r *http.Request, c caller) error {
 	if err != nil {
 		return err
 	}
-	profiles, usual, err := c.client.Profiles(r.Context())
+	profiles, defaultProfile, err := c.Client.Profiles(r.Context())
 	if err != nil {
 		return err
 	}
-	profile := profileFor(in.TemplateID, profiles, usual)
-	o := c.options(profile, newID(profile))
-	o.StartWithin = createPatience
-	if _, err := c.client.Do(r.Context(), client.Create(terms, lifetimeOf(in.Timeout)), o); err != nil {
+	profile := profileFor(in.TemplateID, profiles, defaultProfile)
+	o := c.Options(profile, newID(profile))
+	o.StartWithin = createTimeout
+	if _, err := c.Client.Do(r.Context(), client.Create(terms, lifetimeOf(in.Timeout)), o); err != nil {
 		return err
 	}
-	return c.introduce(r.Context(), w, http.StatusCreated, o.Session)
+	return replyWithSandbox(r.Context(), w, c, http.StatusCreated, o.Session)
 }
 
 func termsOf(in e2bapi.NewSandbox) (wire.Terms, error) {
@@ -131,9 +130,9 @@ func termsOf(in e2bapi.NewSandbox) (wire.Terms, error) {
 	return terms, probe.Validate()
 }
 
-func profileFor(template string, profiles []wire.Profile, usual string) string {
+func profileFor(template string, profiles []wire.Profile, defaultProfile string) string {
 	if _, named := profileNamed(profiles, template); !named && slices.Contains(stockTemplates, template) {
-		return usual
+		return defaultProfile
 	}
 	return template
 }
@@ -146,12 +145,8 @@ func profileNamed(profiles []wire.Profile, name string) (wire.Profile, bool) {
 }
 
 // describe gives zero for a limit that the profile does not set.
-func (s *sandbox) describe(profiles []wire.Profile) e2bapi.Sandbox {
+func describe(s *sandbox, profiles []wire.Profile) e2bapi.Sandbox {
 	profile, _ := profileNamed(profiles, s.Profile)
-	limit := func(l wire.Limit) int {
-		n, _ := strconv.ParseFloat(profile.Limits[string(l)], 64)
-		return int(math.Ceil(n))
-	}
 	state := e2bapi.Running
 	if s.paused() {
 		state = e2bapi.Paused
@@ -159,30 +154,31 @@ func (s *sandbox) describe(profiles []wire.Profile) e2bapi.Sandbox {
 	out := e2bapi.Sandbox{
 		SandboxID: s.Session, TemplateID: s.Profile, ClientID: "sandyard", EnvdVersion: envdVersion, State: state,
 		StartedAt: s.Created.Time().UTC(), EndAt: s.Tenure.Ends.Time().UTC(), Metadata: s.labels(labelMetadata),
-		CPUCount: limit(wire.LimitCPU), MemoryMB: limit(wire.LimitMemory), DiskSizeMB: limit(wire.LimitDisk),
+		CPUCount: int(profile.Resources.MilliCPU+999) / 1000, MemoryMB: int(profile.Resources.MemoryMB), DiskSizeMB: int(profile.Resources.DiskMB),
 	}
 	terms := s.Tenure.Terms
 	if terms.Narrowed {
 		out.AllowInternetAccess, out.Network = new(false), e2bapi.Network{AllowOut: terms.Hosts, DenyOut: []string{e2bapi.AllTraffic}}
 	}
-	if out.Lifecycle.OnTimeout = "kill"; terms.PauseAtEnd {
+	out.Lifecycle.OnTimeout = "kill"
+	if terms.PauseAtEnd {
 		out.Lifecycle.OnTimeout = "pause"
 	}
 	return out
 }
 
-// introduce answers with a sandbox as it is now, and its tokens.
-func (c caller) introduce(ctx context.Context, w http.ResponseWriter, status int, id string) error {
-	s, err := c.find(ctx, id)
+// replyWithSandbox answers with a sandbox as it is now, and its tokens.
+func replyWithSandbox(ctx context.Context, w http.ResponseWriter, c auth.Caller, status int, id string) error {
+	s, err := find(ctx, c, id)
 	if err != nil {
 		return err
 	}
-	profiles, _, err := c.client.Profiles(ctx)
+	profiles, _, err := c.Client.Profiles(ctx)
 	if err != nil {
 		return err
 	}
-	out := s.describe(profiles)
-	out.EnvdAccessToken, out.TrafficAccessToken = c.token(id), c.token(id)
+	out := describe(s, profiles)
+	out.EnvdAccessToken, out.TrafficAccessToken = c.Token(id), c.Token(id)
 	return reply(w, status, out)
 }
 
@@ -204,7 +200,7 @@ func resume(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	if err := s.do(r.Context(), keep(lifetimeOf(in.Timeout))); err != nil {
 		return err
 	}
-	return s.introduce(r.Context(), w, status, s.Session)
+	return replyWithSandbox(r.Context(), w, s.Caller, status, s.Session)
 }
 
 func setTimeout(w http.ResponseWriter, r *http.Request, s *sandbox) error {
@@ -238,8 +234,5 @@ func kill(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), wire.DefaultStartDeadline)
 	defer cancel()
 	_ = s.do(ctx, client.Keep(time.Millisecond)) // the destroy says if anything is wrong
-	if err := s.do(ctx, client.Destroy(client.DestroyOptions{})); wire.CodeOf(err) != wire.CodeNotFound {
-		return done(w, err)
-	}
-	return done(w, nil)
+	return done(w, ignoreMissing(s.do(ctx, client.Destroy(client.DestroyOptions{}))))
 }

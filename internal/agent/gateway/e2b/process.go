@@ -1,4 +1,4 @@
-package gateway
+package e2b
 
 import (
 	"context"
@@ -22,10 +22,10 @@ const processPrefix = "process."
 
 type processStream = stream[e2bapi.ProcessReply]
 
-func (g *gateway) routeProcesses() {
-	streaming(g, e2bapi.ProcessService+"Start", (*sandbox).start)
-	streaming(g, e2bapi.ProcessService+"Connect", (*sandbox).reconnect)
-	unary(g, e2bapi.ProcessService+"List", (*sandbox).listProcesses)
+func (g *router) routeProcesses() {
+	streaming(g, e2bapi.ProcessService+"Start", startProcess)
+	streaming(g, e2bapi.ProcessService+"Connect", reconnect)
+	unary(g, e2bapi.ProcessService+"List", listProcesses)
 	for method, order := range map[string]func(context.Context, *client.Task, *e2bapi.Order) error{
 		"SendInput": func(ctx context.Context, t *client.Task, o *e2bapi.Order) error {
 			return t.Write(ctx, append(o.Input.Stdin, o.Input.PTY...))
@@ -38,12 +38,12 @@ func (g *gateway) routeProcesses() {
 			return t.Resize(ctx, terminalOf(o.PTY))
 		},
 	} {
-		unary(g, e2bapi.ProcessService+method, func(s *sandbox, ctx context.Context, in *e2bapi.Order) (*e2bapi.Empty, error) {
-			job, err := s.process(ctx, in.Process)
+		unary(g, e2bapi.ProcessService+method, func(ctx context.Context, s *sandbox, in *e2bapi.Order) (*e2bapi.Empty, error) {
+			job, err := findProcess(ctx, s, in.Process)
 			if err != nil {
 				return nil, err
 			}
-			task, err := s.client.Task(job.Task, nil, nil)
+			task, err := s.Client.Task(job.Task, nil, nil)
 			if err != nil {
 				return nil, err
 			}
@@ -89,9 +89,9 @@ func announce(out *processStream, pid int) error {
 	return out.send(e2bapi.ProcessReply{Event: e2bapi.Event{Start: &e2bapi.Selector{Pid: pid}}})
 }
 
-// start leaves the process running if the caller hangs up. The call's deadline is the job's timeout.
-func (s *sandbox) start(ctx context.Context, in *e2bapi.Start, out *processStream) error {
-	o, action := s.with(in.Process.Envs), client.Argv(argvOf(in.Process)...)
+// startProcess leaves the process running if the caller hangs up. The call's deadline is the job's timeout.
+func startProcess(ctx context.Context, s *sandbox, in *e2bapi.Start, out *processStream) error {
+	o, action := s.optionsWith(in.Process.Envs), client.Argv(argvOf(in.Process)...)
 	o.ID, o.Cwd, o.Background = processPrefix+rand.Text()+"."+in.Tag, in.Process.Cwd, in.PTY == nil
 	if in.PTY != nil {
 		action = client.Shell(terminalOf(in.PTY), argvOf(in.Process)...)
@@ -115,12 +115,12 @@ func (s *sandbox) start(ctx context.Context, in *e2bapi.Start, out *processStrea
 			return false
 		}
 	})
-	task, _, err := s.client.Start(ctx, action, o)
+	task, _, err := s.Client.Start(ctx, action, o)
 	if err != nil {
 		return err
 	}
 	if in.PTY == nil && in.Stdin != nil && !*in.Stdin {
-		go s.closeInput(context.WithoutCancel(ctx), task.Handle())
+		go closeInput(context.WithoutCancel(ctx), s, task.Handle())
 	}
 	var result *client.Result
 	ended := make(chan struct{})
@@ -129,9 +129,9 @@ func (s *sandbox) start(ctx context.Context, in *e2bapi.Start, out *processStrea
 		result, err = task.Wait(ctx)
 	}()
 
-	pid, unknown := s.awaitPid(ctx, o.ID, printed, ended)
-	if unknown != nil {
-		return unknown
+	pid, pidErr := awaitPid(ctx, s, o.ID, printed, ended)
+	if pidErr != nil {
+		return pidErr
 	}
 	select {
 	case <-ended:
@@ -157,16 +157,16 @@ func startFailure(err error) error {
 }
 
 // closeInput fails only if the job has ended already, or the fleet is down, which its result will say.
-func (s *sandbox) closeInput(ctx context.Context, handle string) {
+func closeInput(ctx context.Context, s *sandbox, handle string) {
 	ctx, cancel := context.WithTimeout(ctx, wire.DefaultStartDeadline)
 	defer cancel()
-	if task, err := s.client.Task(handle, nil, nil); err == nil {
+	if task, err := s.Client.Task(handle, nil, nil); err == nil {
 		_ = task.CloseInput(ctx)
 	}
 }
 
 // awaitPid gives a process that ended before it was seen a number that no real one can have.
-func (s *sandbox) awaitPid(ctx context.Context, id string, printed, ended <-chan struct{}) (int, error) {
+func awaitPid(ctx context.Context, s *sandbox, id string, printed, ended <-chan struct{}) (int, error) {
 	const beyondPids = 1 << 22
 	unseen, ran := beyondPids+mathrand.N(1<<30), false
 	for wait := 5 * time.Millisecond; ; wait = min(2*wait, time.Second) {
@@ -177,7 +177,7 @@ func (s *sandbox) awaitPid(ctx context.Context, id string, printed, ended <-chan
 			ran = true
 		case <-time.After(wait):
 		}
-		jobs, err := s.client.Jobs(ctx, s.in())
+		jobs, err := s.Client.Jobs(ctx, s.options())
 		if err != nil {
 			return 0, err
 		}
@@ -211,14 +211,14 @@ func finish(out *processStream, r *client.Result, err error) error {
 }
 
 // reconnect follows a process from now on.
-func (s *sandbox) reconnect(ctx context.Context, in *e2bapi.Order, out *processStream) error {
-	job, err := s.process(ctx, in.Process)
+func reconnect(ctx context.Context, s *sandbox, in *e2bapi.Order, out *processStream) error {
+	job, err := findProcess(ctx, s, in.Process)
 	if err != nil {
 		return err
 	}
 	var caughtUp atomic.Bool
 	stdout, stderr := outputTo(out, job.Op == wire.OpShell, caughtUp.Load)
-	task, err := s.client.Task(job.Task, stdout, stderr)
+	task, err := s.Client.Task(job.Task, stdout, stderr)
 	if err != nil {
 		return err
 	}
@@ -233,9 +233,9 @@ func (s *sandbox) reconnect(ctx context.Context, in *e2bapi.Order, out *processS
 	return finish(out, result, err)
 }
 
-// processes lists those that have started, and not ended.
-func (s *sandbox) processes(ctx context.Context) ([]client.Job, error) {
-	jobs, err := s.client.Jobs(ctx, s.in())
+// runningProcesses lists those that have started, and not ended.
+func runningProcesses(ctx context.Context, s *sandbox) ([]client.Job, error) {
+	jobs, err := s.Client.Jobs(ctx, s.options())
 	return slices.DeleteFunc(jobs, func(j client.Job) bool { return j.Pid == 0 || !strings.HasPrefix(j.ID, processPrefix) }), err
 }
 
@@ -244,8 +244,8 @@ func selectorOf(j client.Job) e2bapi.Selector {
 	return e2bapi.Selector{Pid: j.Pid, Tag: tag}
 }
 
-func (s *sandbox) process(ctx context.Context, wanted e2bapi.Selector) (client.Job, error) {
-	jobs, err := s.processes(ctx)
+func findProcess(ctx context.Context, s *sandbox, wanted e2bapi.Selector) (client.Job, error) {
+	jobs, err := runningProcesses(ctx, s)
 	if err != nil {
 		return client.Job{}, err
 	}
@@ -257,31 +257,15 @@ func (s *sandbox) process(ctx context.Context, wanted e2bapi.Selector) (client.J
 	return client.Job{}, failure(http.StatusNotFound, "no running process has that pid or tag")
 }
 
-func (s *sandbox) listProcesses(ctx context.Context, _ *e2bapi.Empty) (*e2bapi.Processes, error) {
-	jobs, err := s.processes(ctx)
+func listProcesses(ctx context.Context, s *sandbox, _ *e2bapi.Empty) (*e2bapi.Processes, error) {
+	jobs, err := runningProcesses(ctx, s)
 	var out e2bapi.Processes
 	for _, j := range jobs {
-		argv := unquote(j.Command)
-		out.Processes = append(out.Processes, e2bapi.Process{Selector: selectorOf(j), Config: e2bapi.Program{Cmd: argv[0], Args: argv[1:]}})
+		process := e2bapi.Process{Selector: selectorOf(j)}
+		if len(j.Argv) > 0 {
+			process.Config = e2bapi.Program{Cmd: j.Argv[0], Args: j.Argv[1:]}
+		}
+		out.Processes = append(out.Processes, process)
 	}
 	return &out, err
-}
-
-// unquote splits a job's summary into its words, of which the last may be cut short.
-func unquote(summary string) []string {
-	words, quoted, escaped := []string{""}, false, false
-	for _, r := range summary {
-		switch {
-		case !escaped && r == '\'':
-			quoted = !quoted
-		case !escaped && !quoted && r == '\\':
-			escaped = true
-		case !quoted && r == ' ':
-			words = append(words, "")
-		default:
-			words[len(words)-1] += string(r)
-			escaped = false
-		}
-	}
-	return words
 }

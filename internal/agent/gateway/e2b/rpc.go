@@ -1,4 +1,4 @@
-package gateway
+package e2b
 
 import (
 	"cmp"
@@ -18,26 +18,26 @@ type sandboxKey struct{}
 
 var rpcOptions = connect.WithHandlerOptions(connect.WithCodec(e2bapi.Codec{Strict: true}), connect.WithReadMaxBytes(maxBodyBytes), connect.WithCompressMinBytes(maxBodyBytes))
 
-func (g *gateway) serveRPC(procedure string, handler http.Handler) {
-	g.inside("POST "+procedure, func(w http.ResponseWriter, r *http.Request, s *sandbox) error {
+func (g *router) serveRPC(procedure string, handler http.Handler) {
+	g.withToken("POST "+procedure, func(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), sandboxKey{}, s)))
 		return nil
 	})
 }
 
-func unary[In, Out any](g *gateway, procedure string, answer func(*sandbox, context.Context, *In) (*Out, error)) {
+func unary[In, Out any](g *router, procedure string, answer func(context.Context, *sandbox, *In) (*Out, error)) {
 	g.serveRPC(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, in *In) (*Out, error) {
-		out, err := answer(ctx.Value(sandboxKey{}).(*sandbox), ctx, in)
+		out, err := answer(ctx, ctx.Value(sandboxKey{}).(*sandbox), in)
 		return out, asRPCError(err)
 	}, rpcOptions))
 }
 
-func streaming[In, Out any](g *gateway, procedure string, answer func(*sandbox, context.Context, *In, *stream[Out]) error) {
+func streaming[In, Out any](g *router, procedure string, answer func(context.Context, *sandbox, *In, *stream[Out]) error) {
 	g.serveRPC(procedure, connect.NewServerStreamHandler(procedure, func(ctx context.Context, in *connect.Request[In], out *connect.ServerStream[Out]) error {
 		seconds, _ := strconv.ParseUint(in.Header().Get("Keepalive-Ping-Interval"), 10, 16)
 		s := &stream[Out]{write: out.Send, interval: cmp.Or(time.Duration(seconds)*time.Second, time.Minute)}
 		defer s.close()
-		return asRPCError(answer(ctx.Value(sandboxKey{}).(*sandbox), ctx, in.Msg, s))
+		return asRPCError(answer(ctx, ctx.Value(sandboxKey{}).(*sandbox), in.Msg, s))
 	}, rpcOptions))
 }
 
@@ -87,7 +87,8 @@ func (s *stream[Message]) keepAlive(m Message) {
 func (s *stream[Message]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed = true; s.timer != nil {
+	s.closed = true
+	if s.timer != nil {
 		s.timer.Stop()
 	}
 }

@@ -56,9 +56,5 @@ func (a *Advert) Seal(s Signer) []byte {
 
 // OpenAdvert verifies that one of the fleet's workers signed an advert.
 func (t *Trust) OpenAdvert(message []byte) (*Advert, error) {
-	var a Advert
-	if err := t.openFromWorker(labelAdvert, message, &a, &a.Signer); err != nil {
-		return nil, err
-	}
-	return &a, nil
+	return openFromWorker(t, labelAdvert, message, func(a *Advert) []byte { return a.Signer })
 }

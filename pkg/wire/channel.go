@@ -48,9 +48,5 @@ func (a *ChannelAccept) Seal(s Signer) []byte {
 
 // OpenChannelAccept verifies that one of the fleet's workers signed the message.
 func (t *Trust) OpenChannelAccept(message []byte) (*ChannelAccept, error) {
-	var a ChannelAccept
-	if err := t.openFromWorker(labelAccept, message, &a, &a.Signer); err != nil {
-		return nil, err
-	}
-	return &a, nil
+	return openFromWorker(t, labelAccept, message, func(a *ChannelAccept) []byte { return a.Signer })
 }

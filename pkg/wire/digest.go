@@ -16,12 +16,7 @@ func (d Digest) String() string { return hex.EncodeToString(d[:]) }
 // digest hashes a label and fields, each behind its length, so that no two
 // lists share an input.
 func digest(label string, fields ...[]byte) Digest {
-	size := 8 + len(label)
-	for _, f := range fields {
-		size += 8 + len(f)
-	}
-	buf := binary.BigEndian.AppendUint64(make([]byte, 0, size), uint64(len(label)))
-	buf = append(buf, label...)
+	buf := append(binary.BigEndian.AppendUint64(make([]byte, 0, 512), uint64(len(label))), label...)
 	for _, f := range fields {
 		buf = append(binary.BigEndian.AppendUint64(buf, uint64(len(f))), f...)
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"slices"
 )
 
 // A PublicKey is an Ed25519 public key.
@@ -57,10 +58,7 @@ const (
 	labelProof    label = "sandyard/guest-proof/1"
 )
 
-func (l label) before(payload []byte) []byte {
-	signed := make([]byte, 0, len(l)+1+len(payload))
-	return append(append(append(signed, l...), 0), payload...)
-}
+func (l label) before(payload []byte) []byte { return slices.Concat([]byte(l), []byte{0}, payload) }
 
 // seal returns v's encoding followed by k's signature of it.
 func (k PrivateKey) seal(l label, v any) []byte {

@@ -11,8 +11,7 @@ const (
 	MaxDisplayBytes = 8 << 20   // the outputs of one cell
 	MaxFileBytes    = 1 << 30   // one file, folder or stdin
 	MaxPathBytes    = 4096      // a path or a cwd
-	MaxPackages     = 256       // the specs of one install
-	MaxSpecBytes    = 256       // each of those
+	MaxSpecBytes    = 256       // one package of an install
 	MaxNameBytes    = 256       // an id, or the name of a session, profile, user or group
 )
 
@@ -27,6 +26,7 @@ const (
 	maxArgs     = 16384
 	maxEnvBytes = 64 << 10 // names and values in all
 	maxGroups   = 256
+	maxPackages = 256
 )
 
 const (

@@ -31,9 +31,5 @@ func (m *Manifest) Seal(s Signer) []byte {
 
 // OpenManifest verifies that one of the fleet's workers signed the message.
 func (t *Trust) OpenManifest(message []byte) (*Manifest, error) {
-	var m Manifest
-	if err := t.openFromWorker(labelManifest, message, &m, &m.Signer); err != nil {
-		return nil, err
-	}
-	return &m, nil
+	return openFromWorker(t, labelManifest, message, func(m *Manifest) []byte { return m.Signer })
 }

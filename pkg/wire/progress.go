@@ -17,9 +17,5 @@ func (p *Progress) Seal(s Signer) []byte {
 
 // OpenProgress verifies that one of the fleet's workers signed the message.
 func (t *Trust) OpenProgress(message []byte) (*Progress, error) {
-	var p Progress
-	if err := t.openFromWorker(labelProgress, message, &p, &p.Signer); err != nil {
-		return nil, err
-	}
-	return &p, nil
+	return openFromWorker(t, labelProgress, message, func(p *Progress) []byte { return p.Signer })
 }

@@ -17,9 +17,5 @@ func (p *Proof) Seal(s Signer) []byte {
 
 // OpenProof verifies that one of the fleet's workers signed the message.
 func (t *Trust) OpenProof(message []byte) (*Proof, error) {
-	var p Proof
-	if err := t.openFromWorker(labelProof, message, &p, &p.Signer); err != nil {
-		return nil, err
-	}
-	return &p, nil
+	return openFromWorker(t, labelProof, message, func(p *Proof) []byte { return p.Signer })
 }

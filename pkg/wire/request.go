@@ -1,5 +1,7 @@
 package wire
 
+import "cmp"
+
 // An ExecutionRequest is the body of an Envelope. Each operation takes only its
 // own fields: see Validate.
 type ExecutionRequest struct {
@@ -69,12 +71,7 @@ type ExecutionRequest struct {
 }
 
 // InstallEcosystem returns the ecosystem that an install is for.
-func (r *ExecutionRequest) InstallEcosystem() string {
-	if r.Ecosystem == "" {
-		return EcosystemPython
-	}
-	return r.Ecosystem
-}
+func (r *ExecutionRequest) InstallEcosystem() string { return cmp.Or(r.Ecosystem, EcosystemPython) }
 
 // Paths returns Path and To. With Anywhere they are absolute, for a sandbox that has this home.
 func (r *ExecutionRequest) Paths(home string) (from, to string) {

@@ -81,9 +81,5 @@ func (r *Result) Seal(s Signer) []byte {
 // OpenResult verifies that one of the fleet's workers signed a result. The
 // caller must check that it answers the right request.
 func (t *Trust) OpenResult(message []byte) (*Result, error) {
-	var r Result
-	if err := t.openFromWorker(labelResult, message, &r, &r.Signer); err != nil {
-		return nil, err
-	}
-	return &r, nil
+	return openFromWorker(t, labelResult, message, func(r *Result) []byte { return r.Signer })
 }

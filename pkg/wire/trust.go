@@ -106,23 +106,25 @@ func (t *Trust) openLiveKey(message []byte, role Role) (PublicKey, error) {
 	return r.Key, nil
 }
 
-// openFromWorker decodes message into v, and verifies it with the worker's
-// record that decoding put in *signer.
-func (t *Trust) openFromWorker(l label, message []byte, v any, signer *[]byte) error {
+// openFromWorker decodes a message, and verifies it with the worker's record that signerOf finds in it.
+func openFromWorker[T any](t *Trust, l label, message []byte, signerOf func(*T) []byte) (*T, error) {
+	v := new(T)
 	if err := Unmarshal(payloadOf(message), v); err != nil {
-		return Errorf(CodeUnauthenticated, "a worker's message is malformed: %v", err)
+		return nil, Errorf(CodeUnauthenticated, "a worker's message is malformed: %v", err)
 	}
-	cached, _ := t.workers.Load(string(*signer))
+	signer := signerOf(v)
+	cached, _ := t.workers.Load(string(signer))
 	key, ok := cached.(PublicKey)
 	if !ok {
 		var err error
-		if key, err = t.openLiveKey(*signer, RoleWorker); err != nil {
-			return err
+		key, err = t.openLiveKey(signer, RoleWorker)
+		if err != nil {
+			return nil, err
 		}
-		t.workers.Store(string(*signer), key)
+		t.workers.Store(string(signer), key)
 	}
 	if !key.signed(l, message) {
-		return Errorf(CodeUnauthenticated, "a worker's message has a wrong signature: it was altered or forged")
+		return nil, Errorf(CodeUnauthenticated, "a worker's message has a wrong signature: it was altered or forged")
 	}
-	return nil
+	return v, nil
 }

@@ -3,8 +3,8 @@ package client
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -17,31 +17,24 @@ const (
 	askTimeout = 4 * time.Second
 )
 
-type advertCache struct {
-	mu    sync.Mutex
-	list  []*wire.Advert // newest protocol first
-	asked time.Time
+// An advertList is never changed, once it is stored.
+type advertList struct {
+	adverts []*wire.Advert // newest protocol first
+	asked   time.Time
 }
 
 // askAdverts makes one try at getting adverts: fresh ones, or any that are no older than advertAge.
 func (c *Client) askAdverts(ctx context.Context, fresh bool) ([]*wire.Advert, error) {
-	cache := &c.adverts
-	cache.mu.Lock()
-	list, asked := cache.list, cache.asked
-	cache.mu.Unlock()
-	if !fresh && time.Since(asked) < advertAge {
-		return list, nil
+	if last := c.adverts.Load(); !fresh && last != nil && time.Since(last.asked) < advertAge {
+		return last.adverts, nil
 	}
-
-	asked = time.Now()
+	asked := time.Now()
 	list, err := askAny(ctx, func(ctx context.Context) ([]*wire.Advert, error) { return c.queue.Adverts(ctx, fresh) })
 	if err != nil {
 		return nil, err
 	}
 	slices.SortStableFunc(list, func(a, b *wire.Advert) int { return cmp.Compare(b.Protocol, a.Protocol) })
-	cache.mu.Lock()
-	defer cache.mu.Unlock()
-	cache.list, cache.asked = list, asked
+	c.adverts.Store(&advertList{list, asked})
 	return list, nil
 }
 
@@ -59,23 +52,20 @@ func (c *Client) Profiles(ctx context.Context) (profiles []wire.Profile, default
 	if err != nil {
 		return nil, "", err
 	}
-	for _, name := range c.profileNames(adverts) {
-		profiles = append(profiles, *firstProfile(adverts, name))
-	}
-	return profiles, c.defaultProfile(adverts), nil
+	return c.usableProfiles(adverts), c.defaultProfile(adverts), nil
 }
 
-func (c *Client) profileNames(adverts []*wire.Advert) []string {
-	var names []string
-	for _, advert := range adverts {
+// usableProfiles returns, by name, the first advert's version of each profile that this agent may use.
+func (c *Client) usableProfiles(adverts []*wire.Advert) []wire.Profile {
+	byName := map[string]wire.Profile{}
+	for _, advert := range slices.Backward(adverts) {
 		for _, p := range advert.Profiles {
 			if c.creds.Record.MayUse(p.Name) {
-				names = append(names, p.Name)
+				byName[p.Name] = p
 			}
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return slices.SortedFunc(maps.Values(byName), func(a, b wire.Profile) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // defaultProfile is the fleet's, unless this agent's key is confined to others.
@@ -85,13 +75,4 @@ func (c *Client) defaultProfile(adverts []*wire.Advert) string {
 		return name
 	}
 	return key.Profiles[0]
-}
-
-func firstProfile(adverts []*wire.Advert, name string) *wire.Profile {
-	for _, advert := range adverts {
-		if p := advert.Profile(name); p != nil {
-			return p
-		}
-	}
-	return nil
 }

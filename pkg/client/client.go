@@ -8,7 +8,7 @@ package client
 import (
 	"cmp"
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -51,16 +51,18 @@ type Client struct {
 	queue   *queue.Agent
 	local   *localfleet.Launcher // nil with credentials
 	log     zerolog.Logger
-	adverts advertCache
+	adverts atomic.Pointer[advertList]
 
-	closing sync.Once
-	closed  chan struct{}
+	// lifetime ends at Close, with ErrClosed as its cause.
+	lifetime context.Context
+	end      context.CancelCauseFunc
 }
 
 // Connect joins a fleet, first starting or reloading the local one if that is
 // the one. Its error is a *wire.Error.
 func Connect(ctx context.Context, config Config) (*Client, error) {
-	c := &Client{log: config.Log, closed: make(chan struct{})}
+	c := &Client{log: config.Log}
+	c.lifetime, c.end = context.WithCancelCause(context.Background())
 	var err error
 	path := config.Credentials
 	if config.Local.Home == "" {
@@ -118,16 +120,11 @@ func notRetryable(err error) error {
 
 // Close disconnects. Accepted requests run all the same. Calls that are waiting, and later ones, fail with ErrClosed.
 func (c *Client) Close() {
-	c.closing.Do(func() { close(c.closed) })
+	c.end(ErrClosed)
 	c.conn.Close()
 }
 
-func (c *Client) closedError() error {
-	if closed(c.closed) {
-		return ErrClosed
-	}
-	return nil
-}
+func (c *Client) closedError() error { return context.Cause(c.lifetime) }
 
 const (
 	retryPause = 50 * time.Millisecond

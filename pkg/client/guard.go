@@ -66,7 +66,11 @@ func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.S
 	case slices.ContainsFunc(adverts, func(a *wire.Advert) bool { return slices.Contains(a.Withheld, r.Profile) }):
 		return "", wire.NotInAudience(r.Profile, c.creds.Record.Tenant)
 	}
-	return "", wire.Errorf(wire.CodeNotFound, "no running worker serves the profile %q; they serve: %s", r.Profile, strings.Join(c.profileNames(adverts), ", "))
+	var served []string
+	for _, p := range c.usableProfiles(adverts) {
+		served = append(served, p.Name)
+	}
+	return "", wire.Errorf(wire.CodeNotFound, "no running worker serves the profile %q; they serve: %s", r.Profile, strings.Join(served, ", "))
 }
 
 // omitUnservedTime sends a put without its time while any worker would refuse that, as during an upgrade.

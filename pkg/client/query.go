@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -21,25 +22,21 @@ func (c *Client) sessions(ctx context.Context, request *wire.ExecutionRequest) (
 	if err := cmp.Or(request.Validate(), c.checkKey(request)); err != nil {
 		return nil, err
 	}
-	var sessions []wire.SessionInfo
-	for {
+	// A session that changed between two pages is on both; the later one is right.
+	latest := map[[2]string]wire.SessionInfo{}
+	for more := true; more; more = request.After != "" {
 		page, err := c.query(ctx, request)
 		if err != nil {
 			return nil, err
 		}
-		sessions = append(sessions, page.Sessions...)
-		request.After = page.Next
-		if page.Next == "" {
-			break
+		for _, s := range page.Sessions {
+			latest[[2]string{s.Profile, s.Session}] = s
 		}
+		request.After = page.Next
 	}
-	// A session that changed between two pages is on both; the later one is right.
-	byName := func(a, b wire.SessionInfo) int {
+	return slices.SortedFunc(maps.Values(latest), func(a, b wire.SessionInfo) int {
 		return cmp.Or(strings.Compare(a.Profile, b.Profile), strings.Compare(a.Session, b.Session))
-	}
-	slices.Reverse(sessions)
-	slices.SortStableFunc(sessions, byName)
-	return slices.CompactFunc(sessions, func(a, b wire.SessionInfo) bool { return byName(a, b) == 0 }), nil
+	}), nil
 }
 
 // Session describes the one that the options name, in a per_session profile. It is nil if that has no sandbox.

@@ -77,7 +77,7 @@ func (r *request) await(ctx context.Context, watch *queue.Watch, fetchNow bool, 
 		case <-ctx.Done():
 			return nil, contextError(ctx)
 
-		case <-r.client.closed:
+		case <-r.client.lifetime.Done():
 			return nil, ErrClosed
 
 		case event := <-watch.Events:

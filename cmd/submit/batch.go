@@ -12,9 +12,11 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/sourcegraph/conc"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandyard-project/sandyard/internal/agent/api"
 	"github.com/sandyard-project/sandyard/internal/common/display"
@@ -23,9 +25,9 @@ import (
 )
 
 const (
-	// Reading pauses while this many lines, or bytes of lines, are unanswered.
-	maxOpenLines = 1 << 16
+	// Reading pauses while this many bytes of lines are unanswered. A short line counts as minLineBytes.
 	maxOpenBytes = 256 << 20
+	minLineBytes = 4 << 10
 	// So many requests, of one session and of all, are accepted ahead of their results.
 	sessionWindow = 16
 	batchWindow   = 1024
@@ -43,23 +45,25 @@ type batch struct {
 	caller api.Caller
 	tasks  conc.WaitGroup
 	window chan struct{}
+	// openBytes is held by the lines that are unanswered.
+	openBytes *semaphore.Weighted
+	// interrupted says that no line is submitted any more.
+	interrupted atomic.Bool
 
-	mu                   sync.Mutex
-	answered             *sync.Cond
-	sessions             map[string]*batchSession
-	openLines, openBytes int
-	failure              error // of encoding a result
-	outcomes             batchOutcomes
-	interrupted          bool // no line is submitted any more
+	mu       sync.Mutex
+	sessions map[string]*batchSession
+	failure  error // of encoding a result
+	outcomes batchOutcomes
 }
 
 // A line is one request of a batch, or the refusal of what is none.
 type line struct {
-	number, size int
-	action       client.Action
-	options      client.Options
-	writesHere   bool
-	refusal      *client.Result
+	number     int
+	size       int64
+	action     client.Action
+	options    client.Options
+	writesHere bool
+	refusal    *client.Result
 }
 
 type batchSession struct {
@@ -72,34 +76,23 @@ type batchSession struct {
 	accepted   []*client.Task // the latest, which include all that are unanswered
 }
 
-// batchOutcomes counts the lines that were answered, and those of them that did not run to their end.
-type batchOutcomes struct{ lines, failed, timedOut, cancelled int }
-
-func (o *batchOutcomes) add(r *client.Result) {
-	o.lines++
-	switch r.Status {
-	case wire.StatusCompleted, wire.StatusPending:
-	case wire.StatusTimedOut:
-		o.timedOut++
-	case wire.StatusCancelled:
-		o.cancelled++
-	case wire.StatusRefused, wire.StatusFailed, wire.StatusInterrupted:
-		o.failed++
-	}
-}
+// batchOutcomes counts the lines that were answered, by their status.
+type batchOutcomes map[wire.Status]int
 
 // report returns the batch's exit status, and explains one that is not zero.
-func (o *batchOutcomes) report() int {
-	unfinished := o.failed + o.timedOut + o.cancelled
+func (o batchOutcomes) report() int {
+	failed := o[wire.StatusRefused] + o[wire.StatusFailed] + o[wire.StatusInterrupted]
+	timedOut, cancelled := o[wire.StatusTimedOut], o[wire.StatusCancelled]
+	unfinished := failed + timedOut + cancelled
 	if unfinished == 0 {
 		return 0
 	}
 	say(fmt.Sprintf("%d of %d lines did not complete: %d refused, failed or interrupted, %d timed out, %d cancelled",
-		unfinished, o.lines, o.failed, o.timedOut, o.cancelled))
+		unfinished, unfinished+o[wire.StatusCompleted]+o[wire.StatusPending], failed, timedOut, cancelled))
 	switch {
-	case o.failed > 0:
+	case failed > 0:
 		return exitRefused
-	case o.timedOut > 0:
+	case timedOut > 0:
 		return exitTimedOut
 	}
 	return exitCancelled
@@ -111,13 +104,12 @@ func (c *batchCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	b := &batch{caller: api.Caller{Client: fleet, User: c.User, Groups: c.Group}, window: make(chan struct{}, batchWindow), sessions: map[string]*batchSession{}}
-	b.answered = sync.NewCond(&b.mu)
-
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, stopSignals()...)
+	b := &batch{
+		caller: api.Caller{Client: fleet, User: c.User, Groups: c.Group}, sessions: map[string]*batchSession{}, outcomes: batchOutcomes{},
+		window: make(chan struct{}, batchWindow), openBytes: semaphore.NewWeighted(maxOpenBytes),
+	}
+	signals := catchStopSignals()
 	defer signal.Stop(signals)
-	surviveBrokenPipe()
 	done := make(chan error, 1)
 	go func() { done <- b.serve(c) }() // cannot be waited for: it may be blocked on a terminal
 
@@ -128,7 +120,7 @@ func (c *batchCommand) Run(a *app) error {
 		}
 		return cmp.Or(err, b.failure)
 	case <-signals:
-	case <-streams.broken:
+	case <-streams.readable.Done():
 	}
 	signal.Reset(syscall.SIGINT, syscall.SIGTERM) // a further one ends us at once, but not the second hang-up that a closing terminal sends
 	b.interrupt()
@@ -156,8 +148,8 @@ func (b *batch) serve(defaults *batchCommand) (err error) {
 // interrupt cancels every line that is unanswered, and returns once none is.
 func (b *batch) interrupt() {
 	var cancels conc.WaitGroup
+	b.interrupted.Store(true)
 	b.mu.Lock()
-	b.interrupted = true
 	for _, s := range b.sessions {
 		cancels.Go(s.cancel)
 	}
@@ -177,7 +169,7 @@ func (s *batchSession) cancel() {
 
 func (b *batch) parse(text []byte, number int, defaults *batchCommand) *line {
 	r := &api.Request{Profile: defaults.Profile, Session: defaults.Session, Timeout: defaults.Timeout}
-	l := &line{number: number, size: len(text)}
+	l := &line{number: number, size: int64(max(len(text), minLineBytes))}
 	err := r.Decode(text)
 	if err == nil {
 		l.action, l.options, err = b.caller.Prepare(r)
@@ -190,19 +182,16 @@ func (b *batch) parse(text []byte, number int, defaults *batchCommand) *line {
 }
 
 func (b *batch) add(l *line) {
+	_ = b.openBytes.Acquire(context.Background(), l.size) // only a context can fail it
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.openLines >= maxOpenLines || b.openBytes >= maxOpenBytes {
-		b.answered.Wait()
-	}
-	if b.interrupted {
+	if b.interrupted.Load() {
 		return
 	}
 	if l.refusal != nil {
 		b.write(l, l.refusal)
 		return
 	}
-	b.openLines, b.openBytes = b.openLines+1, b.openBytes+l.size
 
 	// The profile is not part of the key: a line that names none means one that another may name.
 	key := l.options.User + "\x00" + l.options.Session
@@ -256,10 +245,7 @@ func (b *batch) start(key string, s *batchSession, l *line) {
 func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
 	s.submitting.Lock()
 	defer s.submitting.Unlock()
-	b.mu.Lock()
-	interrupted := b.interrupted
-	b.mu.Unlock()
-	if interrupted {
+	if b.interrupted.Load() {
 		return nil, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusCancelled}
 	}
 	l.options.Ahead = len(b.window) - 1 // a line must not expire because the batch's other sessions fill the fleet
@@ -281,17 +267,16 @@ func (b *batch) finish(key string, s *batchSession, l *line, result *client.Resu
 	if s.open == 0 {
 		delete(b.sessions, key)
 	}
-	b.openLines, b.openBytes = b.openLines-1, b.openBytes-l.size
-	b.answered.Signal()
 }
 
 // write prints a result with the number of the line that it answers. b.mu is held.
 func (b *batch) write(l *line, result *client.Result) {
+	defer b.openBytes.Release(l.size)
 	object, err := api.ResultWith(result, "line", l.number)
 	if err != nil {
 		b.failure = cmp.Or(b.failure, err)
 		return
 	}
 	_, _ = display.JSON(streams.stdout).Write(object) // streams keeps the error
-	b.outcomes.add(result)
+	b.outcomes[result.Status]++
 }

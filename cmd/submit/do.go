@@ -14,11 +14,7 @@ import (
 )
 
 // do makes one request, and reports its result.
-func (a *app) do(action client.Action, options func() (client.Options, error)) error {
-	o, err := options()
-	if err != nil {
-		return err
-	}
+func (a *app) do(action client.Action, o client.Options) error {
 	c, err := a.connect()
 	if err != nil {
 		return err
@@ -29,22 +25,34 @@ func (a *app) do(action client.Action, options func() (client.Options, error)) e
 		return nil
 	}
 	var clearBar func()
-	o.Stdout, o.Stderr = a.outputs()
 	o.Transferred, clearBar = transferBar()
-	o.Progress = say
+	a.attend(c, action, o, func(*client.Task) func() { return clearBar })
+	return nil
+}
 
-	// A signal that comes before the request is accepted is kept for after.
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, stopSignals()...)
+// attend makes a request, passes its output through, and reports its result. It calls
+// accepted before it waits, and what that returns before it reports.
+func (a *app) attend(c *client.Client, action client.Action, o client.Options, accepted func(*client.Task) (ended func())) {
+	o.Stdout, o.Stderr = a.outputs()
+	o.Progress = say
+	signals := catchStopSignals() // one that comes before the request is accepted is kept for after
 	defer signal.Stop(signals)
-	surviveBrokenPipe()
 	task, result, err := c.Start(traced(context.Background()), action, o)
 	if err == nil {
+		ended := accepted(task)
 		result = waitOrCancel(task, signals)
-		clearBar()
+		ended()
 	}
 	a.report(result)
-	return nil
+}
+
+// catchStopSignals also makes a write to a closed stdout fail, where it would end the program, so that the job can be cancelled.
+func catchStopSignals() chan os.Signal {
+	// SIGPIPE itself means nothing: a write to any broken socket raises it. Ignoring it would be inherited by a local fleet.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, stopSignals()...)
+	return signals
 }
 
 // stopSignals lists the signals that end a command's work. Under nohup, a hang-up is not among them.
@@ -74,7 +82,7 @@ func waitOrCancel(task *client.Task, signals <-chan os.Signal) *client.Result {
 		case <-ctx.Done():
 			return
 		case <-signals:
-		case <-streams.broken:
+		case <-streams.readable.Done():
 		}
 		helpers.Go(func() {
 			conflict = task.Cancel(ctx)

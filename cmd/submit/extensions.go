@@ -24,7 +24,7 @@ type promoteCommand struct {
 
 func (c *promoteCommand) Run(a *app) error {
 	a.promoting = true
-	return a.do(client.Promote(c.Path, client.Promotion{Name: c.Name, Description: c.Description, Request: append(c.Request, c.More...)}), c.options)
+	return a.do(client.Promote(c.Path, client.Promotion{Name: c.Name, Description: c.Description, Request: append(c.Request, c.More...)}), c.options())
 }
 
 type invokeCommand struct {
@@ -40,7 +40,7 @@ func (c *invokeCommand) Run(a *app) (err error) {
 			return err
 		}
 	}
-	return a.do(client.Invoke(c.Name, input), c.options)
+	return a.do(client.Invoke(c.Name, input), c.options())
 }
 
 type extensionsCommand struct{ jsonFlag }

@@ -1,10 +1,9 @@
 package main
 
 import (
-	"errors"
+	"fmt"
 	"io"
 	"os"
-	"strconv"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -18,7 +17,7 @@ type putCommand struct {
 
 func (c *putCommand) Run(a *app) error {
 	if c.Local != "-" {
-		return a.do(client.Put(c.Local, c.Remote), c.options)
+		return a.do(client.Put(c.Local, c.Remote), c.options())
 	}
 	// The request carries the content's hash, so all of it must be read first.
 	spool, err := os.CreateTemp("", "sandyard-put-")
@@ -33,7 +32,7 @@ func (c *putCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	return a.do(client.WriteFrom(c.Remote, io.NewSectionReader(spool, 0, size), 0o644), c.options)
+	return a.do(client.WriteFrom(c.Remote, io.NewSectionReader(spool, 0, size), 0o644), c.options())
 }
 
 type getCommand struct {
@@ -45,13 +44,11 @@ type getCommand struct {
 
 func (c *getCommand) Run(a *app) error {
 	if c.Local == "-" {
-		return a.do(client.ReadFile(c.Remote), c.options)
+		return a.do(client.ReadFile(c.Remote), c.options())
 	}
-	return a.do(client.Get(c.Remote, c.Local), func() (client.Options, error) {
-		o, err := c.options()
-		o.Force = c.Force
-		return o, err
-	})
+	o := c.options()
+	o.Force = c.Force
+	return a.do(client.Get(c.Remote, c.Local), o)
 }
 
 type lsCommand struct {
@@ -86,15 +83,15 @@ type mvCommand struct {
 	To   string `arg:""`
 }
 
-func (c *mvCommand) Run(a *app) error { return a.do(client.Move(c.From, c.To), c.options) }
+func (c *mvCommand) Run(a *app) error { return a.do(client.Move(c.From, c.To), c.options()) }
 
 // doEach makes a request for each path, and goes on after one that fails.
 func (a *app) doEach(action func(path string) client.Action, paths []string, flags *requestFlags) error {
 	if len(paths) > 1 && flags.ID != "" {
-		return errors.New("--id names one request, and each of these " + strconv.Itoa(len(paths)) + " paths is one")
+		return fmt.Errorf("--id names one request, and each of these %d paths is one", len(paths))
 	}
 	for _, path := range paths {
-		if err := a.do(action(path), flags.options); err != nil || a.status == exitCancelled {
+		if err := a.do(action(path), flags.options()); err != nil || a.status == exitCancelled {
 			return err
 		}
 	}

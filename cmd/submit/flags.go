@@ -1,10 +1,7 @@
 package main
 
 import (
-	"cmp"
-	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/agent/api"
@@ -44,17 +41,14 @@ type turnFlags struct {
 	jsonFlag
 }
 
-func (f *turnFlags) optionsFor(session string) (client.Options, error) {
-	if session == "" {
-		return client.Options{}, fmt.Errorf("the session's name is empty; leave it out for %q", client.DefaultSession)
-	}
+func (f *turnFlags) optionsFor(session string) client.Options {
 	return client.Options{
 		Profile: f.Profile, Session: session, User: f.User, Groups: f.Group, ID: f.ID, Detach: f.Detach, RetrySafe: f.RetrySafe,
 		Timeout: time.Duration(f.Timeout), StartWithin: time.Duration(f.StartWithin),
-	}, nil
+	}
 }
 
-func (f *requestFlags) options() (client.Options, error) { return f.optionsFor(f.Session) }
+func (f *requestFlags) options() client.Options { return f.optionsFor(f.Session) }
 
 // sessionFlags name a session, for a command that does not take its turn.
 type sessionFlags struct {
@@ -67,23 +61,8 @@ func (f *sessionFlags) options() client.Options {
 }
 
 type environmentFlags struct {
-	Env []string `placeholder:"K=V" sep:"none" help:"Set a variable; may be repeated."`
-	Cwd string   `placeholder:"DIR" help:"Start there, not in /workspace."`
-}
-
-func (f *environmentFlags) apply(o *client.Options) error {
-	o.Cwd = f.Cwd
-	for _, pair := range f.Env {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return fmt.Errorf("--env takes NAME=VALUE, not %.40q", pair)
-		}
-		if o.Env == nil {
-			o.Env = map[string]string{}
-		}
-		o.Env[name] = value
-	}
-	return nil
+	Env map[string]string `placeholder:"K=V" mapsep:"none" help:"Set a variable; may be repeated."`
+	Cwd string            `placeholder:"DIR" help:"Start there, not in /workspace."`
 }
 
 // programFlags are those of commands and code.
@@ -94,14 +73,13 @@ type programFlags struct {
 	Background bool `help:"Print the task, and free the session's turn once the job has started."`
 }
 
-func (f *programFlags) options() (client.Options, error) {
-	o, err := f.requestFlags.options()
-	o.Background = f.Background
+func (f *programFlags) options() client.Options {
+	o := f.requestFlags.options()
+	o.Env, o.Cwd, o.Background = f.Env, f.Cwd, f.Background
 	if f.Stdin {
 		o.Stdin = os.Stdin
 	}
-	err = cmp.Or(err, f.apply(&o))
-	return o, err
+	return o
 }
 
 type outDirFlag struct {

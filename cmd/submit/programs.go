@@ -22,9 +22,9 @@ type runCommand struct {
 
 func (c *runCommand) Run(a *app) error {
 	if len(c.Command) == 1 {
-		return a.do(client.Command(c.Command[0]), c.options)
+		return a.do(client.Command(c.Command[0]), c.options())
 	}
-	return a.do(client.Argv(c.Command...), c.options)
+	return a.do(client.Argv(c.Command...), c.options())
 }
 
 type codeCommand struct {
@@ -48,11 +48,9 @@ func (c *codeCommand) Run(a *app) error {
 	if c.OutDir != "" && c.Context == "" {
 		return errors.New("--out-dir needs --context: only code in a context has outputs")
 	}
-	return a.do(client.Code(language, source), func() (client.Options, error) {
-		o, err := c.options()
-		o.Context = c.Context
-		return o, err
-	})
+	o := c.options()
+	o.Context = c.Context
+	return a.do(client.Code(language, source), o)
 }
 
 func (c *codeCommand) source() (string, error) {
@@ -101,7 +99,7 @@ func (c *installCommand) Run(a *app) error {
 	if c.DryRun {
 		action = client.CheckInstall
 	}
-	err := a.do(action(c.Ecosystem, c.Specs...), c.options)
+	err := a.do(action(c.Ecosystem, c.Specs...), c.options())
 	if err == nil && c.DryRun && !c.Detach && !a.json && a.status == 0 {
 		fmt.Println("allowed")
 	}

@@ -47,11 +47,11 @@ func (a *app) finish(err error) int {
 		}
 		a.report(&client.Result{Status: status, Error: wire.AsError(err, wire.CodeInvalidRequest)})
 	}
-	switch failure := streams.err(); {
+	switch failure := streams.failure.Load(); {
 	case streams.isBroken():
 		return exitBrokenPipe // as any program in a pipeline would, and as quietly
 	case failure != nil && a.status != exitRefused:
-		say(wire.AsError(failure, wire.CodeLocalIO).Error())
+		say(wire.AsError(*failure, wire.CodeLocalIO).Error())
 		return exitRefused
 	}
 	return a.status

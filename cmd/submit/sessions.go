@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"time"
 
@@ -20,8 +21,10 @@ type destroyCommand struct {
 }
 
 func (c *destroyCommand) Run(a *app) error {
-	return a.do(client.Destroy(client.DestroyOptions{Purge: c.Purge, Force: c.Force}),
-		func() (client.Options, error) { return c.optionsFor(c.Name) })
+	if c.Name == "" { // which the client would take for the default one
+		return errors.New("the session's name is empty")
+	}
+	return a.do(client.Destroy(client.DestroyOptions{Purge: c.Purge, Force: c.Force}), c.optionsFor(c.Name))
 }
 
 type profilesCommand struct{ jsonFlag }

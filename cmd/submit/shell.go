@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"maps"
 	"os"
 	"os/signal"
 	"syscall"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sandyard-project/sandyard/internal/agent/api"
+	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -30,45 +32,41 @@ func terminalSize() wire.Terminal {
 	return wire.Terminal{Columns: 80, Rows: 24}
 }
 
-func (c *shellCommand) Run(a *app) error {
+func (c *shellCommand) Run(a *app, fleet *client.Client) error {
 	o := c.options()
-	o.Stdin, o.Stdout, o.Stderr, o.Timeout, o.Progress = os.Stdin, streams.stdout, streams.stderr, time.Duration(c.Timeout), say
+	o.Stdin, o.Timeout, o.Cwd, o.Env = os.Stdin, time.Duration(c.Timeout), c.Cwd, map[string]string{}
 	if name := os.Getenv("TERM"); name != "" {
-		o.Env = map[string]string{"TERM": name}
+		o.Env["TERM"] = name
 	}
-	if err := c.apply(&o); err != nil {
-		return err
-	}
-	fleet, err := a.connect()
-	if err != nil {
-		return err
-	}
-	endings, resizes := make(chan os.Signal, 2), make(chan os.Signal, 1)
-	signal.Notify(endings, stopSignals()...)
-	surviveBrokenPipe()
+	maps.Copy(o.Env, c.Env)
+	resizes := make(chan os.Signal, 1)
 	signal.Notify(resizes, syscall.SIGWINCH)
-	task, result, err := fleet.Start(traced(context.Background()), client.Shell(terminalSize(), c.Argv...), o)
-	if err == nil {
+	a.attend(fleet, client.Shell(terminalSize(), c.Argv...), o, func(task *client.Task) func() {
 		go func() { // until the program ends
 			for range resizes {
 				_ = task.Resize(context.Background(), terminalSize()) // fails once the shell has ended
 			}
 		}()
-		restoreInput, restoreScreen := makeRaw(), streams.allowFullScreen()
-		result = waitOrCancel(task, endings)
-		restoreScreen()
-		restoreInput()
-	}
-	a.report(result)
+		return takeTerminal()
+	})
 	return nil
 }
 
-// makeRaw passes every key to the sandbox, Ctrl-C included, if stdin is a terminal.
-func makeRaw() (restore func()) {
-	fd := int(os.Stdin.Fd())
+// takeTerminal passes every key to the sandbox, Ctrl-C included, if stdin is a terminal. Only then does it widen
+// stdout's filter, since only then do the terminal's answers go to the sandbox's shell and not to the user's own.
+func takeTerminal() (restore func()) {
+	fd, out := int(os.Stdin.Fd()), streams.stdout
 	before, err := term.MakeRaw(fd)
 	if err != nil {
 		return func() {}
 	}
-	return func() { _ = term.Restore(fd, before) } // it may have hung up
+	if out.filter != nil {
+		out.filter = display.NewShellFilter(out.file)
+	}
+	return func() { // the terminal may have hung up
+		if out.filter != nil {
+			_ = out.filter.Restore()
+		}
+		_ = term.Restore(fd, before)
+	}
 }

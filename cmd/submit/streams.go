@@ -1,11 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
-	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/term"
@@ -19,11 +20,11 @@ var streams = newStandardStreams()
 // standardStreams filter what goes to a terminal, pass anything else byte for byte, and remember a write that failed.
 type standardStreams struct {
 	stdout, stderr *stream
-	// broken is closed once a write has found that nobody reads any more.
-	broken chan struct{}
-
-	mu      sync.Mutex
-	failure error
+	// readable ends once a write has found that nobody reads any more.
+	readable   context.Context
+	markBroken context.CancelFunc
+	// failure is the error of the first write that failed.
+	failure atomic.Pointer[error]
 	// terminal keeps one stream's write out of the middle of the other's escape code.
 	terminal sync.Mutex
 }
@@ -35,7 +36,8 @@ type stream struct {
 }
 
 func newStandardStreams() *standardStreams {
-	s := &standardStreams{broken: make(chan struct{})}
+	s := &standardStreams{}
+	s.readable, s.markBroken = context.WithCancel(context.Background())
 	open := func(file *os.File) *stream {
 		if !isTerminal(file) {
 			return &stream{of: s, file: file}
@@ -67,41 +69,10 @@ func (w *stream) Write(p []byte) (int, error) {
 }
 
 func (s *standardStreams) fail(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.failure == nil {
-		s.failure = err
-	}
-	if readerLeft := errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET); readerLeft && !s.isBroken() {
-		close(s.broken)
+	s.failure.CompareAndSwap(nil, &err)
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		s.markBroken()
 	}
 }
 
-// err returns the error of the first write that failed.
-func (s *standardStreams) err() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.failure
-}
-
-func (s *standardStreams) isBroken() bool {
-	select {
-	case <-s.broken:
-		return true
-	default:
-		return false
-	}
-}
-
-// surviveBrokenPipe makes a write to a closed stdout fail, where it would end the program, so that the job can be cancelled.
-// The signal itself means nothing: a write to any broken socket raises it. Ignoring it would be inherited by a local fleet.
-func surviveBrokenPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
-
-// allowFullScreen widens stdout's filter for a shell, if the terminal's answers will go to that shell and not to the user's own.
-func (s *standardStreams) allowFullScreen() (restore func()) {
-	if s.stdout.filter == nil || !isTerminal(os.Stdin) {
-		return func() {}
-	}
-	s.stdout.filter = display.NewShellFilter(s.stdout.file)
-	return func() { _ = s.stdout.filter.Restore() } // the terminal may have hung up
-}
+func (s *standardStreams) isBroken() bool { return s.readable.Err() != nil }

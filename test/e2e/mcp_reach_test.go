@@ -230,6 +230,20 @@ func TestMCP_DoesNotRemakeASessionThatWasJustDestroyed(t *testing.T) {
 	wantEqual(t, "sessions", m.sessionIDs(), nil)
 }
 
+func TestMCP_DoesNotRemakeASessionThatIsDestroyedWhileItsCallWaits(t *testing.T) {
+	t.Parallel()
+	f := startedFleet(t, "")
+	m := newModel(t, f, "--wait", "50ms")
+	id := m.await(m.ok("new_sandbox_session", nil).Task).Session
+	release := newShell(t, f).with("--session", id).hold()
+	f.Submit(t, "destroy", "--detach", id).WantStatus(0)
+	waiting := toolArgs{"task_id": m.ok("run_command", toolArgs{"command": "ls", "sandbox_session_id": id}).Task}
+	release()
+	providertest.Eventually(t, "the task to end", func() bool { return m.call("check_sandbox_task", waiting).Status != wire.StatusPending })
+	m.fails("check_sandbox_task", waiting, "not_found")
+	wantEqual(t, "sessions", m.sessionIDs(), nil)
+}
+
 func TestMCP_UsesTheSessionsThatItMadeOnAnOlderFleet(t *testing.T) {
 	t.Parallel()
 	m := newModel(t, newFleet(t, "worker: {max_protocol: 4}"))

@@ -2,9 +2,7 @@ package mcp
 
 import (
 	"context"
-	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,11 +13,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// How long an answer of the fleet's is relied on. Neither is relied on to refuse a call.
-const (
-	offerAge    = 2 * time.Second
-	sessionsAge = 2 * time.Second
-)
+// offerAge is how long the fleet's offer is relied on. It is not relied on to refuse a call.
+const offerAge = 2 * time.Second
 
 // A Fleet is one agent's way to a fleet, and what it has lately learnt there.
 // Any number of servers may share one.
@@ -27,18 +22,12 @@ type Fleet struct {
 	connect    func() (*client.Client, error)
 	connecting singleflight.Group
 	connected  atomic.Pointer[client.Client]
-
-	mu       sync.Mutex
-	offered  *offer
-	listings map[string]listing // by user
-	destroys int                // counts them, so that a listing from before one is not kept
+	offered    atomic.Pointer[offer]
 }
 
 // NewFleet calls connect when it first needs a client, and again at each need
 // until that succeeds. The calls do not overlap. Closing the client is the caller's job.
-func NewFleet(connect func() (*client.Client, error)) *Fleet {
-	return &Fleet{connect: connect, listings: map[string]listing{}}
-}
+func NewFleet(connect func() (*client.Client, error)) *Fleet { return &Fleet{connect: connect} }
 
 // client joins any attempt to connect. That outlives a call that gives up on it, since a local fleet may be slow to start.
 func (f *Fleet) client(ctx context.Context) (*client.Client, error) {
@@ -80,9 +69,7 @@ func (o *offer) permitsInstalls() bool {
 
 // offer asks again if the last answer is old, or lacks a profile that is wanted.
 func (f *Fleet) offer(ctx context.Context, wantedProfile string) (*offer, error) {
-	f.mu.Lock()
-	o := f.offered
-	f.mu.Unlock()
+	o := f.offered.Load()
 	if o != nil && time.Since(o.asked) < offerAge && (wantedProfile == "" || o.profile(wantedProfile) != nil) {
 		return o, nil
 	}
@@ -95,65 +82,14 @@ func (f *Fleet) offer(ctx context.Context, wantedProfile string) (*offer, error)
 	if err != nil {
 		return nil, err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.offered = o
+	f.offered.Store(o)
 	return o, nil
 }
 
 // offerWith returns the last offer, however old, if it has a profile. Otherwise it asks.
 func (f *Fleet) offerWith(ctx context.Context, profile string) (*offer, error) {
-	f.mu.Lock()
-	o := f.offered
-	f.mu.Unlock()
-	if o != nil && o.profile(profile) != nil {
+	if o := f.offered.Load(); o != nil && o.profile(profile) != nil {
 		return o, nil
 	}
 	return f.offer(ctx, profile)
-}
-
-type listing struct {
-	sessions []wire.SessionInfo
-	asked    time.Time
-}
-
-func (l listing) old() bool { return time.Since(l.asked) >= sessionsAge }
-
-// sessions asks for a user's sessions. The caller must not change them.
-func (f *Fleet) sessions(ctx context.Context, user string) ([]wire.SessionInfo, error) {
-	c, err := f.client(ctx)
-	if err != nil {
-		return nil, err
-	}
-	f.mu.Lock()
-	destroys := f.destroys
-	f.mu.Unlock()
-	sessions, err := c.Sessions(ctx, "", user)
-	if err != nil {
-		return nil, err
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	maps.DeleteFunc(f.listings, func(_ string, l listing) bool { return l.old() })
-	if destroys == f.destroys {
-		f.listings[user] = listing{sessions, time.Now()}
-	}
-	return sessions, nil
-}
-
-// recentSessions returns what sessions did a moment ago, or nothing.
-func (f *Fleet) recentSessions(user string) []wire.SessionInfo {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if l := f.listings[user]; !l.old() {
-		return l.sessions
-	}
-	return nil
-}
-
-func (f *Fleet) forgetSessions(user string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.destroys++
-	delete(f.listings, user)
 }

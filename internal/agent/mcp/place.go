@@ -54,25 +54,21 @@ func (c *call) profile(ctx context.Context, name string) (*wire.Profile, error) 
 
 // profileOf finds the profile under which a session has its sandbox. One that is out of reach looks like one that does not exist.
 func (c *call) profileOf(ctx context.Context, in placeArgs) (string, error) {
-	all, err := c.fleet.offer(ctx, "")
+	offered, err := c.offer(ctx, in.Profile)
 	if err != nil {
 		return "", err
 	}
-	if profile, err := pickProfile(c.sessionsAmong(c.fleet.recentSessions(c.User), all), in); err == nil {
-		return profile, nil
-	}
-	sessions, err := c.fleet.sessions(ctx, c.User)
-	if err != nil {
-		return "", err
-	}
-	return pickProfile(c.sessionsAmong(sessions, all), in)
-}
-
-func pickProfile(sessions []wire.SessionInfo, in placeArgs) (string, error) {
 	var profiles []string
-	for _, s := range sessions {
-		if s.Session == in.Session {
-			profiles = append(profiles, s.Profile)
+	for _, p := range offered.profiles {
+		if p.Scope != wire.PerSession || !c.hasSession(in.Session) {
+			continue
+		}
+		found, err := c.caller.Client.Session(ctx, c.caller.Options(p.Name, in.Session))
+		if err != nil {
+			return "", err
+		}
+		if found != nil {
+			profiles = append(profiles, p.Name)
 		}
 	}
 	switch {

@@ -50,13 +50,6 @@ func (r Reach) narrow(all *offer) *offer {
 	return o
 }
 
-// sessionsAmong returns those that the model may use. The one sandbox of a per_runtime profile has no name, and is every session's.
-func (r Reach) sessionsAmong(sessions []wire.SessionInfo, all *offer) []wire.SessionInfo {
-	return slices.DeleteFunc(slices.Clone(sessions), func(s wire.SessionInfo) bool {
-		return s.Session != "" && !r.hasSession(s.Session) || r.barsProfile(s.Profile, all)
-	})
-}
-
 const noProfileAdvice = "Tell the user, who can name a profile for this server with --profile, or over HTTP with the header Sandyard-Profile."
 
 // refuseProfile explains a name that is not in a narrowed offer.

@@ -74,21 +74,21 @@ func listSessions(ctx context.Context, c *call, in listArgs) (sessionList, error
 	if err != nil {
 		return sessionList{}, err
 	}
-	sessions, err := c.fleet.sessions(ctx, c.User)
+	sessions, err := c.caller.Client.Sessions(ctx, in.Profile, c.User)
 	if err != nil {
 		return sessionList{}, err
 	}
 	offered := c.narrow(all)
 	list := sessionList{Sessions: []session{}, Profiles: describeProfiles(offered)}
-	for _, s := range slices.SortedStableFunc(slices.Values(c.sessionsAmong(sessions, all)), func(a, b wire.SessionInfo) int { return cmp.Compare(b.LastUsed, a.LastUsed) }) {
-		profile := offered.profile(s.Profile)
-		switch {
-		case in.Profile != "" && s.Profile != in.Profile, profile != nil && profile.Scope == wire.PerCall:
+	slices.SortStableFunc(sessions, func(a, b wire.SessionInfo) int { return cmp.Compare(b.LastUsed, a.LastUsed) })
+	for _, s := range sessions {
+		id := cmp.Or(s.Session, c.Session) // any name reaches the one sandbox of per_runtime
+		switch profile := offered.profile(s.Profile); {
+		case !c.hasSession(id), c.barsProfile(s.Profile, all), profile != nil && profile.Scope == wire.PerCall:
 		case len(list.Sessions) == maxListed:
 			list.Omitted++
 		default:
 			row := api.SessionOf(s)
-			id := cmp.Or(row.Session, c.Session) // any name reaches the one sandbox of per_runtime
 			list.Sessions = append(list.Sessions, session{id, row.Profile, id == c.Session, row.State, row.LastUsed.Format(time.RFC3339)})
 		}
 	}
@@ -126,7 +126,6 @@ func destroySession(ctx context.Context, c *call, in placeArgs) (outcome, error)
 	if err != nil {
 		return outcome{}, err
 	}
-	defer c.fleet.forgetSessions(c.User)
 	o := p.outcome(c.run(ctx, client.Destroy(client.DestroyOptions{}), c.options(p)))
 	o.ifDone = fmt.Sprintf("Destroyed the session %q of the profile %s.", p.session, p.profile.Name)
 	return o, nil

@@ -40,7 +40,7 @@ type entry struct {
 // the rest. It changes no local file. If nothing is left to merge, Staged is gone.
 func (a Arrival) Screen() ([]wire.Notice, error) {
 	v := view{staged: a.Staged, destination: a.Destination, mergedSettings: map[string]bool{}}
-	entries, err := v.list(a.Destination)
+	entries, err := v.list()
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -18,35 +19,26 @@ type view struct {
 	mergedSettings map[string]bool
 }
 
-// list returns what is staged at path and beneath it, parents first. It leaves all of it open to its owner.
-func (v view) list(path string) ([]entry, error) {
-	staged := v.stagedPath(path)
-	info, err := os.Lstat(staged)
-	if err != nil {
-		return nil, err
-	}
-	entries := []entry{{info, path}}
-	if !info.IsDir() {
-		if info.Mode()&0o600 != 0o600 && !isSymlink(info) {
-			err = os.Chmod(staged, 0o600)
-		}
-		return entries, err
-	}
-	if err := os.Chmod(staged, 0o700); err != nil {
-		return nil, err
-	}
-	children, err := os.ReadDir(staged)
-	if err != nil {
-		return nil, err
-	}
-	for _, child := range children {
-		more, err := v.list(filepath.Join(path, child.Name()))
+// list returns what is staged, parents first. It leaves all of it open to its owner.
+func (v view) list() (entries []entry, err error) {
+	err = filepath.WalkDir(v.staged, func(staged string, found fs.DirEntry, err error) error {
 		if err != nil {
-			return nil, err
+			return err
 		}
-		entries = append(entries, more...)
-	}
-	return entries, nil
+		info, err := found.Info()
+		if err != nil {
+			return err
+		}
+		entries = append(entries, entry{info, filepath.Join(v.destination, strings.TrimPrefix(staged, v.staged))})
+		switch {
+		case info.IsDir():
+			return os.Chmod(staged, 0o700) // before the walk reads it
+		case info.Mode()&0o600 != 0o600 && !isSymlink(info):
+			return os.Chmod(staged, 0o600)
+		}
+		return nil
+	})
+	return entries, err
 }
 
 // remaining returns the entries that are still staged.

@@ -6,6 +6,7 @@
 //	json      batch lines, a result, an audit record, a file entry or MCP settings
 //	go        type-checked, or an excerpt of a file
 //	js        uses only what make test-gateway runs
+//	mermaid   a state diagram, in which each state has a way in and a way out
 //	text      a diagram or a formula; a line that starts with a command is parsed
 //
 // In an sh block, a line may end in "# prints TEXT" or "# exits STATUS". The

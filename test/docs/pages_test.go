@@ -48,6 +48,8 @@ func checkBlock(t *testing.T, d *desk, b block) error {
 		return checkGo(t, b.text)
 	case "js":
 		return checkJS(t, b.text)
+	case "mermaid":
+		return checkStates(b.text)
 	case "text":
 		return checkText(t, b.text)
 	}

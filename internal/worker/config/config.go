@@ -14,6 +14,7 @@ import (
 
 	"github.com/goccy/go-yaml/ast"
 
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -61,7 +62,7 @@ type Extensions struct {
 	MemoryMB    int64         `yaml:"memory_mb"`
 	Timeout     time.Duration `yaml:"timeout"`
 	// Secrets are what secret:NAME grants.
-	Secrets map[string]*Credential `yaml:"secrets,omitzero"`
+	Secrets map[string]*egress.Credential `yaml:"secrets,omitzero"`
 }
 
 // Audit says what the audit log keeps. A zero Retention leaves the fleet's as it is.

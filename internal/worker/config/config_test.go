@@ -15,6 +15,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -71,7 +72,7 @@ func TestLoad_HasABuiltInConfiguration(t *testing.T) {
 			Environment: config.EnvironmentManaged, Identity: config.Identity{Mode: config.IdentityAgent},
 			Policy: config.Policy{
 				Permissions: wire.Policy{Timeout: 120_000}, BackgroundTimeout: 8 * time.Hour,
-				NetworkEgress: config.EgressDeny, Limits: providers.Limits{MemoryMB: 4096, Pids: 1024}, Strict: true,
+				NetworkEgress: egress.Deny, Limits: providers.Limits{MemoryMB: 4096, Pids: 1024}, Strict: true,
 			},
 		}},
 	})
@@ -87,10 +88,10 @@ func TestParse_ReadsEveryKey(t *testing.T) {
 		Permissions: wire.Policy{Timeout: 120_000, Languages: &both, PackageInstall: &wire.InstallPolicy{
 			Ecosystems: both, Timeout: 600_000, Allow: []string{}, Deny: []string{},
 		}},
-		BackgroundTimeout: 8 * time.Hour, MinAge: 72 * time.Hour, NetworkEgress: config.EgressDeny,
+		BackgroundTimeout: 8 * time.Hour, MinAge: 72 * time.Hour, NetworkEgress: egress.Deny,
 		NetworkAllow:        []string{"registries", "github", "api.example.com", "*.example.org", "localhost:8443"},
 		NetworkAllowPrivate: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")},
-		Credentials: []config.Credential{
+		Credentials: []egress.Credential{
 			{Host: "api.example.com", Header: "Authorization", ValueFile: "/etc/yard/token.txt"},
 			{Host: "git.example.com", BasicUser: "bot", ValueFile: "/etc/yard/git.txt", Paths: []string{"/team/repo.git/"}},
 		},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/duration"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -55,7 +56,7 @@ func (l *loader) policy(key keyPath, p *Policy) {
 	if install := keys.PackageInstall; install != nil {
 		p.Permissions.PackageInstall, p.MinAge = l.install(key.child("package_install"), install), install.MinAge
 	}
-	oneOf(l, key.child("network_egress"), &p.NetworkEgress, EgressDeny, EgressAllowlist, EgressAllow)
+	oneOf(l, key.child("network_egress"), &p.NetworkEgress, egress.Deny, egress.Allowlist, egress.AllowAny)
 	each(key.child("network_allow"), p.NetworkAllow, l.host)
 	for i, prefix := range p.NetworkAllowPrivate {
 		if !prefix.IsValid() || prefix != prefix.Masked() {
@@ -66,7 +67,7 @@ func (l *loader) policy(key keyPath, p *Policy) {
 		l.credential(key.child("credentials").item(i), &p.Credentials[i])
 	}
 	l.limits(key, p)
-	if l.at(key.child("network_egress")) != nil && p.NetworkEgress != EgressAllow {
+	if l.at(key.child("network_egress")) != nil && p.NetworkEgress != egress.AllowAny {
 		p.Set = append(p.Set, wire.LimitNetwork)
 	}
 }
@@ -111,7 +112,7 @@ func (l *loader) host(key keyPath, host string) string {
 	return strings.ToLower(host)
 }
 
-func (l *loader) credential(key keyPath, c *Credential) {
+func (l *loader) credential(key keyPath, c *egress.Credential) {
 	if strings.Contains(c.Host, "*") {
 		l.fail(key.child("host"), "a wildcard would send the secret to every host that it matches; write one exact host")
 	}

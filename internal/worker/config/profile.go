@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -69,10 +70,10 @@ type Policy struct {
 	BackgroundTimeout time.Duration `yaml:"background_timeout"`
 	MinAge            time.Duration `yaml:"-"`
 
-	NetworkEgress       EgressMode     `yaml:"network_egress"`
-	NetworkAllow        []string       `yaml:"network_allow,omitzero"`
-	NetworkAllowPrivate []netip.Prefix `yaml:"network_allow_private,omitzero"`
-	Credentials         []Credential   `yaml:"credentials,omitzero"`
+	NetworkEgress       egress.Mode         `yaml:"network_egress"`
+	NetworkAllow        []string            `yaml:"network_allow,omitzero"`
+	NetworkAllowPrivate []netip.Prefix      `yaml:"network_allow_private,omitzero"`
+	Credentials         []egress.Credential `yaml:"credentials,omitzero"`
 	// Limits are read and printed by the table in limits.go.
 	providers.Limits `yaml:"-"`
 
@@ -88,29 +89,6 @@ type Policy struct {
 func (p *Policy) HasPackageRules() bool {
 	install := p.Permissions.PackageInstall
 	return install != nil && (len(install.Allow) > 0 || len(install.Deny) > 0 || p.MinAge > 0)
-}
-
-// An EgressMode says which connections may leave a sandbox.
-type EgressMode string
-
-// The egress modes.
-const (
-	EgressDeny      EgressMode = "deny"
-	EgressAllowlist EgressMode = "allowlist"
-	EgressAllow     EgressMode = "allow"
-)
-
-// A Credential is a secret to add to requests for one host. It has either
-// Header or BasicUser, and either ValueFile or ValueEnv.
-type Credential struct {
-	Host      string   `yaml:"host"`
-	Header    string   `yaml:"header,omitzero"`
-	BasicUser string   `yaml:"basic_user,omitzero"`
-	ValueFile string   `yaml:"value_file,omitzero"`
-	ValueEnv  string   `yaml:"value_env,omitzero"`
-	Paths     []string `yaml:"paths,omitzero"` // nil means all
-	// WhenIdle lets it be used while no job of the scope runs.
-	WhenIdle bool `yaml:"when_idle"`
 }
 
 // A Backend holds the keys that the block of any provider type takes. A map is
@@ -158,7 +136,7 @@ func defaultProfile(c *Config, name string) *Profile {
 		Environment: EnvironmentManaged, Identity: Identity{Mode: IdentityAgent},
 		Policy: Policy{
 			Permissions:       wire.Policy{Timeout: wire.MillisOf(2 * time.Minute)},
-			BackgroundTimeout: 8 * time.Hour, NetworkEgress: EgressDeny, Strict: true,
+			BackgroundTimeout: 8 * time.Hour, NetworkEgress: egress.Deny, Strict: true,
 		},
 		config: c,
 	}

@@ -3,6 +3,8 @@ package config
 import (
 	"path/filepath"
 	"slices"
+
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 )
 
 // SecretFiles returns the paths of the files that the configuration takes secrets from.
@@ -26,7 +28,7 @@ func (c *Config) SecretVariables() (names []string) {
 
 func isEmpty(s string) bool { return s == "" }
 
-func (c *Config) credentials() (all []Credential) {
+func (c *Config) credentials() (all []egress.Credential) {
 	for _, profile := range c.Profiles {
 		all = append(all, profile.Policy.Credentials...)
 	}

@@ -15,13 +15,13 @@ import (
 )
 
 // A Mode says which hosts a profile's sandboxes may reach. The zero Mode denies.
-type Mode int
+type Mode string
 
-// The modes.
+// The modes, as network_egress spells them.
 const (
-	Deny      Mode = iota
-	Allowlist      // those in Config.Allow
-	AllowAny       // any public one
+	Deny      Mode = "deny"
+	Allowlist Mode = "allowlist" // those in Config.Allow
+	AllowAny  Mode = "allow"     // any public one
 )
 
 // Config describes one profile's broker. A host is a name or an IP address,
@@ -65,13 +65,15 @@ type Allowed struct {
 // A Credential is a secret that the broker adds on the outer leg. It has either
 // Header or BasicUser, and either ValueFile or ValueEnv.
 type Credential struct {
-	Host                string
-	Header, BasicUser   string
-	ValueFile, ValueEnv string
+	Host      string `yaml:"host"`
+	Header    string `yaml:"header,omitzero"`
+	BasicUser string `yaml:"basic_user,omitzero"`
+	ValueFile string `yaml:"value_file,omitzero"`
+	ValueEnv  string `yaml:"value_env,omitzero"`
 	// Paths holds prefixes. Nil means all.
-	Paths []string
+	Paths []string `yaml:"paths,omitzero"`
 	// WhenIdle lets it be used while no job of the scope runs.
-	WhenIdle bool
+	WhenIdle bool `yaml:"when_idle"`
 }
 
 // Limits are the ceilings of one scope. Zero means the default.

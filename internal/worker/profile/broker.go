@@ -50,7 +50,7 @@ func (p *Profile) Egress(ctx context.Context, o EgressOptions) (*providers.Egres
 		return nil, nil, err
 	}
 	policy, scope := &p.Config.Policy, o.NewScope(b.broker)
-	out := &providers.Egress{Serve: scope.Serve, Open: policy.NetworkEgress != config.EgressDeny, Registries: b.found}
+	out := &providers.Egress{Serve: scope.Serve, Open: policy.NetworkEgress != egress.Deny, Registries: b.found}
 	if out.Open {
 		out.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {
 			return private.Overlaps(netip.MustParsePrefix("127.0.0.0/8")) || private.Contains(netip.IPv6Loopback())
@@ -78,7 +78,7 @@ func (s *Set) ExtensionBroker(p *Profile, routes, secrets []string) (*egress.Bro
 		if !known {
 			return nil, wire.Errorf(wire.CodePolicyUnenforceable, "secret:%s has been granted, but this worker's extensions.secrets lacks it", name)
 		}
-		c.Credentials = append(c.Credentials, egress.Credential(*secret))
+		c.Credentials = append(c.Credentials, *secret)
 	}
 	return egress.New(c)
 }
@@ -135,23 +135,18 @@ func baseConfig(o *Options, p *config.Profile) (c egress.Config, err error) {
 
 func brokerConfig(o *Options, p *config.Profile, sources []source) (egress.Config, error) {
 	policy := &p.Policy
-	if policy.NetworkEgress == config.EgressDeny {
+	if policy.NetworkEgress == egress.Deny {
 		return egress.Config{Mode: egress.Deny}, nil
 	}
 	c, err := baseConfig(o, p)
 	if err != nil {
 		return c, err
 	}
-	if policy.NetworkEgress == config.EgressAllow {
-		c.Mode = egress.AllowAny
-	}
+	c.Mode, c.Credentials = policy.NetworkEgress, policy.Credentials
 	for _, entry := range policy.NetworkAllow {
 		for _, host := range expand(entry, sources) {
 			c.Allow = append(c.Allow, egress.Allowed{Host: host, Rule: entry, DownloadOnly: isGroup(entry)})
 		}
-	}
-	for _, credential := range policy.Credentials {
-		c.Credentials = append(c.Credentials, egress.Credential(credential))
 	}
 	if policy.HasPackageRules() {
 		applyPackageRules(&c, policy, sources)

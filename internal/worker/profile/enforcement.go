@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -47,7 +48,7 @@ func (e enforcement) unenforced() (keys []string) {
 	addDefault := func(when bool, limit wire.Limit) {
 		add(when && e.isolates() && !e.enforces(limit) && !slices.Contains(policy.Set, limit), string(limit)+" (by default)")
 	}
-	addDefault(policy.NetworkEgress != config.EgressAllow, wire.LimitNetwork)
+	addDefault(policy.NetworkEgress != egress.AllowAny, wire.LimitNetwork)
 	for _, limit := range policy.RequiredDefaults() {
 		// A rented machine has a size of its own, and shares nothing with the worker or its other sandboxes.
 		addDefault(e.can.Isolation != wire.IsolationExternal, limit)
@@ -84,12 +85,12 @@ func (e enforcement) advertise(public *wire.Profile) {
 	policy := &e.config.Policy
 	limits := map[string]string{"idle_timeout": e.config.IdleTimeout.String()}
 	if e.enforces(wire.LimitNetwork) {
-		limits[string(wire.LimitNetwork)] = string(config.EgressDeny)
+		limits[string(wire.LimitNetwork)] = string(egress.Deny)
 		if e.reachesAllowedHosts() {
 			limits[string(wire.LimitNetwork)] = string(policy.NetworkEgress)
 		}
 	}
-	if e.reachesAllowedHosts() && policy.NetworkEgress == config.EgressAllowlist {
+	if e.reachesAllowedHosts() && policy.NetworkEgress == egress.Allowlist {
 		limits["network_allow"] = strings.Join(policy.NetworkAllow, ",")
 	}
 	if policy.MinAge > 0 && e.holdsPackageRules() {

@@ -65,9 +65,9 @@ func (s source) hosts() []string { return append([]string{s.host()}, downloadHos
 // registries that the profile names are known, and a group that has no host stays as it is written.
 func firewallOf(c *config.Profile) providers.Network {
 	policy := &c.Policy
-	network := providers.Network{Open: policy.NetworkEgress == config.EgressAllow}
+	network := providers.Network{Open: policy.NetworkEgress == egress.AllowAny}
 	network.Unverified = !policy.Strict || network.Open && !policy.HasPackageRules()
-	if policy.NetworkEgress != config.EgressAllowlist {
+	if policy.NetworkEgress != egress.Allowlist {
 		return network
 	}
 	var sources []source

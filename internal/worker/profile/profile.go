@@ -136,7 +136,7 @@ func (p *Profile) Check(r *wire.ExecutionRequest) (timeout time.Duration, refusa
 
 // CheckNarrowing returns a refusal unless the network of a single sandbox can be narrowed.
 func (p *Profile) CheckNarrowing() *wire.Error {
-	if p.Enforces(wire.LimitNetwork) && (p.Public.Capabilities.Brokered || p.Config.Policy.NetworkEgress == config.EgressDeny) {
+	if p.Enforces(wire.LimitNetwork) && (p.Public.Capabilities.Brokered || p.Config.Policy.NetworkEgress == egress.Deny) {
 		return nil
 	}
 	return wire.Errorf(wire.CodePolicyUnenforceable, "the provider of profile %q cannot narrow one sandbox's network", p.Config.Name)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -27,7 +28,7 @@ type registries struct {
 
 func registriesOf(c *config.Profile, can wire.Capabilities) registries {
 	r := registries{config: c}
-	if install := c.Policy.Permissions.PackageInstall; install != nil && can.Brokered && c.Policy.NetworkEgress != config.EgressDeny {
+	if install := c.Policy.Permissions.PackageInstall; install != nil && can.Brokered && c.Policy.NetworkEgress != egress.Deny {
 		r.ecosystems = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(install.Ecosystems))), func(e string) bool {
 			return !slices.Contains(can.Ecosystems, e) && c.Backend.Registries[e] == ""
 		})

@@ -17,6 +17,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/scopelock"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -165,7 +166,7 @@ func (s *Set) Survey(ctx context.Context) {
 // profile's network_allow. Finding them may start a sandbox, which it removes.
 func (s *Set) Expansions(ctx context.Context, name string, progress func(string)) (map[string][]string, error) {
 	p := s.byName[name]
-	if p == nil || !p.Public.Capabilities.Brokered || p.Config.Policy.NetworkEgress == config.EgressDeny {
+	if p == nil || !p.Public.Capabilities.Brokered || p.Config.Policy.NetworkEgress == egress.Deny {
 		return nil, nil
 	}
 	b, err := p.broker.get(ctx, progress)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -30,16 +30,16 @@ func warnings(p *Profile) []string {
 		keys := p.enforcement.unenforced()
 		warn(len(keys) > 0, "the %s provider cannot enforce %s here; jobs run all the same, since strict is false", c.Type, strings.Join(keys, ", "))
 	}
-	warn(p.Enforces(wire.LimitNetwork) && !p.enforcement.reachesAllowedHosts() && c.Policy.NetworkEgress != config.EgressDeny,
+	warn(p.Enforces(wire.LimitNetwork) && !p.enforcement.reachesAllowedHosts() && c.Policy.NetworkEgress != egress.Deny,
 		"network_egress is %s, but the %s provider's sandboxes have no network at all", c.Policy.NetworkEgress, c.Type)
 	warn(len(can.Languages) == 0 && c.Policy.Permissions.Languages == nil && c.Backend.Runtimes == nil,
 		"the provider declares no language, so only commands can run; see language_runtimes")
 
-	warn(c.Policy.NetworkEgress == config.EgressDeny && len(c.Policy.NetworkAllow)+len(c.Policy.Credentials) > 0,
+	warn(c.Policy.NetworkEgress == egress.Deny && len(c.Policy.NetworkAllow)+len(c.Policy.Credentials) > 0,
 		"network_allow and credentials have no effect, since network_egress is deny")
-	warn(c.Policy.NetworkEgress == config.EgressAllow && len(c.Policy.NetworkAllow) > 0,
+	warn(c.Policy.NetworkEgress == egress.AllowAny && len(c.Policy.NetworkAllow) > 0,
 		"network_allow restricts nothing, since network_egress: allow opens every public host; allowlist opens only those listed")
-	warn(c.Policy.NetworkEgress == config.EgressAllow && c.Policy.HasPackageRules(),
+	warn(c.Policy.NetworkEgress == egress.AllowAny && c.Policy.HasPackageRules(),
 		"package rules hold on the profile's registries, but with network_egress: allow a job can fetch packages from any other host")
 	for _, ecosystem := range p.registries.unfiltered() {
 		warn(c.Policy.Strict, "package rules cannot be enforced on %s, so its installs and its registry are refused; see strict", ecosystem)
@@ -53,7 +53,7 @@ func warnings(p *Profile) []string {
 	}
 	if install := c.Policy.Permissions.PackageInstall; install != nil && len(install.Ecosystems) > 0 {
 		warn(c.Scope == wire.PerRuntime, "installs are permitted with scope per_runtime: what one session installs, all of the agent's sessions get")
-		warn(c.Policy.NetworkEgress == config.EgressDeny, "installs are permitted, but network_egress is deny: only packages within the sandbox's reach can be installed")
+		warn(c.Policy.NetworkEgress == egress.Deny, "installs are permitted, but network_egress is deny: only packages within the sandbox's reach can be installed")
 		for _, ecosystem := range install.Ecosystems {
 			warn(!slices.Contains(can.Ecosystems, ecosystem), "the ecosystem %s is permitted, but the provider does not declare it; see package_installers", ecosystem)
 		}

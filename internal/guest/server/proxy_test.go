@@ -15,7 +15,6 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest/server"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const timeout = 20 * time.Second
@@ -55,7 +54,7 @@ func tunnelTo(t *testing.T, origin func(net.Conn)) (job *net.TCPConn, freed <-ch
 	served := make(chan struct{})
 	if err := c.Broker(t.Context(), stream.Egress{}, func(ctx context.Context, conn net.Conn) {
 		defer close(served)
-		broker.Scope(wire.Digest{}, zerolog.Nop()).Serve(ctx, conn)
+		broker.Scope(egress.ScopeOptions{Log: zerolog.Nop()}).Serve(ctx, conn)
 	}); err != nil {
 		t.Fatal(err)
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func TestAudit_SlowsAFloodAndDropsNothing(t *testing.T) {
@@ -40,7 +39,7 @@ func TestAudit_SlowsAFloodAndDropsNothing(t *testing.T) {
 				t.Fatal(err)
 			}
 			var log bytes.Buffer
-			s, start := broker.Scope(wire.Digest{}, zerolog.New(&log)), time.Now()
+			s, start := broker.Scope(ScopeOptions{Log: zerolog.New(&log)}), time.Now()
 			for range auditBurst + excess {
 				cause(t.Context(), s, "flood.test")
 			}

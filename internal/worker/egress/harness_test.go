@@ -132,7 +132,7 @@ func (r *rig) sibling() *rig { return (&rig{t: r.t, broker: r.broker}).start(wir
 
 func (r *rig) start(scope wire.Digest) *rig {
 	r.records = make(chan record, 1000)
-	r.Scope = r.broker.Scope(scope, zerolog.New(r))
+	r.Scope = r.broker.Scope(egress.ScopeOptions{Digest: scope, Log: zerolog.New(r)})
 	r.t.Cleanup(r.Close)
 	r.proxy = listen(r.t, func(conn *net.TCPConn) {
 		r.Serve(r.t.Context(), stream{conn})

@@ -12,7 +12,7 @@ func allowlistOf(hosts []string) (*policy, error) {
 	return newPolicy(c)
 }
 
-// CheckHosts checks the form of what Scope.Narrowed is to return.
+// CheckHosts checks the form of what ScopeOptions.Narrowed is to return.
 func CheckHosts(hosts []string) error {
 	_, err := allowlistOf(hosts)
 	return err

@@ -40,7 +40,7 @@ func TestDecide_NarrowingNeverWidens(t *testing.T) {
 			t.Fatal(err)
 		}
 		own := rapid.SliceOfN(rapid.SampledFrom(append(entries, "*")), 0, 4).Draw(t, "own")
-		scope := &Scope{broker: &Broker{policy: profiles}, Narrowed: func() ([]string, bool) { return own, true }}
+		scope := &Scope{broker: &Broker{policy: profiles}, ScopeOptions: ScopeOptions{Narrowed: func() ([]string, bool) { return own, true }}}
 		for _, name := range names {
 			host, _ := address.Parse(name)
 			want, _ := profiles.decide(host)

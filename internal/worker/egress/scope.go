@@ -15,16 +15,25 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// ScopeOptions describe one sandbox to a broker. The functions may be nil.
+type ScopeOptions struct {
+	// Digest is the session's scope, from which its CA is derived.
+	Digest wire.Digest
+	// Log gets the audit records.
+	Log zerolog.Logger
+	// OnDenial hears of each denial.
+	OnDenial func(why string)
+	// Narrowed is asked for each connection whether the scope is confined to some hosts.
+	Narrowed func() (hosts []string, narrowed bool)
+	// LacksAuthority is asked whether the sandbox may have processes that were started without the
+	// scope's CA. Its download-only hosts are then tunnelled, unless they are filtered, so that those keep working.
+	LacksAuthority func() bool
+}
+
 // A Scope is one sandbox's share of the broker. It has a CA, connections and
 // ceilings of its own, and is safe for concurrent use.
 type Scope struct {
-	// OnDenial, if set before the first connection, hears of each denial.
-	OnDenial func(why string)
-	// Narrowed, likewise, is asked for each connection whether the scope is confined to some hosts.
-	Narrowed func() (hosts []string, narrowed bool)
-	// LacksAuthority, likewise, is asked whether the sandbox may have processes that were started
-	// without the scope's CA. Its download-only hosts are then tunnelled, unless they are filtered, so that those keep working.
-	LacksAuthority func() bool
+	ScopeOptions
 
 	broker *Broker
 	audit  audit
@@ -39,10 +48,10 @@ type Scope struct {
 	filtered  func() http.RoundTripper
 }
 
-// Scope returns the broker for one sandbox, which audits to log. It starts nothing and derives no key.
-func (b *Broker) Scope(scope wire.Digest, log zerolog.Logger) *Scope {
-	s := &Scope{broker: b, audit: audit{log, rate.NewLimiter(rate.Every(auditInterval), auditBurst)}, heldQueries: make(chan struct{}, maxHeldQueries)}
-	s.authority = sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(b.secret, scope) })
+// Scope returns the broker for one sandbox. It starts nothing and derives no key.
+func (b *Broker) Scope(o ScopeOptions) *Scope {
+	s := &Scope{ScopeOptions: o, broker: b, audit: audit{o.Log, rate.NewLimiter(rate.Every(auditInterval), auditBurst)}, heldQueries: make(chan struct{}, maxHeldQueries)}
+	s.authority = sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(b.secret, o.Digest) })
 	s.outer = sync.OnceValue(func() *outer { return newOuter(s) })
 	s.filtered = sync.OnceValue(func() http.RoundTripper { return b.filter.Wrap(s.outer(), s.recordPackage) })
 	return s

@@ -9,6 +9,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
 	"github.com/sandyard-project/sandyard/internal/worker/config"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/extension"
 	"github.com/sandyard-project/sandyard/internal/worker/jobio"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
@@ -52,7 +53,7 @@ type Session struct {
 	Notices  *sandbox.Notices
 	Channels *jobio.Channels
 	// Egress describes the session to a broker.
-	Egress func(*profile.Profile) profile.EgressOptions
+	Egress func(*profile.Profile) egress.ScopeOptions
 	// Pin holds a hand-over back until unpin is called, and reports whether one is wanted already.
 	Pin func() (unpin func(), leaving bool)
 	// RenumberedBoot is the start of the sandbox, if any, that knows jobs by their time. See queue.Claim.Renumbered.

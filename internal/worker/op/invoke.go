@@ -85,7 +85,7 @@ func (i *invoke) Transport(routes, secrets []string) (http.RoundTripper, error) 
 	if err != nil {
 		return nil, err
 	}
-	scope := i.job.Session.Egress(p).NewScope(broker)
+	scope := broker.Scope(i.job.Session.Egress(p))
 	transport, closeIdle, err := scope.Transport(routes)
 	if err != nil {
 		return nil, err

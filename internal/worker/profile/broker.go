@@ -10,8 +10,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rs/zerolog"
-
 	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
@@ -21,35 +19,18 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// EgressOptions describe one session to a broker. The last three are those of egress.Scope.
-type EgressOptions struct {
-	Scope wire.Digest
-	Log   zerolog.Logger
-	// Progress, if set, hears what a survey is waiting for. It is called on the caller's goroutine.
-	Progress       func(string)
-	Narrowed       func() (hosts []string, narrowed bool)
-	LacksAuthority func() bool
-	OnDenial       func(why string)
-}
-
-// NewScope returns the session's share of a broker.
-func (o EgressOptions) NewScope(b *egress.Broker) *egress.Scope {
-	scope := b.Scope(o.Scope, o.Log)
-	scope.Narrowed, scope.LacksAuthority, scope.OnDenial = o.Narrowed, o.LacksAuthority, o.OnDenial
-	return scope
-}
-
 // Egress returns a sandbox's way out and the scope behind it, which the caller closes. It waits for the
 // survey of the profile's registries. It returns nils if p is nil or its provider is not brokered.
-func (p *Profile) Egress(ctx context.Context, o EgressOptions) (*providers.Egress, *egress.Scope, error) {
+// progress, if set, hears on the caller's goroutine what the survey is waiting for.
+func (p *Profile) Egress(ctx context.Context, o egress.ScopeOptions, progress func(string)) (*providers.Egress, *egress.Scope, error) {
 	if p == nil || !p.Public.Capabilities.Brokered {
 		return nil, nil, nil
 	}
-	b, err := p.broker.get(ctx, o.Progress)
+	b, err := p.broker.get(ctx, progress)
 	if err != nil {
 		return nil, nil, err
 	}
-	policy, scope := &p.Config.Policy, o.NewScope(b.broker)
+	policy, scope := &p.Config.Policy, b.broker.Scope(o)
 	out := &providers.Egress{Serve: scope.Serve, Open: policy.NetworkEgress != egress.Deny, Registries: b.found}
 	if out.Open {
 		out.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {

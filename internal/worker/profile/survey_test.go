@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
@@ -59,7 +60,7 @@ func TestSurvey_IsSharedByTheJobsThatComeDuringIt(t *testing.T) {
 			})
 		}
 		all.Wait()
-		out, scope, err := set.Get("p").Egress(t.Context(), profile.EgressOptions{})
+		out, scope, err := set.Get("p").Egress(t.Context(), egress.ScopeOptions{}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -98,7 +99,7 @@ func TestSurvey_LetsAJobGoAndRemovesItsSandboxBeforeItReturns(t *testing.T) {
 		survey.Go(func() { set.Survey(ctx) })
 		synctest.Wait()
 		began := time.Now()
-		if _, _, err := set.Get("p").Egress(ctx, profile.EgressOptions{}); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
+		if _, _, err := set.Get("p").Egress(ctx, egress.ScopeOptions{}, nil); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
 			t.Errorf("Egress = %v after %v, want the deadline's error after 1s", err, time.Since(began))
 		}
 		survey.Wait()

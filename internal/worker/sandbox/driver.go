@@ -223,9 +223,7 @@ func (d *driver) connectBroker(ctx context.Context, p *profile.Profile, progress
 	if d.egress != nil || p == nil || !d.host.Serves(p, d.Place.Tenant) {
 		return nil
 	}
-	options := d.Egress(p)
-	options.Progress = progress
-	d.egress, d.broker, err = p.Egress(ctx, options)
+	d.egress, d.broker, err = p.Egress(ctx, d.Egress(p), progress)
 	return err
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
 	"github.com/sandyard-project/sandyard/internal/worker/capacity"
 	"github.com/sandyard-project/sandyard/internal/worker/diskspace"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/pool"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
@@ -38,7 +39,7 @@ type Session struct {
 	Records    Records
 	Log        zerolog.Logger
 	// Egress describes the session to the broker of a profile.
-	Egress func(*profile.Profile) profile.EgressOptions
+	Egress func(*profile.Profile) egress.ScopeOptions
 }
 
 // Records reads and writes the record of one session. A *queue.Session does.

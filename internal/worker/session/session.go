@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/worker/capacity"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/job"
 	"github.com/sandyard-project/sandyard/internal/worker/jobio"
@@ -82,11 +83,11 @@ func New(ctx context.Context, services *job.Services, o Options) *Session {
 }
 
 // egressOf describes a session to the broker of any profile.
-func egressOf(o Options, auditor *report.Auditor, logger zerolog.Logger) func(*profile.Profile) profile.EgressOptions {
+func egressOf(o Options, auditor *report.Auditor, logger zerolog.Logger) func(*profile.Profile) egress.ScopeOptions {
 	denials := rate.NewLimiter(rate.Every(denialEvery), denialBurst)
-	return func(p *profile.Profile) profile.EgressOptions {
-		return profile.EgressOptions{
-			Scope: o.Place.Scope, Log: logger.With().Str("tenant", o.Place.Tenant).Str("agent", o.Place.Agent).Str("profile", p.Config.Name).Logger(),
+	return func(p *profile.Profile) egress.ScopeOptions {
+		return egress.ScopeOptions{
+			Digest: o.Place.Scope, Log: logger.With().Str("tenant", o.Place.Tenant).Str("agent", o.Place.Agent).Str("profile", p.Config.Name).Logger(),
 			Narrowed: func() ([]string, bool) {
 				terms := cmp.Or(sandbox.TenureOf(o.Log.Record()), &wire.Tenure{}).Terms
 				return terms.Hosts, terms.Narrowed

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 )
 
@@ -27,7 +29,7 @@ type Registry struct {
 // NewFilter returns the filter that applies rules to registries. It ignores
 // those of an ecosystem that it cannot filter.
 func NewFilter(rules Rules, registries []Registry) egress.Filter {
-	f := &filter{rules: rules, sources: map[string][]*source{}, parsing: make(slots, indexesPerFilter), memory: workerMemory}
+	f := &filter{rules: rules, sources: map[string][]*source{}, parsing: semaphore.NewWeighted(indexesPerFilter), memory: workerMemory}
 	for _, r := range registries {
 		if !Filters(r.Ecosystem) {
 			continue
@@ -46,7 +48,7 @@ type filter struct {
 	rules Rules
 	// sources holds those that use each host, deepest root first.
 	sources map[string][]*source
-	parsing slots
+	parsing *semaphore.Weighted
 	memory  *memory
 }
 
@@ -74,7 +76,7 @@ func (f *filter) add(host string, src *source) {
 func (f *filter) Hosts() []string { return slices.Sorted(maps.Keys(f.sources)) }
 
 func (f *filter) Wrap(next http.RoundTripper, report func(egress.Package)) http.RoundTripper {
-	return &scope{filter: f, next: next, report: report, holding: make(slots, indexesPerScope), known: newCache()}
+	return &scope{filter: f, next: next, report: report, holding: semaphore.NewWeighted(indexesPerScope), known: newCache()}
 }
 
 // A scope carries one scope's requests. What it learns stays with it, because
@@ -83,7 +85,7 @@ type scope struct {
 	*filter
 	next    http.RoundTripper
 	report  func(egress.Package)
-	holding slots
+	holding *semaphore.Weighted
 	known   cache
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 )
 
@@ -60,18 +62,26 @@ func (s *scope) serveIndex(req *http.Request, src *source, name string) (*http.R
 func (s *scope) withIndex(req *http.Request, src *source, name string, use func(index) error) (done func(), err error) {
 	ctx, cancel := context.WithTimeout(req.Context(), indexTimeout)
 	defer cancel()
-	holding, parsing, shared := slotHolder{slots: s.holding}, slotHolder{slots: s.parsing}, slotHolder{slots: s.memory.parsing}
-	defer parsing.release()
-	defer shared.release()
+	// The slots are taken in this order. The scope's is kept until done, and the others until the return.
+	slots, taken := []*semaphore.Weighted{s.holding, s.parsing, s.memory.parsing}, 0
 	admit := func() error {
-		for _, t := range []*slotHolder{&holding, &parsing, &shared} {
-			if err := t.acquire(ctx); err != nil {
+		for ; taken < len(slots); taken++ {
+			if err := slots[taken].Acquire(ctx, 1); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	done = sync.OnceFunc(holding.release)
+	defer func() {
+		for i := 1; i < taken; i++ {
+			slots[i].Release(1)
+		}
+	}()
+	done = sync.OnceFunc(func() {
+		if taken > 0 {
+			s.holding.Release(1)
+		}
+	})
 
 	q := query{root: src.root, name: name, accept: req.Header.Get("Accept"), needDates: s.rules.needDates()}
 	x, err := src.load(q, func(u *url.URL, accept string) (document, error) { return s.fetch(ctx, req, u, accept, admit) })
@@ -91,33 +101,4 @@ type heldBody struct {
 func (b heldBody) Close() error {
 	defer b.done()
 	return b.ReadCloser.Close()
-}
-
-// slots is a semaphore.
-type slots chan struct{}
-
-// A slotHolder holds one slot at most, however often it is acquired.
-type slotHolder struct {
-	slots slots
-	held  bool
-}
-
-func (t *slotHolder) acquire(ctx context.Context) error {
-	if t.held {
-		return nil
-	}
-	select {
-	case t.slots <- struct{}{}:
-		t.held = true
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t *slotHolder) release() {
-	if t.held {
-		t.held = false
-		<-t.slots
-	}
 }

@@ -5,6 +5,8 @@ import (
 	"io"
 	"slices"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -13,14 +15,14 @@ const (
 )
 
 // workerMemory is shared by every filter, as the process's memory is.
-var workerMemory = &memory{parsing: make(slots, indexesPerWorker), limit: keptPerWorker}
+var workerMemory = &memory{parsing: semaphore.NewWeighted(indexesPerWorker), limit: keptPerWorker}
 
 var errDropped = errors.New("the index was not read in time, and its memory was needed")
 
 // A memory bounds the indexes of all scopes: those being read and rewritten, by
 // number, and those that wait for a client, by size.
 type memory struct {
-	parsing slots
+	parsing *semaphore.Weighted
 	limit   int
 
 	mu   sync.Mutex

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 )
 
@@ -40,7 +42,7 @@ func openIndex(t *testing.T, m *memory, from io.Reader) io.ReadCloser {
 
 func TestMemory_DropsTheOldestUnreadIndexOfAnyScope(t *testing.T) {
 	t.Parallel()
-	m := &memory{parsing: make(slots, 1), limit: keptPerWorker}
+	m := &memory{parsing: semaphore.NewWeighted(1), limit: keptPerWorker}
 	bodies := []io.ReadCloser{openIndex(t, m, strings.NewReader(smallIndex))}
 	m.limit = 2 * m.used
 	for range 2 {
@@ -60,7 +62,7 @@ func TestMemory_DropsTheOldestUnreadIndexOfAnyScope(t *testing.T) {
 func TestMemory_BoundsTheIndexesBeingReadAcrossProfiles(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		m := &memory{parsing: make(slots, 1), limit: keptPerWorker}
+		m := &memory{parsing: semaphore.NewWeighted(1), limit: keptPerWorker}
 		slow, feed := io.Pipe()
 		second := strings.NewReader(smallIndex)
 		for _, from := range []io.Reader{slow, second} {

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// creationTime returns the zero time if the file has gone.
-func creationTime(parent int, name string, flags int) time.Time {
+// CreationTime returns the zero time if the file has gone.
+func CreationTime(parent int, name string, flags int) time.Time {
 	var stat unix.Stat_t
 	if unix.Fstatat(parent, name, &stat, flags) != nil {
 		return time.Time{}

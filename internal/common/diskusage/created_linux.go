@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// creationTime returns the zero time if the file system keeps none.
-func creationTime(parent int, name string, flags int) time.Time {
+// CreationTime returns the zero time if the file system keeps none.
+func CreationTime(parent int, name string, flags int) time.Time {
 	var stat unix.Statx_t
 	if unix.Statx(parent, name, flags, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
 		return time.Time{}

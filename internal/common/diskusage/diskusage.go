@@ -200,7 +200,7 @@ func (w *walk) entry(parent int, name string) (isFolder bool, _ error) {
 		w.linked[stat.Ino] = struct{}{}
 	}
 	delete(w.open, stat.Ino)
-	w.count(size, &stat, func() time.Time { return creationTime(parent, name, unix.AT_SYMLINK_NOFOLLOW) })
+	w.count(size, &stat, func() time.Time { return CreationTime(parent, name, unix.AT_SYMLINK_NOFOLLOW) })
 	return isFolder, nil
 }
 

@@ -35,7 +35,7 @@ func OpenBy(pids []int, disk string) OpenFiles {
 			}
 			// The link's mode is that of the descriptor, and its owner the process's.
 			if link.Mode&unix.S_IWUSR != 0 || file.Nlink == 0 && file.Uid == link.Uid {
-				files[file.Ino] = openFile{file, creationTime(unix.AT_FDCWD, path, 0)}
+				files[file.Ino] = openFile{file, CreationTime(unix.AT_FDCWD, path, 0)}
 			}
 		}
 	}

@@ -19,6 +19,9 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 )
 
@@ -80,6 +83,17 @@ type Origin struct {
 func OriginOf(path string) *Origin {
 	usual, _ := statedir.DefaultConfig() // a user with no home has none
 	return &Origin{FileID: fileID(path), Usual: usual}
+}
+
+// fileID stays the same when a file is renamed. It is empty where the file
+// system has no time of birth, since an inode's number alone is soon used again.
+func fileID(path string) string {
+	var info unix.Stat_t
+	born := diskusage.CreationTime(unix.AT_FDCWD, path, 0)
+	if born.Unix() <= 0 || unix.Stat(path, &info) != nil {
+		return ""
+	}
+	return fmt.Sprintf("%d@%d.%09d", info.Ino, born.Unix(), born.Nanosecond())
 }
 
 // A Source identifies a configuration. The zero value is the built-in one.

@@ -1,4 +1,4 @@
-// Package operator does what yardctl offers: it founds a fleet, and then manages
+// Package operator does what yardctl offers: it sets up a fleet, and then manages
 // its tenants, keys, workers and sessions.
 package operator
 

@@ -58,7 +58,7 @@ func Init(dir string, p Plan) error {
 	if err != nil {
 		return err
 	}
-	members, err := root.Found(charter)
+	members, err := root.Bootstrap(charter)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func checkPackages(r *wire.ExecutionRequest, profile string, policies []policy, 
 	specs := make([]Spec, len(r.Packages))
 	for i, text := range r.Packages {
 		var err error
-		if specs[i], err = ParseSpec(ecosystem, text); err != nil {
+		if specs[i], err = parseSpec(ecosystem, text); err != nil {
 			return wire.Errorf(wire.CodeInvalidRequest, "packages[%d] %v; under profile %q, as under any, trying again will not help until it is rewritten", i, err, profile)
 		}
 	}

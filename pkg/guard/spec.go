@@ -64,9 +64,9 @@ func errNoRule(ecosystem string) error {
 	return fmt.Errorf("the ecosystem %.40q has no built-in rule (these have: %s)", ecosystem, list(Ecosystems()))
 }
 
-// ParseSpec checks text against the baseline and then the ecosystem's grammar.
+// parseSpec checks text against the baseline and then the ecosystem's grammar.
 // Its error names the rule that was broken, and never quotes text.
-func ParseSpec(ecosystem, text string) (Spec, error) {
+func parseSpec(ecosystem, text string) (Spec, error) {
 	g, ok := grammars[ecosystem]
 	if !ok {
 		return Spec{}, errNoRule(ecosystem)

@@ -29,9 +29,6 @@ const (
 // Timeout is the deadline of anything that a test waits for.
 const Timeout = 90 * time.Second
 
-// Patience is the old name of Timeout.
-const Patience = Timeout
-
 // A Fleet is a running server with its streams, and two tenants that have no quotas.
 type Fleet struct {
 	URL string
@@ -70,7 +67,7 @@ func StartWithStore(t testing.TB, limit int64) *Fleet {
 	f := &Fleet{URL: "nats://" + server.Address(), Stop: sync.OnceFunc(server.Stop), t: t}
 	t.Cleanup(f.Stop)
 
-	members, err := root.Found(authority.Charter{Servers: creds.Servers{URLs: []string{f.URL}}, Operators: []string{"operator"}})
+	members, err := root.Bootstrap(authority.Charter{Servers: creds.Servers{URLs: []string{f.URL}}, Operators: []string{"operator"}})
 	Check(t, err)
 	f.Worker, f.Operator = f.member(members.Worker), f.member(members.Operators[0])
 	f.issuer, err = authority.NewIssuer(f.Operator.Credentials)

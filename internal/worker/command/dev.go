@@ -21,8 +21,8 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker"
 )
 
-// haltPatience covers the backstop of a job that ignores its cancel.
-const haltPatience = 30 * time.Second
+// haltTimeout covers the backstop of a job that ignores its cancel.
+const haltTimeout = 30 * time.Second
 
 type devCommand struct {
 	configFlag
@@ -229,7 +229,7 @@ func (d *devFleet) reload() error {
 
 func (d *devFleet) halt(why string) error {
 	d.log.Info().Str("event", "stop").Msgf("the local fleet stops: %s", why)
-	ctx, cancel := context.WithTimeout(context.Background(), haltPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), haltTimeout)
 	defer cancel()
 	if err := d.worker.Halt(ctx); err != nil {
 		return fmt.Errorf("stop the sandboxes: %w", err)

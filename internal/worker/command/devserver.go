@@ -63,7 +63,7 @@ func freeOr(address, other string) string {
 }
 
 func issueCredentials(fleet localfleet.Fleet, root *authority.Authority, servers creds.Servers) error {
-	members, err := root.Found(authority.Charter{
+	members, err := root.Bootstrap(authority.Charter{
 		Servers: servers, Operators: []string{"operator"}, Tenants: []queue.Tenant{{Name: localTenant}},
 		Agents: []wire.KeyRecord{{Tenant: localTenant, Name: localAgent, ActForUsers: true}},
 	})

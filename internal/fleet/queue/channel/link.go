@@ -32,8 +32,6 @@ const (
 	WorkerTimeout = 3 * time.Second
 	// agentTimeout is shorter, so that a new link is there before the old one's holds go.
 	agentTimeout = WorkerTimeout / 2
-	// Patience is the old name of WorkerTimeout.
-	Patience = WorkerTimeout
 )
 
 // Why a link ends.

@@ -22,9 +22,9 @@ type Members struct {
 	Operators, Agents []*creds.File
 }
 
-// Found issues a fleet's first credentials, with the same keys each time. No
+// Bootstrap issues a fleet's first credentials, with the same keys each time. No
 // server need be running: the first worker or operator to connect stores the tenants and the agents' keys.
-func (a *Authority) Found(c Charter) (*Members, error) {
+func (a *Authority) Bootstrap(c Charter) (*Members, error) {
 	if len(c.Operators) == 0 {
 		return nil, errors.New("a fleet needs an operator")
 	}

@@ -100,11 +100,21 @@ func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionR
 	defer cancel()
 	agent, id := f.conn.ActingFor(s.Tenant, s.Agent), "yardctl-"+strings.ToLower(rand.Text()[:16])
 	message := wire.NewEnvelope(id, s.scope, request, time.Now(), destroyWithin).Seal(f.identity.Signer.Key)
+	slots := []queue.Slot{queue.SlotOfID(id), queue.SlotOf(wire.MessageDigest(message))}
+	watch, err := agent.Watch(s.scope, slots...)
+	if err != nil {
+		return err
+	}
+	defer watch.Close()
 	if err := agent.Submit(ctx, s.scope, message, queue.Hints{}); err != nil {
 		return err
 	}
-	for ; ctx.Err() == nil; time.Sleep(pollEvery) {
-		for _, slot := range []queue.Slot{queue.SlotOfID(id), queue.SlotOf(wire.MessageDigest(message))} {
+	for ctx.Err() == nil {
+		select {
+		case <-watch.Events:
+		case <-time.After(time.Second): // an event can be lost
+		}
+		for _, slot := range slots {
 			if state, _ := agent.Fetch(ctx, s.scope, slot); state.Result != nil {
 				return f.outcome(ctx, s, state.Result)
 			}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -41,4 +43,23 @@ func (n Nodes) List(ctx context.Context) ([]Worker, error) {
 // Drain orders a node to give away the sessions that can move and to take no new ones, or lifts that order.
 func (n Nodes) Drain(ctx context.Context, node string, drain bool) error {
 	return put(ctx, n.conn.store, join(prefixDrain, node), drainOrder{drain})
+}
+
+// Await returns once a condition holds of the nodes. It tests that at each change of a lease, and
+// now and then, since word of a change can be lost and a node falls silent without one.
+func (n Nodes) Await(ctx context.Context, holds func([]Worker) bool) error {
+	changed := newSignal()
+	sub, err := n.conn.nc.Subscribe(changesTo(prefixLease), func(*nats.Msg) { changed.send() })
+	if err != nil {
+		return err
+	}
+	defer unsubscribe(sub)
+	for {
+		if workers, err := n.List(ctx); err != nil || holds(workers) {
+			return err
+		}
+		if !changed.wait(ctx, time.Second) {
+			return context.Cause(ctx)
+		}
+	}
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -37,12 +39,13 @@ func (d Dialer) Dial(ctx context.Context, open wire.ChannelOpen) (*Link, error) 
 	if err != nil {
 		return nil, err
 	}
-	for pause := 25 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 500*time.Millisecond) {
+	waits := backoff.ExponentialBackOff{InitialInterval: 25 * time.Millisecond, Multiplier: 2, MaxInterval: 500 * time.Millisecond}
+	for ctx.Err() == nil {
 		if err := d.Ask(ctx, message); err != nil {
 			t.Close()
 			return nil, err
 		}
-		accept := d.awaitAccept(ctx, t, share, pause)
+		accept := d.awaitAccept(ctx, t, share, waits.NextBackOff())
 		if accept == nil {
 			continue
 		}

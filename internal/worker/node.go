@@ -20,7 +20,7 @@ func loadCredentials(path string) (*creds.Credentials, error) {
 	key := wire.GenerateKey()
 	record := &wire.KeyRecord{Key: key.Public(), Role: wire.RoleWorker}
 	return &creds.Credentials{
-		Signer: wire.Signer{Key: key, Record: record.Seal(key)}, Record: record, Trust: wire.NewTrust(key.Public()), FleetSecret: key.Seed(),
+		Signer: wire.Signer{Key: key, Record: record.Seal(key)}, Record: record, Trust: wire.NewTrust(key.Public()), File: creds.File{FleetSecret: key.Seed()},
 	}, nil
 }
 

@@ -27,7 +27,7 @@ type File struct {
 	SigningSeed []byte `json:"signing_seed"`
 	KeyRecord   []byte `json:"key_record"`
 	RootKey     []byte `json:"root_key"`
-	// FleetSecret is the same for all of a fleet's workers, and only theirs.
+	// FleetSecret is the same for all of a fleet's workers, and only theirs. Sandboxes' CAs derive from it.
 	FleetSecret []byte `json:"fleet_secret,omitempty"`
 	// Bootstrap holds the tenants and keys that the fleet started with, for a worker or operator to store.
 	Bootstrap []byte `json:"founding,omitempty"`
@@ -44,14 +44,10 @@ type Servers struct {
 
 // Credentials are a File that has been checked.
 type Credentials struct {
-	Servers
-	NATSJWT, NATSSeed string
-	Signer            wire.Signer
-	Record            *wire.KeyRecord
-	Trust             *wire.Trust
-	// FleetSecret is what sandboxes' CAs derive from.
-	FleetSecret               []byte
-	Bootstrap, AccountsSecret []byte
+	File
+	Signer wire.Signer
+	Record *wire.KeyRecord
+	Trust  *wire.Trust
 }
 
 // Load reads the credentials at path, which must be for the given role.
@@ -95,11 +91,7 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 	if record.Key != key.Public() {
 		return nil, errors.New("key_record is for another key than signing_seed")
 	}
-	return &Credentials{
-		FleetSecret: f.FleetSecret, Bootstrap: f.Bootstrap, AccountsSecret: f.AccountsSecret,
-		Servers: f.Servers, NATSJWT: f.NATSJWT, NATSSeed: f.NATSSeed,
-		Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust,
-	}, nil
+	return &Credentials{File: *f, Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust}, nil
 }
 
 // JSON returns the content of the file.

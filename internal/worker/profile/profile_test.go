@@ -85,7 +85,7 @@ func optionsFor(t *testing.T, keys string, factory providers.Factory) profile.Op
 	key := wire.GenerateKey()
 	return profile.Options{
 		Config: c, Node: "node", StateDir: t.TempDir(), Locks: &scopelock.Locks{}, Providers: map[string]providers.Factory{"fake": factory},
-		Credentials: &creds.Credentials{Trust: wire.NewTrust(key.Public()), FleetSecret: key.Seed()},
+		Credentials: &creds.Credentials{Trust: wire.NewTrust(key.Public()), File: creds.File{FleetSecret: key.Seed()}},
 	}
 }
 

@@ -39,10 +39,7 @@ func (c *retentionCommand) Run(ctx context.Context, fleet *operator.Fleet) error
 
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	if err := fleet.SetRetention(ctx, keep); err != nil {
-		return err
-	}
-	if keep, err = fleet.Retention(ctx); err != nil {
+	if keep, err = fleet.SetRetention(ctx, keep); err != nil {
 		return err
 	}
 	audit, results := keptFor(keep.Audit), keptFor(keep.Results)

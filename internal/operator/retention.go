@@ -9,14 +9,12 @@ import (
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 )
 
-// Retention returns how long the fleet keeps results and audit records.
-func (f *Fleet) Retention(ctx context.Context) (queue.Retention, error) {
+// SetRetention changes those that are not zero, deletes what is older, and returns the fleet's retention as it is then.
+func (f *Fleet) SetRetention(ctx context.Context, keep queue.Retention) (queue.Retention, error) {
+	if err := f.conn.Streams().SetRetention(ctx, keep); err != nil {
+		return queue.Retention{}, err
+	}
 	return f.conn.Streams().Retention(ctx)
-}
-
-// SetRetention changes those that are not zero, and deletes what is older.
-func (f *Fleet) SetRetention(ctx context.Context, keep queue.Retention) error {
-	return f.conn.Streams().SetRetention(ctx, keep)
 }
 
 // RetentionLosses says, for each retention that keep would shorten, what that deletes.

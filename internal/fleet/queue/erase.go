@@ -2,7 +2,7 @@ package queue
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -23,20 +23,13 @@ func deleteRequest(seq uint64, erase bool) []byte {
 // remove tries until the message is gone, or ctx ends.
 func (s store) remove(ctx context.Context, stream string, seq uint64, erase bool) error {
 	return s.conn.persist(ctx, "remove a message from "+stream, func(ctx context.Context) error {
-		var answer struct {
-			Error *jetstream.APIError `json:"error"`
+		_, failure := s.request(ctx, deleteSubject(stream), deleteRequest(seq, erase))
+		if _, refused := errors.AsType[*jetstream.APIError](failure); refused {
+			if m, err := s.get(ctx, stream, map[string]any{"seq": seq}); err != nil || m.Seq == 0 {
+				return err
+			}
 		}
-		reply, err := s.conn.nc.RequestWithContext(ctx, deleteSubject(stream), deleteRequest(seq, erase))
-		if err == nil {
-			err = json.Unmarshal(reply.Data, &answer)
-		}
-		if err != nil || answer.Error == nil {
-			return err
-		}
-		if m, err := s.get(ctx, stream, map[string]any{"seq": seq}); err != nil || m.Seq == 0 {
-			return err
-		}
-		return answer.Error
+		return failure
 	})
 }
 

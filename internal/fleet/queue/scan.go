@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -41,7 +40,7 @@ func (s store) scan(ctx context.Context, stream, filter string, after uint64, vi
 
 // batch returns as many of the next messages as arrive with no gap, which may be none.
 func (s store) batch(ctx context.Context, stream, filter string, after uint64) (batch []stored) {
-	query, _ := json.Marshal(map[string]any{"next_by_subj": filter, "seq": after + 1, "batch": batchSize, "max_bytes": batchBytes})
+	query := encodeQuery(map[string]any{"next_by_subj": filter, "seq": after + 1, "batch": batchSize, "max_bytes": batchBytes})
 	var previous uint64
 	s.conn.gather(ctx, "$JS.API.DIRECT.GET."+stream, query, callTimeout, func(m *nats.Msg) bool {
 		if m.Header.Get("Status") != "" || serverSequence(m, nats.JSLastSequence) != previous {
@@ -68,15 +67,11 @@ func (s store) each(ctx context.Context, stream, filter string, after uint64, vi
 
 // lastBefore returns a sequence up to which all of a stream is older than a time.
 func (s store) lastBefore(ctx context.Context, stream string, t time.Time) (uint64, error) {
-	query, err := json.Marshal(map[string]any{"start_time": t})
+	reply, err := s.conn.call(ctx, "$JS.API.DIRECT.GET."+stream, encodeQuery(map[string]any{"start_time": t}))
 	if err != nil {
 		return 0, err
 	}
-	reply, err := s.conn.call(ctx, "$JS.API.DIRECT.GET."+stream, query)
-	if err != nil {
-		return 0, err
-	}
-	if seq := serverSequence(reply, "Nats-Sequence"); seq > 0 {
+	if seq := serverSequence(reply, nats.JSSequence); seq > 0 {
 		return seq - 1, nil
 	}
 	return 0, nil // nothing is that new; the caller filters by time too

@@ -47,29 +47,34 @@ func (s store) next(ctx context.Context, stream, filter string, after uint64) (s
 
 // get asks the stream's leader. The library's own get would ask any replica where it can, and fails on malformed headers.
 func (s store) get(ctx context.Context, stream string, query map[string]any) (m stored, err error) {
-	body, err := json.Marshal(query)
-	if err != nil {
-		return m, err
-	}
-	err = s.conn.retry(ctx, "read "+stream, func() error {
-		var answer struct {
-			Message stored              `json:"message"`
-			Error   *jetstream.APIError `json:"error"`
-		}
-		reply, err := s.conn.call(ctx, "$JS.API.STREAM.MSG.GET."+stream, body)
-		if err != nil {
-			return err
-		}
-		if err := json.Unmarshal(reply.Data, &answer); err != nil {
-			return err
-		}
-		if answer.Error != nil && answer.Error.ErrorCode != jetstream.JSErrCodeMessageNotFound {
-			return answer.Error
-		}
-		m = answer.Message
-		return nil
+	err = s.conn.retry(ctx, "read "+stream, func() (err error) {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		m, err = s.request(ctx, "$JS.API.STREAM.MSG.GET."+stream, encodeQuery(query))
+		return err
 	})
 	return m, err
+}
+
+// request makes one call of JetStream's API for a single message. That there is no such message is no error.
+func (s store) request(ctx context.Context, subject string, body []byte) (stored, error) {
+	var answer struct {
+		Message stored              `json:"message"`
+		Error   *jetstream.APIError `json:"error"`
+	}
+	reply, err := s.conn.nc.RequestWithContext(ctx, subject, body)
+	if err == nil {
+		err = json.Unmarshal(reply.Data, &answer)
+	}
+	if answer.Error != nil && answer.Error.ErrorCode != jetstream.JSErrCodeMessageNotFound {
+		err = answer.Error
+	}
+	return answer.Message, err
+}
+
+func encodeQuery(query map[string]any) []byte {
+	body, _ := json.Marshal(query) // strings, numbers and times always encode
+	return body
 }
 
 // A write is a compare-and-set on one subject.

@@ -1,9 +1,11 @@
 package worker_test
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -78,5 +80,28 @@ func TestSessionLeavesAnOwnerThatIsTooOldOnlyIfItCanMove(t *testing.T) {
 		} else if result := r.want(client.Install("node", "left-pad"), client.Options{}, wire.StatusCompleted, ""); result.Worker != upgraded {
 			t.Errorf("it ran on %s, want %s", result.Worker, upgraded)
 		}
+	}
+}
+
+func TestHandOverWaitsForTheRestartOfAStuckSandbox(t *testing.T) {
+	t.Parallel()
+	interrupted := make(chan error, 1)
+	r := newRig(t, "", &puppet{stopping: func(ctx context.Context) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second): // a stop takes a while
+		}
+		interrupted <- context.Cause(ctx)
+	}})
+	r.send(client.Command("hang"), client.Options{Timeout: 1})
+	r.awaitCalls("run hang", 1)
+	r.stop()
+	select {
+	case err := <-interrupted:
+		if err != nil {
+			t.Errorf("the stop was cut short by %v", err)
+		}
+	default:
+		t.Error("the sandbox was never stopped")
 	}
 }

@@ -42,7 +42,8 @@ type puppet struct {
 	released                    chan struct{} // ends the jobs that wait
 	lastSeen                    uint64
 	beforeCrash                 func()
-	// opening is called first in each Open.
+	// opening is called first in each Open, and stopping in each Stop.
+	stopping  func(context.Context)
 	opening   func(context.Context, providers.Ref)
 	volumes   map[providers.Handle]wire.Digest
 	processes []string
@@ -97,8 +98,11 @@ func (p *puppet) Open(ctx context.Context, ref providers.Ref) (box providers.San
 
 func (p *puppet) running(context.Context) ([]string, error) { return p.processes, nil }
 
-func (p *puppet) Stop(context.Context, providers.Handle) error {
+func (p *puppet) Stop(ctx context.Context, _ providers.Handle) error {
 	p.note("stop")
+	if p.stopping != nil {
+		p.stopping(ctx)
+	}
 	return p.stopErr
 }
 
@@ -197,10 +201,12 @@ func newWorker(t *testing.T, profile string, p *puppet, credentials, stateDir st
 	settings, err := config.Load(path)
 	testfleet.Check(t, err)
 	return worker.New(t.Context(), worker.Options{Config: settings, Credentials: credentials, StateDir: stateDir, Guest: "unused", Log: log, Plugins: plugin.Plugins{
-		Providers: map[string]providers.Factory{"puppet": func(context.Context, providers.Settings) (providers.Provider, error) { return p, nil },
+		Providers: map[string]providers.Factory{
+			"puppet": func(context.Context, providers.Settings) (providers.Provider, error) { return p, nil },
 			"unlisted": func(context.Context, providers.Settings) (providers.Provider, error) {
 				return &puppet{listErr: errors.New("the engine is down")}, nil
-			}},
+			},
+		},
 		Rules: map[string]guard.Rule{"pinned": func(s guard.Spec) bool { return strings.Contains(s.Text, "==") }},
 	}})
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -150,4 +151,14 @@ func TestRerunsOutputIsWholeAndSaidToBeOne(t *testing.T) {
 	if live.String() != "outout" || string(result.Stdout) != "out" || !slices.ContainsFunc(result.Notices, func(n wire.Notice) bool { return n.Code == wire.NoticeRanAgain }) {
 		t.Errorf("got %q live, and %q with %v; want both runs live, the last in the result, and a notice", &live, result.Stdout, result.Notices)
 	}
+}
+
+func TestRetryDoesNotHoldAPermitWhileItWaitsForASlot(t *testing.T) {
+	t.Parallel()
+	const untilBusySessionsGiveWay = 6 * time.Second
+	r := newRig(t, "worker: {concurrency: 1, max_sandboxes: 1}\n", &puppet{beforeCrash: func() { time.Sleep(untilBusySessionsGiveWay) }})
+	retried := r.send(client.Command("crash"), client.Options{Session: "a", RetrySafe: true})
+	r.awaitCalls("run crash", 1)
+	r.wait(r.send(client.Command("other"), client.Options{Session: "b"}))
+	r.wait(retried)
 }

@@ -87,7 +87,7 @@ func (u *Usage) StartRunning() bool {
 		return false
 	}
 	u.stopWaiting()
-	u.running = true
+	u.running, u.exempt = true, true
 	u.tenant.running++
 	return true
 }

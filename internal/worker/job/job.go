@@ -75,7 +75,9 @@ func (j *Job) Acquire(ctx context.Context) error {
 	if traits.Sandbox == schedule.FirstSandbox && exists {
 		traits.Sandbox, traits.Uncounted = schedule.NoSandbox, true
 	}
-	j.ReleaseSandbox() // of an earlier attempt
+	// What an earlier attempt held is asked for again, in the one order that cannot deadlock.
+	j.Entry.Usage.StopRunning()
+	j.ReleaseSandbox()
 	if traits.Sandbox == schedule.NoSandbox {
 		return j.acquireWithoutSandbox(ctx, traits)
 	}
@@ -105,6 +107,12 @@ func (j *Job) Acquire(ctx context.Context) error {
 func (j *Job) acquireWithoutSandbox(ctx context.Context, traits schedule.Traits) error {
 	if err := j.awaitCapacity(ctx, traits); err != nil {
 		return err
+	}
+	if !traits.SetsLifetime && !traits.Destroys { // the end of the lifetime must cancel it, and not widen its network
+		var err error
+		if j.use, err = j.Session.Sandbox.Watch(ctx, j.cancel); err != nil {
+			return err
+		}
 	}
 	if err := j.authorize(ctx); err != nil || !traits.NeedsWorker {
 		return err
@@ -261,10 +269,11 @@ func (j *Job) ReleaseSandbox() {
 }
 
 // Close frees all that the job holds.
-func (j *Job) Close() {
+func (j *Job) Close(ctx context.Context) {
 	j.Entry.Usage.StopRunning()
 	j.ReleaseSandbox()
 	if j.unpin != nil {
+		_ = j.Session.Sandbox.AwaitRestart(ctx) // a hand-over would cut short one that the result tells of
 		j.unpin()
 	}
 	if j.Claim != nil {

@@ -31,7 +31,7 @@ func varyKeep(r *wire.ExecutionRequest, t *traits) {
 	}
 }
 
-// Answer only ever refuses.
+// Answer only ever refuses, which it must do before the sandbox is made.
 func (k keep) Answer(context.Context) (*wire.Result, error) {
 	r, p := k.job.Request.Body, k.job.Request.Profile
 	if limit := p.Config.DestroyAfter; limit > 0 && r.Lifetime.Duration() > limit {

@@ -183,15 +183,15 @@ func (s *sandboxJob) Recover(ctx context.Context) (job.Outcome, error) {
 		}
 	}
 	err := s.reach(ctx)
-	switch {
+	switch fatal := sandbox.Fatal(ctx, err); {
 	case err == nil && j.Connection.Boot == j.Claim.Boot:
 		return job.Outcome{Next: job.Run}, nil
 	case (err == nil || errors.Is(err, providers.ErrGone)) && j.MayRunAgain():
 		return job.Outcome{Next: job.Prepare}, nil
 	case err == nil, errors.Is(err, providers.ErrGone):
 		return job.Interrupted(wire.CodeSessionUnavailable, "the sandbox ended while it held the job"), nil
-	case sandbox.Fatal(ctx, err) != nil:
-		return job.Outcome{}, sandbox.Fatal(ctx, err)
+	case fatal != nil:
+		return job.Outcome{}, fatal
 	case errors.Is(err, providers.ErrUnresponsive):
 		return s.clock.overran(j), nil
 	}

@@ -171,6 +171,17 @@ func (o *Owner) ForceAcquire(cancel func()) (use *Use) {
 	return use
 }
 
+// Watch is a Use for a job that needs no sandbox, but runs under the terms of any that the session has.
+func (o *Owner) Watch(ctx context.Context, cancel func()) (*Use, error) {
+	use := &Use{cancel: cancel}
+	return use, o.when(ctx, func() bool {
+		if o.state != Stopping {
+			o.demand.uses[use] = struct{}{}
+		}
+		return o.state != Stopping
+	})
+}
+
 // Release ends a use.
 func (o *Owner) Release(use *Use) {
 	o.driver.touch()
@@ -244,6 +255,11 @@ func (o *Owner) Restart(boot string) {
 			o.interrupt()
 		}
 	})
+}
+
+// AwaitRestart returns once no Restart is due or under way.
+func (o *Owner) AwaitRestart(ctx context.Context) error {
+	return o.when(ctx, func() bool { return o.restart == "" && o.state != Stopping })
 }
 
 // SetLifetime applies a keep, and never waits for a start. If the keep pauses the

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
@@ -53,6 +54,7 @@ func (l *claimLoop) run(ctx, waiting context.Context) error {
 			outcome, err = l.runUnderLease(ctx)
 		case job.Recover:
 			l.job.Claim = l.state.Claim
+			l.job.Entry.Deadline.BeginTurn(time.Now())
 			outcome, err = l.operation.Recover(ctx)
 		case job.Store:
 			outcome, err = l.store(ctx, outcome.Result)
@@ -112,6 +114,7 @@ func (l *claimLoop) getReady(ctx context.Context) (*wire.Result, error) {
 	if result, err := l.operation.Answer(ctx); result != nil || err != nil {
 		return result, err
 	}
+	j.Entry.Deadline.BeginTurn(time.Now()) // only now, since Answer may wait for a job that is still queued
 	if err := j.Check(ctx); err != nil {
 		return nil, err
 	}

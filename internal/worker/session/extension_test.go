@@ -36,13 +36,18 @@ func approveTool(t *testing.T, registry extension.Registry) *extension.Runtime {
 type invokeCounter struct {
 	noop.Tracer
 	provider provider
+	// during, if set, makes the call take its time.
+	during func()
 }
 
 func (c invokeCounter) Start(ctx context.Context, name string, options ...trace.SpanStartOption) (context.Context, trace.Span) {
 	if name == "sandyard.run" {
 		c.provider.mu.Lock()
-		defer c.provider.mu.Unlock()
 		c.provider.act(c.provider.process, subjectID)
+		c.provider.mu.Unlock()
+		if c.during != nil {
+			c.during()
+		}
 	}
 	return c.Tracer.Start(ctx, name, options...)
 }

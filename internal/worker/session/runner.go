@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
@@ -93,13 +92,12 @@ func (r *runner) serve(ctx context.Context, e *schedule.Entry) error {
 }
 
 func (r *runner) execute(ctx, waiting context.Context, e *schedule.Entry) error {
-	e.Deadline.BeginTurn(time.Now())
 	request, err := r.wholeRequest(ctx, e)
 	if err != nil {
 		return cmp.Or(context.Cause(waiting), err)
 	}
 	j := &job.Job{Services: r.services, Session: r.shared, Entry: e, Request: request, Report: e.Report.With(request)}
-	defer j.Close()
+	defer j.Close(ctx)
 	loop := &claimLoop{job: j, operation: op.Start(j), generation: r.generation}
 	defer loop.operation.Close()
 	err = event.Contain(r.shared.Logger, func() error { return loop.run(ctx, waiting) })

@@ -84,6 +84,8 @@ type trial struct {
 	fault   fault
 	step    int // from the subject's arrival on
 	without safeguard
+	// duringInvoke is for invokeCounter.
+	duringInvoke func()
 
 	config   *config.Config
 	fleet    *fleet
@@ -157,7 +159,7 @@ func (tr *trial) setUp(t *testing.T) {
 
 func seal(id string, request wire.ExecutionRequest) []byte {
 	request.Profile, request.Session = "default", "s"
-	return wire.NewEnvelope(id, place.Scope, &request, time.Now(), time.Hour).Seal(agentKey)
+	return wire.NewEnvelope(id, place.Scope, &request, time.Now(), wire.DefaultStartDeadline).Seal(agentKey)
 }
 
 // judge holds any trial to the promise: each request has one result, ran at most once, and no replaced worker has acted.
@@ -173,10 +175,16 @@ func (tr *trial) judge(t *testing.T, seen *outcome) {
 			seen.faults = append(seen.faults, fmt.Sprintf("%q got %d results and ran %d times", id, results, runs))
 		}
 	}
-	var err error
-	if seen.result, err = trust.OpenResult(tr.fleet.slots[queue.SlotOfID(subjectID)].Result); err != nil {
-		t.Fatalf("%v: the subject has no result that verifies: %v", tr, err)
+	seen.result = tr.result(t, subjectID)
+}
+
+func (tr *trial) result(t *testing.T, id string) *wire.Result {
+	t.Helper()
+	result, err := trust.OpenResult(tr.fleet.slots[queue.SlotOfID(id)].Result)
+	if err != nil {
+		t.Fatalf("%v: %q has no result that verifies: %v", tr, id, err)
 	}
+	return result
 }
 
 // serve starts a worker on the session. done is closed once that has let go, as it does when it has long been idle.
@@ -217,7 +225,7 @@ func (tr *trial) services(t *testing.T, p *process) *job.Services {
 	auditor := &report.Auditor{Add: func(queue.Place, []byte, func()) {}}
 	reporter := &report.Reporter{Node: node, Signer: workerSigner, Trust: trust, Slots: p, Auditor: auditor, Metrics: metrics, Tracer: noop.Tracer{}}
 	if tr.subject.Op == wire.OpInvoke {
-		reporter.Tracer = invokeCounter{provider: backend}
+		reporter.Tracer = invokeCounter{provider: backend, during: tr.duringInvoke}
 	}
 	return &job.Services{
 		Config: tr.config, StateDir: stateDir, Admitter: admitter, Reporter: reporter, Output: jobio.NewBudget(), Registry: tr.registry, Runtime: tr.runtime,

@@ -15,13 +15,14 @@ func CheckPattern(ecosystems []string, pattern string) error {
 		ecosystems = Ecosystems()
 	}
 	ecosystems = knownEcosystems(ecosystems)
-	if checkBaseline(pattern) == nil {
-		// The first star may have to stand for a host, a scope, or the end of a scope.
-		for _, filler := range []string{"x", "x.x", "@x", "x/x"} {
-			sample := strings.ReplaceAll(strings.Replace(pattern, "*", filler, 1), "*", "x")
-			if slices.ContainsFunc(ecosystems, func(e string) bool { return grammars[e].isName(sample) }) {
-				return nil
-			}
+	if err := checkBaseline(pattern); err != nil {
+		return fmt.Errorf("it matches no package, since %w", err)
+	}
+	// The first star may have to stand for a host, a scope, or the end of a scope.
+	for _, filler := range []string{"x", "x.x", "@x", "x/x"} {
+		sample := strings.ReplaceAll(strings.Replace(pattern, "*", filler, 1), "*", "x")
+		if slices.ContainsFunc(ecosystems, func(e string) bool { return grammars[e].isName(sample) }) {
+			return nil
 		}
 	}
 	if strings.HasPrefix(pattern, "@") && !strings.Contains(pattern, "/") {

@@ -5,6 +5,9 @@ import (
 	"iter"
 	"strconv"
 
+	"regexp"
+	"strings"
+
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/parser"
@@ -24,13 +27,26 @@ func (c *Config) parse(data []byte) (root ast.Node, err error) {
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if syntax, ok := errors.AsType[*yaml.SyntaxError](err); ok && syntax.Token != nil {
-		return nil, c.errorAt(syntax.Token.Position.Line, keyBefore(tokens, syntax.Token), "not valid YAML: %s", syntax.Message)
+		return nil, c.errorAt(syntax.Token.Position.Line, keyBefore(tokens, syntax.Token), "not valid YAML: %s", explain(syntax))
 	} else if err != nil {
 		return nil, c.errorAt(1, nil, "not valid YAML: %w", err)
 	}
 	e := expander{config: c, anchors: map[string]anchor{}}
 	root = e.expand(file.Docs[0].Body, nil)
 	return root, e.err
+}
+
+var keyWithoutSpace = regexp.MustCompile(`^\w+:[^\s/]`)
+
+// explain adds the likely cause to a message of the parser.
+func explain(syntax *yaml.SyntaxError) string {
+	switch text := strings.TrimSpace(syntax.Token.Origin); {
+	case strings.HasPrefix(text, "`"):
+		return syntax.Message + "; remove the lines of a Markdown code fence, or put the text in quotes"
+	case keyWithoutSpace.MatchString(text):
+		return syntax.Message + "; a key needs a space after its colon"
+	}
+	return syntax.Message + "; check the indentation, the brackets and the quotes"
 }
 
 // An expander replaces aliases and merge keys by what they stand for, and keeps the first error.

@@ -96,7 +96,7 @@ func (l *Loss) counter(age time.Duration, count func(stored) int) func(stored) b
 // Check refuses a retention that would break a promise of the queue.
 func (r Retention) Check() error {
 	switch {
-	case r.Results != 0 && r.Results < ShortestResultAge:
+	case r.Results != 0 && r.Results < shortestResultAge:
 		return errResultsTooYoung
 	case r.Audit != 0 && r.Audit < time.Second:
 		return fmt.Errorf("the audit must be kept for at least %v", time.Second)
@@ -104,7 +104,7 @@ func (r Retention) Check() error {
 	return nil
 }
 
-var errResultsTooYoung = fmt.Errorf("a result must be kept for %v, or its request could run again", ShortestResultAge)
+var errResultsTooYoung = fmt.Errorf("a result must be kept for %v, or its request could run again", shortestResultAge)
 
 // SetRetention is the only way to shorten one. The servers delete what is older at once.
 func (s Streams) SetRetention(ctx context.Context, keep Retention) error {
@@ -141,12 +141,12 @@ func (s Streams) setAge(ctx context.Context, name string, age time.Duration) err
 	})
 }
 
-// ShortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
-const ShortestResultAge = LogAge + time.Hour
+// shortestResultAge is how long a result must be kept: with its request still in the log, that would run again.
+const shortestResultAge = LogAge + time.Hour
 
 // PurgeResults removes a tenant's results that are older than age, whichever session they were of.
 func (s Streams) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
-	if age < ShortestResultAge {
+	if age < shortestResultAge {
 		return errResultsTooYoung
 	}
 	stream, err := s.conn.js.Stream(ctx, streamState(tenant))

@@ -46,16 +46,19 @@ func TestMarshal_KeepsWhatANewerBuildAdded(t *testing.T) {
 		"beside a changed field": {newer{Name: "a", Added: extra}, older{Name: "b"}, newer{Name: "b", Added: extra}},
 		"beside a cleared field": {newer{Name: "a", Added: extra}, older{}, newer{Added: extra}},
 		"two parts deep": {
-			newer{Part: &newer{Part: &newer{Added: extra}}}, older{Part: &older{Part: &older{Name: "b"}}},
+			newer{Part: &newer{Part: &newer{Added: extra}}},
+			older{Part: &older{Part: &older{Name: "b"}}},
 			newer{Part: &newer{Part: &newer{Name: "b", Added: extra}}},
 		},
 		"not in a part that is removed": {newer{Part: &newer{Added: extra}}, older{Name: "b"}, newer{Name: "b"}},
 		"not a key that is deleted": {
-			newer{Labels: map[string]string{"a": "1", "b": "2"}, Added: extra}, older{Labels: map[string]string{"b": "3"}},
+			newer{Labels: map[string]string{"a": "1", "b": "2"}, Added: extra},
+			older{Labels: map[string]string{"b": "3"}},
 			newer{Labels: map[string]string{"b": "3"}, Added: extra},
 		},
 		"in an element that has moved": {
-			newer{List: []newer{{Name: "a"}, {Name: "b", Added: extra}}}, older{List: []older{{Name: "b"}, {Name: "c"}}},
+			newer{List: []newer{{Name: "a"}, {Name: "b", Added: extra}}},
+			older{List: []older{{Name: "b"}, {Name: "c"}}},
 			newer{List: []newer{{Name: "b", Added: extra}, {Name: "c"}}},
 		},
 	} {

@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/duration"
-	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
+
+// shortestResultAge exceeds the life of the request log.
+const shortestResultAge = 25 * time.Hour
 
 // A loader fills a Config from its file. It keeps the first error, so that its
 // checks read as a list.
@@ -33,8 +35,8 @@ func (l *loader) load() {
 	oneOf(l, keyPath{"audit", "record"}, &l.Audit.Record, "digest", "command")
 	l.age(keyPath{"audit", "retention"})
 	l.age(keyPath{"results", "retention"})
-	if keep := l.Results.Retention; keep != 0 && keep < queue.ShortestResultAge {
-		l.fail(keyPath{"results", "retention"}, "is below %s; a result must outlast its request, or that could run again", duration.Format(queue.ShortestResultAge))
+	if keep := l.Results.Retention; keep != 0 && keep < shortestResultAge {
+		l.fail(keyPath{"results", "retention"}, "is below %s; a result must outlast its request, or that could run again", duration.Format(shortestResultAge))
 	}
 	if keep := l.Audit.Retention; keep != 0 && keep < time.Second {
 		l.fail(keyPath{"audit", "retention"}, "is below 1s")

@@ -3,9 +3,8 @@ package config
 import (
 	"errors"
 	"iter"
-	"strconv"
-
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/goccy/go-yaml"

@@ -105,10 +105,11 @@ linters:
             - {pkg: github.com/sandyard-project/sandyard, desc: providers lie below the worker}
         client:
           list-mode: lax
-          files: ["**/pkg/client/*.go", "!$test"]
+          files: ["**/pkg/client/**", "!$test"]
           allow:
             - github.com/sandyard-project/sandyard/internal/common
             - github.com/sandyard-project/sandyard/internal/fleet
+            - github.com/sandyard-project/sandyard/pkg/client/internal
             - github.com/sandyard-project/sandyard/pkg/guard
             - github.com/sandyard-project/sandyard/pkg/process
             - github.com/sandyard-project/sandyard/pkg/wire
@@ -116,7 +117,7 @@ linters:
             - {pkg: github.com/sandyard-project/sandyard, desc: the client lies below all that agents run}
         agent:
           list-mode: lax
-          files: ["**/internal/agent/**", "**/pkg/client/*.go", "**/cmd/submit/*.go", "**/cmd/gateway/*.go", "**/internal/fleet/localfleet/*.go", "!$test"]
+          files: ["**/internal/agent/**", "**/pkg/client/**", "**/cmd/submit/*.go", "**/cmd/gateway/*.go", "**/internal/fleet/localfleet/*.go", "!$test"]
           deny:
             - {pkg: github.com/sandyard-project/sandyard/internal/worker, desc: submit starts in milliseconds}
             - {pkg: github.com/sandyard-project/sandyard/internal/operator, desc: submit starts in milliseconds}

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/agent/screen"
 	"github.com/sandyard-project/sandyard/internal/common/archive"
+	"github.com/sandyard-project/sandyard/pkg/client/internal/screen"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"github.com/sourcegraph/conc"
 
-	"github.com/sandyard-project/sandyard/internal/agent/peeruser"
+	"github.com/sandyard-project/sandyard/pkg/client/internal/peeruser"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

@@ -10,7 +10,7 @@ import (
 // timeout where that applies and is set, and otherwise p's own. Zero means no bound.
 func effectiveTimeout(p wire.Policy, r *wire.ExecutionRequest) time.Duration {
 	switch {
-	case r.Lasting() && p.BackgroundTimeout > 0:
+	case r.LongRunning() && p.BackgroundTimeout > 0:
 		return p.BackgroundTimeout.Duration()
 	case r.Op == wire.OpInstall && p.PackageInstall != nil && p.PackageInstall.Timeout > 0:
 		return p.PackageInstall.Timeout.Duration()

@@ -20,7 +20,7 @@ type Sandbox interface {
 	// its output, follows it, and returns its real Exit. That is held until a
 	// later job starts; after that Run returns ErrForgotten.
 	//
-	// Runs overlap only for requests that are Aside, which a provider gets only
+	// Runs overlap only for requests that are Concurrent, which a provider gets only
 	// if its Capabilities say so. Such a job's Exit is held until Job.Unsettled leaves it out.
 	//
 	// Ending ctx lets go at once and leaves the job running. After any error
@@ -102,7 +102,7 @@ type Job struct {
 	// AwaitDisplayRoom, if set, is called before a cell's large displays are taken into memory. It may block.
 	AwaitDisplayRoom func()
 
-	// For a job that is Aside, Started is called once its process runs, which frees the
+	// For a job that is Concurrent, Started is called once its process runs, which frees the
 	// session's turn, and Unsettled lists the Seq of all such jobs that have no stored result.
 	Started   func(pid int)
 	Unsettled []uint64

@@ -135,5 +135,5 @@ func SandboxOps() []Op {
 	return []Op{OpRun, OpCode, OpInstall, OpPut, OpGet, OpList, OpStat, OpMkdir, OpMove, OpRemove}
 }
 
-// AsideOps lists the operations that reach a sandbox out of turn, beside other jobs.
-func AsideOps() []Op { return []Op{OpShell, OpForward, OpSignal, OpWrite, OpResize, OpLogs} }
+// ConcurrentOps lists the operations that reach a sandbox out of turn, beside other jobs.
+func ConcurrentOps() []Op { return []Op{OpShell, OpForward, OpSignal, OpWrite, OpResize, OpLogs} }

@@ -81,10 +81,12 @@ func (r *ExecutionRequest) Paths(home string) (from, to string) {
 	return AbsolutePath(r.Path, home), AbsolutePath(r.To, home)
 }
 
-// Aside reports whether r's job runs beside the session's others.
-func (r *ExecutionRequest) Aside() bool { return r.Lasting() || r.Op.Controls() || r.Op == OpKeep }
+// Concurrent reports whether r's job runs beside the session's others.
+func (r *ExecutionRequest) Concurrent() bool {
+	return r.LongRunning() || r.Op.Controls() || r.Op == OpKeep
+}
 
-// Lasting reports whether r's job is bounded by the background timeout.
-func (r *ExecutionRequest) Lasting() bool {
+// LongRunning reports whether r's job is bounded by the background timeout.
+func (r *ExecutionRequest) LongRunning() bool {
 	return r.Background || r.Op == OpShell || r.Op == OpForward
 }

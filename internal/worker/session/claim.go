@@ -127,7 +127,7 @@ func (l *claimLoop) getReady(ctx context.Context) (*wire.Result, error) {
 	}
 	earlier := cmp.Or(l.state.Claim, &queue.Claim{})
 	j.Claim = &queue.Claim{Node: j.Services.Host.Node, Generation: l.generation, Seq: r.Seq, Attempt: earlier.Attempt + 1, Request: r.Hash, Origin: r.Origin}
-	if r.Body.Lasting() && !j.Entry.Traits.Tunnels {
+	if r.Body.LongRunning() && !j.Entry.Traits.Tunnels {
 		j.Claim.Notices = j.Session.Notices.ForLasting(earlier.Notices)
 	}
 	j.Entry.Deadline.Claim()
@@ -142,7 +142,7 @@ func (l *claimLoop) claim(ctx context.Context) (job.Outcome, error) {
 	if !won {
 		return l.resume(), err
 	}
-	if newAttempt && r.Body.Lasting() {
+	if newAttempt && r.Body.LongRunning() {
 		j.Services.Reporter.Auditor.Pending(r)
 		err = j.Session.Notices.Told(ctx, j.Claim.Notices, true)
 	}

@@ -83,7 +83,7 @@ func (r *reader) newEntry(request *admission.Request, message []byte) *schedule.
 	}
 	body := request.Body
 	e.Groups = body.Groups
-	if body.Lasting() {
+	if body.LongRunning() {
 		e.Listing = &wire.JobInfo{
 			ID: request.ID, Session: body.Session, Op: body.Op, Command: audit.Summary(body, listedCommandBytes), Argv: wire.StartOfArgv(body.Argv, listedCommandBytes),
 			Issued: request.Envelope.Issued, Request: request.Hash, Work: request.Origin.Work, Message: wire.MessageDigest(message),

@@ -40,7 +40,7 @@ type Site struct {
 // For returns the program that carries r out. Its error is a *wire.Error.
 func (s *Site) For(r *wire.ExecutionRequest) (stream.Program, error) {
 	p, err := s.program(r)
-	if r.Aside() || r.Context != "" {
+	if r.Concurrent() || r.Context != "" {
 		p.Home, p.Log = s.Home, r.Background || r.Op == wire.OpShell && !r.StreamInput
 		p.OpenInput = p.Log && len(r.Input) == 0
 	}

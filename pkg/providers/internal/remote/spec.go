@@ -35,7 +35,7 @@ type repair struct {
 // specFor returns a *wire.Error if the job cannot run.
 func (s *Sandbox) specFor(job providers.Job) (*spec, error) {
 	r := job.Request
-	if r.Aside() || r.Context != "" {
+	if r.Concurrent() || r.Context != "" {
 		return nil, wire.Errorf(wire.CodeCapabilityUnsupported, "this sandbox has no contexts, background jobs, shells or ports")
 	}
 	out := &spec{Env: []string{}, Cwd: s.remote.Workspace, Timeout: job.Timeout.Seconds(), Spare: s.options.Attached}

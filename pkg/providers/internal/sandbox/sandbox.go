@@ -106,7 +106,7 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	ended, err := s.guest.Run(ctx, client.Job{
 		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel, Collect: job.Collect,
 		Input: job.Input, Stdout: job.Stdout, Stderr: job.Stderr,
-		Name: program.NameOf(job.ID), Aside: job.Request.Aside(), Keep: job.Unsettled, Started: job.Started, Displays: displays,
+		Name: program.NameOf(job.ID), Aside: job.Request.Concurrent(), Keep: job.Unsettled, Started: job.Started, Displays: displays,
 	})
 	if errors.Is(err, client.ErrForgotten) {
 		return providers.Exit{}, providers.ErrForgotten

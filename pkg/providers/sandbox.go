@@ -27,6 +27,7 @@ type Sandbox interface {
 	// the worker closes the Sandbox, and may open it again to collect the job.
 	Run(ctx context.Context, job Job) (Exit, error)
 	// Lost is closed when the connection has ended. It may be nil if there is none to lose.
+	// The worker calls it before each job, so a provider that would not hear of a stop can look then.
 	Lost() <-chan struct{}
 	// Close lets go of the sandbox and leaves it running.
 	Close() error

@@ -191,7 +191,13 @@ func (o *Owner) Release(use *Use) {
 // Open connects to the sandbox, making or waking it if need be. The caller must have a Use that has been granted.
 // Concurrent callers share one start. A *wire.Error refuses the request.
 func (o *Owner) Open(ctx context.Context, need Need) (*Connection, error) {
-	suits := func(c *Connection) bool { return (need.AsItIs || !c.staleSettings) && !event.Closed(c.lost) }
+	o.mu.Lock()
+	current := o.connection
+	o.mu.Unlock()
+	if current != nil && event.Closed(current.Sandbox.Lost()) { // a hosted provider asks its service at each call
+		o.Disconnect(current)
+	}
+	suits := func(c *Connection) bool { return need.AsItIs || !c.staleSettings }
 	return o.connect(ctx, suits, func(ctx context.Context) (*Connection, error) { return o.driver.open(ctx, need) })
 }
 

@@ -5,6 +5,7 @@ package docker
 import (
 	"encoding/hex"
 	"encoding/json"
+	"runtime"
 	"testing"
 	"time"
 
@@ -22,7 +23,9 @@ func TestConformance(t *testing.T) {
 
 func TestConformance_GVisor(t *testing.T) {
 	t.Parallel()
-	providertest.Run(t, backend("\nruntime: runsc", providertest.GuestClaims(wire.IsolationGVisor, wire.LimitMemory, wire.LimitCPU, wire.LimitDisk, wire.LimitNetwork)))
+	b := backend("\nruntime: runsc", providertest.GuestClaims(wire.IsolationGVisor, wire.LimitMemory, wire.LimitCPU, wire.LimitDisk, wire.LimitNetwork))
+	b.Parallel = runtime.NumCPU() // each sandbox keeps a core busy, so more at once only time out
+	providertest.Run(t, b)
 }
 
 func backend(keys string, claims wire.Capabilities) providertest.Backend {

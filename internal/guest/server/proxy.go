@@ -99,9 +99,11 @@ func dialInside(in *bufio.Reader) net.Conn {
 
 var loopbacks = []string{"127.0.0.1", "::1"}
 
+// dialFirst returns nil if none accepts. A closed port refuses at once, so the timeout is for a server whose backlog is full, or a starved sandbox.
 func dialFirst(hosts []string, port string) net.Conn {
+	const timeout = 10 * time.Second
 	for _, host := range hosts {
-		if conn, err := net.DialTimeout("tcp", net.JoinHostPort(host, port), time.Second); err == nil {
+		if conn, err := net.DialTimeout("tcp", net.JoinHostPort(host, port), timeout); err == nil {
 			return conn
 		}
 	}

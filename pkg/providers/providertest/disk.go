@@ -11,7 +11,8 @@ import (
 const (
 	diskPolicy = "policy: {disk_mb: 64}"
 	// overflow prints more than diskPolicy permits, and nothing that a file system could compress.
-	overflow = "head -c 96000000 /dev/urandom"
+	// It makes few system calls, since under gVisor each can take a millisecond.
+	overflow = `python3 -c 'import os, sys; sys.stdout.buffer.writelines(os.urandom(1000000) for _ in range(96))'`
 )
 
 // overfill runs a command that goes over the limit, and then waits for the poll to find that out.

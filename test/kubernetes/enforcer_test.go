@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -107,6 +108,7 @@ func currentRules(ctx context.Context) (string, error) {
 		return "", err
 	}
 	var fromNode, fromPods []string
+	addresses := podAddresses()
 	for _, policy := range allPolicies.Items {
 		selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector)
 		if err != nil || len(policy.Spec.PolicyTypes) < 2 || len(policy.Spec.Ingress)+len(policy.Spec.Egress) > 0 {
@@ -117,18 +119,44 @@ func currentRules(ctx context.Context) (string, error) {
 			e, _ = chosen.(enforcement)
 		}
 		for _, pod := range allPods.Items {
-			if pod.Namespace != policy.Namespace || pod.Status.PodIP == "" || !selector.Matches(labels.Set(pod.Labels)) {
+			address := addresses[string(pod.UID)]
+			if pod.Namespace != policy.Namespace || address == "" || !selector.Matches(labels.Set(pod.Labels)) {
 				continue
 			}
 			if e.node {
-				fromNode = append(fromNode, pod.Status.PodIP)
+				fromNode = append(fromNode, address)
 			}
 			if e.pods {
-				fromPods = append(fromPods, pod.Status.PodIP)
+				fromPods = append(fromPods, address)
 			}
 		}
 	}
 	return fmt.Sprintf(enforcerRules, elements(fromNode), elements(fromPods)), nil
+}
+
+// podAddresses returns each pod's address by its UID, as the network plugin has recorded it. On a busy
+// machine the API shows an address only after the pod's probe has given up waiting for the policy.
+func podAddresses() map[string]string {
+	addresses := map[string]string{}
+	records, _ := filepath.Glob(filepath.Join(filepath.Dir(os.Getenv("KUBECONFIG")), "var/lib/cni/results/testbed-*"))
+	for _, path := range records {
+		var record struct {
+			CNIArgs [][2]string
+			Result  struct {
+				IPs []struct{ Address netip.Prefix }
+			}
+		}
+		data, _ := os.ReadFile(path) // it may have gone, or be half written
+		if json.Unmarshal(data, &record) != nil || len(record.Result.IPs) == 0 {
+			continue
+		}
+		for _, arg := range record.CNIArgs {
+			if arg[0] == "K8S_POD_UID" {
+				addresses[arg[1]] = record.Result.IPs[0].Address.Addr().String()
+			}
+		}
+	}
+	return addresses
 }
 
 func elements(addresses []string) string {

@@ -6,11 +6,13 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,6 +32,8 @@ type fakeDaytona struct {
 
 	// enforces takes the network from a sandbox that asks for any restriction, as the higher billing tiers would.
 	enforces atomic.Bool
+	// cutOff returns the command that enters the network namespace of those sandboxes.
+	cutOff func() (string, error)
 
 	mu        sync.Mutex
 	sandboxes map[string]*daytonaSandbox
@@ -54,6 +58,7 @@ type daytonaSandbox struct {
 
 func newFakeDaytona(t *testing.T, throttleEvery, loseEvery int64) *fakeDaytona {
 	f := &fakeDaytona{dir: t.TempDir(), throttleEvery: throttleEvery, loseEvery: loseEvery, sandboxes: map[string]*daytonaSandbox{}}
+	f.cutOff = sync.OnceValues(func() (string, error) { return loopbackOnly(t) })
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /api/sandbox", f.create)
 	mux.HandleFunc("GET /api/sandbox", f.list)
@@ -200,7 +205,12 @@ func (f *fakeDaytona) execute(b *daytonaSandbox, w http.ResponseWriter, r *http.
 	defer cancel()
 	command := request.Command
 	if f.enforces.Load() && (b.NetworkBlockAll || b.DomainAllowList != "") {
-		command = withoutNetwork(command)
+		enter, err := f.cutOff()
+		if err != nil {
+			daytonaError(w, http.StatusBadRequest, err.Error())
+			return
+		}
+		command = "exec " + enter + " sh -c '" + strings.ReplaceAll(command, "'", `'\''`) + "'"
 	}
 	cmd := b.machine.shell(ctx, command)
 	output, _ := cmd.CombinedOutput() // the exit code is the outcome
@@ -214,13 +224,32 @@ func (f *fakeDaytona) execute(b *daytonaSandbox, w http.ResponseWriter, r *http.
 	}
 }
 
-// withoutNetwork has a script run in a network namespace of its own.
-func withoutNetwork(script string) string {
-	unshare := "unshare --net"
+// loopbackOnly makes a network namespace that lasts until the test ends, so that one job
+// can reach an earlier one's server. It returns the command that enters it.
+func loopbackOnly(t *testing.T) (string, error) {
+	const hold = `
+import fcntl, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+print(flush=True)
+sys.stdin.read()`
+	unshare, enter := []string{"--net"}, "nsenter --net"
 	if os.Geteuid() != 0 {
-		unshare += " --map-current-user"
+		unshare, enter = append(unshare, "--map-current-user", "--keep-caps"), enter+" --user --preserve-credentials"
 	}
-	return "exec " + unshare + " sh -c '" + strings.ReplaceAll(script, "'", `'\''`) + "'"
+	holder := exec.Command("unshare", append(unshare, "python3", "-c", hold)...)
+	holder.Stderr = os.Stderr
+	stdin, err1 := holder.StdinPipe()
+	stdout, err2 := holder.StdoutPipe()
+	if err := errors.Join(err1, err2, holder.Start()); err != nil {
+		return "", err
+	}
+	t.Cleanup(func() {
+		stdin.Close()
+		_ = holder.Wait() // a failure shows in the read below
+	})
+	_, err := stdout.Read(make([]byte, 1))
+	return fmt.Sprint(enter, " --target ", holder.Process.Pid), err
 }
 
 func upload(b *daytonaSandbox, w http.ResponseWriter, r *http.Request) {

@@ -83,7 +83,13 @@ func (s *suite) flood(t *testing.T) {
 		peak = max(peak, residentBytes(t, fleet.WorkerPID()))
 	}
 	must(t, flood.Cancel(t.Context()))
-	wantStatus(t, flood.wait(), wire.StatusCancelled)
+	ended := flood.wait()
+	if wire.CodeOf(ended.Err()) == wire.CodeOutputLost && s.can.Attached { // which may drop the middle, and so fail the reader
+		task, err := fleet.Client(t).Task(flood.Handle(), nil, nil)
+		must(t, err)
+		ended, _ = task.Wait(t.Context()) // the result holds the error
+	}
+	wantStatus(t, ended, wire.StatusCancelled)
 	if !s.can.Attached { // where the first flood cannot be stopped
 		wantStatus(t, flooder.Do(client.Command("yes"), client.Options{Timeout: 300 * time.Millisecond}), wire.StatusTimedOut)
 	}

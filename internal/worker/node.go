@@ -24,8 +24,10 @@ func loadCredentials(path string) (*creds.Credentials, error) {
 	}, nil
 }
 
+func idPath(stateDir string) string { return filepath.Join(stateDir, "id") }
+
 func nodeID(stateDir string) (string, error) {
-	path := filepath.Join(stateDir, "id")
+	path := idPath(stateDir)
 	data, err := statedir.ReadOrCreate(path, []byte(strings.ToLower(rand.Text()[:12])+"\n"))
 	if err != nil {
 		return "", fmt.Errorf("read the node's id: %w", err)

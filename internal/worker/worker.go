@@ -190,7 +190,7 @@ const dialTimeout = time.Minute
 func (w *Worker) dial(ctx context.Context) (*queue.Conn, error) {
 	warn := sync.OnceFunc(func() { w.log.Warn().Msgf("trying for %v to reach NATS", dialTimeout) })
 	conn, err := backoff.Retry(ctx, func() (*queue.Conn, error) {
-		conn, err := queue.Dial(queue.DialOptions{Credentials: w.credentials, Dial: w.options.Dial, Log: w.log})
+		conn, err := w.connect()
 		if wire.CodeOf(err) != wire.CodeFleetUnavailable {
 			return conn, backoff.Permanent(err)
 		}

@@ -9,6 +9,7 @@ import (
 type Abilities struct {
 	Meter        Meter
 	Discarder    Discarder
+	Comparer     Comparer
 	Impersonator Impersonator
 	Firewalled   bool
 	GrantsRights bool
@@ -35,6 +36,9 @@ func Make(ctx context.Context, factory Factory, settings Settings) (Provider, Ab
 	}
 	if discarder, ok := provider.(Discarder); ok {
 		abilities.Discarder = discarder
+	}
+	if comparer, ok := provider.(Comparer); ok {
+		abilities.Comparer = comparer
 	}
 	if impersonator, ok := provider.(Impersonator); ok {
 		abilities.Impersonator = impersonator

@@ -17,6 +17,7 @@ type able struct {
 func (able) DiskUsage(context.Context, providers.Handle) (int64, error) { return 0, nil }
 func (able) Discard(context.Context, providers.Handle) error            { return nil }
 func (able) Authorize(context.Context, providers.Ref, wire.Op) error    { return nil }
+func (able) Outdated(context.Context, providers.Handle) (bool, error)   { return false, nil }
 func (able) UsesOwnFirewall()                                           {}
 func (able) GrantsRights() bool                                         { return true }
 
@@ -36,7 +37,7 @@ type meteredWrapper struct {
 func TestMake_AWrapperLosesNoAbility(t *testing.T) {
 	t.Parallel()
 	inner, own := able{name: "inner"}, able{name: "own"}
-	all := providers.Abilities{Meter: inner, Discarder: inner, Impersonator: inner, Firewalled: true, GrantsRights: true}
+	all := providers.Abilities{Meter: inner, Discarder: inner, Comparer: inner, Impersonator: inner, Firewalled: true, GrantsRights: true}
 	withOwnMeter := all
 	withOwnMeter.Meter = meteredWrapper{inner, own}
 	wrap := func(factory providers.Factory) providers.Factory {

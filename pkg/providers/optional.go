@@ -19,6 +19,13 @@ type Discarder interface {
 	Discard(ctx context.Context, handle Handle) error
 }
 
+// A Comparer is a Provider that can say beforehand what Open would replace, for `worker check --fleet`.
+type Comparer interface {
+	// Outdated reports whether a sandbox is running, and was started under other settings.
+	// It changes nothing, and is called while another process serves the sandbox.
+	Outdated(ctx context.Context, handle Handle) (bool, error)
+}
+
 // A Firewalled Provider hands Settings.Network to its back end. What that allows
 // is reached without the broker, so no package rule can hold.
 type Firewalled interface {

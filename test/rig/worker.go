@@ -37,13 +37,8 @@ func NewWorker(t testing.TB, bin, credentials string) *Worker {
 // Start returns once the worker has joined.
 func (w *Worker) Start(config string) *Worker {
 	w.t.Helper()
-	path := filepath.Join(w.home, "config.yaml")
-	testfleet.Check(w.t, os.WriteFile(path, []byte(config), 0o600))
 	joined := w.Count("ready")
-	w.cmd = exec.Command(filepath.Join(w.Bin, "worker"), "run", "--config", path)
-	w.cmd.Env = append([]string{
-		"SANDYARD_HOME=" + w.home, "SANDYARD_CREDS=" + w.credentials, "PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"),
-	}, w.Env...)
+	w.cmd = w.Command(config, "run")
 	startLogged(w.t, w.cmd, filepath.Join(w.home, "log"))
 	testfleet.Await(w.t, "the worker to join", func() bool {
 		if log := w.Log(); strings.Contains("\n"+log, "\nworker: ") {
@@ -52,6 +47,33 @@ func (w *Worker) Start(config string) *Worker {
 		return w.Count("ready") > joined
 	})
 	return w
+}
+
+// Command writes the node's configuration, and returns a subcommand of the worker program that reads it.
+func (w *Worker) Command(config string, args ...string) *exec.Cmd {
+	w.t.Helper()
+	cmd := exec.Command(filepath.Join(w.Bin, "worker"), append(args, "--config", w.configure(config))...)
+	cmd.Env = append([]string{
+		"SANDYARD_HOME=" + w.home, "SANDYARD_CREDS=" + w.credentials, "PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"),
+	}, w.Env...)
+	return cmd
+}
+
+func (w *Worker) configure(config string) (path string) {
+	w.t.Helper()
+	path = filepath.Join(w.home, "config.yaml")
+	testfleet.Check(w.t, os.WriteFile(path, []byte(config), 0o600))
+	return path
+}
+
+// Reload writes the configuration, sends SIGHUP, and returns whether the worker has taken it or refused it.
+func (w *Worker) Reload(config string) (taken bool) {
+	w.t.Helper()
+	w.configure(config)
+	reloaded, refused := w.Count("reloaded"), w.Count("reload_refused")
+	w.Signal(syscall.SIGHUP)
+	testfleet.Await(w.t, "the reload", func() bool { return w.Count("reloaded") > reloaded || w.Count("reload_refused") > refused })
+	return w.Count("reloaded") > reloaded
 }
 
 func startLogged(t testing.TB, cmd *exec.Cmd, path string) {
@@ -77,6 +99,13 @@ func (w *Worker) Signal(sig syscall.Signal) {
 		}
 		w.cmd = nil
 	}
+}
+
+// Wait returns once a worker that is leaving has exited.
+func (w *Worker) Wait() {
+	w.t.Helper()
+	testfleet.Check(w.t, w.cmd.Wait())
+	w.cmd = nil
 }
 
 // PID returns the running worker's.

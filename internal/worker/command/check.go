@@ -17,7 +17,8 @@ import (
 
 type checkCommand struct {
 	configFlag
-	Print bool `help:"Print the configuration in effect, with its defaults."`
+	Print bool `xor:"output" help:"Print the configuration in effect, with its defaults."`
+	Fleet bool `xor:"output" help:"Say which of the fleet's sandboxes it would restart, and which sessions it would strand."`
 }
 
 func (c *checkCommand) Run(p program) error {
@@ -27,6 +28,9 @@ func (c *checkCommand) Run(p program) error {
 	}
 	o := nodeOptions(home)
 	o.Log = zerolog.New(warningPrinter{}).Level(zerolog.WarnLevel)
+	if c.Fleet {
+		return p.checkImpact(path, o)
+	}
 	w, config, err := p.load(context.Background(), path, o)
 	if err != nil {
 		return err

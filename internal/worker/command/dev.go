@@ -37,18 +37,13 @@ func devOptions(fleet localfleet.Fleet) worker.Options {
 // A devFleet is the local fleet's process. Its NATS server lasts; its worker is replaced at a reload.
 type devFleet struct {
 	program
+	service
 	fleet   localfleet.Fleet
-	log     zerolog.Logger
 	server  *natsserver.Server
 	status  localfleet.Status
 	tracing trace.TracerProvider
 	// background says that a program started it, and not a person.
 	background bool
-
-	worker     *worker.Worker
-	stopProbes func()
-	leave      context.CancelFunc
-	left       chan error // gets what the worker's Run returns
 }
 
 func (c *devCommand) Run(p program) error {
@@ -109,14 +104,14 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 		return err
 	}
 	defer stopTracing()
-	w, listen, status, err := d.loadWorker(path)
+	first, status, err := d.loadWorker(path)
 	if err != nil {
 		return err
 	}
 	d.status = status
 	d.status.Pinned = !c.Background && path != ""
-	defer func() { err = errors.Join(err, d.stopWorker()) }()
-	if err := d.startWorker(w, listen); err != nil {
+	defer func() { err = errors.Join(err, d.stop()) }()
+	if err := d.startWorker(first); err != nil {
 		return err
 	}
 
@@ -125,8 +120,7 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 	for lastBusy := time.Now(); ; {
 		select {
 		case err := <-d.left:
-			d.left = nil
-			return err
+			return d.ended(err)
 		case <-tick.C:
 			if !d.worker.Idle() || d.server.Clients() > 1 { // one is the worker
 				lastBusy = time.Now()
@@ -154,47 +148,33 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 }
 
 // loadWorker notes the file's identity first, so that an edit meanwhile costs only another reload.
-func (d *devFleet) loadWorker(path string) (w *worker.Worker, listen string, status localfleet.Status, err error) {
+func (d *devFleet) loadWorker(path string) (next successor, status localfleet.Status, err error) {
 	status = localfleet.Status{Address: d.server.Address(), Config: localfleet.SourceOf(path), Origin: localfleet.OriginOf(path)}
 	o := devOptions(d.fleet)
 	o.Log, o.Tracing, o.Dial = d.log, d.tracing, d.server.Dial
 	w, settings, err := d.load(context.Background(), path, o)
 	if err != nil {
-		return nil, "", status, err
+		return next, status, err
 	}
 	if d.background { // in the foreground it keeps the variables that a person gave it
 		status.Variables = localfleet.VariablesOf(settings.SecretVariables())
 	}
-	return w, settings.Worker.Listen, status, nil
+	next, err = d.prepare(w, settings.Worker.Listen)
+	return next, status, err
 }
 
-func (d *devFleet) startWorker(w *worker.Worker, listen string) (err error) {
-	if d.stopProbes, err = serveProbes(listen, w.Handler(), d.log); err != nil {
+// startWorker returns once the worker has joined.
+func (d *devFleet) startWorker(next successor) error {
+	ready := make(chan struct{})
+	if err := d.start(context.Background(), next, func() { close(ready) }); err != nil {
 		return err
 	}
-	ctx, leave := context.WithCancel(context.Background())
-	ready, left := make(chan struct{}), make(chan error, 1)
-	go func() { left <- w.Run(ctx, func() { close(ready) }) }()
 	select {
 	case <-ready:
-		d.worker, d.leave, d.left = w, leave, left
 		return d.fleet.Announce(d.status)
-	case err := <-left:
-		leave()
-		return err
+	case err := <-d.left:
+		return d.ended(err)
 	}
-}
-
-// stopWorker leaves the sandboxes and their jobs running.
-func (d *devFleet) stopWorker() error {
-	if d.left == nil {
-		return nil
-	}
-	defer d.stopProbes()
-	d.leave()
-	err := <-d.left
-	d.left = nil
-	return err
 }
 
 // reload keeps the worker that it has if the new configuration is bad.
@@ -204,7 +184,7 @@ func (d *devFleet) reload() error {
 		request.Path = d.status.Config.Path
 	}
 	refuse := func(why error) error {
-		d.log.Error().Err(why).Msg("did not reload the configuration")
+		d.logRefusal(why)
 		d.status.Reload, d.status.Error = request.Token, why.Error()
 		d.status.Variables = localfleet.VariablesOf(slices.Collect(maps.Keys(d.status.Variables))) // some may be new
 		return d.fleet.Announce(d.status)
@@ -215,16 +195,13 @@ func (d *devFleet) reload() error {
 	if err := d.fleet.TakeVariables(request); err != nil {
 		return refuse(err)
 	}
-	w, listen, status, err := d.loadWorker(request.Path)
+	next, status, err := d.loadWorker(request.Path)
 	if err != nil {
 		return refuse(err)
 	}
-	if err := d.stopWorker(); err != nil {
-		return err
-	}
 	status.Reload, status.Pinned = request.Token, d.status.Pinned && request.Path != ""
 	d.status = status
-	return d.startWorker(w, listen)
+	return d.startWorker(next)
 }
 
 func (d *devFleet) halt(why string) error {

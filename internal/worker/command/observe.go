@@ -3,8 +3,6 @@ package command
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"time"
 
@@ -41,19 +39,4 @@ func startTracing(log zerolog.Logger) (provider trace.TracerProvider, stop func(
 		defer cancel()
 		_ = sdk.Shutdown(ctx) // the handler above has heard of any failure
 	}, nil
-}
-
-// serveProbes serves metrics and health at an address, or with "" nowhere.
-func serveProbes(address string, handler http.Handler, log zerolog.Logger) (stop func(), err error) {
-	if address == "" {
-		return func() {}, nil
-	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("worker.listen: %w", err)
-	}
-	log.Info().Str("event", "listening").Stringer("address", listener.Addr()).Msg("serving /metrics, /healthz and /readyz")
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: 30 * time.Second}
-	go func() { _ = server.Serve(listener) }() // until stop
-	return func() { _ = server.Close() }, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/worker"
+	"github.com/sandyard-project/sandyard/internal/worker/config"
 )
 
 type runCommand struct {
@@ -23,7 +25,34 @@ func nodeOptions(home string) worker.Options {
 	return worker.Options{StateDir: filepath.Join(home, "node"), Hidden: []string{home}}
 }
 
-func (c *runCommand) Run(p program) error {
+// loadMember is load for a worker that must have a fleet's credentials.
+func (p program) loadMember(ctx context.Context, path string, o worker.Options) (w *worker.Worker, settings *config.Config, err error) {
+	if named := os.Getenv(creds.Variable); named != "" {
+		if p.credentials, err = filepath.Abs(named); err != nil {
+			return nil, nil, err
+		}
+	}
+	w, settings, err = p.load(ctx, path, o)
+	if err == nil && settings.Worker.Credentials == "" && p.credentials == "" {
+		err = errors.New("joining a fleet takes a worker's credentials file: set worker.credentials in the configuration, or " +
+			creds.Variable + "; for one machine, `worker dev` needs none")
+	}
+	return w, settings, err
+}
+
+// A fleetNode is the process of `worker run`. Its worker is replaced at a reload.
+type fleetNode struct {
+	program
+	service
+	command *runCommand
+	options worker.Options
+	// path is that of the configuration, or empty for the built-in one.
+	path string
+}
+
+func (c *runCommand) Run(p program) (err error) {
+	reload := make(chan os.Signal, 1)
+	signal.Notify(reload, syscall.SIGHUP) // for good: one that came during the hand-over would end the process
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal does not wait for the hand-over
@@ -31,31 +60,64 @@ func (c *runCommand) Run(p program) error {
 	if err != nil {
 		return err
 	}
-	if named := os.Getenv(creds.Variable); named != "" {
-		if p.credentials, err = filepath.Abs(named); err != nil {
-			return err
-		}
-	}
-	o := nodeOptions(home)
-	o.Log = newLog(os.Stderr)
-	tracing, stopTracing, err := startTracing(o.Log)
+	n := &fleetNode{program: p, command: c, options: nodeOptions(home), path: path}
+	n.log = newLog(os.Stderr)
+	tracing, stopTracing, err := startTracing(n.log)
 	if err != nil {
 		return err
 	}
 	defer stopTracing()
-	o.Tracing = tracing
-	w, settings, err := p.load(ctx, path, o)
+	n.options.Log, n.options.Tracing = n.log, tracing
+	first, err := n.loadWorker(ctx)
 	if err != nil {
 		return err
 	}
-	if settings.Worker.Credentials == "" && p.credentials == "" {
-		return errors.New("joining a fleet takes a worker's credentials file: set worker.credentials in the configuration, or " +
-			creds.Variable + "; for one machine, `worker dev` needs none")
+	defer func() { err = errors.Join(err, n.stop()) }()
+	for err = n.start(ctx, first, nil); err == nil; {
+		select {
+		case err := <-n.left:
+			return n.ended(err)
+		case <-reload:
+			err = n.reload(ctx)
+		}
 	}
-	stopProbes, err := serveProbes(cmp.Or(c.Listen, settings.Worker.Listen), w.Handler(), o.Log)
+	return err
+}
+
+// reload keeps the worker that it has if the new configuration is bad.
+func (n *fleetNode) reload(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	next, err := n.loadWorker(ctx)
 	if err != nil {
-		return err
+		n.logRefusal(err)
+		return nil
 	}
-	defer stopProbes()
-	return w.Run(ctx, nil)
+	return n.start(ctx, next, func() { n.log.Info().Str("event", "reloaded").Msg("reloaded the configuration") })
+}
+
+// loadWorker finds, while the present worker still serves, all that would keep the next from joining.
+func (n *fleetNode) loadWorker(ctx context.Context) (next successor, err error) {
+	path := n.path
+	if path == "" { // a file may have been made in the default place
+		if _, path, err = n.command.locate(); err != nil {
+			return next, err
+		}
+	}
+	w, settings, err := n.loadMember(ctx, path, n.options)
+	switch {
+	case err != nil, n.worker == nil:
+	case settings.Blank():
+		err = fmt.Errorf("%s holds no keys, as if it were half written; for the built-in configuration, write `profiles: {default: {}}`", path)
+	default:
+		err = w.CheckReplaces(n.worker)
+	}
+	if err == nil {
+		next, err = n.prepare(w, cmp.Or(n.command.Listen, settings.Worker.Listen))
+	}
+	if err == nil {
+		n.path = path
+	}
+	return next, err
 }

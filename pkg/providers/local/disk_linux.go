@@ -21,7 +21,7 @@ import (
 
 // metered adds providers.Meter to the provider.
 type metered struct {
-	providers.Provider
+	host.Provider
 	backend *backend
 }
 

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"context"
 	"slices"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -47,8 +48,25 @@ func (p *provider) isCurrent(place Place, r *record) bool {
 		_ = place.Store(recordFile, r) // at worst a change to another profile restarts it
 		return true
 	}
+	return p.matches(r)
+}
+
+// matches is isCurrent without its update of the record.
+func (p *provider) matches(r *record) bool {
+	if r.Profile == "" {
+		return r.WithHidden == p.fingerprints.WithHidden
+	}
 	isNew := func(path string) bool { return !slices.Contains(r.Uncovered, path) }
 	return r.Profile == p.fingerprints.Profile && !slices.ContainsFunc(p.backend.Exposed(r.Guest), isNew)
+}
+
+func (p *provider) Outdated(_ context.Context, handle providers.Handle) (bool, error) {
+	place, err := PlaceOf(p.dir, handle)
+	if err != nil {
+		return false, err
+	}
+	r, err := place.readRecord()
+	return r != nil && r.Guest.Running() && !p.matches(r), err
 }
 
 // noteUncovered records the hidden paths that a new guest has left alone, as no job can reach them.

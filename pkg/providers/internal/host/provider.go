@@ -45,6 +45,12 @@ type Backend interface {
 	Release(context.Context, Place) error
 }
 
+// A Provider has the optional interfaces that all of these back ends share.
+type Provider interface {
+	providers.Provider
+	providers.Comparer
+}
+
 type provider struct {
 	backend      Backend
 	capabilities wire.Capabilities
@@ -53,7 +59,7 @@ type provider struct {
 }
 
 // New returns a Provider. A guest is replaced when its settings have changed.
-func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) providers.Provider {
+func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) Provider {
 	return &provider{backend: backend, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities)}
 }
 

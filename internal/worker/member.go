@@ -47,7 +47,7 @@ func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime
 		worker: w, node: node, sessions: map[*queue.Session]*session.Session{}, tenants: map[string]*capacity.Tenant{},
 		sweeper: &sweep.Sweeper{NodeID: id, Node: node, Profiles: w.profiles, Pool: w.pool, Locks: &w.locks, Stranded: stranded, Log: w.log},
 		services: &job.Services{
-			Config: w.options.Config, StateDir: w.options.StateDir, Admitter: admitter, Output: w.output,
+			Config: w.options.Config, StateDir: w.options.StateDir, Admitter: admitter, Output: w.output, Pins: &w.pins,
 			Catalog: node.Catalog, Registry: registry, Runtime: runtime, FilesElsewhere: stranded.Notices,
 			Reporter: &report.Reporter{
 				Node: id, Signer: w.credentials.Signer, Trust: trust, Slots: node.Slots, Auditor: auditor, Metrics: w.metrics,
@@ -165,7 +165,6 @@ func (m *member) handOverMovable() {
 }
 
 func (m *member) Leave() {
-	m.worker.log.Info().Str("event", "hand_over").Msg("handing the sessions over, once the jobs that no successor could collect have ended")
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.leaving = true
@@ -179,6 +178,7 @@ func (m *member) Load() queue.Load {
 	maps.DeleteFunc(load.Tenants, func(_ string, jobs queue.TenantLoad) bool { return jobs.Running+jobs.Waiting == 0 })
 	load.Room, load.Awake, load.Full = m.worker.sandboxes.Load()
 	load.Full = load.Full || m.worker.concurrency.Full()
+	load.Full = load.Full || m.worker.leaving.Load() // so that a new session comes here only if no other worker has room
 	return load
 }
 

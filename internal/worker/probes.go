@@ -50,7 +50,7 @@ func (p probes) whyNotReady() string {
 	switch m := p.worker.member.Load(); {
 	case m == nil:
 		return "it has not joined the fleet"
-	case m.node.Members.Draining():
+	case m.node.Members.Draining(), p.worker.leaving.Load():
 		return "it is draining"
 	case !m.node.Lease.Ready():
 		return "it cannot renew its lease in NATS"

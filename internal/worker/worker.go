@@ -31,6 +31,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/diskspace"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/extension"
+	"github.com/sandyard-project/sandyard/internal/worker/job"
 	"github.com/sandyard-project/sandyard/internal/worker/jobio"
 	"github.com/sandyard-project/sandyard/internal/worker/pool"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
@@ -88,6 +89,8 @@ type Worker struct {
 	locks       scopelock.Locks
 	space       diskspace.Watcher
 	halting     *event.Latch
+	pins        job.Pins
+	leaving     atomic.Bool
 	member      atomic.Pointer[member] // once it has joined
 }
 
@@ -226,6 +229,17 @@ func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err
 	defer stop()
 	background.Go(func() { w.pool.Fill(preparing) })
 	background.Go(func() { w.profiles.Survey(preparing) })
+	staying, leave := context.WithCancel(context.WithoutCancel(ctx))
+	var leaver conc.WaitGroup
+	defer leaver.Wait()
+	defer leave()
+	leaver.Go(func() {
+		defer leave()
+		if event.Await(staying, ctx.Done(), nil) == nil {
+			w.prepareToLeave(staying)
+			background.Wait() // the spare sandboxes are removed while there is still a worker
+		}
+	})
 	joined := sync.OnceFunc(func() {
 		w.log.Info().Str("event", "ready").Str("version", w.advert.Version).Int("protocol", w.advert.Protocol).Msg("joined the fleet")
 		if ready != nil {
@@ -234,7 +248,7 @@ func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err
 	})
 	for {
 		m := newMember(w, queue.NewNode(conn, w.advert, keep), registry, runtime)
-		err := m.node.Run(ctx, m, func() {
+		err := m.node.Run(staying, m, func() {
 			w.member.Store(m)
 			joined()
 		})

@@ -229,13 +229,18 @@ func (j *Job) opening() (progress func(string), done func()) {
 }
 
 // pin keeps the session here for a job that a successor could not collect whole.
-// If the session is about to go, it waits for that, and the job is left for the successor.
+// If the session or the worker is about to go, it waits for that, and the job is left for the successor.
 func (j *Job) pin(ctx context.Context) error {
 	if j.unpin != nil {
 		return nil
 	}
-	unpin, leaving := j.Session.Pin()
-	if leaving {
+	remove, allowed := j.Services.Pins.add()
+	unpinSession, leaving := j.Session.Pin()
+	unpin := func() {
+		unpinSession()
+		remove()
+	}
+	if leaving || !allowed {
 		unpin()
 		return event.Await(ctx, nil, nil)
 	}

@@ -27,6 +27,7 @@ type Services struct {
 	Reporter *report.Reporter
 	Host     *sandbox.Host
 	Output   *jobio.Budget
+	Pins     *Pins
 	Catalog  *queue.Catalog
 	// Registry has the tenants' extensions. Runtime runs them, and is nil if they are off.
 	Registry extension.Registry

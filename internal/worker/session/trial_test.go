@@ -229,6 +229,7 @@ func (tr *trial) services(t *testing.T, p *process) *job.Services {
 	}
 	return &job.Services{
 		Config: tr.config, StateDir: stateDir, Admitter: admitter, Reporter: reporter, Output: jobio.NewBudget(), Registry: tr.registry, Runtime: tr.runtime,
+		Pins:           &job.Pins{},
 		FilesElsewhere: func(context.Context, *admission.Request, bool) []wire.Notice { return nil },
 		Host: &sandbox.Host{
 			Node: node, Profiles: profiles, Limiter: capacity.NewSandboxLimiter(1), Space: &diskspace.Watcher{}, Halting: event.NewLatch(),

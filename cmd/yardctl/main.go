@@ -18,14 +18,24 @@ import (
 // commandTimeout bounds a command that has no reason to take long.
 const commandTimeout = 30 * time.Second
 
+// longTimeout bounds one that reads a whole log, or waits for sandboxes.
+const longTimeout = 10 * time.Minute
+
+// unhurried replaces a command's timeout with the long one.
+func unhurried(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(context.WithoutCancel(ctx), longTimeout, fmt.Errorf("the fleet did not finish within %v", longTimeout))
+}
+
 type commands struct {
 	Init     initCommand      `cmd:"" help:"Write the keys, credentials and configuration of a new fleet." example:"init fleet --url tls://nats.example.com --agent acme/coder"`
-	Tenants  tenantsCommands  `cmd:"" help:"Add tenants, and set their quotas."`
+	Tenants  tenantsCommands  `cmd:"" help:"Add and remove tenants, and set their quotas."`
 	Keys     keysCommands     `cmd:"" help:"Add, rotate and revoke agents' keys."`
 	Status   statusCommand    `cmd:"" help:"Show the workers, the queue and what needs attention." example:"status --check"`
 	Drain    drainCommand     `cmd:"" help:"Have a node take no new sessions, and give away those that can move." example:"drain $node"`
 	Undrain  undrainCommand   `cmd:"" help:"Let a drained node take sessions again." example:"undrain $node"`
 	Sessions sessionsCommands `cmd:"" help:"List and destroy sessions."`
+	Jobs     jobsCommand      `cmd:"" help:"List what runs and what waits." example:"jobs --tenant acme"`
+	Cancel   cancelCommand    `cmd:"" help:"Kill a job, or withdraw one that waits." example:"cancel $task"`
 	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`
 
 	Retention retentionCommand `cmd:"" help:"Show or change how long audit records and results are kept." example:"retention --audit 90d"`

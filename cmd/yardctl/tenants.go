@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -11,10 +12,11 @@ import (
 )
 
 type tenantsCommands struct {
-	Add   addTenantCommand   `cmd:"" help:"Add a tenant, which is a NATS account of its own." example:"tenants add globex --running 20"`
-	Set   setTenantCommand   `cmd:"" help:"Change the quotas that are named." example:"tenants set globex --stored 16GiB"`
-	Purge purgeCommand       `cmd:"" help:"Remove a tenant's old results, whichever session they were of." example:"tenants purge globex --older-than 2d"`
-	List  listTenantsCommand `cmd:"" help:"List the tenants and their quotas." example:"tenants list"`
+	Add    addTenantCommand    `cmd:"" help:"Add a tenant, which is a NATS account of its own." example:"tenants add globex --running 20"`
+	Set    setTenantCommand    `cmd:"" help:"Change the quotas that are named." example:"tenants set globex --stored 16GiB"`
+	Purge  purgeCommand        `cmd:"" help:"Remove a tenant's old results, whichever session they were of." example:"tenants purge globex --older-than 2d"`
+	Remove removeTenantCommand `cmd:"" help:"Revoke a tenant's keys, destroy its sessions, and delete its results and extensions." example:"tenants remove globex"`
+	List   listTenantsCommand  `cmd:"" help:"List the tenants and their quotas." example:"tenants list"`
 }
 
 type tenantFlags struct {
@@ -60,6 +62,20 @@ type purgeCommand struct {
 
 func (c *purgeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	return fleet.PurgeResults(ctx, c.Name, time.Duration(c.OlderThan))
+}
+
+type removeTenantCommand struct {
+	Name string `arg:""`
+}
+
+func (c *removeTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
+	sessions, err := fleet.RemoveTenant(ctx, c.Name)
+	if err == nil {
+		fmt.Printf("removed %s, and its %d sessions\n", c.Name, sessions)
+	}
+	return err
 }
 
 type listTenantsCommand struct{ jsonFlag }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"strconv"
+	"fmt"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/audit"
@@ -28,7 +28,7 @@ func (f *Fleet) Audit(ctx context.Context, s Search, visit func(r *audit.Record,
 	if err := queue.CheckName(s.Agent); s.Agent != "" && err != nil {
 		return err
 	}
-	if _, err := f.Tenant(ctx, s.Tenant); s.Tenant != "" && err != nil {
+	if _, err := f.wasRemoved(ctx, s.Tenant); s.Tenant != "" && err != nil {
 		return err
 	}
 	since := s.Since
@@ -44,7 +44,7 @@ func (f *Fleet) Audit(ctx context.Context, s Search, visit func(r *audit.Record,
 		}
 		name := string(line)
 		if r.Result != 0 {
-			name = r.Tenant + " " + strconv.FormatUint(r.Result, 10)
+			name = fmt.Sprint(r.Tenant, r.Request, r.Result) // a new stream uses the same sequences again
 		}
 		if seen[name] || earlier[name] {
 			return

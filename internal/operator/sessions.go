@@ -3,7 +3,6 @@ package operator
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,12 +14,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-const (
-	// destroyWithin is how long a destroy may wait for its turn, and destroyTimeout how long its sandbox may then take.
-	destroyWithin  = 30 * time.Second
-	destroyTimeout = 3 * time.Minute
-	destroyAtOnce  = 16
-)
+const destroyAtOnce = 16
 
 // A Selection picks sessions. What is empty picks all.
 type Selection struct {
@@ -95,37 +89,10 @@ func (f *Fleet) Destroy(ctx context.Context, sessions []Session, purge, force bo
 	return failures, nil
 }
 
+// destroy returns nil if the session's sandbox is gone afterwards.
 func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionRequest) error {
-	ctx, cancel := context.WithTimeout(ctx, destroyTimeout)
-	defer cancel()
-	agent, id := f.conn.ActingFor(s.Tenant, s.Agent), "yardctl-"+strings.ToLower(rand.Text()[:16])
-	message := wire.NewEnvelope(id, s.scope, request, time.Now(), destroyWithin).Seal(f.identity.Signer.Key)
-	slots := []queue.Slot{queue.SlotOfID(id), queue.SlotOf(wire.MessageDigest(message))}
-	watch, err := agent.Watch(s.scope, slots...)
-	if err != nil {
-		return err
-	}
-	defer watch.Close()
-	if err := agent.Submit(ctx, s.scope, message, queue.Hints{}); err != nil {
-		return err
-	}
-	for ctx.Err() == nil {
-		select {
-		case <-watch.Events:
-		case <-time.After(time.Second): // an event can be lost
-		}
-		for _, slot := range slots {
-			if state, _ := agent.Fetch(ctx, s.scope, slot); state.Result != nil {
-				return f.outcome(ctx, s, state.Result)
-			}
-		}
-	}
-	return fmt.Errorf("no worker has answered in %v", destroyTimeout)
-}
-
-// outcome returns nil if the sealed result of a destroy shows that the session's sandbox is gone.
-func (f *Fleet) outcome(ctx context.Context, s Session, sealed []byte) error {
-	result, err := f.identity.Trust.OpenResult(sealed)
+	place := queue.Place{Tenant: s.Tenant, Agent: s.Agent, Scope: s.scope}
+	result, err := f.send(ctx, place, request)
 	switch {
 	case err != nil || result.Error == nil:
 		return err
@@ -133,7 +100,7 @@ func (f *Fleet) outcome(ctx context.Context, s Session, sealed []byte) error {
 		return result.Error
 	}
 	// Either someone else has destroyed it, or no worker has its profile.
-	record, err := f.conn.Catalog().Read(ctx, queue.Place{Tenant: s.Tenant, Agent: s.Agent, Scope: s.scope})
+	record, err := f.conn.Catalog().Read(ctx, place)
 	if err != nil || record.Sandbox == nil {
 		return err
 	}

@@ -2,11 +2,8 @@ package client
 
 import (
 	"bytes"
-	"encoding/base64"
-	"encoding/binary"
-	"slices"
-	"strings"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/handle"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -28,18 +25,6 @@ type reference struct {
 
 	scope wire.Digest // derived, and not part of the handle
 }
-
-// A prefix starts every handle, which also keeps one from looking like a flag. The second is for a handle that has its work.
-const (
-	handlePrefix, workHandlePrefix = "t1", "t2"
-	handleHash                     = 8
-)
-
-// A handle ends with its request's id, and a cut id is an id too. So the size of the names is stored in the top bits of the
-// issue time, which that does not need until the year 2112. The last release writes zero there, and still reads our handles.
-const sizeShift = 52
-
-var handleModes = []wire.ScopeMode{wire.PerSession, wire.PerCall, wire.PerRuntime}
 
 func newReference(mode wire.ScopeMode, r *wire.ExecutionRequest, e *wire.Envelope, message []byte) reference {
 	hash := e.Hash()
@@ -72,49 +57,20 @@ func (r reference) handle() string {
 	if r.hash == nil {
 		return ""
 	}
-	prefix, b := handlePrefix, []byte(nil)
-	if r.work != nil {
-		prefix, b = workHandlePrefix, append(b, r.work[:handleHash]...)
-	}
-	names, stamp := strings.Join([]string{r.profile, r.user, r.session, r.id}, "\x00"), uint64(r.issued)
-	if !r.unsized {
-		stamp |= uint64(len(names)) << sizeShift
-	}
-	b = append(b, byte(slices.Index(handleModes, r.mode)))
-	b = binary.BigEndian.AppendUint64(b, stamp)
-	b = append(append(b, r.hash[:handleHash]...), r.forgery[:]...)
-	return prefix + base64.RawURLEncoding.EncodeToString(append(b, names...))
+	return handle.Handle{
+		Mode: r.mode, Profile: r.profile, User: r.user, Session: r.session, ID: r.id, Issued: r.issued, Hash: r.hash, Forgery: r.forgery, Work: r.work, Unsized: r.unsized,
+	}.String()
 }
 
-func parseHandle(handle string, key *wire.KeyRecord) (reference, error) {
-	const fixed = 1 + 8 + handleHash + len(queue.Slot{})
-	text, hasWork := strings.CutPrefix(strings.TrimSpace(handle), workHandlePrefix)
-	versioned := hasWork
-	if !hasWork {
-		text, versioned = strings.CutPrefix(text, handlePrefix)
+func parseHandle(text string, key *wire.KeyRecord) (reference, error) {
+	h, err := handle.Parse(text)
+	if err != nil {
+		return reference{}, err
 	}
-	b, err := base64.RawURLEncoding.Strict().DecodeString(text) // which notices most cuts, also of a handle without a size
-	var work []byte
-	if hasWork && len(b) > handleHash {
-		work, b = b[:handleHash], b[handleHash:]
-	}
-	names := strings.Split(string(b[min(len(b), fixed):]), "\x00")
-	malformed := wire.Errorf(wire.CodeInvalidRequest, "%.40q is not a task, or is cut short; pass the whole \"task\" value of a result", handle)
-	if !versioned || err != nil || len(names) != 4 || int(b[0]) >= len(handleModes) || wire.ValidateID(names[3]) != nil {
-		return reference{}, malformed
-	}
-	stamp := binary.BigEndian.Uint64(b[1:])
-	size := int(stamp >> sizeShift)
-	if size != 0 && size != len(b)-fixed {
-		return reference{}, malformed
-	}
-	r := reference{
-		mode: handleModes[b[0]], issued: wire.Instant(stamp & (1<<sizeShift - 1)), unsized: size == 0,
-		hash: b[9 : 9+handleHash], forgery: queue.Slot(b[9+handleHash : fixed]), work: work,
-		profile: names[0], user: names[1], session: names[2], id: names[3],
-	}
-	r.scope = wire.Heading{Profile: r.profile, User: r.user, Session: r.session}.Address(key, r.id).Scope(r.mode)
-	return r, nil
+	return reference{
+		mode: h.Mode, profile: h.Profile, user: h.User, session: h.Session, id: h.ID, issued: h.Issued, hash: h.Hash, forgery: h.Forgery, work: h.Work, unsized: h.Unsized,
+		scope: h.Scope(key.Tenant, key.Name),
+	}, nil
 }
 
 // verify checks that a worker of this fleet signed a result, for this request or the one that it is a retry of.

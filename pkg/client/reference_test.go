@@ -11,7 +11,7 @@ import (
 
 func TestParseHandle_RefusesEveryCut(t *testing.T) {
 	t.Parallel()
-	key, digest, long := &wire.KeyRecord{Tenant: "acme", Name: "ada"}, make([]byte, handleHash), strings.Repeat("7", wire.MaxNameBytes)
+	key, digest, long := &wire.KeyRecord{Tenant: "acme", Name: "ada"}, make([]byte, len(wire.Digest{})), strings.Repeat("7", wire.MaxNameBytes)
 	for _, r := range []reference{
 		{profile: "default", session: "s", id: "wvq7dn4jhc7s5fjc"},
 		{profile: "default", session: "s", id: "nightly-2031", work: digest},
@@ -44,12 +44,12 @@ func TestParseHandle_ReadsThatOfTheLastRelease(t *testing.T) {
 
 // FuzzParseHandle requires that a handle names a scope of the key that uses it, whatever it holds.
 func FuzzParseHandle(f *testing.F) {
-	for _, mode := range handleModes {
-		f.Add(reference{mode: mode, profile: "default", user: "ann", session: "s.*", id: "a", issued: 1, hash: make([]byte, handleHash)}.handle())
+	for _, mode := range []wire.ScopeMode{wire.PerSession, wire.PerCall, wire.PerRuntime} {
+		f.Add(reference{mode: mode, profile: "default", user: "ann", session: "s.*", id: "a", issued: 1, hash: make([]byte, len(wire.Digest{}))}.handle())
 	}
-	f.Add(reference{mode: wire.PerSession, id: "a", hash: make([]byte, handleHash), work: make([]byte, handleHash)}.handle())
-	f.Add(handlePrefix)
-	f.Add(workHandlePrefix)
+	f.Add(reference{mode: wire.PerSession, id: "a", hash: make([]byte, len(wire.Digest{})), work: make([]byte, len(wire.Digest{}))}.handle())
+	f.Add("t1")
+	f.Add("t2")
 	f.Fuzz(func(t *testing.T, handle string) {
 		key := &wire.KeyRecord{Tenant: "acme", Name: "ada"}
 		r, err := parseHandle(handle, key)

@@ -12,7 +12,7 @@ type Role string
 const (
 	RoleAgent    Role = "agent"    // requests
 	RoleWorker   Role = "worker"   // results and adverts
-	RoleOperator Role = "operator" // the records of agents' keys, approvals, and a destroy of any session
+	RoleOperator Role = "operator" // the records of agents' keys, approvals, and a cancel or a destroy in any session
 )
 
 // A KeyRecord says whose a key is. The fleet's root key signs those of workers
@@ -43,8 +43,8 @@ func (r *KeyRecord) MayUse(profile string) bool {
 // Permits denies a request whose profile or user the key may not name.
 func (r *KeyRecord) Permits(h Heading) error {
 	switch {
-	case r.Role == RoleOperator && h.Op != OpDestroy:
-		return Errorf(CodePermissionDenied, "an operator's key may destroy an agent's session, and do nothing else in it")
+	case r.Role == RoleOperator && h.Op != OpDestroy && h.Op != OpCancel:
+		return Errorf(CodePermissionDenied, "an operator's key may cancel an agent's job or destroy its session, and do nothing else in it")
 	case h.Profile != "" && !r.MayUse(h.Profile):
 		return Errorf(CodePermissionDenied, "this key may not use the profile %.80q; trying again will not help", h.Profile)
 	case h.User != "" && !r.ActForUsers:

@@ -29,7 +29,11 @@ func (d Directory) Tenants(ctx context.Context) (tenants []Tenant, err error) {
 
 // PutTenant makes or resizes a tenant's streams, and then tells the workers of it.
 func (d Directory) PutTenant(ctx context.Context, t Tenant) error {
-	size := tuning{bytes: t.logBytes()}
+	old, err := d.conn.store.last(ctx, streamControl, join(prefixTenant, t.Name))
+	if err != nil {
+		return err
+	}
+	size := tuning{bytes: t.logBytes(), first: uint64(removalIn(old))}
 	log, err := d.conn.js.Stream(ctx, streamRequests(t.Name))
 	if err == nil && (logSize{limit: log.CachedInfo().Config.MaxBytes, usual: size.bytes}).adjustable() {
 		size = tuning{} // a full log may have been enlarged, and would lose its oldest requests

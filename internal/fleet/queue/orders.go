@@ -65,6 +65,8 @@ func (o *orders) obey(ctx context.Context, m stored) error {
 	switch {
 	case strings.HasPrefix(m.Subject, prefixTenant+".") && wire.Unmarshal(m.Data, &tenant) == nil:
 		return o.tenants.put(ctx, tenant)
+	case strings.HasPrefix(m.Subject, prefixTenant+".") && removalIn(m) != 0:
+		o.tenants.remove(strings.TrimPrefix(m.Subject, prefixTenant+"."))
 	case m.Subject == join(prefixDrain, o.members.self) && wire.Unmarshal(m.Data, &order) == nil && o.members.drained.Load() != order.Drain:
 		o.members.drained.Store(order.Drain)
 		o.conn.log.Info().Str("event", "drain").Bool("drain", order.Drain).Msg("an operator drained or undrained this node")

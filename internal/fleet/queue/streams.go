@@ -112,6 +112,7 @@ func (s Streams) ensureTenant(ctx context.Context, t Tenant, log, state tuning) 
 type tuning struct {
 	age   time.Duration // at least; only SetRetention shortens it
 	bytes int64
+	first uint64 // the sequence at which it starts, if it is new
 }
 
 func (t tuning) lengthen(age time.Duration) time.Duration {
@@ -131,7 +132,7 @@ func (s Streams) ensureStream(ctx context.Context, asked tuning, want jetstream.
 	}
 	stream, err := s.conn.js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		want.MaxAge = asked.lengthen(want.MaxAge)
+		want.MaxAge, want.FirstSeq = asked.lengthen(want.MaxAge), asked.first
 		_, err = s.conn.js.CreateStream(ctx, want)
 	} else if err == nil {
 		has := stream.CachedInfo().Config
@@ -142,7 +143,7 @@ func (s Streams) ensureStream(ctx context.Context, asked tuning, want jetstream.
 		case version == layoutVersion:
 			want = has
 		}
-		want.MaxAge, want.MaxBytes, want.Replicas, want.Placement = age, bytes, has.Replicas, has.Placement
+		want.MaxAge, want.MaxBytes, want.Replicas, want.Placement, want.FirstSeq = age, bytes, has.Replicas, has.Placement, has.FirstSeq
 		if age > 0 {
 			want.Duplicates = min(want.Duplicates, age)
 		}

@@ -35,7 +35,7 @@ const (
 
 	prefixControl  = "sy.ctl"
 	prefixOrder    = "sy.ctl.order"
-	prefixTenant   = "sy.ctl.order.tenant" // .TENANT: a Tenant
+	prefixTenant   = "sy.ctl.order.tenant" // .TENANT: a Tenant, or a removal
 	prefixDrain    = "sy.ctl.order.drain"  // .NODE: a drainOrder
 	prefixLedger   = "sy.ctl.running"      // .TENANT: a ledger
 	prefixKey      = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/sourcegraph/conc"
 	"golang.org/x/time/rate"
 )
 
@@ -23,6 +22,8 @@ type Tenancy struct {
 	shut        atomic.Bool
 	// erasures paces the erasing of settled entries, which holds the whole log up.
 	erasures *rate.Limiter
+	// stopServing is nil while the tenant is removed.
+	stopServing context.CancelFunc
 }
 
 // Quotas returns the tenant's quotas as they are now.
@@ -37,16 +38,28 @@ func newTenancy(n *Node, tenant Tenant) *Tenancy {
 
 // start serves the tenant in the background, until the node stops.
 func (t *Tenancy) start() {
+	t.node.spawn(func() { t.node.handler.ServeTenant(t.node.ctx, t) })
+	t.resume()
+}
+
+// resume answers the tenant's agents and dispatches their requests, unless the node is doing so.
+func (t *Tenancy) resume() {
+	if t.stopServing != nil {
+		return
+	}
 	n := t.node
+	served, stop := context.WithCancel(n.ctx)
+	t.stopServing = stop
 	// Replies to tenants go back through their account's import, whatever subject they name.
 	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", t.answerWith(t.adverts))
 	queries, err2 := n.conn.nc.QueueSubscribe(join(prefixQuery, t.Name, "*", "*"), "workers", t.answerWith(t.query))
 	if !n.spawn(func() {
 		defer unsubscribe(adverts, queries)
-		var handler conc.WaitGroup
-		defer handler.Wait()
-		handler.Go(func() { n.handler.ServeTenant(n.ctx, t) })
-		if err := errors.Join(err1, err2, t.serve(n.staying)); err != nil && n.staying.Err() == nil {
+		defer func() { <-served.Done() }() // a node that is leaving still answers
+		ctx, cancel := context.WithCancel(n.staying)
+		defer cancel()
+		defer context.AfterFunc(served, cancel)()
+		if err := errors.Join(err1, err2, t.serve(ctx)); err != nil && ctx.Err() == nil {
 			n.log.Error().Err(err).Str("tenant", t.Name).Msg("cannot serve a tenant")
 		}
 	}) {

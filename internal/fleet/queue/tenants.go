@@ -39,6 +39,7 @@ func (ts *Tenants) put(ctx context.Context, tenant Tenant) error {
 	if t := ts.known(tenant.Name); t != nil {
 		t.quotas.Store(&tenant.Quotas)
 		signal(t.Changed).send()
+		t.resume()
 		return nil
 	}
 	t := newTenancy(ts.node, tenant)
@@ -47,6 +48,14 @@ func (ts *Tenants) put(ctx context.Context, tenant Tenant) error {
 	ts.mu.Unlock()
 	t.start()
 	return nil
+}
+
+// remove stops looking for a tenant's requests, until it is put again. It must not overlap with put.
+func (ts *Tenants) remove(tenant string) {
+	if t := ts.known(tenant); t != nil && t.stopServing != nil {
+		t.stopServing()
+		t.stopServing = nil
+	}
 }
 
 func (ts *Tenants) known(tenant string) *Tenancy {

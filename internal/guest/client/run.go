@@ -126,7 +126,7 @@ func (c *Client) follow(ctx context.Context, job Job, frames *stream.Framer) (st
 		if err != nil {
 			return stream.Exit{}, err
 		}
-		switch event.Kind {
+		switch event.Kind { //nolint:exhaustive // any other has no place in a job's stream
 		case stream.EventStdout:
 			err = stdout.write(payload, event.Offset)
 		case stream.EventStderr:

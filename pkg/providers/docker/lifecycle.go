@@ -172,7 +172,7 @@ func (p *provider) removeVolume(ctx context.Context, b box, name string) error {
 		_, failure = p.runOnVolume(ctx, b, guest.CommandErase, folders(volumePath)...)
 	}
 	if failure != nil {
-		return fmt.Errorf("%.300v; then, erasing its files: %w", err, failure)
+		return fmt.Errorf("%.300s; then, erasing its files: %w", err.Error(), failure)
 	}
 	return unlessGone(p.engine.VolumeRemove(ctx, name, false))
 }

@@ -32,7 +32,9 @@ WITH := $(WITH_BIN) test/testbed/with
 
 # These packages test the built programs from outside, so the race detector has little to find in their own code.
 OUTSIDE := ./test/e2e ./test/docs ./examples/...
-INSIDE = $(filter-out $(shell go list $(OUTSIDE)),$(shell go list ./...))
+# Its thousands of simulated crashes take six times as long with the detector, so only make test-race has that.
+SIMULATED := ./internal/worker/session
+INSIDE = $(filter-out $(shell go list $(OUTSIDE) $(SIMULATED)),$(shell go list ./...))
 # make test leaves these to make test-long: the same checks again as another user or on another worker, and a Go build in a sandbox.
 LONG := ^(TestConformance|TestConformance_LocalWithoutRoot|TestWithoutRoot|TestExtension_FromASandboxsBuildToAGrantedTool)$$
 RACE_BIN := .tools/race-bin
@@ -75,17 +77,17 @@ test: ## Run the tests that need only Go, make and Python: e2e and unit, side by
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going e2e unit
 
 e2e: build build-race ## Test the whole path, the manual and the examples
-	$(TEST) -p 3 -skip '$(LONG)' $(OUTSIDE)
+	$(TEST) -p 3 -skip '$(LONG)' $(OUTSIDE) $(SIMULATED)
 
 unit: build ## Test each package, with the race detector
-	@echo 'go test $(RACE) on each package but $(OUTSIDE)'
+	@echo 'go test $(RACE) on each package but $(OUTSIDE) $(SIMULATED)'
 	@$(TEST_RACE) -p 3 $(INSIDE)
 
 test-long: build build-race ## Run the few long tests that make test leaves out
 	$(TEST) -run '$(LONG)' $(OUTSIDE)
 
 test-race: build build-race ## Test the whole path again, with the race detector in the tests and in every program but the guest
-	$(TEST_RACE) -skip '$(LONG)' ./test/e2e
+	$(TEST_RACE) -skip '$(LONG)' ./test/e2e $(SIMULATED)
 
 # The guest must be static, and so cannot have it.
 build-race: ## Put the programs with the race detector in .tools/race-bin, for the tests

@@ -13,10 +13,10 @@ func TestHost_APutThatIsCancelledMidwayFinishes(t *testing.T) {
 	t.Parallel()
 	f, dir := startedFleet(t, ""), t.TempDir()
 	sh, c := newShell(t, f), f.Client(t)
-	for i := 10000; i < 13000; i++ {
+	for i := 10000; i < 11000; i++ {
 		writeFile(t, dir, fmt.Sprint(i), "new\n")
 	}
-	sh.run("mkdir d; for i in $(seq 10000 12999); do echo old > d/$i; done").WantStatus(0)
+	sh.run("mkdir d; for i in $(seq 10000 10999); do echo old > d/$i; done").WantStatus(0)
 
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()

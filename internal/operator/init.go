@@ -123,7 +123,7 @@ func (p Plan) charter(servers creds.Servers) (authority.Charter, error) {
 func (p Plan) root() (secret []byte, root *authority.Authority, err error) {
 	secret = authority.NewSecret()
 	if p.RootSecret != "" {
-		text, err := os.ReadFile(p.RootSecret)
+		text, err := statedir.ReadSmall(p.RootSecret)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -170,7 +170,7 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	if w.options.Credentials == "" {
 		return errors.New("a worker needs Credentials to run")
 	}
-	lock, err := statedir.TryLock(filepath.Join(w.options.StateDir, "lock"))
+	lock, err := statedir.TryLock(lockPath(w.options.StateDir))
 	if err != nil {
 		return fmt.Errorf("is another worker running with the state directory %s? %w", w.options.StateDir, err)
 	}

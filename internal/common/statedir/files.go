@@ -2,6 +2,8 @@ package statedir
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -25,6 +27,23 @@ func TryLock(path string) (*os.File, error) {
 		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
 	}
 	return f, nil
+}
+
+// maxSettingsBytes is far more than any credentials, key or certificates need.
+const maxSettingsBytes = 16 << 20
+
+// ReadSmall is os.ReadFile for a file of settings that a user has named, and which may have no end.
+func ReadSmall(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxSettingsBytes+1))
+	if len(data) > maxSettingsBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSettingsBytes>>20)
+	}
+	return data, err
 }
 
 // Write replaces a private file, whole or not at all.

@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -52,7 +52,7 @@ type Credentials struct {
 
 // Load reads the credentials at path, which must be for the given role.
 func Load(path string, role wire.Role) (*Credentials, error) {
-	data, err := os.ReadFile(path)
+	data, err := statedir.ReadSmall(path)
 	if err != nil {
 		return nil, fmt.Errorf("read credentials: %w", err)
 	}

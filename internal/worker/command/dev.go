@@ -100,9 +100,7 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 	}
 	defer d.server.Stop()
 	var stopTracing func()
-	if d.tracing, stopTracing, err = startTracing(d.log); err != nil {
-		return err
-	}
+	d.tracing, stopTracing = startTracing(d.log)
 	defer stopTracing()
 	first, status, err := d.loadWorker(path)
 	if err != nil {

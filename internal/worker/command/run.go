@@ -62,10 +62,7 @@ func (c *runCommand) Run(p program) (err error) {
 	}
 	n := &fleetNode{program: p, command: c, options: nodeOptions(home), path: path}
 	n.log = newLog(os.Stderr)
-	tracing, stopTracing, err := startTracing(n.log)
-	if err != nil {
-		return err
-	}
+	tracing, stopTracing := startTracing(n.log)
 	defer stopTracing()
 	n.options.Log, n.options.Tracing = n.log, tracing
 	first, err := n.loadWorker(ctx)

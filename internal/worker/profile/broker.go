@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
@@ -104,7 +104,7 @@ func baseConfig(o *Options, p *config.Profile) (c egress.Config, err error) {
 	c = egress.Config{Mode: egress.Allowlist, AllowPrivate: p.Policy.NetworkAllowPrivate, Secret: o.Credentials.FleetSecret, Withheld: map[string]string{}}
 	block := o.Config.Egress
 	if block.CAFile != "" {
-		if c.ExtraRoots, err = os.ReadFile(block.CAFile); err != nil {
+		if c.ExtraRoots, err = statedir.ReadSmall(block.CAFile); err != nil {
 			return c, o.Config.Errorf([]string{"egress", "ca_file"}, "%v", err)
 		}
 	}

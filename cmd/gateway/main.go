@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,8 +18,10 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/agent/gateway"
+	"github.com/sandyard-project/sandyard/internal/agent/gateway/auth"
 	"github.com/sandyard-project/sandyard/internal/common/cli"
 	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/common/statedir"
 )
 
 // shutdownTimeout is how long calls may go on after a signal. Jobs outlive it in any case.
@@ -56,7 +59,12 @@ func (f *flags) listen() (listener net.Listener, scheme string, err error) {
 		listener, err = net.Listen("tcp", f.Listen)
 		return listener, "http", err
 	}
-	certificate, err := tls.LoadX509KeyPair(f.TLSCert, f.TLSKey)
+	chain, chainErr := statedir.ReadSmall(f.TLSCert)
+	key, keyErr := statedir.ReadSmall(f.TLSKey)
+	if err := cmp.Or(chainErr, keyErr); err != nil {
+		return nil, "", err
+	}
+	certificate, err := tls.X509KeyPair(chain, key)
 	if err != nil {
 		return nil, "", err
 	}
@@ -75,13 +83,13 @@ func (f *flags) serve() error {
 	if !loopback && scheme == "http" {
 		say("warning: keys and files cross the network in the clear; set --tls-cert, or put a proxy with TLS in front")
 	}
-	keys, err := connectKeys(ctx, f.APIKeyFile, loopback) // the exit closes their connections
+	agents, err := connectKeys(ctx, f.APIKeyFile, loopback) // the exit closes their connections
 	if err != nil {
 		return err
 	}
 	log := zerolog.New(display.JSON(os.Stderr)).With().Timestamp().Logger()
 	server := &http.Server{
-		Handler:           gateway.New(gateway.Config{Keys: keys, Origins: f.AllowOrigin, LoopbackOnly: loopback && scheme == "http", Log: log}),
+		Handler:           gateway.New(gateway.Config{Keys: auth.NewKeys(agents), Origins: f.AllowOrigin, LoopbackOnly: loopback && scheme == "http", Log: log}),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 	}
 	say("listening on " + scheme + "://" + listener.Addr().String())

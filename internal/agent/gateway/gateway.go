@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -40,7 +41,23 @@ func New(config Config) http.Handler {
 	return g
 }
 
+// strangerTimeout is how long the rest of a refused request may take. Reading it lets a sender who is still writing get the answer.
+const strangerTimeout = 2 * time.Second
+
+// ServeHTTP keeps a connection only for a sender who shows a key.
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	admitted := false
+	w.Header().Set("Connection", "close")
+	g.route(w, auth.OnAdmit(r, func() {
+		admitted = true
+		w.Header().Del("Connection")
+	}))
+	if !admitted {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(strangerTimeout)) // it fails only if the connection has gone
+	}
+}
+
+func (g *gateway) route(w http.ResponseWriter, r *http.Request) {
 	origin := r.Header.Get("Origin")
 	switch {
 	case origin != "" && !slices.Contains(g.Origins, origin):

@@ -36,7 +36,7 @@ type serverKey struct{}
 // newMCP makes a server for each request, so that any gateway can answer the next.
 func newMCP(g Config) http.HandlerFunc {
 	fleets := map[*client.Client]*mcp.Fleet{}
-	for _, agent := range g.Keys {
+	for _, agent := range g.Keys.Agents {
 		fleets[agent] = mcp.NewFleet(func() (*client.Client, error) { return agent, nil })
 	}
 	handler := sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {

@@ -110,7 +110,7 @@ func (g *router) withToken(pattern string, handler func(http.ResponseWriter, *ht
 			return unsupported("signed URLs, which do not name their sandbox")
 		}
 		id := r.Header.Get(e2bapi.HeaderSandbox)
-		c, err := g.keys.ByToken(cmp.Or(r.Header.Get(e2bapi.HeaderAccessToken), r.Header.Get(e2bapi.HeaderTrafficToken)), id)
+		c, err := g.keys.ByToken(r, cmp.Or(r.Header.Get(e2bapi.HeaderAccessToken), r.Header.Get(e2bapi.HeaderTrafficToken)), id)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ package archive
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -23,57 +24,51 @@ import (
 // symlinks, which it never follows. It leaves out owners, sockets, FIFOs and devices.
 func Pack(w io.Writer, dir *os.Root) error {
 	tw := tar.NewWriter(w)
-	if err := packChildren(tw, dir, "."); err != nil {
+	if err := walk(dir, func(parent *os.Root, name string, info fs.FileInfo) error { return packEntry(tw, parent, name, info) }); err != nil {
 		return err
 	}
 	return tw.Close()
 }
 
-func packChildren(tw *tar.Writer, dir *os.Root, folder string) error {
-	names, err := Children(dir, folder)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		if err := packEntry(tw, dir, path.Join(folder, name)); err != nil {
-			return err
+// Size adds up the files that Pack would write. It stops once they pass wire.MaxFileBytes.
+func Size(dir *os.Root) (total int64, err error) {
+	err = walk(dir, func(_ *os.Root, _ string, info fs.FileInfo) error {
+		if info.Mode().IsRegular() {
+			total += min(info.Size(), wire.MaxFileBytes+1)
 		}
+		if total > wire.MaxFileBytes {
+			return fs.SkipAll
+		}
+		return nil
+	})
+	if errors.Is(err, fs.SkipAll) {
+		err = nil
 	}
-	return nil
+	return total, err
 }
 
-func packEntry(tw *tar.Writer, dir *os.Root, name string) error {
-	if len(name) > wire.MaxPathBytes {
-		return NameTooLong(name)
-	}
-	info, err := dir.Lstat(name)
-	if err != nil {
-		return err
-	}
+func packEntry(tw *tar.Writer, parent *os.Root, name string, info fs.FileInfo) (err error) {
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
 	switch {
 	case info.IsDir():
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
-		if err := tw.WriteHeader(header); err != nil {
-			return err
-		}
-		return packChildren(tw, dir, name)
+		return tw.WriteHeader(header)
 	case isSymlink(info):
 		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = dir.Readlink(name); err != nil {
+		if header.Linkname, err = parent.Readlink(path.Base(name)); err != nil {
 			return err
 		}
 		return tw.WriteHeader(header)
 	case info.Mode().IsRegular():
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
-		return packFile(tw, dir, header, info)
+		return packFile(tw, parent, header, info)
 	}
 	return nil
 }
 
-func packFile(tw *tar.Writer, dir *os.Root, header *tar.Header, listed fs.FileInfo) error {
+func packFile(tw *tar.Writer, parent *os.Root, header *tar.Header, listed fs.FileInfo) error {
 	// The name may have become a FIFO or a symlink since it was listed.
-	f, err := dir.OpenFile(header.Name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := parent.OpenFile(path.Base(header.Name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,8 @@ func Unpack(r io.Reader, dir *os.Root, limit int64) error {
 
 func unpack(r io.Reader, dir *os.Root, limits budget) error {
 	in := &source{r: r}
-	u := unpacker{dir: dir, limits: limits, left: limits, folders: map[string]*folder{".": {}}}
+	u := unpacker{cursor: cursor{root: dir}, limits: limits, left: limits, folders: map[string]*folder{".": {}}}
+	defer u.close()
 	err := u.extractAll(tar.NewReader(in))
 	_, onDisk := errors.AsType[*fs.PathError](err)
 	_, onLink := errors.AsType[*os.LinkError](err)
@@ -76,7 +77,7 @@ func (s *source) Read(p []byte) (int, error) {
 }
 
 type unpacker struct {
-	dir          *os.Root
+	cursor
 	limits, left budget
 	current      string
 	// folders holds those made here. Entries are created exclusively and only
@@ -116,10 +117,10 @@ func (u *unpacker) extract(header *tar.Header, content io.Reader) error {
 		return nil
 	}
 	name := path.Clean(header.Name)
-	switch {
-	case len(name) > wire.MaxPathBytes:
-		return NameTooLong(name)
-	case path.IsAbs(name), slices.Contains(strings.Split(header.Name, "/"), ".."):
+	if err := checkName(name); err != nil {
+		return err
+	}
+	if path.IsAbs(name) || slices.Contains(strings.Split(header.Name, "/"), "..") {
 		return invalid("the archive's entry %.200q leads out of its folder", header.Name)
 	}
 	u.current = name
@@ -138,14 +139,18 @@ func (u *unpacker) extract(header *tar.Header, content io.Reader) error {
 		if header.Linkname == "" {
 			return invalid("the archive's symlink %.200q has no target", name)
 		}
-		return u.makeSymlink(name, header.Linkname, header.ModTime)
+		return u.in(name, func(parent *os.Root, base string) error {
+			return makeSymlink(parent, base, header.Linkname, header.ModTime)
+		})
 	case tar.TypeReg, tar.TypeGNUSparse:
 		// Size counts a sparse file's holes too.
 		if header.Size > u.left.bytes {
 			return wire.Errorf(wire.CodeTooLarge, "the folder holds more than the limit of %d bytes", u.limits.bytes)
 		}
 		u.left.bytes -= header.Size
-		return u.writeFile(name, mode, header.ModTime, content)
+		return u.in(name, func(parent *os.Root, base string) error {
+			return writeFile(parent, base, mode, header.ModTime, content)
+		})
 	}
 	return invalid("the archive's entry %.200q is not a file, a folder or a symlink", name)
 }
@@ -180,7 +185,7 @@ func (u *unpacker) makeFolder(name string) (*folder, error) {
 	if u.left.nameBytes -= len(name); u.left.nameBytes < 0 {
 		return nil, wire.Errorf(wire.CodeTooLarge, "the paths of the archive's folders pass the limit of %d bytes in all", u.limits.nameBytes)
 	}
-	if err := u.dir.Mkdir(name, 0o700); err != nil {
+	if err := u.in(name, func(parent *os.Root, base string) error { return parent.Mkdir(base, 0o700) }); err != nil {
 		return nil, err
 	}
 	f := &folder{name: name, mode: 0o755}
@@ -188,8 +193,8 @@ func (u *unpacker) makeFolder(name string) (*folder, error) {
 	return f, nil
 }
 
-func (u *unpacker) writeFile(name string, mode fs.FileMode, modified time.Time, content io.Reader) error {
-	f, err := u.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func writeFile(parent *os.Root, name string, mode fs.FileMode, modified time.Time, content io.Reader) error {
+	f, err := parent.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
@@ -200,26 +205,28 @@ func (u *unpacker) writeFile(name string, mode fs.FileMode, modified time.Time, 
 	if err := errors.Join(f.Chmod(mode), f.Close()); err != nil {
 		return err
 	}
-	return u.dir.Chtimes(name, time.Time{}, modified)
+	return parent.Chtimes(name, time.Time{}, modified)
 }
 
-func (u *unpacker) makeSymlink(name, target string, modified time.Time) error {
-	if err := u.dir.Symlink(target, name); err != nil {
+func makeSymlink(parent *os.Root, name, target string, modified time.Time) error {
+	if err := parent.Symlink(target, name); err != nil {
 		return err
 	}
-	parent, err := u.dir.Open(path.Dir(name))
+	folder, err := parent.Open(".")
 	if err != nil {
 		return err
 	}
-	defer parent.Close()
+	defer folder.Close()
 	at := unix.NsecToTimespec(modified.UnixNano())
-	_ = unix.UtimesNanoAt(int(parent.Fd()), path.Base(name), []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW) // not every file system keeps it
+	_ = unix.UtimesNanoAt(int(folder.Fd()), name, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW) // not every file system keeps it
 	return nil
 }
 
 func (u *unpacker) finishFolders() error {
 	for _, f := range slices.Backward(u.made) {
-		if err := errors.Join(u.dir.Chtimes(f.name, time.Time{}, f.modified), u.dir.Chmod(f.name, f.mode)); err != nil {
+		if err := u.in(f.name, func(parent *os.Root, base string) error {
+			return errors.Join(parent.Chtimes(base, time.Time{}, f.modified), parent.Chmod(base, f.mode))
+		}); err != nil {
 			return err
 		}
 	}
@@ -228,9 +235,4 @@ func (u *unpacker) finishFolders() error {
 
 func invalid(format string, args ...any) error {
 	return wire.Errorf(wire.CodeInvalidRequest, format, args...)
-}
-
-// NameTooLong is the error for a path of more than wire.MaxPathBytes.
-func NameTooLong(name string) error {
-	return wire.Errorf(wire.CodeTooLarge, "the path that starts %.80q has %d bytes; the limit is %d", name, len(name), wire.MaxPathBytes)
 }

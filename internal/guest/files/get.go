@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"hash"
 	"io"
-	"io/fs"
 	"os"
 	"syscall"
 
@@ -60,22 +59,10 @@ func (w workspace) pack(name string, out io.Writer) error {
 	}
 	defer folder.Close()
 	// Adding up first refuses at once what would fail only after a gigabyte.
-	var total int64
-	err = fs.WalkDir(folder.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if len(name) > wire.MaxPathBytes {
-			return archive.NameTooLong(name)
-		}
-		if err == nil && entry.Type().IsRegular() {
-			if info, err := entry.Info(); err == nil {
-				total += min(info.Size(), wire.MaxFileBytes+1)
-			}
-		}
-		if total > wire.MaxFileBytes {
-			return errTooLarge
-		}
-		return nil // Pack reports what cannot be read
-	})
-	if err != nil {
+	switch total, err := archive.Size(folder); {
+	case total > wire.MaxFileBytes:
+		return errTooLarge
+	case wire.CodeOf(err) != "": // Pack reports what cannot be read
 		return err
 	}
 	return archive.Pack(out, folder)

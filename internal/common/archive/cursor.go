@@ -1,0 +1,130 @@
+package archive
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const (
+	// maxDepth is how many names a path within a folder may have.
+	maxDepth = 256
+	// keepEvery says which of the folders above a cursor stay open.
+	keepEvery = 16
+)
+
+// checkName refuses a clean path that is too long or too deep.
+func checkName(name string) error {
+	switch {
+	case len(name) > wire.MaxPathBytes:
+		return wire.Errorf(wire.CodeTooLarge, "the path that starts %.80q has %d bytes; the limit is %d", name, len(name), wire.MaxPathBytes)
+	case strings.Count(name, "/") >= maxDepth:
+		return wire.Errorf(wire.CodeTooLarge, "the path that starts %.80q is deeper than the limit of %d levels; make an archive of the folder, and move that", name, maxDepth)
+	}
+	return nil
+}
+
+// A cursor moves through a tree in a few steps for each entry, and with few descriptors.
+// An os.Root alone opens every folder on the way, for each call.
+type cursor struct {
+	root *os.Root
+	open []openFolder // each lies within the one before
+}
+
+type openFolder struct {
+	prefix string // its path, and a slash
+	*os.Root
+}
+
+// in calls step with the folder that holds a clean path, and the path's last name. step must not use the cursor.
+func (c *cursor) in(name string, step func(parent *os.Root, base string) error) error {
+	prefix, base := path.Split(name)
+	parent, err := c.moveTo(prefix)
+	if err == nil {
+		err = step(parent, base)
+	}
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == base {
+		failed.Path = name
+	}
+	return err
+}
+
+func (c *cursor) moveTo(prefix string) (*os.Root, error) {
+	for !strings.HasPrefix(prefix, c.top().prefix) {
+		c.pop()
+	}
+	for at := c.top(); at.prefix != prefix; at = c.top() {
+		name, _, _ := strings.Cut(prefix[len(at.prefix):], "/")
+		next, err := at.OpenRoot(name)
+		if err != nil {
+			return nil, err
+		}
+		if strings.Count(at.prefix, "/")%keepEvery != 0 {
+			c.pop()
+		}
+		c.open = append(c.open, openFolder{prefix[:len(at.prefix)+len(name)+1], next})
+	}
+	return c.top().Root, nil
+}
+
+func (c *cursor) top() openFolder {
+	if len(c.open) == 0 {
+		return openFolder{"", c.root}
+	}
+	return c.open[len(c.open)-1]
+}
+
+func (c *cursor) pop() {
+	c.top().Close()
+	c.open = c.open[:len(c.open)-1]
+}
+
+func (c *cursor) close() {
+	for len(c.open) > 0 {
+		c.pop()
+	}
+}
+
+// A visitor gets an entry's folder, its path from the top, and what it is.
+type visitor func(parent *os.Root, name string, info fs.FileInfo) error
+
+// walk visits all that dir holds, in the order of the names, and each folder before its content.
+func walk(dir *os.Root, visit visitor) error {
+	c := &cursor{root: dir}
+	defer c.close()
+	return c.walk(".", visit)
+}
+
+func (c *cursor) walk(folder string, visit visitor) error {
+	var names []string
+	if err := c.in(folder, func(parent *os.Root, base string) (err error) {
+		names, err = Children(parent, base)
+		return err
+	}); err != nil {
+		return err
+	}
+	for _, name := range names {
+		name = path.Join(folder, name)
+		if err := checkName(name); err != nil {
+			return err
+		}
+		var info fs.FileInfo
+		err := c.in(name, func(parent *os.Root, base string) (err error) {
+			if info, err = parent.Lstat(base); err != nil {
+				return err
+			}
+			return visit(parent, name, info)
+		})
+		if err == nil && info.IsDir() {
+			err = c.walk(name, visit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

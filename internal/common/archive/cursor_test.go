@@ -1,0 +1,43 @@
+package archive
+
+import (
+	"bytes"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+func TestDepth_IsLimitedInBothDirections(t *testing.T) {
+	t.Parallel()
+	// Each level has a file after its folder, and a folder whose name starts like that one's.
+	var entries []string
+	for depth := range maxDepth - 1 {
+		above := strings.Repeat("d/", depth)
+		entries = append(entries, above+"dd/f 644 beside", above+"d/z 644 after")
+	}
+	source, copied := tree(t), tree(t)
+	must(t, Unpack(bytes.NewReader(tarOf(t, entries...)), source, 1<<20))
+	var packed, again bytes.Buffer
+	must(t, Pack(&packed, source))
+	must(t, Unpack(bytes.NewReader(packed.Bytes()), copied, 1<<20))
+	must(t, Pack(&again, copied))
+	deepest := strings.Repeat("d/", maxDepth-1)
+	if got, err := copied.ReadFile(deepest + "z"); string(got) != "after" || !bytes.Equal(packed.Bytes(), again.Bytes()) {
+		t.Errorf("the copy differs; its deepest file has %q (%.200v)", got, err)
+	}
+	if size, err := Size(source); size != int64(len("beside"+"after")*(maxDepth-1)) || err != nil {
+		t.Errorf("Size = %d, %.200v", size, err)
+	}
+
+	must(t, source.MkdirAll(deepest+"d/d", 0o755))
+	_, sizeErr := Size(source)
+	for name, err := range map[string]error{
+		"Size": sizeErr, "Pack": Pack(io.Discard, source), "Unpack": Unpack(bytes.NewReader(tarOf(t, deepest+"d/f 644 x")), tree(t), 1<<20),
+	} {
+		if wire.CodeOf(err) != wire.CodeTooLarge || !strings.Contains(err.Error(), "256 levels") {
+			t.Errorf("%s error = %.200v, want too_large for the depth", name, err)
+		}
+	}
+}

@@ -91,8 +91,8 @@ func wantBothWays(t *testing.T, size int64, pathOf func(file string) string) {
 
 func TestFile(t *testing.T) { wantBothWays(t, GiB, filepath.Clean) }
 
-// A folder counts as its archive, which has a header for the file and two blocks at its end.
-func TestFolder(t *testing.T) { wantBothWays(t, GiB-3*512, filepath.Dir) }
+// A folder counts as its archive, which has a header for the file, two blocks for its exact time, and two at its end.
+func TestFolder(t *testing.T) { wantBothWays(t, GiB-5*512, filepath.Dir) }
 
 func TestStdin(t *testing.T) {
 	f := start(t, config)

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/localfleet"
@@ -54,6 +55,7 @@ func NewFleet(t testing.TB, bin, config string, env ...string) *Fleet {
 			log, _ := os.ReadFile(f.local().LogPath())
 			t.Logf("the end of worker.log:\n%s", log[max(0, len(log)-4096):])
 		}
+		must(t, archive.RemovePath(dir)) // a volume may hold read-only folders, which TempDir cannot remove
 	})
 	return f
 }

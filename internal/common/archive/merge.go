@@ -19,7 +19,7 @@ import (
 // to, and there only within root.
 //
 // If a file would replace a folder, or a folder a file, nothing is moved.
-// If a move fails, those before it are undone.
+// If a move fails, those before it are undone. A merge that was killed can be repeated, and moves the rest.
 func Merge(root *os.Root, from, to string) error {
 	from, to = path.Clean(from), path.Clean(to)
 	m := &merger{root: root, stage: from, spares: from + sparesSuffix}
@@ -42,7 +42,8 @@ const sparesSuffix = ".replaced"
 
 // moveFolder puts back what it has moved, if it cannot move all.
 func (m *merger) moveFolder(from, to string) error {
-	if err := m.root.Mkdir(m.spares, 0o700); err != nil {
+	// Spares that are there are from a merge of the same folder that was killed.
+	if err := errors.Join(RemoveAll(m.root, m.spares), m.root.Mkdir(m.spares, 0o700)); err != nil {
 		return err
 	}
 	err := m.move(from, to)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"path"
 	"syscall"
 	"time"
 
@@ -22,16 +23,38 @@ const StagingFolder = ".sandyard-staging"
 // StopSignal ends the helper of a put that has changed nothing yet. One that has begun to move files into place goes on to its end.
 const StopSignal = syscall.SIGTERM
 
-// DiscardStaging removes StagingFolder, or one name in it, after a helper that could not.
-func DiscardStaging(dir, staging string) {
-	if root, err := os.OpenRoot(dir); err == nil {
-		workspace{root}.discard(staging)
-		root.Close()
+// targetSuffix names a symlink, beside a staged folder, that says where that is being merged into.
+const targetSuffix = ".target"
+
+// ClearStaging follows a helper that was killed. It finishes a put that had begun to
+// move files, and discards any other. staging is StagingFolder, or one name in it.
+func ClearStaging(dir, staging string) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	w := workspace{root}
+	if staging != StagingFolder {
+		w.finish(staging)
+	} else if names, err := archive.Children(root, StagingFolder); err == nil {
+		for _, name := range names {
+			w.finish(path.Join(StagingFolder, name))
+		}
+	}
+	w.discard(staging)
+}
+
+// finish does its best. What is still staged is what has yet to be moved.
+func (w workspace) finish(staging string) {
+	if target, err := w.Readlink(staging + targetSuffix); err == nil {
+		_ = archive.Merge(w.Root, staging, target)
 	}
 }
 
 // discard does its best; the next guest to start tries again.
 func (w workspace) discard(staging string) {
+	_ = w.Remove(staging + targetSuffix)
 	_ = archive.RemoveAll(w.Root, staging)
 	_ = w.Remove(StagingFolder)
 }
@@ -47,6 +70,11 @@ func (w workspace) put(p string, want *wire.Content, in io.Reader, staging strin
 		return err
 	}
 	signal.Ignore(StopSignal)
+	if old != nil && old.IsDir() { // anything else takes one rename
+		if err := w.Symlink(name, staging+targetSuffix); err != nil {
+			return err
+		}
+	}
 	return archive.Merge(w.Root, staging, name)
 }
 

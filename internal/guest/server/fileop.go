@@ -28,7 +28,7 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 		report = append(report, p[:min(len(p), stream.MaxReplyBytes/2-len(report))]...)
 	})
 	if task.FileOp.Op == wire.OpPut && exit.Code != 0 {
-		files.DiscardStaging(task.Workspace, task.Staging)
+		files.ClearStaging(task.Workspace, task.Staging)
 	}
 	// A cancel or a timeout that comes too late leaves the operation completed.
 	if exit.Error != nil || exit.Status != wire.StatusCompleted && exit.Code != 0 {

@@ -63,9 +63,9 @@ type Server struct {
 	running    int
 }
 
-// New returns a Server, having removed the unfinished uploads and the scripts that its predecessor left.
+// New returns a Server, having cleared the unfinished uploads and the scripts that its predecessor left.
 func New(options Options) *Server {
-	files.DiscardStaging(options.Workspace, files.StagingFolder)
+	files.ClearStaging(options.Workspace, files.StagingFolder)
 	discardScripts(options.Temp)
 	return &Server{options: options, boot: rand.Text(), idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}
 }

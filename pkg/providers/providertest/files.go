@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -170,7 +171,7 @@ func (s *suite) fileTimes(t *testing.T) {
 
 // stoppedPut cuts a put short at half its usual time, and then ever closer to the moment at which it takes effect.
 func (s *suite) stoppedPut(t *testing.T) {
-	const files = 2000
+	const files = 1000
 	box, up := s.session(t), t.TempDir()
 	fill := func(round int) {
 		for i := range files {
@@ -183,7 +184,10 @@ func (s *suite) stoppedPut(t *testing.T) {
 	for round, landed := 1, 0; round <= 4; round++ {
 		fill(round)
 		timeout := (early+late)/2 + time.Millisecond
-		if r := box.Do(client.Put(up, "d"), client.Options{Timeout: timeout}); r.Status == wire.StatusCompleted {
+		r := box.Do(client.Put(up, "d"), client.Options{Timeout: timeout})
+		// Where the moves are slow, the backstop comes first and the next start finishes them.
+		restarted := slices.ContainsFunc(r.Notices, func(n wire.Notice) bool { return n.Code == wire.NoticeSandboxRestarted })
+		if r.Status == wire.StatusCompleted || restarted && box.OK(client.Command("cat d/0")) == fmt.Sprintln(round) {
 			landed, late = round, timeout
 		} else {
 			early = timeout

@@ -20,15 +20,16 @@ type tenantsCommands struct {
 }
 
 type tenantFlags struct {
-	Name      string  `arg:""`
-	Waiting   *uint32 `placeholder:"N" aliases:"max-waiting" help:"Jobs that may wait; more are refused. At first 10000. For each quota, 0 is no limit."`
-	Running   *uint32 `placeholder:"N" aliases:"max-running" help:"Jobs that may run at once; more wait."`
-	Sandboxes *uint32 `placeholder:"N" aliases:"max-sandboxes" help:"Sessions that may have a sandbox, awake or not."`
-	Stored    *size   `placeholder:"4GiB" aliases:"stored-bytes,max-stored-bytes" help:"Stored requests and results. At first 4GiB."`
+	Name       string  `arg:""`
+	Waiting    *uint32 `placeholder:"N" aliases:"max-waiting" help:"Jobs that may wait; more are refused. At first 10000. For each quota, 0 is no limit."`
+	Running    *uint32 `placeholder:"N" aliases:"max-running" help:"Jobs that may run at once; more wait."`
+	Background *uint32 `placeholder:"N" help:"Background jobs that may run at once; more are refused."`
+	Sandboxes  *uint32 `placeholder:"N" aliases:"max-sandboxes" help:"Sessions that may have a sandbox, awake or not."`
+	Stored     *size   `placeholder:"4GiB" aliases:"stored-bytes,max-stored-bytes" help:"Stored requests and results. At first 4GiB."`
 }
 
 func (f *tenantFlags) over(q queue.Quotas) queue.Tenant {
-	for quota, flag := range map[*int]*uint32{&q.Waiting: f.Waiting, &q.Running: f.Running, &q.Sandboxes: f.Sandboxes} {
+	for quota, flag := range map[*int]*uint32{&q.Waiting: f.Waiting, &q.Running: f.Running, &q.Background: f.Background, &q.Sandboxes: f.Sandboxes} {
 		if flag != nil {
 			*quota = int(*flag)
 		}
@@ -85,11 +86,12 @@ func (c *listTenantsCommand) Run(ctx context.Context, fleet *operator.Fleet) err
 	if err != nil {
 		return err
 	}
-	table := [][]string{{"TENANT", "WAITING", "RUNNING", "SANDBOXES", "STORED"}}
+	table := [][]string{{"TENANT", "WAITING", "RUNNING", "SANDBOXES", "STORED", "BACKGROUND"}}
 	for _, t := range tenants {
 		q := t.Quotas
 		table = append(table, []string{
 			t.Name, limit(q.Waiting, strconv.Itoa), limit(q.Running, strconv.Itoa), limit(q.Sandboxes, strconv.Itoa), limit(q.StoredBytes, display.Bytes),
+			limit(q.Background, strconv.Itoa),
 		})
 	}
 	return c.print(append([]queue.Tenant{}, tenants...), table)

@@ -142,6 +142,9 @@ func (s *Status) addWorkers(workers []queue.Worker, held map[string]int) (live [
 		default:
 			live = append(live, w)
 		}
+		if w.FullDisk != "" {
+			s.problem("the disk of %s on node %s is full, so new sessions go elsewhere; destroy sessions there, or free some space", w.FullDisk, w.Node)
+		}
 		if w.Advert != nil {
 			row.Version, row.Protocol = w.Advert.Version, w.Advert.Protocol
 			for _, p := range w.Advert.Profiles {

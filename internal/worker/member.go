@@ -177,9 +177,24 @@ func (m *member) Load() queue.Load {
 	load := queue.Load{Tenants: m.tenantLoads()}
 	maps.DeleteFunc(load.Tenants, func(_ string, jobs queue.TenantLoad) bool { return jobs.Running+jobs.Waiting == 0 })
 	load.Room, load.Awake, load.Full = m.worker.sandboxes.Load()
-	load.Full = load.Full || m.worker.concurrency.Full()
+	var diskSpare float64
+	diskSpare, load.FullDisk = m.worker.space.Spare(m.worker.options.StateDir)
+	load.Scarcity = int((1 - min(diskSpare, m.worker.memory.Spare())) * queue.MaxScarcity)
+	load.Places = m.places()
+	load.Full = load.Full || load.Places <= 0
 	load.Full = load.Full || m.worker.leaving.Load() // so that a new session comes here only if no other worker has room
 	return load
+}
+
+// places goes by the sessions and not by the permits in use, since a burst of sessions is taken before any of their jobs asks for one.
+func (m *member) places() int {
+	settings, served := m.worker.options.Config.Worker, m.served()
+	freeJobs, freeSandboxes := settings.Concurrency, settings.MaxSandboxes
+	for _, owned := range m.node.Owned() {
+		jobs, sandboxes := served[owned].Demand()
+		freeJobs, freeSandboxes = freeJobs-jobs, freeSandboxes-sandboxes
+	}
+	return min(freeJobs, freeSandboxes)
 }
 
 func (m *member) tenantLoads() map[string]queue.TenantLoad {

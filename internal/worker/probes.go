@@ -55,6 +55,9 @@ func (p probes) whyNotReady() string {
 	case !m.node.Lease.Ready():
 		return "it cannot renew its lease in NATS"
 	}
+	if _, full := p.worker.space.Spare(p.worker.options.StateDir); full != "" {
+		return "the disk of " + full + " is full"
+	}
 	return ""
 }
 

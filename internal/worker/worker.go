@@ -84,6 +84,7 @@ type Worker struct {
 
 	concurrency *capacity.Semaphore
 	sandboxes   *capacity.SandboxLimiter
+	memory      *capacity.MemoryWatch
 	pool        *pool.Pool
 	output      *jobio.Budget
 	locks       scopelock.Locks
@@ -120,6 +121,7 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		concurrency: capacity.NewSemaphore(settings.Concurrency), sandboxes: capacity.NewSandboxLimiter(settings.MaxSandboxes),
 		output: jobio.NewBudget(), halting: event.NewLatch(),
 	}
+	w.memory = &capacity.MemoryWatch{BudgetMB: settings.MemoryMB, Limiter: w.sandboxes, Processes: w.space.Processes, Log: w.log}
 	if w.credentials, err = loadCredentials(o.Credentials); err != nil {
 		return nil, err
 	}
@@ -227,6 +229,7 @@ func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err
 	defer background.Wait()
 	preparing, stop := w.halting.Until(ctx, nil)
 	defer stop()
+	background.Go(func() { w.memory.Run(preparing) })
 	background.Go(func() { w.pool.Fill(preparing) })
 	background.Go(func() { w.profiles.Survey(preparing) })
 	staying, leave := context.WithCancel(context.WithoutCancel(ctx))

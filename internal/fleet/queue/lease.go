@@ -42,11 +42,20 @@ type leaseRecord struct {
 type Load struct {
 	// Room is how many more sandboxes it could keep awake without stopping one.
 	Room int `msgpack:"room"`
+	// Places is how many more sessions could start a job at once. Below zero, it counts those that wait.
+	Places int `msgpack:"places,omitempty"`
+	// Scarcity is from 0, with memory and disk to spare, to MaxScarcity, with none left of one.
+	Scarcity int `msgpack:"scarcity,omitempty"`
+	// FullDisk is a path on a disk of its host that is too full for new sessions, if one is.
+	FullDisk string `msgpack:"full_disk,omitempty"`
 	// Full says that a new session's first job would have to wait.
 	Full    bool                  `msgpack:"full,omitempty"`
 	Awake   int                   `msgpack:"awake,omitempty"`
 	Tenants map[string]TenantLoad `msgpack:"tenants,omitempty"`
 }
+
+// MaxScarcity is small, so that hosts which are nearly alike count as equal.
+const MaxScarcity = 10
 
 // A TenantLoad counts one tenant's jobs on one worker.
 type TenantLoad struct {

@@ -2,15 +2,17 @@ package queue
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/recode"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A ledger shares a tenant's quota of running jobs among the nodes.
+// A ledger shares a tenant's quota of running jobs, or of background jobs, among the nodes.
 type ledger struct {
 	Held map[string]int `msgpack:"held"`
 	// Queue lists the nodes that want more. What is free goes to the first.
@@ -22,7 +24,23 @@ type ledger struct {
 // start more. It returns how many more it may, and whether it must give back
 // each place as its job ends. It tries until ctx ends.
 func (t *Tenancy) Negotiate(ctx context.Context, running, wanted int) (granted int, contended bool, err error) {
-	n, subject := t.node, join(prefixLedger, t.Name)
+	err = t.updateLedger(ctx, prefixLedger, func(l *ledger) { granted, contended = l.settle(t.node.id, t.Quotas().Running, running, wanted) })
+	return granted, contended, err
+}
+
+// CountBackground records that this node has some of the tenant's background jobs and
+// wants to start more. It returns how many more it may. It tries until ctx ends.
+func (t *Tenancy) CountBackground(ctx context.Context, running, wanted int) (granted int, err error) {
+	err = t.updateLedger(ctx, prefixBackground, func(l *ledger) {
+		granted, _ = l.settle(t.node.id, cmp.Or(t.Quotas().Background, math.MaxInt), running, wanted)
+		l.Queue = nil // a job that gets no place is refused
+	})
+	return granted, err
+}
+
+// updateLedger may call change several times. The last is the one that counts.
+func (t *Tenancy) updateLedger(ctx context.Context, prefix string, change func(*ledger)) error {
+	n, subject := t.node, join(prefix, t.Name)
 	m, err := n.conn.store.last(ctx, streamControl, subject)
 	for won := false; err == nil && !won; {
 		var before ledger
@@ -31,7 +49,7 @@ func (t *Tenancy) Negotiate(ctx context.Context, running, wanted int) (granted i
 		if after, err = before.withoutTheDead(ctx, n.Members); err != nil {
 			break
 		}
-		granted, contended = after.settle(n.id, t.Quotas().Running, running, wanted)
+		change(&after)
 		if maps.Equal(before.Held, after.Held) && slices.Equal(before.Queue, after.Queue) {
 			break
 		}
@@ -40,7 +58,7 @@ func (t *Tenancy) Negotiate(ctx context.Context, running, wanted int) (granted i
 		m, won, err = n.conn.store.swap(ctx, write{stream: streamControl, subject: subject, expect: m.Seq, data: data})
 		won = won || bytes.Equal(m.Data, data)
 	}
-	return granted, contended, err
+	return err
 }
 
 func (l *ledger) withoutTheDead(ctx context.Context, members *Members) (ledger, error) {

@@ -130,6 +130,7 @@ func (ms *Members) placed(node string) {
 	defer ms.mu.Unlock()
 	if m := ms.byNode[node]; m != nil {
 		m.lease.Room--
+		m.lease.Places--
 	}
 }
 

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +26,8 @@ func (*HandOver) Error() string { return "the session is being handed over" }
 type ownedSessions struct {
 	node  *Node
 	ended signal
+	// entering lets one offer at a time weigh the load and add to it.
+	entering sync.Mutex
 
 	mu      sync.Mutex
 	byPlace map[Place]*Session
@@ -47,20 +51,13 @@ func (own *ownedSessions) awaitNone(ctx context.Context) {
 // take makes this node the owner of a session, unless another live one is.
 // Racing takes have one winner, by compare-and-set on the record.
 func (own *ownedSessions) take(ctx context.Context, o offer) error {
-	s := newSession(own.node, o.Place)
-	own.mu.Lock()
-	held := own.byPlace[o.Place]
-	if held == nil && own.node.Members.leaving.Load() {
-		own.mu.Unlock()
+	s, isNew := own.enter(o)
+	if s == nil {
 		return errNoOwner
 	}
-	if held == nil {
-		own.byPlace[o.Place] = s
-	}
-	own.mu.Unlock()
-	if held != nil {
+	if !isNew {
 		select {
-		case <-held.taken:
+		case <-s.taken:
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -76,6 +73,30 @@ func (own *ownedSessions) take(ctx context.Context, o offer) error {
 		own.end(s)
 	}
 	return err
+}
+
+// enter returns the session that the node has or now begins to take, or nil if it declines.
+func (own *ownedSessions) enter(o offer) (s *Session, isNew bool) {
+	own.entering.Lock()
+	defer own.entering.Unlock()
+	if s := own.get(o.Place); s != nil || !o.Need.metBy(own.node.handler.Load) {
+		return s, false
+	}
+	own.mu.Lock()
+	defer own.mu.Unlock()
+	if own.node.Members.leaving.Load() {
+		return nil, false
+	}
+	s = newSession(own.node, o.Place)
+	own.byPlace[o.Place] = s
+	return s, true
+}
+
+// Owned lists the node's sessions, with those that it has agreed to take and has yet to give its handler.
+func (n *Node) Owned() []*Session {
+	n.owned.mu.Lock()
+	defer n.owned.mu.Unlock()
+	return slices.Collect(maps.Values(n.owned.byPlace))
 }
 
 func (own *ownedSessions) acquire(ctx context.Context, s *Session, force uint64) (err error) {

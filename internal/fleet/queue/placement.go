@@ -51,10 +51,20 @@ type offer struct {
 type need int
 
 const (
-	needRoom need = iota // only if it is not full
-	needAny              // unless it is draining
-	needHeld             // the session is its own already
+	needDisk need = iota - 1 // even if it is full, but not if its disk is; an older worker reads it as needRoom
+	needRoom                 // only if it is not full, nor its disk
+	needAny                  // unless it is draining
+	needHeld                 // the session is its own already
 )
+
+// metBy reports whether a worker that is not draining takes the session.
+func (n need) metBy(load func() Load) bool {
+	if n >= needAny {
+		return true
+	}
+	now := load()
+	return now.FullDisk == "" && (n == needDisk || !now.Full)
+}
 
 // Placement finds sessions their owners. It gathers the facts for plan.go, which decides, and makes the offers.
 type Placement struct{ node *Node }
@@ -142,7 +152,7 @@ func (p *Placement) offer(ctx context.Context, node string, o offer) bool {
 
 func (p *Placement) accept(ctx context.Context, o offer) bool {
 	n := p.node
-	if o.Need < needHeld && n.Members.Draining() || o.Need < needAny && n.handler.Load().Full {
+	if o.Need < needHeld && n.Members.Draining() {
 		return false
 	}
 	err := n.owned.take(ctx, o)

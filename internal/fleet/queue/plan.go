@@ -35,7 +35,7 @@ func (p plan) rounds() []need {
 	case len(p.nodes) == 1:
 		return []need{needAny}
 	}
-	return []need{needRoom, needAny}
+	return []need{needRoom, needDisk, needAny}
 }
 
 // planFor places the session of an entry. held says that the record's holder is alive.
@@ -60,7 +60,7 @@ func planFor(r Record, held bool, want demand, workers []member) plan {
 	able = prefer(able, func(m member) bool {
 		return m.advert.Profile(want.profile).Audience.Includes(want.tenant, want.firstTenant)
 	})
-	return plan{nodes: nodesOf(able)}
+	return plan{nodes: nodesOf(shortlist(able))}
 }
 
 // planRehome places a session that has a sandbox and no entry.
@@ -71,20 +71,43 @@ func planRehome(r Record, workers []member) plan {
 	return plan{nodes: nodesOf(capable(workers, r.Sandbox.Profile, r.Protocol))}
 }
 
-// open lists the workers that would take a new session: first those that are
-// not full, then those with room, then by newest protocol, then by most room.
+// open lists the workers that would take a new session: first those with room, then those that must stop an idle
+// sandbox, the full ones, and those with a full disk. Within each, by newest protocol, weight and most room.
 func open(workers []member, protocol int) []member {
 	workers = only(workers, func(m member) bool { return !m.lease.Draining && m.advert.Protocol >= protocol })
 	ease := func(m member) int {
-		if m.lease.Full {
+		switch {
+		case m.lease.FullDisk != "":
+			return -2
+		case m.lease.Full:
 			return -1
 		}
 		return min(max(m.lease.Room, 0), 1)
 	}
 	slices.SortStableFunc(workers, func(a, b member) int {
-		return cmp.Or(cmp.Compare(ease(b), ease(a)), cmp.Compare(b.advert.Protocol, a.advert.Protocol), cmp.Compare(b.lease.Room, a.lease.Room))
+		return cmp.Or(cmp.Compare(ease(b), ease(a)), cmp.Compare(b.advert.Protocol, a.advert.Protocol),
+			cmp.Compare(b.lease.weight(), a.lease.weight()), cmp.Compare(b.lease.Room, a.lease.Room))
 	})
 	return workers
+}
+
+// weight is a worker's free places, discounted as its memory or disk runs short.
+func (l *Load) weight() int {
+	if l.Places <= 0 {
+		return l.Places
+	}
+	return l.Places * (MaxScarcity - l.Scarcity)
+}
+
+// maxLongShots is how many workers are asked although their leases, which lag, say that they are full.
+const maxLongShots = 8
+
+// shortlist keeps a large fleet that is full from being asked one by one.
+func shortlist(sorted []member) []member {
+	if i := slices.IndexFunc(sorted, func(m member) bool { return m.lease.Full || m.lease.FullDisk != "" }); i >= 0 {
+		return sorted[:min(i+maxLongShots, len(sorted))]
+	}
+	return sorted
 }
 
 // capable is open for the workers that have a profile.

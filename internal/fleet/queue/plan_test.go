@@ -100,7 +100,7 @@ func TestPlan_PressesAFullWorkerOnlyLast(t *testing.T) {
 		plan plan
 		want []need
 	}{
-		{plan{nodes: []string{"a", "b"}}, []need{needRoom, needAny}},
+		{plan{nodes: []string{"a", "b"}}, []need{needRoom, needDisk, needAny}},
 		{plan{nodes: []string{"a"}}, []need{needAny}},
 		{plan{nodes: []string{"a"}, held: true}, []need{needHeld}},
 	} {

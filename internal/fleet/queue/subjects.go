@@ -30,20 +30,23 @@ const (
 	prefixEntry     = "sy.ext.entry"  // .TENANT.NAME
 	prefixModule    = "sy.ext.module" // .TENANT.KEY.PART
 
+	subjectCatalog = "sy.catalog" // asks any worker for the records that are in use
+
 	subjectDisks    = "sy.servers.disks"    // each NATS server tells of its store
 	subjectAccounts = "sy.servers.accounts" // each takes an account's JWT
 
-	prefixControl  = "sy.ctl"
-	prefixOrder    = "sy.ctl.order"
-	prefixTenant   = "sy.ctl.order.tenant" // .TENANT: a Tenant, or a removal
-	prefixDrain    = "sy.ctl.order.drain"  // .NODE: a drainOrder
-	prefixLedger   = "sy.ctl.running"      // .TENANT: a ledger
-	prefixKey      = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord
-	prefixLease    = "sy.ctl.worker"       // .NODE: a lease
-	prefixRecord   = "sy.ctl.session"      // .PLACE: a Record
-	prefixResize   = "sy.ctl.resizing"     // .TENANT: the lock on the size of its log
-	subjectPadding = "sy.ctl.padding"      // see dropReplacedRecords
-	prefixChange   = "sy.change"           // the server's copy of each control record
+	prefixControl    = "sy.ctl"
+	prefixOrder      = "sy.ctl.order"
+	prefixTenant     = "sy.ctl.order.tenant" // .TENANT: a Tenant, or a removal
+	prefixDrain      = "sy.ctl.order.drain"  // .NODE: a drainOrder
+	prefixLedger     = "sy.ctl.running"      // .TENANT: a ledger
+	prefixBackground = "sy.ctl.background"   // .TENANT: a ledger of background jobs
+	prefixKey        = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord
+	prefixLease      = "sy.ctl.worker"       // .NODE: a lease
+	prefixRecord     = "sy.ctl.session"      // .PLACE: a Record
+	prefixResize     = "sy.ctl.resizing"     // .TENANT: the lock on the size of its log
+	subjectPadding   = "sy.ctl.padding"      // see dropReplacedRecords
+	prefixChange     = "sy.change"           // the server's copy of each control record
 
 	subjectFirstTenant = "sy.ctl.first-tenant" // a firstTenant
 

@@ -12,6 +12,8 @@ type Tenant struct {
 type Quotas struct {
 	Waiting int `json:"waiting" msgpack:"waiting,omitempty"` // jobs; more are refused
 	Running int `json:"running" msgpack:"running,omitempty"` // jobs; more wait
+	// Background counts the background jobs that are running; more are refused.
+	Background int `json:"background" msgpack:"background,omitempty"`
 	// Sandboxes counts the sessions that have one, awake or not.
 	Sandboxes int `json:"sandboxes" msgpack:"sandboxes,omitempty"`
 	// StoredBytes counts requests and results.

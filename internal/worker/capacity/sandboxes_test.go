@@ -11,11 +11,11 @@ import (
 func TestSandboxLimiter_EvictsTheLongestIdleAndOnlyAsManyAsNeeded(t *testing.T) {
 	t.Parallel()
 	r := NewSandboxLimiter(3)
-	busy, older, newer := r.Request(Party{}), r.Request(Party{}), r.Request(Party{})
+	busy, older, newer := r.Request(Party{}, ""), r.Request(Party{}, ""), r.Request(Party{}, "")
 	older.Offer()
 	newer.Offer()
 
-	waiting := r.Request(Party{})
+	waiting := r.Request(Party{}, "")
 	if event.Closed(waiting.granted) || !event.Closed(older.evicted) || event.Closed(newer.evicted) || event.Closed(busy.evicted) {
 		t.Fatal("a full limiter must evict its longest idle slot, and no other, before it grants one")
 	}
@@ -31,7 +31,7 @@ func TestSandboxLimiter_EvictsTheLongestIdleAndOnlyAsManyAsNeeded(t *testing.T) 
 func TestSandboxLimiter_GrantsInOrderAndSkipsThoseWhoGaveUp(t *testing.T) {
 	t.Parallel()
 	r := NewSandboxLimiter(1)
-	holder, impatient, first, second := r.Request(Party{}), r.Request(Party{}), r.Request(Party{}), r.Request(Party{})
+	holder, impatient, first, second := r.Request(Party{}, ""), r.Request(Party{}, ""), r.Request(Party{}, ""), r.Request(Party{}, "")
 	impatient.Release()
 	holder.Offer()
 	if !event.Closed(holder.evicted) {
@@ -57,7 +57,7 @@ func TestSandboxLimiter_AwaitEmptyReturnsWithTheLastSlot(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		l := NewSandboxLimiter(1)
-		first, second := l.Request(Party{}), l.ForceAcquire()
+		first, second := l.Request(Party{}, ""), l.ForceAcquire("")
 		time.AfterFunc(time.Second, first.Release)
 		time.AfterFunc(time.Minute, second.Release)
 		began := time.Now()

@@ -47,13 +47,6 @@ func (s *Semaphore) forceAcquire() *Permit {
 	return p
 }
 
-// Full reports whether a request would have to wait.
-func (s *Semaphore) Full() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.inUse >= s.limit
-}
-
 // change applies a change, then grants the permits that are free.
 func (s *Semaphore) change(apply func()) {
 	s.mu.Lock()

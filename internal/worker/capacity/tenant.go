@@ -17,6 +17,7 @@ const keepUnusedShare = time.Second
 type Tenancy interface {
 	Quotas() queue.Quotas
 	Negotiate(ctx context.Context, running, wanted int) (granted int, contended bool, err error)
+	CountBackground(ctx context.Context, running, wanted int) (granted int, err error)
 	WaitingElsewhere() int
 	CheckStorage(ctx context.Context) *wire.Error
 }
@@ -31,12 +32,23 @@ type Tenant struct {
 
 	mu               sync.Mutex // also guards its Usages
 	running, waiting int
+	background       int
 	waitingByAgent   map[string]int
+
+	// backgroundTurn lets one write at a time tell the fleet of background. It comes before mu.
+	backgroundTurn    sync.Mutex
+	backgroundWritten int
 }
+
+// unknown stands for what the node may have written before it restarted, or in a write that was cut short.
+const unknown = -1
 
 // NewTenant takes the channel that tells of changes to the tenancy. No job runs until KeepShare does.
 func NewTenant(tenancy Tenancy, changed chan struct{}, concurrency *Semaphore) *Tenant {
-	return &Tenant{tenancy: tenancy, changed: changed, share: Semaphore{demand: changed}, concurrency: concurrency, waitingByAgent: map[string]int{}}
+	return &Tenant{
+		tenancy: tenancy, changed: changed, share: Semaphore{demand: changed}, concurrency: concurrency,
+		waitingByAgent: map[string]int{}, backgroundWritten: unknown,
+	}
 }
 
 // KeepShare agrees with the other nodes on how many of the tenant's jobs may run here, until ctx ends.
@@ -61,6 +73,9 @@ func (t *Tenant) KeepShare(ctx context.Context) {
 			if limited {
 				share.change(func() { share.limit, share.shrinking = share.limit+granted, contended })
 			}
+		}
+		if t.reportBackground(ctx) != nil {
+			return
 		}
 		var again <-chan time.Time
 		if inLedger { // also in case a node that holds permits has died

@@ -13,6 +13,7 @@ type Usage struct {
 	// exempt says that the quota of waiting jobs does not refuse it: it frees room, or has been let in before.
 	exempt                  bool
 	waiting, running, ended bool
+	background              bool
 	share, concurrency      *Permit
 }
 
@@ -104,9 +105,12 @@ func (u *Usage) StopRunning() {
 	}
 }
 
-// End says that the request will not wait again.
+// End says that the request will not wait again, and is no longer a background job.
 func (u *Usage) End() {
 	defer u.lock()()
 	u.stopWaiting()
-	u.ended = true
+	if u.background {
+		u.tenant.addBackground(-1)
+	}
+	u.ended, u.background = true, false
 }

@@ -44,6 +44,8 @@ type Worker struct {
 	TimeoutCeiling time.Duration `yaml:"timeout_ceiling"`
 	Concurrency    int           `yaml:"concurrency"`   // jobs running at once
 	MaxSandboxes   int           `yaml:"max_sandboxes"` // awake at once
+	// MemoryMB is the budget of the host's awake sandboxes. Zero means 80% of its memory.
+	MemoryMB int64 `yaml:"memory_mb,omitzero"`
 	// Credentials is the path of the worker's credentials file, if one is named.
 	Credentials string `yaml:"credentials,omitzero"`
 	// Listen is the address of its metrics and probes, if it has any.

@@ -17,6 +17,8 @@ var (
 	maxFloor = diskusage.Amount{256 << 20, 32 << 10}
 	// maxMargin bounds what is added to the floor, while space falls fast, for the time that stopping takes.
 	maxMargin = diskusage.Amount{2 << 30, 1 << 20}
+	// maxPlenty is the free space above which more makes no difference to where new sessions go.
+	maxPlenty = diskusage.Amount{10 << 30, 1 << 20}
 )
 
 // A space is one reading of a file system. One that does not count inodes has a size of none, and is never low on them.
@@ -59,6 +61,17 @@ func (s space) low(margin diskusage.Amount) bool {
 // ample reports whether there is room for the floor, the widest margin and the reserve.
 func (s space) ample() bool {
 	return !s.below(func(r int) int64 { return 2*s.floor(r) + s.widestMargin(r) })
+}
+
+// spare is from 0, with nothing free, to 1 with plenty.
+func (s space) spare() float64 {
+	spare := 1.0
+	for _, r := range resources {
+		if plenty := min(maxPlenty[r], s.size[r]/2); plenty > 0 {
+			spare = min(spare, float64(s.free[r])/float64(plenty))
+		}
+	}
+	return spare
 }
 
 // Exhausted reports whether the file system of dir has so little left that it should take no new work.

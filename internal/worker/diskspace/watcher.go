@@ -5,8 +5,11 @@
 package diskspace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,6 +79,44 @@ func (w *Watcher) Reserve(dir string) (release func()) {
 		d.reserve.refill(now)
 	}
 	return func() { d.reserve.setDir("") }
+}
+
+func (w *Watcher) known() []*disk {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Values(w.disks))
+}
+
+// Spare looks at the disk of dir and at those that have held a sandbox. It rates the
+// fullest, from 0 with nothing free to 1 with plenty, and names a path on one that is low.
+func (w *Watcher) Spare(dir string) (spare float64, low string) {
+	paths := []string{dir}
+	for _, d := range w.known() {
+		paths = append(paths, d.path)
+	}
+	spare = 1
+	for _, path := range paths {
+		now, err := readSpace(path)
+		if err != nil {
+			continue
+		}
+		spare = min(spare, now.spare())
+		if now.below(now.floor) {
+			low = cmp.Or(low, path)
+		}
+	}
+	return spare, low
+}
+
+// Processes returns those of each sandbox that is being watched, by its name, as far as they can be seen.
+func (w *Watcher) Processes() map[string][]int {
+	byName, began := map[string][]int{}, time.Now()
+	for _, d := range w.known() {
+		for _, v := range d.watched() {
+			byName[v.sandbox.Name] = w.processes.since(began).of(&v.sandbox)
+		}
+	}
+	return byName
 }
 
 // Watch watches a sandbox until its Volume is closed.

@@ -89,6 +89,11 @@ func (j *Job) Acquire(ctx context.Context) error {
 			return refusal
 		}
 	}
+	if traits.Order == schedule.UntilStarted {
+		if err := j.Entry.Usage.StartBackground(ctx); err != nil {
+			return err
+		}
+	}
 	if err := owner.Reserve(ctx); err != nil {
 		return err
 	}
@@ -253,6 +258,9 @@ func (j *Job) ForceAcquire() {
 	j.Entry.Checked.Set()
 	j.Entry.HeldUp.Set()
 	j.Entry.Usage.ForceAcquire()
+	if j.Entry.Traits.Order == schedule.UntilStarted {
+		j.Entry.Usage.ForceBackground()
+	}
 	j.countRunning()
 	if j.use == nil {
 		j.use = j.Session.Sandbox.ForceAcquire(j.cancel)

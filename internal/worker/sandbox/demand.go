@@ -9,7 +9,7 @@ import (
 
 // A Use is one job's hold on the sandbox. While there is one, only Restart stops the sandbox.
 type Use struct {
-	// Granted is closed once worker.max_sandboxes has room for the sandbox.
+	// Granted is closed once worker.max_sandboxes and worker.memory_mb have room for the sandbox.
 	Granted <-chan struct{}
 
 	cancel    func()
@@ -19,6 +19,7 @@ type Use struct {
 // A demand is what wants a sandbox awake, and the slot that lets it be. The Owner's mutex guards it.
 type demand struct {
 	limiter *capacity.SandboxLimiter
+	name    string
 	slot    *capacity.Slot
 	uses    map[*Use]struct{}
 	// expected counts the session's open requests, and yielding those that wait for their tenant's quota.
@@ -35,7 +36,7 @@ func (d *demand) addUse(cancel func()) *Use {
 // forceSlot counts a sandbox that is awake already.
 func (d *demand) forceSlot() {
 	if d.slot == nil {
-		d.slot = d.limiter.ForceAcquire()
+		d.slot = d.limiter.ForceAcquire(d.name)
 	}
 }
 

@@ -40,7 +40,7 @@ type Owner struct {
 func NewOwner(ctx context.Context, host *Host, session Session) *Owner {
 	return &Owner{
 		driver: newDriver(ctx, host, session), changed: make(chan struct{}), state: stateOf(session.Records.Record().Sandbox, nil),
-		demand: demand{limiter: host.Limiter, uses: map[*Use]struct{}{}, idleSince: time.Now()},
+		demand: demand{limiter: host.Limiter, name: session.Place.Scope.String(), uses: map[*Use]struct{}{}, idleSince: time.Now()},
 	}
 }
 
@@ -127,6 +127,13 @@ func (o *Owner) Yield() (done func()) {
 	return func() { o.change(func() { o.demand.yielding-- }) }
 }
 
+// Yielding counts the calls of Yield that are not done.
+func (o *Owner) Yielding() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.demand.yielding
+}
+
 // Reserve counts the sandbox of a session that has none against its tenant's quota. A *wire.Error refuses the request.
 func (o *Owner) Reserve(ctx context.Context) error {
 	var finish func(transition) error
@@ -154,7 +161,7 @@ func (o *Owner) Acquire(ctx context.Context, party capacity.Party, cancel func()
 			return false
 		}
 		if d.slot == nil {
-			d.slot = d.limiter.Request(party)
+			d.slot = d.limiter.Request(party, d.name)
 		}
 		use = d.addUse(cancel)
 		return true

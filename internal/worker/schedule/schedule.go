@@ -163,6 +163,26 @@ func (s *Schedule) earlierLifetime(e *Entry) *Entry {
 	return nil
 }
 
+// Demand returns how many jobs the session runs or could start now, and whether it has any request open.
+func (s *Schedule) Demand() (jobs int, open bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	turn := len(s.open) > len(s.concurrent)
+	for e := range s.concurrent {
+		switch {
+		case e.Started.IsSet():
+		case e.Traits.Order.TakesTurn():
+			turn = true
+		default:
+			jobs++
+		}
+	}
+	if turn {
+		jobs++
+	}
+	return jobs, len(s.open) > 0
+}
+
 // Find returns the open request with an id, or nil.
 func (s *Schedule) Find(id string) *Entry {
 	s.mu.Lock()

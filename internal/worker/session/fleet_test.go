@@ -244,10 +244,12 @@ var errNotSimulated = errors.New("this is not simulated")
 func (*process) PutPart(context.Context, queue.Place, []byte) (wire.Digest, error) {
 	return wire.Digest{}, errNotSimulated
 }
-func (*process) Reread(context.Context, uint64) (*queue.Entry, error) { return nil, errNotSimulated }
-func (*process) Pipe([32]byte) (*queue.Pipe, error)                   { return nil, errNotSimulated }
-func (*process) HasStored(context.Context, queue.Purge) (bool, error) { return false, errNotSimulated }
-func (*process) Purge(context.Context, queue.Purge) error             { return errNotSimulated }
+func (*process) Reread(context.Context, uint64) (*queue.Entry, error)          { return nil, errNotSimulated }
+func (*process) Pipe([32]byte) (*queue.Pipe, error)                            { return nil, errNotSimulated }
+func (*process) HasStored(context.Context, queue.Purge) (bool, error)          { return false, errNotSimulated }
+func (*process) Purge(context.Context, queue.Purge) error                      { return errNotSimulated }
+func (*process) CountBackground(_ context.Context, _, wanted int) (int, error) { return wanted, nil }
+
 func (*process) Negotiate(context.Context, int, int) (int, bool, error) {
 	return 0, false, errNotSimulated
 }

@@ -141,6 +141,20 @@ func (s *Session) closeIfIdle() bool {
 	})
 }
 
+// Demand returns how much the session takes, or is about to, of worker.concurrency and of worker.max_sandboxes.
+// One that has yet to read its log, or is nil, is taken to have a job.
+func (s *Session) Demand() (jobs, sandboxes int) {
+	if s == nil || !s.runner.begun.IsSet() {
+		return 1, 1
+	}
+	jobs, open := s.shared.Schedule.Demand()
+	overQuota := s.shared.Sandbox.Yielding()
+	if open && (overQuota == 0 || jobs > overQuota) {
+		sandboxes = 1
+	}
+	return max(jobs-overQuota, 0), sandboxes
+}
+
 // HandOver lets go of the session as soon as no job needs this worker. One that is running is left to its guest.
 func (s *Session) HandOver() { s.handOver.request(0) }
 

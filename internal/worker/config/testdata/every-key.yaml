@@ -4,6 +4,7 @@ worker:
   timeout_ceiling: 1h        # a profile whose effective timeout is longer is refused
   concurrency: 32            # jobs running at once; more wait
   max_sandboxes: 256         # awake at once; the longest idle is stopped first
+  memory_mb: 12288           # for all that are awake on this host
 extensions: {enabled: false}
 audit: {record: digest, retention: 720h}   # record: command keeps what was run; denials never do
 profiles:

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"context"
 	"net/http"
 	"strconv"
 
@@ -14,7 +15,7 @@ var (
 	descAwake    = prometheus.NewDesc("sandyard_sandboxes_awake", "Sandboxes that are awake on this worker.", nil, nil)
 	descSessions = prometheus.NewDesc("sandyard_sessions_owned", "Sessions whose logs this worker reads.", nil, nil)
 	descRunning  = prometheus.NewDesc("sandyard_jobs_running", "Jobs that are running on this worker.", []string{"tenant"}, nil)
-	descWaiting  = prometheus.NewDesc("sandyard_jobs_waiting", "Jobs that wait on this worker for their turn, a quota or capacity.", []string{"tenant"}, nil)
+	descWaiting  = prometheus.NewDesc("sandyard_jobs_waiting", "Jobs that wait on this worker for their turn, a quota or capacity. One worker adds those whose node is down.", []string{"tenant"}, nil)
 )
 
 // probes shows a worker's present state over HTTP. It is the prometheus.Collector of the gauges.
@@ -39,9 +40,10 @@ func (p probes) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(descAwake, m.Load().Awake)
 	gauge(descSessions, len(m.served()))
+	unserved := m.node.Unserved(context.Background())
 	for name, jobs := range m.tenantLoads() {
 		gauge(descRunning, jobs.Running, name)
-		gauge(descWaiting, jobs.Waiting, name)
+		gauge(descWaiting, jobs.Waiting+unserved[name], name)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 )
 
 // askAgainAfter is how long a question may go unanswered before it is also put to another worker.
+// It doubles each time, so that a question which is slow to answer does not keep every worker busy.
 const askAgainAfter = 250 * time.Millisecond
 
 // askAny returns the first outcome of a question that is safe to repeat. NATS
@@ -22,7 +23,7 @@ func askAny[T any](ctx context.Context, ask func(context.Context) (T, error)) (T
 	defer asking.Wait()
 	defer cancel()
 	first := make(chan outcome, 1)
-	for {
+	for pause := askAgainAfter; ; pause *= 2 {
 		asking.Go(func() {
 			answer, err := ask(ctx)
 			select {
@@ -33,7 +34,7 @@ func askAny[T any](ctx context.Context, ask func(context.Context) (T, error)) (T
 		select {
 		case o := <-first:
 			return o.answer, o.err
-		case <-time.After(askAgainAfter):
+		case <-time.After(pause):
 		}
 	}
 }

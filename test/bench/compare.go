@@ -46,6 +46,10 @@ func measure(samples int, subjects ...*subject) {
 // compare measures the subjects, and prints their times.
 func compare(samples int, subjects ...*subject) {
 	measure(samples, subjects...)
+	report(subjects...)
+}
+
+func report(subjects ...*subject) {
 	rows := [][]string{{"", "median", "p99"}}
 	for _, s := range subjects {
 		rows = append(rows, []string{s.name, fmt.Sprintf("%.2f ms", s.median()), fmt.Sprintf("%.2f ms", s.percentile(99))})

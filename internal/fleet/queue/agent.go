@@ -116,8 +116,8 @@ func (a *Agent) ask(ctx context.Context, subject string, data []byte) ([]byte, e
 	return reply.Data, nil
 }
 
-// Adverts asks any worker what all of them serve, and returns at least one verified
-// advert. Unless fresh, the worker may answer from a view that lags by a lease's renewal.
+// Adverts asks any worker what all of them serve, and returns a verified advert for each kind
+// of them, at least one. Unless fresh, the worker may answer from a view that lags by a lease's renewal.
 func (a *Agent) Adverts(ctx context.Context, fresh bool) ([]*wire.Advert, error) {
 	reply, err := a.ask(ctx, join(prefixAdverts, a.place.Tenant, a.place.Agent), yesOrNo(fresh))
 	if err != nil {

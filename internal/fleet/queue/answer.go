@@ -12,15 +12,16 @@ import (
 // maxQuestions is how many questions of one kind a worker answers at once.
 const maxQuestions = 16
 
-// answerWith serves agents' questions. One that gets no answer is asked again.
-func (t *Tenancy) answerWith(answer func(*nats.Msg) ([]byte, error)) nats.MsgHandler {
+// answerWith serves questions. One that gets no answer is asked again.
+func (n *Node) answerWith(answer func(*nats.Msg) ([]byte, error)) nats.MsgHandler {
 	busy := make(chan struct{}, maxQuestions)
 	return func(m *nats.Msg) {
 		busy <- struct{}{}
-		if !t.node.spawn(func() {
+		if !n.spawn(func() {
 			defer func() { <-busy }()
-			if reply, err := answer(m); err == nil {
-				_ = m.Respond(reply)
+			reply, err := answer(m)
+			if err == nil && errors.Is(m.Respond(reply), nats.ErrMaxPayload) {
+				n.log.Error().Str("subject", m.Subject).Int("bytes", len(reply)).Msg("an answer is larger than the NATS servers' max_payload")
 			}
 		}) {
 			<-busy
@@ -28,7 +29,10 @@ func (t *Tenancy) answerWith(answer func(*nats.Msg) ([]byte, error)) nats.MsgHan
 	}
 }
 
-// advertList answers an agent who asks what the fleet serves.
+// maxAdvertBytes bounds an advertList, well within the default max_payload.
+const maxAdvertBytes = 512 << 10
+
+// advertList answers an agent who asks what the fleet serves, with one advert for each kind of worker.
 type advertList struct {
 	Adverts [][]byte `msgpack:"adverts"`
 }
@@ -43,14 +47,44 @@ func (t *Tenancy) adverts(m *nats.Msg) ([]byte, error) {
 		}
 	}
 	var list advertList
-	for _, member := range n.Members.live() {
+	size := 0
+	for _, member := range mostTellingFirst(n.Members.kinds()) {
 		sealed := member.lease.Advert
 		if slices.ContainsFunc(member.advert.Profiles, func(p wire.Profile) bool { return !p.Audience.IsZero() }) {
 			sealed = member.advert.SeenBy(t.Name, n.Tenants.FirstTenant()).Seal(n.conn.creds.Signer)
 		}
+		size += len(sealed)
+		if size > maxAdvertBytes && len(list.Adverts) > 0 {
+			n.advertsCut.Do(func() {
+				n.log.Warn().Str("event", "adverts_cut").Msg("the workers have so many different configurations that agents hear of only some")
+			})
+			break
+		}
 		list.Adverts = append(list.Adverts, sealed)
 	}
 	return wire.Marshal(list), nil
+}
+
+// mostTellingFirst puts the workers that are the first with a profile at their protocol before the others.
+func mostTellingFirst(workers []member) []member {
+	type served struct {
+		profile  string
+		protocol int
+	}
+	var first, rest []member
+	seen := map[served]bool{}
+	for _, m := range workers {
+		before := len(seen)
+		for _, p := range m.advert.Profiles {
+			seen[served{p.Name, m.advert.Protocol}] = true
+		}
+		if len(seen) > before {
+			first = append(first, m)
+		} else {
+			rest = append(rest, m)
+		}
+	}
+	return append(first, rest...)
 }
 
 func (t *Tenancy) query(m *nats.Msg) ([]byte, error) {

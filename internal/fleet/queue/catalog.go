@@ -1,12 +1,14 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -15,15 +17,23 @@ import (
 // sandbox, and reads only what has changed and only when asked, so idle sessions cost no traffic.
 type Catalog struct {
 	conn *Conn
+	// copiesWorker has it start from a worker's catalog.
+	copiesWorker bool
 
-	mu       sync.Mutex
+	turn     *semaphore.Weighted
 	after    uint64
-	byTenant map[string]map[Place]listing
+	byTenant map[string]map[Place]*listing
 }
 
+func newCatalog(conn *Conn, copiesWorker bool) *Catalog {
+	return &Catalog{conn: conn, copiesWorker: copiesWorker, turn: semaphore.NewWeighted(1), byTenant: map[string]map[Place]*listing{}}
+}
+
+// A listing is never changed.
 type listing struct {
-	Record
-	revision uint64
+	Place    Place  `msgpack:"place"`
+	Record   Record `msgpack:"record"`
+	Revision uint64 `msgpack:"revision"`
 }
 
 // Read reads one record afresh. That of an unknown session is empty.
@@ -44,59 +54,93 @@ func (c *Catalog) version(ctx context.Context, place Place) (recordVersion, erro
 	return v, nil
 }
 
-// Visit visits the records of one agent's sessions, until visit returns false. They come
-// in the order of their revisions, starting above after; one that changes meanwhile comes again.
+// Visit visits the records of one agent's sessions that have an owner or a sandbox, until visit
+// returns false. They come in the order of their revisions, starting above after.
 func (c *Catalog) Visit(ctx context.Context, tenant, agent string, after uint64, visit func(p Place, r Record, revision uint64) bool) error {
-	return c.conn.store.scan(ctx, streamControl, join(prefixRecord, tenant, agent, "*"), after, func(m stored) bool {
-		var r Record
-		place, ok := parsePlace(m.Subject, prefixRecord)
-		return !ok || wire.Unmarshal(m.Data, &r) != nil || visit(place, r, m.Seq)
+	listings, _, err := c.since(ctx, after, func(p Place) bool { return p.Tenant == tenant && p.Agent == agent })
+	for _, l := range listings {
+		if !visit(l.Place, l.Record, l.Revision) {
+			break
+		}
+	}
+	return err
+}
+
+// since returns the listings above a revision that match, in order, and the revision up to which they are complete.
+func (c *Catalog) since(ctx context.Context, after uint64, match func(Place) bool) (listings []*listing, through uint64, err error) {
+	err = c.fresh(ctx, func() {
+		through = c.after
+		for _, tenant := range c.byTenant {
+			for place, l := range tenant {
+				if l.Revision > after && match(place) {
+					listings = append(listings, l)
+				}
+			}
+		}
 	})
+	slices.SortFunc(listings, func(a, b *listing) int { return cmp.Compare(a.Revision, b.Revision) })
+	return listings, through, err
 }
 
 // All returns the records of all sessions that have an owner or a sandbox.
 func (c *Catalog) All(ctx context.Context) (map[Place]Record, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.refresh(ctx); err != nil {
-		return nil, err
-	}
 	records := map[Place]Record{}
-	for _, tenant := range c.byTenant {
-		for place, l := range tenant {
-			records[place] = l.Record
+	return records, c.fresh(ctx, func() {
+		for _, tenant := range c.byTenant {
+			for place, l := range tenant {
+				records[place] = l.Record
+			}
 		}
-	}
-	return records, nil
+	})
 }
 
 // sandboxes counts a tenant's, and the reservations that were written before a revision.
 func (c *Catalog) sandboxes(ctx context.Context, tenant string, before uint64) (count int, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	err = c.refresh(ctx)
-	for _, l := range c.byTenant[tenant] {
-		if l.Sandbox != nil || l.Reserved && l.revision < before {
-			count++
+	err = c.fresh(ctx, func() {
+		for _, l := range c.byTenant[tenant] {
+			if l.Record.Sandbox != nil || l.Record.Reserved && l.Revision < before {
+				count++
+			}
 		}
-	}
+	})
 	return count, err
 }
 
-// refresh needs c.mu.
-func (c *Catalog) refresh(ctx context.Context) error {
-	return c.Visit(ctx, "*", "*", c.after, func(place Place, r Record, revision uint64) bool {
-		if c.byTenant[place.Tenant] == nil {
-			c.byTenant[place.Tenant] = map[Place]listing{}
+// fresh reads what has changed, and then calls look in the same turn.
+func (c *Catalog) fresh(ctx context.Context, look func()) error {
+	if c.turn.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
+	}
+	defer c.turn.Release(1)
+	if c.after == 0 && c.copiesWorker {
+		c.copyWorker(ctx)
+	}
+	err := c.conn.store.scan(ctx, streamControl, join(prefixRecord, "*", "*", "*"), c.after, func(m stored) bool {
+		l := &listing{Revision: m.Seq}
+		var ok bool
+		if l.Place, ok = parsePlace(m.Subject, prefixRecord); ok && wire.Unmarshal(m.Data, &l.Record) == nil {
+			c.note(l)
 		}
-		c.after = revision
-		if r.unused() {
-			delete(c.byTenant[place.Tenant], place)
-		} else {
-			c.byTenant[place.Tenant][place] = listing{r, revision}
-		}
+		c.after = m.Seq
 		return true
 	})
+	if err == nil {
+		look()
+	}
+	return err
+}
+
+// note needs the turn.
+func (c *Catalog) note(l *listing) {
+	tenant := l.Place.Tenant
+	if l.Record.unused() {
+		delete(c.byTenant[tenant], l.Place)
+		return
+	}
+	if c.byTenant[tenant] == nil {
+		c.byTenant[tenant] = map[Place]*listing{}
+	}
+	c.byTenant[tenant][l.Place] = l
 }
 
 // InUse reports whether a scope's record, read afresh, has an owner or names the sandbox with this handle.

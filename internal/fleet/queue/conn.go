@@ -138,7 +138,7 @@ func (c *Conn) AuditTrail() AuditTrail { return AuditTrail{c} }
 func (c *Conn) Extensions() Extensions { return Extensions{c} }
 
 // Catalog returns a new view of the sessions' records.
-func (c *Conn) Catalog() *Catalog { return &Catalog{conn: c, byTenant: map[string]map[Place]listing{}} }
+func (c *Conn) Catalog() *Catalog { return newCatalog(c, true) }
 
 // call makes one request.
 func (c *Conn) call(ctx context.Context, subject string, data []byte) (*nats.Msg, error) {

@@ -17,7 +17,7 @@ type Directory struct{ conn *Conn }
 
 // Tenants lists the tenants, in the order of their last change.
 func (d Directory) Tenants(ctx context.Context) (tenants []Tenant, err error) {
-	err = d.conn.store.scan(ctx, streamControl, prefixTenant+".*", 0, func(m stored) bool {
+	err = d.conn.store.scanFew(ctx, streamControl, prefixTenant+".*", 0, func(m stored) bool {
 		var t Tenant
 		if wire.Unmarshal(m.Data, &t) == nil {
 			tenants = append(tenants, t)

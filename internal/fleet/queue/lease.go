@@ -61,6 +61,8 @@ const MaxScarcity = 10
 type TenantLoad struct {
 	Running int `msgpack:"running,omitempty"`
 	Waiting int `msgpack:"waiting,omitempty"`
+	// Open counts all requests that the worker has read and not yet answered.
+	Open int `msgpack:"open,omitempty"`
 }
 
 func (r leaseRecord) write(node string, expect uint64) write {

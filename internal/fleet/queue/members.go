@@ -2,8 +2,9 @@ package queue
 
 import (
 	"bytes"
-	"cmp"
 	"context"
+	"crypto/sha256"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ type member struct {
 	revision uint64
 	lease    leaseRecord
 	advert   *wire.Advert // nil if it is gone
+	kind     wire.Digest  // is the same for workers that serve the same
 	renewed  time.Time
 	silence  int // our own renewals since its last
 }
@@ -35,6 +37,7 @@ type Members struct {
 
 	mu       sync.Mutex
 	byNode   map[string]*member
+	order    []string  // the keys of byNode, sorted; nil when they have changed
 	lastLeft time.Time // when a worker last went, or began to drain
 }
 
@@ -50,7 +53,11 @@ func (ms *Members) observe(m stored) {
 	old := ms.byNode[node]
 	if m.Seq == 0 {
 		delete(ms.byNode, node)
+		ms.order = nil
 		return
+	}
+	if old == nil {
+		ms.order = nil
 	}
 	if old != nil && old.revision >= m.Seq {
 		return
@@ -60,9 +67,10 @@ func (ms *Members) observe(m stored) {
 	switch {
 	case wire.Unmarshal(m.Data, &next.lease) != nil, next.lease.Gone:
 	case old != nil && bytes.Equal(old.lease.Advert, next.lease.Advert):
-		next.advert = old.advert
+		next.advert, next.kind = old.advert, old.kind
 	default:
 		next.advert, _ = ms.conn.creds.Trust.OpenAdvert(next.lease.Advert) // not of this fleet: gone
+		next.kind = kindOf(next.advert)
 	}
 	if old != nil && old.advert != nil && (next.advert == nil || next.lease.Draining && !old.lease.Draining) {
 		ms.lastLeft = time.Now()
@@ -91,16 +99,59 @@ func (ms *Members) refresh(ctx context.Context) error {
 func (ms *Members) live() []member {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	var live []member
-	for _, m := range ms.byNode {
+	live := make([]member, 0, len(ms.byNode))
+	for m := range ms.inOrder {
 		if m.advert != nil {
 			w := *m
 			w.lease.Draining = w.lease.Draining || w.node == ms.self && ms.Draining() // its own lease lags
 			live = append(live, w)
 		}
 	}
-	slices.SortFunc(live, func(a, b member) int { return cmp.Compare(a.node, b.node) })
 	return live
+}
+
+// inOrder yields all members by their ids. It needs the mutex.
+func (ms *Members) inOrder(yield func(*member) bool) {
+	if ms.order == nil {
+		ms.order = slices.Sorted(maps.Keys(ms.byNode))
+	}
+	for _, node := range ms.order {
+		if !yield(ms.byNode[node]) {
+			return
+		}
+	}
+}
+
+func kindOf(advert *wire.Advert) wire.Digest {
+	if advert == nil {
+		return wire.Digest{}
+	}
+	return sha256.Sum256(wire.Marshal(wire.Advert{Protocol: advert.Protocol, DefaultProfile: advert.DefaultProfile, Profiles: advert.Profiles}))
+}
+
+// kinds returns the first live worker of each kind.
+func (ms *Members) kinds() (kinds []member) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	seen := map[wire.Digest]bool{}
+	for m := range ms.inOrder {
+		if m.advert != nil && !seen[m.kind] {
+			seen[m.kind], kinds = true, append(kinds, *m)
+		}
+	}
+	return kinds
+}
+
+// waitingElsewhere counts a tenant's jobs that wait on other nodes.
+func (ms *Members) waitingElsewhere(tenant string) (jobs int) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	for _, m := range ms.byNode {
+		if m.advert != nil && m.node != ms.self && !m.lease.Draining { // those may be ours by now
+			jobs += m.lease.Tenants[tenant].Waiting
+		}
+	}
+	return jobs
 }
 
 // alive reads one node's lease afresh.

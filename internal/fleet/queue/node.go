@@ -53,6 +53,8 @@ type Node struct {
 	orders  *orders
 	owned   *ownedSessions
 	disks   meter
+	// advertsCut logs once that agents get only some of the adverts.
+	advertsCut sync.Once
 
 	// staying ends when the node starts to leave, and ctx when it stops; Run then waits for tasks.
 	staying, ctx context.Context
@@ -65,11 +67,11 @@ type Node struct {
 // NewNode prepares a worker to join. The caller must be the only process with the advert's node id.
 func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
 	n := &Node{
-		Keys: newKeyring(conn), AuditLog: newAuditLog(conn), Members: newMembers(conn, advert.Node), Catalog: conn.Catalog(),
+		Keys: newKeyring(conn), AuditLog: newAuditLog(conn), Members: newMembers(conn, advert.Node), Catalog: newCatalog(conn, false),
 		conn: conn, id: advert.Node, keep: keep, log: conn.log, disks: meter{measure: conn.Servers().measureDisks},
 	}
 	n.Lease = &Lease{
-		conn: conn, members: n.Members, load: func() Load { return n.handler.Load() },
+		conn: conn, members: n.Members, load: n.load,
 		record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, wake: newSignal(), renewed: make(chan struct{}),
 	}
 	n.Tenants = &Tenants{node: n, byName: map[string]*Tenancy{}}
@@ -143,6 +145,11 @@ func (n *Node) join(ctx context.Context) (subs []*nats.Subscription, err error) 
 		return subs, fmt.Errorf("join the fleet: %w", err)
 	}
 	n.disks.read(ctx)
+	sub, failure := n.conn.nc.QueueSubscribe(subjectCatalog, "workers", n.answerWith(n.catalogPage))
+	if failure != nil {
+		return subs, failure
+	}
+	subs = append(subs, sub)
 	_ = n.conn.nc.Flush() // a connection that is down subscribes again as it comes back
 	return subs, err
 }

@@ -40,7 +40,7 @@ func (o *orders) read(ctx context.Context) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	var failure error
-	err := o.conn.store.scan(ctx, streamControl, prefixOrder+".>", o.after, func(m stored) bool {
+	err := o.conn.store.scanFew(ctx, streamControl, prefixOrder+".>", o.after, func(m stored) bool {
 		failure = o.obey(ctx, m)
 		if failure == nil {
 			o.after = m.Seq

@@ -172,12 +172,12 @@ func (own *ownedSessions) handOver(s *Session, h *HandOver) error {
 	})
 }
 
-// end stops answering for a session, and sends its unsettled entries round again for the next owner.
+// end stops answering for a session, and sends the unsettled entries that are not parked round again for the next owner.
 func (own *ownedSessions) end(s *Session) {
 	s.mu.Lock()
 	s.live = false
-	subs, acks := s.subs, s.acks
-	s.acks = nil
+	subs, acks := s.subs, s.acks.circulating
+	s.acks = pendingAcks{}
 	s.mu.Unlock()
 	unsubscribe(subs...)
 

@@ -67,10 +67,13 @@ func (n need) metBy(load func() Load) bool {
 }
 
 // Placement finds sessions their owners. It gathers the facts for plan.go, which decides, and makes the offers.
-type Placement struct{ node *Node }
+type Placement struct {
+	node      *Node
+	ownerless ownerless
+}
 
 // place finds an owner for the session of an entry that nobody answers for, or
-// else settles the entry. After an error the entry must come round again.
+// else settles or parks the entry. After an error the entry must come round again.
 func (p *Placement) place(ctx context.Context, d delivery) error {
 	n, place := p.node, d.entry.Place
 	route, err := n.handler.Route(ctx, d.entry)
@@ -104,7 +107,12 @@ func (p *Placement) place(ctx context.Context, d delivery) error {
 	var why *wire.Error
 	switch {
 	case held || record.pinnedTo() != "":
-		why = overdue(record, route.Deadline(record), time.Now())
+		deadline, now := route.Deadline(record), time.Now()
+		why = overdue(record, deadline, now)
+		if why == nil && !p.ownerless.circulates(place, d.entry.Seq, now) {
+			n.conn.nak(d.ack, min(parkingTime(), deadline.Sub(now)))
+			return nil
+		}
 	case !awaitsWorker(record, d.count, n.Members.sinceOneLeft()):
 		if err := n.Members.refresh(ctx); err != nil {
 			return err

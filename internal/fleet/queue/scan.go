@@ -38,6 +38,25 @@ func (s store) scan(ctx context.Context, stream, filter string, after uint64, vi
 	}
 }
 
+// scanFew is scan for a filter that matches few subjects. It asks where they end, which the server
+// has in its index, so that no read goes through all the rest of the stream to find nothing.
+func (s store) scanFew(ctx context.Context, stream, filter string, after uint64, visit func(stored) bool) error {
+	for more := true; more; {
+		end, err := s.last(ctx, stream, filter)
+		if err != nil || end.Seq <= after {
+			return err
+		}
+		more = false
+		if err := s.scan(ctx, stream, filter, after, func(m stored) bool {
+			after, more = m.Seq, visit(m)
+			return more && after < end.Seq
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // batch returns as many of the next messages as arrive with no gap, which may be none.
 func (s store) batch(ctx context.Context, stream, filter string, after uint64) (batch []stored) {
 	query := encodeQuery(map[string]any{"next_by_subj": filter, "seq": after + 1, "batch": batchSize, "max_bytes": batchBytes})

@@ -35,7 +35,7 @@ type Session struct {
 	subs      []*nats.Subscription
 	cursor    cursor
 	heard     uint64 // the highest that a poke has told of
-	acks      map[uint64]string
+	acks      pendingAcks
 	settledAt time.Time
 	networks  []networkChange // of the entries past the record's cursor
 }
@@ -44,7 +44,7 @@ func newSession(n *Node, place Place) *Session {
 	return &Session{
 		Place: place, node: n,
 		taken: make(chan struct{}), bells: make(chan *nats.Msg, 16), wake: newSignal(), released: newSignal(),
-		cursor: newCursor(), acks: map[uint64]string{},
+		cursor: newCursor(), acks: newPendingAcks(),
 		// Without a confirmed lease, a cursor from before a restore would skip new entries.
 		record: recordWriter{store: n.conn.store, subject: place.subject(prefixRecord), ready: n.Lease.awaitConfirmed, turn: semaphore.NewWeighted(1)},
 	}
@@ -137,7 +137,9 @@ func (s *Session) poked(p poke) bool {
 		s.Tenancy.retire(p.Seq, p.Ack)
 		return true
 	}
-	s.acks[p.Seq] = p.Ack
+	if s.acks.add(p.Seq, p.Ack, p.Seq <= s.cursor.read) {
+		s.node.conn.nak(p.Ack, parkingTime())
+	}
 	if p.Seq > s.cursor.read {
 		s.heard = max(s.heard, p.Seq)
 		s.wake.send()
@@ -243,8 +245,14 @@ func (s *Session) Hold(seq uint64) (release func()) {
 }
 
 func (s *Session) ackIfDone(seq uint64) {
-	if ack, ok := s.acks[seq]; ok && s.cursor.done(seq) {
-		delete(s.acks, seq)
+	if !s.cursor.done(seq) {
+		return
+	}
+	ack, unparked := s.acks.remove(seq)
+	if unparked != "" { // first, so that a crash in between leaves one that comes round
+		s.node.conn.nak(unparked, ackWait)
+	}
+	if ack != "" {
 		s.Tenancy.retire(seq, ack)
 	}
 }

@@ -51,8 +51,8 @@ func (t *Tenancy) resume() {
 	served, stop := context.WithCancel(n.ctx)
 	t.stopServing = stop
 	// Replies to tenants go back through their account's import, whatever subject they name.
-	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", t.answerWith(t.adverts))
-	queries, err2 := n.conn.nc.QueueSubscribe(join(prefixQuery, t.Name, "*", "*"), "workers", t.answerWith(t.query))
+	adverts, err1 := n.conn.nc.QueueSubscribe(join(prefixAdverts, t.Name, "*"), "workers", n.answerWith(t.adverts))
+	queries, err2 := n.conn.nc.QueueSubscribe(join(prefixQuery, t.Name, "*", "*"), "workers", n.answerWith(t.query))
 	if !n.spawn(func() {
 		defer unsubscribe(adverts, queries)
 		defer func() { <-served.Done() }() // a node that is leaving still answers
@@ -79,11 +79,4 @@ func (t *Tenancy) serve(ctx context.Context) error {
 }
 
 // WaitingElsewhere counts the tenant's jobs that wait on other nodes, as of their last renewals.
-func (t *Tenancy) WaitingElsewhere() (jobs int) {
-	for _, m := range t.node.Members.live() {
-		if m.node != t.node.id && !m.lease.Draining { // those may be ours by now
-			jobs += m.lease.Tenants[t.Name].Waiting
-		}
-	}
-	return jobs
-}
+func (t *Tenancy) WaitingElsewhere() int { return t.node.Members.waitingElsewhere(t.Name) }

@@ -1,0 +1,9 @@
+package queue
+
+func (c *Conn) MessagesReceived() uint64 { return c.nc.Stats().InMsgs }
+
+func (s *Session) Parked() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.acks.parked)
+}

@@ -10,10 +10,12 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/internal/operator"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 type statusCommand struct {
-	Check bool `help:"Exit with 1 if there is a problem, or agents cannot be upgraded yet."`
+	Check       bool `help:"Exit with 1 if there is a problem."`
+	CheckAgents bool `help:"Exit with 1 if agents cannot be upgraded to this build yet."`
 	jsonFlag
 }
 
@@ -27,7 +29,7 @@ func (c *statusCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	} else {
 		err = printStatus(s)
 	}
-	if err == nil && c.Check && len(s.Problems) > 0 {
+	if err == nil && (c.Check && len(s.Problems) > 0 || c.CheckAgents && !s.AgentsCanUpgrade) {
 		return errors.New("the check failed")
 	}
 	return err
@@ -62,6 +64,10 @@ func printStatus(s *operator.Status) error {
 	}
 	if s.AgentsCanUpgrade {
 		fmt.Printf("Agents can be upgraded to this build: every worker serves protocol %d.\n", s.Protocol)
+	}
+	if len(s.Behind) > 0 {
+		fmt.Printf("Note: do not upgrade agents to this build yet: they can use protocol %d, which %s cannot serve.\n",
+			wire.NewestProtocol, display.Text(strings.Join(s.Behind, ", ")))
 	}
 	for _, problem := range s.Problems {
 		fmt.Println("Problem:", display.Text(problem))

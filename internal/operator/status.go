@@ -24,8 +24,10 @@ type Status struct {
 	// Protocol is the highest that every live worker serves.
 	Protocol int `json:"protocol"`
 	// AgentsCanUpgrade says that no worker would refuse an agent of this build for its protocol.
-	AgentsCanUpgrade bool     `json:"agents_can_upgrade"`
-	Problems         []string `json:"problems"`
+	AgentsCanUpgrade bool `json:"agents_can_upgrade"`
+	// Behind names the workers that would. That is no problem: an operator may hold them back.
+	Behind   []string `json:"behind"`
+	Problems []string `json:"problems"`
 }
 
 // The states of a worker.
@@ -163,19 +165,16 @@ func (s *Status) addWorkers(workers []queue.Worker, held map[string]int) (live [
 }
 
 func (s *Status) checkProtocols(live []queue.Worker) {
-	var behind []string
+	s.Behind = []string{}
 	for i, w := range live {
 		if i == 0 || w.Advert.Protocol < s.Protocol {
 			s.Protocol = w.Advert.Protocol
 		}
 		if w.Advert.Protocol < wire.NewestProtocol {
-			behind = append(behind, w.Node)
+			s.Behind = append(s.Behind, w.Node)
 		}
 	}
 	s.AgentsCanUpgrade = s.Protocol >= wire.NewestProtocol
-	if len(behind) > 0 {
-		s.problem("do not upgrade agents to this build yet: they can use protocol %d, which %s cannot serve", wire.NewestProtocol, strings.Join(behind, ", "))
-	}
 }
 
 func (s *Status) checkProfiles(live []queue.Worker) {

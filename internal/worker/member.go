@@ -89,6 +89,10 @@ func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 		return err
 	}
 	defer m.worker.locks.Unlock(owned.Place.Scope)
+	if err := m.sweeper.DestroyAbandoned(ctx, owned.Place.Scope); err != nil {
+		event.Sleep(ctx, time.Second) // its entries bring the session straight back
+		return err
+	}
 	s := session.New(ctx, m.services, session.Options{Place: owned.Place, Generation: owned.Generation, Log: owned, Tenant: m.tenantOf(owned.Tenancy)})
 	m.mu.Lock()
 	m.sessions[owned] = s

@@ -138,7 +138,7 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		return nil, err
 	}
 	for _, p := range w.profiles.All() {
-		w.advert.Profiles = append(w.advert.Profiles, p.Public)
+		w.advert.Profiles = append(w.advert.Profiles, p.ServedAt(w.advert.Protocol))
 	}
 	w.pool = pool.New(node, filepath.Join(o.StateDir, "pool"), w.profiles.All(), w.log)
 	w.metrics = report.NewMetrics(w.registry)

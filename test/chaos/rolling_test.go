@@ -160,7 +160,7 @@ func (y *yard) deployAndRollBack(old build) {
 			w.Start(round.to.config)
 		}
 		l.advance(200)
-		y.Yardctl("status", "--check").WantStatus(round.checkStatus)
+		y.Yardctl("status", "--check", "--check-agents").WantStatus(round.checkStatus)
 		for _, r := range residents {
 			r.wantUndisturbed()
 			r.wantInstall(round.to)

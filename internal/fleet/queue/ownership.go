@@ -131,6 +131,9 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, force uint64)
 		}
 		r.Owner, r.Reserved, r.HandedOver, r.Protocol = n.id, false, false, 0
 	})
+	if err == nil && abandon {
+		err = n.noteAbandoned(n.ctx, s.Place, record.Sandbox) // not under ctx, since no later try would know of it
+	}
 	if err != nil {
 		return err
 	}

@@ -44,6 +44,7 @@ const (
 	prefixKey        = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord
 	prefixLease      = "sy.ctl.worker"       // .NODE: a lease
 	prefixRecord     = "sy.ctl.session"      // .PLACE: a Record
+	prefixAbandoned  = "sy.ctl.abandoned"    // .NODE.PLACE: a SandboxRecord that its node is to destroy
 	prefixResize     = "sy.ctl.resizing"     // .TENANT: the lock on the size of its log
 	subjectPadding   = "sy.ctl.padding"      // see dropReplacedRecords
 	prefixChange     = "sy.change"           // the server's copy of each control record

@@ -34,7 +34,8 @@ type Sweeper struct {
 	Stranded *Stranded
 	Log      zerolog.Logger
 
-	reported map[providers.Handle]bool
+	reported  map[providers.Handle]bool
+	abandoned abandoned
 }
 
 // Sweep sweeps once, and returns how soon the next is due. Calls must not overlap.
@@ -44,8 +45,9 @@ func (s *Sweeper) Sweep(ctx context.Context) (next time.Duration) {
 		if err := s.Stranded.refresh(ctx); err != nil { // first, since a provider may be slow to list
 			return err
 		}
+		failure := s.destroyAllAbandoned(ctx)
 		unsure, err = s.sweep(ctx)
-		return err
+		return errors.Join(failure, err)
 	})
 	if err != nil && ctx.Err() == nil {
 		s.Log.Warn().Err(err).Msg("could not finish a sweep")

@@ -52,7 +52,7 @@ func TestInitWritesAFleetThatRunsAndGrowsWithNoRestart(t *testing.T) {
 	runAs(t, key, "submit", "run", "--profile", "default", "--", "true").WantStatus(125).WantInStderr("permission_denied")
 	runAs(t, key, "submit", "run", "--session", "second", "--", "true").WantStatus(125).WantInStderr("quota_exceeded")
 	c.Yardctl("tenants", "set", "globex", "--sandboxes", "0").WantStatus(0)
-	c.Yardctl("tenants", "list", "--json").WantInStdout(`{"name":"globex","quotas":{"waiting":10000,"running":0,"sandboxes":0,"stored_bytes":1073741824}}`)
+	c.Yardctl("tenants", "list", "--json").WantInStdout(`{"name":"globex","quotas":{"waiting":10000,"running":0,"background":0,"sandboxes":0,"stored_bytes":1073741824}}`)
 	runAs(t, key, "submit", "run", "--session", "second", "--", "true").WantStatus(0)
 
 	old := writeFile(t, t.TempDir(), "old", readFile(t, key))

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/docker/cli/cli/config"
 	"github.com/docker/cli/cli/connhelper"
@@ -45,7 +48,20 @@ func hostOptions(host string) ([]client.Opt, error) {
 	case ssh != nil:
 		return []client.Opt{client.WithHost(ssh.Host), client.WithDialContext(ssh.Dialer)}, nil
 	}
-	return []client.Opt{client.WithTLSClientConfigFromEnv(), client.WithHost(host)}, nil
+	options := []client.Opt{client.WithHost(host)}
+	if strings.HasPrefix(host, "tcp://") && cmp.Or(os.Getenv(client.EnvTLSVerify), os.Getenv("DOCKER_TLS"), os.Getenv(client.EnvOverrideCertPath)) != "" {
+		options = append(options, verifiedTLS(cmp.Or(os.Getenv(client.EnvOverrideCertPath), config.Dir())))
+	}
+	return options, nil
+}
+
+// verifiedTLS trusts only the folder's CA, and offers the folder's certificate if it has one.
+func verifiedTLS(folder string) client.Opt {
+	certificate, key := filepath.Join(folder, "cert.pem"), filepath.Join(folder, "key.pem")
+	if _, err := os.Stat(certificate); errors.Is(err, fs.ErrNotExist) {
+		certificate, key = "", ""
+	}
+	return client.WithTLSClientConfig(filepath.Join(folder, "ca.pem"), certificate, key)
 }
 
 func contextOptions(name string) ([]client.Opt, error) {

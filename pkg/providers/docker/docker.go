@@ -8,13 +8,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/client"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -40,12 +40,15 @@ type provider struct {
 	settings     providers.Settings
 	image        string
 	runtime      string
+	gVisor       bool
 	cores        int
 	guest        guestProgram
 	site         program.Site
 	capabilities wire.Capabilities
 	// pollsMemory says that the engine has no memory cgroup, so that the guest holds the limit.
 	pollsMemory bool
+	// mountsSubpaths says that the engine can mount a folder of a volume.
+	mountsSubpaths bool
 	// dataDir is the engine's own folder, or empty if that is on another machine.
 	dataDir string
 }
@@ -75,7 +78,11 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		return attached.New(settings, environment{engine, settings.AttachTo}, false), nil
 	}
 
-	p := &provider{engine: engine, settings: settings, image: cmp.Or(k.Image, container.BaseImage), runtime: k.Runtime, cores: info.NCPU}
+	p := &provider{engine: engine, settings: settings, image: cmp.Or(k.Image, container.BaseImage), cores: info.NCPU}
+	p.mountsSubpaths = versions.GreaterThanOrEqualTo(engine.ClientVersion(), subpathAPI)
+	if p.runtime, p.gVisor, err = chooseRuntime(k.Runtime, info); err != nil {
+		return nil, err
+	}
 	if err := p.check(info); err != nil {
 		return nil, err
 	}
@@ -84,19 +91,17 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	}
 	p.site = container.Site(settings, p.image)
 	p.dataDir = localDataDir(engine.DaemonHost(), info)
-	p.pollsMemory = !info.MemoryLimit && !p.gVisor()
+	p.pollsMemory = !info.MemoryLimit && !p.gVisor
 	p.capabilities = p.claim(info)
 	return p, nil
 }
 
-// check also settles which runtime is meant, since the engine's default may be gVisor.
 func (p *provider) check(info system.Info) error {
 	if info.OSType != "linux" {
 		return fmt.Errorf("the engine runs %s containers, and sandboxes are Linux", info.OSType)
 	}
-	p.runtime = cmp.Or(p.runtime, info.DefaultRuntime)
-	if _, known := info.Runtimes[p.runtime]; !known && p.runtime != info.DefaultRuntime {
-		return fmt.Errorf("the engine has no runtime %q; it has %s", p.runtime, strings.Join(slices.Sorted(maps.Keys(info.Runtimes)), ", "))
+	if !p.mountsSubpaths && strings.Contains(info.OperatingSystem, "Docker Desktop") {
+		return fmt.Errorf("this Docker Desktop has the engine %s, which cannot mount part of a volume; upgrade it to one with 26 or later", info.ServerVersion)
 	}
 	if _, err := reference.ParseAnyReference(p.image); err != nil {
 		return fmt.Errorf("%q is not the name of an image: %w", p.image, err)
@@ -104,16 +109,12 @@ func (p *provider) check(info system.Info) error {
 	return nil
 }
 
-func (p *provider) gVisor() bool {
-	return p.runtime == "runsc" || strings.HasPrefix(p.runtime, "runsc-")
-}
-
 // claim goes by what the engine says of its kernel: a rootless one may have no cgroups.
 func (p *provider) claim(info system.Info) wire.Capabilities {
 	can := p.site.Capabilities()
 	can.Brokered = true
 	can.Isolation, can.Enforces = wire.IsolationContainer, []wire.Limit{wire.LimitNetwork, wire.LimitDisk}
-	if p.gVisor() {
+	if p.gVisor {
 		can.Isolation = wire.IsolationGVisor
 	}
 	if info.MemoryLimit || p.pollsMemory {
@@ -123,7 +124,7 @@ func (p *provider) claim(info system.Info) wire.Capabilities {
 		can.Enforces = append(can.Enforces, wire.LimitCPU)
 	}
 	// Under gVisor the cgroup counts its kernel's threads, and reaching the limit crashes that.
-	if info.PidsLimit && !p.gVisor() {
+	if info.PidsLimit && !p.gVisor {
 		can.Enforces = append(can.Enforces, wire.LimitPids)
 	}
 	return can

@@ -18,7 +18,10 @@ type guestProgram struct{ path, digest string }
 var machines = map[string]struct {
 	goarch  string
 	machine elf.Machine
-}{"x86_64": {"amd64", elf.EM_X86_64}, "aarch64": {"arm64", elf.EM_AARCH64}}
+}{
+	"x86_64": {"amd64", elf.EM_X86_64}, "aarch64": {"arm64", elf.EM_AARCH64}, // Docker
+	"amd64": {"amd64", elf.EM_X86_64}, "arm64": {"arm64", elf.EM_AARCH64}, // Podman
+}
 
 // findGuest takes this machine's guest if it suits the engine, and else guest-linux-ARCH beside it.
 func findGuest(own, architecture string) (guestProgram, error) {

@@ -64,8 +64,8 @@ func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*do
 	config.Labels[container.LabelConfigHash], config.Labels[labelGuest] = p.configHash(from.ID), p.guest.digest
 
 	host := confined()
-	host.Runtime, host.Mounts = p.runtime, mounts(b, v)
-	if p.gVisor() { // there, jobs could kill a guest of their own user
+	host.Runtime, host.Mounts = p.runtime, p.mounts(b, v)
+	if p.gVisor { // there, jobs could kill a guest of their own user
 		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID", "SYS_RESOURCE"}
 	}
 

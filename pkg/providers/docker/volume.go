@@ -80,11 +80,17 @@ func wholeVolume(b box, readOnly bool) mount.Mount {
 	return mount.Mount{Type: mount.TypeVolume, Source: b.name, Target: volumePath, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{NoCopy: true}}
 }
 
-// mounts shows each folder of the volume through an anonymous volume, which
-// holds nothing itself and goes with its container. Engines before 26 cannot
-// mount part of a volume. The path is one of the engine's own machine.
-func mounts(b box, v volume.Volume) []mount.Mount {
+// subpathAPI is that of Docker 26, the first that can mount part of a volume.
+const subpathAPI = "1.45"
+
+// mounts shows each folder of the volume at its place. An older engine gets an anonymous volume
+// for each, which binds a path of the engine's own machine and goes with its container.
+// Docker Desktop would take that path for one of its host's.
+func (p *provider) mounts(b box, v volume.Volume) []mount.Mount {
 	view := func(folder, target string) mount.Mount {
+		if p.mountsSubpaths {
+			return mount.Mount{Type: mount.TypeVolume, Source: b.name, Target: target, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Subpath: folder}}
+		}
 		return mount.Mount{Type: mount.TypeVolume, Target: target, VolumeOptions: &mount.VolumeOptions{
 			NoCopy: true, Labels: b.labels(),
 			DriverConfig: &mount.Driver{Name: "local", Options: map[string]string{"type": "none", "o": "bind", "device": path.Join(v.Mountpoint, folder)}},

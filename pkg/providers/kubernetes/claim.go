@@ -37,7 +37,7 @@ func (o *opening) ensureClaim(ctx context.Context) (err error) {
 		}
 	}
 	o.claim = o.newClaim(o.at, o.ref.Scope)
-	return o.asUser.explain("make the claim", o.asUser.create(ctx, claims, o.claim))
+	return o.asUser.explain("make the claim", o.create(ctx, o.asUser, claims, o.claim))
 }
 
 // isFirstUse reports whether this Open, if it succeeds, is the claim's first to.

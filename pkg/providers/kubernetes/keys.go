@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validation"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
@@ -28,6 +32,9 @@ type keys struct {
 
 	StorageClass string `yaml:"storage_class"`
 	StorageMB    int64  `yaml:"storage_mb"`
+
+	PodLabels      map[string]string `yaml:"pod_labels"`
+	PodAnnotations map[string]string `yaml:"pod_annotations"`
 
 	RuntimeClass string            `yaml:"runtime_class"`
 	NodeSelector map[string]string `yaml:"node_selector"`
@@ -67,6 +74,9 @@ func readKeys(settings providers.Settings) (keys, error) {
 	case k.SchedulingTimeout < 0:
 		return keys{}, errors.New("scheduling_timeout cannot be negative")
 	}
+	if err := k.checkPodMetadata(); err != nil {
+		return keys{}, err
+	}
 	if k.Kubeconfig != "" && !filepath.IsAbs(k.Kubeconfig) {
 		k.Kubeconfig = filepath.Join(settings.ConfigDir, k.Kubeconfig)
 	}
@@ -76,6 +86,20 @@ func readKeys(settings providers.Settings) (keys, error) {
 	}
 	k.Connect = cmp.Or(k.Connect, routePortForward)
 	return k, nil
+}
+
+func (k *keys) checkPodMetadata() error {
+	for key, entries := range map[string]map[string]string{"pod_labels": k.PodLabels, "pod_annotations": k.PodAnnotations} {
+		for name := range entries {
+			if strings.HasPrefix(name, "sandyard.dev/") || name == labelManagedBy {
+				return fmt.Errorf("%s cannot have %.80q, which is the worker's to set", key, name)
+			}
+		}
+	}
+	return append(
+		metavalidation.ValidateLabels(k.PodLabels, field.NewPath("pod_labels")),
+		validation.ValidateAnnotations(k.PodAnnotations, field.NewPath("pod_annotations"))...,
+	).ToAggregate()
 }
 
 type pullPolicy corev1.PullPolicy

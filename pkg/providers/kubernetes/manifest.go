@@ -2,6 +2,8 @@ package kubernetes
 
 import (
 	"encoding/json"
+	"fmt"
+	"maps"
 	"math"
 	"path"
 	"slices"
@@ -91,10 +93,19 @@ func (p *provider) newPod(at place, scope wire.Digest) *corev1.Pod {
 		})
 	}
 	spec, _ := json.Marshal(pod.Spec) // it holds nothing that cannot be encoded
+	if len(k.PodLabels)+len(k.PodAnnotations) > 0 {
+		spec = fmt.Appendf(spec, "%q %q", k.PodLabels, k.PodAnnotations)
+	}
+	p.addProfileMetadata(pod)
 	pod.Labels[container.LabelConfigHash] = confighash.Of(struct{ Spec []byte }{spec})
 	pod.Annotations[annotationRoute] = string(k.Connect)
 	moveTempToClaim(&pod.Spec)
 	return pod
+}
+
+func (p *provider) addProfileMetadata(pod *corev1.Pod) {
+	maps.Copy(pod.Labels, p.keys.PodLabels)
+	maps.Copy(pod.Annotations, p.keys.PodAnnotations)
 }
 
 // moveTempToClaim has /tmp outlast the pod. Like any change that must not replace

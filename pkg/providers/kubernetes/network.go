@@ -75,7 +75,7 @@ func (o *opening) runPod(ctx context.Context, pod *corev1.Pod) (err error) {
 
 	defer func() { o.witnesses.record(o.at.namespace, err == nil) }()
 	witness := o.newWitness()
-	if err := o.cluster.create(ctx, pods, witness); err != nil {
+	if err := o.create(ctx, o.cluster, pods, witness); err != nil {
 		return o.cluster.explain("make the pod that tests the network policy", err)
 	}
 	defer func() {
@@ -131,8 +131,10 @@ func (o *opening) newWitness() *corev1.Pod {
 	pod.Spec.AutomountServiceAccountToken = new(false)
 	pod.ObjectMeta = metav1.ObjectMeta{
 		Namespace: o.at.namespace, Name: o.at.name + "-" + strings.ToLower(rand.Text()[:6]), OwnerReferences: ownedBy(o.claim),
-		Labels: map[string]string{container.LabelOwner: o.owner, labelWitness: o.at.name, "app.kubernetes.io/managed-by": "sandyard"},
+		Labels:      map[string]string{container.LabelOwner: o.owner, labelWitness: o.at.name, labelManagedBy: "sandyard"},
+		Annotations: map[string]string{},
 	}
+	o.addProfileMetadata(pod)
 	return pod
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,14 +15,17 @@ import (
 const (
 	// startTimeout ends a wait in which the cluster reports no fault. A large image takes minutes.
 	startTimeout = 15 * time.Minute
+	// retryTimeout is how long the cluster may go on trying a step that has failed.
+	retryTimeout = 2 * time.Minute
 	// eventsEvery paces the reading of events, which costs the API server more than reading a pod.
 	eventsEvery = time.Second
 )
 
-// awaitRunning waits for a new pod, and fails as soon as the cluster gives a reason to.
+// awaitRunning waits for a new pod, and fails as soon as the cluster gives a reason that will not pass.
 func (o *opening) awaitRunning(ctx context.Context, made *corev1.Pod) error {
 	began := time.Now()
 	eventsRead := began
+	firstFailed := map[string]time.Time{}
 	running, err := pollFor(ctx, startTimeout+o.keys.SchedulingTimeout, func() (bool, error) {
 		pod, err := o.refresh(ctx, made)
 		if err != nil || isRunning(pod) {
@@ -30,12 +34,18 @@ func (o *opening) awaitRunning(ctx context.Context, made *corev1.Pod) error {
 		if why := failureOf(pod); why != "" {
 			return false, cannotStart(why)
 		}
-		hold := schedulingHold(pod)
+		hold := cmp.Or(schedulingHold(pod), containerHold(pod))
 		if hold == (holdup{}) && time.Since(eventsRead) >= eventsEvery {
 			hold, eventsRead = o.readEvents(ctx, pod), time.Now()
 		}
 		if hold.fault && (pod.Spec.NodeName != "" || time.Since(began) >= o.keys.SchedulingTimeout) {
 			return false, cannotStart(hold.why)
+		}
+		if step := hold.retried; step != "" {
+			firstFailed[step] = cmp.Or(firstFailed[step], time.Now())
+			if time.Since(firstFailed[step]) >= max(retryTimeout, o.keys.SchedulingTimeout) {
+				return false, cannotStart(hold.why)
+			}
 		}
 		o.report(hold.why)
 		return false, nil
@@ -50,14 +60,28 @@ func (o *opening) awaitRunning(ctx context.Context, made *corev1.Pod) error {
 type holdup struct {
 	why   string
 	fault bool
+	// retried names a step that has failed, and that the cluster tries again.
+	retried string
 }
+
+func containerHold(pod *corev1.Pod) holdup {
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if c.State.Waiting != nil && mayPass(c.State.Waiting) {
+			return holdup{why: describeWaiting(c), retried: c.Name}
+		}
+	}
+	return holdup{}
+}
+
+// lastingCause matches the events of a storage class or a runtime that does not exist.
+var lastingCause = regexp.MustCompile(`storageclass\S* "[^"]*" not found|no runtime for "[^"]*" is configured`)
 
 func schedulingHold(pod *corev1.Pod) holdup {
 	for _, c := range pod.Status.Conditions {
 		// Any new pod may be unschedulable until its claim is bound, and the claim's events tell if that fails.
 		if c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable && !strings.Contains(strings.ToLower(c.Message), "persistentvolumeclaim") {
 			preempting := pod.Status.NominatedNodeName != ""
-			return holdup{"no node can take the pod: " + c.Message, !preempting}
+			return holdup{why: "no node can take the pod: " + c.Message, fault: !preempting}
 		}
 	}
 	return holdup{}
@@ -69,7 +93,7 @@ func (o *opening) readEvents(ctx context.Context, pod *corev1.Pod) holdup {
 	if pod.Spec.NodeName == "" {
 		claim, err := o.findClaim(ctx)
 		if err == nil && (claim == nil || claim.DeletionTimestamp != nil) {
-			return holdup{claimDeleted, true}
+			return holdup{why: claimDeleted, fault: true}
 		}
 		if err != nil || claim.Status.Phase == corev1.ClaimBound {
 			return holdup{why: "waiting for a node"}
@@ -86,10 +110,12 @@ func (o *opening) readEvents(ctx context.Context, pod *corev1.Pod) holdup {
 	})
 	for _, e := range slices.Backward(all) {
 		switch e.Reason {
-		case "ProvisioningFailed", "FailedBinding":
-			return holdup{"the claim gets no volume: " + e.Message, true}
+		case "FailedBinding":
+			return holdup{why: "the claim gets no volume: " + e.Message, fault: true}
+		case "ProvisioningFailed":
+			return holdup{why: "the claim gets no volume: " + e.Message, fault: lastingCause.MatchString(e.Message), retried: e.Reason}
 		case "FailedCreatePodSandBox":
-			return holdup{e.Message, true}
+			return holdup{why: e.Message, fault: lastingCause.MatchString(e.Message), retried: e.Reason}
 		case "Pulling", "FailedAttachVolume", "FailedMount", "ExternalProvisioning", "Provisioning":
 			return holdup{why: e.Message}
 		case "Pulled", "ProvisioningSucceeded":

@@ -13,8 +13,11 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// labelSandbox holds a sandbox's name, by which its policy selects its pod.
-const labelSandbox = "sandyard.dev/sandbox"
+const (
+	// labelSandbox holds a sandbox's name, by which its policy selects its pod.
+	labelSandbox   = "sandyard.dev/sandbox"
+	labelManagedBy = "app.kubernetes.io/managed-by"
+)
 
 var (
 	validLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
@@ -52,7 +55,7 @@ func (p *provider) locate(ref providers.Ref) place {
 func (p *provider) metadata(at place, scope wire.Digest) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: at.namespace, Name: at.name,
-		Labels:      map[string]string{container.LabelOwner: p.owner, labelSandbox: at.name, "app.kubernetes.io/managed-by": "sandyard"},
+		Labels:      map[string]string{container.LabelOwner: p.owner, labelSandbox: at.name, labelManagedBy: "sandyard"},
 		Annotations: map[string]string{container.LabelScope: scope.String()},
 	}
 }

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -8,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -61,11 +63,25 @@ func (o *opening) launch(ctx context.Context) (providers.Sandbox, error) {
 }
 
 func (o *opening) makeAndAwait(ctx context.Context, pod *corev1.Pod) error {
-	if err := o.asUser.create(ctx, pods, pod); err != nil {
+	if err := o.create(ctx, o.asUser, pods, pod); err != nil {
 		return o.asUser.explain("make the pod", err)
 	}
 	o.madePod = pod
 	return o.awaitRunning(ctx, pod)
+}
+
+// create tries again while a ResourceQuota is being counted, by the cluster or for another request.
+func (o *opening) create(ctx context.Context, as *cluster, k kind, object metav1.Object) error {
+	var last error
+	_, err := pollFor(ctx, retryTimeout, func() (bool, error) {
+		last = as.create(ctx, k, object)
+		busy := apierrors.IsConflict(last) || apierrors.IsForbidden(last) && says(last, "status unknown for quota")
+		if busy {
+			o.report("waiting for the cluster to count a quota: " + last.Error())
+		}
+		return !busy, nil
+	})
+	return cmp.Or(err, last)
 }
 
 func cannotStart(why string) error {
@@ -105,7 +121,7 @@ func (o *opening) ensurePolicy(ctx context.Context) error {
 		err = o.cluster.delete(ctx, policies, found)
 	}
 	if err == nil {
-		err = o.cluster.create(ctx, policies, want)
+		err = o.create(ctx, o.cluster, policies, want)
 	}
 	return o.cluster.explain("make the network policy", err)
 }

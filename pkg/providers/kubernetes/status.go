@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -47,6 +48,21 @@ func memoryLimitMB(pod *corev1.Pod) int64 {
 	return 0
 }
 
+// passingCause matches what the kubelet says of a registry or a node that is only busy.
+var passingCause = regexp.MustCompile(`(?i)QPS exceeded|too ?many ?requests|rate exceeded|service unavailable|bad gateway|internal server error|` +
+	`(i/o|handshake|gateway) time-?out|timed out|deadline exceeded|connection reset|unexpected EOF`)
+
+// mayPass reports whether the kubelet's next try of a container may succeed.
+func mayPass(waiting *corev1.ContainerStateWaiting) bool {
+	// An older kubelet leaves the cause out while it backs off.
+	noCause := waiting.Reason == "ImagePullBackOff" && !strings.Contains(waiting.Message, "ErrImagePull")
+	return noCause || waiting.Reason == "RegistryUnavailable" || passingCause.MatchString(waiting.Message)
+}
+
+func describeWaiting(c corev1.ContainerStatus) string {
+	return fmt.Sprintf("the container %q (image %s): %s: %s", c.Name, c.Image, c.State.Waiting.Reason, c.State.Waiting.Message)
+}
+
 // failureOf says why a new pod will never run, or returns "" if it still may.
 func failureOf(pod *corev1.Pod) string {
 	if pod == nil || pod.DeletionTimestamp != nil {
@@ -57,8 +73,8 @@ func failureOf(pod *corev1.Pod) string {
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		switch waiting, end := c.State.Waiting, c.State.Terminated; {
-		case waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason):
-			return fmt.Sprintf("the container %q (image %s): %s: %s", c.Name, c.Image, waiting.Reason, waiting.Message)
+		case waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) && !mayPass(waiting):
+			return describeWaiting(c)
 		case end != nil && (end.ExitCode != 0 || c.Name == mainContainer):
 			return fmt.Sprintf("the container %q (image %s) ended with status %d: %s: %s", c.Name, c.Image, end.ExitCode, end.Reason, strings.TrimSpace(end.Message))
 		}

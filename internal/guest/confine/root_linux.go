@@ -89,8 +89,8 @@ func enterEmptyRoot() error {
 	if err := mountNew("tmpfs", site, unix.MS_NODEV, "mode=755,size=1m"); err != nil {
 		return err
 	}
-	// The kernel allows a new /proc only while the host's is in view.
-	if err := mountNew("proc", site+"/proc", unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+	// The kernel allows a new /proc only while the host's is in view, and only with the same rule for access times.
+	if err := mountNew("proc", site+"/proc", unix.MS_NODEV|unix.MS_NOEXEC|accessTimeFlags("/proc"), ""); err != nil {
 		return err
 	}
 	if err := os.Chdir(site); err != nil {
@@ -104,6 +104,23 @@ func enterEmptyRoot() error {
 		return fmt.Errorf("drop the host's root: %w", err)
 	}
 	return os.Chdir("/")
+}
+
+// accessTimeFlags returns the flags that give a new mount the rule of the one at path.
+func accessTimeFlags(path string) (flags uintptr) {
+	var mount unix.Statfs_t
+	if unix.Statfs(path, &mount) != nil {
+		return 0
+	}
+	if mount.Flags&unix.ST_NOATIME != 0 {
+		flags = unix.MS_NOATIME
+	} else if mount.Flags&unix.ST_RELATIME == 0 {
+		flags = unix.MS_STRICTATIME
+	}
+	if mount.Flags&unix.ST_NODIRATIME != 0 {
+		flags |= unix.MS_NODIRATIME
+	}
+	return flags
 }
 
 // furnish makes all that does not come from the host.

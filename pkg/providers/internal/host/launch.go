@@ -94,7 +94,7 @@ func (p *provider) launch(place Place) (record, error) {
 	id, err := process.Identify(cmd.Process.Pid)
 	started := record{Guest: id, Family: l.Config.Family, fingerprints: p.fingerprints}
 	if err == nil {
-		err = place.Store(recordFile, started)
+		err = errors.Join(place.Store(recordFile, started), place.Store(copyFile, started))
 	}
 	if err != nil {
 		_ = cmd.Process.Kill()

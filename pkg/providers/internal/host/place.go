@@ -20,6 +20,8 @@ const (
 	guestsFolder  = "guests"
 
 	recordFile = "guest.json"
+	// copyFile is the record as it was at the start, for when recordFile is damaged.
+	copyFile   = "guest.copy.json"
 	logFile    = "guest.log"
 	socketFile = "guest.sock"
 )

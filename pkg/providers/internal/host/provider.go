@@ -204,10 +204,11 @@ func (p *provider) List(context.Context) ([]providers.Listing, error) {
 	listings := make([]providers.Listing, len(places))
 	for i, place := range places {
 		record, err := place.readRecord()
-		if err != nil {
+		unknown := errors.Is(err, errUnknownGuest)
+		if err != nil && !unknown {
 			return nil, err
 		}
-		listings[i] = providers.Listing{Handle: providers.Handle(place.Scope.String()), Scope: place.Scope, Running: record != nil && record.Guest.Running()}
+		listings[i] = providers.Listing{Handle: providers.Handle(place.Scope.String()), Scope: place.Scope, Running: unknown || record != nil && record.Guest.Running()}
 	}
 	return listings, nil
 }

@@ -3,6 +3,7 @@ package host
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -49,14 +50,28 @@ func (p Place) Load(name string, v any) error {
 	return nil
 }
 
-// readRecord returns nil if there is no record, or only part of one: no guest
-// gets its configuration before its record is whole.
+var errUnknownGuest = errors.New("the sandbox's guest is running, but its record is missing or damaged")
+
+// readRecord returns nil if the sandbox has no record and no guest. It fails
+// with errUnknownGuest if a guest listens all the same, so that none is started beside it.
 func (p Place) readRecord() (*record, error) {
-	var r record
-	if err := p.Load(recordFile, &r); err != nil || r.Guest.Pid <= 0 {
-		return nil, err
+	for _, name := range []string{recordFile, copyFile} {
+		var r record
+		if err := p.Load(name, &r); err != nil {
+			return nil, err
+		}
+		if r.Guest.Pid > 0 && r.Guest.Started != 0 {
+			return &r, nil
+		}
 	}
-	return &r, nil
+	conn, err := dial(p.Run)
+	if err == nil {
+		conn.Close()
+	} else if !errors.Is(err, providers.ErrUnresponsive) {
+		return nil, nil
+	}
+	return nil, fmt.Errorf("%w: %s; trying again will help once the operator has ended the process that has %s open beside it",
+		errUnknownGuest, filepath.Join(p.Run, recordFile), logFile)
 }
 
 // Guest returns the process of the sandbox's guest, or the zero Identity if none is known to be running.

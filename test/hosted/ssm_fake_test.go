@@ -39,6 +39,8 @@ type fakeSSM struct {
 	machine                  machine
 	throttleEvery, loseEvery int
 	running                  sync.WaitGroup
+	// slots, unless nil, bounds the commands that run at once.
+	slots chan struct{}
 
 	mu           sync.Mutex
 	calls, sends int
@@ -134,6 +136,10 @@ func (f *fakeSSM) send(w http.ResponseWriter, request ssmRequest) {
 	id, now := rand.Text(), &invocation{Status: "InProgress", ResponseCode: -1, visible: time.Now().Add(time.Duration(f.sends%3) * 40 * time.Millisecond)}
 	f.invocations[id] = now
 	f.running.Go(func() {
+		if f.slots != nil {
+			f.slots <- struct{}{}
+			defer func() { <-f.slots }()
+		}
 		ended := f.run(strings.Join(request.Parameters["commands"], "\n"), time.Duration(seconds)*time.Second)
 		f.mu.Lock()
 		defer f.mu.Unlock()

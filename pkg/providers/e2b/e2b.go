@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"net/url"
+	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/common/e2bapi"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -48,5 +50,16 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		config: c, network: hosted.NetworkOf(settings.Network, math.MaxInt),
 		api: hosted.API{Name: "E2B", URL: c.APIURL, Key: key, KeyHeader: e2bapi.HeaderAPIKey},
 	}
-	return hosted.New(ctx, settings, s, hosted.Options{Keys: c.Keys, Network: s.network, Firewalled: true, UploadToWorkspace: true})
+	leaks := opensResolver(c.APIURL, s.network)
+	if leaks {
+		settings.Log.Warn().Str("event", "config_warning").Msg(
+			"E2B opens a public DNS server to a sandbox that may reach any name, so network_egress is not claimed; to accept that, set strict: false")
+	}
+	return hosted.New(ctx, settings, s, hosted.Options{Keys: c.Keys, Network: s.network, Firewalled: !leaks, UploadToWorkspace: true})
+}
+
+// opensResolver reports whether the service is E2B's own and has names to allow. Data can then leave in DNS queries.
+func opensResolver(api string, network hosted.Network) bool {
+	u, err := url.Parse(strings.ToLower(api))
+	return err == nil && len(network.Domains) > 0 && (strings.HasSuffix(u.Hostname(), ".e2b.app") || strings.HasSuffix(u.Hostname(), ".e2b.dev"))
 }

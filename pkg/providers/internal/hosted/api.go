@@ -131,14 +131,24 @@ func (a API) refusal(response *http.Response, body []byte, key string) error {
 	}
 	err := &StatusError{Status: response.StatusCode, text: fmt.Sprintf("%s answered %s %s with %d: %.300q",
 		a.Name, response.Request.Method, response.Request.URL.Path, response.StatusCode, Redact(said.Message, key))}
-	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After")) // zero leaves it to the back-off
 	switch response.StatusCode {
 	case http.StatusTooManyRequests:
-		return &remote.TransientError{Err: err, Throttled: true, After: time.Duration(seconds) * time.Second}
+		return &remote.TransientError{Err: err, Throttled: true, After: retryAfter(response.Header)}
 	case http.StatusRequestTimeout, http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return &remote.TransientError{Err: err}
 	}
 	return err
+}
+
+// retryAfter returns the longest pause that is asked for, or zero. Daytona adds the limit's name to the header's.
+func retryAfter(header http.Header) (longest time.Duration) {
+	for name := range header {
+		if name == "Retry-After" || strings.HasPrefix(name, "Retry-After-") {
+			seconds, _ := strconv.ParseUint(header.Get(name), 10, 16)
+			longest = max(longest, time.Duration(seconds)*time.Second)
+		}
+	}
+	return longest
 }
 
 // Redact takes a secret out of what a service has said.

@@ -21,6 +21,10 @@ import (
 const (
 	// longPoll is how long one call waits for output or the exit.
 	longPoll = 15 * time.Second
+	// A narrow machine runs few calls at once, so only a job's first call waits there, for shortPoll.
+	// The worker waits between the others, from firstIdle to maxIdle while there is no output.
+	shortPoll          = 500 * time.Millisecond
+	firstIdle, maxIdle = 50 * time.Millisecond, 2 * time.Second
 	// drainTime is how long output is fetched in order once a job should have
 	// ended. Then only its end is, so that the result is in before the backstop.
 	drainTime = 2 * time.Second
@@ -107,6 +111,10 @@ func (r *run) follow(ctx context.Context, next request) (providers.Exit, error) 
 	})
 	r.helpers.Go(func() { r.watch(ctx) })
 
+	wait, idle := longPoll, firstIdle
+	if r.options.Narrow {
+		wait = shortPoll
+	}
 	// Until it is known how much input the job has, nothing waits for its output.
 	for feeding := next.End; ; next, feeding = (request{}), true {
 		next.Op, next.Seq, next.Room, next.Hurry = "follow", r.job.Seq, wideRoom, r.hurry.Load()
@@ -115,7 +123,7 @@ func (r *run) follow(ctx context.Context, next request) (providers.Exit, error) 
 			next.Room = narrowRoom
 		}
 		if feeding {
-			next.Wait = longPoll.Seconds()
+			next.Wait = wait.Seconds()
 		}
 		answer, err := r.call(ctx, next)
 		if err == nil {
@@ -129,6 +137,18 @@ func (r *run) follow(ctx context.Context, next request) (providers.Exit, error) 
 		case !feeding && answer.Hungry:
 			r.helpers.Go(func() { r.supply(ctx, max(0, answer.Fed)) })
 		}
+		if !r.options.Narrow {
+			continue
+		}
+		wait = 0
+		if r.stdout.next > next.Stdout || r.stderr.next > next.Stderr {
+			idle = firstIdle
+			continue
+		}
+		if err := poll.Sleep(ctx, idle); err != nil {
+			return providers.Exit{}, err
+		}
+		idle = min(2*idle, maxIdle)
 	}
 }
 

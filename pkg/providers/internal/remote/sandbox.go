@@ -28,8 +28,8 @@ type Options struct {
 	Root, Workspace string
 	// UploadToWorkspace is for a service that may take uploads nowhere else.
 	UploadToWorkspace bool
-	// Narrow says that Exec is slow and keeps 24,000 characters. A job is then
-	// never held up by its output, whose middle is dropped if there is much.
+	// Narrow says that Exec is slow, runs few scripts at once and keeps 24,000 characters.
+	// A job is then never held up by its output, whose middle is dropped if there is much.
 	Narrow bool
 	// Attached says that nothing may be killed.
 	Attached bool

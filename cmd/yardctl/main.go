@@ -38,6 +38,8 @@ type commands struct {
 	Cancel   cancelCommand    `cmd:"" help:"Kill a job, or withdraw one that waits." example:"cancel $task"`
 	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`
 
+	Backup    backupCommand    `cmd:"" help:"Save the fleet's tenants, keys, sessions, results, extensions and audit." example:"backup monday"`
+	Restore   restoreCommand   `cmd:"" help:"Give the fleet back what a back-up has and it has lost." example:"restore monday"`
 	Retention retentionCommand `cmd:"" help:"Show or change how long audit records and results are kept." example:"retention --audit 90d"`
 
 	Approvals approvalsCommand      `cmd:"" help:"Show the extensions and capabilities that wait for a person." example:"approvals"`

@@ -25,9 +25,27 @@ type Fleet struct {
 	conn     *queue.Conn
 }
 
-// Connect uses the credentials at path, else those that the environment names,
+// Connect is Dial, and then sets up what the fleet lacks: its streams, and the revocations in its NATS accounts.
+func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, error) {
+	f, err := Dial(ctx, path, say)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
+	defer cancel()
+	if err := f.conn.Bootstrap(ctx, queue.Retention{}); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
+	}
+	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.pushAccount(ctx, tenant) }); err != nil && say != nil {
+		say("warning: a revoked key can still connect and read results: " + err.Error())
+	}
+	return f, nil
+}
+
+// Dial changes nothing in the fleet. It uses the credentials at path, else those that the environment names,
 // else the local fleet's. It starts that if need be, and tells say so.
-func Connect(ctx context.Context, path string, say func(line string)) (_ *Fleet, err error) {
+func Dial(ctx context.Context, path string, say func(line string)) (_ *Fleet, err error) {
 	var dial queue.DialOptions
 	if path, err = statedir.Setting(path, creds.Variable); err != nil {
 		return nil, err
@@ -54,12 +72,6 @@ func Connect(ctx context.Context, path string, say func(line string)) (_ *Fleet,
 	dial.Credentials = f.identity
 	if f.conn, err = queue.Dial(dial); err != nil {
 		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
-	defer cancel()
-	if err := f.conn.Bootstrap(ctx, queue.Retention{}); err != nil {
-		f.Close()
-		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
 	}
 	return f, nil
 }

@@ -84,7 +84,7 @@ func jobOf(p queue.Pending) (Job, bool) {
 		Op: r.Op, Command: audit.Summary(&r, listedCommandBytes), Background: r.Background, State: Waiting, Since: p.Accepted.UTC(), handle: h,
 	}
 	job.handle.Work = origin.Work[:]
-	if claim := p.State.Claim; claim != nil {
+	if claim := p.State.Claim; claim != nil && !claim.Restored {
 		job.State, job.Node, job.Since = Running, claim.Node, p.State.Stored.UTC()
 	}
 	return job, true

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"maps"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -38,8 +39,10 @@ type member struct {
 
 func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime *extension.Runtime) *member {
 	id, trust := w.advert.Node, w.credentials.Trust
+	node.Revocations.Path = filepath.Join(w.options.StateDir, "revoked")
 	admitter := &admission.Admitter{
 		Keys: node.Keys, Slots: node.Slots, Trust: trust, Profiles: w.profiles, Protocol: w.advert.Protocol, FirstTenant: node.Tenants.FirstTenant, Log: w.log,
+		LostBefore: node.Tenants.LostBefore,
 	}
 	auditor := &report.Auditor{Node: id, Add: node.AuditLog.Add, Commands: w.options.Config.Audit.Record == "command"}
 	stranded := sweep.NewStranded(node, &w.advert)

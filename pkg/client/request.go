@@ -155,6 +155,9 @@ func (r *request) fetchOnce(ctx context.Context) (result *wire.Result, claimed b
 		return &wire.Result{Status: wire.StatusInterrupted, Error: wire.Errorf(wire.CodeNotFound,
 			"the task has no stored result: its session was purged, or it is older than results are kept; the job may have run")}, false, nil
 	}
+	if lost, _ := r.client.queue.LostBefore(ctx); err == nil && r.ref.issued < lost { // if this fails, the next poll asks again
+		return &wire.Result{Status: wire.StatusInterrupted, Error: queue.ErrLost}, false, nil
+	}
 	return nil, false, err
 }
 

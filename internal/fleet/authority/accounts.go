@@ -1,6 +1,8 @@
 package authority
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
 	"encoding/hex"
 	"time"
 
@@ -47,6 +49,13 @@ func (a *Accounts) OperatorJWT() string {
 
 // RoutePassword returns what the fleet's NATS servers show to each other.
 func (a *Accounts) RoutePassword() string { return hex.EncodeToString(a.secret.derive("routes")) }
+
+// BackupMAC returns what shows that an operator of this fleet wrote a back-up's manifest.
+func (a *Accounts) BackupMAC(manifest []byte) string {
+	mac := hmac.New(sha256.New, a.secret.derive("backups"))
+	mac.Write(manifest)
+	return hex.EncodeToString(mac.Sum(nil))
+}
 
 // Own returns the system account and the fleet's. Neither changes when a tenant is added.
 func (a *Accounts) Own() []Account {

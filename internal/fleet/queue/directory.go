@@ -29,6 +29,20 @@ func (d Directory) Tenants(ctx context.Context) (tenants []Tenant, err error) {
 
 // PutTenant makes or resizes a tenant's streams, and then tells the workers of it.
 func (d Directory) PutTenant(ctx context.Context, t Tenant) error {
+	if err := d.makeStreams(ctx, t); err != nil {
+		return err
+	}
+	m, err := d.conn.store.last(ctx, streamControl, join(prefixTenant, t.Name))
+	if err != nil {
+		return err
+	}
+	var old Tenant
+	_ = wire.Unmarshal(m.Data, &old) // a new tenant has none
+	t.LostBefore = max(t.LostBefore, old.LostBefore)
+	return put(ctx, d.conn.store, join(prefixTenant, t.Name), t)
+}
+
+func (d Directory) makeStreams(ctx context.Context, t Tenant) error {
 	old, err := d.conn.store.last(ctx, streamControl, join(prefixTenant, t.Name))
 	if err != nil {
 		return err
@@ -38,10 +52,7 @@ func (d Directory) PutTenant(ctx context.Context, t Tenant) error {
 	if err == nil && (logSize{limit: log.CachedInfo().Config.MaxBytes, usual: size.bytes}).adjustable() {
 		size = tuning{} // a full log may have been enlarged, and would lose its oldest requests
 	}
-	if err := d.conn.Streams().makeRoomFor(ctx, t, size); err != nil {
-		return err
-	}
-	return put(ctx, d.conn.store, join(prefixTenant, t.Name), t)
+	return d.conn.Streams().makeRoomFor(ctx, t, size)
 }
 
 // A firstTenant record names the tenant that the fleet began with. It is written once.

@@ -19,12 +19,14 @@ type Entry struct {
 	Inherited bool
 }
 
-// Hints travel beside a request, unsigned. They change nothing about what it does.
+// Hints travel beside a request, unsigned. None lets it do more.
 type Hints struct {
 	// Followed says that the sender means to read the output live.
 	Followed bool
 	// Trace is the sender's W3C traceparent.
 	Trace string
+	// Restored says that it comes from a back-up. It may have run since, and so must not start.
+	Restored bool
 }
 
 func (h Hints) header() nats.Header {
@@ -35,11 +37,14 @@ func (h Hints) header() nats.Header {
 	if h.Trace != "" {
 		header.Set(headerTrace, h.Trace)
 	}
+	if h.Restored {
+		header.Set(headerRestored, "1")
+	}
 	return header
 }
 
 func hintsOf(header nats.Header) Hints {
-	return Hints{Followed: header.Get(headerFollow) != "", Trace: header.Get(headerTrace)}
+	return Hints{Followed: header.Get(headerFollow) != "", Trace: header.Get(headerTrace), Restored: header.Get(headerRestored) != ""}
 }
 
 // serverHeader reads a header of a republished message. The server's value comes after any that the publisher sent.

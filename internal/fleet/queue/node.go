@@ -36,14 +36,15 @@ type Handler interface {
 
 // A Node is one worker's membership of the fleet, from joining to leaving. Its parts are safe for concurrent use.
 type Node struct {
-	Slots     *Slots
-	Lease     *Lease
-	Keys      *Keyring
-	AuditLog  *AuditLog
-	Members   *Members
-	Placement *Placement
-	Catalog   *Catalog
-	Tenants   *Tenants
+	Slots       *Slots
+	Lease       *Lease
+	Keys        *Keyring
+	AuditLog    *AuditLog
+	Members     *Members
+	Placement   *Placement
+	Catalog     *Catalog
+	Tenants     *Tenants
+	Revocations *Revocations
 
 	conn    *Conn
 	id      string
@@ -76,6 +77,7 @@ func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
 	}
 	n.Tenants = &Tenants{node: n, byName: map[string]*Tenancy{}}
 	n.Slots = &Slots{conn: conn, tenants: n.Tenants}
+	n.Revocations = &Revocations{conn: conn, wake: newSignal()}
 	n.Placement = &Placement{node: n}
 	n.orders = &orders{conn: conn, members: n.Members, lease: n.Lease, tenants: n.Tenants, wake: newSignal()}
 	n.owned = &ownedSessions{node: n, ended: newSignal(), byPlace: map[Place]*Session{}}
@@ -100,6 +102,7 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 		loops.Go(n.Lease.keep)
 		loops.Go(n.orders.follow)
 		loops.Go(n.Keys.watch)
+		loops.Go(n.Revocations.follow)
 		loops.Go(n.maintain)
 		loops.Go(n.awaitLeaving)
 		err = loops.Wait()
@@ -136,10 +139,13 @@ func (n *Node) join(ctx context.Context) (subs []*nats.Subscription, err error) 
 		n.Members.observe(stored{Subject: m.Subject, Seq: serverSequence(m, nats.JSSequence), Data: m.Data})
 	})
 	listen(changesTo(prefixOrder), func(*nats.Msg) { n.orders.wake.send() })
-	listen(changesTo(prefixKey), func(*nats.Msg) { n.Keys.changed() })
+	listen(changesTo(prefixKey), func(*nats.Msg) {
+		n.Keys.changed()
+		n.Revocations.wake.send()
+	})
 	listen(changesTo(prefixLedger), n.Tenants.ledgerChanged)
 	// A drained node must not seem open for a moment, and no dispatcher may start before its node is a member.
-	failure := n.orders.readDrain(ctx)
+	failure := errors.Join(n.Revocations.restate(ctx), n.orders.readDrain(ctx))
 	listen(join(prefixOffer, n.id), n.Placement.answerOffer)
 	if err := errors.Join(failure, n.Members.refresh(ctx), n.Lease.renew(ctx), n.orders.read(ctx)); err != nil {
 		return subs, fmt.Errorf("join the fleet: %w", err)

@@ -37,6 +37,8 @@ type Claim struct {
 	Timeout wire.Millis `msgpack:"timeout_ms,omitempty"`
 	// Renumbered says that the sandbox knows the job by the time of its entry, having used Seq for another.
 	Renumbered bool `msgpack:"renumbered,omitempty"`
+	// Restored says that a restore wrote it, for a request that may have run. It has no Seq, so no worker starts or collects the job.
+	Restored bool `msgpack:"restored,omitempty"`
 	// Notices belong in the job's result, whichever worker stores that.
 	Notices []wire.Notice `msgpack:"notices,omitempty"`
 }
@@ -93,6 +95,7 @@ func (s *Slots) Swap(ctx context.Context, place Place, slot Slot, prior, next St
 	if next.Claim != nil {
 		next.claim = recode.Marshal(prior.claim, *next.Claim)
 		w.data, w.kind = next.claim, kindClaim
+		w.ready = s.tenants.node.Lease.awaitConfirmed // new servers lack its entry, so the claim would stay for good
 	}
 	m, won, err := s.conn.store.swap(ctx, w)
 	if won {

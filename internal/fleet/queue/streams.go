@@ -126,10 +126,7 @@ func (t tuning) lengthen(age time.Duration) time.Duration {
 // keeps its size, age and replicas. It leaves alone one that a newer build made.
 func (s Streams) ensureStream(ctx context.Context, asked tuning, want jetstream.StreamConfig) error {
 	want.Storage, want.Retention, want.Discard = jetstream.FileStorage, jetstream.LimitsPolicy, jetstream.DiscardNew
-	want.Metadata, want.Replicas = layout(), 1
-	if s.conn.nc.ConnectedClusterName() != "" {
-		want.Replicas = 3
-	}
+	want.Metadata, want.Replicas = layout(), s.replicas()
 	stream, err := s.conn.js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		want.MaxAge, want.FirstSeq = asked.lengthen(want.MaxAge), asked.first
@@ -153,6 +150,13 @@ func (s Streams) ensureStream(ctx context.Context, asked tuning, want jetstream.
 		return fmt.Errorf("set up stream %s: %w", want.Name, err)
 	}
 	return nil
+}
+
+func (s Streams) replicas() int {
+	if s.conn.nc.ConnectedClusterName() != "" {
+		return 3
+	}
+	return 1
 }
 
 func layout() map[string]string { return map[string]string{layoutKey: strconv.Itoa(layoutVersion)} }

@@ -49,7 +49,8 @@ const (
 	subjectPadding   = "sy.ctl.padding"      // see dropReplacedRecords
 	prefixChange     = "sy.change"           // the server's copy of each control record
 
-	subjectFirstTenant = "sy.ctl.first-tenant" // a firstTenant
+	prefixStaleAccount = "sy.ctl.stale-account" // .TENANT: not empty while its NATS account lacks a revocation
+	subjectFirstTenant = "sy.ctl.first-tenant"  // a firstTenant
 
 	prefixInbox = "_INBOX.agent" // .AGENT
 )
@@ -69,9 +70,10 @@ func changesTo(prefix string) string {
 
 // Headers of our own.
 const (
-	headerKind   = "Sy-Kind"   // on a state message that is not a result
-	headerFollow = "Sy-Follow" // on a request whose sender means to read its output live
-	headerTrace  = "traceparent"
+	headerKind     = "Sy-Kind"     // on a state message that is not a result
+	headerFollow   = "Sy-Follow"   // on a request whose sender means to read its output live
+	headerRestored = "Sy-Restored" // on a request that a restore has put in the log
+	headerTrace    = "traceparent"
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)

@@ -70,7 +70,7 @@ func (t *Tenancy) resume() {
 func (t *Tenancy) serve(ctx context.Context) error {
 	n := t.node
 	if err := n.conn.persist(ctx, "set up the streams of tenant "+t.Name, func(ctx context.Context) error {
-		return n.conn.Streams().ensureTenant(ctx, Tenant{t.Name, t.Quotas()}, tuning{}, tuning{age: n.keep.Results})
+		return n.conn.Streams().ensureTenant(ctx, Tenant{Name: t.Name, Quotas: t.Quotas()}, tuning{}, tuning{age: n.keep.Results})
 	}); err != nil {
 		return err
 	}

@@ -6,6 +6,8 @@ import "github.com/sandyard-project/sandyard/pkg/wire"
 type Tenant struct {
 	Name   string `json:"name"   msgpack:"name"`
 	Quotas Quotas `json:"quotas" msgpack:"quotas"`
+	// LostBefore is when its log began anew, if the fleet has been restored. A request that was issued earlier may have run, and must not start.
+	LostBefore wire.Instant `json:"-" msgpack:"lost_before,omitempty"`
 }
 
 // Quotas hold for a tenant across the fleet. Zero means no limit.

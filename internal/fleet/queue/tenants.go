@@ -15,6 +15,7 @@ import (
 // Tenants is the set of tenants that a node serves.
 type Tenants struct {
 	node  *Node
+	lost  sync.Map     // each Tenant.LostBefore, by name
 	first atomic.Value // a string, once the fleet has a tenant
 
 	mu     sync.Mutex
@@ -27,6 +28,13 @@ func (ts *Tenants) FirstTenant() string {
 	return name
 }
 
+// LostBefore returns that field of a tenant's record.
+func (ts *Tenants) LostBefore(tenant string) wire.Instant {
+	value, _ := ts.lost.Load(tenant)
+	before, _ := value.(wire.Instant)
+	return before
+}
+
 // put starts to serve a tenant, or takes in its new quotas. Calls must not overlap.
 func (ts *Tenants) put(ctx context.Context, tenant Tenant) error {
 	if ts.FirstTenant() == "" { // before any tenant is served
@@ -36,6 +44,7 @@ func (ts *Tenants) put(ctx context.Context, tenant Tenant) error {
 		}
 		ts.first.Store(first)
 	}
+	ts.lost.Store(tenant.Name, tenant.LostBefore)
 	if t := ts.known(tenant.Name); t != nil {
 		t.quotas.Store(&tenant.Quotas)
 		signal(t.Changed).send()

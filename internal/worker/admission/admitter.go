@@ -38,7 +38,9 @@ type Admitter struct {
 	// Protocol is the newest that the worker serves.
 	Protocol    int
 	FirstTenant func() string
-	Log         zerolog.Logger
+	// LostBefore, if set, gives that field of a tenant's record.
+	LostBefore func(tenant string) wire.Instant
+	Log        zerolog.Logger
 }
 
 // Verify checks who sent an entry, and that its scope is theirs. It needs no
@@ -56,6 +58,7 @@ func (a *Admitter) Verify(ctx context.Context, e *queue.Entry) (*Request, error)
 		return nil, err
 	case authentic:
 		r.ID, r.Hash, r.Slot, r.Origin = r.Envelope.ID, r.Envelope.Hash(), queue.SlotOfID(r.Envelope.ID), r.Envelope.Origin(e.Message)
+		r.Lost = e.Restored || e.Seq != 0 && a.LostBefore != nil && r.Envelope.Issued < a.LostBefore(e.Place.Tenant)
 	default: // it must not take the slot of an id that is not its own
 		r.Hash = wire.MessageDigest(e.Message)
 		r.Slot = queue.SlotOf(r.Hash)
@@ -89,7 +92,7 @@ func (a *Admitter) wasAuthentic(ctx context.Context, r *Request) (bool, error) {
 		return false, nil
 	}
 	state, err := a.Slots.State(ctx, r.Place, queue.SlotOfID(r.Envelope.ID))
-	if err != nil || r.ClaimedIn(state) {
+	if err != nil || r.ClaimedIn(state) || r.RestoredIn(state) {
 		return err == nil, err
 	}
 	if r.Refusal.Code != wire.CodePermissionDenied && r.Refusal != queue.ErrRevoked {
@@ -110,6 +113,9 @@ func (a *Admitter) Admit(ctx context.Context, e *queue.Entry) (*Request, error) 
 		return nil
 	}); err != nil {
 		r.Refusal = event.ErrPanicked
+	}
+	if r.Lost {
+		r.Refusal = queue.ErrLost
 	}
 	return r, nil
 }

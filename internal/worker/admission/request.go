@@ -22,6 +22,8 @@ type Request struct {
 	Accepted, Arrived time.Time
 	// Inherited says that an earlier owner may have admitted it, or even answered it.
 	Inherited bool
+	// Lost says that it is from before a restore, and may have run without the fleet's knowing.
+	Lost bool
 
 	// Slot is where it is answered. ID is empty unless it is authentic.
 	Slot   queue.Slot
@@ -62,6 +64,11 @@ func (r *Request) IsTarget(prefix []byte) bool {
 // ClaimedIn reports whether a slot holds the claim of this very entry.
 func (r *Request) ClaimedIn(state queue.State) bool {
 	return state.Claim != nil && state.Claim.Seq == r.Seq
+}
+
+// RestoredIn reports whether a slot holds the claim that a restore wrote for this request.
+func (r *Request) RestoredIn(state queue.State) bool {
+	return state.Claim != nil && state.Claim.Restored && r.Envelope != nil && state.Claim.Request == r.Envelope.Hash()
 }
 
 // NeedsResult is false once the slot has a result, or the claim of a duplicate.

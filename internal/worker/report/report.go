@@ -69,8 +69,16 @@ func (r Report) Store(ctx context.Context, prior queue.State, result *wire.Resul
 }
 
 // StoreIfUnclaimed reports false if the request has been claimed, and so still needs a result.
+// One that may have run before a restore is interrupted, whatever the result says.
 func (r Report) StoreIfUnclaimed(ctx context.Context, result *wire.Result) (settled bool, err error) {
+	lost := &wire.Result{Status: wire.StatusInterrupted, Error: queue.ErrLost}
+	if r.request.Lost {
+		result = lost
+	}
 	state, _, err := r.Store(ctx, queue.State{}, result)
+	if err == nil && r.request.RestoredIn(state) {
+		state, _, err = r.Store(ctx, state, lost)
+	}
 	return err == nil && !r.request.NeedsResult(state), err
 }
 

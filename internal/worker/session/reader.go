@@ -37,7 +37,7 @@ func (r *reader) receive(ctx context.Context, stored *queue.Entry) error {
 	if err != nil {
 		return err
 	}
-	if duplicate := r.shared.Schedule.Observe(request.Slot); duplicate { // the first entry's result answers both
+	if duplicate := r.shared.Schedule.Observe(request.Slot); duplicate && !stored.Restored { // the first entry's result answers both
 		r.log.Settle(request.Seq)
 		return nil
 	}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/operator"
+)
+
+// Neither command has a timeout as a whole, since each takes as long as the streams' size needs.
+
+type backupCommand struct {
+	Dir string `arg:"" help:"A new or empty folder."`
+}
+
+func (c *backupCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	bytes, err := fleet.BackUp(context.WithoutCancel(ctx), c.Dir)
+	if err == nil {
+		fmt.Printf("saved %s in %s\n", display.Bytes(bytes), display.Text(c.Dir))
+	}
+	return err
+}
+
+type restoreCommand struct {
+	Dir string `arg:"" help:"What 'yardctl backup' wrote."`
+}
+
+func (c *restoreCommand) Run(ctx context.Context, all *commands) error {
+	fleet, err := operator.Dial(ctx, all.Creds, say)
+	if err != nil {
+		return err
+	}
+	defer fleet.Close()
+	done, err := fleet.Restore(context.WithoutCancel(ctx), c.Dir)
+	if err == nil {
+		fmt.Printf("restored %d tenants from the back-up of %s; %d requests had no result, and will not be started\n", done.Tenants, local(done.Taken), done.Unfinished)
+	}
+	return err
+}

@@ -118,6 +118,8 @@ func (c *revokeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 }
 
 func revoke(ctx context.Context, fleet *operator.Fleet, keys []queue.Key) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
 	if err := fleet.Revoke(ctx, keys); err != nil {
 		return err
 	}

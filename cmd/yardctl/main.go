@@ -18,7 +18,7 @@ import (
 // commandTimeout bounds a command that has no reason to take long.
 const commandTimeout = 30 * time.Second
 
-// longTimeout bounds one that reads a whole log, or waits for sandboxes.
+// longTimeout bounds one that reads a whole log, writes many keys, or waits for sandboxes.
 const longTimeout = 10 * time.Minute
 
 // unhurried replaces a command's timeout with the long one.
@@ -40,6 +40,7 @@ type commands struct {
 
 	Backup    backupCommand    `cmd:"" help:"Save the fleet's tenants, keys, sessions, results, extensions and audit." example:"backup monday"`
 	Restore   restoreCommand   `cmd:"" help:"Give the fleet back what a back-up has and it has lost." example:"restore monday"`
+	Repoint   repointCommand   `cmd:"" help:"Give credentials files the URLs and the CA that your own have." example:"repoint coder.creds worker.creds"`
 	Retention retentionCommand `cmd:"" help:"Show or change how long audit records and results are kept." example:"retention --audit 90d"`
 
 	Approvals approvalsCommand      `cmd:"" help:"Show the extensions and capabilities that wait for a person." example:"approvals"`

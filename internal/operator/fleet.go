@@ -34,7 +34,10 @@ func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, e
 	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
 	if err := f.conn.Bootstrap(ctx, queue.Retention{}); err != nil {
-		f.Close()
+		defer f.Close()
+		if unfit := f.conn.Servers().Check(context.WithoutCancel(ctx)); unfit != nil {
+			return nil, unfit
+		}
 		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
 	}
 	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.pushAccount(ctx, tenant) }); err != nil && say != nil {

@@ -46,15 +46,15 @@ func Init(dir string, p Plan) error {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	nodes, servers, err := p.Servers.nodes()
+	secret, root, err := p.root()
+	if err != nil {
+		return err
+	}
+	nodes, servers, err := p.Servers.nodes(root)
 	if err != nil {
 		return err
 	}
 	charter, err := p.charter(servers)
-	if err != nil {
-		return err
-	}
-	secret, root, err := p.root()
 	if err != nil {
 		return err
 	}

@@ -10,11 +10,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sourcegraph/conc/pool"
+
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
+
+const revokeAtOnce = 16
 
 // Whose picks agents. What is empty picks all.
 type Whose struct{ Tenant, Agent string }
@@ -95,13 +99,14 @@ func (f *Fleet) Rotate(ctx context.Context, old []queue.Key, out string) (wire.P
 
 // Revoke has the workers end the work of one agent's keys, and the servers their connections. It can be repeated.
 func (f *Fleet) Revoke(ctx context.Context, keys []queue.Key) error {
+	writes := pool.New().WithMaxGoroutines(revokeAtOnce).WithErrors().WithFirstError()
 	for _, key := range keys {
-		if key.Revoked {
-			continue
+		if !key.Revoked {
+			writes.Go(func() error { return f.conn.Directory().PutKey(ctx, f.issuer.Revoke(*key.KeyRecord)) })
 		}
-		if err := f.conn.Directory().PutKey(ctx, f.issuer.Revoke(*key.KeyRecord)); err != nil {
-			return err
-		}
+	}
+	if err := writes.Wait(); err != nil {
+		return err
 	}
 	if err := f.pushAccount(ctx, keys[0].Tenant); err != nil {
 		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results, so revoke it again: %w", err)

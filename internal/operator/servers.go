@@ -67,7 +67,7 @@ func (p ServerPlan) Exposed() bool {
 	})
 }
 
-func (p ServerPlan) nodes() (nodes []natsconf.Node, servers creds.Servers, err error) {
+func (p ServerPlan) nodes(root *authority.Authority) (nodes []natsconf.Node, servers creds.Servers, err error) {
 	switch {
 	case len(p.URLs) == 0, len(p.URLs) == 2:
 		return nil, servers, errors.New("give one URL, or three or more: two servers could not outvote a failed one")
@@ -104,7 +104,7 @@ func (p ServerPlan) nodes() (nodes []natsconf.Node, servers creds.Servers, err e
 		return nodes, servers, nil
 	}
 	slices.Sort(hosts)
-	certificate, err := authority.NewCertificate(slices.Compact(hosts))
+	certificate, err := root.NewCertificate(slices.Compact(hosts))
 	if err != nil {
 		return nil, servers, fmt.Errorf("make the servers' certificate: %w", err)
 	}

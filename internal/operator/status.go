@@ -109,6 +109,9 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 		s.problem("only %d of %d NATS servers answer", len(s.Servers), want)
 	}
 	for _, disk := range s.Servers {
+		if disk.Unfit != "" {
+			s.problem("%s", disk.Unfit)
+		}
 		if disk.Full() {
 			s.problem("the store of %s is nearly full, so new work is refused", disk.Server)
 		}

@@ -63,27 +63,37 @@ func (f *Fleet) SetTenant(ctx context.Context, t queue.Tenant) error {
 	return f.conn.Directory().PutTenant(ctx, t)
 }
 
+// pushAccount gives the servers a tenant's account, with all of its revocations. A push replaces the last one whole,
+// and another operator's may have had more, so it is repeated until no key has been revoked meanwhile.
 func (f *Fleet) pushAccount(ctx context.Context, tenant string) error {
 	if err := queue.CheckName(tenant); err != nil {
 		return err
 	}
-	// Of two versions of an account the servers keep the later, to the second.
-	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
-	keys, err := f.Keys(ctx, Whose{Tenant: tenant})
-	if err != nil {
-		return err
-	}
-	var revoked []wire.PublicKey
-	for _, key := range keys {
-		if key.Revoked {
-			revoked = append(revoked, key.Key)
+	for pushed := -1; ; {
+		keys, err := f.Keys(ctx, Whose{Tenant: tenant})
+		if err != nil {
+			return err
 		}
+		var revoked []wire.PublicKey
+		for _, key := range keys {
+			if key.Revoked {
+				revoked = append(revoked, key.Key)
+			}
+		}
+		if len(revoked) == pushed {
+			return nil
+		}
+		// Of two versions of an account the servers keep the later, to the second.
+		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
+		account, err := f.issuer.Tenant(tenant, revoked...)
+		if err != nil {
+			return err
+		}
+		if err := f.conn.Servers().PushAccount(ctx, account.JWT); err != nil {
+			return err
+		}
+		pushed = len(revoked)
 	}
-	account, err := f.issuer.Tenant(tenant, revoked...)
-	if err != nil {
-		return err
-	}
-	return f.conn.Servers().PushAccount(ctx, account.JWT)
 }
 
 // PurgeResults removes a tenant's results that are older than age.

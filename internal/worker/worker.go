@@ -212,6 +212,9 @@ func (w *Worker) dial(ctx context.Context) (*queue.Conn, error) {
 func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err error) {
 	settings := w.options.Config
 	keep := queue.Retention{Results: settings.Results.Retention, Audit: settings.Audit.Retention}
+	if err := conn.Servers().Check(ctx); err != nil {
+		return err
+	}
 	if err := conn.Bootstrap(ctx, keep); err != nil {
 		return err
 	}

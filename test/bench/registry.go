@@ -33,7 +33,7 @@ type mockRegistry struct {
 const registryHost, namedHost = "registry.localhost", "named.localhost"
 
 func (b *bench) startRegistry() mockRegistry {
-	certificate := must(authority.NewCertificate([]string{registryHost, namedHost}))
+	certificate := must(must(authority.New(authority.NewSecret())).NewCertificate([]string{registryHost, namedHost}))
 	caFile := filepath.Join(b.folder(), "ca.pem")
 	check(os.WriteFile(caFile, certificate.CA, 0o600))
 	listener := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(certificate.Chain, certificate.Key))}}))

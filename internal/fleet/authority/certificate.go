@@ -8,6 +8,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
+	"strconv"
 	"time"
 )
 
@@ -16,8 +17,17 @@ const certificateYears = 10
 // A Certificate is what a fleet's NATS servers show to clients and to each other. Each part is PEM.
 type Certificate struct{ CA, Chain, Key []byte }
 
-// NewCertificate covers the hosts, under a CA of its own whose key is not kept.
-func NewCertificate(hosts []string) (*Certificate, error) {
+// caKey is the same each time, so that servers and credentials of different inits trust each other.
+func (a *Authority) caKey() *ecdsa.PrivateKey {
+	for try := 0; ; try++ { // about one number in four billion is no key
+		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), a.secret.derive("ca/"+strconv.Itoa(try))); err == nil {
+			return key
+		}
+	}
+}
+
+// NewCertificate covers the hosts, under the fleet's own CA.
+func (a *Authority) NewCertificate(hosts []string) (*Certificate, error) {
 	now := time.Now()
 	ca := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "Sandyard fleet CA"}, NotBefore: now.Add(-time.Hour), NotAfter: now.AddDate(certificateYears, 0, 0),
@@ -34,7 +44,7 @@ func NewCertificate(hosts []string) (*Certificate, error) {
 			leaf.DNSNames = append(leaf.DNSNames, host)
 		}
 	}
-	caKey, key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	caKey, key := a.caKey(), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	ca = must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey))))
 	der, err := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), caKey)
 	if err != nil {

@@ -19,6 +19,11 @@ const Main = "nats.conf"
 
 const routeUser = "route"
 
+// loneDataGuard explains the one way that NATS offers to refuse a start: a file that cannot be written.
+const loneDataGuard = `# A cluster deletes the streams of a lone server, which are in the folder data/jetstream. This file
+# takes that name, so the server does not start on them. To grow a fleet, use yardctl backup and restore.
+`
+
 // A Node describes one server.
 type Node struct {
 	Name string
@@ -66,7 +71,12 @@ func (n Node) nodeFile(dir, routePassword string) []byte {
 	}
 	var b bytes.Buffer
 	fmt.Fprintf(&b, "server_name: %s\nlisten: %s\n", quote(n.Name), quote(n.Listen))
-	fmt.Fprintf(&b, "DATA_PATH: %s\nSTORE_LIMIT: %d\nACCOUNTS_DIR: %s\n", path("data"), cmp.Or(n.StoreLimit, -1), path("data/accounts"))
+	data := "data"
+	if len(n.Routes) > 0 {
+		data = "data/cluster"
+		fmt.Fprintf(&b, "%spid_file: %s\n", loneDataGuard, path("data/jetstream"))
+	}
+	fmt.Fprintf(&b, "DATA_PATH: %s\nSTORE_LIMIT: %d\nACCOUNTS_DIR: %s\n", path(data), cmp.Or(n.StoreLimit, -1), path("data/accounts"))
 	if n.ClientTLS {
 		fmt.Fprintf(&b, "tls {cert_file: %s, key_file: %s}\n", path("server.pem"), path("server.key"))
 	}

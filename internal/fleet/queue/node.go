@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -56,6 +57,7 @@ type Node struct {
 	disks   meter
 	// advertsCut logs once that agents get only some of the adverts.
 	advertsCut sync.Once
+	unfit      atomic.Pointer[wire.Error] // set while a NATS server is
 
 	// staying ends when the node starts to leave, and ctx when it stops; Run then waits for tasks.
 	staying, ctx context.Context
@@ -103,6 +105,7 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 		loops.Go(n.orders.follow)
 		loops.Go(n.Keys.watch)
 		loops.Go(n.Revocations.follow)
+		loops.Go(n.watchServers)
 		loops.Go(n.maintain)
 		loops.Go(n.awaitLeaving)
 		err = loops.Wait()

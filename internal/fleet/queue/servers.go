@@ -25,6 +25,8 @@ type Disk struct {
 	Server string `json:"server"`
 	Used   int64  `json:"used_bytes"`
 	Size   int64  `json:"size_bytes"`
+	// Unfit says why the server cannot keep a fleet's promises, if it cannot.
+	Unfit string `json:"unfit,omitempty"`
 }
 
 func (d Disk) limit() int64 { return d.Size / 100 * fullPercent }
@@ -36,11 +38,12 @@ func (d Disk) Full() bool { return d.Used >= d.limit() }
 func (s Servers) Disks(ctx context.Context) (disks []Disk) {
 	s.conn.gather(ctx, subjectDisks, nil, time.Second, func(m *nats.Msg) bool {
 		var reply struct {
-			Server struct{ Name string }
+			Server struct{ Name, Ver string }
 			Data   struct {
 				Storage int64
 				Config  struct {
 					MaxStorage int64 `json:"max_storage"`
+					SyncAlways bool  `json:"sync_always"`
 				}
 				Meta struct {
 					Size int `json:"cluster_size"`
@@ -48,7 +51,10 @@ func (s Servers) Disks(ctx context.Context) (disks []Disk) {
 			}
 		}
 		if json.Unmarshal(m.Data, &reply) == nil && reply.Data.Config.MaxStorage > 0 {
-			disks = append(disks, Disk{reply.Server.Name, reply.Data.Storage, reply.Data.Config.MaxStorage})
+			disks = append(disks, Disk{
+				Server: reply.Server.Name, Used: reply.Data.Storage, Size: reply.Data.Config.MaxStorage,
+				Unfit: unfit(reply.Server.Name, reply.Server.Ver, reply.Data.Config.SyncAlways),
+			})
 		}
 		return len(disks) < reply.Data.Meta.Size
 	})
@@ -68,9 +74,12 @@ func (s Servers) measureDisks(ctx context.Context) (used, limit int64, err error
 
 // PushAccount gives the servers a new or changed account. Those that are down get it from the others later.
 func (s Servers) PushAccount(ctx context.Context, jwt string) error {
+	if limit := s.conn.nc.MaxPayload(); int64(len(jwt)) > limit {
+		return fmt.Errorf("with its revoked keys the tenant's account has %d bytes, and the NATS servers take %d; raise max_payload in their nats.conf", len(jwt), limit)
+	}
 	servers, answers := len(s.Disks(ctx)), 0
 	var refusals error
-	s.conn.gather(ctx, subjectAccounts, []byte(jwt), callTimeout, func(m *nats.Msg) bool {
+	s.conn.gather(ctx, subjectAccounts, []byte(jwt), callTimeout+time.Duration(len(jwt)>>17)*time.Second, func(m *nats.Msg) bool {
 		var reply struct{ Error *struct{} }
 		if err := json.Unmarshal(m.Data, &reply); err != nil || reply.Error != nil {
 			refusals = errors.Join(refusals, fmt.Errorf("a NATS server refused the account: %s", m.Data))

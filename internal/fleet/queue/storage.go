@@ -31,8 +31,11 @@ func (t *Tenancy) count(bytes int) {
 	}
 }
 
-// CheckStorage refuses new work while the tenant is over its quota of stored bytes, or the servers' disks are nearly full.
+// CheckStorage refuses new work while the tenant is over its quota of stored bytes, or a server is unfit or nearly full.
 func (t *Tenancy) CheckStorage(ctx context.Context) *wire.Error {
+	if unfit := t.node.unfit.Load(); unfit != nil {
+		return unfit
+	}
 	switch {
 	case t.stored.over(ctx):
 		return OverQuota("the tenant's stored requests and results are over its quota of %d bytes; nothing ran. "+

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -113,6 +114,7 @@ func TestBackupAndRestore(t *testing.T) {
 
 // It takes the steps of docs/operations.md: from one server to three, a fourth, and then new URLs for all.
 func TestGrowth(t *testing.T) {
+	began := time.Now()
 	fresh := func() [2]string { return [2]string{rig.FreeAddress(), rig.FreeAddress()} }
 	one, backup := rig.NewCluster(t, binDir, 1), filepath.Join(t.TempDir(), "backup")
 	w, key := one.NewWorker().Start(backupConfig), filepath.Join(t.TempDir(), "key")
@@ -120,11 +122,16 @@ func TestGrowth(t *testing.T) {
 	one.Yardctl("keys", "add", "--tenant", "globex", "--agent", "bob", "--out", key).WantStatus(0)
 	run := func(id, want string) {
 		t.Helper()
+		defer func() { t.Log("ran", id, "after", time.Since(began).Round(time.Second)) }()
 		rig.Start(t, key, filepath.Join(binDir, "submit"), "run", "--id", id, "--", "echo "+id+" >> tally; xargs < tally").Wait().Want(0, want+"\n")
 	}
 	awaitWhole := func(c *rig.Cluster) {
 		t.Helper()
-		testfleet.Await(t, "the check to pass", func() bool { return c.Yardctl("status", "--check").Status == 0 })
+		testfleet.Await(t, "the check to pass", func() bool {
+			status := c.Yardctl("status", "--check")
+			t.Log("the check after", time.Since(began).Round(time.Second), status.Stderr)
+			return status.Status == 0
+		})
 	}
 	repoint := func(c *rig.Cluster) {
 		t.Helper()

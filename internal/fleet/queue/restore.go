@@ -254,6 +254,9 @@ func (r restorer) lasting(m stored) (stored, bool) {
 	if slices.ContainsFunc(passing, func(prefix string) bool { return strings.HasPrefix(m.Subject+".", prefix+".") }) {
 		return m, false
 	}
+	if _, ok := m.under(prefixKey); ok || !r.controlIsNew() { // a stream that is whole lacks only what has ended
+		return m, ok
+	}
 	if _, ok := m.under(prefixTenant); ok {
 		return m, removalIn(m) != 0
 	}
@@ -268,5 +271,5 @@ func (r restorer) lasting(m stored) (stored, bool) {
 	if ttl := record.ttl(); ttl > 0 {
 		m.Header = archivedHeader(nats.MsgTTLHdr, ttl.String())
 	}
-	return m, r.controlIsNew() // a stream that is whole lacks only the sessions that have ended
+	return m, true
 }

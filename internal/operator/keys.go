@@ -108,7 +108,9 @@ func (f *Fleet) Revoke(ctx context.Context, keys []queue.Key) error {
 	if err := writes.Wait(); err != nil {
 		return err
 	}
-	if err := f.pushAccount(ctx, keys[0].Tenant); err != nil {
+	if err := f.pushRevocations(ctx, keys[0].Tenant); errors.Is(err, errAccountFull) {
+		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results: %w; move the agents to a new tenant, and remove this one", err)
+	} else if err != nil {
 		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results, so revoke it again: %w", err)
 	}
 	return nil

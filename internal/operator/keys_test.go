@@ -48,11 +48,11 @@ func TestRevoke_ManyAtOnceAllHold(t *testing.T) {
 	}
 }
 
-func TestAccount_HoldsMoreRevocationsThanFitInAMebibyte(t *testing.T) {
+func TestAccount_HoldsAsManyRevocationsAsItsLimit(t *testing.T) {
 	t.Parallel()
 	fleet := testfleet.Start(t)
 	revoked, active := fleet.Agent("revoked"), fleet.Agent("active")
-	keys := make([]wire.PublicKey, 12_000)
+	keys := make([]wire.PublicKey, authority.MaxRevocations-1)
 	for i := range keys {
 		rand.Read(keys[i][:])
 	}

@@ -19,8 +19,8 @@ type Accounts struct{ secret secret }
 // An Account is a NATS account's public key and its JWT.
 type Account struct{ Key, JWT string }
 
-// tenantPayloadBytes bounds an agent's messages. The servers themselves take more, for the accounts' sake.
-const tenantPayloadBytes = 1 << 20
+// MaxRevocations is how many revoked keys fit in a tenant's account. NATS reads no JWT of over 1 MiB.
+const MaxRevocations = 11_050
 
 // An nkey is a NATS identity.
 type nkey struct {
@@ -79,7 +79,7 @@ func (a *Accounts) Tenant(name string, revoked ...wire.PublicKey) (Account, erro
 		return Account{}, err
 	}
 	claims := jwt.NewAccountClaims(a.tenant(name).public)
-	claims.Name, claims.Limits.Payload = "tenant "+name, tenantPayloadBytes
+	claims.Name = "tenant " + name
 	grant(a.fleet(), claims, queue.Shares(name))
 	for _, key := range revoked {
 		// It covers a user issued before this time, on whoever's clock.

@@ -74,9 +74,6 @@ func (s Servers) measureDisks(ctx context.Context) (used, limit int64, err error
 
 // PushAccount gives the servers a new or changed account. Those that are down get it from the others later.
 func (s Servers) PushAccount(ctx context.Context, jwt string) error {
-	if limit := s.conn.nc.MaxPayload(); int64(len(jwt)) > limit {
-		return fmt.Errorf("with its revoked keys the tenant's account has %d bytes, and the NATS servers take %d; raise max_payload in their nats.conf", len(jwt), limit)
-	}
 	servers, answers := len(s.Disks(ctx)), 0
 	var refusals error
 	s.conn.gather(ctx, subjectAccounts, []byte(jwt), callTimeout+time.Duration(len(jwt)>>17)*time.Second, func(m *nats.Msg) bool {

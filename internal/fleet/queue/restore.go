@@ -250,7 +250,7 @@ func (r restorer) overruleSeed(ctx context.Context, m stored) error {
 
 // lasting returns a control record as it is to be restored, or false if it said something only of its own time.
 func (r restorer) lasting(m stored) (stored, bool) {
-	passing := []string{prefixLease, prefixLedger, prefixResize, subjectPadding}
+	passing := []string{prefixLease, prefixLedger, prefixBackground, prefixResize, subjectPadding}
 	if slices.ContainsFunc(passing, func(prefix string) bool { return strings.HasPrefix(m.Subject+".", prefix+".") }) {
 		return m, false
 	}

@@ -3,13 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/sourcegraph/conc/pool"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
@@ -45,7 +46,11 @@ func (b *bench) measureCrowd(nodeIsDown bool) {
 	s.addWaiting(f, waiting, nodeIsDown)
 	time.Sleep(settleTime)
 	surveys := func(when string) (status, list *subject) {
-		status = timed("yardctl status, "+when, func() error { return f.command("yardctl", "status").Run() })
+		status = timed("yardctl status, "+when, func() error {
+			cmd := f.command("yardctl", "status")
+			cmd.Stderr = os.Stderr
+			return cmd.Run()
+		})
 		list = timed("a list of sessions, "+when, func() error {
 			_, err := f.client.Sessions(ctx, "", "")
 			return err
@@ -101,23 +106,21 @@ func (s *simulation) addWorkers(b *bench, count int) {
 		leases[i] = wire.Marshal(map[string]any{"boot": advert.Node, "load": queue.Load{Full: true}, "advert": advert.Seal(s.signer)})
 	}
 	renewing, stop := context.WithCancel(ctx)
-	all := pool.New().WithErrors()
+	var all sync.WaitGroup
 	for writer := range min(writers, count) {
-		all.Go(func() error {
+		all.Go(func() {
 			for round := time.Now(); renewing.Err() == nil; round = round.Add(renewEvery) {
 				for i := writer; i < count && renewing.Err() == nil; i += writers {
 					time.Sleep(time.Until(round.Add(renewEvery * time.Duration(i) / time.Duration(count))))
-					if _, err := s.js.Publish(ctx, "sy.ctl.worker.simulated"+strconv.Itoa(i), leases[i]); err != nil {
-						return err
-					}
+					_, _ = s.js.Publish(renewing, "sy.ctl.worker.simulated"+strconv.Itoa(i), leases[i]) // wantStill notices if they lapse
 				}
 			}
-			return nil
 		})
 	}
 	b.later(func() error {
 		stop()
-		return all.Wait()
+		all.Wait()
+		return nil
 	})
 }
 

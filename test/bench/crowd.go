@@ -40,6 +40,7 @@ func (b *bench) measureCrowd(nodeIsDown bool) {
 	f := b.startFleet(fiveProfiles)
 	s := b.simulate(f)
 	usual := timed("a new session, with none of that", f.inNewSession)
+	usual.before = func() { time.Sleep(250 * time.Millisecond) } // so that the samples span several rounds of the waiting requests
 	measure(40, usual)
 
 	s.addWorkers(b, workers)
@@ -62,7 +63,7 @@ func (b *bench) measureCrowd(nodeIsDown bool) {
 	check(together(16, ended, anyCaller(s.addEnded)))
 	status, list := surveys("with them")
 	crowded := timed("a new session, with all of it", f.inNewSession)
-	crowded.before = func() { time.Sleep(250 * time.Millisecond) } // so that they span several rounds of the waiting requests
+	crowded.before = usual.before
 	measure(40, crowded)
 	s.wantStill(workers, waiting)
 

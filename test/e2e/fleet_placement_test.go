@@ -60,7 +60,7 @@ type tempIn struct {
 }
 
 func (t tempIn) TempDir() string {
-	dir, err := os.MkdirTemp(t.dir, "") //nolint:usetesting // it must be on that disk
+	dir, err := os.MkdirTemp(t.dir, "")
 	check(t.T, err)
 	return dir
 }

@@ -14,7 +14,7 @@ const (
 	parkFor = 30 * time.Second
 )
 
-func parkingTime() time.Duration { return parkFor + rand.N(parkFor) } //nolint:gosec // it only spreads the load
+func parkingTime() time.Duration { return parkFor + rand.N(parkFor) }
 
 // pendingAcks holds the acknowledgements that a session's owner owes.
 type pendingAcks struct{ circulating, parked map[uint64]string }

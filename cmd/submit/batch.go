@@ -76,22 +76,24 @@ type batchSession struct {
 	accepted   []*client.Task // the latest, which include all that are unanswered
 }
 
-// batchOutcomes counts the lines that were answered, by their status.
+// batchOutcomes counts the lines that were answered, by their status. One that was detached counts as completed.
 type batchOutcomes map[wire.Status]int
 
 // report returns the batch's exit status, and explains one that is not zero.
 func (o batchOutcomes) report() int {
 	failed := o[wire.StatusRefused] + o[wire.StatusFailed] + o[wire.StatusInterrupted]
-	timedOut, cancelled := o[wire.StatusTimedOut], o[wire.StatusCancelled]
-	unfinished := failed + timedOut + cancelled
+	timedOut, cancelled, pending := o[wire.StatusTimedOut], o[wire.StatusCancelled], o[wire.StatusPending]
+	unfinished := failed + timedOut + cancelled + pending
 	if unfinished == 0 {
 		return 0
 	}
-	say(fmt.Sprintf("%d of %d lines did not complete: %d refused, failed or interrupted, %d timed out, %d cancelled",
-		unfinished, unfinished+o[wire.StatusCompleted]+o[wire.StatusPending], failed, timedOut, cancelled))
+	say(fmt.Sprintf("%d of %d lines did not complete: %d refused, failed or interrupted, %d timed out, %d cancelled, %d still pending",
+		unfinished, unfinished+o[wire.StatusCompleted], failed, timedOut, cancelled, pending))
 	switch {
 	case failed > 0:
 		return exitRefused
+	case pending > 0:
+		return exitPending
 	case timedOut > 0:
 		return exitTimedOut
 	}
@@ -278,5 +280,9 @@ func (b *batch) write(l *line, result *client.Result) {
 		return
 	}
 	_, _ = display.JSON(streams.stdout).Write(object) // streams keeps the error
-	b.outcomes[result.Status]++
+	if result.Status == wire.StatusPending && result.Error == nil {
+		b.outcomes[wire.StatusCompleted]++
+	} else {
+		b.outcomes[result.Status]++
+	}
 }

@@ -76,7 +76,7 @@ func (a *app) outputs() (stdout, stderr io.Writer) {
 func waitOrCancel(task *client.Task, signals <-chan os.Signal) *client.Result {
 	ctx, stop := context.WithCancel(context.Background())
 	var helpers conc.WaitGroup
-	var conflict error
+	var uncancelled error
 	helpers.Go(func() {
 		select {
 		case <-ctx.Done():
@@ -85,8 +85,8 @@ func waitOrCancel(task *client.Task, signals <-chan os.Signal) *client.Result {
 		case <-streams.readable.Done():
 		}
 		helpers.Go(func() {
-			conflict = task.Cancel(ctx)
-			if wire.CodeOf(conflict) == wire.CodeIDConflict {
+			uncancelled = task.Cancel(ctx)
+			if wire.CodeOf(uncancelled) == wire.CodeIDConflict || outOfReach(uncancelled) {
 				stop() // otherwise the job's own result tells how it went
 			}
 		})
@@ -103,11 +103,20 @@ func waitOrCancel(task *client.Task, signals <-chan os.Signal) *client.Result {
 	result, _ := task.Wait(ctx) // the result holds the error
 	stop()
 	helpers.Wait()
-	if wire.CodeOf(conflict) == wire.CodeIDConflict {
-		result.Status, result.Error = wire.StatusRefused, wire.AsError(conflict, wire.CodeIDConflict)
-	} else if result.Status == wire.StatusPending {
-		result.Status = wire.StatusInterrupted
-		result.Error = wire.Errorf(wire.CodeFleetUnavailable, "stopped waiting before the cancel was confirmed; the job may still be running")
+	switch {
+	case wire.CodeOf(uncancelled) == wire.CodeIDConflict:
+		result.Status, result.Error = wire.StatusRefused, wire.AsError(uncancelled, wire.CodeIDConflict)
+	case result.Status != wire.StatusPending, result.Error != nil:
+	case outOfReach(uncancelled):
+		why := wire.AsError(uncancelled, wire.CodeFleetUnavailable)
+		result.Error = &wire.Error{Code: why.Code, Message: "the cancel was not confirmed: " + why.Message}
+	default:
+		result.Error = &wire.Error{Code: wire.CodeFleetUnavailable, Message: "stopped waiting before the cancel was confirmed; the job may still be running"}
 	}
 	return result
+}
+
+// outOfReach reports whether an error says that the fleet, or the session's node, is down.
+func outOfReach(err error) bool {
+	return wire.CodeOf(err) == wire.CodeFleetUnavailable || wire.CodeOf(err) == wire.CodeSessionUnavailable
 }

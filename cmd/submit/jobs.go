@@ -63,7 +63,7 @@ func (c *logsCommand) Run(a *app) error {
 	switch {
 	case a.json:
 		if result.Error != nil {
-			a.status = exitStatus(result)
+			a.status = exitRefused
 		}
 		line, err := api.ResultWith(result, "next", next)
 		if err == nil {
@@ -75,15 +75,13 @@ func (c *logsCommand) Run(a *app) error {
 			say(err.Error())
 		}
 		result, _ = task.Wait(context.Background()) // the result holds the error
-	case result.Status == wire.StatusPending:
+	case result.Status == wire.StatusPending && err == nil:
 		return nil
 	}
 	a.report(result)
-	switch {
-	case missed:
+	a.status = 0 // how the job ended is not how this command did
+	if missed || result.Error != nil {
 		a.status = exitRefused
-	case result.Error == nil:
-		a.status = 0 // how the job ended is not how this command did
 	}
 	return nil
 }

@@ -26,6 +26,9 @@ const (
 func exitStatus(r *client.Result) int {
 	switch r.Status { //nolint:exhaustive // the default is right for any other
 	case wire.StatusPending:
+		if r.Error != nil {
+			return exitPending
+		}
 		return 0
 	case wire.StatusCompleted:
 		return r.ExitCode
@@ -41,11 +44,12 @@ func exitStatus(r *client.Result) int {
 // finish reports a command's error and any write that failed, and returns the status to exit with.
 func (a *app) finish(err error) int {
 	if err != nil {
-		status := wire.StatusRefused
-		if _, unknown := errors.AsType[outcomeUnknownError](err); unknown {
-			status = wire.StatusFailed
+		result := &client.Result{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInvalidRequest)}
+		if unknown, ok := errors.AsType[outcomeUnknownError](err); ok {
+			result.Status, result.Task = wire.StatusPending, unknown.task
 		}
-		a.report(&client.Result{Status: status, Error: wire.AsError(err, wire.CodeInvalidRequest)})
+		a.report(result)
+		a.status = exitRefused
 	}
 	switch failure := streams.failure.Load(); {
 	case streams.isBroken():
@@ -57,8 +61,11 @@ func (a *app) finish(err error) int {
 	return a.status
 }
 
-// An outcomeUnknownError kept us from asking about a task, whose job may have run.
-type outcomeUnknownError struct{ error }
+// An outcomeUnknownError kept us from asking about a task, whose job may have run, or may still.
+type outcomeUnknownError struct {
+	error
+	task string
+}
 
 func (e outcomeUnknownError) Unwrap() error { return e.error }
 
@@ -100,8 +107,8 @@ func (a *app) printText(r *client.Result) error {
 	switch {
 	case r.Error != nil:
 		say(r.Error.Error())
-		if r.Error.Code == wire.CodeFleetUnavailable && r.Task != "" {
-			say("the task is " + r.Task)
+		if r.Status == wire.StatusPending && r.Task != "" {
+			say("pending: ask again with: submit result --wait " + r.Task)
 		}
 	case r.Status == wire.StatusTimedOut:
 		say(fmt.Sprintf("timed_out: the job was killed after %v", r.Duration.Round(100*time.Millisecond)))

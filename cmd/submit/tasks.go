@@ -21,7 +21,7 @@ type taskFlags struct {
 func (f *taskFlags) open(a *app, stdout, stderr io.Writer) (*client.Task, error) {
 	c, err := a.connect()
 	if err != nil {
-		return nil, outcomeUnknownError{err}
+		return nil, outcomeUnknownError{err, f.Task}
 	}
 	open := c.Task
 	if f.User != "" {
@@ -65,7 +65,7 @@ func (c *resultCommand) Run(a *app) error {
 		fetch = task.Wait
 	}
 	result, _ := fetch(ctx) // the result holds the error
-	if result.Status == wire.StatusPending {
+	if result.Status == wire.StatusPending && result.Error == nil {
 		a.status = exitPending
 		if !a.json {
 			say("pending: the task has not finished; --wait waits for it")
@@ -84,8 +84,8 @@ func (c *cancelCommand) Run(a *app) error {
 		return err
 	}
 	err = task.Cancel(context.Background())
-	if wire.CodeOf(err) == wire.CodeFleetUnavailable {
-		return outcomeUnknownError{err}
+	if outOfReach(err) {
+		return outcomeUnknownError{err, c.Task}
 	} else if err != nil {
 		return err
 	}

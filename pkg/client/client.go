@@ -8,6 +8,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -128,23 +129,30 @@ func (c *Client) closedError() error { return context.Cause(c.lifetime) }
 
 const (
 	retryPause = 50 * time.Millisecond
-	// disconnectedTimeout bounds every wait while no NATS server can be reached.
-	disconnectedTimeout = 8 * time.Second
+	// suspendedAfter is longer than any one try, unless the program was suspended, which says nothing of the fleet.
+	suspendedAfter = 8 * time.Second
 )
+
+// outage says why an exchange with the fleet failed.
+func (c *Client) outage(err error) string {
+	switch {
+	case !c.conn.Connected():
+		return "NATS is out of reach"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "no reply comes"
+	}
+	return err.Error()
+}
 
 // persist repeats an exchange with the fleet until it has an answer, reviving
 // the local fleet if that has gone. After the timeout it gives fleet_unavailable.
 func (c *Client) persist(ctx context.Context, timeout time.Duration, exchange func() error) error {
 	excused := false
-	for deadline, reached := time.Now().Add(timeout), time.Now(); ; {
+	for deadline := time.Now().Add(timeout); ; {
 		asked := time.Now()
 		err := exchange()
-		// A try this long means that the program was suspended, which says nothing of the fleet.
-		if took := time.Since(asked); took > disconnectedTimeout && !excused {
-			deadline, reached, excused = deadline.Add(took), reached.Add(took), true
-		}
-		if c.conn.Connected() {
-			reached = time.Now()
+		if took := time.Since(asked); took > suspendedAfter && !excused {
+			deadline, excused = deadline.Add(took), true
 		}
 		switch {
 		case err == nil, wire.CodeOf(err) != "":
@@ -155,16 +163,14 @@ func (c *Client) persist(ctx context.Context, timeout time.Duration, exchange fu
 			return ErrClosed
 		case c.conn.ShutOut() != nil:
 			return c.conn.ShutOut()
-		case time.Since(reached) > min(timeout, disconnectedTimeout):
-			return wire.Errorf(wire.CodeFleetUnavailable, "NATS has been out of reach for %v", min(timeout, disconnectedTimeout))
 		case time.Now().After(deadline):
-			return wire.Errorf(wire.CodeFleetUnavailable, "the fleet has not answered for %v: %v", timeout, err)
+			return wire.Errorf(wire.CodeFleetUnavailable, "the fleet has not answered for %v: %s", timeout, c.outage(err))
 		case c.local != nil && !c.conn.Connected():
 			began := time.Now()
 			if err := c.local.Revive(ctx); err != nil {
 				return cmp.Or(contextError(ctx), notRetryable(err))
 			}
-			deadline, reached = deadline.Add(time.Since(began)), reached.Add(time.Since(began))
+			deadline = deadline.Add(time.Since(began))
 		}
 		select {
 		case <-time.After(retryPause):

@@ -55,7 +55,10 @@ func (c controller) readKept(ctx context.Context, from wire.Offsets, stdout, std
 }
 
 func (c controller) sendOnce(ctx context.Context, r wire.ExecutionRequest, startWithin time.Duration, stdout, stderr io.Writer) (*Result, error) {
-	target, own := c.target.ref, &request{client: c.target.client}
+	target, own := c.target.ref, &request{client: c.target.client, progress: c.target.progress}
+	if startWithin == wire.DefaultStartDeadline { // a person may be waiting to get out
+		own.outageTimeout = submitTimeout
+	}
 	r.Profile, r.User, r.Session, r.Target = target.profile, target.user, target.session, target.id
 	err := r.Validate()
 	if err == nil {

@@ -39,25 +39,34 @@ func (r *Result) refused(err error) (*Result, error) {
 	return r.fail(wire.StatusRefused, wire.AsError(err, wire.CodeFleetUnavailable), err)
 }
 
-// unsubmitted turns a pending result into that of a request whose submit failed. A server's first answer is a plain refusal.
-func (r *Result) unsubmitted(resent bool, err error) (*Result, error) {
-	if code := wire.CodeOf(err); !resent && code != "" && code != wire.CodeFleetUnavailable {
+// unsubmitted turns a pending result into that of a request whose submit failed. unsure says that a copy may be stored all the same.
+func (r *Result) unsubmitted(unsure bool, err error) (*Result, error) {
+	switch {
+	case !unsure:
 		return r.refused(err)
+	case stoppedByCaller(err):
+		return r, err
 	}
-	return r.failed(err)
+	return r.stillPending(err, fmt.Sprintf("the request may have been accepted, and may still run: send it again under the id %q, which runs it at most once", r.ID))
 }
 
-// failed turns a pending result into that of a request that may have been accepted, and whose result we could not get.
+// stillPending gives a pending result the reason that it is not waited for. A new id would not be a safe retry.
+func (r *Result) stillPending(err error, advice string) (*Result, error) {
+	why := *wire.AsError(err, wire.CodeFleetUnavailable)
+	why.Message, why.Retryable = why.Message+"; "+advice, false
+	return r.fail(wire.StatusPending, &why, err)
+}
+
+// failed describes an accepted request whose result we could not get. It stays pending if asking again can help.
 func (r *Result) failed(err error) (*Result, error) {
 	if stoppedByCaller(err) {
 		return r, err
 	}
-	why := *wire.AsError(err, wire.CodeFleetUnavailable)
-	if why.Code == wire.CodeFleetUnavailable || errors.Is(err, ErrClosed) {
-		why.Message += "; the job may still run: fetch its task's result later, or send it again under the same id"
-		why.Retryable = false
+	why := wire.AsError(err, wire.CodeFleetUnavailable)
+	if why.Code == wire.CodeFleetUnavailable || why.Code == wire.CodeSessionUnavailable || errors.Is(err, ErrClosed) {
+		return r.stillPending(err, "the job may still run: fetch its task's result later, or send it again under the same id")
 	}
-	return r.fail(wire.StatusFailed, &why, err)
+	return r.fail(wire.StatusFailed, why, err)
 }
 
 // undelivered describes a job that has its result, but whose input or output did not get through on this side.

@@ -78,11 +78,19 @@ func (f *follower) run() {
 		Key: c.creds.Signer.Key, Trust: c.creds.Trust,
 		Transport: func(share [32]byte) (channel.Transport, error) { return c.queue.Pipe(share) },
 		Ask: func(ctx context.Context, message []byte) error {
-			wasFinished := closed(f.finished)
-			if !c.queue.Open(ctx, ref.scope, message) && wasFinished {
+			if !closed(f.finished) {
+				_, _ = c.queue.Open(ctx, ref.scope, message) // the dialler asks again
+				return nil
+			}
+			var found bool
+			err := f.request.persist(ctx, func() (err error) {
+				found, err = c.queue.Open(ctx, ref.scope, message)
+				return err
+			})
+			if err == nil && !found {
 				return errNoChannel
 			}
-			return nil
+			return err
 		},
 	}
 	for {

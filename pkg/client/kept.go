@@ -56,7 +56,8 @@ func (l *lane) fill(until int64) {
 // completed is, since a worker answers so if it takes the job for one that has yet to start.
 func isTransient(read *Result, err error) bool {
 	code := wire.CodeOf(err)
-	return err == nil || read.Status == wire.StatusInterrupted || code == wire.CodeQuotaExceeded || code == wire.CodeProviderUnavailable
+	return err == nil || read.Status == wire.StatusInterrupted || code == wire.CodeQuotaExceeded || code == wire.CodeProviderUnavailable ||
+		code == wire.CodeFleetUnavailable
 }
 
 // A refill passes one read of kept output on to a lane, up to an offset or the read's first gap.

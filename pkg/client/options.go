@@ -55,7 +55,7 @@ type Options struct {
 	// size; a slow one slows the job. They may be called at the same time. If they
 	// miss any all the same, the error has wire.CodeOutputLost.
 	Stdout, Stderr io.Writer
-	// Progress, if set, is told what holds the job up before it starts, such as the pull of an image.
+	// Progress, if set, is told what holds the job up, such as the pull of an image, an outage or a node that is down.
 	Progress func(message string)
 	// Transferred, if set, is told how much of a large Put or Get has gone. A Get's total is zero.
 	Transferred func(done, total int64)

@@ -43,6 +43,8 @@ func receive(ctx context.Context, r *request, s *streams, watch *queue.Watch, fe
 		return result, result.Err()
 	case ctx.Err() != nil: // the caller has not had all of the result
 		return r.pending(), contextError(ctx)
+	case wire.CodeOf(err) == wire.CodeFleetUnavailable:
+		return r.pending().failed(err)
 	}
 	return result.undelivered(err)
 }

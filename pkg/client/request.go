@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -16,8 +17,8 @@ import (
 const (
 	// submitTimeout outlasts an election among the NATS servers.
 	submitTimeout = 15 * time.Second
-	// outageTimeout is how long a waiting client keeps trying while the fleet is down.
-	outageTimeout = 20 * time.Second
+	// outageTimeout is how long a waiting client keeps trying while the fleet is down. It says so after newsAfter.
+	outageTimeout, newsAfter = 45 * time.Second, 4 * time.Second
 	// Events can be lost, so a waiting client also polls, less and less often.
 	firstPoll, slowestPoll = 200 * time.Millisecond, 2 * time.Second
 )
@@ -30,7 +31,9 @@ type request struct {
 	client   *Client
 	ref      reference
 	message  []byte // until it is submitted
-	progress func(message string)
+	progress *progress
+	// outageTimeout, if set, replaces the usual one.
+	outageTimeout time.Duration
 	// mayBeRetry says that it was sent from here, under an id of the caller's.
 	mayBeRetry bool
 	// first is set once it is known to be a retry.
@@ -43,16 +46,34 @@ type firstRequest struct {
 	handle string // empty until a result names it: a claim is not signed, and a handle decides which result is accepted
 }
 
-// submit sends the same bytes until they are accepted, and reports whether that took more than once.
+// submit sends the same bytes until they are accepted. unsure says that a copy went unanswered, and so may be stored too.
 // followed tells the worker that somebody will read the job's output as it comes.
-func (r *request) submit(ctx context.Context, followed bool) (resent bool, err error) {
-	tries, hints := 0, queue.Hints{Followed: followed, Trace: traceparent(ctx)}
+func (r *request) submit(ctx context.Context, followed bool) (unsure bool, err error) {
+	hints := queue.Hints{Followed: followed, Trace: traceparent(ctx)}
 	err = r.client.persist(ctx, submitTimeout, func() error {
-		tries++
-		return r.client.queue.Submit(ctx, r.ref.scope, r.message, hints)
+		err := r.client.queue.Submit(ctx, r.ref.scope, r.message, hints)
+		unsure = unsure || err != nil && wire.CodeOf(err) == "" && !queue.Unsent(err)
+		return err
 	})
 	r.message = nil
-	return tries > 1, err
+	return unsure, err
+}
+
+// persist is Client.persist for a caller who waits for an accepted request. It tells them of an outage, and of its end.
+func (r *request) persist(ctx context.Context, exchange func() error) error {
+	began, timeout, told := time.Now(), cmp.Or(r.outageTimeout, outageTimeout), false
+	err := r.client.persist(ctx, timeout, func() error {
+		err := exchange()
+		if err != nil && wire.CodeOf(err) == "" && ctx.Err() == nil && !told && time.Since(began) > newsAfter {
+			told = true
+			r.progress.tell(fmt.Sprintf("the fleet does not answer (%s); waiting up to %v for it", r.client.outage(err), timeout))
+		}
+		return err
+	})
+	if told && err == nil {
+		r.progress.tell("the fleet answers again")
+	}
+	return err
 }
 
 func (r *request) watch() (*queue.Watch, error) {
@@ -65,7 +86,7 @@ func (r *request) watch() (*queue.Watch, error) {
 
 // await returns the verified result, and calls started when it sees a claim. fetchNow says that watch may have missed either.
 func (r *request) await(ctx context.Context, watch *queue.Watch, fetchNow bool, started func()) (*wire.Result, error) {
-	began, shown := time.Now(), ""
+	began := time.Now()
 	intervals := backoff.ExponentialBackOff{InitialInterval: firstPoll, Multiplier: 2, MaxInterval: slowestPoll}
 	poll := time.NewTimer(firstPoll)
 	defer poll.Stop()
@@ -85,9 +106,8 @@ func (r *request) await(ctx context.Context, watch *queue.Watch, fetchNow bool, 
 			switch {
 			case event.Progress != nil:
 				p, err := r.client.creds.Trust.OpenProgress(event.Progress)
-				if err == nil && r.progress != nil && p.Scope == r.ref.scope && p.ID == r.ref.id && p.Message != shown { // the worker repeats it
-					shown = p.Message
-					r.progress(shown)
+				if err == nil && p.Scope == r.ref.scope && p.ID == r.ref.id {
+					r.progress.tell(p.Message)
 				}
 			case event.Claim == nil:
 				if result, err := r.client.verify(r.ref, event.Result); err == nil {
@@ -114,7 +134,7 @@ func (r *request) await(ctx context.Context, watch *queue.Watch, fetchNow bool, 
 
 // poll reads the result for a wait that began at some time. If there is none, it also requires a worker to wait for.
 func (r *request) poll(ctx context.Context, began time.Time) (result *wire.Result, claimed bool, err error) {
-	err = r.client.persist(ctx, outageTimeout, func() (err error) {
+	err = r.persist(ctx, func() (err error) {
 		result, claimed, err = r.fetchOnce(ctx)
 		if result == nil && err == nil {
 			_, err = r.client.askAdverts(ctx, false)

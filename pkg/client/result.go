@@ -43,7 +43,7 @@ type Result struct {
 	Duration time.Duration
 	Worker   string
 	Notices  []wire.Notice
-	// Error is set if Status is refused, failed or interrupted.
+	// Error is set if Status is refused, failed or interrupted, and on a pending result whose wait was broken off.
 	Error *wire.Error
 
 	jobs  []wire.JobInfo

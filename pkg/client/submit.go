@@ -16,7 +16,8 @@ const backgroundStartTimeout = 2 * time.Second
 // The Result is never nil, and the error is Result.Err: nil if the job ran,
 // with whatever exit code, or timed out, or was cancelled, or is pending. So a
 // success is an ExitCode of zero. If ctx ends first, the error is that of ctx
-// and the job goes on.
+// and the job goes on. If the fleet stays out of reach, the Result is pending
+// with an error: the job may still complete, so ask again through its Task.
 //
 // If ctx has an OpenTelemetry span, the worker's spans and the job continue its trace.
 func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, error) {
@@ -29,9 +30,9 @@ func (c *Client) Do(ctx context.Context, action Action, o Options) (*Result, err
 	if !o.Detach {
 		return submitAndWait(ctx, r, s)
 	}
-	resent, err := r.submit(ctx, s.wantsOutput())
+	unsure, err := r.submit(ctx, s.wantsOutput())
 	if err != nil {
-		return r.pending().unsubmitted(resent, err)
+		return r.pending().unsubmitted(unsure, err)
 	}
 	return r.detached(ctx), nil
 }
@@ -43,11 +44,11 @@ func submitAndWait(ctx context.Context, r *request, s *streams) (*Result, error)
 		return r.pending().refused(err)
 	}
 	defer watch.Close()
-	resent, err := r.submit(ctx, s.wantsOutput())
+	unsure, err := r.submit(ctx, s.wantsOutput())
 	if err != nil {
-		return r.pending().unsubmitted(resent, err)
+		return r.pending().unsubmitted(unsure, err)
 	}
-	fetchNow := resent || r.mayBeRetry // a duplicate makes no event, if the first request has its result already
+	fetchNow := unsure || r.mayBeRetry // a duplicate makes no event, if the first request has its result already
 	if !s.background {
 		return receive(ctx, r, s, watch, fetchNow)
 	}
@@ -76,10 +77,10 @@ func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *R
 	if s.wantsOutput() && !r.mayBeRetry { // so a Wait is likely to follow, which then need not ask what it has missed
 		t.early, _ = r.watch()
 	}
-	resent, err := r.submit(ctx, s.wantsOutput())
+	unsure, err := r.submit(ctx, s.wantsOutput())
 	switch {
 	case t.early == nil:
-	case resent || err != nil:
+	case unsure || err != nil:
 		t.early.Close()
 		t.early = nil
 	default:
@@ -87,7 +88,7 @@ func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *R
 	}
 	switch {
 	case err != nil:
-		result, err := r.pending().unsubmitted(resent, err)
+		result, err := r.pending().unsubmitted(unsure, err)
 		return nil, result, err
 	case o.Detach || o.Background:
 		return t, r.detached(ctx), nil
@@ -102,7 +103,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	body.Timeout, body.Policy, body.RetrySafe, body.Env, body.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
 	body.Background, body.Context, body.Existing, body.Anywhere = o.Background, o.Context, o.Existing, o.Anywhere
 	body.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
-	r := &request{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: body.Session}, progress: o.Progress, mayBeRetry: o.ID != ""}
+	r := &request{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: body.Session}, progress: &progress{show: o.Progress}, mayBeRetry: o.ID != ""}
 
 	wait := cmp.Or(wire.ChosenWait(o.StartWithin), wire.DefaultWait(o.Ahead))
 	if wait < 0 || wait > wire.MaxStartDeadline {

@@ -56,7 +56,7 @@ func (t *Task) SessionVerified() bool {
 }
 
 // OnProgress sets what Options.Progress does, for a Task that came from a handle.
-func (t *Task) OnProgress(show func(message string)) { t.request.progress = show }
+func (t *Task) OnProgress(show func(message string)) { t.request.progress = &progress{show: show} }
 
 // Poll returns the result if there is one, and else a pending one. Its contract is
 // that of Do. One that returns a final result counts as the Task's Wait.

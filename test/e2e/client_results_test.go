@@ -77,7 +77,7 @@ func TestClient_NoResultPassesForASuccess(t *testing.T) {
 		closing := rawConnect(t, fleet, ada).client
 		stop := writerFunc(func(p []byte) (int, error) { closing.Close(); return len(p), nil })
 		r, err := closing.Do(ctx, client.Command("echo up; sleep 300"), client.Options{Session: "close", Stdout: stop})
-		want(t, r, err, wire.StatusFailed, wire.CodeInvalidRequest, client.ErrClosed)
+		want(t, r, err, wire.StatusPending, wire.CodeInvalidRequest, client.ErrClosed)
 		wantContains(t, err.Error(), "client is closed", "may still run")
 		task, err := closing.Task(r.Task, io.Discard, nil)
 		check(t, err)

@@ -81,7 +81,7 @@ func Logs(ctx context.Context, task *client.Task, from wire.Offsets, deadline ti
 			return last, nil
 		case err != nil && result.Error == nil:
 			return nil, err
-		case result.Status != wire.StatusPending, hasText(result.Stdout), hasText(result.Stderr), !time.Now().Before(deadline):
+		case result.Status != wire.StatusPending, result.Error != nil, hasText(result.Stdout), hasText(result.Stderr), !time.Now().Before(deadline):
 			return result, nil
 		}
 		last = result

@@ -95,8 +95,8 @@ func (o outcome) present() *sdk.CallToolResult {
 
 func (o outcome) headline() string {
 	switch {
-	case o.Status == wire.StatusFailed && o.Task != "" && o.Error != nil && o.Error.Code == wire.CodeFleetUnavailable:
-		return explain(advise(o.Error, "The sandbox service is out of reach. Call check_sandbox_task shortly, before you submit the job again. "+
+	case o.Status == wire.StatusPending && o.Error != nil:
+		return explain(advise(o.Error, "Pending: the sandbox is out of reach, and the job may still complete. Call check_sandbox_task shortly, before you submit the job again. "+
 			"If this lasts, tell the user.\ntask_id: "+o.Task))
 	case o.Status == wire.StatusInterrupted && o.Error != nil:
 		return explain(advise(o.Error, "The job may have run, in part or in full. Check its effects before you submit it again."))

@@ -70,7 +70,7 @@ func checkTask(ctx context.Context, c *call, in checkArgs) (outcome, error) {
 	if err != nil && result.Error == nil {
 		return outcome{}, err
 	}
-	if result.Status == wire.StatusPending {
+	if result.Status == wire.StatusPending && result.Error == nil {
 		result = c.caller.Wait(ctx, task, c.began.Add(min(wait, c.Wait)))
 	}
 	return newOutcome(result), nil

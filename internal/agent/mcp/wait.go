@@ -33,7 +33,7 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 	}
 	result, err := api.WaitOrAbandon(ctx, task)
 	switch {
-	case result.Status == wire.StatusPending:
+	case result.Status == wire.StatusPending && result.Error == nil:
 		return nil, advise(wire.Errorf(wire.CodeExpired, "the transfer did not finish in time, and was withdrawn; the session is busy with an earlier job, or the file is very large"),
 			"Wait for that job with check_sandbox_task or end it with cancel_sandbox_task, then try again. Read part of a large file with run_command.")
 	case err == nil && result.Status != wire.StatusCompleted:

@@ -64,7 +64,10 @@ func (a *Agent) publish(ctx context.Context, scope wire.Digest, message []byte, 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	msg := &nats.Msg{Subject: a.at(scope).subject(prefixRequest), Data: message, Header: hints.header()}
-	_, err := a.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	err := a.conn.failover.observe(func() error {
+		_, err := a.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+		return err
+	})
 	switch api, _ := errors.AsType[*jetstream.APIError](err); {
 	case api == nil:
 	case api.ErrorCode == storeFailed && strings.Contains(api.Description, "maximum bytes"):
@@ -75,9 +78,21 @@ func (a *Agent) publish(ctx context.Context, scope wire.Digest, message []byte, 
 	return err
 }
 
+// Unsent reports whether an error of Submit shows that this copy never left the program.
+func Unsent(err error) bool { return errors.Is(err, nats.ErrReconnectBufExceeded) }
+
+// call is Conn.call for what a healthy fleet always answers.
+func (a *Agent) call(ctx context.Context, subject string, data []byte) (reply *nats.Msg, err error) {
+	err = a.conn.failover.observe(func() error {
+		reply, err = a.conn.call(ctx, subject, data)
+		return err
+	})
+	return reply, err
+}
+
 // Fetch reads a slot from any replica. A result is final; anything else may be stale.
 func (a *Agent) Fetch(ctx context.Context, scope wire.Digest, slot Slot) (State, error) {
-	reply, err := a.conn.call(ctx, a.at(scope).slotSubject(prefixFetch(a.place.Tenant), slot), nil)
+	reply, err := a.call(ctx, a.at(scope).slotSubject(prefixFetch(a.place.Tenant), slot), nil)
 	if err != nil {
 		return State{}, err
 	}
@@ -106,7 +121,7 @@ func (a *Agent) PurgedBefore(ctx context.Context, scope wire.Digest) (wire.Insta
 var errNoWorker = errors.New("no worker is running")
 
 func (a *Agent) ask(ctx context.Context, subject string, data []byte) ([]byte, error) {
-	reply, err := a.conn.call(ctx, subject, data)
+	reply, err := a.call(ctx, subject, data)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, errNoWorker
 	}
@@ -146,9 +161,12 @@ func (a *Agent) Query(ctx context.Context, scope wire.Digest, message []byte) ([
 
 // Open sends a sealed wire.ChannelOpen to the session's owner, who accepts on
 // the link's Pipe. It reports whether an owner has such a channel.
-func (a *Agent) Open(ctx context.Context, scope wire.Digest, message []byte) bool {
-	reply, err := a.ask(ctx, a.at(scope).subject(prefixOpen), message)
-	return err == nil && len(reply) > 0
+func (a *Agent) Open(ctx context.Context, scope wire.Digest, message []byte) (found bool, err error) {
+	reply, err := a.conn.call(ctx, a.at(scope).subject(prefixOpen), message)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return false, nil
+	}
+	return err == nil && len(reply.Data) > 0, err
 }
 
 // ActingFor returns an Agent through which an operator reaches one agent's sessions.

@@ -37,6 +37,9 @@ type Conn struct {
 	creds *creds.Credentials
 	log   zerolog.Logger
 	store store
+
+	failover     *failover
+	stopFailover context.CancelFunc
 }
 
 type dialer func() (net.Conn, error)
@@ -77,9 +80,12 @@ func Dial(o DialOptions) (*Conn, error) {
 		}
 		options = append(options, nats.Secure(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}))
 	}
+	moves := &failover{trouble: newSignal()}
+	var dial nats.CustomDialer = moves
 	if o.Dial != nil {
-		options = append(options, nats.SetCustomDialer(dialer(o.Dial)), nats.SkipHostLookup())
+		dial = dialer(o.Dial)
 	}
+	options = append(options, nats.SetCustomDialer(dial), nats.SkipHostLookup())
 	urls := strings.Join(o.Credentials.URLs, ",")
 	nc, err := nats.Connect(urls, options...)
 	if refusal := shutOut(err); refusal != nil {
@@ -93,8 +99,12 @@ func Dial(o DialOptions) (*Conn, error) {
 		nc.Close()
 		return nil, wire.AsError(err, wire.CodeInternal)
 	}
-	c := &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log}
+	ctx, stop := context.WithCancel(context.Background())
+	c := &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log, failover: moves, stopFailover: stop}
 	c.store = store{c}
+	if o.Dial == nil && len(o.Credentials.URLs) > 1 {
+		go moves.run(ctx, c)
+	}
 	return c, nil
 }
 
@@ -117,7 +127,10 @@ func (c *Conn) ShutOut() error {
 func (c *Conn) Connected() bool { return c.nc.IsConnected() }
 
 // Close sends what is buffered and disconnects.
-func (c *Conn) Close() { c.nc.Close() }
+func (c *Conn) Close() {
+	c.stopFailover()
+	c.nc.Close()
+}
 
 // Streams returns the fleet's streams.
 func (c *Conn) Streams() Streams { return Streams{c} }

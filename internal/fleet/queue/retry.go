@@ -27,7 +27,7 @@ func (c *Conn) retry(ctx context.Context, name string, step func() error, option
 		}
 	})
 	options = append([]backoff.RetryOption{doubling(time.Second), backoff.WithMaxElapsedTime(0), logOnce}, options...)
-	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, step() }, options...)
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, c.failover.observe(step) }, options...)
 	switch ended := backoff.AsRetryError(err); {
 	case ended == nil:
 		return nil

@@ -101,7 +101,7 @@ func errorOf(r *client.Result, err error) line {
 
 // end ignores a failure to send, since the caller has then gone.
 func (e *execution) end(r *client.Result, err error) {
-	if r.Status == wire.StatusPending { // it has gone already
+	if r.Status == wire.StatusPending && r.Error == nil { // it has gone already
 		return
 	}
 	for _, notice := range r.Notices {

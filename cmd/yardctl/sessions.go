@@ -39,6 +39,8 @@ func (f *selectionFlags) printSessions(sessions []operator.Session) error {
 		state := "stopped"
 		if s.Awake {
 			state = "awake"
+		} else if s.NodeDown {
+			state = "unreachable"
 		}
 		table = append(table, []string{s.Tenant, s.Agent, cmp.Or(s.User, "-"), s.Profile, cmp.Or(s.Session, "-"), state, cmp.Or(s.Node, "-"), local(s.LastUsed)})
 	}

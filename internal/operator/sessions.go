@@ -32,6 +32,7 @@ type Session struct {
 	Session  string    `json:"session"` // empty under per_runtime
 	Awake    bool      `json:"awake"`
 	Node     string    `json:"node,omitempty"`
+	NodeDown bool      `json:"node_down,omitempty"` // and no other can reach the sandbox
 	Created  time.Time `json:"created"`
 	LastUsed time.Time `json:"last_used"`
 
@@ -43,6 +44,14 @@ func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error)
 	records, err := f.conn.Catalog().All(ctx)
 	if err != nil {
 		return nil, err
+	}
+	workers, err := f.conn.Nodes().List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lives := map[string]bool{}
+	for _, w := range workers {
+		lives[w.Node] = w.Advert != nil && !w.Silent()
 	}
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	sessions := []Session{}
@@ -60,9 +69,10 @@ func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error)
 		}
 		used = max(used, box.LastUsed)
 		if pick.IdleFor == 0 || time.Since(used.Time()) >= pick.IdleFor {
+			down := box.Node != "" && !lives[box.Node]
 			sessions = append(sessions, Session{
 				Tenant: place.Tenant, Agent: place.Agent, User: box.User, Profile: box.Profile, Session: box.Session, scope: place.Scope,
-				Awake: box.Boot != "", Node: r.Holder(), Created: box.Created.Time().UTC(), LastUsed: used.Time().UTC(),
+				Awake: box.Boot != "" && !down, NodeDown: down, Node: r.Holder(), Created: box.Created.Time().UTC(), LastUsed: used.Time().UTC(),
 			})
 		}
 	}

@@ -51,7 +51,7 @@ func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime
 		sweeper: &sweep.Sweeper{NodeID: id, Node: node, Profiles: w.profiles, Pool: w.pool, Locks: &w.locks, Stranded: stranded, Log: w.log},
 		services: &job.Services{
 			Config: w.options.Config, StateDir: w.options.StateDir, Admitter: admitter, Output: w.output, Pins: &w.pins,
-			Catalog: node.Catalog, Registry: registry, Runtime: runtime, FilesElsewhere: stranded.Notices,
+			Catalog: node.Catalog, Lives: node.Members.Lives, Registry: registry, Runtime: runtime, FilesElsewhere: stranded.Notices,
 			Reporter: &report.Reporter{
 				Node: id, Signer: w.credentials.Signer, Trust: trust, Slots: node.Slots, Auditor: auditor, Metrics: w.metrics,
 				Tracer: w.options.Tracing.Tracer("github.com/sandyard-project/sandyard/pkg/worker"), Log: w.log,
@@ -71,10 +71,7 @@ func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error)
 		return queue.Route{}, err
 	}
 	refuse := func(ctx context.Context, why *wire.Error) (bool, error) {
-		audited := event.NewLatch()
-		settled, err := m.services.Reporter.For(r, func() func() { return audited.Set }).StoreIfUnclaimed(ctx, admission.Refused(why))
-		_ = event.Await(ctx, audited.Done(), nil) // an entry that is not acknowledged comes round again
-		return settled, err
+		return m.storeUnowned(ctx, r, queue.State{}, admission.Refused(why))
 	}
 	if r.ID == "" {
 		_, err := refuse(ctx, r.Refusal)
@@ -82,6 +79,7 @@ func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error)
 	}
 	return queue.Route{
 		Profile: r.Heading.Profile, Protocol: r.Envelope.Protocol, Refuse: refuse,
+		NodeDown: func(ctx context.Context, node string) (bool, error) { return downNode{m, node}.answer(ctx, r) },
 		Deadline: func(record queue.Record) time.Time { return r.Deadline.CountedFrom(record.Busy.Time()) },
 		Force:    r.Refusal == nil && r.Heading.Op == wire.OpDestroy && r.Heading.Force && r.Envelope.CheckTime(time.Now()) == nil,
 	}, nil

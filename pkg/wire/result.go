@@ -70,6 +70,8 @@ type SessionInfo struct {
 	LastUsed Instant `msgpack:"last_used"`
 	// Tenure is nil unless a keep has set one.
 	Tenure *Tenure `msgpack:"tenure,omitempty"`
+	// NodeDown says that the only node that can reach the sandbox is not running. Awake is then false.
+	NodeDown bool `msgpack:"node_down,omitempty"`
 }
 
 // Seal sets r.Signer and returns the signed message.

@@ -30,7 +30,7 @@ type Session struct {
 	Session  string    `json:"session"`
 	Profile  string    `json:"profile"`
 	User     string    `json:"user,omitempty"`
-	State    string    `json:"state"` // awake or stopped
+	State    string    `json:"state"` // awake, stopped or unreachable
 	Node     string    `json:"node,omitempty"`
 	Created  time.Time `json:"created"`
 	LastUsed time.Time `json:"last_used"`
@@ -41,6 +41,8 @@ func SessionOf(s wire.SessionInfo) Session {
 	state := "stopped"
 	if s.Awake {
 		state = "awake"
+	} else if s.NodeDown {
+		state = "unreachable"
 	}
 	return Session{s.Session, s.Profile, s.User, state, s.Node, s.Created.Time().UTC(), s.LastUsed.Time().UTC()}
 }

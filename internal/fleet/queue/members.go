@@ -22,7 +22,8 @@ type member struct {
 	advert   *wire.Advert // nil if it is gone
 	kind     wire.Digest  // is the same for workers that serve the same
 	renewed  time.Time
-	silence  int // our own renewals since its last
+	seen     time.Time // when this revision was first observed, by our own clock
+	silence  int       // our own renewals since its last
 }
 
 // Members is one worker's view of the fleet. The server's copies of lease
@@ -62,7 +63,7 @@ func (ms *Members) observe(m stored) {
 	if old != nil && old.revision >= m.Seq {
 		return
 	}
-	next := &member{node: node, revision: m.Seq, renewed: m.Time}
+	next := &member{node: node, revision: m.Seq, renewed: m.Time, seen: time.Now()}
 	ms.byNode[node] = next
 	switch {
 	case wire.Unmarshal(m.Data, &next.lease) != nil, next.lease.Gone:
@@ -187,7 +188,9 @@ func (ms *Members) placed(node string) {
 
 // Lives reports whether a node is a member, as far as this one knows.
 func (ms *Members) Lives(node string) bool {
-	return slices.ContainsFunc(ms.live(), func(m member) bool { return m.node == node })
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	return ms.byNode[node] != nil && ms.byNode[node].advert != nil
 }
 
 // Peers lists the other members, as far as this one knows.

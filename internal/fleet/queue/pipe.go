@@ -57,9 +57,7 @@ func (s *Session) OnOpen(handle func(message []byte) bool) error {
 	return err
 }
 
-// Announce sends a sealed wire.Progress to whoever watches a slot. It may be lost.
+// Announce is Slots.Announce for this session.
 func (s *Session) Announce(slot Slot, progress []byte) {
-	_ = s.node.conn.nc.PublishMsg(&nats.Msg{
-		Subject: s.Place.slotSubject(prefixEvent, slot), Header: nats.Header{headerKind: {kindProgress}}, Data: progress,
-	})
+	s.node.Slots.Announce(s.Place, slot, progress)
 }

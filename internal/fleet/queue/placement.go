@@ -25,6 +25,8 @@ type Route struct {
 	// Refuse stores a refusal unless the request has been claimed, and reports
 	// whether the entry is settled.
 	Refuse func(ctx context.Context, why *wire.Error) (bool, error)
+	// NodeDown answers for the only node that can serve the session, and reports whether the entry is settled.
+	NodeDown func(ctx context.Context, node string) (bool, error)
 }
 
 const (
@@ -102,6 +104,15 @@ func (p *Placement) place(ctx context.Context, d delivery) error {
 	}
 	if p.carryOut(ctx, plan, o) && p.poke(ctx, d) {
 		return nil
+	}
+
+	if !held && !plan.abandon && n.Members.isDown(record) {
+		if settled, err := route.NodeDown(ctx, record.pinnedTo()); err != nil {
+			return err
+		} else if settled {
+			n.conn.ack(d.ack)
+			return nil
+		}
 	}
 
 	var why *wire.Error

@@ -161,6 +161,7 @@ func (w *worker) Route(_ context.Context, e *queue.Entry) (queue.Route, error) {
 	return queue.Route{
 		Profile: "p", Protocol: 1, Force: string(e.Message) == "force",
 		Deadline: func(queue.Record) time.Time { return e.Accepted },
+		NodeDown: func(context.Context, string) (bool, error) { return false, nil },
 		Refuse: func(_ context.Context, why *wire.Error) (bool, error) {
 			w.refusals <- why
 			return true, nil

@@ -116,3 +116,8 @@ func (s *Slots) PutPart(ctx context.Context, place Place, part []byte) (wire.Dig
 	}
 	return digest, s.conn.store.publish(ctx, place.slotSubject(prefixState, SlotOf(digest)), nats.Header{headerKind: {kindPart}}, part)
 }
+
+// Announce sends a sealed wire.Progress to whoever watches a slot. It may be lost.
+func (s *Slots) Announce(place Place, slot Slot, progress []byte) {
+	_ = s.conn.nc.PublishMsg(&nats.Msg{Subject: place.slotSubject(prefixEvent, slot), Header: nats.Header{headerKind: {kindProgress}}, Data: progress})
+}

@@ -29,6 +29,8 @@ type Services struct {
 	Output   *jobio.Budget
 	Pins     *Pins
 	Catalog  *queue.Catalog
+	// Lives reports whether a node is a member of the fleet.
+	Lives func(node string) bool
 	// Registry has the tenants' extensions. Runtime runs them, and is nil if they are off.
 	Registry extension.Registry
 	Runtime  *extension.Runtime

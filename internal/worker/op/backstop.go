@@ -13,8 +13,8 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// backstopGrace is how long a sandbox has to answer a timeout or a cancel.
-const backstopGrace = 10 * time.Second
+// BackstopGrace is how long a sandbox has to answer a timeout or a cancel.
+const BackstopGrace = 10 * time.Second
 
 var errBackstop = errors.New("the sandbox did not answer in time")
 
@@ -27,7 +27,7 @@ type clock struct {
 
 func startClock(timeout time.Duration) *clock {
 	now := time.Now()
-	return &clock{began: now, timeout: timeout, backstop: now.Add(timeout + backstopGrace)}
+	return &clock{began: now, timeout: timeout, backstop: now.Add(timeout + BackstopGrace)}
 }
 
 func (c *clock) deadline() time.Time { return c.began.Add(c.timeout) }
@@ -59,7 +59,7 @@ func (c *clock) supervise(ctx context.Context, j *job.Job, channel *jobio.Channe
 		case <-timer.C:
 		}
 		channel.StopBlocking()
-		if soon := time.Now().Add(backstopGrace); soon.Before(c.backstop) {
+		if soon := time.Now().Add(BackstopGrace); soon.Before(c.backstop) {
 			c.backstop = soon
 		}
 		if event.Sleep(stepping, time.Until(c.backstop)) {

@@ -9,6 +9,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// ErrNoTarget refuses the cancel of a request that is unknown.
+var ErrNoTarget = wire.Errorf(wire.CodeNotFound, "the session has no such request; its result may have been purged or have aged out")
+
 // cancel stops its target, and is answered only once the target has been: until
 // then, a new owner would find it unsettled and stop the target too.
 func cancel(ctx context.Context, j *job.Job) (*wire.Result, error) {
@@ -25,7 +28,7 @@ func cancel(ctx context.Context, j *job.Job) (*wire.Result, error) {
 	j.Entry.Started.Set()
 	state, err := j.Services.Admitter.Slots.State(ctx, j.Request.Place, queue.SlotOfID(r.Target))
 	if err == nil && state.Empty() {
-		return nil, wire.Errorf(wire.CodeNotFound, "the session has no such request; its result may have been purged or have aged out")
+		return nil, ErrNoTarget
 	}
 	return completed(), err
 }

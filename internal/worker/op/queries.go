@@ -22,8 +22,10 @@ func listSessions(ctx context.Context, services *job.Services, r *admission.Requ
 		if s == nil || s.Mode == wire.PerCall || s.Tenure.Over(time.Now()) || s.User != r.Body.User || !r.Key.MayUse(s.Profile) || cmp.Or(r.Body.Profile, s.Profile) != s.Profile {
 			return
 		}
+		down := s.Node != "" && !services.Lives(s.Node)
 		result.Sessions = append(result.Sessions, wire.SessionInfo{
-			Session: s.Session, Profile: s.Profile, User: s.User, Awake: s.Boot != "", Node: s.Node, Created: s.Created, LastUsed: s.LastUsed, Tenure: s.Tenure,
+			Session: s.Session, Profile: s.Profile, User: s.User, Awake: s.Boot != "" && !down, NodeDown: down, Node: s.Node,
+			Created: s.Created, LastUsed: s.LastUsed, Tenure: s.Tenure,
 		})
 		if s.Tenure != nil {
 			size += len(wire.Marshal(s.Tenure.Terms))

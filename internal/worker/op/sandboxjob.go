@@ -123,7 +123,7 @@ func (s *sandboxJob) forSandbox(ctx context.Context) providers.Job {
 		Stdout:  s.channel.Stdout, Stderr: s.channel.Stderr, KeptOutputBytes: wire.MaxKeptSandboxBytes,
 		AwaitDisplayRoom: func() {
 			s.endDisplayTurn()
-			s.endDisplayTurn = j.Services.Output.AwaitDisplayTurn(ctx, r.Party(), s.clock.deadline().Add(backstopGrace/2), j.Entry.Cancelled())
+			s.endDisplayTurn = j.Services.Output.AwaitDisplayTurn(ctx, r.Party(), s.clock.deadline().Add(BackstopGrace/2), j.Entry.Cancelled())
 		},
 	}
 	if j.Claim.Renumbered {

@@ -125,8 +125,8 @@ test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testb
 test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on the testbed
 	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
 
-chaos: build released ## Crash and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
-	$(WITH_RELEASE) go test -tags chaos -count=1 -timeout 2h -v ./test/chaos $(CHAOS)
+chaos: build released ## Crash, partition and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
+	$(WITH_RELEASE) go test -tags chaos -count=1 -timeout 2h -parallel 8 -v ./test/chaos $(CHAOS)
 
 soak: build ## Do mixed work for 20 minutes, and check that nothing has leaked; SOAK='-for 1m' varies it
 	$(WITH_BIN) go test -tags soak -count=1 -timeout 0 -v ./test/soak $(SOAK)

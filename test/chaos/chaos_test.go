@@ -5,8 +5,6 @@ package chaos
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -111,20 +109,10 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-// The fault goes in through the compiler, so that no release has a switch for it.
 func TestCheckerFailsWithoutTheClaim(t *testing.T) {
 	const claiming = "\tif next.Claim != nil {\n"
-	path, err := filepath.Abs(filepath.Join(repository, "internal", "fleet", "queue", "slots.go"))
-	testfleet.Check(t, err)
-	source, err := os.ReadFile(path)
-	if err != nil || strings.Count(string(source), claiming) != 1 {
-		t.Fatalf("cannot find where %s stores a claim (%v)", path, err)
-	}
-	broken, overlay := filepath.Join(t.TempDir(), "slots.go"), filepath.Join(t.TempDir(), "overlay.json")
-	testfleet.Check(t, os.WriteFile(broken, []byte(strings.Replace(string(source), claiming, claiming+"next.seq = prior.seq\nreturn next, true, nil\n", 1)), 0o600))
-	testfleet.Check(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, path, broken), 0o600))
-
-	y := startYard(t, buildWith(t, overlay), plainConfig)
+	bin := buildWith(t, "internal/fleet/queue/slots.go", claiming, claiming+"next.seq = prior.seq\nreturn next, true, nil\n", "./cmd/worker", "./cmd/guest", "./cmd/yardctl")
+	y := startYard(t, bin, plainConfig)
 	l := startLoad(t, y.Client(), 6)
 	l.advance(500)
 	found := l.check(y.Cluster)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -25,6 +26,8 @@ const (
 	neverRan   = "never ran"
 	outOfOrder = "ran out of order"
 	badResult  = "has not the result of its run"
+	notItsOwn  = "has the result of another"
+	falseAlarm = "was said to have failed, and had not"
 	twoResults = "has two stored results"
 	notAudited = "is not in the audit exactly once"
 )
@@ -44,6 +47,9 @@ func (f findings) String() (text string) {
 func (l *load) check(cluster *rig.Cluster) findings {
 	l.finish()
 	found := findings{}
+	for _, failure := range l.failures {
+		found.add(falseAlarm, "%s", failure)
+	}
 	for session, answers := range l.answers {
 		file, err := l.client.Do(testfleet.Context(l.t), client.Command("cat tally"), client.Options{Session: session})
 		testfleet.Check(l.t, err)
@@ -71,10 +77,28 @@ func (f findings) checkFile(session, file string, answers [][]*client.Result) {
 			f.add(neverRan, "%s/%d", session, n)
 		}
 		for _, r := range copies { // no sandbox is killed, so none may be interrupted
+			if r.ID != strconv.Itoa(n) || r.Session != session || len(r.Stdout) > 0 && !strings.HasPrefix(string(r.Stdout), fmt.Sprint(n, " ", session, " ")) {
+				f.add(notItsOwn, "%s/%d: that of %s/%s, %q", session, n, r.Session, r.ID, r.Stdout)
+			}
+			if r.Error != nil && r.Status != wire.StatusPending && lines[n] != "" {
+				f.add(falseAlarm, "%s/%d: %s, %v", session, n, r.Status, r.Err())
+			}
 			if r.Status != wire.StatusCompleted || r.ExitCode != 0 || string(r.Stdout) != lines[n] {
 				f.add(badResult, "%s/%d: %s, %q, %v", session, n, r.Status, r.Stdout, r.Err())
 			}
 		}
+	}
+}
+
+func TestCheckerFindsAForeignResultAndAFalseAlarm(t *testing.T) {
+	found := findings{}
+	found.checkFile("a", "0 a 7\n1 a 8\n2 a 9\n", [][]*client.Result{
+		{{ID: "0", Session: "a", Status: wire.StatusCompleted, Stdout: []byte("0 a 7\n")}},
+		{{ID: "1", Session: "a", Status: wire.StatusCompleted, Stdout: []byte("1 b 8\n")}},
+		{{ID: "2", Session: "a", Status: wire.StatusFailed, Error: wire.Errorf(wire.CodeFleetUnavailable, "no answer")}},
+	})
+	if len(found[notItsOwn]) != 1 || len(found[falseAlarm]) != 1 {
+		t.Errorf("want one of each, got%s", found)
 	}
 }
 

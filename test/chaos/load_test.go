@@ -36,6 +36,8 @@ type load struct {
 
 	mu      sync.Mutex
 	answers map[string][][]*client.Result // by session and number: that of each copy
+	// failures are the times that the agent was told of one, for a request that it then got a result for.
+	failures []string
 }
 
 func startLoad(t *testing.T, c *client.Client, sessions int) *load {
@@ -58,23 +60,25 @@ func (l *load) produce(session string, random *rand.Rand) {
 		l.answers[session] = append(l.answers[session], nil)
 		l.mu.Unlock()
 		open <- struct{}{}
-		l.send(session, n, func() {
+		l.send(session, n, true, func() {
 			l.answered.Add(1)
 			<-open
 		})
 		if random.IntN(10) == 0 { // again: one that is waiting or running, or one that is long done
 			l.repeated.Add(1)
-			l.send(session, max(0, n-random.IntN(3*window)), func() {})
+			l.send(session, max(0, n-random.IntN(3*window)), false, func() {})
 		}
 	}
 }
 
 // send returns once the request is accepted. Like any agent, it keeps the id when it tries again.
-func (l *load) send(session string, n int, done func()) {
-	action := client.Command(fmt.Sprintf(`echo %d $SRANDOM >> tally; tail -n 1 tally`, n))
+func (l *load) send(session string, n int, first bool, done func()) {
+	action := client.Command(fmt.Sprintf(`echo %d %s $SRANDOM >> tally; tail -n 1 tally`, n, session))
 	var task *client.Task
+	told := map[wire.Status]bool{}
 	result := l.untilAvailable(func() (r *client.Result) {
 		task, r, _ = l.client.Start(l.ctx, action, client.Options{Session: session, ID: strconv.Itoa(n)})
+		told[r.Status] = told[r.Status] || r.Error != nil
 		return r
 	})
 	l.tasks.Go(func() {
@@ -83,12 +87,18 @@ func (l *load) send(session string, n int, done func()) {
 			result = l.untilAvailable(func() *client.Result {
 				again, _ := l.client.Task(task.Handle(), nil, nil)
 				r, _ := again.Wait(l.ctx)
+				told[r.Status] = told[r.Status] || r.Error != nil && r.Status != wire.StatusPending
 				return r
 			})
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.answers[session][n] = append(l.answers[session][n], result)
+		// A refusal says that nothing ran, so the first copy that was not refused must be the one that did.
+		refusedYetRan := first && told[wire.StatusRefused] && !told[wire.StatusPending] && result.Repeated
+		if told[wire.StatusFailed] || told[wire.StatusInterrupted] || refusedYetRan {
+			l.failures = append(l.failures, fmt.Sprintf("%s/%d: told %v", session, n, told))
+		}
 	})
 }
 
@@ -109,6 +119,23 @@ func (l *load) advance(by int) {
 	for goal := l.answered.Load() + int64(by); l.answered.Load() < goal; {
 		before := l.answered.Load()
 		testfleet.Await(l.t, "another result", func() bool { return l.answered.Load() > before })
+	}
+}
+
+// advanceAll waits until every session has the result of a request that was sent after this call.
+func (l *load) advanceAll() {
+	l.t.Helper()
+	sent := func() map[string]int {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		counts := map[string]int{}
+		for session, answers := range l.answers {
+			counts[session] = len(answers)
+		}
+		return counts
+	}
+	for session, before := range sent() {
+		testfleet.Await(l.t, "a new result in the session "+session, func() bool { return sent()[session] > before+window+1 })
 	}
 }
 

@@ -1,6 +1,6 @@
 //go:build chaos
 
-// Package chaos puts a fleet of real processes through crashes and deploys, under load.
+// Package chaos puts a fleet of real processes through crashes, partitions, full disks and deploys, under load.
 package chaos
 
 import (
@@ -8,7 +8,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
+
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 )
 
 var (
@@ -30,11 +34,21 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// buildWith returns a folder of this tree's programs, compiled with a file of overlays.
-func buildWith(t *testing.T, overlay string) string {
+// buildWith returns a folder of some of this tree's programs, compiled with one text of a file replaced.
+// A fault goes in through the compiler, so that no release has a switch for it.
+func buildWith(t *testing.T, file, old, text string, programs ...string) string {
 	t.Helper()
+	path, err := filepath.Abs(filepath.Join(repository, file))
+	testfleet.Check(t, err)
+	source, err := os.ReadFile(path)
+	if err != nil || strings.Count(string(source), old) != 1 {
+		t.Fatalf("cannot find %q once in %s (%v)", old, path, err)
+	}
+	changed, overlay := filepath.Join(t.TempDir(), "changed.go"), filepath.Join(t.TempDir(), "overlay.json")
+	testfleet.Check(t, os.WriteFile(changed, []byte(strings.Replace(string(source), old, text, 1)), 0o600))
+	testfleet.Check(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, path, changed), 0o600))
 	bin := t.TempDir()
-	cmd := exec.Command("go", "build", "-C", repository, "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlay, "-o", bin, "./cmd/worker", "./cmd/guest", "./cmd/yardctl")
+	cmd := exec.Command("go", append([]string{"build", "-C", repository, "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlay, "-o", bin}, programs...)...)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", cmd, err, output)

@@ -49,6 +49,16 @@ func (c *Cluster) edit(server int, file, old, text string) {
 	testfleet.Check(c.t, os.WriteFile(path, []byte(before+text+after), 0o600))
 }
 
+// Busiest returns the server that has the most clients.
+func (n *Network) Busiest() (server int) {
+	for i, p := range n.clients {
+		if p.connections.Load() > n.clients[server].connections.Load() {
+			server = i
+		}
+	}
+	return server
+}
+
 // SetClients changes the link between a server and its clients.
 func (n *Network) SetClients(server int, state LinkState) { n.clients[server].Set(state) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sourcegraph/conc"
@@ -26,6 +27,8 @@ const (
 // A Proxy is a network link on loopback that a test can cut. It stops when the test ends.
 type Proxy struct {
 	Address string
+
+	connections atomic.Int32
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -93,6 +96,8 @@ func (p *Proxy) serve(near net.Conn, target string) {
 	}
 	defer context.AfterFunc(open, func() { near.Close() })()
 	defer context.AfterFunc(open, func() { far.Close() })()
+	p.connections.Add(1)
+	defer p.connections.Add(-1)
 	var back conc.WaitGroup
 	back.Go(func() { p.pass(near, far) })
 	p.pass(far, near)

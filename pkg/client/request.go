@@ -170,8 +170,8 @@ func (r *request) fetchOnce(ctx context.Context) (result *wire.Result, claimed b
 			return result, false, err
 		}
 	}
-	purged, err := r.client.queue.PurgedBefore(ctx, r.ref.scope)
-	if r.ref.issued < purged || time.Since(r.ref.issued.Time()) > queue.LogAge {
+	purged, err := r.client.queue.PurgeMark(ctx, r.ref.scope)
+	if purged.Covers(r.ref.issued, queue.SlotOfID(r.ref.id)) || purged.Covers(r.ref.issued, r.ref.forgery) || time.Since(r.ref.issued.Time()) > queue.LogAge {
 		return &wire.Result{Status: wire.StatusInterrupted, Error: wire.Errorf(wire.CodeNotFound,
 			"the task has no stored result: its session was purged, or it is older than results are kept; the job may have run")}, false, nil
 	}

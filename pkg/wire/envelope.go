@@ -123,7 +123,8 @@ func (e *Envelope) CheckTime(now time.Time) error {
 		return Errorf(CodeExpired, "the request did not start by its deadline, %s; nothing ran, and it can be sent again under a new id",
 			deadline.UTC().Format(time.RFC3339))
 	case issued.Sub(now) > MaxClockSkew:
-		return Errorf(CodeInvalidRequest, "the request's issue time is more than %v ahead of the worker's clock; set the clocks", MaxClockSkew)
+		return Errorf(CodeInvalidRequest, "the request's issue time is %v ahead of the worker's clock, and the limit is %v; set the clocks",
+			issued.Sub(now).Round(time.Second), MaxClockSkew)
 	case deadline.Sub(issued) > MaxStartDeadline:
 		return Errorf(CodeInvalidRequest, "the start deadline is more than %v after the issue time", MaxStartDeadline)
 	}

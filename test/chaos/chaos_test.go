@@ -111,7 +111,8 @@ func TestChaos(t *testing.T) {
 
 func TestCheckerFailsWithoutTheClaim(t *testing.T) {
 	const claiming = "\tif next.Claim != nil {\n"
-	bin := buildWith(t, "internal/fleet/queue/slots.go", claiming, claiming+"next.seq = prior.seq\nreturn next, true, nil\n", "./cmd/worker", "./cmd/guest", "./cmd/yardctl")
+	bin := buildWith(t, "internal/fleet/queue/slots.go", []string{claiming, claiming + "next.seq = prior.seq\nreturn next, true, nil\n"},
+		"./cmd/worker", "./cmd/guest", "./cmd/yardctl")
 	y := startYard(t, bin, plainConfig)
 	l := startLoad(t, y.Client(), 6)
 	l.advance(500)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,18 +35,21 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// buildWith returns a folder of some of this tree's programs, compiled with one text of a file replaced.
+// buildWith returns a folder of some of this tree's programs, compiled with some texts of a file replaced, which are given in pairs.
 // A fault goes in through the compiler, so that no release has a switch for it.
-func buildWith(t *testing.T, file, old, text string, programs ...string) string {
+func buildWith(t *testing.T, file string, replacements []string, programs ...string) string {
 	t.Helper()
 	path, err := filepath.Abs(filepath.Join(repository, file))
 	testfleet.Check(t, err)
 	source, err := os.ReadFile(path)
-	if err != nil || strings.Count(string(source), old) != 1 {
-		t.Fatalf("cannot find %q once in %s (%v)", old, path, err)
+	testfleet.Check(t, err)
+	for pair := range slices.Chunk(replacements, 2) {
+		if strings.Count(string(source), pair[0]) != 1 {
+			t.Fatalf("cannot find %q once in %s", pair[0], path)
+		}
 	}
 	changed, overlay := filepath.Join(t.TempDir(), "changed.go"), filepath.Join(t.TempDir(), "overlay.json")
-	testfleet.Check(t, os.WriteFile(changed, []byte(strings.Replace(string(source), old, text, 1)), 0o600))
+	testfleet.Check(t, os.WriteFile(changed, []byte(strings.NewReplacer(replacements...).Replace(string(source))), 0o600))
 	testfleet.Check(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, path, changed), 0o600))
 	bin := t.TempDir()
 	cmd := exec.Command("go", append([]string{"build", "-C", repository, "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlay, "-o", bin}, programs...)...)

@@ -106,15 +106,13 @@ func (a *Agent) Fetch(ctx context.Context, scope wire.Digest, slot Slot) (State,
 	}
 }
 
-// PurgedBefore returns the issue time before which a session's results have been purged, or zero.
-func (a *Agent) PurgedBefore(ctx context.Context, scope wire.Digest) (wire.Instant, error) {
+// PurgeMark returns that of a session's last purge, or one that covers nothing.
+func (a *Agent) PurgeMark(ctx context.Context, scope wire.Digest) (PurgeMark, error) {
 	state, err := a.Fetch(ctx, scope, purgeSlot)
-	if err != nil || state.Empty() {
-		return 0, err
+	if err != nil {
+		return PurgeMark{}, err
 	}
-	var mark purgeMark
-	err = wire.Unmarshal(state.Result, &mark)
-	return mark.Before, err
+	return markOf(state.Result)
 }
 
 // errNoWorker says that NATS is up and no worker is.

@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"slices"
 	"time"
@@ -13,11 +14,19 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// checkPurge refuses a request that may have run before, and lost its result to a purge.
+func checkPurge(ctx context.Context, r *admission.Request, log Log) error {
+	purged, err := log.Purged(ctx, r.Envelope.Issued, r.Slot)
+	if err != nil || !purged {
+		return err
+	}
+	return wire.Errorf(wire.CodeExpired, "the request was issued %v before its session was destroyed and purged; nothing ran. "+
+		"If it is new, its sender's clock is behind the purger's: set the clocks", log.Record().PurgedBefore.Time().Sub(r.Envelope.Issued.Time()))
+}
+
 // checkRecord refuses a request that what has become of its session rules out. asked is the network that it must run under.
 func checkRecord(r *admission.Request, traits schedule.Traits, record queue.Record, asked *wire.Digest) *wire.Error {
 	switch {
-	case r.Envelope.Issued < record.PurgedBefore:
-		return wire.Errorf(wire.CodeExpired, "the request was issued before its session was destroyed and purged; nothing ran")
 	case r.Seq < record.LostBefore:
 		return wire.Errorf(wire.CodeSessionUnavailable, "the session's node was gone, and the session has been destroyed; nothing ran")
 	case traits.Destroys:

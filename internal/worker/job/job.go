@@ -50,6 +50,9 @@ func (j *Job) Check(ctx context.Context) error {
 	if r.Refusal != nil {
 		return r.Refusal
 	}
+	if err := checkPurge(ctx, r, log); err != nil {
+		return err
+	}
 	if refusal := checkRecord(r, j.Entry.Traits, log.Record(), log.AskedNetwork(r.Seq)); refusal != nil {
 		return refusal
 	}

@@ -45,6 +45,7 @@ type Log interface {
 	Announce(slot queue.Slot, progress []byte)
 	HasStored(ctx context.Context, p queue.Purge) (bool, error)
 	Purge(ctx context.Context, p queue.Purge) error
+	Purged(ctx context.Context, issued wire.Instant, slot queue.Slot) (bool, error)
 }
 
 // A Session is what the jobs of one session share.

@@ -47,6 +47,7 @@ func (d *destroy) destroy(ctx context.Context) (_ *wire.Result, err error) {
 	}
 	purge := queue.Purge{Seq: r.Seq, Spares: func(slot queue.Slot) bool { return slot == r.Slot || session.Schedule.ComesAfter(d.job.Entry, slot) }}
 	record := session.Log.Record()
+	purge.Earlier = record.PurgedBefore
 	existed := record.Sandbox != nil || record.LostBefore == r.Seq || d.begun
 	if !existed && r.Body.Purge {
 		if existed, err = session.Log.HasStored(ctx, purge); err != nil {

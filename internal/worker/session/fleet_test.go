@@ -250,6 +250,8 @@ func (*process) HasStored(context.Context, queue.Purge) (bool, error)          {
 func (*process) Purge(context.Context, queue.Purge) error                      { return errNotSimulated }
 func (*process) CountBackground(_ context.Context, _, wanted int) (int, error) { return wanted, nil }
 
+func (*process) Purged(context.Context, wire.Instant, queue.Slot) (bool, error) { return false, nil }
+
 func (*process) Negotiate(context.Context, int, int) (int, bool, error) {
 	return 0, false, errNotSimulated
 }

@@ -126,7 +126,7 @@ test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on th
 	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
 
 chaos: build released ## Crash, partition and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
-	$(WITH_RELEASE) go test -tags chaos -count=1 -timeout 2h -parallel 8 -v ./test/chaos $(CHAOS)
+	$(WITH_RELEASE) go test -tags chaos -count=1 -timeout 2h -parallel 16 -v ./test/chaos $(CHAOS)
 
 soak: build ## Do mixed work for 20 minutes, and check that nothing has leaked; SOAK='-for 1m' varies it
 	$(WITH_BIN) go test -tags soak -count=1 -timeout 0 -v ./test/soak $(SOAK)

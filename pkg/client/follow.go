@@ -126,7 +126,7 @@ func (f *follower) switchToRun(rerun int) {
 }
 
 // readInput marks the end of the input only at its true end. After an error
-// it hangs up instead, and the worker kills the job.
+// it hangs up instead, and cancels the job.
 func (f *follower) readInput() {
 	source, err := f.streams.input()
 	if err == nil {
@@ -147,6 +147,7 @@ func (f *follower) readInput() {
 	} else if err != nil {
 		f.inputErr.Store(&err)
 		f.end()
+		_, _ = controller{f.request}.send(f.waiting, wire.ExecutionRequest{Op: wire.OpCancel}, nil, nil) // or else the worker kills it, for want of a sender
 	}
 }
 

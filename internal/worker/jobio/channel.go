@@ -2,6 +2,7 @@ package jobio
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -20,6 +21,8 @@ const (
 	maxLinks = 16
 	// readerTimeout is how long a hand-over waits for the readers of a finished job, whose output only this worker has.
 	readerTimeout = 5 * time.Second
+	// cutTimeout is how long a transfer, or a job's input, waits for an agent who may have been cut off.
+	cutTimeout = 30 * time.Second
 )
 
 // A Channel is the worker's end of the input and output of one run of a job. It
@@ -46,7 +49,7 @@ type Channel struct {
 	finished bool
 }
 
-// An expectedReader is on its way, and the start of the output is held for it.
+// An expectedReader is on its way, and the output that it lacks is held for it.
 type expectedReader struct {
 	holds [2]*channel.Hold
 	timer *time.Timer
@@ -115,6 +118,22 @@ func (c *Channel) holdBoth() [2]*channel.Hold {
 	return [2]*channel.Hold{c.Stdout.Hold(), c.Stderr.Hold()}
 }
 
+// isTransfer reports whether the output is a file operation's, which no sandbox keeps for a reader who has missed some.
+func (c *Channel) isTransfer() bool { return c.heading.Op.IsFile() }
+
+// expect takes over some holds, and releases them when a reader comes or the time is up. It needs c.mu.
+func (c *Channel) expect(holds [2]*channel.Hold, timeout time.Duration) {
+	c.stopExpecting()
+	e := &expectedReader{holds: holds}
+	c.expected, e.timer = e, time.AfterFunc(timeout, func() {
+		c.update(func() {
+			if c.expected == e {
+				c.stopExpecting()
+			}
+		})
+	})
+}
+
 func (c *Channel) stopExpecting() {
 	if e := c.expected; e != nil {
 		e.timer.Stop()
@@ -148,9 +167,18 @@ func (c *Channel) serve(open *wire.ChannelOpen) {
 	<-link.Done()
 	lanes.Wait()
 	link.Close()
-	holds[0].Release()
-	holds[1].Release()
-	c.update(func() { delete(c.links, open.Share) })
+	c.update(func() {
+		delete(c.links, open.Share)
+		switch alone := c.isTransfer() && len(c.links) == 0 && ctx.Err() == nil; {
+		case alone && errors.Is(link.Err(), channel.ErrSilent):
+			c.expect(holds, cutTimeout)
+		case alone && !c.finished: // an agent also closes a link that has lost a frame, and dials again
+			c.expect(holds, channel.WorkerTimeout)
+		default:
+			holds[0].Release()
+			holds[1].Release()
+		}
+	})
 }
 
 // accept returns nil for a request that it has answered before. It needs c.mu.

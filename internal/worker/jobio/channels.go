@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue/channel"
@@ -32,10 +31,14 @@ type Channels struct {
 
 // Open returns the channel for one run of a job, which must be finished. rerun counts the runs before it.
 func (s *Channels) Open(r *admission.Request, rerun int) *Channel {
+	senderTimeout := cutTimeout
+	if r.Heading.Op == wire.OpShell || r.Heading.Op == wire.OpForward {
+		senderTimeout = hangUpTimeout
+	}
 	c := &Channel{
 		session: s, slot: r.Slot, party: r.Party(), heading: r.Heading, Rerun: rerun,
 		stdoutEnds: process.NewCapture(wire.MaxOutputBytes), stderrEnds: process.NewCapture(wire.MaxOutputBytes),
-		input: newInput(s.Tasks), links: map[[32]byte]*channel.Link{},
+		input: newInput(s.Tasks, senderTimeout), links: map[[32]byte]*channel.Link{},
 	}
 	// With nobody reading, the spools buffer only what no sandbox could repeat.
 	lazy := r.Profile != nil && slices.Contains(r.Profile.Public.Capabilities.Operations, wire.OpLogs)
@@ -47,9 +50,11 @@ func (s *Channels) Open(r *admission.Request, rerun int) *Channel {
 		c.Stderr.Discard()
 	})
 	if r.Hints.Followed {
-		c.update(func() {
-			c.expected = &expectedReader{c.holdBoth(), time.AfterFunc(channel.WorkerTimeout, func() { c.update(c.stopExpecting) })}
-		})
+		timeout := channel.WorkerTimeout
+		if c.isTransfer() {
+			timeout = cutTimeout
+		}
+		c.update(func() { c.expect(c.holdBoth(), timeout) })
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -12,18 +12,20 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// senderTimeout is how long a job waits for a link that brings its input.
-const senderTimeout = 7 * time.Second
+// hangUpTimeout is how long a job waits for a sender who has closed its link, or whose job is a shell or a forward.
+const hangUpTimeout = 7 * time.Second
 
 // An input joins what a sender streams, over one link after another.
 type input struct {
-	tasks   *event.Tasks
+	tasks *event.Tasks
+	// timeout is how long it waits for a sender who may have been cut off.
+	timeout time.Duration
 	offered chan *channel.Link // the latest that has not been read
 	reading atomic.Pointer[channel.Link]
 }
 
-func newInput(tasks *event.Tasks) *input {
-	return &input{tasks: tasks, offered: make(chan *channel.Link, 1)}
+func newInput(tasks *event.Tasks, timeout time.Duration) *input {
+	return &input{tasks: tasks, timeout: timeout, offered: make(chan *channel.Link, 1)}
 }
 
 // offer replaces any earlier offer. Calls must not overlap.
@@ -56,14 +58,14 @@ func (in *input) copy(ctx context.Context, sink *inputSink) error {
 	if used := in.reading.Load(); used != nil {
 		used.Close()
 	}
-	for {
+	for timeout := in.timeout; ; {
 		var link *channel.Link
 		select {
 		case link = <-in.offered:
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(senderTimeout):
-			return wire.Errorf(wire.CodeInvalidRequest, "the sender of the job's input went away after %d bytes, so the job was killed", sink.next)
+		case <-time.After(timeout):
+			return wire.Errorf(wire.CodeFleetUnavailable, "the sender of the job's input went away after %d bytes, and was not back within %v, so the job was killed", sink.next, timeout)
 		}
 		in.reading.Store(link)
 		err := link.Receive(channel.Input, sink.next, sink)
@@ -72,6 +74,10 @@ func (in *input) copy(ctx context.Context, sink *inputSink) error {
 		}
 		if err == nil || wire.CodeOf(err) != "" {
 			return err
+		}
+		timeout = in.timeout
+		if errors.Is(err, channel.ErrClosed) {
+			timeout = hangUpTimeout
 		}
 	}
 }

@@ -85,6 +85,9 @@ func start(ctx context.Context, t Transport, sealer, opener cipher.AEAD, timeout
 // Done is closed when the link has ended.
 func (l *Link) Done() <-chan struct{} { return l.ctx.Done() }
 
+// Err says why the link has ended, or is nil if it has not.
+func (l *Link) Err() error { return context.Cause(l.ctx) }
+
 // Close tells the other end, and frees the link. Every link must be closed.
 func (l *Link) Close() {
 	l.closing.Do(func() {

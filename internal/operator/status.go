@@ -89,6 +89,7 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 		return nil, err
 	}
 	live := s.addWorkers(workers, held)
+	s.addFaults(f.conn.Servers().Faults(ctx), len(f.identity.URLs))
 	for _, t := range tenants {
 		row := TenantStatus{Tenant: t, Sandboxes: sandboxes[t.Name]}
 		if row.Unanswered, row.StoredBytes, err = f.conn.Streams().Usage(ctx, t.Name); err != nil {
@@ -121,6 +122,16 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 
 func (s *Status) problem(format string, args ...any) {
 	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
+}
+
+// addFaults follows addWorkers. While most servers cannot store, no worker can renew its lease, and none is to blame.
+func (s *Status) addFaults(faults []queue.StoreFault, servers int) {
+	if 2*len(faults) >= servers {
+		s.Problems = s.Problems[:0]
+	}
+	for _, fault := range faults {
+		s.problem("%s", fault)
+	}
 }
 
 // addWorkers leaves out those that are gone and hold nothing, and returns those that are live.

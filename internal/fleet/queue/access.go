@@ -14,6 +14,7 @@ type Share struct {
 func SystemShares() []Share {
 	return []Share{
 		{Subject: "$SYS.REQ.SERVER.PING.JSZ", As: subjectDisks, Service: true, ManyReplies: true},
+		{Subject: "$SYS.REQ.SERVER.PING.HEALTHZ", As: subjectHealth, Service: true, ManyReplies: true},
 		{Subject: "$SYS.REQ.CLAIMS.UPDATE", As: subjectAccounts, Service: true, ManyReplies: true},
 	}
 }

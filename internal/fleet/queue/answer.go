@@ -41,6 +41,9 @@ type advertList struct {
 // one before it refuses a request, which a worker that has just joined may allow.
 func (t *Tenancy) adverts(m *nats.Msg) ([]byte, error) {
 	n := t.node
+	if n.Lease.lapsed() { // an answer would tell an agent that its wait can end
+		return nil, errNoWorker
+	}
 	if len(m.Data) > 0 {
 		if err := n.Members.refresh(n.ctx); err != nil {
 			return nil, err

@@ -215,6 +215,13 @@ func (l *Lease) awaitRenewal(ctx context.Context, holds func(began time.Time) bo
 	}
 }
 
+// lapsed reports whether the node has been unable to renew for as long as its peers would wait.
+func (l *Lease) lapsed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Since(l.began) > deadAfter*renewEvery
+}
+
 // Ready reports whether the node can start jobs: NATS is in reach and the lease is fresh.
 func (l *Lease) Ready() bool {
 	l.mu.Lock()

@@ -106,6 +106,7 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 		loops.Go(n.Keys.watch)
 		loops.Go(n.Revocations.follow)
 		loops.Go(n.watchServers)
+		loops.Go(n.owned.catchUp)
 		loops.Go(n.maintain)
 		loops.Go(n.awaitLeaving)
 		err = loops.Wait()

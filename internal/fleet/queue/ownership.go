@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/sourcegraph/conc/panics"
 )
 
@@ -46,6 +47,29 @@ func (own *ownedSessions) awaitNone(ctx context.Context) {
 		defer own.mu.Unlock()
 		return len(own.byPlace) == 0
 	})
+}
+
+// catchUp has each session read its log after a reconnection, until ctx ends. The dispatcher would
+// tell of the entries that came meanwhile, but only after its own election and a redelivery.
+func (own *ownedSessions) catchUp(ctx context.Context) error {
+	nc := own.node.conn.nc
+	reconnected := nc.StatusChanged(nats.CONNECTED)
+	defer nc.RemoveStatusListener(reconnected)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-reconnected:
+		}
+		if own.node.Lease.awaitConfirmed(ctx) == nil {
+			own.mu.Lock()
+			sessions := slices.Collect(maps.Values(own.byPlace))
+			own.mu.Unlock()
+			for _, s := range sessions {
+				s.readAgain()
+			}
+		}
+	}
 }
 
 // take makes this node the owner of a session, unless another live one is.

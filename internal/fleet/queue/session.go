@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -145,6 +146,14 @@ func (s *Session) poked(p poke) bool {
 		s.wake.send()
 	}
 	return true
+}
+
+// readAgain makes Follow look for entries that it has not heard of.
+func (s *Session) readAgain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard = math.MaxUint64
+	s.wake.send()
 }
 
 // Backlog hands each entry that is in the log now to visit, in order.

@@ -33,6 +33,7 @@ const (
 	subjectCatalog = "sy.catalog" // asks any worker for the records that are in use
 
 	subjectDisks    = "sy.servers.disks"    // each NATS server tells of its store
+	subjectHealth   = "sy.servers.health"   // each tells what is wrong with it
 	subjectAccounts = "sy.servers.accounts" // each takes an account's JWT
 
 	prefixControl    = "sy.ctl"

@@ -15,6 +15,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// stuckAfter outlasts an election among the NATS servers.
+const stuckAfter = 15 * time.Second
+
 // A claimLoop takes one job to its stored result. It is the only code that claims, and every operation goes through it:
 //
 //	Prepare → Claim → Run → Store
@@ -137,7 +140,9 @@ func (l *claimLoop) getReady(ctx context.Context) (*wire.Result, error) {
 func (l *claimLoop) claim(ctx context.Context) (job.Outcome, error) {
 	j, r := l.job, l.job.Request
 	newAttempt := l.state.Claim == nil || l.state.Claim.Attempt != j.Claim.Attempt
+	stuck := l.tellIfStuck("the start of the job")
 	state, won, err := j.Services.Admitter.Slots.Swap(ctx, r.Place, r.Slot, l.state, queue.State{Claim: j.Claim})
+	stuck.Stop()
 	l.state = state
 	if !won {
 		return l.resume(), err
@@ -165,12 +170,22 @@ func (l *claimLoop) store(ctx context.Context, result *wire.Result) (job.Outcome
 	}
 	result.Notices = slices.Concat(cmp.Or(l.state.Claim, &queue.Claim{}).Notices, news, result.Notices)
 	l.operation.Complete(result)
+	stuck := l.tellIfStuck("the job's result")
 	state, won, err := j.Report.Store(ctx, l.state, result)
+	stuck.Stop()
 	l.state = state
 	if won {
 		err = j.Session.Notices.Told(ctx, news, false)
 	}
 	return l.resume(), err
+}
+
+// tellIfStuck tells the job's waiters of a write that has not succeeded in time, unless the timer is stopped first.
+func (l *claimLoop) tellIfStuck(what string) *time.Timer {
+	log, slot, report := l.job.Session.Log, l.job.Request.Slot, l.job.Report
+	return time.AfterFunc(stuckAfter, func() {
+		log.Announce(slot, report.Progress("NATS has yet to store "+what+", and the worker keeps trying; the operator's `yardctl status` can say why"))
+	})
 }
 
 // storePanic gives a result to a job whose step has panicked. It may be running, so its sandbox is restarted.

@@ -232,7 +232,9 @@ func TestAnotherAgentCannotJoinAChannelOrUseATask(t *testing.T) {
 		check(t, err)
 		wantEqual(t, "cancelling another's task", wire.CodeOf(stolen.Cancel(testfleet.Context(t))), wire.CodeNotFound)
 		open := (&wire.ChannelOpen{Scope: ada.scope("s"), ID: "job"}).Seal(eve.Signer.Key)
-		wantEqual(t, "opening another's channel", eve.queue.Open(t.Context(), ada.scope("s"), open), false)
+		opened, err := eve.queue.Open(t.Context(), ada.scope("s"), open)
+		check(t, err)
+		wantEqual(t, "opening another's channel", opened, false)
 		for _, subject := range []string{"sy.down.acme.ada.*", "sy.up.acme.ada.*", "_INBOX.agent.ada.>", "sy.audit.>", ">"} {
 			sub, err := eve.nats.SubscribeSync(subject)
 			check(t, err)

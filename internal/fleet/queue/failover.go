@@ -34,7 +34,7 @@ type failover struct {
 
 // Dial keeps the socket, since the library's own ForceReconnect first waits to flush to the silent server.
 func (f *failover) Dial(network, address string) (net.Conn, error) {
-	socket, err := net.DialTimeout(network, address, callTimeout) //nolint:noctx // the library has no context to give
+	socket, err := net.DialTimeout(network, address, callTimeout)
 	if err == nil {
 		f.socket.Store(&socket)
 	}

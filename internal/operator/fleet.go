@@ -38,6 +38,9 @@ func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, e
 		if unfit := f.conn.Servers().Check(context.WithoutCancel(ctx)); unfit != nil {
 			return nil, unfit
 		}
+		for _, fault := range f.conn.Servers().Faults(context.WithoutCancel(ctx)) {
+			err = fmt.Errorf("%w; %s", err, fault)
+		}
 		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
 	}
 	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.pushAccount(ctx, tenant) }); err != nil && say != nil {

@@ -24,6 +24,8 @@ type downNode struct {
 func (d downNode) answer(ctx context.Context, r *admission.Request) (settled bool, err error) {
 	state, err := d.member.node.Slots.State(ctx, r.Place, r.Slot)
 	switch {
+	case err == nil && (r.RestoredIn(state) || r.Lost && state.Empty()):
+		return d.member.storeUnowned(ctx, r, queue.State{}, &wire.Result{Status: wire.StatusInterrupted, Error: queue.ErrLost})
 	case err != nil || !r.NeedsResult(state):
 		return err == nil, err
 	case state.Claim != nil:
@@ -109,7 +111,11 @@ func (d downNode) tell(r *admission.Request, outlook string) {
 // storeUnowned stores the result of a request whose session has no owner, if its slot still holds prior.
 func (m *member) storeUnowned(ctx context.Context, r *admission.Request, prior queue.State, result *wire.Result) (settled bool, err error) {
 	audited := event.NewLatch()
-	state, _, err := m.services.Reporter.For(r, func() func() { return audited.Set }).Store(ctx, prior, result)
-	_ = event.Await(ctx, audited.Done(), nil) // an entry that is not acknowledged comes round again
+	defer func() { _ = event.Await(ctx, audited.Done(), nil) }() // an entry that is not acknowledged comes round again
+	report := m.services.Reporter.For(r, func() func() { return audited.Set })
+	if prior.Empty() {
+		return report.StoreIfUnclaimed(ctx, result)
+	}
+	state, _, err := report.Store(ctx, prior, result)
 	return err == nil && !r.NeedsResult(state), err
 }

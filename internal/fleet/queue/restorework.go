@@ -89,8 +89,7 @@ func (p *purgeMarks) cover(ctx context.Context, place Place, at time.Time) (bool
 		if err != nil {
 			return false, err
 		}
-		var mark purgeMark
-		_ = wire.Unmarshal(state.Result, &mark) // most have none
+		mark, _ := markOf(state.Result) // one that cannot be read covers nothing
 		before, _ = p.byPlace.LoadOrStore(place, mark.Before)
 	}
 	return wire.InstantOf(at) < before.(wire.Instant), nil
@@ -205,7 +204,7 @@ func (r restorer) markLoss(ctx context.Context, t Tenant) error {
 		marked[key.Name] = true
 		subject := Place{Tenant: t.Name, Agent: key.Name, Scope: allScopes}.slotSubject(prefixState, purgeSlot)
 		if err := withinStep(ctx, func(ctx context.Context) error {
-			return r.conn.store.publish(ctx, subject, map[string][]string{headerKind: {kindPurge}}, wire.Marshal(purgeMark{t.LostBefore}))
+			return r.conn.store.publish(ctx, subject, map[string][]string{headerKind: {kindPurge}}, wire.Marshal(PurgeMark{Before: t.LostBefore}))
 		}); err != nil {
 			return err
 		}
@@ -218,7 +217,8 @@ var allScopes wire.Digest
 
 // LostBefore returns the issue time before which the fleet has lost the agent's requests that have no result, or zero.
 func (a *Agent) LostBefore(ctx context.Context) (wire.Instant, error) {
-	return a.PurgedBefore(ctx, allScopes)
+	mark, err := a.PurgeMark(ctx, allScopes)
+	return mark.Before, err
 }
 
 // ErrLost is why a request that a restore could not account for is interrupted.

@@ -61,7 +61,7 @@ func TestKeptOutput(t *testing.T) {
 		release()
 		sh.run("wc -l < ran").Want(0, "1\n")
 	})
-	subtest(t, f, "ComesToAReaderWhoJoinsARunningJob", func(t *testing.T, sh shell) {
+	subtest(t, f, "ComesToAReaderWhoJoinsARunningJob", func(_ *testing.T, sh shell) {
 		task := strings.TrimSpace(sh.with("--background").run("seq 1000000; touch printed; read -r _; echo end").WantStatus(0).Stdout)
 		sh.run("until [ -e printed ]; do sleep 0.05; done").WantStatus(0)
 		p := sh.start(nil, nil, "result", "--follow", task)

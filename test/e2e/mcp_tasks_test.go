@@ -27,7 +27,7 @@ func TestMCP_Tasks(t *testing.T) {
 		wantEqual(t, "stdout", m.await(r.Task).Stdout, "done\n")
 	}, "--wait", "50ms")
 
-	modelTest(t, f, "one that is cut short is refused at once", func(t *testing.T, m model) {
+	modelTest(t, f, "one that is cut short is refused at once", func(_ *testing.T, m model) {
 		task := m.run("true").Task
 		for cut := 1; cut <= 8; cut++ {
 			m.fails("check_sandbox_task", toolArgs{"task_id": task[:len(task)-cut], "wait_seconds": 0}, "not_found", "whole task_id")

@@ -76,7 +76,10 @@ func (n namespace) bystander(t *testing.T, _ *providertest.Fleet) func() {
 func (n namespace) wantDenyAll(t *testing.T, s *providertest.Session) {
 	pod := n.pod(t, n.nameOf(t, s.Scope()))
 	var policy networkingv1.NetworkPolicy
-	n.get(t, policies, pod.Name, &policy)
+	n.get(t, policies, "sandyard-fleet-"+pod.Labels[labelOwner], &policy)
+	if len(pod.OwnerReferences) == 0 {
+		t.Error("the pod has no owner, so EKS would apply no policy to it")
+	}
 	spec := policy.Spec
 	selector, err := metav1.LabelSelectorAsSelector(&spec.PodSelector)
 	check(t, err)

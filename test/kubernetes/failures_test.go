@@ -46,7 +46,7 @@ func TestAPodThatCannotStartSaysWhyAndLeavesNothing(t *testing.T) {
 			box := n.session(t, c.keys)
 			wantRefusal(t, run(box, "true"), c.code, c.why)
 			await(t, "the pod to go", func() bool { return len(n.list(t, pods)) == 0 })
-			// The unused claim and its policy are left to a sweep, and a worker begins with one.
+			// The unused claim is left to a sweep, and a worker begins with one.
 			box.Fleet.Worker(t, "stop").WantStatus(0)
 			box.Fleet.Submit(t, "sessions").WantStatus(0)
 			n.awaitEmpty(t)

@@ -140,7 +140,7 @@ func (n namespace) list(t testing.TB, collection string) []metav1.PartialObjectM
 	return list.Items
 }
 
-// nameOf returns the name of a scope's pod, claim and policy.
+// nameOf returns the name of a scope's pod and claim.
 func (n namespace) nameOf(t testing.TB, scope wire.Digest) string {
 	t.Helper()
 	for _, claim := range n.list(t, claims) {
@@ -161,11 +161,21 @@ func (n namespace) pod(t testing.TB, name string) *corev1.Pod {
 	return &pod
 }
 
+// policy returns the one policy that the namespace must have.
+func (n namespace) policy(t testing.TB) metav1.PartialObjectMetadata {
+	t.Helper()
+	all := n.list(t, policies)
+	if len(all) != 1 {
+		t.Fatalf("the policies are %+v, want one", all)
+	}
+	return all[0]
+}
+
 // awaitEmpty waits until nothing is left of any sandbox.
 func (n namespace) awaitEmpty(t testing.TB) {
 	t.Helper()
 	await(t, "the namespace to be empty", func() bool {
-		return len(n.list(t, pods))+len(n.list(t, claims))+len(n.list(t, policies)) == 0
+		return len(n.list(t, pods))+len(n.list(t, claims)) == 0
 	})
 }
 

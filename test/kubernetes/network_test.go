@@ -45,6 +45,7 @@ func TestOneSandboxCannotReadAnothersServer(t *testing.T) {
 	eve := ada.Fleet.Session(t, "default")
 	eve.Want(fmt.Sprintf(fetch, address), "failed\n")
 	await(t, "the witness to go", func() bool { return len(n.list(t, pods)) == 2 })
+	n.wantLive(t, nil, policies) // one for both
 
 	n.enforce(t, enforcement{})
 	await(t, "the policy to lapse", func() bool { return eve.OK(client.Command(fmt.Sprintf(fetch, address))) == "read\n" })

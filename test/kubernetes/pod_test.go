@@ -65,8 +65,7 @@ func TestThePodIsAsConfiguredAndComesAfterItsPolicy(t *testing.T) {
 
 	// The API can list the pods as they were at the revision that made the policy.
 	n.wantDenyAll(t, box)
-	var policy metav1.PartialObjectMetadata
-	n.get(t, policies, pod.Name, &policy)
+	policy := n.policy(t)
 	var before metav1.PartialObjectMetadataList
 	call(t, http.MethodGet, n.path(pods)+"?resourceVersionMatch=Exact&resourceVersion="+policy.ResourceVersion, "", &before)
 	if len(before.Items) > 0 {
@@ -153,7 +152,7 @@ func TestAClaimDeletedUnderARunningPodIsReplaced(t *testing.T) {
 	box.Want("touch old", "")
 	name := n.nameOf(t, box.Scope())
 	n.delete(t, claims, name)
-	n.delete(t, policies, name)
+	n.delete(t, policies, n.policy(t).Name)
 	box.Fleet.KillWorker(t)
 	wantOutput(t, run(box, "ls"), "", wire.NoticeSandboxRecreated)
 	n.wantDenyAll(t, box)

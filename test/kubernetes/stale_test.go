@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/goccy/go-yaml"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -171,24 +170,24 @@ func TestAStaleWorkerSparesAPodThatIsStarting(t *testing.T) {
 	n.wantLive(t, nil, pods, claims, policies)
 }
 
-func TestThePolicyLastsAsLongAsTheClaim(t *testing.T) {
+func TestThePolicyOutlastsItsSandboxes(t *testing.T) {
 	t.Parallel()
 	n := newNamespace(t)
 	p := n.rivals(t)(nil)
 	handle := open(t, p, 1).Info().Handle
 	name := n.nameOf(t, wire.Digest{})
-	var before, after metav1.PartialObjectMetadata
-	n.get(t, policies, name, &before)
+	before := n.policy(t)
 
 	check(t, p.(providers.Discarder).Discard(t.Context(), handle))
 	n.wantLive(t, nil, claims, policies)
 	s := open(t, p, 2)
 	n.wantLive(t, s, pods)
-	if n.get(t, policies, name, &after); after.UID != before.UID || s.Info().Created {
+	if after := n.policy(t); after.UID != before.UID || s.Info().Created {
 		t.Errorf("after a Discard, the policy %s is %s and Created is %v; want the same policy and volume", before.UID, after.UID, s.Info().Created)
 	}
 
 	check(t, p.Stop(t.Context(), handle))
 	n.delete(t, claims, name)
 	n.awaitEmpty(t)
+	n.wantLive(t, nil, policies)
 }

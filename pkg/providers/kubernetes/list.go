@@ -17,7 +17,7 @@ import (
 // beyond it. Any pod counts as running, since even one that has ended needs removing.
 func (p *provider) List(ctx context.Context) ([]providers.Listing, error) {
 	found := map[providers.Handle]providers.Listing{}
-	for _, k := range []kind{policies, claims, pods} { // a pod has the last word
+	for _, k := range []kind{claims, pods} { // a pod has the last word
 		objects, err := list[metav1.PartialObjectMetadata](ctx, p.cluster, k, p.cluster.namespace, "labelSelector", container.LabelOwner+"="+p.owner)
 		if err != nil {
 			return nil, p.cluster.explain("list "+k.resource, err)

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -42,18 +41,6 @@ func (p *provider) newClaim(at place, scope wire.Digest) *corev1.PersistentVolum
 		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		StorageClassName: unlessEmpty(p.keys.StorageClass),
 		Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: mebibytes(p.keys.StorageMB)}},
-	}}
-}
-
-// newPolicy denies all traffic. The guest's stream comes through the kubelet, which no policy governs.
-// The claim owns it, so the cluster removes it once the claim has gone, which is after any pod.
-func (p *provider) newPolicy(claim metav1.Object, scope wire.Digest) *networkingv1.NetworkPolicy {
-	at := placeOf(claim)
-	metadata := p.metadata(at, scope)
-	metadata.OwnerReferences = ownedBy(claim)
-	return &networkingv1.NetworkPolicy{ObjectMeta: metadata, Spec: networkingv1.NetworkPolicySpec{
-		PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{labelSandbox: at.name}},
-		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
 	}}
 }
 

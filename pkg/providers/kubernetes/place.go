@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// labelSandbox holds a sandbox's name, by which its policy selects its pod.
+	// labelSandbox holds a sandbox's name, and marks the pods that the policy selects.
 	labelSandbox   = "sandyard.dev/sandbox"
 	labelManagedBy = "app.kubernetes.io/managed-by"
 )
@@ -24,7 +24,7 @@ var (
 	validName  = regexp.MustCompile(`^sandyard-[0-9a-f]{32}$`)
 )
 
-// A place names a sandbox's pod, claim and policy alike.
+// A place names a sandbox's pod and claim alike.
 type place struct{ namespace, name string }
 
 func (at place) String() string { return at.namespace + "/" + at.name }

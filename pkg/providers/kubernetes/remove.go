@@ -15,8 +15,7 @@ import (
 // removeTimeout is for a pod or a claim that has been deleted to go.
 const removeTimeout = 90 * time.Second
 
-// Stop keeps the policy, which another worker's new pod may be counting on by the time that the old one has gone.
-// It never forces a deletion: a pod on a node that is out of touch may still be writing to the volume.
+// Stop never forces a deletion: a pod on a node that is out of touch may still be writing to the volume.
 func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
 	pod, err := p.beginRemoval(ctx, pods, handle)
 	if pod == nil {
@@ -25,8 +24,7 @@ func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
 	return p.awaitGone(ctx, pods, pod)
 }
 
-// Discard keeps the policy for the same reason. It removes a claim only if no
-// job has ever run on it, as after a failed start, and the policy follows that.
+// Discard removes a claim only if no job has ever run on it, as after a failed start.
 func (p *provider) Discard(ctx context.Context, handle providers.Handle) error {
 	at, ours := parseHandle(handle)
 	if err := p.Stop(ctx, handle); err != nil || !ours {
@@ -36,15 +34,12 @@ func (p *provider) Discard(ctx context.Context, handle providers.Handle) error {
 	return p.cluster.explain(fmt.Sprintf("delete the unused claim %s", at), err)
 }
 
-// Destroy removes the claim and the policy once the pod has gone.
+// Destroy removes the claim once the pod has gone.
 func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
 	if err := p.Stop(ctx, handle); err != nil {
 		return err
 	}
-	if _, err := p.beginRemoval(ctx, claims, handle); err != nil {
-		return err
-	}
-	_, err := p.beginRemoval(ctx, policies, handle)
+	_, err := p.beginRemoval(ctx, claims, handle)
 	return err
 }
 

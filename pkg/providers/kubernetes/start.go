@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -43,6 +40,7 @@ func (o *opening) launch(ctx context.Context) (providers.Sandbox, error) {
 		return nil, err
 	}
 	pod := o.newPod(o.at, o.ref.Scope)
+	pod.OwnerReferences = ownedBy(o.claim) // EKS applies no policy to a pod that has no owner
 	pod.Annotations[annotationGeneration] = o.generation()
 	if err := o.runPod(ctx, pod); err != nil {
 		return nil, err
@@ -89,39 +87,9 @@ func cannotStart(why string) error {
 }
 
 // undo removes the pod of a failed start, unless a newer generation has adopted it. It leaves
-// the claim and the policy, which the session's next owner may be using by now.
+// the claim, which the session's next owner may be using by now.
 func (o *opening) undo(ctx context.Context) error {
 	return deleteIf(ctx, o.cluster, pods, o.at, func(pod *metav1.PartialObjectMetadata) bool {
 		return pod.UID == o.madePod.UID && generationOf(pod) <= o.ref.Generation
 	})
-}
-
-// ensurePolicy goes as the worker, so that users need no say over the network.
-func (o *opening) ensurePolicy(ctx context.Context) error {
-	found, err := get[networkingv1.NetworkPolicy](ctx, o.cluster, policies, o.at)
-	if err != nil {
-		return o.cluster.explain("look for the network policy", err)
-	}
-	// Read second, the claim is never older than the policy's owner.
-	claim, err := o.findClaim(ctx)
-	if err != nil {
-		return err
-	} else if claim == nil {
-		return cannotStart(claimDeleted)
-	}
-	want := o.newPolicy(claim, o.ref.Scope)
-	isOther := func(owner metav1.OwnerReference) bool { return owner.UID != claim.UID }
-	switch {
-	case found == nil:
-	case !o.owns(found):
-		return errForeign(policies, o.at)
-	case reflect.DeepEqual(found.Spec, want.Spec) && !slices.ContainsFunc(found.OwnerReferences, isOther):
-		return nil
-	default:
-		err = o.cluster.delete(ctx, policies, found)
-	}
-	if err == nil {
-		err = o.create(ctx, o.cluster, policies, want)
-	}
-	return o.cluster.explain("make the network policy", err)
 }

@@ -45,7 +45,7 @@ TEST_RACE := $(TEST_ENV) $(if $(RACE),$(SETTINGS),$(STATIC)) go test $(RACE) -co
 
 .PHONY: help build build-race install dist demo test e2e unit test-long test-race
 .PHONY: test-install test-limits test-tools test-mcp test-gateway test-hosted test-live
-.PHONY: released test-upgrade test-docker test-kubernetes chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
+.PHONY: released test-upgrade test-docker test-kubernetes test-systemd chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -124,6 +124,9 @@ test-docker: build ## Test the Docker provider on DOCKER_HOST, else on the testb
 
 test-kubernetes: build ## Test the Kubernetes provider on KUBECONFIG, else on the testbed
 	$(WITH) k8s -- go test -tags kubernetes -count=1 -timeout 40m ./test/kubernetes/...
+
+test-systemd: build ## Test the shipped units under systemd, in an emulated machine; fetches qemu and Debian's packages
+	$(WITH_BIN) test/systemd/with go test -tags systemd -count=1 -timeout 30m -v ./test/systemd
 
 chaos: build released ## Crash, partition and redeploy a fleet under load; CHAOS='-seed 7 -rounds 5' varies it
 	$(WITH_RELEASE) go test -tags chaos -count=1 -timeout 2h -parallel 16 -v ./test/chaos $(CHAOS)

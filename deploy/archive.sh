@@ -31,7 +31,7 @@ for programs; do
 	mkdir -p "$root/deploy/nats" "$root/deploy/kubernetes" "$root/examples"
 	cp -R "$programs" "$root/bin"
 	cp -R README.md LICENSE docs "$root"
-	cp -R deploy/apparmor deploy/image "$root/deploy"
+	cp -R deploy/apparmor deploy/image deploy/systemd "$root/deploy"
 	# By name: a fleet's keys may lie beside these.
 	cp deploy/nats/*.conf deploy/nats/compose.yaml "$root/deploy/nats"
 	cp deploy/kubernetes/*.yaml "$root/deploy/kubernetes"

@@ -33,6 +33,10 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		return nil, err
 	}
 	b := &backend{settings: settings, user: hostUser(), cgroups: cgroup.Discover()}
+	if unit := b.cgroups.Undelegated; unit != "" {
+		settings.Log.Warn().Str("event", "config_warning").Msgf("the systemd unit %s is not delegated, so systemd may lift the sandboxes' limits, "+
+			"or stop the worker when a job passes memory_mb; use the units in deploy/systemd, or set Delegate=yes", unit)
+	}
 	if b.views, err = newViews(settings); err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -28,10 +29,15 @@ var controllers = []Controller{Memory, CPU, Pids}
 // that holds a process cannot give controllers to its children.
 const workerLeaf = "worker"
 
+// ParentVariable names a version 2 cgroup, by its folder, to use in place of this process's own.
+const ParentVariable = "SANDYARD_CGROUP"
+
 // A Host says where this process may make cgroups. The zero Host can make none.
 type Host struct {
 	parents map[Controller]string
 	unified bool
+	// Undelegated names the systemd unit whose cgroup this is, if that lacks Delegate=yes.
+	Undelegated string
 }
 
 // Has reports whether groups made on h can use c.
@@ -50,9 +56,16 @@ func Discover() Host {
 			h.parents[c] = dir
 		}
 	}
-	if dir := own[""]; len(h.parents) == 0 && dir != "" {
-		return delegate(dir)
+	if len(h.parents) > 0 || own[""] == "" {
+		return h
 	}
+	dir := own[""]
+	if filepath.Base(dir) == workerLeaf {
+		dir = filepath.Dir(dir)
+	}
+	dir = cmp.Or(os.Getenv(ParentVariable), dir)
+	h = delegate(dir)
+	h.Undelegated = undelegatedUnit(dir)
 	return h
 }
 
@@ -90,11 +103,8 @@ func ownGroups(membership, mountinfo string) map[string]string {
 	return dirs
 }
 
-// delegate enables controllers for the children of our version 2 cgroup.
+// delegate enables controllers for the children of a version 2 cgroup.
 func delegate(dir string) Host {
-	if filepath.Base(dir) == workerLeaf {
-		dir = filepath.Dir(dir)
-	}
 	h := Host{parents: map[Controller]string{}, unified: true}
 	if !isWritable(dir) || !isWritable(filepath.Join(dir, "cgroup.procs")) {
 		return h

@@ -70,7 +70,7 @@ func TestYardctl_RemovesATenantForGood(t *testing.T) {
 	agent.start(client.Command("sleep 600"), client.Options{Session: "busy"})
 	awaitJobs(t, c, "running")
 
-	c.Yardctl("tenants", "remove", "defualt").WantStatus(1).WantInStderr("no tenant")
+	c.Yardctl("tenants", "remove", "nobody").WantStatus(1).WantInStderr("no tenant")
 	c.Yardctl("tenants", "remove", "default").WantStatus(0).WantInStdout("2 sessions")
 	wantEqual(t, "the sandboxes", len(w.Sandboxes()), 0)
 	runAs(t, c.Agent(), "submit", "run", "--", "true").WantStatus(125).WantInStderr("unauthenticated")

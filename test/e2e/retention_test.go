@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -31,6 +32,7 @@ func TestRetention_OnlyAnOperatorShortensIt(t *testing.T) {
 	rawConnect(t, fleet, fleet.Agent("ada")).run("s", "true")
 	wantEqual(t, "after a worker asked for less", []time.Duration{age("SY_AUDIT"), age("SY_STATE_acme")}, []time.Duration{30 * day, 7 * day})
 	wantContains(t, node.Log(), "yardctl retention --audit 1s", "yardctl retention --results 25h")
+	testfleet.Await(t, "the record", func() bool { return yardctl("audit").WantStatus(0).Stdout != "" })
 
 	node.Signal(syscall.SIGTERM)
 	node.Start("audit: {retention: 90d}\nresults: {retention: 10d}\n")
@@ -40,15 +42,18 @@ func TestRetention_OnlyAnOperatorShortensIt(t *testing.T) {
 	node.Signal(syscall.SIGTERM)
 	yardctl("retention", "--json").Want(0, `{"audit":"90d","results":"10d"}`+"\n")
 
+	stream, err := js.Stream(t.Context(), "SY_AUDIT")
+	check(t, err)
+	deletesAll := fmt.Sprintf("deletes %d of them", stream.CachedInfo().State.Msgs) // a hand-over may have repeated the record
 	testfleet.Await(t, "the record to be a second old", func() bool {
-		return strings.Contains(yardctl("retention", "--audit", "1s").WantStatus(1).Stdout, "audit records for 1s deletes 1 of them now")
+		return strings.Contains(yardctl("retention", "--audit", "1s").WantStatus(1).Stdout, "audit records for 1s "+deletesAll+" now")
 	})
 	yardctl("retention", "--audit", "30").WantStatus(2).WantInStderr("30d for days")
 	yardctl("retention", "--audit", "1s", "--results", "24h", "--yes").WantStatus(1).WantInStderr("could run again")
 	yardctl("audit").WantInStdout("acme/ada")
 	yardctl("retention", "--audit", "365d").WantStatus(0).WantInStdout("365d")
 
-	yardctl("retention", "--audit", "1s", "--results", "2d", "--yes").WantStatus(0).WantInStdout("deletes 1 of them", "results for 2d deletes 0")
+	yardctl("retention", "--audit", "1s", "--results", "2d", "--yes").WantStatus(0).WantInStdout(deletesAll, "results for 2d deletes 0")
 	testfleet.Await(t, "the record to go", func() bool { return yardctl("audit").WantStatus(0).Stdout == "" })
 	yardctl("tenants", "add", "initech").WantStatus(0)
 	wantEqual(t, "an old and a new tenant's", []time.Duration{age("SY_STATE_globex"), age("SY_STATE_initech")}, []time.Duration{2 * day, 2 * day})

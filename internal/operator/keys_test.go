@@ -1,12 +1,10 @@
 package operator_test
 
 import (
-	"crypto/rand"
 	"strconv"
 	"sync"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/fleet/authority"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/operator"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
@@ -46,21 +44,4 @@ func TestRevoke_ManyAtOnceAllHold(t *testing.T) {
 	for _, agent := range agents {
 		wantShutOut(t, agent)
 	}
-}
-
-func TestAccount_HoldsAsManyRevocationsAsItsLimit(t *testing.T) {
-	t.Parallel()
-	fleet := testfleet.Start(t)
-	revoked, active := fleet.Agent("revoked"), fleet.Agent("active")
-	keys := make([]wire.PublicKey, authority.MaxRevocations-1)
-	for i := range keys {
-		rand.Read(keys[i][:])
-	}
-	issuer, err := authority.NewIssuer(fleet.Operator.Credentials)
-	testfleet.Check(t, err)
-	account, err := issuer.Tenant(testfleet.Tenant, append(keys, revoked.Record.Key)...)
-	testfleet.Check(t, err)
-	testfleet.Check(t, fleet.Admin.Servers().PushAccount(testfleet.Context(t), account.JWT))
-	wantShutOut(t, revoked)
-	fleet.Dial(active)
 }

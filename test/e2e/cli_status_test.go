@@ -70,7 +70,7 @@ func TestExitStatus(t *testing.T) {
 		task := sh.detach("true")
 		cmd := f.Command("submit", "result", "--json", task)
 		cmd.Env = append(cmd.Env, "SANDYARD_CREDS="+filepath.Join(t.TempDir(), "missing"))
-		providertest.Start(t, cmd).Wait().WantStatus(125).WantInStdout(`"status":"failed"`)
+		providertest.Start(t, cmd).Wait().WantStatus(125).WantInStdout(`"status":"pending"`, `"error":{`)
 	})
 }
 

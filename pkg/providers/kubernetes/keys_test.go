@@ -50,8 +50,8 @@ func TestKeys_LabelAndAnnotateEveryPod(t *testing.T) {
 	}
 }
 
+// It is not parallel, since the first reachCluster sets client-go's logger.
 func TestReachCluster_SendsAnOIDCToken(t *testing.T) {
-	t.Parallel()
 	token := "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"exp": 99999999999}`)) + ".c2ln"
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer "+token {

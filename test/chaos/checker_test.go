@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -133,16 +132,11 @@ func (l *load) checkAudit(cluster *rig.Cluster, found findings) {
 	testfleet.Await(l.t, "every request to be settled", func() bool {
 		return strings.Contains(cluster.Yardctl("status", "--json").Stdout, `"unanswered":0`)
 	})
-	// Just after a partition the latest records may have yet to show. One that is lost never does.
-	var records map[string]int
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline) && !l.allAudited(records); {
-		records = map[string]int{}
-		for line := range strings.Lines(cluster.Yardctl("audit", "--json").WantStatus(0).Stdout) {
-			var r audit.Record
-			testfleet.Check(l.t, json.Unmarshal([]byte(line), &r))
-			records[r.SessionDigest+"/"+r.ID]++
-		}
-		l.t.Logf("the audit has %d requests", len(records))
+	records := map[string]int{}
+	for line := range strings.Lines(cluster.Yardctl("audit", "--json").WantStatus(0).Stdout) {
+		var r audit.Record
+		testfleet.Check(l.t, json.Unmarshal([]byte(line), &r))
+		records[r.SessionDigest+"/"+r.ID]++
 	}
 	for session, answers := range l.answers {
 		for n := range answers {
@@ -151,15 +145,4 @@ func (l *load) checkAudit(cluster *rig.Cluster, found findings) {
 			}
 		}
 	}
-}
-
-func (l *load) allAudited(records map[string]int) bool {
-	for session, answers := range l.answers {
-		for n := range answers {
-			if records[wire.SessionDigest(session)+"/"+strconv.Itoa(n)] == 0 {
-				return false
-			}
-		}
-	}
-	return true
 }

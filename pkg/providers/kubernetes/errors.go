@@ -51,6 +51,11 @@ func isStreamRefused(err error) bool {
 // isNodeOutage may be true of a stream that was granted: the API server grants an exec before it calls the kubelet.
 func isNodeOutage(err error) bool { return says(err, "error dialing backend") }
 
+// isPortClosed recognises the runtime's answer when nothing listens in the pod, as just after it has started.
+func isPortClosed(err error) bool {
+	return says(err, "error forwarding port") && says(err, "connection refused")
+}
+
 // isContainerMissing recognises the kubelet's answer when it knows of an end that the API does not show yet.
 func isContainerMissing(err error) bool {
 	return isStreamRefused(err) && says(err, "not found", "not running", "does not exist")

@@ -56,7 +56,7 @@ func (o *opening) attach(ctx context.Context, pod *corev1.Pod, timeout time.Dura
 // attachOnce returns ErrUnresponsive if the way to the pod is open, and no guest answers there.
 func (o *opening) attachOnce(ctx context.Context, pod *corev1.Pod, r route, timeout time.Duration) (providers.Sandbox, error) {
 	conn, err := o.asUser.dial(ctx, o.at, r)
-	if err != nil && isContainerMissing(err) {
+	if err != nil && (isContainerMissing(err) || isPortClosed(err)) {
 		return nil, fmt.Errorf("%w: %w", providers.ErrUnresponsive, err)
 	} else if err != nil {
 		return nil, o.asUser.explain("connect to the pod", err)

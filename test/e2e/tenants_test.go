@@ -56,6 +56,8 @@ profiles:
 			}
 		}
 	}
+	// The rig removes only local sandboxes.
+	runAs(t, filepath.Join(c.Dir, "agents", "zenith", "coder.creds"), "submit", "destroy", "--profile", "bare").WantStatus(0)
 }
 
 func TestAWorkerHoldsATenantToItsProfiles(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
@@ -40,6 +41,7 @@ func TestRoutes_GetTheirPasswordOneServerAtATime(t *testing.T) {
 		for _, name := range []string{"nats.conf", "node.conf"} {
 			testfleet.Check(t, os.Rename(filepath.Join(fresh, fmt.Sprint("nats-", i), name), filepath.Join(cluster.Folder(i), name)))
 		}
+		keepDataInPlace(t, filepath.Join(cluster.Folder(i), "node.conf"))
 		cluster.Kill(i)
 		cluster.Start(i)
 		awaitWhole(fmt.Sprint("after", i))
@@ -47,4 +49,14 @@ func TestRoutes_GetTheirPasswordOneServerAtATime(t *testing.T) {
 	if cluster.Admits(0, company) {
 		t.Error("a server that has only a certificate of the same CA still joins")
 	}
+}
+
+// keepDataInPlace makes the two edits that the changelog asks of an existing cluster.
+func keepDataInPlace(t *testing.T, nodeConf string) {
+	t.Helper()
+	text, err := os.ReadFile(nodeConf)
+	testfleet.Check(t, err)
+	text = regexp.MustCompile(`(?m)^pid_file:.*$`).ReplaceAll(text, nil)
+	text = regexp.MustCompile(`(?m)^DATA_PATH:.*$`).ReplaceAll(text, []byte(`DATA_PATH: "data"`))
+	testfleet.Check(t, os.WriteFile(nodeConf, text, 0o600))
 }

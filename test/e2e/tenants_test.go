@@ -57,7 +57,7 @@ profiles:
 		}
 	}
 	// The rig removes only local sandboxes.
-	runAs(t, filepath.Join(c.Dir, "agents", "zenith", "coder.creds"), "submit", "destroy", "--profile", "bare").WantStatus(0)
+	runAs(t, filepath.Join(c.Dir, "agents", "zenith", "coder.creds"), "submit", "destroy", "--profile", "bare", "default").WantStatus(0)
 }
 
 func TestAWorkerHoldsATenantToItsProfiles(t *testing.T) {

@@ -44,6 +44,7 @@ type fakeSSM struct {
 
 	mu           sync.Mutex
 	calls, sends int
+	losses       map[string]int
 	senders      map[string]bool // access keys
 	invocations  map[string]*invocation
 }
@@ -66,7 +67,7 @@ type ssmRequest struct {
 func newFakeSSM(t *testing.T, throttleEvery, loseEvery int) *fakeSSM {
 	f := &fakeSSM{
 		machine: machine(t.TempDir()), throttleEvery: throttleEvery, loseEvery: loseEvery,
-		senders: map[string]bool{}, invocations: map[string]*invocation{},
+		losses: map[string]int{}, senders: map[string]bool{}, invocations: map[string]*invocation{},
 	}
 	server := httptest.NewServer(f)
 	f.URL = server.URL
@@ -146,7 +147,9 @@ func (f *fakeSSM) send(w http.ResponseWriter, request ssmRequest) {
 		ended.visible = now.visible
 		*now = ended
 	})
-	if f.loseEvery > 0 && f.sends%f.loseEvery == 0 {
+	// Beside another caller, the turns could otherwise fall so that one script meets every loss.
+	if script := fmt.Sprint(request.Parameters); f.loseEvery > 0 && f.sends%f.loseEvery == 0 && f.losses[script] < 3 {
+		f.losses[script]++
 		ssmError(w, http.StatusInternalServerError, "InternalServerError")
 		return
 	}

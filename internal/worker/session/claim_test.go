@@ -63,7 +63,8 @@ func atEachStep(t *testing.T, tr trial, visit func(trial, outcome)) {
 	t.Helper()
 	for tr.step = 1; ; tr.step++ {
 		seen := tr.run(t)
-		if visit(tr, seen); !seen.struck {
+		visit(tr, seen)
+		if !seen.struck {
 			return
 		}
 	}

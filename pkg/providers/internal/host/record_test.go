@@ -15,7 +15,8 @@ func TestOpen_NeverStartsASecondGuestForADamagedRecord(t *testing.T) {
 		guest, boot := hosttest.Guest(t, r.settings, r.handle), r.Info().Boot
 		folder := filepath.Join(r.settings.StateDir, "guests", string(r.handle))
 		must(t, os.Truncate(filepath.Join(folder, "guest.json"), 10))
-		if r.restart(providers.Ref{}); r.Info().Boot != boot {
+		r.restart(providers.Ref{})
+		if r.Info().Boot != boot {
 			t.Error("another guest was started")
 		}
 

@@ -192,6 +192,7 @@ func TestResultsKept(t *testing.T) {
 	var f *fleet
 	for setting, want := range map[string]time.Duration{"": 7 * 24 * time.Hour, "results: {retention: 25h}": 7 * 24 * time.Hour, "results: {retention: 8d}": 8 * 24 * time.Hour} {
 		f = start(t, config+setting)
+		f.submit("run", "true").WantStatus(0) // a worker sets a tenant's streams up after it has joined
 		js, err := jetstream.New(f.nats())
 		testfleet.Check(t, err)
 		results, err := js.Stream(t.Context(), "SY_STATE_"+testfleet.Tenant)

@@ -3,6 +3,7 @@ package wire
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A Role says what a key may sign.
@@ -13,7 +14,11 @@ const (
 	RoleAgent    Role = "agent"    // requests
 	RoleWorker   Role = "worker"   // results and adverts
 	RoleOperator Role = "operator" // the records of agents' keys, approvals, and a cancel or a destroy in any session
+	RoleReader   Role = "reader"   // nothing: it is a read-only operator's
 )
+
+// SharedWorkerName is the name of the one key that all workers of the first release had. No other key may have it.
+const SharedWorkerName = "worker"
 
 // A KeyRecord says whose a key is. The fleet's root key signs those of workers
 // and operators, and an operator's key those of agents.
@@ -28,8 +33,15 @@ type KeyRecord struct {
 	// Version orders the records of one key: the highest holds.
 	Version uint64 `msgpack:"version"`
 	Revoked bool   `msgpack:"revoked,omitempty"`
-	// Issuer is the sealed record of the operator who signed an agent's record.
+	// Ended is when the revocation of a worker's or an operator's key was complete. Until it is set,
+	// the key is being shut out of NATS, and what it had signed is being signed again.
+	Ended Instant `msgpack:"ended,omitempty"`
+	// Issuer is the sealed record of the operator who signed an agent's record, or a worker's revocation.
 	Issuer []byte `msgpack:"issuer,omitempty"`
+
+	// NATSIssuer is the key that signed this key's NATS user, and was then thrown away. The user can connect
+	// while its account lists that key. It is empty if the account's own key signed the user.
+	NATSIssuer string `msgpack:"nats_issuer,omitempty"`
 }
 
 // Seal returns r, signed by its issuer.
@@ -63,6 +75,9 @@ type Signer struct {
 type Trust struct {
 	root    PublicKey
 	workers sync.Map // a verified, sealed worker record to its PublicKey
+
+	ended          sync.Map // a PublicKey to the *KeyRecord of its complete revocation
+	sharedKeyEnded atomic.Bool
 }
 
 // NewTrust returns a Trust that pins root.
@@ -70,6 +85,28 @@ func NewTrust(root PublicKey) *Trust { return &Trust{root: root} }
 
 // Root returns the key that t pins.
 func (t *Trust) Root() PublicKey { return t.root }
+
+// Learn takes in the verified record of a worker's or an operator's key. It never forgets a complete revocation.
+func (t *Trust) Learn(r *KeyRecord) {
+	if !r.Revoked || r.Ended == 0 {
+		return
+	}
+	t.ended.LoadOrStore(r.Key, r)
+	if r.Role == RoleWorker && r.Name == SharedWorkerName {
+		t.sharedKeyEnded.Store(true)
+	}
+}
+
+// Ended returns when a worker's or an operator's key was revoked, or zero if t has not learnt that it was.
+func (t *Trust) Ended(key PublicKey) Instant {
+	if r, ok := t.ended.Load(key); ok {
+		return r.(*KeyRecord).Ended
+	}
+	return 0
+}
+
+// AcceptsUnsigned reports whether workers of the first release, which sign no session's record, may still serve.
+func (t *Trust) AcceptsUnsigned() bool { return !t.sharedKeyEnded.Load() }
 
 // OpenKeyRecord verifies that the fleet issued a record for the given role.
 // The record may be a revocation.

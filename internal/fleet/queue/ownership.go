@@ -151,7 +151,7 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, force uint64)
 	s.record.current.Store(&found)
 	s.Generation, err = s.record.update(ctx, func(r *Record) {
 		if abandon {
-			r.Sandbox, r.LostBefore = nil, force
+			r.Sandbox, r.Credentials, r.LostBefore = nil, nil, force
 		}
 		r.Owner, r.Reserved, r.HandedOver, r.Protocol = n.id, false, false, 0
 	})

@@ -31,7 +31,9 @@ type Record struct {
 	Busy wire.Instant `msgpack:"busy,omitempty"`
 	// Network is the digest of the hosts that a create up to the cursor narrowed the session to, or tried to.
 	Network *wire.Digest `msgpack:"network,omitempty"`
-	// HeldTerms says that an earlier version of this record had labels or hosts, which a purge must get rid of.
+	// Credentials are the session's own, sealed. They end with its sandbox.
+	Credentials []Credential `msgpack:"credentials,omitempty"`
+	// HeldTerms says that an earlier version of this record had labels, hosts or credentials, which a purge must get rid of.
 	HeldTerms bool `msgpack:"held_terms,omitempty"`
 	// Notices wait for the session's next job.
 	Notices []wire.Notice `msgpack:"notices,omitempty"`
@@ -55,6 +57,8 @@ type SandboxRecord struct {
 	Boot string `msgpack:"boot,omitempty"`
 	// Inspectable says that a worker which inspects download-only hosts began this start, so its jobs trust the broker.
 	Inspectable bool `msgpack:"inspectable,omitempty"`
+	// Authority is the generation of the workers' secret whose CA this start's processes trust.
+	Authority int `msgpack:"authority,omitempty"`
 	// Ended says that it stopped without being told to, which the next job must hear.
 	Ended bool `msgpack:"ended,omitempty"`
 	// PartlyDestroyed says that a destroy began and did not finish, so some of its files may be gone.
@@ -90,7 +94,7 @@ func (r Record) pinnedTo() string {
 func (r Record) Holder() string { return cmp.Or(r.pinnedTo(), r.Owner) }
 
 func (r Record) hasTerms() bool {
-	return r.Sandbox != nil && r.Sandbox.Tenure != nil && len(r.Sandbox.Tenure.Terms.Labels)+len(r.Sandbox.Tenure.Terms.Hosts) > 0
+	return len(r.Credentials) > 0 || r.Sandbox != nil && r.Sandbox.Tenure != nil && len(r.Sandbox.Tenure.Terms.Labels)+len(r.Sandbox.Tenure.Terms.Hosts) > 0
 }
 
 func (r Record) unused() bool { return r.Owner == "" && r.Sandbox == nil }

@@ -43,6 +43,10 @@ func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, e
 		}
 		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
 	}
+	if err := f.conn.Revocations().Read(ctx); err != nil {
+		f.Close()
+		return nil, err
+	}
 	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.pushAccount(ctx, tenant) }); err != nil && say != nil {
 		say("warning: a revoked key can still connect and read results: " + err.Error())
 	}

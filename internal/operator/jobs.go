@@ -148,7 +148,7 @@ func (f *Fleet) cancel(ctx context.Context, job Job) (wire.Status, error) {
 // statusOf returns that of an agent's result for a handle, or "" if it finds none.
 func (f *Fleet) statusOf(ctx context.Context, whose Whose, h handle.Handle) wire.Status {
 	state, _ := f.conn.ActingFor(whose.Tenant, whose.Agent).Fetch(ctx, h.Scope(whose.Tenant, whose.Agent), queue.SlotOfID(h.ID))
-	result, err := f.identity.Trust.OpenResult(state.Result)
+	result, err := state.OpenResult(f.identity.Trust)
 	if err != nil || !names(h, result.Request[:], cmp.Or(result.Origin, &wire.Origin{}).Work[:]) {
 		return ""
 	}

@@ -36,7 +36,7 @@ func (f *Fleet) send(ctx context.Context, place queue.Place, request *wire.Execu
 		}
 		for _, slot := range slots {
 			if state, _ := agent.Fetch(ctx, place.Scope, slot); state.Result != nil {
-				return f.identity.Trust.OpenResult(state.Result)
+				return state.OpenResult(f.identity.Trust)
 			}
 		}
 	}

@@ -31,6 +31,9 @@ func (w *Worker) Impact(ctx context.Context) ([]impact.Change, error) {
 		return nil, err
 	}
 	defer conn.Close()
+	if err := conn.Revocations().Read(ctx); err != nil {
+		return nil, err
+	}
 	return impact.Of(ctx, conn, &w.advert, w.profiles)
 }
 

@@ -53,6 +53,7 @@ type Client struct {
 	local   *localfleet.Launcher // nil with credentials
 	log     zerolog.Logger
 	adverts atomic.Pointer[advertList]
+	hearing atomic.Pointer[hearing]
 
 	// lifetime ends at Close, with ErrClosed as its cause.
 	lifetime context.Context

@@ -78,6 +78,9 @@ func (f *follower) run() {
 		Key: c.creds.Signer.Key, Trust: c.creds.Trust,
 		Transport: func(share [32]byte) (channel.Transport, error) { return c.queue.Pipe(share) },
 		Ask: func(ctx context.Context, message []byte) error {
+			if err := c.hearRevocations(ctx)(); err != nil {
+				return err
+			}
 			if !closed(f.finished) {
 				_, _ = c.queue.Open(ctx, ref.scope, message) // the dialler asks again
 				return nil

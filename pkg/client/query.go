@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -75,6 +76,7 @@ func (c *Client) query(ctx context.Context, request *wire.ExecutionRequest) (*wi
 	if err != nil {
 		return nil, err
 	}
+	heard := c.hearRevocations(ctx)
 	var sealed []byte
 	if err := c.persist(ctx, askTimeout, func() error {
 		sealed, err = askAny(ctx, func(ctx context.Context) ([]byte, error) { return c.queue.Query(ctx, ref.scope, message) })
@@ -82,7 +84,10 @@ func (c *Client) query(ctx context.Context, request *wire.ExecutionRequest) (*wi
 	}); err != nil {
 		return nil, err
 	}
-	result, err := c.verify(ref, sealed)
+	if err := heard(); err != nil {
+		return nil, err
+	}
+	result, err := c.verify(ref, queue.State{Result: sealed})
 	if err == nil && result.Error != nil {
 		return nil, result.Error
 	}

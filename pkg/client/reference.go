@@ -24,6 +24,8 @@ type reference struct {
 	unsized bool
 
 	scope wire.Digest // derived, and not part of the handle
+	// unique says that this program made up its id, so that it is no retry. A handle does not say.
+	unique bool
 }
 
 func newReference(mode wire.ScopeMode, r *wire.ExecutionRequest, e *wire.Envelope, message []byte) reference {
@@ -74,8 +76,12 @@ func parseHandle(text string, key *wire.KeyRecord) (reference, error) {
 }
 
 // verify checks that a worker of this fleet signed a result, for this request or the one that it is a retry of.
-func (c *Client) verify(r reference, sealed []byte) (*wire.Result, error) {
-	result, err := c.creds.Trust.OpenResult(sealed)
+func (c *Client) verify(r reference, state queue.State) (*wire.Result, error) {
+	existed := state.Existed(c.creds.Trust)
+	if r.unique { // whatever time a server gives it, no result is older than its request
+		existed = max(existed, r.issued-wire.Instant(wire.MaxClockSkew.Microseconds()))
+	}
+	result, err := c.creds.Trust.OpenResultAt(state.Result, existed)
 	switch {
 	case err != nil:
 		return nil, err

@@ -102,6 +102,9 @@ func (r *request) await(ctx context.Context, watch *queue.Watch, fetchNow bool, 
 			return nil, ErrClosed
 
 		case event := <-watch.Events:
+			if err := r.client.hearRevocations(ctx)(); err != nil {
+				return nil, err
+			}
 			// Anyone in the tenant can send an event, so only what is stored counts against a request.
 			switch {
 			case event.Progress != nil:
@@ -110,7 +113,7 @@ func (r *request) await(ctx context.Context, watch *queue.Watch, fetchNow bool, 
 					r.progress.tell(p.Message)
 				}
 			case event.Claim == nil:
-				if result, err := r.client.verify(r.ref, event.Result); err == nil {
+				if result, err := r.client.verify(r.ref, event); err == nil {
 					return result, nil
 				}
 			case r.ref.names(event.Claim.Request):
@@ -158,6 +161,7 @@ func (r *request) fetch(ctx context.Context) (result *wire.Result, err error) {
 
 // fetchOnce makes one try at reading the result.
 func (r *request) fetchOnce(ctx context.Context) (result *wire.Result, claimed bool, err error) {
+	heard := r.client.hearRevocations(ctx)
 	for _, slot := range []queue.Slot{queue.SlotOfID(r.ref.id), r.ref.forgery} {
 		state, err := r.client.queue.Fetch(ctx, r.ref.scope, slot)
 		switch {
@@ -166,7 +170,9 @@ func (r *request) fetchOnce(ctx context.Context) (result *wire.Result, claimed b
 		case state.Claim != nil:
 			return r.judgeClaim(state.Claim), true, nil
 		case !state.Empty():
-			result, err = r.client.verify(r.ref, state.Result)
+			if err = heard(); err == nil {
+				result, err = r.client.verify(r.ref, state)
+			}
 			return result, false, err
 		}
 	}

@@ -127,6 +127,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	if err != nil {
 		return r, nil, err
 	}
+	ref.unique = !r.mayBeRetry
 	if r.mayBeRetry {
 		ref.setWork(body.WorkHash(ref.scope, ref.id))
 	}

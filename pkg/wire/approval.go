@@ -19,16 +19,36 @@ func (a *Approval) Seal(s Signer) []byte {
 
 // OpenApproval verifies that one of the fleet's operators signed the message.
 func (t *Trust) OpenApproval(message []byte) (*Approval, error) {
-	var a Approval
-	if err := Unmarshal(payloadOf(message), &a); err != nil {
-		return nil, Errorf(CodeUnauthenticated, "an approval is malformed: %v", err)
-	}
-	key, err := t.openLiveKey(a.Signer, RoleOperator)
-	if err != nil {
-		return nil, err
-	}
-	if !key.signed(labelApproval, message) {
-		return nil, Errorf(CodeUnauthenticated, "an approval has a wrong signature: it was altered or forged")
-	}
-	return &a, nil
+	return openSigned(t, RoleOperator, atPresent, labelApproval, message, func(a *Approval) []byte { return a.Signer })
+}
+
+// A Withdrawal voids the approvals of an extension's name that were decided before a time. Only an operator's key signs one.
+type Withdrawal struct {
+	Tenant string  `msgpack:"tenant"`
+	Name   string  `msgpack:"name"`
+	Before Instant `msgpack:"before"`
+	Signer []byte  `msgpack:"signer"`
+}
+
+// Seal sets w.Signer and returns the signed message.
+func (w *Withdrawal) Seal(s Signer) []byte {
+	w.Signer = s.Record
+	return s.Key.seal(labelWithdrawal, w)
+}
+
+// OpenWithdrawal verifies that one of the fleet's operators signed the message.
+func (t *Trust) OpenWithdrawal(message []byte) (*Withdrawal, error) {
+	return openSigned(t, RoleOperator, atPresent, labelWithdrawal, message, func(w *Withdrawal) []byte { return w.Signer })
+}
+
+// Withdraw takes in a verified Withdrawal, for good.
+func (t *Trust) Withdraw(w *Withdrawal) {
+	keepBest(&t.withdrawn, [2]string{w.Tenant, w.Name}, w.Before, func(old Instant) bool { return w.Before > old })
+}
+
+// WithdrawnBefore returns the time before which the approvals of an extension are void, or zero.
+func (t *Trust) WithdrawnBefore(tenant, name string) Instant {
+	value, _ := t.withdrawn.Load([2]string{tenant, name})
+	before, _ := value.(Instant)
+	return before
 }

@@ -52,10 +52,12 @@ const (
 	labelOpen    label = "sandyard/channel-open/1"
 	labelAccept  label = "sandyard/channel-accept/1"
 
-	labelProgress label = "sandyard/progress/1"
-	labelManifest label = "sandyard/manifest/1"
-	labelApproval label = "sandyard/approval/1"
-	labelProof    label = "sandyard/guest-proof/1"
+	labelProgress   label = "sandyard/progress/1"
+	labelManifest   label = "sandyard/manifest/1"
+	labelApproval   label = "sandyard/approval/1"
+	labelWitness    label = "sandyard/witness/1"
+	labelWithdrawal label = "sandyard/withdrawal/1"
+	labelProof      label = "sandyard/guest-proof/1"
 )
 
 func (l label) before(payload []byte) []byte { return slices.Concat([]byte(l), []byte{0}, payload) }

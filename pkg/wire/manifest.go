@@ -29,7 +29,7 @@ func (m *Manifest) Seal(s Signer) []byte {
 	return s.Key.seal(labelManifest, m)
 }
 
-// OpenManifest verifies that one of the fleet's workers signed the message.
-func (t *Trust) OpenManifest(message []byte) (*Manifest, error) {
-	return openFromWorker(t, labelManifest, message, func(m *Manifest) []byte { return m.Signer })
+// OpenManifest verifies that one of the fleet's workers signed a message that Existed at a time.
+func (t *Trust) OpenManifest(message []byte, existed Instant) (*Manifest, error) {
+	return openSigned(t, RoleWorker, existed, labelManifest, message, func(m *Manifest) []byte { return m.Signer })
 }

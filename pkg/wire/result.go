@@ -83,5 +83,10 @@ func (r *Result) Seal(s Signer) []byte {
 // OpenResult verifies that one of the fleet's workers signed a result. The
 // caller must check that it answers the right request.
 func (t *Trust) OpenResult(message []byte) (*Result, error) {
-	return openFromWorker(t, labelResult, message, func(r *Result) []byte { return r.Signer })
+	return t.OpenResultAt(message, atPresent)
+}
+
+// OpenResultAt is OpenResult for one that Existed at a time. Its key may have been revoked since.
+func (t *Trust) OpenResultAt(message []byte, existed Instant) (*Result, error) {
+	return openSigned(t, RoleWorker, existed, labelResult, message, func(r *Result) []byte { return r.Signer })
 }

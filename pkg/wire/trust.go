@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,7 +31,7 @@ type KeyRecord struct {
 	// Profiles lists those that an agent may use. Empty means all.
 	Profiles    []string `msgpack:"profiles,omitempty"`
 	ActForUsers bool     `msgpack:"act_for_users,omitempty"`
-	// Version orders the records of one key: the highest holds.
+	// Version orders the records of one key. See Supersedes.
 	Version uint64 `msgpack:"version"`
 	Revoked bool   `msgpack:"revoked,omitempty"`
 	// Ended is when the revocation of a worker's or an operator's key was complete. Until it is set,
@@ -71,12 +72,14 @@ type Signer struct {
 	Record []byte
 }
 
-// A Trust verifies messages against a fleet's root key. It is safe for concurrent use.
+// A Trust verifies messages against a fleet's root key, and the revocations that it has learnt. It is safe for concurrent use.
 type Trust struct {
 	root    PublicKey
-	workers sync.Map // a verified, sealed worker record to its PublicKey
+	signers sync.Map // a sealed record that the root key signed, and that is no revocation, to its *KeyRecord
 
-	ended          sync.Map // a PublicKey to the *KeyRecord of its complete revocation
+	ended          sync.Map // a holder to the Instant of its complete revocation
+	heard          sync.Map // a holder to a sealed revocation, as a string, that has yet to be verified
+	withdrawn      sync.Map // an extension's tenant and name to the Before of its last Withdrawal
 	sharedKeyEnded atomic.Bool
 }
 
@@ -86,27 +89,23 @@ func NewTrust(root PublicKey) *Trust { return &Trust{root: root} }
 // Root returns the key that t pins.
 func (t *Trust) Root() PublicKey { return t.root }
 
-// Learn takes in the verified record of a worker's or an operator's key. It never forgets a complete revocation.
-func (t *Trust) Learn(r *KeyRecord) {
-	if !r.Revoked || r.Ended == 0 {
-		return
+// PeekKeyRecord decodes a sealed record, and verifies nothing. One that is malformed comes back empty.
+func PeekKeyRecord(message []byte) KeyRecord {
+	var r KeyRecord
+	if Unmarshal(payloadOf(message), &r) != nil {
+		return KeyRecord{}
 	}
-	t.ended.LoadOrStore(r.Key, r)
-	if r.Role == RoleWorker && r.Name == SharedWorkerName {
-		t.sharedKeyEnded.Store(true)
-	}
+	return r
 }
 
-// Ended returns when a worker's or an operator's key was revoked, or zero if t has not learnt that it was.
-func (t *Trust) Ended(key PublicKey) Instant {
-	if r, ok := t.ended.Load(key); ok {
-		return r.(*KeyRecord).Ended
+// SignerOf returns the key that a worker's or an operator's sealed message names as its signer. It verifies nothing.
+func SignerOf(message []byte) PublicKey {
+	var signed struct {
+		Signer []byte `msgpack:"signer"`
 	}
-	return 0
+	_ = Unmarshal(payloadOf(message), &signed) // a malformed one names none
+	return PeekKeyRecord(signed.Signer).Key
 }
-
-// AcceptsUnsigned reports whether workers of the first release, which sign no session's record, may still serve.
-func (t *Trust) AcceptsUnsigned() bool { return !t.sharedKeyEnded.Load() }
 
 // OpenKeyRecord verifies that the fleet issued a record for the given role.
 // The record may be a revocation.
@@ -119,7 +118,7 @@ func (t *Trust) OpenKeyRecord(message []byte, role Role) (*KeyRecord, error) {
 		return nil, Errorf(CodeUnauthenticated, "the key's role is %.20q, not %q", r.Role, role)
 	}
 	issuer := t.root
-	if role == RoleAgent {
+	if role == RoleAgent || role == RoleWorker && r.Revoked && r.Issuer != nil {
 		operator, err := t.openLiveKey(r.Issuer, RoleOperator)
 		if err != nil {
 			return nil, err
@@ -132,36 +131,49 @@ func (t *Trust) OpenKeyRecord(message []byte, role Role) (*KeyRecord, error) {
 	return &r, nil
 }
 
+// atPresent is later than the end of any key. A message counts as that late unless something but its signer shows its age.
+const atPresent Instant = math.MaxInt64
+
 func (t *Trust) openLiveKey(message []byte, role Role) (PublicKey, error) {
-	r, err := t.OpenKeyRecord(message, role)
-	if err != nil {
-		return PublicKey{}, err
+	return t.openKeyAt(message, role, atPresent)
+}
+
+// openKeyAt verifies the record of a worker's or an operator's key, which must not have ended by a time.
+func (t *Trust) openKeyAt(message []byte, role Role, at Instant) (PublicKey, error) {
+	cached, _ := t.signers.Load(string(message))
+	r, _ := cached.(*KeyRecord)
+	if r == nil || r.Role != role {
+		var err error
+		if r, err = t.OpenKeyRecord(message, role); err != nil {
+			return PublicKey{}, err
+		}
+		if !r.Revoked {
+			t.signers.Store(string(message), r)
+		}
 	}
-	if r.Revoked {
-		return PublicKey{}, Errorf(CodeUnauthenticated, "the %s's key is revoked", role)
+	if ended := t.endOf(holder{role, r.Key}); r.Revoked || ended != 0 && ended <= at {
+		return PublicKey{}, Errorf(CodeUnauthenticated, "it is signed with the key of the %s %.64q, which is revoked", role, r.Name)
 	}
 	return r.Key, nil
 }
 
 // openFromWorker decodes a message, and verifies it with the worker's record that signerOf finds in it.
 func openFromWorker[T any](t *Trust, l label, message []byte, signerOf func(*T) []byte) (*T, error) {
+	return openSigned(t, RoleWorker, atPresent, l, message, signerOf)
+}
+
+// openSigned is openFromWorker for either role, and for a message that is known to have existed at a time.
+func openSigned[T any](t *Trust, role Role, at Instant, l label, message []byte, signerOf func(*T) []byte) (*T, error) {
 	v := new(T)
 	if err := Unmarshal(payloadOf(message), v); err != nil {
-		return nil, Errorf(CodeUnauthenticated, "a worker's message is malformed: %v", err)
+		return nil, Errorf(CodeUnauthenticated, "the %s's message is malformed: %v", role, err)
 	}
-	signer := signerOf(v)
-	cached, _ := t.workers.Load(string(signer))
-	key, ok := cached.(PublicKey)
-	if !ok {
-		var err error
-		key, err = t.openLiveKey(signer, RoleWorker)
-		if err != nil {
-			return nil, err
-		}
-		t.workers.Store(string(signer), key)
+	key, err := t.openKeyAt(signerOf(v), role, at)
+	if err != nil {
+		return nil, err
 	}
 	if !key.signed(l, message) {
-		return nil, Errorf(CodeUnauthenticated, "a worker's message has a wrong signature: it was altered or forged")
+		return nil, Errorf(CodeUnauthenticated, "the %s's message has a wrong signature: it was altered or forged", role)
 	}
 	return v, nil
 }

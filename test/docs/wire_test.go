@@ -37,6 +37,8 @@ func TestWireFormat_NamesEveryField(t *testing.T) {
 		wire.ChannelAccept{},
 		wire.Manifest{},
 		wire.Approval{},
+		wire.Withdrawal{},
+		wire.Witness{},
 		wire.Proof{},
 	} {
 		check(reflect.TypeOf(message))

@@ -29,6 +29,8 @@ type File struct {
 	RootKey     []byte `json:"root_key"`
 	// FleetSecret is the same for all of a fleet's workers, and only theirs. Sandboxes' CAs derive from it.
 	FleetSecret []byte `json:"fleet_secret,omitempty"`
+	// Revoked holds the sealed revocations of workers and operators that were known when the file was made.
+	Revoked [][]byte `json:"revoked,omitempty"`
 	// Bootstrap holds the tenants and keys that the fleet started with, for a worker or operator to store.
 	Bootstrap []byte `json:"founding,omitempty"`
 	// AccountsSecret lets an operator make NATS accounts and users.
@@ -90,6 +92,9 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 	}
 	if record.Key != key.Public() {
 		return nil, errors.New("key_record is for another key than signing_seed")
+	}
+	for _, sealed := range f.Revoked {
+		trust.Hear(sealed)
 	}
 	return &Credentials{File: *f, Signer: wire.Signer{Key: key, Record: f.KeyRecord}, Record: record, Trust: trust}, nil
 }

@@ -1,11 +1,14 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/cenkalti/backoff/v7"
 	"github.com/nats-io/nats.go"
@@ -19,6 +22,8 @@ import (
 type Agent struct {
 	conn  *Conn
 	place Place // with no scope
+	// revokedCursor is that of the last revocationPage.
+	revokedCursor atomic.Pointer[string]
 
 	mu    sync.Mutex
 	feeds map[wire.Digest]*feed
@@ -82,9 +87,9 @@ func (a *Agent) publish(ctx context.Context, scope wire.Digest, message []byte, 
 func Unsent(err error) bool { return errors.Is(err, nats.ErrReconnectBufExceeded) }
 
 // call is Conn.call for what a healthy fleet always answers.
-func (a *Agent) call(ctx context.Context, subject string, data []byte) (reply *nats.Msg, err error) {
+func (a *Agent) call(ctx context.Context, question *nats.Msg) (reply *nats.Msg, err error) {
 	err = a.conn.failover.observe(func() error {
-		reply, err = a.conn.call(ctx, subject, data)
+		reply, err = a.conn.callWith(ctx, question)
 		return err
 	})
 	return reply, err
@@ -92,13 +97,14 @@ func (a *Agent) call(ctx context.Context, subject string, data []byte) (reply *n
 
 // Fetch reads a slot from any replica. A result is final; anything else may be stale.
 func (a *Agent) Fetch(ctx context.Context, scope wire.Digest, slot Slot) (State, error) {
-	reply, err := a.call(ctx, a.at(scope).slotSubject(prefixFetch(a.place.Tenant), slot), nil)
+	reply, err := a.call(ctx, &nats.Msg{Subject: a.at(scope).slotSubject(prefixFetch(a.place.Tenant), slot)})
 	if err != nil {
 		return State{}, err
 	}
 	switch status := reply.Header.Get("Status"); status {
 	case "":
-		return stateOf(reply.Header.Get(headerKind), reply.Data, 0), nil
+		at, _ := time.Parse(time.RFC3339Nano, serverHeader(reply, nats.JSTimeStamp)) // without one, it counts as new
+		return storedState(reply.Header, reply.Data, 0, at), nil
 	case "404":
 		return State{}, nil
 	default:
@@ -118,8 +124,8 @@ func (a *Agent) PurgeMark(ctx context.Context, scope wire.Digest) (PurgeMark, er
 // errNoWorker says that NATS is up and no worker is.
 var errNoWorker = errors.New("no worker is running")
 
-func (a *Agent) ask(ctx context.Context, subject string, data []byte) ([]byte, error) {
-	reply, err := a.call(ctx, subject, data)
+func (a *Agent) ask(ctx context.Context, question *nats.Msg) ([]byte, error) {
+	reply, err := a.call(ctx, question)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, errNoWorker
 	}
@@ -131,30 +137,51 @@ func (a *Agent) ask(ctx context.Context, subject string, data []byte) ([]byte, e
 
 // Adverts asks any worker what all of them serve, and returns a verified advert for each kind
 // of them, at least one. Unless fresh, the worker may answer from a view that lags by a lease's renewal.
-func (a *Agent) Adverts(ctx context.Context, fresh bool) ([]*wire.Advert, error) {
-	reply, err := a.ask(ctx, join(prefixAdverts, a.place.Tenant, a.place.Agent), yesOrNo(fresh))
-	if err != nil {
-		return nil, err
-	}
-	var list advertList
-	if err := wire.Unmarshal(reply, &list); err != nil {
-		return nil, fmt.Errorf("read the workers' adverts: %w", err)
-	}
-	if len(list.Adverts) == 0 {
-		return nil, errNoWorker
-	}
-	adverts := make([]*wire.Advert, len(list.Adverts))
-	for i, sealed := range list.Adverts {
-		if adverts[i], err = a.conn.creds.Trust.OpenAdvert(sealed); err != nil {
+// The agent's Trust hears of the revoked workers on the way.
+func (a *Agent) Adverts(ctx context.Context, fresh bool) (adverts []*wire.Advert, err error) {
+	list := advertList{Revoked: revocationPage{More: true}}
+	for pages := 0; list.Revoked.More && pages < maxRevocationPages; pages++ {
+		if list, err = a.askAdverts(ctx, fresh); err != nil {
 			return nil, err
 		}
+	}
+	for _, sealed := range list.Adverts {
+		advert, refusal := a.conn.creds.Trust.OpenAdvert(sealed)
+		if refusal == nil { // a worker's view may still have one that has just been revoked
+			adverts = append(adverts, advert)
+		}
+		err = cmp.Or(err, refusal)
+	}
+	if len(adverts) == 0 {
+		return nil, cmp.Or(err, errNoWorker)
 	}
 	return adverts, nil
 }
 
+func (a *Agent) askAdverts(ctx context.Context, fresh bool) (list advertList, err error) {
+	question := &nats.Msg{Subject: join(prefixAdverts, a.place.Tenant, a.place.Agent), Data: yesOrNo(fresh)}
+	if cursor := a.revokedCursor.Load(); cursor != nil {
+		question.Header = nats.Header{headerRevoked: {*cursor}}
+	}
+	reply, err := a.ask(ctx, question)
+	if err != nil {
+		return list, err
+	}
+	if err := wire.Unmarshal(reply, &list); err != nil {
+		return list, fmt.Errorf("read the workers' adverts: %w", err)
+	}
+	for _, sealed := range list.Revoked.Records {
+		a.conn.creds.Trust.Hear(sealed)
+	}
+	if cursor := list.Revoked.Cursor; cursor != "" && len(cursor) <= 64 {
+		a.revokedCursor.Store(&cursor)
+	}
+	return list, nil
+}
+
 // Query sends a signed request to any worker, and returns its sealed result.
 func (a *Agent) Query(ctx context.Context, scope wire.Digest, message []byte) ([]byte, error) {
-	return a.ask(ctx, a.at(scope).subject(prefixQuery), message)
+	return a.ask(ctx, &nats.Msg{Subject: a.at(scope).subject(prefixQuery), Data: message})
 }
 
 // Open sends a sealed wire.ChannelOpen to the session's owner, who accepts on

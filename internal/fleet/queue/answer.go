@@ -34,7 +34,8 @@ const maxAdvertBytes = 512 << 10
 
 // advertList answers an agent who asks what the fleet serves, with one advert for each kind of worker.
 type advertList struct {
-	Adverts [][]byte `msgpack:"adverts"`
+	Adverts [][]byte       `msgpack:"adverts"`
+	Revoked revocationPage `msgpack:"revoked"`
 }
 
 // adverts reads the leases afresh if the question has a body: an agent sends
@@ -49,7 +50,7 @@ func (t *Tenancy) adverts(m *nats.Msg) ([]byte, error) {
 			return nil, err
 		}
 	}
-	var list advertList
+	list := advertList{Revoked: n.conn.revocations.endedList().page(m.Header.Get(headerRevoked))}
 	size := 0
 	for _, member := range mostTellingFirst(n.Members.kinds()) {
 		sealed := member.lease.Advert

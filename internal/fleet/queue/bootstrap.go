@@ -25,7 +25,7 @@ func (c *Conn) Bootstrap(ctx context.Context, keep Retention) error {
 		return fmt.Errorf("read the credentials' first tenants and keys: %w", err)
 	}
 	for _, sealed := range seed.Keys {
-		if err := c.Directory().PutKey(ctx, sealed); err != nil {
+		if err := c.Directory().offerKey(ctx, sealed); err != nil {
 			return err
 		}
 	}

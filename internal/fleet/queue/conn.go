@@ -38,6 +38,8 @@ type Conn struct {
 	log   zerolog.Logger
 	store store
 
+	revocations *Revocations
+
 	failover     *failover
 	stopFailover context.CancelFunc
 }
@@ -101,7 +103,7 @@ func Dial(o DialOptions) (*Conn, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	c := &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log, failover: moves, stopFailover: stop}
-	c.store = store{c}
+	c.store, c.revocations = store{c}, newRevocations(c)
 	if o.Dial == nil && len(o.Credentials.URLs) > 1 {
 		go moves.run(ctx, c)
 	}
@@ -138,6 +140,9 @@ func (c *Conn) Streams() Streams { return Streams{c} }
 // Directory returns the fleet's tenants and keys.
 func (c *Conn) Directory() Directory { return Directory{c} }
 
+// Revocations returns what this member knows to be revoked.
+func (c *Conn) Revocations() *Revocations { return c.revocations }
+
 // Servers returns the fleet's NATS servers.
 func (c *Conn) Servers() Servers { return Servers{c} }
 
@@ -155,9 +160,13 @@ func (c *Conn) Catalog() *Catalog { return newCatalog(c, true) }
 
 // call makes one request.
 func (c *Conn) call(ctx context.Context, subject string, data []byte) (*nats.Msg, error) {
+	return c.callWith(ctx, &nats.Msg{Subject: subject, Data: data})
+}
+
+func (c *Conn) callWith(ctx context.Context, m *nats.Msg) (*nats.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return c.nc.RequestWithContext(ctx, subject, data)
+	return c.nc.RequestMsgWithContext(ctx, m)
 }
 
 // gather passes the replies to one request to take, until that returns false or the time is up.

@@ -90,32 +90,44 @@ func (d Directory) recordFirstTenant(ctx context.Context) (stored, error) {
 	return m, err
 }
 
-// openKey verifies the record of a key that may sign requests: an agent's or an operator's.
+// openKey verifies a key's record, of whichever role.
 func (d Directory) openKey(sealed []byte) (*wire.KeyRecord, error) {
-	if record, err := d.conn.creds.Trust.OpenKeyRecord(sealed, wire.RoleOperator); err == nil {
-		return record, nil
-	}
-	return d.conn.creds.Trust.OpenKeyRecord(sealed, wire.RoleAgent)
+	return d.conn.creds.Trust.OpenKeyRecord(sealed, wire.PeekKeyRecord(sealed).Role)
 }
 
-// PutKey stores a key's sealed record, unless that version or a later one is stored.
+// PutKey stores a key's sealed record, unless one is stored that it does not supersede.
 func (d Directory) PutKey(ctx context.Context, sealed []byte) error {
 	record, err := d.openKey(sealed)
+	if err == nil {
+		_, err = d.putKey(ctx, record, sealed)
+	}
+	return err
+}
+
+// offerKey is PutKey for a record from an earlier time, whose signer may have been revoked since.
+func (d Directory) offerKey(ctx context.Context, sealed []byte) error {
+	return ignoreDisowned(d.PutKey(ctx, sealed))
+}
+
+func ignoreDisowned(err error) error {
+	if wire.CodeOf(err) == wire.CodeUnauthenticated {
+		return nil
+	}
+	return err
+}
+
+func (d Directory) putKey(ctx context.Context, record *wire.KeyRecord, sealed []byte) (wrote bool, err error) {
+	wrote, err = d.conn.store.putUnless(ctx, join(prefixKey, record.Key.String()), sealed, func(current []byte) bool {
+		old, bad := d.openKey(current)
+		return bad == nil && old.Key == record.Key && !record.Supersedes(old)
+	})
 	if err != nil {
-		return err
+		return false, fmt.Errorf("store the key's record: %w", err)
 	}
-	subject := join(prefixKey, record.Key.String())
-	current, err := d.conn.store.last(ctx, streamControl, subject)
-	for won := false; err == nil && !won; {
-		if old, bad := d.openKey(current.Data); bad == nil && old.Version >= record.Version {
-			return nil
-		}
-		current, won, err = d.conn.store.swap(ctx, write{stream: streamControl, subject: subject, expect: current.Seq, data: sealed})
+	if record.TakenBack() {
+		d.conn.revocations.keep(&revocation{sealed: sealed, key: record})
 	}
-	if err != nil {
-		return fmt.Errorf("store the key's record: %w", err)
-	}
-	return nil
+	return wrote, nil
 }
 
 // A Key is a stored record, and when it was stored.

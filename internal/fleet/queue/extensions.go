@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // modulePartBytes fits in one message.
 const modulePartBytes = 768 << 10
 
-// Extensions stores each tenant's registry, and understands none of it. Its calls try until ctx ends.
+// Extensions stores each tenant's registry, whose entries it does not read. Its calls try until ctx ends.
 type Extensions struct{ conn *Conn }
 
 // Entry returns nothing, and revision zero, if the name has never been used.
@@ -34,6 +36,16 @@ func (e Extensions) Entries(ctx context.Context, tenant string, visit func(tenan
 func (e Extensions) SwapEntry(ctx context.Context, tenant, name string, revision uint64, data []byte) (bool, error) {
 	_, won, err := e.conn.store.swap(ctx, write{stream: streamExtensions, subject: join(prefixEntry, tenant, name), expect: revision, data: data})
 	return won, err
+}
+
+// Withdraw stores a sealed wire.Withdrawal among the fleet's revocations, unless a later one is stored.
+func (e Extensions) Withdraw(ctx context.Context, sealed []byte) error {
+	v := openRevocation(e.conn.creds.Trust, sealed)
+	if v == nil || v.withdrawal == nil {
+		return wire.Errorf(wire.CodeUnauthenticated, "the withdrawal of an approval was not signed by one of the fleet's operators")
+	}
+	_, err := e.conn.revocations.put(ctx, v)
+	return err
 }
 
 // PutModule stores bytes under a key that is one subject token.

@@ -58,6 +58,16 @@ func (k *Keyring) AgentKey(ctx context.Context, place Place, key wire.PublicKey)
 }
 
 func (k *Keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyRecord, error) {
+	subject := join(prefixKey, key.String())
+	record, err := k.stored(ctx, key, subject)
+	if v := k.conn.revocations.at(subject); v != nil && (record == nil || !record.Supersedes(v.key)) {
+		return v.key, nil
+	}
+	return record, err
+}
+
+// stored returns the best record of a key that the stream has been seen to hold.
+func (k *Keyring) stored(ctx context.Context, key wire.PublicKey, subject string) (*wire.KeyRecord, error) {
 	k.mu.Lock()
 	known, outdated := k.keys[key], k.outdated
 	k.mu.Unlock()
@@ -66,15 +76,19 @@ func (k *Keyring) lookup(ctx context.Context, key wire.PublicKey) (*wire.KeyReco
 	}
 
 	now := time.Now()
-	m, err := k.conn.store.last(ctx, streamControl, join(prefixKey, key.String()))
+	m, err := k.conn.store.last(ctx, streamControl, subject)
 	if err != nil || m.Seq == 0 {
 		return nil, err
 	}
+	if known.record != nil && k.conn.creds.Trust.Disowns(known.record) {
+		known = cachedKey{}
+	}
 	if m.Seq != known.seq {
-		// A forged or older record changes nothing, so a revocation holds for as long as it is remembered.
+		// A forged or older record changes nothing.
 		record, bad := k.conn.Directory().openKey(m.Data)
-		if bad == nil && record.Key == key && (known.record == nil || record.Version > known.record.Version) {
+		if bad == nil && record.Key == key && (known.record == nil || record.Supersedes(known.record)) {
 			known.record = record
+			k.conn.revocations.hear(m.Data)
 		}
 	}
 	k.mu.Lock()

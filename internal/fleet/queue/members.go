@@ -81,6 +81,18 @@ func (ms *Members) observe(m stored) {
 	}
 }
 
+// dropRevoked takes the workers whose keys have ended as gone.
+func (ms *Members) dropRevoked() {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	for _, m := range ms.byNode {
+		if m.advert != nil && ms.conn.creds.Trust.Ended(wire.PeekKeyRecord(m.advert.Signer).Key) != 0 {
+			m.advert, ms.lastLeft = nil, time.Now()
+			ms.changed.send()
+		}
+	}
+}
+
 // sinceOneLeft returns how long it is since a worker went, or began to drain.
 func (ms *Members) sinceOneLeft() time.Duration {
 	ms.mu.Lock()
@@ -159,7 +171,11 @@ func (ms *Members) waitingElsewhere(tenant string) (jobs int) {
 func (ms *Members) alive(ctx context.Context, node string) (bool, error) {
 	m, err := ms.conn.store.last(ctx, streamControl, join(prefixLease, node))
 	var lease leaseRecord
-	return m.Seq != 0 && wire.Unmarshal(m.Data, &lease) == nil && !lease.Gone, err
+	if m.Seq == 0 || wire.Unmarshal(m.Data, &lease) != nil || lease.Gone {
+		return false, err
+	}
+	_, disowned := ms.conn.creds.Trust.OpenAdvert(lease.Advert)
+	return disowned == nil, nil
 }
 
 // age counts one of our own renewals, and returns the workers that have been silent for too many.

@@ -45,7 +45,7 @@ type Node struct {
 	Placement   *Placement
 	Catalog     *Catalog
 	Tenants     *Tenants
-	Revocations *Revocations
+	Revocations *RevocationKeeper
 
 	conn    *Conn
 	id      string
@@ -79,7 +79,7 @@ func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
 	}
 	n.Tenants = &Tenants{node: n, byName: map[string]*Tenancy{}}
 	n.Slots = &Slots{conn: conn, tenants: n.Tenants}
-	n.Revocations = &Revocations{conn: conn, wake: newSignal()}
+	n.Revocations = &RevocationKeeper{conn: conn, members: n.Members, wake: newSignal()}
 	n.Placement = &Placement{node: n}
 	n.orders = &orders{conn: conn, members: n.Members, lease: n.Lease, tenants: n.Tenants, wake: newSignal()}
 	n.owned = &ownedSessions{node: n, ended: newSignal(), byPlace: map[Place]*Session{}}
@@ -97,7 +97,13 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 	n.ctx, n.staying, n.handler = ctx, staying, handler
 	n.spawn(func() { n.AuditLog.run(ctx) })
 
-	subs, err := n.join(parent)
+	joining, endJoining := context.WithCancel(parent)
+	defer endJoining()
+	n.spawn(func() { // NATS is about to drop a revoked key, and the joining would try for ever
+		_ = n.Revocations.awaitOwn(ctx)
+		endJoining()
+	})
+	subs, err := n.join(joining)
 	if err == nil {
 		ready()
 		loops := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
@@ -105,6 +111,7 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 		loops.Go(n.orders.follow)
 		loops.Go(n.Keys.watch)
 		loops.Go(n.Revocations.follow)
+		loops.Go(n.Revocations.awaitOwn)
 		loops.Go(n.watchServers)
 		loops.Go(n.owned.catchUp)
 		loops.Go(n.maintain)
@@ -128,6 +135,10 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 	if parent.Err() != nil {
 		return nil
 	}
+	if n.conn.revocations.ownRevoked() {
+		n.log.Error().Str("event", "key_revoked").Msg("this worker's key is revoked")
+		return ErrOwnKeyRevoked
+	}
 	return err
 }
 
@@ -143,10 +154,11 @@ func (n *Node) join(ctx context.Context) (subs []*nats.Subscription, err error) 
 		n.Members.observe(stored{Subject: m.Subject, Seq: serverSequence(m, nats.JSSequence), Data: m.Data})
 	})
 	listen(changesTo(prefixOrder), func(*nats.Msg) { n.orders.wake.send() })
-	listen(changesTo(prefixKey), func(*nats.Msg) {
+	listen(changesTo(prefixKey), func(m *nats.Msg) {
+		n.Revocations.heard(m.Data)
 		n.Keys.changed()
-		n.Revocations.wake.send()
 	})
+	listen(changesTo(prefixWithdrawal), func(m *nats.Msg) { n.Revocations.heard(m.Data) })
 	listen(changesTo(prefixLedger), n.Tenants.ledgerChanged)
 	// A drained node must not seem open for a moment, and no dispatcher may start before its node is a member.
 	failure := errors.Join(n.Revocations.restate(ctx), n.orders.readDrain(ctx))

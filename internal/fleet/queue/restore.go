@@ -199,7 +199,10 @@ func (r restorer) addMissing(ctx context.Context, stream string, messages []stor
 		writers.Go(func(ctx context.Context) error {
 			return withinStep(ctx, func(ctx context.Context) error {
 				if _, ok := m.under(prefixKey); ok {
-					return r.conn.Directory().PutKey(ctx, m.Data) // of two versions it keeps the later
+					return r.conn.Directory().offerKey(ctx, m.Data) // of two versions it keeps the later
+				}
+				if _, ok := m.under(prefixWithdrawal); ok {
+					return ignoreDisowned(r.conn.Extensions().Withdraw(ctx, m.Data))
 				}
 				ttl, _ := time.ParseDuration(m.header().Get(nats.MsgTTLHdr))
 				_, _, err := r.conn.store.swap(ctx, write{stream: stream, subject: m.Subject, data: m.Data, ttl: ttl})
@@ -253,6 +256,9 @@ func (r restorer) lasting(m stored) (stored, bool) {
 	passing := []string{prefixLease, prefixLedger, prefixBackground, prefixResize, subjectPadding}
 	if slices.ContainsFunc(passing, func(prefix string) bool { return strings.HasPrefix(m.Subject+".", prefix+".") }) {
 		return m, false
+	}
+	if _, ok := m.under(prefixWithdrawal); ok {
+		return m, true
 	}
 	if _, ok := m.under(prefixKey); ok || !r.controlIsNew() { // a stream that is whole lacks only what has ended
 		return m, ok

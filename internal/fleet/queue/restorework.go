@@ -65,7 +65,12 @@ func (r restorer) mergeResults(ctx context.Context, saved Snapshot, purges *purg
 		}
 		live, err := r.conn.store.last(ctx, saved.Config.Name, m.Subject)
 		if err == nil && (live.Seq == 0 || live.header().Get(headerKind) == kindClaim && live.Time.Before(m.Time)) {
-			_, _, err = r.conn.store.swap(ctx, write{stream: saved.Config.Name, subject: m.Subject, expect: live.Seq, data: m.Data, kind: kind})
+			w := write{stream: saved.Config.Name, subject: m.Subject, expect: live.Seq, data: m.Data, kind: kind}
+			if kind == "" { // it gets a new time, by which its worker may have been revoked
+				existed := storedState(m.header(), m.Data, m.Seq, m.Time).Existed(r.conn.creds.Trust)
+				w.witness = (&wire.Witness{Message: wire.MessageDigest(m.Data), At: existed}).Seal(r.conn.creds.Signer)
+			}
+			_, _, err = r.conn.store.swap(ctx, w)
 		}
 		return err
 	})

@@ -1,138 +1,224 @@
 package queue
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"encoding/base64"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"time"
+	"sync"
 
-	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// Revocations is a worker's own copy of the records of revoked keys. A back-up lacks those that came after it, so the workers bring them back.
+// Revocations remembers what the fleet has taken back, keys and extensions' approvals, and teaches it to the connection's Trust.
+// Nothing that is stored or deleted later makes it forget. It is safe for concurrent use.
 type Revocations struct {
-	// Path is its file. Without one the worker keeps no copy. It must be set before the node runs.
-	Path string
+	conn *Conn
+	// own is closed once the connection's own key, a worker's, is known to be revoked.
+	own chan struct{}
 
-	conn   *Conn
-	wake   signal
-	sealed map[string][]byte // by subject
-	after  uint64            // how far the stream has been read
-	dirty  bool
+	mu      sync.Mutex
+	kept    map[string]*revocation // by subject
+	changes uint64                 // counts those of kept
+	ended   *endedList             // nil when it has to be made again
 }
 
-// restate stores each revocation that the fleet has lost. It comes before the node serves.
-func (r *Revocations) restate(ctx context.Context) error {
-	if r.Path == "" {
-		return nil
-	}
-	kept := map[string][]byte{}
-	data, err := os.ReadFile(r.Path)
-	if err == nil {
-		kept, err = decodeRevocations(data)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		r.conn.log.Warn().Err(err).Str("file", r.Path).Msg("could not read the copy of the revoked keys, and will write it again")
-	}
-	r.sealed = map[string][]byte{}
-	if err := r.read(ctx, kept); err != nil {
-		return err
-	}
-	marked := map[string]bool{}
-	for subject, sealed := range kept {
-		key, _ := r.conn.Directory().openKey(sealed)
-		if r.sealed[subject] != nil || key == nil { // the state directory may have served another fleet
-			continue
-		}
-		if key.Tenant != "" && !marked[key.Tenant] {
-			marked[key.Tenant] = true
-			r.conn.log.Warn().Str("event", "revoked_again").Str("tenant", key.Tenant).Msg("the fleet had lost the revocation of a key")
-		}
-		if err := r.conn.Directory().PutKey(ctx, sealed); err != nil {
-			return err
-		}
-		r.sealed[subject] = sealed
-	}
-	for tenant := range marked {
-		if err := r.conn.store.publish(ctx, join(prefixStaleAccount, tenant), nil, yesOrNo(true)); err != nil {
-			return err
-		}
-	}
-	r.save()
-	return nil
+// A revocation is verified, and never changed. It has a key or a withdrawal.
+type revocation struct {
+	sealed     []byte
+	key        *wire.KeyRecord
+	withdrawal *wire.Withdrawal
 }
 
-// read takes in the revocations that are new in the stream. Those that equal a known one need no check.
-func (r *Revocations) read(ctx context.Context, known map[string][]byte) error {
-	return r.conn.store.scan(ctx, streamControl, prefixKey+".*", r.after, func(m stored) bool {
-		r.after = m.Seq
-		if len(m.Data) > 0 && slices.Equal(known[m.Subject], m.Data) {
-			r.sealed[m.Subject] = m.Data
-		} else if key, _ := r.conn.Directory().openKey(m.Data); key != nil && key.Revoked {
-			r.sealed[m.Subject], r.dirty = m.Data, true
-		}
-		return true
-	})
+func newRevocations(conn *Conn) *Revocations {
+	r := &Revocations{conn: conn, own: make(chan struct{}), kept: map[string]*revocation{}}
+	if conn.creds.Role != wire.RoleAgent {
+		r.recall(conn.creds.Revoked)
+	}
+	return r
 }
 
-// follow reads on at each change, and now and then since word of one can be lost.
-func (r *Revocations) follow(ctx context.Context) error {
-	for r.Path != "" && r.wake.wait(ctx, 10*renewEvery) {
-		_ = r.read(ctx, nil) // it fails only as ctx ends
-		r.save()
-		sleep(ctx, time.Duration(len(r.sealed))*100*time.Microsecond) // a long file is written less often
+func (v *revocation) subject() string {
+	if v.key != nil {
+		return join(prefixKey, v.key.Key.String())
+	}
+	return join(prefixWithdrawal, v.withdrawal.Tenant, v.withdrawal.Name)
+}
+
+// openRevocation returns nil for anything but a revocation that trust verifies.
+func openRevocation(trust *wire.Trust, sealed []byte) *revocation {
+	switch claimed := wire.PeekKeyRecord(sealed); {
+	case claimed.TakenBack():
+		if key, err := trust.OpenKeyRecord(sealed, claimed.Role); err == nil {
+			return &revocation{sealed: sealed, key: key}
+		}
+	case claimed.Role == "":
+		if w, err := trust.OpenWithdrawal(sealed); err == nil && CheckName(w.Tenant) == nil && wire.ValidateExtensionName(w.Name) == nil {
+			return &revocation{sealed: sealed, withdrawal: w}
+		}
 	}
 	return nil
 }
 
-// save tries again at its next call, if it fails.
-func (r *Revocations) save() {
-	if !r.dirty {
+// replaces reports whether v is to be kept in place of another of its subject. Of two that
+// say the same it prefers the one that still verifies, which can be passed on.
+func (v *revocation) replaces(old *revocation, trust *wire.Trust) bool {
+	if v.key != nil {
+		rival := *old.key
+		if trust.Disowns(old.key) {
+			rival.Version = 0
+		}
+		return v.key.Supersedes(&rival)
+	}
+	return v.withdrawal.Before > old.withdrawal.Before || v.withdrawal.Before == old.withdrawal.Before && openRevocation(trust, old.sealed) == nil
+}
+
+// recall takes in revocations from a file of the member's own. They hold even if their signers have been revoked since.
+func (r *Revocations) recall(all [][]byte) {
+	unaware := wire.NewTrust(r.conn.creds.Trust.Root())
+	for _, sealed := range all {
+		r.keep(openRevocation(unaware, sealed))
+	}
+}
+
+// hear takes in a message from anyone, if it is a revocation.
+func (r *Revocations) hear(sealed []byte) { r.keep(openRevocation(r.conn.creds.Trust, sealed)) }
+
+func (r *Revocations) keep(v *revocation) {
+	if v == nil {
 		return
 	}
-	var text []byte
-	for _, subject := range slices.Sorted(maps.Keys(r.sealed)) {
-		text = fmt.Appendf(text, "%s %s\n", subject, base64.StdEncoding.EncodeToString(r.sealed[subject]))
+	trust, self := r.conn.creds.Trust, r.conn.creds.Record
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if v.key != nil {
+		trust.Learn(v.key)
+	} else {
+		trust.Withdraw(v.withdrawal)
 	}
-	err := statedir.Write(r.Path, text)
-	r.dirty = err != nil
-	if err != nil {
-		r.conn.log.Warn().Err(err).Msg("could not save the copy of the revoked keys")
+	old := r.kept[v.subject()]
+	if old != nil && (bytes.Equal(v.sealed, old.sealed) || !v.replaces(old, trust)) {
+		return
+	}
+	r.kept[v.subject()] = v
+	r.changes++
+	if v.key != nil && v.key.Ended != 0 {
+		r.ended = nil
+	}
+	if old == nil && v.key != nil && v.key.Key == self.Key && self.Role == wire.RoleWorker {
+		close(r.own)
 	}
 }
 
-// decodeRevocations keeps the lines that it can read.
-func decodeRevocations(data []byte) (kept map[string][]byte, err error) {
-	kept = map[string][]byte{}
-	for line := range strings.Lines(string(data)) {
-		subject, text, _ := strings.Cut(strings.TrimSpace(line), " ")
-		sealed, failure := base64.StdEncoding.DecodeString(text)
-		kept[subject], err = sealed, cmp.Or(err, failure)
-	}
-	return kept, err
-}
-
-// MendAccounts calls push for each tenant whose NATS account lacks a revocation that a worker has brought back. Only an operator can sign an account.
-func (d Directory) MendAccounts(ctx context.Context, push func(tenant string) error) error {
-	var stale []stored
-	err := d.conn.store.scan(ctx, streamControl, prefixStaleAccount+".*", 0, func(m stored) bool {
-		if len(m.Data) > 0 {
-			stale = append(stale, m)
-		}
+func (r *Revocations) ownRevoked() bool {
+	select {
+	case <-r.own:
 		return true
-	})
-	for _, m := range stale {
-		tenant, _ := m.under(prefixStaleAccount)
-		if err = cmp.Or(err, push(tenant)); err == nil {
-			_, _, err = d.conn.store.swap(ctx, write{stream: streamControl, subject: m.Subject, expect: m.Seq, ttl: tombstoneAge})
+	default:
+		return false
+	}
+}
+
+func (r *Revocations) at(subject string) *revocation {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.kept[subject]
+}
+
+// all returns a copy of what is kept, and how often that has changed.
+func (r *Revocations) all() (map[string]*revocation, uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.kept), r.changes
+}
+
+func (r *Revocations) count() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.changes
+}
+
+// Read takes in the stored revocations of workers, operators and approvals.
+func (r *Revocations) Read(ctx context.Context) error {
+	_, err := r.read(ctx, &readMark{}, func(role wire.Role) bool { return role != wire.RoleAgent })
+	return err
+}
+
+// A readMark says how far the keys and the withdrawals have been read.
+type readMark struct{ keys, withdrawals uint64 }
+
+// read takes in what is new in the stream, of the keys only those with a wanted role. It returns all that it has read, by subject.
+func (r *Revocations) read(ctx context.Context, mark *readMark, wanted func(wire.Role) bool) (map[string][]byte, error) {
+	found := map[string][]byte{}
+	var later [][]byte
+	visit := func(after *uint64) func(stored) bool {
+		return func(m stored) bool {
+			*after, found[m.Subject] = m.Seq, m.Data
+			if known := r.at(m.Subject); known != nil && bytes.Equal(known.sealed, m.Data) {
+				return true
+			}
+			switch role := wire.PeekKeyRecord(m.Data).Role; {
+			case role == wire.RoleOperator: // first, since it decides which of the others count
+				r.hear(m.Data)
+			case wanted(role):
+				later = append(later, m.Data)
+			}
+			return true
 		}
 	}
-	return err
+	next := *mark
+	if err := r.conn.store.scanFew(ctx, streamControl, prefixKey+".*", next.keys, visit(&next.keys)); err != nil {
+		return nil, err
+	}
+	if err := r.conn.store.scanFew(ctx, streamControl, prefixWithdrawal+".*.*", next.withdrawals, visit(&next.withdrawals)); err != nil {
+		return nil, err
+	}
+	for _, sealed := range later {
+		r.hear(sealed)
+	}
+	*mark = next
+	return found, nil
+}
+
+// An endedList holds the complete revocations of workers and operators, the oldest first. It is never changed.
+type endedList struct {
+	sealed [][]byte
+	digest string
+}
+
+// Ended returns the sealed, complete revocations of workers and operators, for a new credentials file. The caller must not change them.
+func (r *Revocations) Ended() [][]byte { return r.endedList().sealed }
+
+func (r *Revocations) endedList() *endedList {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended != nil {
+		return r.ended
+	}
+	ended := slices.DeleteFunc(slices.Collect(maps.Values(r.kept)), func(v *revocation) bool {
+		return v.key == nil || v.key.Ended == 0 || v.key.Role == wire.RoleAgent
+	})
+	slices.SortFunc(ended, func(a, b *revocation) int {
+		return cmp.Or(cmp.Compare(a.key.Ended, b.key.Ended), strings.Compare(a.subject(), b.subject()))
+	})
+	r.ended = &endedList{}
+	for _, v := range ended {
+		r.ended.sealed = append(r.ended.sealed, v.sealed)
+	}
+	r.ended.digest = SlotOf(wire.MessageDigest(slices.Concat(r.ended.sealed...))).String()
+	return r.ended
+}
+
+// put stores a revocation, unless the stream has one that is as strong. It reports whether it wrote.
+func (r *Revocations) put(ctx context.Context, v *revocation) (bool, error) {
+	if v.key != nil {
+		return r.conn.Directory().putKey(ctx, v.key, v.sealed)
+	}
+	r.keep(v)
+	return r.conn.store.putUnless(ctx, v.subject(), v.sealed, func(current []byte) bool {
+		old := openRevocation(r.conn.creds.Trust, current)
+		return old != nil && old.subject() == v.subject() && old.withdrawal.Before >= v.withdrawal.Before
+	})
 }

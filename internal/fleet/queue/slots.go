@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"encoding/base64"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -49,14 +50,33 @@ type State struct {
 	Result []byte // sealed
 	// Progress is a sealed wire.Progress. It is only ever an event, and never stored.
 	Progress []byte
-	// Stored is when that was, if Slots.State read it.
-	Stored time.Time
-	seq    uint64
-	claim  []byte // as it is stored
+	// Stored is when the server stored it. It is zero for an event.
+	Stored  time.Time
+	witness []byte
+	seq     uint64
+	claim   []byte // as it is stored
 }
 
 // Sequence is where the state is in its tenant's stream, if Slots read or wrote it.
 func (s State) Sequence() uint64 { return s.seq }
+
+// Existed returns the earliest time at which the result is known to have existed, on a better word than its signer's.
+func (s State) Existed(trust *wire.Trust) wire.Instant {
+	return trust.Existed(s.Result, s.witness, wire.InstantOf(s.Stored))
+}
+
+// OpenResult verifies the result. That of a revoked worker counts only if it was stored before the key ended.
+func (s State) OpenResult(trust *wire.Trust) (*wire.Result, error) {
+	return trust.OpenResultAt(s.Result, s.Existed(trust))
+}
+
+// storedState is stateOf for a message that a server stored at a time.
+func storedState(header nats.Header, data []byte, seq uint64, at time.Time) State {
+	state := stateOf(header.Get(headerKind), data, seq)
+	state.Stored = at
+	state.witness, _ = base64.StdEncoding.DecodeString(header.Get(headerWitness)) // a damaged one does not verify
+	return state
+}
 
 // Empty reports whether the slot holds nothing.
 func (s State) Empty() bool { return s.Claim == nil && s.Result == nil }
@@ -83,9 +103,7 @@ type Slots struct {
 // State reads a slot.
 func (s *Slots) State(ctx context.Context, place Place, slot Slot) (State, error) {
 	m, err := s.conn.store.last(ctx, streamState(place.Tenant), place.slotSubject(prefixState, slot))
-	state := stateOf(m.header().Get(headerKind), m.Data, m.Seq)
-	state.Stored = m.Time
-	return state, err
+	return storedState(m.header(), m.Data, m.Seq, m.Time), err
 }
 
 // Swap stores next, a claim or a result, if the slot still holds prior. It
@@ -105,7 +123,7 @@ func (s *Slots) Swap(ctx context.Context, place Place, slot Slot, prior, next St
 		next.seq = m.Seq
 		return next, true, nil
 	}
-	return stateOf(m.header().Get(headerKind), m.Data, m.Seq), false, err
+	return storedState(m.header(), m.Data, m.Seq, m.Time), false, err
 }
 
 // PutPart stores a piece of a result's outputs, in the slot of its digest. It tries until ctx ends.

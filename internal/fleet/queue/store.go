@@ -3,6 +3,7 @@ package queue
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"time"
@@ -83,6 +84,7 @@ type write struct {
 	expect          uint64 // the subject's last sequence; zero for none
 	data            []byte
 	kind            string        // the value of headerKind, if any
+	witness         []byte        // the value of headerWitness, if any
 	ttl             time.Duration // zero keeps it
 	// ready, if set, is awaited before each try.
 	ready func(context.Context) error
@@ -145,6 +147,9 @@ func (s store) tryWrite(ctx context.Context, w write) (seq uint64, err error) {
 	if w.kind != "" {
 		msg.Header.Set(headerKind, w.kind)
 	}
+	if w.witness != nil {
+		msg.Header.Set(headerWitness, base64.StdEncoding.EncodeToString(w.witness))
+	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	ack, err := s.conn.js.PublishMsg(ctx, msg, options...)
@@ -161,6 +166,15 @@ func put[T any](ctx context.Context, s store, subject string, record T) error {
 		return err
 	}
 	return s.publish(ctx, subject, nil, recode.Marshal(old.Data, record))
+}
+
+// putUnless replaces a control record by compare-and-set, unless what is stored should stay. It reports whether it wrote.
+func (s store) putUnless(ctx context.Context, subject string, data []byte, stays func(current []byte) bool) (won bool, err error) {
+	current, err := s.last(ctx, streamControl, subject)
+	for err == nil && !won && !stays(current.Data) {
+		current, won, err = s.swap(ctx, write{stream: streamControl, subject: subject, expect: current.Seq, data: data})
+	}
+	return won, err
 }
 
 // publish stores a message at least once.

@@ -43,6 +43,7 @@ const (
 	prefixLedger     = "sy.ctl.running"      // .TENANT: a ledger
 	prefixBackground = "sy.ctl.background"   // .TENANT: a ledger of background jobs
 	prefixKey        = "sy.ctl.key"          // .KEY: a sealed wire.KeyRecord
+	prefixWithdrawal = "sy.ctl.withdrawn"    // .TENANT.NAME: a sealed wire.Withdrawal
 	prefixLease      = "sy.ctl.worker"       // .NODE: a lease
 	prefixRecord     = "sy.ctl.session"      // .PLACE: a Record
 	prefixAbandoned  = "sy.ctl.abandoned"    // .NODE.PLACE: a SandboxRecord that its node is to destroy
@@ -74,6 +75,8 @@ const (
 	headerKind     = "Sy-Kind"     // on a state message that is not a result
 	headerFollow   = "Sy-Follow"   // on a request whose sender means to read its output live
 	headerRestored = "Sy-Restored" // on a request that a restore has put in the log
+	headerRevoked  = "Sy-Revoked"  // on a question for the adverts: the cursor of a revocationPage
+	headerWitness  = "Sy-Witness"  // on a result that a restore has stored again: a sealed wire.Witness, in base64
 	headerTrace    = "traceparent"
 )
 

@@ -98,7 +98,7 @@ func (a *Admitter) wasAuthentic(ctx context.Context, r *Request) (bool, error) {
 	if r.Refusal.Code != wire.CodePermissionDenied && r.Refusal != queue.ErrRevoked {
 		return false, nil
 	}
-	result, unsigned := a.Trust.OpenResult(state.Result)
+	result, unsigned := state.OpenResult(a.Trust)
 	return unsigned == nil && result.Request == r.Envelope.Hash(), nil
 }
 

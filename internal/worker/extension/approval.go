@@ -76,7 +76,15 @@ func (r Registry) Decide(ctx context.Context, q Question, yes bool, operator wir
 			return fmt.Errorf("nothing was approved: %w", err)
 		}
 	}
-	return r.update(ctx, q.Tenant, q.Name, func(e *entry) error {
+	withdrawal := wire.Withdrawal{Tenant: q.Tenant, Name: q.Name}
+	err := r.update(ctx, q.Tenant, q.Name, func(e *entry) error {
+		// Each decision is later than the last, whatever the operators' clocks say, and withdraws the approval that it replaces.
+		decided := max(wire.InstantOf(time.Now()), r.Trust.WithdrawnBefore(q.Tenant, q.Name))
+		withdrawal.Before = 0
+		if e.live != nil && (yes || e.live.key() == q.build.key()) {
+			decided = max(decided, e.live.Approval.Decided+1)
+			withdrawal.Before = decided
+		}
 		place := &e.live
 		if e.pending != nil && e.pending.key() == q.build.key() {
 			place = &e.pending
@@ -91,7 +99,7 @@ func (r Registry) Decide(ctx context.Context, q Question, yes bool, operator wir
 		}
 		a := cmp.Or(b.Approval, &wire.Approval{Hash: b.Hash, Manifest: wire.MessageDigest(b.manifest)})
 		asked := func(capability string) bool { return capability == q.Asks }
-		a.Granted, a.Rejected, a.Decided = slices.DeleteFunc(a.Granted, asked), slices.DeleteFunc(a.Rejected, asked), wire.InstantOf(time.Now())
+		a.Granted, a.Rejected, a.Decided = slices.DeleteFunc(a.Granted, asked), slices.DeleteFunc(a.Rejected, asked), decided
 		switch {
 		case q.Asks == Install:
 		case yes:
@@ -102,6 +110,43 @@ func (r Registry) Decide(ctx context.Context, q Question, yes bool, operator wir
 		b.approval, e.live = a.Seal(operator), b
 		return nil
 	})
+	if err != nil || withdrawal.Before == 0 {
+		return err
+	}
+	if err := r.Store.Withdraw(ctx, withdrawal.Seal(operator)); err != nil {
+		return fmt.Errorf("the decision holds, but the workers would not notice a replay of the one before it: %w", err)
+	}
+	return nil
+}
+
+// SignAgain puts an operator's signature under what rests on a key that is being revoked: its approvals, and
+// the builds that wait with its manifest or its witness. at is before the key's end. It returns the builds that the key had approved.
+func (r Registry) SignAgain(ctx context.Context, key wire.PublicKey, at wire.Instant, operator wire.Signer) (approved []*Build, err error) {
+	signed := func(sealed []byte) bool { return wire.SignerOf(sealed) == key }
+	builds, err := r.Builds(ctx, "*")
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range builds {
+		if b.Approval != nil && !signed(b.approval) || b.Approval == nil && !signed(b.manifest) && !signed(b.witness) {
+			continue
+		}
+		if err := r.update(ctx, b.Tenant, b.Name, func(e *entry) error {
+			if e.live != nil && signed(e.live.approval) {
+				e.live.approval = e.live.Approval.Seal(operator)
+			}
+			if p := e.pending; p != nil && (signed(p.manifest) || signed(p.witness)) {
+				p.witness = (&wire.Witness{Message: wire.MessageDigest(p.manifest), At: r.Trust.Existed(p.manifest, p.witness, at)}).Seal(operator)
+			}
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+		if b.Approval != nil {
+			approved = append(approved, b)
+		}
+	}
+	return approved, nil
 }
 
 // load checks the stored module against the hash that was signed.

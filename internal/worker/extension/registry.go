@@ -19,6 +19,8 @@ type Store interface {
 	// Entries takes "*" for all tenants.
 	Entries(ctx context.Context, tenant string, visit func(tenant, name string, data []byte)) error
 	SwapEntry(ctx context.Context, tenant, name string, revision uint64, data []byte) (bool, error)
+	// Withdraw has every worker remember a sealed wire.Withdrawal.
+	Withdraw(ctx context.Context, sealed []byte) error
 
 	PutModule(ctx context.Context, tenant, key string, module []byte) error
 	Module(ctx context.Context, tenant, key string, limit int64) ([]byte, error)
@@ -36,6 +38,8 @@ type storedEntry struct {
 	Live     []byte `msgpack:"live,omitempty"`
 	Approval []byte `msgpack:"approval,omitempty"`
 	Pending  []byte `msgpack:"pending,omitempty"`
+	// Witness is for a Pending whose worker has been revoked.
+	Witness []byte `msgpack:"witness,omitempty"`
 }
 
 // An entry is what one name stands for: the approved build, and a later one that waits. Either may be nil.
@@ -47,7 +51,7 @@ type Build struct {
 	// Approval is nil until a person has given one.
 	Approval *wire.Approval
 
-	manifest, approval []byte // sealed
+	manifest, approval, witness []byte // sealed
 }
 
 // key names the build's module in the store.
@@ -70,22 +74,27 @@ func (b *Build) Info() wire.ExtensionInfo {
 	}
 }
 
-// open leaves out whatever does not verify, or was signed for something else.
-func (r Registry) open(tenant, name string, data []byte) (e entry) {
+// open leaves out whatever does not verify, was signed for something else, or was approved before a withdrawal.
+func (r Registry) open(tenant, name string, data []byte, withdrawnBefore wire.Instant) (e entry) {
 	var stored storedEntry
 	if wire.Unmarshal(data, &stored) != nil {
 		return e
 	}
-	build := func(sealed []byte) *Build {
-		if m, err := r.Trust.OpenManifest(sealed); err == nil && m.Tenant == tenant && m.Name == name {
+	build := func(sealed []byte, existed wire.Instant) *Build {
+		if m, err := r.Trust.OpenManifest(sealed, existed); err == nil && m.Tenant == tenant && m.Name == name {
 			return &Build{Manifest: m, manifest: sealed}
 		}
 		return nil
 	}
-	e.pending, e.live = build(stored.Pending), build(stored.Live)
+	e.pending = build(stored.Pending, r.Trust.Existed(stored.Pending, stored.Witness, 0))
+	if e.pending != nil {
+		e.pending.witness = stored.Witness
+	}
+	// An approval names the very bytes of its manifest, so it stands whatever becomes of the worker's key.
+	e.live = build(stored.Live, 0)
 	if e.live != nil {
 		approval, err := r.Trust.OpenApproval(stored.Approval)
-		if err != nil || approval.Hash != e.live.Hash || approval.Manifest != wire.MessageDigest(stored.Live) {
+		if err != nil || approval.Hash != e.live.Hash || approval.Manifest != wire.MessageDigest(stored.Live) || approval.Decided < withdrawnBefore {
 			return entry{pending: e.pending}
 		}
 		e.live.Approval, e.live.approval = approval, stored.Approval
@@ -104,13 +113,13 @@ func (r Registry) update(ctx context.Context, tenant, name string, change func(*
 		if err != nil {
 			return err
 		}
-		e := r.open(tenant, name, data)
+		e := r.open(tenant, name, data, r.Trust.WithdrawnBefore(tenant, name))
 		before := e.builds()
 		if err := change(&e); err != nil {
 			return err
 		}
 		live, pending := cmp.Or(e.live, &Build{}), cmp.Or(e.pending, &Build{})
-		won, err := r.Store.SwapEntry(ctx, tenant, name, revision, recode.Marshal(data, storedEntry{live.manifest, live.approval, pending.manifest}))
+		won, err := r.Store.SwapEntry(ctx, tenant, name, revision, recode.Marshal(data, storedEntry{live.manifest, live.approval, pending.manifest, pending.witness}))
 		if err != nil {
 			return err
 		}
@@ -128,7 +137,9 @@ func (r Registry) update(ctx context.Context, tenant, name string, change func(*
 // Builds lists a tenant's, or with "*" all, by name. An approved one comes before its successor.
 func (r Registry) Builds(ctx context.Context, tenant string) (builds []*Build, err error) {
 	entries := map[[2]string]entry{} // one that changes meanwhile comes twice
-	err = r.Store.Entries(ctx, tenant, func(tenant, name string, data []byte) { entries[[2]string{tenant, name}] = r.open(tenant, name, data) })
+	err = r.Store.Entries(ctx, tenant, func(tenant, name string, data []byte) {
+		entries[[2]string{tenant, name}] = r.open(tenant, name, data, r.Trust.WithdrawnBefore(tenant, name))
+	})
 	for _, e := range entries {
 		builds = append(builds, e.builds()...)
 	}
@@ -141,8 +152,9 @@ func (r Registry) Approved(ctx context.Context, tenant, name string) (*Build, er
 	if err := wire.ValidateExtensionName(name); err != nil {
 		return nil, err
 	}
+	withdrawnBefore := r.Trust.WithdrawnBefore(tenant, name) // first: a further grant withdraws the approval that is being read
 	data, _, err := r.Store.Entry(ctx, tenant, name)
-	switch e := r.open(tenant, name, data); {
+	switch e := r.open(tenant, name, data, withdrawnBefore); {
 	case err != nil:
 		return nil, err
 	case e.live != nil:

@@ -94,7 +94,7 @@ func (r Report) RefuseQuery(why *wire.Error) []byte {
 
 // ResultIn returns the result that a slot holds, if it is this request's.
 func (r Report) ResultIn(state queue.State) *wire.Result {
-	result, err := r.reporter.Trust.OpenResult(state.Result)
+	result, err := state.OpenResult(r.reporter.Trust)
 	if err != nil || result.Request != r.request.Hash {
 		return nil
 	}

@@ -101,3 +101,5 @@ func (s *memoryStore) DropModule(_ context.Context, _, key string) error {
 	s.modules.Delete(key)
 	return nil
 }
+
+func (*memoryStore) Withdraw(context.Context, []byte) error { return nil }

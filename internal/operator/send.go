@@ -21,10 +21,7 @@ func (f *Fleet) send(ctx context.Context, place queue.Place, request *wire.Execu
 	agent, id := f.conn.ActingFor(place.Tenant, place.Agent), "yardctl-"+strings.ToLower(rand.Text()[:16])
 	message := wire.NewEnvelope(id, place.Scope, request, time.Now(), startWithin).Seal(f.identity.Signer.Key)
 	slots := []queue.Slot{queue.SlotOfID(id), queue.SlotOf(wire.MessageDigest(message))}
-	watch, err := agent.Watch(place.Scope, slots...)
-	if err != nil {
-		return nil, err
-	}
+	watch := agent.Watch(place.Scope, slots...)
 	defer watch.Close()
 	if err := agent.Submit(ctx, place.Scope, message, queue.Hints{}); err != nil {
 		return nil, err

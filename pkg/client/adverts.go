@@ -60,7 +60,7 @@ func (c *Client) usableProfiles(adverts []*wire.Advert) []wire.Profile {
 	byName := map[string]wire.Profile{}
 	for _, advert := range slices.Backward(adverts) {
 		for _, p := range advert.Profiles {
-			if c.creds.Record.MayUse(p.Name) {
+			if c.creds().Record.MayUse(p.Name) {
 				byName[p.Name] = p
 			}
 		}
@@ -70,7 +70,7 @@ func (c *Client) usableProfiles(adverts []*wire.Advert) []wire.Profile {
 
 // defaultProfile is the fleet's, unless this agent's key is confined to others.
 func (c *Client) defaultProfile(adverts []*wire.Advert) string {
-	key := c.creds.Record
+	key := c.creds().Record
 	if name := adverts[0].DefaultProfile; key.MayUse(name) {
 		return name
 	}

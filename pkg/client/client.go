@@ -25,10 +25,11 @@ import (
 type Config struct {
 	// Credentials is the path of an agent's credentials file. Empty means
 	// $SANDYARD_CREDS, or the local fleet if that is unset or Local.Home is set.
+	// If the file is replaced by another of the same agent, the Client moves to that by itself.
 	Credentials string
 	Local       LocalFleet
-	// Log gets the audit warning of each denial that is decided on this side.
-	// The zero value discards them.
+	// Log gets the audit warning of each denial that is decided on this side, and one
+	// for a replaced credentials file that cannot be used. The zero value discards them.
 	Log zerolog.Logger
 }
 
@@ -47,13 +48,12 @@ type LocalFleet struct {
 
 // A Client is one agent's connection to a fleet. It is safe for concurrent use.
 type Client struct {
-	creds   *creds.Credentials
-	conn    *queue.Conn
-	queue   *queue.Agent
-	local   *localfleet.Launcher // nil with credentials
-	log     zerolog.Logger
-	adverts atomic.Pointer[advertList]
-	hearing atomic.Pointer[hearing]
+	queue    *queue.Agent
+	reloader *reloader            // nil unless the credentials are a file that can be replaced
+	local    *localfleet.Launcher // nil with credentials
+	log      zerolog.Logger
+	adverts  atomic.Pointer[advertList]
+	hearing  atomic.Pointer[hearing]
 
 	// lifetime ends at Close, with ErrClosed as its cause.
 	lifetime context.Context
@@ -80,18 +80,27 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if err != nil {
 		return nil, wire.AsError(err, wire.CodeFleetUnavailable)
 	}
+	if path != "" {
+		c.reloader = newReloader(path, c.queue, c.log)
+	}
+	if c.reloader != nil {
+		go c.reloader.run(c.lifetime.Done())
+	}
 	return c, nil
 }
 
+// creds returns the credentials that are in use now. Their fleet, tenant and agent never change.
+func (c *Client) creds() *creds.Credentials { return c.queue.Conn().Credentials() }
+
 func (c *Client) dial(credentials string, o queue.DialOptions) (err error) {
-	if c.creds, err = creds.Load(credentials, wire.RoleAgent); err != nil {
+	if o.Credentials, err = creds.Load(credentials, wire.RoleAgent); err != nil {
 		return wire.AsError(err, wire.CodeUnauthenticated)
 	}
-	o.Credentials = c.creds
-	if c.conn, err = queue.Dial(o); err != nil {
+	conn, err := queue.Dial(o)
+	if err != nil {
 		return err
 	}
-	c.queue = queue.NewAgent(c.conn)
+	c.queue = queue.NewAgent(conn)
 	return nil
 }
 
@@ -123,7 +132,7 @@ func notRetryable(err error) error {
 // Close disconnects. Accepted requests run all the same. Calls that are waiting, and later ones, fail with ErrClosed.
 func (c *Client) Close() {
 	c.end(ErrClosed)
-	c.conn.Close()
+	c.queue.Conn().Close()
 }
 
 func (c *Client) closedError() error { return context.Cause(c.lifetime) }
@@ -137,7 +146,7 @@ const (
 // outage says why an exchange with the fleet failed.
 func (c *Client) outage(err error) string {
 	switch {
-	case !c.conn.Connected():
+	case !c.queue.Conn().Connected():
 		return "NATS is out of reach"
 	case errors.Is(err, context.DeadlineExceeded):
 		return "no reply comes"
@@ -155,18 +164,25 @@ func (c *Client) persist(ctx context.Context, timeout time.Duration, exchange fu
 		if took := time.Since(asked); took > suspendedAfter && !excused {
 			deadline, excused = deadline.Add(took), true
 		}
-		switch {
-		case err == nil, wire.CodeOf(err) != "":
+		if err == nil {
+			return nil
+		}
+		conn := c.queue.Conn()
+		switch refusal := conn.ShutOut(); {
+		case wire.CodeOf(err) != "":
 			return err
 		case ctx.Err() != nil:
 			return contextError(ctx)
 		case c.closedError() != nil:
 			return ErrClosed
-		case c.conn.ShutOut() != nil:
-			return c.conn.ShutOut()
+		case refusal != nil:
+			if err := c.reloader.giveUp(conn, refusal); err != nil {
+				return shutOutError{err}
+			}
+			deadline = time.Now().Add(timeout)
 		case time.Now().After(deadline):
 			return wire.Errorf(wire.CodeFleetUnavailable, "the fleet has not answered for %v: %s", timeout, c.outage(err))
-		case c.local != nil && !c.conn.Connected():
+		case c.local != nil && !conn.Connected():
 			began := time.Now()
 			if err := c.local.Revive(ctx); err != nil {
 				return cmp.Or(contextError(ctx), notRetryable(err))

@@ -20,6 +20,11 @@ type causedError struct {
 func (e *causedError) Error() string   { return e.described.Error() }
 func (e *causedError) Unwrap() []error { return []error{e.described, e.cause} }
 
+// A shutOutError is NATS's refusal of the key, which says nothing of a request that was accepted before.
+type shutOutError struct{ error }
+
+func (e shutOutError) Unwrap() error { return e.error }
+
 // fail gives a result an error, and so no exit code of zero.
 func (r *Result) fail(status wire.Status, why *wire.Error, cause error) (*Result, error) {
 	r.Status, r.Error, r.cause = status, why, cause
@@ -63,6 +68,9 @@ func (r *Result) failed(err error) (*Result, error) {
 		return r, err
 	}
 	why := wire.AsError(err, wire.CodeFleetUnavailable)
+	if _, shutOut := errors.AsType[shutOutError](err); shutOut {
+		return r.stillPending(err, "unless the key was revoked, the job goes on: fetch its task's result with the agent's new credentials")
+	}
 	if why.Code == wire.CodeFleetUnavailable || why.Code == wire.CodeSessionUnavailable || errors.Is(err, ErrClosed) {
 		return r.stillPending(err, "the job may still run: fetch its task's result later, or send it again under the same id")
 	}

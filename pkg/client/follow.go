@@ -19,7 +19,10 @@ import (
 // linkDelay spares a quick job the handshake: its result has all of its output.
 const linkDelay = 10 * time.Millisecond
 
-var errNoChannel = errors.New("the job's channel is gone")
+var (
+	errNoChannel = errors.New("the job's channel is gone")
+	errNewKey    = errors.New("the credentials have been replaced")
+)
 
 // A follower is the agent's end of a job's channel.
 type follower struct {
@@ -73,13 +76,26 @@ func (f *follower) run() {
 		}
 	}
 
+	for {
+		link, err := f.dial()
+		if !errors.Is(err, errNewKey) && (err != nil || f.use(link)) {
+			return
+		}
+	}
+}
+
+func (f *follower) dial() (*channel.Link, error) {
 	c, ref := f.request.client, f.request.ref
+	signer := c.creds()
 	dialer := channel.Dialer{
-		Key: c.creds.Signer.Key, Trust: c.creds.Trust,
-		Transport: func(share [32]byte) (channel.Transport, error) { return c.queue.Pipe(share) },
+		Key: signer.Signer.Key, Trust: signer.Trust,
+		Transport: func(share [32]byte) (channel.Transport, error) { return c.queue.Pipe(share), nil },
 		Ask: func(ctx context.Context, message []byte) error {
 			if err := c.hearRevocations(ctx)(); err != nil {
 				return err
+			}
+			if c.creds() != signer {
+				return errNewKey
 			}
 			if !closed(f.finished) {
 				_, _ = c.queue.Open(ctx, ref.scope, message) // the dialler asks again
@@ -96,12 +112,7 @@ func (f *follower) run() {
 			return err
 		},
 	}
-	for {
-		link, err := dialer.Dial(f.ctx, wire.ChannelOpen{Scope: ref.scope, ID: ref.id, Input: f.inputHold != nil})
-		if err != nil || f.use(link) {
-			return
-		}
-	}
+	return dialer.Dial(f.ctx, wire.ChannelOpen{Scope: ref.scope, ID: ref.id, Input: f.inputHold != nil})
 }
 
 // use reports whether the link lasted to the end of the output.

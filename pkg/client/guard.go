@@ -31,13 +31,13 @@ func (c *Client) precheck(ctx context.Context, r *wire.ExecutionRequest, profile
 			return mode, nil
 		}
 	}
-	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), refusal)
+	audit.Refusal(c.log, audit.Agent, c.creds().Record, r.Heading(), refusal)
 	return "", refusal
 }
 
 func (c *Client) checkKey(r *wire.ExecutionRequest) error {
-	err := c.creds.Record.Permits(r.Heading())
-	audit.Refusal(c.log, audit.Agent, c.creds.Record, r.Heading(), wire.AsError(err, wire.CodeInternal))
+	err := c.creds().Record.Permits(r.Heading())
+	audit.Refusal(c.log, audit.Agent, c.creds().Record, r.Heading(), wire.AsError(err, wire.CodeInternal))
 	return err
 }
 
@@ -64,7 +64,7 @@ func (c *Client) judge(r *wire.ExecutionRequest, adverts []*wire.Advert) (wire.S
 	case r.Op == wire.OpDestroy: // its node may be down, or have dropped the profile
 		return wire.PerSession, nil
 	case slices.ContainsFunc(adverts, func(a *wire.Advert) bool { return slices.Contains(a.Withheld, r.Profile) }):
-		return "", wire.NotInAudience(r.Profile, c.creds.Record.Tenant)
+		return "", wire.NotInAudience(r.Profile, c.creds().Record.Tenant)
 	}
 	var served []string
 	for _, p := range c.usableProfiles(adverts) {

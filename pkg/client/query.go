@@ -79,6 +79,7 @@ func (c *Client) query(ctx context.Context, request *wire.ExecutionRequest) (*wi
 	heard := c.hearRevocations(ctx)
 	var sealed []byte
 	if err := c.persist(ctx, askTimeout, func() error {
+		message = c.signAgain(&ref, message)
 		sealed, err = askAny(ctx, func(ctx context.Context) ([]byte, error) { return c.queue.Query(ctx, ref.scope, message) })
 		return err
 	}); err != nil {

@@ -23,7 +23,8 @@ type reference struct {
 	// unsized says that it was read from a handle without a size, and is written so again.
 	unsized bool
 
-	scope wire.Digest // derived, and not part of the handle
+	scope wire.Digest    // derived, and not part of the handle
+	key   wire.PublicKey // that signed it, if it was made here
 	// unique says that this program made up its id, so that it is no retry. A handle does not say.
 	unique bool
 }
@@ -32,7 +33,7 @@ func newReference(mode wire.ScopeMode, r *wire.ExecutionRequest, e *wire.Envelop
 	hash := e.Hash()
 	return reference{
 		mode: mode, profile: r.Profile, user: r.User, session: r.Session, id: e.ID, issued: e.Issued,
-		hash: hash[:], forgery: queue.SlotOf(wire.MessageDigest(message)), scope: e.Scope,
+		hash: hash[:], forgery: queue.SlotOf(wire.MessageDigest(message)), scope: e.Scope, key: e.Key,
 	}
 }
 
@@ -77,11 +78,11 @@ func parseHandle(text string, key *wire.KeyRecord) (reference, error) {
 
 // verify checks that a worker of this fleet signed a result, for this request or the one that it is a retry of.
 func (c *Client) verify(r reference, state queue.State) (*wire.Result, error) {
-	existed := state.Existed(c.creds.Trust)
+	existed := state.Existed(c.creds().Trust)
 	if r.unique { // whatever time a server gives it, no result is older than its request
 		existed = max(existed, r.issued-wire.Instant(wire.MaxClockSkew.Microseconds()))
 	}
-	result, err := c.creds.Trust.OpenResultAt(state.Result, existed)
+	result, err := c.creds().Trust.OpenResultAt(state.Result, existed)
 	switch {
 	case err != nil:
 		return nil, err
@@ -109,11 +110,12 @@ func (r reference) asksFor(request wire.Digest, origin *wire.Origin) bool {
 }
 
 // sentAs reports whether the request with this hash and origin is the very one that r stands for, as far as can be told.
+// A copy that the agent's next key signed is another message, with the same hash and issue time.
 func (r reference) sentAs(request wire.Digest, origin *wire.Origin) bool {
 	if origin == nil {
 		return r.names(request)
 	}
-	return queue.SlotOf(origin.Message) == r.forgery
+	return queue.SlotOf(origin.Message) == r.forgery || r.names(request) && origin.Issued == r.issued
 }
 
 // conflict is r's result, if other work has taken its id.

@@ -46,11 +46,12 @@ type firstRequest struct {
 	handle string // empty until a result names it: a claim is not signed, and a handle decides which result is accepted
 }
 
-// submit sends the same bytes until they are accepted. unsure says that a copy went unanswered, and so may be stored too.
+// submit sends the same request until it is accepted. unsure says that a copy went unanswered, and so may be stored too.
 // followed tells the worker that somebody will read the job's output as it comes.
 func (r *request) submit(ctx context.Context, followed bool) (unsure bool, err error) {
 	hints := queue.Hints{Followed: followed, Trace: traceparent(ctx)}
 	err = r.client.persist(ctx, submitTimeout, func() error {
+		r.message = r.client.signAgain(&r.ref, r.message)
 		err := r.client.queue.Submit(ctx, r.ref.scope, r.message, hints)
 		unsure = unsure || err != nil && wire.CodeOf(err) == "" && !queue.Unsent(err)
 		return err
@@ -66,7 +67,11 @@ func (r *request) persist(ctx context.Context, exchange func() error) error {
 		err := exchange()
 		if err != nil && wire.CodeOf(err) == "" && ctx.Err() == nil && !told && time.Since(began) > newsAfter {
 			told = true
-			r.progress.tell(fmt.Sprintf("the fleet does not answer (%s); waiting up to %v for it", r.client.outage(err), timeout))
+			news := fmt.Sprintf("the fleet does not answer (%s); waiting up to %v for it", r.client.outage(err), timeout)
+			if r.client.queue.Conn().ShutOut() != nil {
+				news = fmt.Sprintf("NATS refuses the key; waiting up to %v for its file to be replaced", newFileTimeout)
+			}
+			r.progress.tell(news)
 		}
 		return err
 	})
@@ -77,11 +82,10 @@ func (r *request) persist(ctx context.Context, exchange func() error) error {
 }
 
 func (r *request) watch() (*queue.Watch, error) {
-	watch, err := r.client.queue.Watch(r.ref.scope, queue.SlotOfID(r.ref.id), r.ref.forgery)
-	if err != nil {
-		return nil, cmp.Or(r.client.closedError(), r.client.conn.ShutOut(), err)
+	if err := r.client.closedError(); err != nil {
+		return nil, err
 	}
-	return watch, nil
+	return r.client.queue.Watch(r.ref.scope, queue.SlotOfID(r.ref.id), r.ref.forgery), nil
 }
 
 // await returns the verified result, and calls started when it sees a claim. fetchNow says that watch may have missed either.
@@ -108,7 +112,7 @@ func (r *request) await(ctx context.Context, watch *queue.Watch, fetchNow bool, 
 			// Anyone in the tenant can send an event, so only what is stored counts against a request.
 			switch {
 			case event.Progress != nil:
-				p, err := r.client.creds.Trust.OpenProgress(event.Progress)
+				p, err := r.client.creds().Trust.OpenProgress(event.Progress)
 				if err == nil && p.Scope == r.ref.scope && p.ID == r.ref.id {
 					r.progress.tell(p.Message)
 				}

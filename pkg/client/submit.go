@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -137,11 +138,27 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 
 // seal derives a request's scope and signs it.
 func (c *Client) seal(id string, mode wire.ScopeMode, r *wire.ExecutionRequest, wait time.Duration) (reference, []byte, error) {
-	scope := r.Heading().Address(c.creds.Record, id).Scope(mode)
+	scope := r.Heading().Address(c.creds().Record, id).Scope(mode)
 	envelope := wire.NewEnvelope(id, scope, r, time.Now(), wait)
-	message := envelope.Seal(c.creds.Signer.Key)
+	message := envelope.Seal(c.creds().Signer.Key)
 	if len(message) > wire.MaxMessageBytes {
 		return reference{}, nil, wire.Errorf(wire.CodeTooLarge, "the whole request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
 	}
 	return newReference(mode, r, envelope, message), message, nil
+}
+
+// signAgain returns a message under the key that is in use now, since the one that signed it may be retired.
+// Its id and hash stay the same, so it runs once even if an earlier copy was stored.
+func (c *Client) signAgain(ref *reference, message []byte) []byte {
+	now := c.creds()
+	if ref.key == now.Record.Key {
+		return message
+	}
+	envelope, err := wire.OpenEnvelope(message)
+	if err != nil { // the worker refuses it for the same reason
+		return message
+	}
+	message = envelope.Seal(now.Signer.Key)
+	ref.key, ref.forgery = envelope.Key, queue.SlotOf(wire.MessageDigest(message))
+	return message
 }

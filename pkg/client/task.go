@@ -29,7 +29,7 @@ type Task struct {
 // stdout and stderr may be nil; otherwise Wait writes the job's output to them,
 // live if it is still running.
 func (c *Client) Task(handle string, stdout, stderr io.Writer) (*Task, error) {
-	ref, err := parseHandle(handle, c.creds.Record)
+	ref, err := parseHandle(handle, c.creds().Record)
 	if err != nil {
 		return nil, err
 	}

@@ -31,6 +31,11 @@ type KeyRecord struct {
 	// Profiles lists those that an agent may use. Empty means all.
 	Profiles    []string `msgpack:"profiles,omitempty"`
 	ActForUsers bool     `msgpack:"act_for_users,omitempty"`
+	// Created is when an agent's key was made. It takes no request that the fleet gets from Expires on, if that is set.
+	Created Instant `msgpack:"created,omitempty"`
+	Expires Instant `msgpack:"expires,omitempty"`
+	// Retired shuts an agent's key out of NATS, and leaves its accepted work to finish. Once it is out, Expires is set.
+	Retired bool `msgpack:"retired,omitempty"`
 	// Version orders the records of one key. See Supersedes.
 	Version uint64 `msgpack:"version"`
 	Revoked bool   `msgpack:"revoked,omitempty"`

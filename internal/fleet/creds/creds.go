@@ -58,6 +58,11 @@ func Load(path string, role wire.Role) (*Credentials, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read credentials: %w", err)
 	}
+	return Parse(path, data, role)
+}
+
+// Parse is Load for a file that has been read.
+func Parse(path string, data []byte, role wire.Role) (*Credentials, error) {
 	var f File
 	if json.Unmarshal(data, &f) != nil { // the parser's error could quote a secret
 		return nil, fmt.Errorf("%s is not a Sandyard credentials file", path)

@@ -20,13 +20,14 @@ import (
 // An Agent is the submitting side of the queue. Each call makes one attempt:
 // an error that is not a *wire.Error is worth trying again. It is safe for concurrent use.
 type Agent struct {
-	conn  *Conn
-	place Place // with no scope
+	current atomic.Pointer[Conn]
+	place   Place // with no scope
 	// revokedCursor is that of the last revocationPage.
 	revokedCursor atomic.Pointer[string]
 
-	mu    sync.Mutex
-	feeds map[wire.Digest]*feed
+	mu            sync.Mutex
+	feeds         map[wire.Digest]*feed
+	subscriptions map[*subscription]struct{}
 }
 
 // NewAgent acts for the agent whose credentials conn has.
@@ -51,7 +52,7 @@ func (a *Agent) Submit(ctx context.Context, scope wire.Digest, message []byte, h
 	if e, malformed := wire.OpenEnvelope(message); malformed != nil || !PassesFullLog(e) {
 		return err
 	}
-	_ = a.conn.retry(ctx, "make room in the log", func() error { // err has the last try's outcome
+	_ = a.Conn().retry(ctx, "make room in the log", func() error { // err has the last try's outcome
 		_, _ = a.Query(ctx, scope, message) // the publish shows whether it helped
 		err = a.publish(ctx, scope, message, hints)
 		if errors.Is(err, errLogFull) {
@@ -66,11 +67,15 @@ func (a *Agent) publish(ctx context.Context, scope wire.Digest, message []byte, 
 	if len(message) > maxEntryBytes-256 {
 		return wire.Errorf(wire.CodeTooLarge, "the signed request has %d bytes; the limit is %d", len(message), wire.MaxMessageBytes)
 	}
+	conn := a.Conn()
+	if conn.nc.IsClosed() {
+		return errClosed
+	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	msg := &nats.Msg{Subject: a.at(scope).subject(prefixRequest), Data: message, Header: hints.header()}
-	err := a.conn.failover.observe(func() error {
-		_, err := a.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	err := conn.failover.observe(func() error {
+		_, err := conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
 		return err
 	})
 	switch api, _ := errors.AsType[*jetstream.APIError](err); {
@@ -83,13 +88,19 @@ func (a *Agent) publish(ctx context.Context, scope wire.Digest, message []byte, 
 	return err
 }
 
+// errClosed differs from the library's error, which also ends the wait for a reply.
+var errClosed = errors.New("the connection is closed")
+
 // Unsent reports whether an error of Submit shows that this copy never left the program.
-func Unsent(err error) bool { return errors.Is(err, nats.ErrReconnectBufExceeded) }
+func Unsent(err error) bool {
+	return errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, errClosed)
+}
 
 // call is Conn.call for what a healthy fleet always answers.
 func (a *Agent) call(ctx context.Context, question *nats.Msg) (reply *nats.Msg, err error) {
-	err = a.conn.failover.observe(func() error {
-		reply, err = a.conn.callWith(ctx, question)
+	conn := a.Conn()
+	err = conn.failover.observe(func() error {
+		reply, err = conn.callWith(ctx, question)
 		return err
 	})
 	return reply, err
@@ -146,7 +157,7 @@ func (a *Agent) Adverts(ctx context.Context, fresh bool) (adverts []*wire.Advert
 		}
 	}
 	for _, sealed := range list.Adverts {
-		advert, refusal := a.conn.creds.Trust.OpenAdvert(sealed)
+		advert, refusal := a.Conn().creds.Trust.OpenAdvert(sealed)
 		if refusal == nil { // a worker's view may still have one that has just been revoked
 			adverts = append(adverts, advert)
 		}
@@ -171,7 +182,7 @@ func (a *Agent) askAdverts(ctx context.Context, fresh bool) (list advertList, er
 		return list, fmt.Errorf("read the workers' adverts: %w", err)
 	}
 	for _, sealed := range list.Revoked.Records {
-		a.conn.creds.Trust.Hear(sealed)
+		a.Conn().creds.Trust.Hear(sealed)
 	}
 	if cursor := list.Revoked.Cursor; cursor != "" && len(cursor) <= 64 {
 		a.revokedCursor.Store(&cursor)
@@ -187,7 +198,7 @@ func (a *Agent) Query(ctx context.Context, scope wire.Digest, message []byte) ([
 // Open sends a sealed wire.ChannelOpen to the session's owner, who accepts on
 // the link's Pipe. It reports whether an owner has such a channel.
 func (a *Agent) Open(ctx context.Context, scope wire.Digest, message []byte) (found bool, err error) {
-	reply, err := a.conn.call(ctx, a.at(scope).subject(prefixOpen), message)
+	reply, err := a.Conn().call(ctx, a.at(scope).subject(prefixOpen), message)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return false, nil
 	}
@@ -196,10 +207,7 @@ func (a *Agent) Open(ctx context.Context, scope wire.Digest, message []byte) (fo
 
 // ActingFor returns an Agent through which an operator reaches one agent's sessions.
 func (c *Conn) ActingFor(tenant, agent string) *Agent {
-	return &Agent{conn: c, place: Place{Tenant: tenant, Agent: agent}, feeds: map[wire.Digest]*feed{}}
-}
-
-// Pipe makes the agent's end of a link.
-func (a *Agent) Pipe(share [32]byte) (*Pipe, error) {
-	return newPipe(a.conn, a.place, share, prefixDown, prefixUp)
+	a := &Agent{place: Place{Tenant: tenant, Agent: agent}, feeds: map[wire.Digest]*feed{}, subscriptions: map[*subscription]struct{}{}}
+	a.current.Store(c)
+	return a
 }

@@ -90,7 +90,7 @@ func Dial(o DialOptions) (*Conn, error) {
 	options = append(options, nats.SetCustomDialer(dial), nats.SkipHostLookup())
 	urls := strings.Join(o.Credentials.URLs, ",")
 	nc, err := nats.Connect(urls, options...)
-	if refusal := shutOut(err); refusal != nil {
+	if refusal := shutOut(record, err); refusal != nil {
 		return nil, refusal
 	}
 	if err != nil {
@@ -110,19 +110,33 @@ func Dial(o DialOptions) (*Conn, error) {
 	return c, nil
 }
 
-func shutOut(err error) error {
-	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthRevoked) {
-		return wire.Errorf(wire.CodeUnauthenticated, "NATS refuses these credentials, which are revoked or another fleet's (%v); ask the operator for new ones", err)
+// shutOut explains a refusal by NATS, which gives the same one for every cause.
+func shutOut(key *wire.KeyRecord, err error) error {
+	if !errors.Is(err, nats.ErrAuthorization) && !errors.Is(err, nats.ErrAuthRevoked) && !errors.Is(err, nats.ErrAuthExpired) {
+		return nil
 	}
-	return nil
+	if expired := key.CheckTime(time.Now()); expired != nil {
+		return expired
+	}
+	causes := "revoked or another fleet's"
+	if key.Role == wire.RoleAgent {
+		causes = "retired, " + causes
+	}
+	if key.Expires != 0 {
+		causes += ", unless the servers' clocks are past their end at " + key.Expires.Time().UTC().Format(time.RFC3339)
+	}
+	return wire.Errorf(wire.CodeUnauthenticated, "NATS refuses these credentials, which are %s (%v); ask the operator for new ones", causes, err)
 }
+
+// Credentials returns those that the connection was made with.
+func (c *Conn) Credentials() *creds.Credentials { return c.creds }
 
 // ShutOut returns a *wire.Error if the servers have ended the connection for good, over its credentials.
 func (c *Conn) ShutOut() error {
 	if !c.nc.IsClosed() {
 		return nil
 	}
-	return shutOut(c.nc.LastError())
+	return shutOut(c.creds.Record, c.nc.LastError())
 }
 
 // Connected reports whether the connection is up now.

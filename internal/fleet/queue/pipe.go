@@ -7,25 +7,24 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// A Pipe carries the frames of one link, in order and at most once. It is a channel.Transport.
+// A Pipe carries the frames of one link. It is a channel.Transport.
 type Pipe struct {
-	nc     *nats.Conn
+	conn   func() *Conn
 	to     string
-	sub    *nats.Subscription
 	frames chan *nats.Msg
+	stop   func()
 }
 
-// newPipe names a link after the agent's key share.
-func newPipe(c *Conn, place Place, share [32]byte, from, to string) (*Pipe, error) {
-	name := join(place.Tenant, place.Agent, hex.EncodeToString(share[:16]))
-	p := &Pipe{nc: c.nc, to: join(to, name), frames: make(chan *nats.Msg, 4096)}
-	var err error
-	p.sub, err = c.nc.ChanSubscribe(join(from, name), p.frames)
-	return p, err
+// pipeFrames is how many frames may wait to be received.
+const pipeFrames = 4096
+
+// linkName names a link after the agent's key share.
+func linkName(place Place, share [32]byte) string {
+	return join(place.Tenant, place.Agent, hex.EncodeToString(share[:16]))
 }
 
 // Send publishes a frame, and does not keep it.
-func (p *Pipe) Send(frame []byte) error { return p.nc.Publish(p.to, frame) }
+func (p *Pipe) Send(frame []byte) error { return p.conn().nc.Publish(p.to, frame) }
 
 // Receive waits for the next frame.
 func (p *Pipe) Receive(ctx context.Context) ([]byte, error) {
@@ -38,11 +37,28 @@ func (p *Pipe) Receive(ctx context.Context) ([]byte, error) {
 }
 
 // Close stops receiving.
-func (p *Pipe) Close() { unsubscribe(p.sub) }
+func (p *Pipe) Close() { p.stop() }
+
+// Pipe makes the agent's end of a link. Around a Switch it can get a frame twice, which the link ignores.
+func (a *Agent) Pipe(share [32]byte) *Pipe {
+	name, frames := linkName(a.place, share), make(chan *nats.Msg, pipeFrames)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	sub := a.subscribe(func(nc *nats.Conn) (*nats.Subscription, error) {
+		return nc.ChanSubscribe(join(prefixDown, name), frames)
+	})
+	return &Pipe{conn: a.Conn, to: join(prefixUp, name), frames: frames, stop: func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.unsubscribe(sub)
+	}}
+}
 
 // Pipe makes the worker's end of a link.
 func (s *Session) Pipe(share [32]byte) (*Pipe, error) {
-	return newPipe(s.node.conn, s.Place, share, prefixUp, prefixDown)
+	conn, name, frames := s.node.conn, linkName(s.Place, share), make(chan *nats.Msg, pipeFrames)
+	sub, err := conn.nc.ChanSubscribe(join(prefixUp, name), frames)
+	return &Pipe{conn: func() *Conn { return conn }, to: join(prefixDown, name), frames: frames, stop: func() { unsubscribe(sub) }}, err
 }
 
 // OnOpen passes each request for a link to handle, one at a time, for as long

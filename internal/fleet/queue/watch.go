@@ -15,7 +15,7 @@ const feedLinger = 10 * time.Second
 
 // A feed is one subscription to a session's events, shared by its watches.
 type feed struct {
-	sub     *nats.Subscription
+	sub     *subscription
 	watches map[string][]*Watch // by slot
 	idle    *time.Timer
 }
@@ -32,16 +32,15 @@ type Watch struct {
 }
 
 // Watch starts to listen. The caller must Close the watch.
-func (a *Agent) Watch(scope wire.Digest, slots ...Slot) (*Watch, error) {
+func (a *Agent) Watch(scope wire.Digest, slots ...Slot) *Watch {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	f := a.feeds[scope]
 	if f == nil {
 		f = &feed{watches: map[string][]*Watch{}}
-		var err error
-		if f.sub, err = a.conn.nc.Subscribe(a.at(scope).subject(prefixEvent)+".*", func(m *nats.Msg) { a.announce(f, m) }); err != nil {
-			return nil, err
-		}
+		f.sub = a.subscribe(func(nc *nats.Conn) (*nats.Subscription, error) {
+			return nc.Subscribe(a.at(scope).subject(prefixEvent)+".*", func(m *nats.Msg) { a.announce(f, m) })
+		})
 		f.idle = time.AfterFunc(feedLinger, func() { a.dropIdle(scope, f) })
 		a.feeds[scope] = f
 	}
@@ -52,7 +51,7 @@ func (a *Agent) Watch(scope wire.Digest, slots ...Slot) (*Watch, error) {
 		w.slots = append(w.slots, name)
 		f.watches[name] = append(f.watches[name], w)
 	}
-	return w, nil
+	return w
 }
 
 func (a *Agent) announce(f *feed, m *nats.Msg) {
@@ -72,7 +71,7 @@ func (a *Agent) dropIdle(scope wire.Digest, f *feed) {
 	defer a.mu.Unlock()
 	if len(f.watches) == 0 && a.feeds[scope] == f {
 		delete(a.feeds, scope)
-		unsubscribe(f.sub)
+		a.unsubscribe(f.sub)
 	}
 }
 

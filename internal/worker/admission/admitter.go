@@ -74,6 +74,9 @@ func (a *Admitter) authenticate(ctx context.Context, r *Request, message []byte)
 	if r.Key, err = a.Keys.AgentKey(ctx, r.Place, r.Envelope.Key); err != nil {
 		return err
 	}
+	if err := r.Key.CheckTime(r.Received()); err != nil {
+		return err
+	}
 	if r.Heading, err = r.Envelope.Heading(); err != nil {
 		return err
 	}
@@ -86,7 +89,7 @@ func (a *Admitter) authenticate(ctx context.Context, r *Request, message []byte)
 }
 
 // wasAuthentic reports whether an earlier owner accepted an entry that is refused now. Its claim needs
-// a result, and one that has been answered is not denied afresh because its key was narrowed or revoked since.
+// a result, and one that has been answered is not denied afresh because its key was narrowed, retired or revoked since.
 func (a *Admitter) wasAuthentic(ctx context.Context, r *Request) (bool, error) {
 	if r.Envelope == nil || r.Seq == 0 {
 		return false, nil
@@ -95,7 +98,8 @@ func (a *Admitter) wasAuthentic(ctx context.Context, r *Request) (bool, error) {
 	if err != nil || r.ClaimedIn(state) || r.RestoredIn(state) {
 		return err == nil, err
 	}
-	if r.Refusal.Code != wire.CodePermissionDenied && r.Refusal != queue.ErrRevoked {
+	keyEnded := r.Refusal == queue.ErrRevoked || r.Key != nil && r.Key.ExpiredAt(r.Received())
+	if r.Refusal.Code != wire.CodePermissionDenied && !keyEnded {
 		return false, nil
 	}
 	result, unsigned := state.OpenResult(a.Trust)

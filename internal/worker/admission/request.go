@@ -43,6 +43,14 @@ type Request struct {
 	Refusal  *wire.Error
 }
 
+// Received is when the fleet got it, which its sender cannot choose. A query is not stored, and counts from its arrival.
+func (r *Request) Received() time.Time {
+	if r.Accepted.IsZero() {
+		return r.Arrived
+	}
+	return r.Accepted
+}
+
 // Party says whom the request is for.
 func (r *Request) Party() capacity.Party {
 	return capacity.Party{Tenant: r.Place.Tenant, Agent: r.Place.Agent}

@@ -60,7 +60,7 @@ func (j *Job) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(key.Permits(r.Heading), asError(j.Entry.Deadline.Check(time.Now())))
+	return errors.Join(key.CheckTime(r.Received()), key.Permits(r.Heading), asError(j.Entry.Deadline.Check(time.Now())))
 }
 
 // asError keeps a nil refusal from becoming an error that is not nil.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue/channel"
@@ -75,7 +76,7 @@ func (s *Channels) Accept(message []byte) (found bool) {
 	c := s.bySlot[queue.SlotOfID(open.ID)]
 	s.mu.Unlock()
 	return c != nil && s.Tasks.Go(func(ctx context.Context) error {
-		if key, err := s.Keys.AgentKey(ctx, s.Place, open.Key); err == nil && key.Permits(c.heading) == nil {
+		if key, err := s.Keys.AgentKey(ctx, s.Place, open.Key); err == nil && !key.ExpiredAt(time.Now()) && key.Permits(c.heading) == nil {
 			c.serve(open)
 		}
 		return nil

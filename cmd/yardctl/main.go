@@ -33,7 +33,7 @@ type commands struct {
 	Status   statusCommand    `cmd:"" help:"Show the workers, the queue and what needs attention." example:"status --check"`
 	Drain    drainCommand     `cmd:"" help:"Have a node take no new sessions, and give away those that can move." example:"drain $node"`
 	Undrain  undrainCommand   `cmd:"" help:"Let a drained node take sessions again." example:"undrain $node"`
-	Sessions sessionsCommands `cmd:"" help:"List and destroy sessions."`
+	Sessions sessionsCommands `cmd:"" help:"List, destroy and mend sessions."`
 	Jobs     jobsCommand      `cmd:"" help:"List what runs and what waits." example:"jobs --tenant acme"`
 	Cancel   cancelCommand    `cmd:"" help:"Kill a job, or withdraw one that waits." example:"cancel $task"`
 	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`

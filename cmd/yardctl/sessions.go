@@ -14,6 +14,7 @@ import (
 type sessionsCommands struct {
 	List    listSessionsCommand    `cmd:"" default:"withargs" help:"List the sessions that have a sandbox." example:"sessions list --tenant acme"`
 	Destroy destroySessionsCommand `cmd:"" help:"Remove sessions' sandboxes and files." example:"sessions destroy --idle-for 30d --dry-run"`
+	Mend    mendSessionsCommand    `cmd:"" help:"Have the workers write again the sessions' records that do not verify." example:"sessions mend --dry-run"`
 }
 
 type selectionFlags struct {

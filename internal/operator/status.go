@@ -21,6 +21,8 @@ type Status struct {
 	FirstTenant string `json:"first_tenant"`
 	// Stranded counts the sessions whose profile no worker serves as it was when they were made.
 	Stranded int `json:"stranded"`
+	// Refused counts the sessions whose records do not verify.
+	Refused int `json:"refused_records"`
 	// Protocol is the highest that every live worker serves.
 	Protocol int `json:"protocol"`
 	// AgentsCanUpgrade says that no worker would refuse an agent of this build for its protocol.
@@ -72,7 +74,12 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	records, err := f.conn.Catalog().All(ctx)
+	catalog := f.conn.Catalog()
+	records, err := catalog.All(ctx)
+	if err != nil {
+		return nil, err
+	}
+	refused, err := catalog.Refused(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -106,6 +113,7 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	s.checkProtocols(live)
 	s.checkProfiles(live)
 	s.checkStranded(records, live)
+	s.addRefused(refused)
 	if want := len(f.identity.URLs); len(s.Servers) < want {
 		s.problem("only %d of %d NATS servers answer", len(s.Servers), want)
 	}

@@ -108,6 +108,20 @@ func (d downNode) tell(r *admission.Request, outlook string) {
 	d.member.node.Slots.Announce(r.Place, r.Slot, news)
 }
 
+// giveUp answers a request whose session no worker may serve. A job that has started is out of reach.
+func (m *member) giveUp(ctx context.Context, r *admission.Request, why *wire.Error) (settled bool, err error) {
+	state, err := m.node.Slots.State(ctx, r.Place, r.Slot)
+	if err != nil {
+		return false, err
+	}
+	if !r.ClaimedIn(state) {
+		return m.storeUnowned(ctx, r, queue.State{}, admission.Refused(why))
+	}
+	return m.storeUnowned(ctx, r, state, &wire.Result{
+		Status: wire.StatusInterrupted, Notices: state.Claim.Notices, Error: wire.Errorf(why.Code, "the job may have run in part or in full, and %s", why.Message),
+	})
+}
+
 // storeUnowned stores the result of a request whose session has no owner, if its slot still holds prior.
 func (m *member) storeUnowned(ctx context.Context, r *admission.Request, prior queue.State, result *wire.Result) (settled bool, err error) {
 	audited := event.NewLatch()

@@ -40,6 +40,7 @@ type member struct {
 func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime *extension.Runtime) *member {
 	id, trust := w.advert.Node, w.credentials.Trust
 	node.Revocations.Path = filepath.Join(w.options.StateDir, "revoked")
+	node.Memory.Dir = filepath.Join(w.options.StateDir, "sessions")
 	admitter := &admission.Admitter{
 		Keys: node.Keys, Slots: node.Slots, Trust: trust, Profiles: w.profiles, Protocol: w.advert.Protocol, FirstTenant: node.Tenants.FirstTenant, Log: w.log,
 		LostBefore: node.Tenants.LostBefore,
@@ -79,6 +80,7 @@ func (m *member) Route(ctx context.Context, e *queue.Entry) (queue.Route, error)
 	}
 	return queue.Route{
 		Profile: r.Heading.Profile, Protocol: r.Envelope.Protocol, Refuse: refuse,
+		GiveUp:   func(ctx context.Context, why *wire.Error) (bool, error) { return m.giveUp(ctx, r, why) },
 		NodeDown: func(ctx context.Context, node string) (bool, error) { return downNode{m, node}.answer(ctx, r) },
 		Deadline: func(record queue.Record) time.Time { return r.Deadline.CountedFrom(record.Busy.Time()) },
 		Force:    r.Refusal == nil && r.Heading.Op == wire.OpDestroy && r.Heading.Force && r.Envelope.CheckTime(time.Now()) == nil,

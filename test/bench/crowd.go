@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -127,7 +128,8 @@ func (s *simulation) addWorkers(b *bench, count int) {
 
 func (s *simulation) putRecord(session string, r queue.Record, options ...jetstream.PublishOpt) error {
 	scope := wire.Address{Tenant: s.agent.Tenant, Agent: s.agent.Name, Profile: "default", Session: session}.Scope(wire.PerSession)
-	_, err := s.js.Publish(ctx, fmt.Sprintf("sy.ctl.session.%s.%s.%s", s.agent.Tenant, s.agent.Name, scope), wire.Marshal(r), options...)
+	subject := fmt.Sprintf("sy.ctl.session.%s.%s.%s", s.agent.Tenant, s.agent.Name, scope)
+	_, err := s.js.PublishMsg(ctx, testfleet.SignedRecord(s.signer, subject, 0, r), options...)
 	return err
 }
 

@@ -109,13 +109,15 @@ func TestTenThousandKnownSessionsCostNoTraffic(t *testing.T) {
 	t.Parallel()
 	fleet := testfleet.Start(t)
 	ada, insider := rawConnect(t, fleet, fleet.Agent("ada")), rawNATS(t, fleet, fleet.Worker)
-	record := wire.Marshal(queue.Record{Sandbox: &queue.SandboxRecord{Profile: "default", Type: "local", Mode: wire.PerSession, Handle: "stopped"}})
+	record := queue.Record{Sandbox: &queue.SandboxRecord{Profile: "default", Type: "local", Mode: wire.PerSession, Handle: "stopped"}}
 	for i := range 10_000 {
-		check(t, insider.Publish("sy.ctl.session."+ada.place(strconv.Itoa(i)), record))
-		if i%500 == 499 {
-			_, err := insider.Request("sy.ctl.session."+ada.place(strconv.Itoa(i)), record, testfleet.Timeout)
-			check(t, err)
+		m := testfleet.SignedRecord(fleet.Worker.Signer, "sy.ctl.session."+ada.place(strconv.Itoa(i)), 0, record)
+		if i%500 < 499 {
+			check(t, insider.PublishMsg(m))
+			continue
 		}
+		_, err := insider.RequestMsg(m, testfleet.Timeout)
+		check(t, err)
 	}
 	known, err := fleet.Admin.Catalog().All(testfleet.Context(t))
 	check(t, err)

@@ -11,6 +11,10 @@ import (
 const (
 	OpEgress       wire.Op = "egress"        // the broker denied a connection or a package
 	OpNestedInvoke wire.Op = "nested_invoke" // one extension called another
+	// A session's record did not verify; or it was written again from what its node remembers; or an operator dropped it.
+	OpRecordRefused wire.Op = "record_refused"
+	OpRecordMended  wire.Op = "record_mended"
+	OpRecordDropped wire.Op = "record_dropped"
 	// An operator decided on an extension.
 	OpApprove wire.Op = "approve"
 	OpReject  wire.Op = "reject"

@@ -75,7 +75,11 @@ func writeArchive(w io.Writer, messages []stored, last uint64) error {
 	return errors.Join(entries.Close(), compressed.Close())
 }
 
-// archivedHeader returns one header as a stream stores it.
-func archivedHeader(name, value string) []byte {
-	return fmt.Appendf(nil, "NATS/1.0\r\n%s: %s\r\n\r\n", name, value)
+// archivedHeader returns headers, given as name and value in turn, as a stream stores them.
+func archivedHeader(pairs ...string) []byte {
+	header := []byte("NATS/1.0\r\n")
+	for pair := range slices.Chunk(pairs, 2) {
+		header = fmt.Appendf(header, "%s: %s\r\n", pair[0], pair[1])
+	}
+	return append(header, "\r\n"...)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/nats-io/nats.go"
@@ -19,6 +18,8 @@ type Catalog struct {
 	conn *Conn
 	// copiesWorker has it start from a worker's catalog.
 	copiesWorker bool
+	// onRefused, if set, hears of each record that is read afresh and refused.
+	onRefused func(context.Context, Place, *refusedRecord)
 
 	turn     *semaphore.Weighted
 	after    uint64
@@ -34,9 +35,21 @@ type listing struct {
 	Place    Place  `msgpack:"place"`
 	Record   Record `msgpack:"record"`
 	Revision uint64 `msgpack:"revision"`
+	// Signer is nil if the record is unsigned.
+	Signer *wire.PublicKey `msgpack:"signer,omitempty"`
+	// Refused says that it did not verify, and Record is then empty.
+	Refused bool `msgpack:"refused,omitempty"`
 }
 
-// Read reads one record afresh. That of an unknown session is empty.
+// believes reports whether a listing verified, and its signer has not been revoked since.
+func (c *Catalog) believes(l *listing) bool {
+	if l.Signer == nil {
+		return !l.Refused && c.conn.creds.Trust.AcceptsUnsigned()
+	}
+	return c.conn.creds.Trust.Ended(*l.Signer) == 0
+}
+
+// Read reads one record afresh. That of an unknown session is empty. A *wire.Error says that it is refused.
 func (c *Catalog) Read(ctx context.Context, place Place) (Record, error) {
 	v, err := c.version(ctx, place)
 	return v.record, err
@@ -44,14 +57,16 @@ func (c *Catalog) Read(ctx context.Context, place Place) (Record, error) {
 
 func (c *Catalog) version(ctx context.Context, place Place) (recordVersion, error) {
 	m, err := c.conn.store.last(ctx, streamControl, place.subject(prefixRecord))
-	if err != nil || m.Seq == 0 {
+	if err != nil {
 		return recordVersion{}, err
 	}
-	v := recordVersion{data: m.Data, revision: m.Seq}
-	if err := wire.Unmarshal(m.Data, &v.record); err != nil {
-		return recordVersion{}, fmt.Errorf("read the record of scope %s: %w", place.Scope, err)
+	v, err := openRecord(c.conn.creds.Trust, m)
+	if refusal, ok := errors.AsType[*refusedRecord](err); ok && c.onRefused != nil {
+		if place, ok := parsePlace(m.Subject, prefixRecord); ok {
+			c.onRefused(ctx, place, refusal)
+		}
 	}
-	return v, nil
+	return v, err
 }
 
 // Visit visits the records of one agent's sessions that have an owner or a sandbox, until visit
@@ -59,7 +74,7 @@ func (c *Catalog) version(ctx context.Context, place Place) (recordVersion, erro
 func (c *Catalog) Visit(ctx context.Context, tenant, agent string, after uint64, visit func(p Place, r Record, revision uint64) bool) error {
 	listings, _, err := c.since(ctx, after, func(p Place) bool { return p.Tenant == tenant && p.Agent == agent })
 	for _, l := range listings {
-		if !visit(l.Place, l.Record, l.Revision) {
+		if c.believes(l) && !visit(l.Place, l.Record, l.Revision) {
 			break
 		}
 	}
@@ -82,13 +97,15 @@ func (c *Catalog) since(ctx context.Context, after uint64, match func(Place) boo
 	return listings, through, err
 }
 
-// All returns the records of all sessions that have an owner or a sandbox.
+// All returns the records of all sessions that have an owner or a sandbox, but for those that are refused.
 func (c *Catalog) All(ctx context.Context) (map[Place]Record, error) {
 	records := map[Place]Record{}
 	return records, c.fresh(ctx, func() {
 		for _, tenant := range c.byTenant {
 			for place, l := range tenant {
-				records[place] = l.Record
+				if c.believes(l) {
+					records[place] = l.Record
+				}
 			}
 		}
 	})
@@ -98,7 +115,7 @@ func (c *Catalog) All(ctx context.Context) (map[Place]Record, error) {
 func (c *Catalog) sandboxes(ctx context.Context, tenant string, before uint64) (count int, err error) {
 	err = c.fresh(ctx, func() {
 		for _, l := range c.byTenant[tenant] {
-			if l.Record.Sandbox != nil || l.Record.Reserved && l.Revision < before {
+			if c.believes(l) && (l.Record.Sandbox != nil || l.Record.Reserved && l.Revision < before) {
 				count++
 			}
 		}
@@ -116,10 +133,8 @@ func (c *Catalog) fresh(ctx context.Context, look func()) error {
 		c.copyWorker(ctx)
 	}
 	err := c.conn.store.scan(ctx, streamControl, join(prefixRecord, "*", "*", "*"), c.after, func(m stored) bool {
-		l := &listing{Revision: m.Seq}
-		var ok bool
-		if l.Place, ok = parsePlace(m.Subject, prefixRecord); ok && wire.Unmarshal(m.Data, &l.Record) == nil {
-			c.note(l)
+		if place, ok := parsePlace(m.Subject, prefixRecord); ok {
+			c.note(c.listingOf(place, m))
 		}
 		c.after = m.Seq
 		return true
@@ -130,10 +145,24 @@ func (c *Catalog) fresh(ctx context.Context, look func()) error {
 	return err
 }
 
+// listingOf spends no verification on the many sessions that ended before it knew of them. It needs the turn.
+func (c *Catalog) listingOf(place Place, m stored) *listing {
+	l := &listing{Place: place, Revision: m.Seq}
+	if c.byTenant[place.Tenant][place] == nil && looksUnused(m) {
+		return l
+	}
+	v, err := openRecord(c.conn.creds.Trust, m)
+	l.Record, l.Refused = v.record, err != nil
+	if v.signer != nil {
+		l.Signer = new(v.signer.Key)
+	}
+	return l
+}
+
 // note needs the turn.
 func (c *Catalog) note(l *listing) {
 	tenant := l.Place.Tenant
-	if l.Record.unused() {
+	if l.Record.unused() && !l.Refused {
 		delete(c.byTenant[tenant], l.Place)
 		return
 	}
@@ -145,12 +174,7 @@ func (c *Catalog) note(l *listing) {
 
 // InUse reports whether a scope's record, read afresh, has an owner or names the sandbox with this handle.
 func (c *Catalog) InUse(ctx context.Context, scope wire.Digest, handle string) (bool, error) {
-	var r Record
-	m, err := c.conn.store.last(ctx, streamControl, Place{Tenant: "*", Agent: "*", Scope: scope}.subject(prefixRecord))
-	if err != nil || m.Seq == 0 {
-		return false, err
-	}
-	err = wire.Unmarshal(m.Data, &r)
+	r, err := c.Read(ctx, Place{Tenant: "*", Agent: "*", Scope: scope})
 	return r.Owner != "" || r.Sandbox != nil && r.Sandbox.Handle == handle, err
 }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 
 	"github.com/nats-io/nats.go"
@@ -17,7 +18,12 @@ const catalogPageBytes = 256 << 10
 // A catalogQuestion asks for the listings above a revision.
 type catalogQuestion struct {
 	After uint64 `msgpack:"after"`
+	// Nonce keeps an earlier answer from passing for this one.
+	Nonce string `msgpack:"nonce"`
 }
+
+// position is what the answer is signed for. The worker has verified each listing, so one signature does for a page.
+func (q catalogQuestion) position() string { return position(join(subjectCatalog, q.Nonce), q.After) }
 
 type catalogPage struct {
 	Listings [][]byte `msgpack:"listings"`
@@ -47,7 +53,7 @@ func (n *Node) catalogPage(m *nats.Msg) ([]byte, error) {
 			break
 		}
 	}
-	return wire.Marshal(page), err
+	return n.conn.creds.Signer.SealRecord(question.position(), wire.Marshal(page)), err
 }
 
 // copyWorker fills an empty catalog, or leaves it so if no worker answers. It needs the turn.
@@ -56,8 +62,13 @@ func (c *Catalog) copyWorker(ctx context.Context) {
 	var first catalogPage
 	for after := uint64(0); ; {
 		var page catalogPage
-		reply, err := c.conn.call(ctx, subjectCatalog, wire.Marshal(catalogQuestion{after}))
-		if err != nil || wire.Unmarshal(reply.Data, &page) != nil {
+		question := catalogQuestion{After: after, Nonce: rand.Text()}
+		reply, err := c.conn.call(ctx, subjectCatalog, wire.Marshal(question))
+		if err != nil {
+			return
+		}
+		answer, signer, _ := c.conn.creds.Trust.OpenRecord(question.position(), reply.Data)
+		if signer == nil || wire.Unmarshal(answer, &page) != nil {
 			return
 		}
 		for _, data := range page.Listings {

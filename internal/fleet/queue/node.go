@@ -44,6 +44,7 @@ type Node struct {
 	Members     *Members
 	Placement   *Placement
 	Catalog     *Catalog
+	Memory      *Memory
 	Tenants     *Tenants
 	Revocations *RevocationKeeper
 
@@ -57,6 +58,7 @@ type Node struct {
 	disks   meter
 	// advertsCut logs once that agents get only some of the adverts.
 	advertsCut sync.Once
+	refused    sync.Map                   // a Place to the revision of its record that was last reported
 	unfit      atomic.Pointer[wire.Error] // set while a NATS server is
 
 	// staying ends when the node starts to leave, and ctx when it stops; Run then waits for tasks.
@@ -77,6 +79,8 @@ func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
 		conn: conn, members: n.Members, load: n.load,
 		record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, wake: newSignal(), renewed: make(chan struct{}),
 	}
+	n.Memory = &Memory{node: n.id, log: n.log}
+	n.Catalog.onRefused = n.reportRefused
 	n.Tenants = &Tenants{node: n, byName: map[string]*Tenancy{}}
 	n.Slots = &Slots{conn: conn, tenants: n.Tenants}
 	n.Revocations = &RevocationKeeper{conn: conn, members: n.Members, wake: newSignal()}

@@ -60,7 +60,7 @@ func TestTake_EachSessionGetsOneOwner(t *testing.T) {
 
 func TestJoin_TakesBackTheNodesOwnSessions(t *testing.T) {
 	r := newRig(t)
-	r.put(recordSubject("s"), object{"owner": "a", "reserved": true})
+	r.putRecord("s", object{"owner": "a", "reserved": true})
 	r.join("a")
 	wantEqual(t, "the record", receive(r, r.sessions).Record(), queue.Record{Owner: "a"})
 }
@@ -68,7 +68,7 @@ func TestJoin_TakesBackTheNodesOwnSessions(t *testing.T) {
 func TestPlace_ASessionOnADeadNodeMovesOnlyByForce(t *testing.T) {
 	r := newRig(t)
 	w := r.join("a")
-	r.put(recordSubject("s"), object{"sandbox": object{"profile": "p", "node": "dead"}})
+	r.putRecord("s", object{"sandbox": object{"profile": "p", "node": "dead"}})
 	r.submit("s", "job")
 	wantEqual(t, "the refusal", receive(r, w.refusals).Code, wire.CodeSessionUnavailable)
 	r.submit("s", "force")

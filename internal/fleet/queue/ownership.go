@@ -89,7 +89,7 @@ func (own *ownedSessions) take(ctx context.Context, o offer) error {
 	}
 
 	defer close(s.taken)
-	err := own.acquire(ctx, s, o.Force)
+	err := own.acquire(ctx, s, o)
 	if err == nil && !own.node.spawn(func() { own.serve(s) }) {
 		err = errNoOwner
 	}
@@ -123,12 +123,12 @@ func (n *Node) Owned() []*Session {
 	return slices.Collect(maps.Values(n.owned.byPlace))
 }
 
-func (own *ownedSessions) acquire(ctx context.Context, s *Session, force uint64) (err error) {
+func (own *ownedSessions) acquire(ctx context.Context, s *Session, o offer) (err error) {
 	n := own.node
 	if s.Tenancy, err = n.Tenants.find(ctx, s.Place.Tenant); err != nil {
 		return err
 	}
-	found, err := n.Catalog.version(ctx, s.Place)
+	found, behind, err := own.find(ctx, s, o.mending)
 	if err != nil {
 		return err
 	}
@@ -144,14 +144,18 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, force uint64)
 		}
 	}
 	abandon := record.pinnedTo() != "" && record.pinnedTo() != n.id
-	if abandon && force == 0 {
+	if abandon && !n.isForcedDestroy(ctx, s.Place, o.Force) {
 		return errNoOwner
 	}
-	s.inherited = record.unfinished()
+	s.inherited = record.unfinished() || behind
 	s.record.current.Store(&found)
 	s.Generation, err = s.record.update(ctx, func(r *Record) {
 		if abandon {
-			r.Sandbox, r.Credentials, r.LostBefore = nil, nil, force
+			r.Sandbox, r.Credentials, r.LostBefore = nil, nil, o.Force
+		}
+		if behind { // the rest may be that of an earlier sandbox, or have been taken back
+			r.HeldTerms = r.HeldTerms || r.hasTerms()
+			r.Sandbox, r.Network, r.Credentials, r.Notices = s.record.kept.Sandbox, nil, nil, nil
 		}
 		r.Owner, r.Reserved, r.HandedOver, r.Protocol = n.id, false, false, 0
 	})
@@ -161,7 +165,29 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, force uint64)
 	if err != nil {
 		return err
 	}
+	if behind {
+		n.reportMended(s.Place)
+	}
 	return s.listen()
+}
+
+// find reads the record of a session that is being taken, and says whether it lacks what the node remembers.
+func (own *ownedSessions) find(ctx context.Context, s *Session, why mending) (found recordVersion, behind bool, err error) {
+	n := own.node
+	if s.record.kept, err = n.Memory.Recall(s.Place); err != nil {
+		return found, false, err
+	}
+	found, err = n.Catalog.version(ctx, s.Place)
+	if refusal, refused := errors.AsType[*refusedRecord](err); refused && why == mendRefused {
+		found, err = recordVersion{revision: refusal.revision}, nil
+	}
+	if err == nil {
+		behind, err = n.isBehind(ctx, s.Place, found, s.record.kept)
+	}
+	if err == nil && why != 0 && !behind {
+		err = errNothingToMend
+	}
+	return found, behind, err
 }
 
 func (own *ownedSessions) serve(s *Session) {

@@ -25,6 +25,8 @@ type Route struct {
 	// Refuse stores a refusal unless the request has been claimed, and reports
 	// whether the entry is settled.
 	Refuse func(ctx context.Context, why *wire.Error) (bool, error)
+	// GiveUp is Refuse, and also ends a request that has been claimed.
+	GiveUp func(ctx context.Context, why *wire.Error) (bool, error)
 	// NodeDown answers for the only node that can serve the session, and reports whether the entry is settled.
 	NodeDown func(ctx context.Context, node string) (bool, error)
 }
@@ -47,6 +49,10 @@ type offer struct {
 	Need  need  `msgpack:"need,omitempty"`
 	// Force is the sequence of a forced destroy, which gives up the session's sandbox.
 	Force uint64 `msgpack:"force,omitempty"`
+	// Mend stands in for Place if the session's record is refused, so that no older worker takes it.
+	Mend *Place `msgpack:"mend,omitempty"`
+
+	mending mending
 }
 
 // A need says how hard an offer presses. Leases lag, so the worker itself says whether it has room.
@@ -88,6 +94,13 @@ func (p *Placement) place(ctx context.Context, d delivery) error {
 	}
 	want := demand{profile: route.Profile, protocol: route.Protocol, force: route.Force, tenant: place.Tenant, firstTenant: n.Tenants.FirstTenant()}
 	record, err := n.Catalog.Read(ctx, place)
+	if refusal, ok := errors.AsType[*refusedRecord](err); ok {
+		if settled, err := route.GiveUp(ctx, wire.AsError(refusal, wire.CodeInternal)); !settled {
+			return cmp.Or(err, errNoOwner)
+		}
+		n.conn.ack(d.ack)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -180,10 +193,14 @@ func (p *Placement) accept(ctx context.Context, o offer) bool {
 
 func (p *Placement) answerOffer(m *nats.Msg) {
 	var o offer
-	if wire.Unmarshal(m.Data, &o) != nil {
+	if wire.Unmarshal(m.Data, &o) != nil || !cmp.Or(o.Mend, &o.Place).valid() {
 		return
 	}
 	p.node.spawn(func() {
+		if o.Mend != nil {
+			_ = m.Respond(yesOrNo(p.mendRefused(p.node.ctx, *o.Mend) == nil)) // the operator reads the record
+			return
+		}
 		_ = m.Respond(yesOrNo(p.accept(p.node.ctx, o))) // the entry comes round again
 	})
 }

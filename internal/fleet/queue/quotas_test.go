@@ -31,7 +31,7 @@ func TestNegotiate_SharesTheQuotaAndForgetsTheDead(t *testing.T) {
 func TestReserveSandbox_GivesTheLastPlaceToOneOfMany(t *testing.T) {
 	r := newRig(t)
 	r.setQuotas(queue.Quotas{Sandboxes: 2})
-	r.put(recordSubject("stopped"), object{"sandbox": object{"profile": "p"}})
+	r.putRecord("stopped", object{"sandbox": object{"profile": "p"}})
 	r.join("a")
 	r.join("b")
 	sessions := make([]*session, 6)

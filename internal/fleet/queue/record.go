@@ -49,7 +49,7 @@ type SandboxRecord struct {
 	// Attached says that it is someone else's environment.
 	Attached bool   `msgpack:"attached,omitempty"`
 	Handle   string `msgpack:"handle"`
-	// Alias is the scope that the provider knows it by, if it came from a warm pool.
+	// Alias is the scope that the provider knows it by, if it came from a warm pool or has a narrowed network.
 	Alias *wire.Digest `msgpack:"alias,omitempty"`
 	// Node is the only node that can reach the sandbox; empty if any can.
 	Node string `msgpack:"node,omitempty"`

@@ -2,7 +2,9 @@ package queue
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -12,24 +14,17 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A recordVersion is a record as it is stored. Nothing changes it.
-type recordVersion struct {
-	record   Record
-	data     []byte
-	revision uint64
-}
-
 // A recordWriter is the only writer of one session's record. It is safe for concurrent use.
 type recordWriter struct {
-	store   store
-	subject string
-	// ready is awaited before each write.
-	ready   func(context.Context) error
+	node    *Node
+	place   Place
 	current atomic.Pointer[recordVersion]
 
 	turn *semaphore.Weighted
 	// unsure is a write that was cut short, and may have been stored. It needs the turn.
 	unsure *recordVersion
+	// kept is what the node's Memory has of the session. It needs the turn.
+	kept Record
 }
 
 // update applies change to a copy of the latest record, stores that, and returns its revision.
@@ -44,7 +39,7 @@ func (w *recordWriter) update(ctx context.Context, change func(*Record)) (uint64
 		}
 	}
 	old, next := w.current.Load(), &recordVersion{}
-	if old.revision != 0 {
+	if old.data != nil {
 		if err := wire.Unmarshal(old.data, &next.record); err != nil { // a deep copy
 			return 0, fmt.Errorf("copy the session's record: %w", err)
 		}
@@ -56,19 +51,62 @@ func (w *recordWriter) update(ctx context.Context, change func(*Record)) (uint64
 }
 
 func (w *recordWriter) write(ctx context.Context, next *recordVersion) error {
-	m, won, err := w.store.swap(ctx, write{
-		stream: streamControl, subject: w.subject, expect: w.current.Load().revision, data: next.data, ttl: next.record.ttl(), ready: w.ready,
-	})
-	if err != nil {
-		w.unsure = next
+	conn, memory := w.node.conn, w.node.Memory
+	// The memory is never ahead of the record: it forgets first, and remembers last.
+	if memory.Covers(w.current.Load().record.Sandbox) && next.record.Sandbox == nil {
+		if err := memory.Forget(w.place); err != nil {
+			return fmt.Errorf("forget the session's sandbox: %w", err)
+		}
+		w.kept = Record{}
+	}
+	for old := *w.current.Load(); ; {
+		write := conn.sealed(w.place.subject(prefixRecord), old.revision, next.data, next.record.ttl())
+		write.ready = w.node.Lease.awaitConfirmed // or else a cursor from before a restore would skip new entries
+		m, won, err := conn.store.swap(ctx, write)
+		if err != nil {
+			w.unsure = next
+			return err
+		}
+		wasUnsure := next == w.unsure
+		w.unsure = nil
+		if won || wasUnsure && bytes.Equal(m.Data, write.data) || w.signedAgain(m, next) {
+			next.revision = m.Seq
+			w.kept = memory.remember(w.place, w.kept, next.record)
+			w.current.Store(next)
+			return nil
+		}
+		if !w.signedAgain(m, &old) {
+			return ErrNotOwner
+		}
+		old.revision = m.Seq
+	}
+}
+
+// replaceRefused stores the owner's version again, if what is stored is refused.
+func (w *recordWriter) replaceRefused(ctx context.Context) error {
+	if w.turn.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
+	}
+	defer w.turn.Release(1)
+	if err := w.node.Lease.Await(ctx); err != nil { // or else the session may be another's by now
 		return err
 	}
-	won = won || next == w.unsure && bytes.Equal(m.Data, next.data)
-	w.unsure = nil
-	if !won {
-		return ErrNotOwner
+	_, err := w.node.Catalog.version(ctx, w.place)
+	refusal, refused := errors.AsType[*refusedRecord](err)
+	if !refused {
+		return err
 	}
-	next.revision = m.Seq
-	w.current.Store(next)
-	return nil
+	ours := *w.current.Load()
+	ours.revision = refusal.revision
+	w.current.Store(new(ours))
+	if err = w.write(ctx, cmp.Or(w.unsure, &ours)); err == nil {
+		w.node.reportMended(w.place)
+	}
+	return err
+}
+
+// signedAgain reports whether m is a version in which this node owns the session, under an operator's seal.
+func (w *recordWriter) signedAgain(m stored, ours *recordVersion) bool {
+	v, _ := openRecord(w.node.conn.creds.Trust, m) // one that is refused has no signer
+	return v.signer != nil && v.signer.Role == wire.RoleOperator && v.record.Owner == w.node.id && bytes.Equal(v.data, ours.data)
 }

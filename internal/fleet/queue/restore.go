@@ -28,6 +28,8 @@ type restorer struct {
 	// control is the back-up's control records, and liveControl that stream as the restore found it, if at all.
 	control     []stored
 	liveControl *jetstream.StreamInfo
+	// trustThen judges the back-up's records, whose keys may have been revoked since.
+	trustThen *wire.Trust
 }
 
 // Restored says what a restore did.
@@ -46,6 +48,7 @@ func (s Streams) Restore(ctx context.Context, backup Backup) (done Restored, err
 	if r.control, err = backup.latest(streamControl); err != nil {
 		return done, err
 	}
+	r.trustThen = trustAt(s.conn.creds.Trust.Root(), r.control)
 	if r.liveControl, err = s.info(ctx, streamControl); err != nil {
 		return done, err
 	}
@@ -266,16 +269,47 @@ func (r restorer) lasting(m stored) (stored, bool) {
 	if _, ok := m.under(prefixTenant); ok {
 		return m, removalIn(m) != 0
 	}
-	var record Record
-	if _, ok := m.under(prefixRecord); !ok || wire.Unmarshal(m.Data, &record) != nil {
-		return m, true
+	return r.signedAnew(m), true
+}
+
+// signedAnew returns a session's record, or a note, for a subject that holds nothing. Any other message, and one that
+// the fleet would have refused at the time of the back-up, comes back as it is.
+func (r restorer) signedAnew(m stored) stored {
+	_, isRecord := m.under(prefixRecord)
+	_, isNote := m.under(prefixAbandoned)
+	if !isRecord && !isNote {
+		return m
 	}
-	// Its sequences are those of another log, and its owner must take it again.
-	record.HandedOver = record.unfinished()
-	record.Owner, record.Reserved, record.Cursor, record.LostBefore = "", false, 0, 0
-	m.Data, m.Header = recode.Marshal(m.Data, record), nil
-	if ttl := record.ttl(); ttl > 0 {
-		m.Header = archivedHeader(nats.MsgTTLHdr, ttl.String())
+	v, err := openRecord(r.trustThen, m)
+	if err != nil || isNote && v.signer == nil {
+		return m
 	}
-	return m, true
+	record, ttl := v.record, abandonedAge
+	if isRecord { // its sequences are those of another log, and its owner must take it again
+		record.HandedOver = record.unfinished()
+		record.Owner, record.Reserved, record.Cursor, record.LostBefore = "", false, 0, 0
+		ttl = record.ttl()
+	}
+	header := []string{nats.ExpectedLastSubjSeqHdr, "0"}
+	if ttl > 0 {
+		header = append(header, nats.MsgTTLHdr, ttl.String())
+	}
+	m.Data, m.Header = r.conn.sealed(m.Subject, 0, recode.Marshal(v.data, record), ttl).data, archivedHeader(header...)
+	return m
+}
+
+// trustAt returns a Trust that knows only the revocations among some control records.
+func trustAt(root wire.PublicKey, control []stored) *wire.Trust {
+	checker, trust := wire.NewTrust(root), wire.NewTrust(root)
+	for _, m := range control {
+		if _, ok := m.under(prefixKey); !ok {
+			continue
+		}
+		for _, role := range []wire.Role{wire.RoleWorker, wire.RoleOperator} {
+			if key, err := checker.OpenKeyRecord(m.Data, role); err == nil {
+				trust.Learn(key)
+			}
+		}
+	}
+	return trust
 }

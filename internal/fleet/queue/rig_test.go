@@ -78,6 +78,26 @@ func (r *rig) put(subject string, record object) {
 	check(r.t, err)
 }
 
+// putRecord stores a session's record as a worker does.
+func (r *rig) putRecord(name string, record any) {
+	r.t.Helper()
+	_, err := r.js.PublishMsg(r.ctx, testfleet.SignedRecord(r.Worker.Signer, recordSubject(name), r.last(recordSubject(name)).Sequence, record))
+	check(r.t, err)
+}
+
+// last returns a control record, or an empty message.
+func (r *rig) last(subject string) *jetstream.RawStreamMsg {
+	r.t.Helper()
+	s, err := r.js.Stream(r.ctx, "SY_CONTROL")
+	check(r.t, err)
+	m, err := s.GetLastMsgForSubject(r.ctx, subject)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return &jetstream.RawStreamMsg{}
+	}
+	check(r.t, err)
+	return m
+}
+
 func (r *rig) get(stream, subject string) (record object, header nats.Header) {
 	r.t.Helper()
 	s, err := r.js.Stream(r.ctx, stream)
@@ -162,6 +182,10 @@ func (w *worker) Route(_ context.Context, e *queue.Entry) (queue.Route, error) {
 		Profile: "p", Protocol: 1, Force: string(e.Message) == "force",
 		Deadline: func(queue.Record) time.Time { return e.Accepted },
 		NodeDown: func(context.Context, string) (bool, error) { return false, nil },
+		GiveUp: func(_ context.Context, why *wire.Error) (bool, error) {
+			w.refusals <- why
+			return true, nil
+		},
 		Refuse: func(_ context.Context, why *wire.Error) (bool, error) {
 			w.refusals <- why
 			return true, nil

@@ -41,10 +41,10 @@ func TestCatalog_CopiesAWorkersAndSkipsWhatHasEnded(t *testing.T) {
 	r := newRig(t)
 	const alive, ended = 12, 300
 	for i := range alive { // more than one page
-		r.put(recordSubject("alive"+strconv.Itoa(i)), object{"sandbox": object{"profile": "p", "handle": strings.Repeat("h", 40<<10)}})
+		r.putRecord("alive"+strconv.Itoa(i), object{"sandbox": object{"profile": "p", "handle": strings.Repeat("h", 40<<10)}})
 	}
 	for i := range ended {
-		r.put(recordSubject("ended"+strconv.Itoa(i)), object{"cursor": 1})
+		r.putRecord("ended"+strconv.Itoa(i), object{"cursor": 1})
 	}
 	received := func() uint64 {
 		conn := r.Dial(r.Operator)

@@ -67,10 +67,18 @@ func (s store) batch(ctx context.Context, stream, filter string, after uint64) (
 		}
 		previous = serverSequence(m, nats.JSSequence)
 		at, _ := time.Parse(time.RFC3339Nano, m.Header.Get(nats.JSTimeStamp))
-		batch = append(batch, stored{Subject: m.Header.Get(nats.JSSubject), Seq: previous, Data: m.Data, Time: at})
+		batch = append(batch, stored{Subject: m.Header.Get(nats.JSSubject), Seq: previous, Header: expectedHeader(m), Data: m.Data, Time: at})
 		return true
 	})
 	return batch
+}
+
+// expectedHeader keeps, of the headers of a batch's message, the one that a record's signature covers.
+func expectedHeader(m *nats.Msg) []byte {
+	if replaces := m.Header.Get(nats.ExpectedLastSubjSeqHdr); replaces != "" {
+		return archivedHeader(nats.ExpectedLastSubjSeqHdr, replaces)
+	}
+	return nil
 }
 
 // each visits the messages that match filter, oldest first, until visit returns false.

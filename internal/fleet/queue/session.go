@@ -46,8 +46,7 @@ func newSession(n *Node, place Place) *Session {
 		Place: place, node: n,
 		taken: make(chan struct{}), bells: make(chan *nats.Msg, 16), wake: newSignal(), released: newSignal(),
 		cursor: newCursor(), acks: newPendingAcks(),
-		// Without a confirmed lease, a cursor from before a restore would skip new entries.
-		record: recordWriter{store: n.conn.store, subject: place.subject(prefixRecord), ready: n.Lease.awaitConfirmed, turn: semaphore.NewWeighted(1)},
+		record: recordWriter{node: n, place: place, turn: semaphore.NewWeighted(1)},
 	}
 }
 
@@ -121,6 +120,12 @@ func (s *Session) listen() error {
 	idle, err3 := nc.Subscribe(s.Place.subject(prefixIdle), func(m *nats.Msg) { _ = m.Respond(wire.Marshal(s.lastUse())) })
 	s.subs, s.cursor.read, s.live = append(s.subs, bell, pokes, idle), s.Record().Cursor, true
 	return errors.Join(err1, err2, err3)
+}
+
+func (s *Session) isLive() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.live
 }
 
 // poked takes on the acknowledgement of an entry, unless the session is not, or no longer, ours.

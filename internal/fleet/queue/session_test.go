@@ -110,8 +110,7 @@ func TestUpdate_GoesOnAfterAWriteThatWasCutShort(t *testing.T) {
 		if arrived {
 			sent := s.Record()
 			sent.Busy, sent.Cursor = 1, first.Seq-1
-			_, err := r.js.Publish(r.ctx, recordSubject(name), wire.Marshal(sent))
-			check(t, err)
+			r.putRecord(name, sent)
 		}
 		check(t, s.Update(r.ctx, func(r *queue.Record) { r.Busy += 10 }))
 		stored, err := w.Catalog.Read(r.ctx, s.Place)
@@ -124,7 +123,7 @@ func TestUpdate_StoresNothingOnceAnotherHasTakenTheSession(t *testing.T) {
 	r := newRig(t)
 	w := r.join("a")
 	s, _ := r.open("s")
-	r.put(recordSubject("s"), object{"owner": "rival"})
+	r.putRecord("s", object{"owner": "rival"})
 	for range 2 {
 		wantError(t, "Update", s.Update(r.ctx, func(r *queue.Record) { r.Busy++ }), queue.ErrNotOwner)
 	}
@@ -136,7 +135,7 @@ func TestUpdate_StoresNothingOnceAnotherHasTakenTheSession(t *testing.T) {
 func TestRecord_KeepsUnknownFieldsFromTakeToHandOver(t *testing.T) {
 	r := newRig(t)
 	w := r.join("a")
-	r.put(recordSubject("s"), object{
+	r.putRecord("s", object{
 		"later": "record", "notices": []any{object{"code": "c", "message": "m", "later": "notice"}},
 		"sandbox": object{"boot": "1", "later": "sandbox", "tenure": object{"later": "tenure", "terms": object{"later": "terms"}}},
 	})

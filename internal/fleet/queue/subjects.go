@@ -46,7 +46,8 @@ const (
 	prefixWithdrawal = "sy.ctl.withdrawn"    // .TENANT.NAME: a sealed wire.Withdrawal
 	prefixLease      = "sy.ctl.worker"       // .NODE: a lease
 	prefixRecord     = "sy.ctl.session"      // .PLACE: a Record
-	prefixAbandoned  = "sy.ctl.abandoned"    // .NODE.PLACE: a SandboxRecord that its node is to destroy
+	prefixAbandoned  = "sy.ctl.abandoned"    // .NODE.PLACE: a Record of a sandbox that its node is to destroy
+	prefixRefused    = "sy.ctl.refused"      // .PLACE: empty; a worker has refused that Record
 	prefixResize     = "sy.ctl.resizing"     // .TENANT: the lock on the size of its log
 	subjectPadding   = "sy.ctl.padding"      // see dropReplacedRecords
 	prefixChange     = "sy.change"           // the server's copy of each control record
@@ -102,6 +103,8 @@ type Place struct {
 func (p Place) subject(prefix string) string {
 	return join(prefix, p.Tenant, p.Agent, p.Scope.String())
 }
+
+func (p Place) valid() bool { return CheckName(p.Tenant) == nil && CheckName(p.Agent) == nil }
 
 func parsePlace(subject, prefix string) (Place, bool) {
 	tokens := strings.Split(strings.TrimPrefix(subject, prefix+"."), ".")

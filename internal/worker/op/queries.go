@@ -33,6 +33,9 @@ func listSessions(ctx context.Context, services *job.Services, r *admission.Requ
 	}
 	if r.Body.Session != "" {
 		record, err := services.Catalog.Read(ctx, r.Place)
+		if queue.IsRefused(err) {
+			return admission.Refused(wire.AsError(err, wire.CodeInternal)), nil
+		}
 		add(record.Sandbox)
 		return result, err
 	}

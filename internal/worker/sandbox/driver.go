@@ -139,7 +139,8 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	ref.Egress = d.egress
 	var spare *pool.Spare
 	if before == nil {
-		spare = d.host.Pool.Take(p, d.Place.Scope)
+		ref.Scope = nameFor(d.Place.Scope, r.Body.Terms)
+		spare = d.host.Pool.Take(p, ref.Scope)
 	}
 	if spare != nil {
 		defer spare.Release()
@@ -153,8 +154,8 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	info := sandbox.Info()
 	err = d.Records.Update(d.ctx, func(record *queue.Record) {
 		recordStart(record, r, info, d.host.Node)
-		if spare != nil {
-			record.Sandbox.Alias = &spare.Alias
+		if ref.Scope != d.Place.Scope {
+			record.Sandbox.Alias = new(ref.Scope)
 		}
 		record.Sandbox.OverDisk = d.disk.over.Load()
 	})

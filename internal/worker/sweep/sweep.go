@@ -4,6 +4,7 @@ package sweep
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/pool"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
+	"github.com/sandyard-project/sandyard/internal/worker/sandbox"
 	"github.com/sandyard-project/sandyard/internal/worker/scopelock"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -77,22 +79,25 @@ func (s *Sweeper) sweep(ctx context.Context) (unsure bool, err error) {
 	// The order matters. A sandbox is made only under a record with an owner or an
 	// alias that is held, so what is read later accounts for all that was listed.
 	leftovers := s.Pool.Leftovers()
+	found := survey{began: time.Now(), remembered: s.Node.Memory.Places()}
 	strays, listed, err := s.list(ctx)
 	held := s.Pool.Held()
 	records, failure := s.Node.Catalog.All(ctx)
 	if failure != nil {
 		return false, failure
 	}
-	owned := map[wire.Digest]bool{}
+	found.exists, found.listedAll, found.records = maps.Clone(strays), err == nil, records
+	owned := map[sandbox.Stem]bool{}
 	for place, r := range records {
-		owned[place.Scope] = r.Owner != ""
+		owned[sandbox.StemOf(place.Scope)] = r.Owner != ""
 		if r.Sandbox != nil {
 			delete(strays, providers.Handle(r.Sandbox.Handle))
 		}
-		if s.needsOwner(r) && !s.Node.Placement.Rehome(ctx, place, r) {
+		if (s.needsOwner(r) || s.isUnremembered(found, place)) && !s.Node.Placement.Rehome(ctx, place, r) {
 			unsure = true
 		}
 	}
+	err = errors.Join(err, s.reconcile(ctx, found, strays))
 	orphans := map[wire.Digest]bool{}
 	for _, stray := range strays {
 		orphans[stray.Scope] = true
@@ -100,12 +105,12 @@ func (s *Sweeper) sweep(ctx context.Context) (unsure bool, err error) {
 	for _, p := range listed {
 		s.Pool.SetOrphans(p, orphans)
 	}
-	err = errors.Join(err, s.destroyLeftovers(ctx, leftovers, strays, err == nil))
+	err = errors.Join(err, s.destroyLeftovers(ctx, leftovers, strays, found.listedAll))
 	for _, stray := range strays {
 		switch {
 		case held[stray.Scope], leftovers[stray.Scope], s.reported[stray.Handle] && !stray.Running:
 		case slices.ContainsFunc(s.Node.Members.Peers(), func(node string) bool { return pool.IsAliasOf(stray.Scope, node) }):
-		case owned[stray.Scope]:
+		case owned[sandbox.StemOf(stray.Scope)]:
 			unsure = true
 		default:
 			inUse, failure := s.discard(ctx, stray)
@@ -156,6 +161,9 @@ func (s *Sweeper) discard(ctx context.Context, stray stray) (inUse bool, err err
 	defer s.Locks.Unlock(stray.Scope)
 	// The walk of the records takes a while, and another worker may have opened it since.
 	inUse, err = s.Node.Catalog.InUse(ctx, stray.Scope, string(stray.Handle))
+	if queue.IsRefused(err) { // nothing is known of it, and another sweep would learn no more
+		return false, nil
+	}
 	if inUse || err != nil {
 		return inUse, err
 	}
@@ -186,12 +194,12 @@ func (s *Sweeper) cleanUp(ctx context.Context, stray stray, step func(context.Co
 
 // needsOwner reports whether this worker should find an owner for a session, although no request asks it to.
 func (s *Sweeper) needsOwner(r queue.Record) bool {
-	sandbox := r.Sandbox
+	box := r.Sandbox
 	switch {
-	case sandbox == nil, sandbox.Node != "" && sandbox.Node != s.NodeID, s.Profiles.Of(sandbox) == nil:
+	case box == nil, box.Node != "" && box.Node != s.NodeID, s.Profiles.Of(box) == nil:
 		return false
 	case r.Owner != "":
 		return !s.Node.Members.Lives(r.Owner)
 	}
-	return sandbox.NeedsStopping() || s.Profiles.Outlived(sandbox)
+	return box.NeedsStopping() || s.Profiles.Outlived(box)
 }

@@ -62,10 +62,13 @@ func (r *request) submit(ctx context.Context, followed bool) (unsure bool, err e
 
 // persist is Client.persist for a caller who waits for an accepted request. It tells them of an outage, and of its end.
 func (r *request) persist(ctx context.Context, exchange func() error) error {
-	began, timeout, told := time.Now(), cmp.Or(r.outageTimeout, outageTimeout), false
+	last, timeout, told := time.Now(), cmp.Or(r.outageTimeout, outageTimeout), false
+	var waited time.Duration
 	err := r.client.persist(ctx, timeout, func() error {
 		err := exchange()
-		if err != nil && wire.CodeOf(err) == "" && ctx.Err() == nil && !told && time.Since(began) > newsAfter {
+		// One try alone is no outage, however long it took: this program may have been suspended.
+		waited, last = waited+min(time.Since(last), newsAfter/2), time.Now()
+		if err != nil && wire.CodeOf(err) == "" && ctx.Err() == nil && !told && waited >= newsAfter {
 			told = true
 			news := fmt.Sprintf("the fleet does not answer (%s); waiting up to %v for it", r.client.outage(err), timeout)
 			if r.client.queue.Conn().ShutOut() != nil {

@@ -17,18 +17,54 @@ import (
 type destroy struct {
 	job.Defaults
 	job *job.Job
-	// begun says that an earlier owner claimed it, and may have removed the sandbox already.
-	begun bool
+	// found says that there was a session to destroy. An earlier owner may have removed its sandbox already.
+	found bool
 }
 
 func newDestroy(j *job.Job) job.Operation { return &destroy{job: j} }
+
+// Prepare refuses a destroy of nothing before its claim, which a successor must take to mean that there was something.
+func (d *destroy) Prepare(ctx context.Context) error {
+	if len(d.earlier()) > 0 { // they may yet make a sandbox
+		return nil
+	}
+	if err := d.find(ctx); err != nil || d.found {
+		return err
+	}
+	if err := d.job.Services.Host.AwaitLease(ctx); err != nil { // a replaced worker's record is out of date
+		return err
+	}
+	return d.notFound()
+}
+
+func (d *destroy) find(ctx context.Context) (err error) {
+	r, log := d.job.Request, d.job.Session.Log
+	record := log.Record()
+	d.found = d.found || record.Sandbox != nil || record.LostBefore == r.Seq
+	if !d.found && r.Body.Purge {
+		d.found, err = log.HasStored(ctx, d.purge())
+	}
+	return err
+}
+
+func (d *destroy) notFound() *wire.Error {
+	return wire.Errorf(wire.CodeNotFound, "the profile %q has no session of that name", d.job.Request.Heading.Profile)
+}
+
+func (d *destroy) purge() queue.Purge {
+	r, session := d.job.Request, d.job.Session
+	return queue.Purge{
+		Seq: r.Seq, Earlier: session.Log.Record().PurgedBefore,
+		Spares: func(slot queue.Slot) bool { return slot == r.Slot || session.Schedule.ComesAfter(d.job.Entry, slot) },
+	}
+}
 
 // Recover does it again, since each step can be repeated.
 func (d *destroy) Recover(ctx context.Context) (job.Outcome, error) {
 	if d.job.Request.Body == nil {
 		return d.Defaults.Recover(ctx)
 	}
-	d.begun = true
+	d.found = true
 	return job.Outcome{Next: job.Run}, nil
 }
 
@@ -45,18 +81,13 @@ func (d *destroy) destroy(ctx context.Context) (_ *wire.Result, err error) {
 	if err := d.cancelEarlier(ctx); err != nil {
 		return nil, err
 	}
-	purge := queue.Purge{Seq: r.Seq, Spares: func(slot queue.Slot) bool { return slot == r.Slot || session.Schedule.ComesAfter(d.job.Entry, slot) }}
-	record := session.Log.Record()
-	purge.Earlier = record.PurgedBefore
-	existed := record.Sandbox != nil || record.LostBefore == r.Seq || d.begun
-	if !existed && r.Body.Purge {
-		if existed, err = session.Log.HasStored(ctx, purge); err != nil {
-			return nil, err
-		}
+	if err := d.find(ctx); err != nil {
+		return nil, err
 	}
-	if !existed {
-		return admission.Refused(wire.Errorf(wire.CodeNotFound, "the profile %q has no session of that name", r.Heading.Profile)), nil
+	if !d.found {
+		return admission.Refused(d.notFound()), nil
 	}
+	purge := d.purge()
 	if err := session.Sandbox.Destroy(ctx, func(record *queue.Record) {
 		if r.Body.Purge {
 			record.PurgedBefore = max(record.PurgedBefore, r.Envelope.Issued)
@@ -71,9 +102,14 @@ func (d *destroy) destroy(ctx context.Context) (_ *wire.Result, err error) {
 	return completed(), err
 }
 
-// cancelEarlier ends the concurrent requests that came before. One that has yet to be served would make a new sandbox.
+// earlier returns the concurrent requests that came before.
+func (d *destroy) earlier() []*schedule.Entry {
+	return slices.DeleteFunc(d.job.Session.Schedule.Concurrent(), func(e *schedule.Entry) bool { return e.Request.Seq > d.job.Request.Seq })
+}
+
+// cancelEarlier ends those, since one that has yet to be served would make a new sandbox.
 func (d *destroy) cancelEarlier(ctx context.Context) error {
-	earlier := slices.DeleteFunc(d.job.Session.Schedule.Concurrent(), func(e *schedule.Entry) bool { return e.Request.Seq > d.job.Request.Seq })
+	earlier := d.earlier()
 	for _, e := range earlier {
 		e.Cancel(nil)
 	}

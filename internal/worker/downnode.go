@@ -10,6 +10,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/op"
+	"github.com/sandyard-project/sandyard/internal/worker/report"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -26,8 +27,13 @@ func (d downNode) answer(ctx context.Context, r *admission.Request) (settled boo
 	switch {
 	case err == nil && (r.RestoredIn(state) || r.Lost && state.Empty()):
 		return d.member.storeUnowned(ctx, r, queue.State{}, &wire.Result{Status: wire.StatusInterrupted, Error: queue.ErrLost})
-	case err != nil || !r.NeedsResult(state):
-		return err == nil, err
+	case err != nil:
+		return false, err
+	case !r.NeedsResult(state): // the node may have gone down before it audited that
+		return d.member.reportUnowned(ctx, r, func(report report.Report) (bool, error) {
+			report.AuditAgain(state)
+			return true, nil
+		})
 	case state.Claim != nil:
 		return d.answerClaimed(ctx, r, state)
 	case r.Heading.Op == wire.OpCancel:
@@ -124,12 +130,26 @@ func (m *member) giveUp(ctx context.Context, r *admission.Request, why *wire.Err
 
 // storeUnowned stores the result of a request whose session has no owner, if its slot still holds prior.
 func (m *member) storeUnowned(ctx context.Context, r *admission.Request, prior queue.State, result *wire.Result) (settled bool, err error) {
-	audited := event.NewLatch()
-	defer func() { _ = event.Await(ctx, audited.Done(), nil) }() // an entry that is not acknowledged comes round again
-	report := m.services.Reporter.For(r, func() func() { return audited.Set })
-	if prior.Empty() {
-		return report.StoreIfUnclaimed(ctx, result)
+	return m.reportUnowned(ctx, r, func(report report.Report) (bool, error) {
+		if prior.Empty() {
+			return report.StoreIfUnclaimed(ctx, result)
+		}
+		state, _, err := report.Store(ctx, prior, result)
+		return err == nil && !r.NeedsResult(state), err
+	})
+}
+
+// reportUnowned does not call a request settled until its audit records are stored, so that its entry comes round again.
+func (m *member) reportUnowned(ctx context.Context, r *admission.Request, tell func(report.Report) (bool, error)) (settled bool, err error) {
+	var holds []*event.Latch
+	settled, err = tell(m.services.Reporter.For(r, func() func() {
+		holds = append(holds, event.NewLatch())
+		return holds[len(holds)-1].Set
+	}))
+	for _, released := range holds {
+		if err := event.Await(ctx, released.Done(), nil); err != nil {
+			return false, err
+		}
 	}
-	state, _, err := report.Store(ctx, prior, result)
-	return err == nil && !r.NeedsResult(state), err
+	return settled, err
 }

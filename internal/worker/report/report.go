@@ -50,7 +50,7 @@ func (r Report) With(request *admission.Request) Report {
 }
 
 // Store signs a result and writes it, if the slot still holds prior. It returns what the slot holds now, and whether
-// that is this result. Only the write that wins is audited, so a denial is logged once however often it is delivered.
+// that is this result. Only the write that wins is logged and counted, however often a request is delivered.
 func (r Report) Store(ctx context.Context, prior queue.State, result *wire.Result) (queue.State, bool, error) {
 	if err := r.storeOutputs(ctx, result); err != nil {
 		return prior, false, err
@@ -58,6 +58,7 @@ func (r Report) Store(ctx context.Context, prior queue.State, result *wire.Resul
 	release := r.hold()
 	state, won, err := r.reporter.Slots.Swap(ctx, r.request.Place, r.request.Slot, prior, queue.State{Result: r.Seal(result)})
 	if !won {
+		r.AuditAgain(state) // its writer may have died, and across a partition a write of ours can be stored and yet be refused
 		release()
 		return state, false, err
 	}
@@ -101,7 +102,7 @@ func (r Report) ResultIn(state queue.State) *wire.Result {
 	return result
 }
 
-// AuditAgain records a result that an earlier owner stored, and may have died before recording.
+// AuditAgain records the request's result, if the slot holds one that may not have been recorded. Readers drop repeats.
 func (r Report) AuditAgain(state queue.State) {
 	if result := r.ResultIn(state); result != nil {
 		r.reporter.Auditor.result(r.request, result, state, r.hold())

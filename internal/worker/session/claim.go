@@ -173,9 +173,6 @@ func (l *claimLoop) store(ctx context.Context, result *wire.Result) (job.Outcome
 	stuck := l.tellIfStuck("the job's result")
 	state, won, err := j.Report.Store(ctx, l.state, result)
 	stuck.Stop()
-	if !won && l.state.Claim != nil { // across a partition, a write of ours can be stored and yet be refused
-		j.Report.AuditAgain(state)
-	}
 	l.state = state
 	if won {
 		err = j.Session.Notices.Told(ctx, news, false)

@@ -94,7 +94,7 @@ func (p *provider) launch(place Place) (record, error) {
 	id, err := process.Identify(cmd.Process.Pid)
 	started := record{Guest: id, Family: l.Config.Family, fingerprints: p.fingerprints}
 	if err == nil {
-		err = errors.Join(place.Store(recordFile, started), place.Store(copyFile, started))
+		err = errors.Join(place.Store(recordFile, started), place.keepCopy(started))
 	}
 	if err != nil {
 		_ = cmd.Process.Kill()

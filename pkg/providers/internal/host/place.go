@@ -20,11 +20,12 @@ const (
 	guestsFolder  = "guests"
 
 	recordFile = "guest.json"
-	// copyFile is the record as it was at the start, for when recordFile is damaged.
-	copyFile   = "guest.copy.json"
 	logFile    = "guest.log"
 	socketFile = "guest.sock"
 )
+
+// copyFile repeats the record in Place.Volume, so that no volume is taken for unused because Place.Run is damaged or deleted.
+const copyFile = "guest.copy.json"
 
 // A Place is where one sandbox's files are on the host.
 type Place struct {

@@ -85,6 +85,8 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 		return p.start(ctx, place, ref)
 	}
 
+	_ = place.keepCopy(*record) // the last release made none; a full disk must not keep the sandbox shut
+
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
 	s, err := p.attach(ctx, place, ref, attachTimeout, false)
 	usable := p.isCurrent(place, record) && place.intact()

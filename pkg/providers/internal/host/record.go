@@ -28,12 +28,13 @@ func (p Place) volume() *providers.Volume {
 }
 
 // Store writes v as JSON to a file that lasts until the sandbox is stopped. It never leaves only part of one.
-func (p Place) Store(name string, v any) error {
+func (p Place) Store(name string, v any) error { return store(filepath.Join(p.Run, name), v) }
+
+func store(path string, v any) error {
 	data, err := json.Marshal(v)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(p.Run, name)
 	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
 		return err
 	}
@@ -41,8 +42,10 @@ func (p Place) Store(name string, v any) error {
 }
 
 // Load reads what Store wrote. It leaves v as it is if the file is missing or cut short.
-func (p Place) Load(name string, v any) error {
-	data, err := os.ReadFile(filepath.Join(p.Run, name))
+func (p Place) Load(name string, v any) error { return load(filepath.Join(p.Run, name), v) }
+
+func load(path string, v any) error {
+	data, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -50,19 +53,41 @@ func (p Place) Load(name string, v any) error {
 	return nil
 }
 
+func (p Place) copyPath() string { return filepath.Join(p.Volume, copyFile) }
+
+// keepCopy writes the copy of a record, unless there is one for its guest.
+func (p Place) keepCopy(r record) error {
+	if copied := p.readCopy(); copied != nil && copied.Guest == r.Guest {
+		return nil
+	}
+	return store(p.copyPath(), r)
+}
+
+// readCopy returns nil unless the copy's guest is running: a copy outlasts its guest.
+func (p Place) readCopy() *record {
+	var r record
+	if load(p.copyPath(), &r) != nil || !r.namesGuest() || !r.Guest.Running() {
+		return nil
+	}
+	return &r
+}
+
+func (r record) namesGuest() bool { return r.Guest.Pid > 0 && r.Guest.Started != 0 }
+
 var errUnknownGuest = errors.New("the sandbox's guest is running, but its record is missing or damaged")
 
 // readRecord returns nil if the sandbox has no record and no guest. It fails
 // with errUnknownGuest if a guest listens all the same, so that none is started beside it.
 func (p Place) readRecord() (*record, error) {
-	for _, name := range []string{recordFile, copyFile} {
-		var r record
-		if err := p.Load(name, &r); err != nil {
-			return nil, err
-		}
-		if r.Guest.Pid > 0 && r.Guest.Started != 0 {
-			return &r, nil
-		}
+	var r record
+	if err := p.Load(recordFile, &r); err != nil {
+		return nil, err
+	}
+	if r.namesGuest() {
+		return &r, nil
+	}
+	if copied := p.readCopy(); copied != nil {
+		return copied, nil
 	}
 	conn, err := dial(p.Run)
 	if err == nil {

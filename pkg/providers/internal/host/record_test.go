@@ -20,8 +20,7 @@ func TestOpen_NeverStartsASecondGuestForADamagedRecord(t *testing.T) {
 			t.Error("another guest was started")
 		}
 
-		// The guests of the last release have no copy.
-		must(t, os.Remove(filepath.Join(folder, "guest.copy.json")))
+		must(t, os.Remove(r.path("../guest.copy.json")))
 		if _, err := r.provider.Open(t.Context(), providers.Ref{Scope: scope}); err == nil || !strings.Contains(err.Error(), "guest.json") {
 			t.Errorf("Open error = %v, want it to name the file", err)
 		}
@@ -31,5 +30,24 @@ func TestOpen_NeverStartsASecondGuestForADamagedRecord(t *testing.T) {
 		must(t, guest.Kill(t.Context()))
 		r.restart(providers.Ref{})
 		r.Want("cat f", "kept\n")
+	})
+}
+
+func TestOpen_EndsAGuestWhoseFolderWasDeletedBeforeItStartsAnother(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		// A guest of the last release has no copy of its record, until a worker connects to it.
+		must(t, os.RemoveAll(r.path("../guest.copy.json")))
+		r.restart(providers.Ref{})
+		for range 2 {
+			r.Want("echo kept > f", "")
+			guest := hosttest.Guest(t, r.settings, r.handle)
+			must(t, os.RemoveAll(filepath.Join(r.settings.StateDir, "guests", string(r.handle))))
+			r.restart(providers.Ref{})
+			if guest.Running() {
+				t.Error("two guests run on one volume")
+				must(t, guest.Kill(t.Context()))
+			}
+			r.Want("cat f", "kept\n")
+		}
 	})
 }

@@ -48,7 +48,7 @@ func (l copyLog) note(local string, at time.Time) {
 	if err != nil || l.folder == "" {
 		return
 	}
-	if info, err := os.Stat(local); err != nil || !info.IsDir() && l.last(local, local).IsZero() {
+	if info, err := os.Stat(local); err != nil || !info.IsDir() && l.lastCopied(local)(local).IsZero() {
 		return
 	}
 	record := l.record(local, l.remote)
@@ -57,18 +57,28 @@ func (l copyLog) note(local string, at time.Time) {
 	}
 }
 
-// last returns when a file, or a folder above it, was last copied to or from its place in
-// the session. Zero means never. top is this transfer's local end, and both paths are absolute.
-func (l copyLog) last(top, local string) (latest time.Time) {
-	remote := path.Join(l.remote, strings.TrimPrefix(local, top))
-	for l.folder != "" {
+// lastCopied returns a function that says when a file, or a folder above it, was last copied to or from its
+// place in the session. Zero means never. top is this transfer's local end, and all local paths are absolute.
+func (l copyLog) lastCopied(top string) func(local string) time.Time {
+	folders := map[string]time.Time{} // so that no file costs a look at each folder above it
+	var last func(local, remote string) time.Time
+	last = func(local, remote string) (latest time.Time) {
+		if parent := path.Dir(remote); parent != remote {
+			var known bool
+			if latest, known = folders[parent]; !known {
+				latest = last(filepath.Dir(local), parent)
+				folders[parent] = latest
+			}
+		}
 		if info, err := os.Stat(l.record(local, remote)); err == nil && info.ModTime().After(latest) {
-			latest = info.ModTime()
+			return info.ModTime()
 		}
-		if remote == path.Dir(remote) {
-			break
-		}
-		local, remote = filepath.Dir(local), path.Dir(remote)
+		return latest
 	}
-	return latest
+	return func(local string) time.Time {
+		if l.folder == "" {
+			return time.Time{}
+		}
+		return last(local, path.Join(l.remote, strings.TrimPrefix(local, top)))
+	}
 }

@@ -140,7 +140,7 @@ func (d *download) place(staged, target string, described *wire.Content, result 
 	destination := filepath.Join(d.root.Name(), target)
 	arrival := screen.Arrival{
 		Staged: filepath.Join(d.root.Name(), staged), Destination: destination, Named: d.destination, Umask: umask, Force: d.force,
-		LastCopied: func(path string) time.Time { return d.copies.last(destination, path) },
+		LastCopied: d.copies.lastCopied(destination),
 	}
 	notices, err := arrival.Screen()
 	if err != nil {

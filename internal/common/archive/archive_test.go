@@ -272,7 +272,7 @@ func TestMerge_UndoesItsMovesIfOneFails(t *testing.T) {
 	t.Parallel()
 	root := tree(t, "d/ 555", "d/a 644 old", "d/l -> a", "d/z/ 755", "s/a 644 new", "s/b/f 644 new", "s/l/f 644 new", "s/z 644 new")
 	before := describe(t, root, "d")
-	m := &merger{root: root, stage: "s", spares: "spares"}
+	m := &merger{root: root, stage: "s", spares: "spares", source: cursorAt(root, "s"), target: cursorAt(root, "d"), spare: cursorAt(root, "spares")}
 	if err := m.moveFolder("s", "d"); err == nil { // as if z had become a folder after the check
 		t.Error("moveFolder succeeded, want an error")
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"syscall"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -31,13 +32,20 @@ func checkName(name string) error {
 // A cursor moves through a tree in a few steps for each entry, and with few descriptors.
 // An os.Root alone opens every folder on the way, for each call.
 type cursor struct {
-	root *os.Root
-	open []openFolder // each lies within the one before
+	root   *os.Root
+	prefix string       // what the paths that it is given call root, with a slash; empty if they are relative to root
+	open   []openFolder // each lies within the one before
 }
 
 type openFolder struct {
 	prefix string // its path, and a slash
 	*os.Root
+}
+
+// cursorAt returns a cursor for all that is in parent, which is the folder above a clean path.
+func cursorAt(parent *os.Root, name string) *cursor {
+	prefix, _ := path.Split(name)
+	return &cursor{root: parent, prefix: prefix}
 }
 
 // in calls step with the folder that holds a clean path, and the path's last name. step must not use the cursor.
@@ -63,7 +71,7 @@ func (c *cursor) moveTo(prefix string) (*os.Root, error) {
 		if err != nil {
 			return nil, err
 		}
-		if strings.Count(at.prefix, "/")%keepEvery != 0 {
+		if len(c.open) > 0 && strings.Count(at.prefix, "/")%keepEvery != 0 {
 			c.pop()
 		}
 		c.open = append(c.open, openFolder{prefix[:len(at.prefix)+len(name)+1], next})
@@ -73,7 +81,7 @@ func (c *cursor) moveTo(prefix string) (*os.Root, error) {
 
 func (c *cursor) top() openFolder {
 	if len(c.open) == 0 {
-		return openFolder{"", c.root}
+		return openFolder{c.prefix, c.root}
 	}
 	return c.open[len(c.open)-1]
 }
@@ -89,6 +97,61 @@ func (c *cursor) close() {
 	}
 }
 
+func (c *cursor) lstat(name string) (info fs.FileInfo, err error) {
+	err = c.in(name, func(parent *os.Root, base string) (err error) {
+		info, err = parent.Lstat(base)
+		return err
+	})
+	return info, err
+}
+
+func (c *cursor) children(folder string) (names []string, err error) {
+	err = c.in(folder, func(parent *os.Root, base string) (err error) {
+		names, err = Children(parent, base)
+		return err
+	})
+	return names, err
+}
+
+func (c *cursor) chmod(name string, mode fs.FileMode) error {
+	return c.in(name, func(parent *os.Root, base string) error { return parent.Chmod(base, mode) })
+}
+
+func (c *cursor) unlock(folder string) (mode fs.FileMode, changed bool) {
+	_ = c.in(folder, func(parent *os.Root, base string) error { // the step that needed the access fails too
+		mode, changed = unlock(parent, base)
+		return nil
+	})
+	return mode, changed
+}
+
+// between makes a system call, such as renameat, on a path of one cursor and a path of another.
+func between(op string, call func(int, string, int, string) error, source *cursor, from string, target *cursor, to string) error {
+	return source.inDescriptor(from, func(fromFolder int, fromBase string) error {
+		return target.inDescriptor(to, func(toFolder int, toBase string) error {
+			err := call(fromFolder, fromBase, toFolder, toBase)
+			for errors.Is(err, syscall.EINTR) {
+				err = call(fromFolder, fromBase, toFolder, toBase)
+			}
+			if err != nil {
+				return &os.LinkError{Op: op, Old: from, New: to, Err: err}
+			}
+			return nil
+		})
+	})
+}
+
+func (c *cursor) inDescriptor(name string, step func(parent int, base string) error) error {
+	return c.in(name, func(parent *os.Root, base string) error {
+		folder, err := parent.Open(".")
+		if err != nil {
+			return err
+		}
+		defer folder.Close()
+		return step(int(folder.Fd()), base)
+	})
+}
+
 // A visitor gets an entry's folder, its path from the top, and what it is.
 type visitor func(parent *os.Root, name string, info fs.FileInfo) error
 
@@ -100,11 +163,8 @@ func walk(dir *os.Root, visit visitor) error {
 }
 
 func (c *cursor) walk(folder string, visit visitor) error {
-	var names []string
-	if err := c.in(folder, func(parent *os.Root, base string) (err error) {
-		names, err = Children(parent, base)
-		return err
-	}); err != nil {
+	names, err := c.children(folder)
+	if err != nil {
 		return err
 	}
 	for _, name := range names {

@@ -3,6 +3,7 @@ package archive
 import (
 	"bytes"
 	"io"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -39,5 +40,30 @@ func TestDepth_IsLimitedInBothDirections(t *testing.T) {
 		if wire.CodeOf(err) != wire.CodeTooLarge || !strings.Contains(err.Error(), "256 levels") {
 			t.Errorf("%s error = %.200v, want too_large for the depth", name, err)
 		}
+	}
+}
+
+// Not parallel, since it counts the allocations of the whole process. Each folder that is opened makes some.
+func TestMerge_CostsTheSameForEachEntryAtAnyDepth(t *testing.T) {
+	costAt := func(depth int) float64 {
+		root := tree(t)
+		var entries []string
+		for _, top := range []string{"staged", "there"} {
+			for level := range depth {
+				entries = append(entries, top+"/"+strings.Repeat("d/", level)+"f 644 "+top)
+			}
+		}
+		must(t, Unpack(bytes.NewReader(tarOf(t, entries...)), root, 1<<20))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		must(t, Merge(root, "staged", "there"))
+		runtime.ReadMemStats(&after)
+		if got, err := root.ReadFile("there/" + strings.Repeat("d/", depth-1) + "f"); string(got) != "staged" {
+			t.Errorf("the deepest file has %q (%.200v)", got, err)
+		}
+		return float64(after.Mallocs-before.Mallocs) / float64(depth)
+	}
+	if shallow, deep := costAt(32), costAt(maxDepth-1); deep > 2*shallow {
+		t.Errorf("a level costs %.0f allocations in a deep folder, and %.0f in a shallow one", deep, shallow)
 	}
 }

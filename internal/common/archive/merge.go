@@ -7,7 +7,10 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Merge moves the staged file or folder from to the name to, by renames, making
@@ -22,19 +25,46 @@ import (
 // If a move fails, those before it are undone. A merge that was killed can be repeated, and moves the rest.
 func Merge(root *os.Root, from, to string) error {
 	from, to = path.Clean(from), path.Clean(to)
-	m := &merger{root: root, stage: from, spares: from + sparesSuffix}
-	if err := m.check(from, to); err != nil {
+	staged, err := root.Lstat(from)
+	if err != nil {
 		return err
+	}
+	if _, err := root.Lstat(to); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return cannotWrite(to, err)
 	}
 	if err := root.MkdirAll(path.Dir(to), 0o755); errors.Is(err, fs.ErrExist) {
 		return invalid("a parent of %.200q is not a folder", to)
 	} else if err != nil {
 		return err
 	}
-	if info, err := root.Lstat(from); err == nil && !info.IsDir() {
+	fromParent, err := root.OpenRoot(path.Dir(from))
+	if err != nil {
+		return err
+	}
+	defer fromParent.Close()
+	toParent, err := root.OpenRoot(path.Dir(to))
+	if err != nil {
+		return err
+	}
+	defer toParent.Close()
+	m := &merger{
+		root: root, stage: from, spares: from + sparesSuffix,
+		source: cursorAt(fromParent, from), target: cursorAt(toParent, to), spare: cursorAt(fromParent, from),
+	}
+	defer m.source.close()
+	defer m.target.close()
+	defer m.spare.close()
+	if err := m.check(from, to); err != nil {
+		return err
+	}
+	if !staged.IsDir() {
 		return root.Rename(from, to)
 	}
 	return m.moveFolder(from, to)
+}
+
+func cannotWrite(name string, err error) error {
+	return invalid("cannot write to %.200q: %v", name, errors.Unwrap(err))
 }
 
 // sparesSuffix names the folder, beside the staged one, that holds the replaced files until a merge is complete.
@@ -61,7 +91,9 @@ func (m *merger) moveFolder(from, to string) error {
 type merger struct {
 	root          *os.Root
 	stage, spares string
-	undo          []func() error // for each step so far
+	// Each of these stays in one tree: the staged one, the one that is merged into, and the spares.
+	source, target, spare *cursor
+	undo                  []func() error // for each step so far
 }
 
 // check looks for a clash between what is staged and what is in its place.
@@ -102,7 +134,7 @@ func (m *merger) move(from, to string) error {
 	if err := m.rename(from, to); err != nil {
 		return err
 	}
-	m.undo = append(m.undo, func() error { return m.inParent(to, func() error { return RemoveAll(m.root, to) }) })
+	m.undo = append(m.undo, func() error { return m.inParent(to, func() error { return m.target.in(to, RemoveAll) }) })
 	return nil
 }
 
@@ -110,65 +142,76 @@ func (m *merger) move(from, to string) error {
 func (m *merger) replace(from, to string, staged fs.FileInfo) error {
 	spare := path.Join(m.spares, strconv.Itoa(len(m.undo)))
 	// With a hard link the name is never missing. Not every file can have one.
-	linked := !staged.IsDir() && m.root.Link(to, spare) == nil
+	linked := !staged.IsDir() && between("link", link, m.target, to, m.spare, spare) == nil
 	if !linked {
-		if err := m.root.Rename(to, spare); err != nil {
+		if err := between("rename", unix.Renameat, m.target, to, m.spare, spare); err != nil {
 			return err
 		}
 	}
 	err := m.rename(from, to)
 	if err == nil || !linked {
 		m.undo = append(m.undo, func() error {
-			return m.inParent(to, func() error { return errors.Join(RemoveAll(m.root, to), m.root.Rename(spare, to)) })
+			return m.inParent(to, func() error {
+				return errors.Join(m.target.in(to, RemoveAll), between("rename", unix.Renameat, m.spare, spare, m.target, to))
+			})
 		})
 	}
 	return err
 }
 
+func link(fromFolder int, from string, toFolder int, to string) error {
+	return unix.Linkat(fromFolder, from, toFolder, to, 0)
+}
+
 func (m *merger) rename(from, to string) error {
 	// Moving a folder rewrites its "..", which takes write permission.
-	mode, unlocked := unlock(m.root, from)
-	if err := m.root.Rename(from, to); err != nil || !unlocked {
+	mode, unlocked := m.source.unlock(from)
+	if err := between("rename", unix.Renameat, m.source, from, m.target, to); err != nil || !unlocked {
 		return err
 	}
-	return m.root.Chmod(to, mode)
+	return m.target.chmod(to, mode)
 }
 
 // setTime does its best: only a folder's owner may set its time, though others may write in it.
 func (m *merger) setTime(folder string, like fs.FileInfo) {
-	_ = m.root.Chtimes(folder, time.Time{}, like.ModTime())
+	_ = m.target.in(folder, func(parent *os.Root, base string) error { return parent.Chtimes(base, time.Time{}, like.ModTime()) })
 }
 
 // inParent makes a change with the folder above name writable meanwhile.
 func (m *merger) inParent(name string, change func() error) error {
-	mode, unlocked := unlock(m.root, path.Dir(name))
+	parent := path.Dir(name)
+	if !strings.HasPrefix(parent, m.target.prefix) { // name is the top, which was moved only if this is writable
+		return change()
+	}
+	mode, unlocked := m.target.unlock(parent)
 	err := change()
 	if unlocked {
-		err = errors.Join(err, m.root.Chmod(path.Dir(name), mode))
+		err = errors.Join(err, m.target.chmod(parent, mode))
 	}
 	return err
 }
 
 // inspect describes both names. present is nil if there is nothing at to.
 func (m *merger) inspect(from, to string) (staged, present fs.FileInfo, err error) {
-	if staged, err = m.root.Lstat(from); err != nil {
+	if staged, err = m.source.lstat(from); err != nil {
 		return nil, nil, err
 	}
-	present, err = m.root.Lstat(to)
+	present, err = m.target.lstat(to)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, invalid("cannot write to %.200q: %v", to, errors.Unwrap(err))
+		return nil, nil, cannotWrite(to, err)
 	}
 	return staged, present, nil
 }
 
 // eachChild calls visit for each child of from, with both folders writable meanwhile.
 func (m *merger) eachChild(from, to string, visit func(from, to string) error) (err error) {
-	for _, folder := range []string{from, to} {
-		if mode, unlocked := unlock(m.root, folder); unlocked {
-			defer func() { err = errors.Join(err, m.root.Chmod(folder, mode)) }()
-		}
+	if mode, unlocked := m.source.unlock(from); unlocked {
+		defer func() { err = errors.Join(err, m.source.chmod(from, mode)) }()
 	}
-	names, err := Children(m.root, from)
+	if mode, unlocked := m.target.unlock(to); unlocked {
+		defer func() { err = errors.Join(err, m.target.chmod(to, mode)) }()
+	}
+	names, err := m.source.children(from)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ type entry struct {
 // Screen takes out of the staged copy what must not land, and narrows the modes of
 // the rest. It changes no local file. If nothing is left to merge, Staged is gone.
 func (a Arrival) Screen() ([]wire.Notice, error) {
-	v := view{staged: a.Staged, destination: a.Destination, mergedSettings: map[string]bool{}}
+	v := view{staged: a.Staged, destination: a.Destination, mergedSettings: map[string]bool{}, trueFolders: map[string]bool{}}
 	entries, err := v.list()
 	if err != nil {
 		return nil, err
@@ -120,8 +120,8 @@ func beneath(folder, path string) (rest string, inside bool) {
 
 // parents returns the folders above an absolute path, the nearest first.
 func parents(path string) (folders []string) {
-	for path != filepath.Dir(path) {
-		path = filepath.Dir(path)
+	for path = filepath.Clean(path); len(path) > 1; {
+		path = path[:max(strings.LastIndexByte(path, '/'), 1)]
 		folders = append(folders, path)
 	}
 	return folders

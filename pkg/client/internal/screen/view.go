@@ -17,6 +17,8 @@ type view struct {
 	staged, destination string
 	// mergedSettings are the staged files that hold all of the local one, and so replace nothing.
 	mergedSettings map[string]bool
+	// trueFolders remembers isTrueFolder, so that no entry costs a look at each folder above it.
+	trueFolders map[string]bool
 }
 
 // list returns what is staged, parents first. It leaves all of it open to its owner.
@@ -63,19 +65,24 @@ func (v view) name(path string) string {
 // local describes the local file at path, or is nil. A symlink on the way there
 // hides it, since the merge replaces that symlink and does not follow it.
 func (v view) local(path string) fs.FileInfo {
-	info := lstat(path)
-	if info == nil {
+	if !v.isTrueFolder(filepath.Dir(path)) {
 		return nil
 	}
-	for _, folder := range parents(path) {
-		if _, inside := beneath(v.destination, folder); !inside {
-			break
-		}
-		if above := lstat(folder); above == nil || !above.IsDir() {
-			return nil
-		}
+	return lstat(path)
+}
+
+// isTrueFolder reports whether a local folder and those above it are no symlinks, as far as they lie in the destination.
+func (v view) isTrueFolder(folder string) bool {
+	if _, inside := beneath(v.destination, folder); !inside || folder == "/" {
+		return true
 	}
-	return info
+	is, known := v.trueFolders[folder]
+	if !known {
+		info := v.local(folder)
+		is = info != nil && info.IsDir()
+		v.trueFolders[folder] = is
+	}
+	return is
 }
 
 // future describes what will be at path, or is nil, and says where that is now. No parent of path may be a staged symlink.

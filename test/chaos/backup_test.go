@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -77,7 +76,7 @@ func TestBackupAndRestore(t *testing.T) {
 		return true
 	})
 	c.Wipe()
-	t.Log(c.Yardctl("restore", backup).WantStatus(0).Stdout)
+	c.Yardctl("restore", backup).WantStatus(0)
 	advance()
 	ending.Store(true)
 	testfleet.Await(t, "every request to be answered", func() bool { return answered.Load() == next.Load() })
@@ -114,7 +113,6 @@ func TestBackupAndRestore(t *testing.T) {
 
 // It takes the steps of docs/operations.md: from one server to three, a fourth, and then new URLs for all.
 func TestGrowth(t *testing.T) {
-	began := time.Now()
 	fresh := func() [2]string { return [2]string{rig.FreeAddress(), rig.FreeAddress()} }
 	one, backup := rig.NewCluster(t, binDir, 1), filepath.Join(t.TempDir(), "backup")
 	w, key := one.NewWorker().Start(backupConfig), filepath.Join(t.TempDir(), "key")
@@ -122,14 +120,19 @@ func TestGrowth(t *testing.T) {
 	one.Yardctl("keys", "add", "--tenant", "globex", "--agent", "bob", "--out", key).WantStatus(0)
 	run := func(id, want string) {
 		t.Helper()
-		defer func() { t.Log("ran", id, "after", time.Since(began).Round(time.Second)) }()
 		rig.Start(t, key, filepath.Join(binDir, "submit"), "run", "--id", id, "--", "echo "+id+" >> tally; xargs < tally").Wait().Want(0, want+"\n")
 	}
 	awaitWhole := func(c *rig.Cluster) {
 		t.Helper()
+		var problems string
+		defer func() {
+			if problems != "" {
+				t.Log("the last check said:", problems)
+			}
+		}()
 		testfleet.Await(t, "the check to pass", func() bool {
 			status := c.Yardctl("status", "--check")
-			t.Log("the check after", time.Since(began).Round(time.Second), status.Stderr)
+			problems = status.Stderr
 			return status.Status == 0
 		})
 	}

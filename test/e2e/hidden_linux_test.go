@@ -4,11 +4,12 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/sandyard-project/sandyard/internal/testing/testmounts"
 )
 
 func TestHost_AChangeToOneProfileRestartsNoOther(t *testing.T) {
@@ -52,40 +53,13 @@ func TestHost_AChangeToOneProfileRestartsNoOther(t *testing.T) {
 	sh.with("--profile", "sharing").run("cat "+renamed).Want(0, "").WantInStderr("sandbox_restarted")
 }
 
-// ownUsrVariable tells a test that it runs in a mount namespace of its own, where it may replace /usr/local.
-const ownUsrVariable = "SANDYARD_TEST_OWN_USR"
-
-// withOwnUsr runs the test again in such a namespace. It reports whether this is that run, in which /usr/local is empty.
-func withOwnUsr(t *testing.T) bool {
-	if os.Getenv(ownUsrVariable) == t.Name() {
-		check(t, syscall.Mount("tmpfs", "/usr/local", "tmpfs", 0, "size=8m,mode=755"))
-		return true
-	}
-	self, err := os.Executable()
-	check(t, err)
-	cmd := exec.CommandContext(t.Context(), self, "-test.run=^"+t.Name()+"$", "-test.timeout=5m")
-	cmd.Env = append(os.Environ(), binVariable+"="+binDir, ownUsrVariable+"="+t.Name())
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // with which Go makes all mounts private
-	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
-		const capSysAdmin = 21
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS, AmbientCaps: []uintptr{capSysAdmin},
-			UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
-		}
-	}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	return false
-}
-
 func TestHost_OnlyProgramsShowUnderUsr(t *testing.T) {
 	t.Parallel()
-	if !withOwnUsr(t) {
+	if !testmounts.Own(t, binVariable+"="+binDir) {
 		return
 	}
 	const local = "/usr/local"
+	check(t, syscall.Mount("tmpfs", local, "tmpfs", 0, "size=8m,mode=755"))
 	private := []string{
 		"etc/npmrc", "src/app/.git/config", "var/db/rows", "token", "nginx/conf/site.conf", "nginx/logs/access.log", "app/.env",
 		"pgsql/main/PG_VERSION", "stack/php/etc/php.ini", "ssl/private/key.pem", "cargo/credentials.toml", "closed/key",

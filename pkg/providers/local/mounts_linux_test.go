@@ -2,7 +2,6 @@ package local
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -10,30 +9,16 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/sandyard-project/sandyard/internal/testing/testmounts"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosttest"
 )
 
-// inOwnMounts runs the test again in a mount namespace of its own, and reports whether this is that run.
-func inOwnMounts(t *testing.T) bool {
-	const variable = "SANDYARD_TEST_OWN_MOUNTS"
-	if os.Getenv(variable) != "" {
-		return true
-	}
+func TestHostWithUnusualMounts(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("it takes root to change how /proc is mounted")
 	}
-	cmd := exec.Command("/proc/self/exe", "-test.run", "^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), variable+"=true")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	return false
-}
-
-func TestHostWithUnusualMounts(t *testing.T) {
-	t.Parallel()
-	if !inOwnMounts(t) {
+	if !testmounts.Own(t) {
 		return
 	}
 	for _, flags := range []uintptr{syscall.MS_NOATIME, syscall.MS_STRICTATIME, syscall.MS_RELATIME | syscall.MS_NODIRATIME} {

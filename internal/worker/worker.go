@@ -121,7 +121,6 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		concurrency: capacity.NewSemaphore(settings.Concurrency), sandboxes: capacity.NewSandboxLimiter(settings.MaxSandboxes),
 		output: jobio.NewBudget(), halting: event.NewLatch(),
 	}
-	w.memory = &capacity.MemoryWatch{BudgetMB: settings.MemoryMB, Limiter: w.sandboxes, Processes: w.space.Processes, Log: w.log}
 	if w.credentials, err = loadCredentials(o.Credentials); err != nil {
 		return nil, err
 	}
@@ -141,6 +140,10 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		w.advert.Profiles = append(w.advert.Profiles, p.ServedAt(w.advert.Protocol))
 	}
 	w.pool = pool.New(node, filepath.Join(o.StateDir, "pool"), w.profiles.All(), w.log)
+	w.memory = &capacity.MemoryWatch{
+		BudgetMB: settings.MemoryMB, Limiter: w.sandboxes, Log: w.log,
+		Processes: func() map[string][]int { return w.space.Processes(w.pool.OnOffer()) },
+	}
 	w.metrics = report.NewMetrics(w.registry)
 	w.registry.MustRegister(probes{w}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return w, nil

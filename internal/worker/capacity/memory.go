@@ -3,6 +3,9 @@ package capacity
 import (
 	"context"
 	"math"
+	"os"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,10 +24,10 @@ const (
 
 // A MemoryWatch tells a SandboxLimiter what the host's awake sandboxes use of worker.memory_mb. It does nothing on a host with no /proc.
 type MemoryWatch struct {
-	// BudgetMB is zero for 80% of the host's memory.
+	// BudgetMB is zero for 80% of the host's memory, or of the container's limit if that is less.
 	BudgetMB int64
 	Limiter  *SandboxLimiter
-	// Processes returns those of each sandbox, by the name of its slot.
+	// Processes returns those of each sandbox, by the name of its slot. A pool's spares have no slot, and count all the same.
 	Processes func() map[string][]int
 	Log       zerolog.Logger
 
@@ -60,7 +63,7 @@ func (w *MemoryWatch) read(proc procfs.FS) (used, budget int64) {
 	if err != nil || total == 0 {
 		return 0, 0
 	}
-	budget = total / 5 * 4
+	budget = min(total, containerLimit()) / 5 * 4
 	if w.BudgetMB > 0 {
 		budget = min(w.BudgetMB, math.MaxInt32) << 20
 	}
@@ -77,6 +80,18 @@ func (w *MemoryWatch) read(proc procfs.FS) (used, budget int64) {
 	w.Limiter.SetMemory(budget, byName)
 	w.percentUsed.Store(max(100*taken/total, 100*used/budget))
 	return used, budget
+}
+
+// containerLimit reads the top of the cgroups that this process sees. That has a limit only in a container,
+// where it holds every process that can be counted. A lower cgroup may hold the worker without its sandboxes.
+func containerLimit() int64 {
+	for _, path := range []string{"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"} {
+		text, _ := os.ReadFile(path) // each version of cgroups has one of them
+		if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil && limit >= 1<<20 {
+			return limit
+		}
+	}
+	return math.MaxInt64
 }
 
 func bytesOf(field *uint64) int64 {

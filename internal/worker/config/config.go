@@ -44,7 +44,7 @@ type Worker struct {
 	TimeoutCeiling time.Duration `yaml:"timeout_ceiling"`
 	Concurrency    int           `yaml:"concurrency"`   // jobs running at once
 	MaxSandboxes   int           `yaml:"max_sandboxes"` // awake at once
-	// MemoryMB is the budget of the host's awake sandboxes. Zero means 80% of its memory.
+	// MemoryMB is the budget of the host's awake sandboxes. Zero means 80% of its memory, or of the container's limit.
 	MemoryMB int64 `yaml:"memory_mb,omitzero"`
 	// Credentials is the path of the worker's credentials file, if one is named.
 	Credentials string `yaml:"credentials,omitzero"`

@@ -108,12 +108,19 @@ func (w *Watcher) Spare(dir string) (spare float64, low string) {
 	return spare, low
 }
 
-// Processes returns those of each sandbox that is being watched, by its name, as far as they can be seen.
-func (w *Watcher) Processes() map[string][]int {
-	byName, began := map[string][]int{}, time.Now()
+// Processes returns those of each sandbox that is being watched and of some others, with their guests, as far as they can be seen.
+func (w *Watcher) Processes(others []Sandbox) map[string][]int {
+	sandboxes := slices.Clone(others)
 	for _, d := range w.known() {
 		for _, v := range d.watched() {
-			byName[v.sandbox.Name] = w.processes.since(began).of(&v.sandbox)
+			sandboxes = append(sandboxes, v.sandbox)
+		}
+	}
+	byName, began := map[string][]int{}, time.Now()
+	for _, s := range sandboxes {
+		byName[s.Name] = w.processes.since(began).of(&s)
+		if s.Guest != nil {
+			byName[s.Name] = append(byName[s.Name], s.Guest())
 		}
 	}
 	return byName

@@ -14,12 +14,14 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/internal/worker/diskspace"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -44,6 +46,8 @@ type Pool struct {
 	mu sync.Mutex
 	// held has the aliases that are being made, are on offer, or are on their way into a record.
 	held map[wire.Digest]bool
+	// onOffer has the spares that wait for a session and run on this machine.
+	onOffer map[wire.Digest]diskspace.Sandbox
 	// orphans has, for each profile that has been swept, the scopes with a volume and no record. They must get that volume back.
 	orphans map[*profile.Profile]map[wire.Digest]bool
 }
@@ -51,7 +55,7 @@ type Pool struct {
 // New returns an empty pool, whose notes are in dir.
 func New(node, dir string, profiles []*profile.Profile, log zerolog.Logger) *Pool {
 	p := &Pool{
-		node: node, dir: dir, log: log,
+		node: node, dir: dir, log: log, onOffer: map[wire.Digest]diskspace.Sandbox{},
 		offers: map[*profile.Profile]chan *Spare{}, held: map[wire.Digest]bool{}, orphans: map[*profile.Profile]map[wire.Digest]bool{},
 	}
 	for _, each := range profiles {
@@ -104,6 +108,7 @@ func (p *Pool) offer(ctx context.Context, of *profile.Profile) (taken bool) {
 		return err
 	})
 	if err == nil {
+		defer p.noteOffer(s)()
 		p.log.Info().Str("event", "pooled").Str("profile", of.Config.Name).Msg("a sandbox is ready for a new session")
 		select {
 		case p.offers[of] <- s:
@@ -118,6 +123,27 @@ func (p *Pool) offer(ctx context.Context, of *profile.Profile) (taken bool) {
 	s.Destroy(ctx)
 	s.Release()
 	return false
+}
+
+// noteOffer has OnOffer return a spare until remove is called.
+func (p *Pool) noteOffer(s *Spare) (remove func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if at := s.sandbox.Info().Volume; at != nil {
+		p.onOffer[s.Alias] = diskspace.Sandbox{Name: s.Alias.String(), Folders: at.Folders, Guest: at.Guest}
+	}
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.onOffer, s.Alias)
+	}
+}
+
+// OnOffer returns the spares that wait for a session and run on this machine.
+func (p *Pool) OnOffer() []diskspace.Sandbox {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Values(p.onOffer))
 }
 
 // Take returns a spare for the new session with this scope, or nil.

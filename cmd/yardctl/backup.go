@@ -33,6 +33,9 @@ func (c *restoreCommand) Run(ctx context.Context, all *commands) error {
 	}
 	defer fleet.Close()
 	done, err := fleet.Restore(context.WithoutCancel(ctx), c.Dir)
+	for _, tenant := range done.Replaced {
+		say("left out " + tenant + ", since that tenant has been removed, and a new one has its name")
+	}
 	if err == nil {
 		fmt.Printf("restored %d tenants from the back-up of %s; %d requests had no result, and will not be started\n", done.Tenants, local(done.Taken), done.Unfinished)
 	}

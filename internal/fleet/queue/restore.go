@@ -39,6 +39,8 @@ type Restored struct {
 	Unfinished int
 	// Nodes are the workers of the back-up's time, if the fleet had lost its control records.
 	Nodes []string
+	// Replaced are the tenants that it left out, since each has been removed and its name given to a new one.
+	Replaced []string
 }
 
 // Restore works on empty servers and on a fleet in use, and can be repeated. It needs no Bootstrap: on
@@ -62,13 +64,20 @@ func (s Streams) Restore(ctx context.Context, backup Backup) (done Restored, err
 		if _, ok := m.under(prefixTenant); !ok || wire.Unmarshal(m.Data, &t) != nil {
 			continue
 		}
+		if replaced, err := r.isReplaced(ctx, t.Name); err != nil {
+			return done, err
+		} else if replaced {
+			done.Replaced = append(done.Replaced, t.Name)
+			continue
+		}
 		unfinished, err := r.restoreWork(ctx, &t)
 		if err != nil {
 			return done, err
 		}
 		tenants, done.Tenants, done.Unfinished = append(tenants, t), done.Tenants+1, done.Unfinished+unfinished
 	}
-	for _, step := range []func(context.Context) error{r.restoreAudit, r.restoreExtensions, r.restoreControl} {
+	restoreExtensions := func(ctx context.Context) error { return r.restoreExtensions(ctx, done.Replaced) }
+	for _, step := range []func(context.Context) error{r.restoreAudit, restoreExtensions, r.restoreControl} {
 		if err := step(ctx); err != nil {
 			return done, err
 		}
@@ -160,6 +169,10 @@ func (r restorer) restoreAudit(ctx context.Context) error {
 	if err := r.keepAsLong(ctx, saved); err != nil {
 		return err
 	}
+	keptSince, err := r.keptSince(ctx, saved)
+	if err != nil {
+		return err
+	}
 	// The scan stops now and then, so that each part has a deadline of its own.
 	has, digest := map[[16]byte]bool{}, func(m stored) [16]byte { sum := sha256.Sum256(m.Data); return [16]byte(sum[:]) }
 	for after, more := uint64(0), true; more; {
@@ -176,7 +189,7 @@ func (r restorer) restoreAudit(ctx context.Context) error {
 		}
 	}
 	return r.backup.each(saved, func(m stored) error { // one at a time, to keep their order
-		if has[digest(m)] || saved.agedOut(m) {
+		if has[digest(m)] || saved.agedOut(m) || m.Time.Before(keptSince) {
 			return nil
 		}
 		return withinStep(ctx, func(ctx context.Context) error { return r.conn.store.publish(ctx, m.Subject, nil, m.Data) })
@@ -184,11 +197,16 @@ func (r restorer) restoreAudit(ctx context.Context) error {
 }
 
 // restoreExtensions leaves an entry that the fleet has, and so one that has been revoked since.
-func (r restorer) restoreExtensions(ctx context.Context) error {
+func (r restorer) restoreExtensions(ctx context.Context, exceptTenants []string) error {
 	messages, err := r.backup.latest(streamExtensions)
 	if err != nil {
 		return err
 	}
+	messages = slices.DeleteFunc(messages, func(m stored) bool {
+		rest, _ := m.under(prefixExtension)
+		kindAndTenant := strings.Split(rest, ".")
+		return len(kindAndTenant) > 1 && slices.Contains(exceptTenants, kindAndTenant[1])
+	})
 	if loaded, err := r.loadMessages(ctx, r.backup.snapshot(streamExtensions), messages); loaded || err != nil {
 		return err
 	}

@@ -23,6 +23,9 @@ func (r restorer) restoreWork(ctx context.Context, t *Tenant) (int, error) {
 	loaded, err := r.loadFile(ctx, results)
 	purges := &purgeMarks{slots: Slots{conn: r.conn}, tenant: t.Name}
 	if err == nil && !loaded {
+		purges.keptSince, err = r.keptSince(ctx, results)
+	}
+	if err == nil && !loaded {
 		err = r.mergeResults(ctx, results, purges)
 	}
 	if err != nil {
@@ -76,16 +79,18 @@ func (r restorer) mergeResults(ctx context.Context, saved Snapshot, purges *purg
 	})
 }
 
-// purgeMarks keeps a restore from bringing back what a session's purge has erased.
+// purgeMarks keeps a restore from bringing back what a purge has erased.
 type purgeMarks struct {
 	slots   Slots
 	tenant  string
 	byPlace sync.Map // of wire.Instant
+	// keptSince is that of the tenant's results.
+	keptSince time.Time
 }
 
 // cover reports whether a session has been purged since a time.
 func (p *purgeMarks) cover(ctx context.Context, place Place, at time.Time) (bool, error) {
-	if place.Tenant != p.tenant {
+	if place.Tenant != p.tenant || at.Before(p.keptSince) {
 		return true, nil
 	}
 	before, known := p.byPlace.Load(place)

@@ -15,6 +15,7 @@ type initCommand struct {
 	MoreURL []string `arg:"" optional:"" name:"url" help:"Further URLs, which need not repeat the flag."`
 
 	Agent      []string `placeholder:"TENANT/AGENT" help:"An agent to start with. Default: default/agent."`
+	Worker     []string `placeholder:"NAME" help:"A worker, or a pool, with a key of its own. Default: one pool, named default."`
 	Operator   []string `placeholder:"NAME" default:"operator" help:"An operator to start with."`
 	Route      []string `placeholder:"HOST:PORT" help:"Where each server meets its peers. Default: its URL's host, 2000 ports up."`
 	TLSName    []string `name:"tls-name" placeholder:"HOST" help:"A further name or address for the servers' certificate."`
@@ -25,7 +26,7 @@ type initCommand struct {
 func (c *initCommand) Run() error {
 	plan := operator.Plan{
 		Servers:    operator.ServerPlan{URLs: append(c.URL, c.MoreURL...), Routes: c.Route, TLSNames: c.TLSName, Storage: int64(c.Storage)},
-		RootSecret: c.RootSecret, Operators: c.Operator, Agents: c.Agent,
+		RootSecret: c.RootSecret, Workers: c.Worker, Operators: c.Operator, Agents: c.Agent,
 	}
 	if len(plan.Agents) == 0 && plan.RootSecret == "" {
 		plan.Agents = []string{"default/agent"}
@@ -41,7 +42,9 @@ func (c *initCommand) Run() error {
 	for i, url := range plan.Servers.URLs {
 		add(fmt.Sprintf("nats-%d", i), "for "+url+"; in that folder: nats-server -c nats.conf")
 	}
-	add("worker", "for each worker's host; in that folder: worker run --config config.yaml")
+	for _, folder := range plan.WorkerFolders() {
+		add(folder, "for each worker's host; in that folder: worker run --config config.yaml")
+	}
 	for _, name := range plan.Agents {
 		add("agents/"+name+".creds", "as $SANDYARD_CREDS, for submit")
 	}

@@ -27,16 +27,18 @@ func unhurried(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 type commands struct {
-	Init     initCommand      `cmd:"" help:"Write the keys, credentials and configuration of a new fleet." example:"init fleet --url tls://nats.example.com --agent acme/coder"`
-	Tenants  tenantsCommands  `cmd:"" help:"Add and remove tenants, and set their quotas."`
-	Keys     keysCommands     `cmd:"" help:"Add, rotate and revoke agents' keys."`
-	Status   statusCommand    `cmd:"" help:"Show the workers, the queue and what needs attention." example:"status --check"`
-	Drain    drainCommand     `cmd:"" help:"Have a node take no new sessions, and give away those that can move." example:"drain $node"`
-	Undrain  undrainCommand   `cmd:"" help:"Let a drained node take sessions again." example:"undrain $node"`
-	Sessions sessionsCommands `cmd:"" help:"List, destroy and mend sessions."`
-	Jobs     jobsCommand      `cmd:"" help:"List what runs and what waits." example:"jobs --tenant acme"`
-	Cancel   cancelCommand    `cmd:"" help:"Kill a job, or withdraw one that waits." example:"cancel $task"`
-	Audit    auditCommand     `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`
+	Init      initCommand       `cmd:"" help:"Write the keys, credentials and configuration of a new fleet." example:"init fleet --url tls://nats.example.com --agent acme/coder"`
+	Tenants   tenantsCommands   `cmd:"" help:"Add and remove tenants, and set their quotas."`
+	Keys      keysCommands      `cmd:"" help:"Add, rotate and revoke agents' keys."`
+	Workers   workersCommands   `cmd:"" help:"Manage workers' keys."`
+	Operators operatorsCommands `cmd:"" help:"Manage operators' keys."`
+	Status    statusCommand     `cmd:"" help:"Show the workers, the queue and what needs attention." example:"status --check"`
+	Drain     drainCommand      `cmd:"" help:"Have a node take no new sessions, and give away those that can move." example:"drain $node"`
+	Undrain   undrainCommand    `cmd:"" help:"Let a drained node take sessions again." example:"undrain $node"`
+	Sessions  sessionsCommands  `cmd:"" help:"List, destroy and mend sessions."`
+	Jobs      jobsCommand       `cmd:"" help:"List what runs and what waits." example:"jobs --tenant acme"`
+	Cancel    cancelCommand     `cmd:"" help:"Kill a job, or withdraw one that waits." example:"cancel $task"`
+	Audit     auditCommand      `cmd:"" help:"Show what agents ran, and what they were denied." example:"audit --agent coder --since yesterday --until today"`
 
 	Backup    backupCommand    `cmd:"" help:"Save the fleet's tenants, keys, sessions, results, extensions and audit." example:"backup monday"`
 	Restore   restoreCommand   `cmd:"" help:"Give the fleet back what a back-up has and it has lost." example:"restore monday"`

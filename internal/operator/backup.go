@@ -11,8 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sourcegraph/conc/pool"
-
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 )
 
@@ -21,7 +19,6 @@ const (
 	rejoinTimeout = 8 * time.Second
 	// finishTimeout bounds the steps that follow the streams.
 	finishTimeout = 10 * time.Minute
-	pushesAtOnce  = 16
 )
 
 // BackUp saves the fleet's streams into a folder that is new or empty: all of them, or none. It returns their size.
@@ -81,7 +78,7 @@ func (f *Fleet) Restore(ctx context.Context, dir string) (Restored, error) {
 	return Restored{done, m.Taken}, nil
 }
 
-// restoreAccounts gives the servers each tenant's account, once the workers have brought back the revocations that the back-up lacks.
+// restoreAccounts gives the servers the accounts, once the workers have brought back the revocations that the back-up lacks.
 func (f *Fleet) restoreAccounts(ctx context.Context, nodes []string) error {
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
@@ -92,21 +89,5 @@ func (f *Fleet) restoreAccounts(ctx context.Context, nodes []string) error {
 			return !slices.ContainsFunc(workers, func(w queue.Worker) bool { return w.Node == node && w.Advert != nil })
 		})
 	})
-	tenants, err1 := f.Tenants(ctx)
-	keys, err2 := f.Keys(ctx, Whose{})
-	if err := errors.Join(err1, err2); err != nil {
-		return err
-	}
-	names := map[string]bool{}
-	for _, t := range tenants {
-		names[t.Name] = true
-	}
-	for _, key := range keys { // a tenant that has been removed still has its revocations
-		names[key.Tenant] = true
-	}
-	pushes := pool.New().WithMaxGoroutines(pushesAtOnce).WithErrors().WithFirstError()
-	for name := range names {
-		pushes.Go(func() error { return f.pushAccount(ctx, name) })
-	}
-	return pushes.Wait()
+	return f.pushAll(ctx)
 }

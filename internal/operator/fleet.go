@@ -47,7 +47,7 @@ func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, e
 		f.Close()
 		return nil, err
 	}
-	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.pushAccount(ctx, tenant) }); err != nil && say != nil {
+	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.mendAccount(ctx, tenant) }); err != nil && say != nil {
 		say("warning: a revoked key can still connect and read results: " + err.Error())
 	}
 	return f, nil

@@ -22,8 +22,10 @@ type Plan struct {
 	Servers ServerPlan
 	// RootSecret is the path of an existing fleet's. Empty makes a new fleet.
 	RootSecret string
-	Operators  []string
-	Agents     []string // as TENANT/AGENT
+	// Workers names a key for each worker or pool. With none there is one pool.
+	Workers   []string
+	Operators []string
+	Agents    []string // as TENANT/AGENT
 }
 
 const workerConfig = `# The configuration of this fleet's workers. "worker init" writes one with more in it.
@@ -63,8 +65,9 @@ func Init(dir string, p Plan) error {
 		return err
 	}
 
-	files := map[string][]byte{
-		"root.secret": []byte(hex.EncodeToString(secret) + "\n"), "worker/worker.creds": members.Worker.JSON(), "worker/config.yaml": []byte(workerConfig),
+	files := map[string][]byte{"root.secret": []byte(hex.EncodeToString(secret) + "\n")}
+	for i, folder := range p.WorkerFolders() {
+		files[folder+"/worker.creds"], files[folder+"/config.yaml"] = members.Workers[i].JSON(), []byte(workerConfig)
 	}
 	for i, name := range p.Operators {
 		files["operators/"+name+".creds"] = members.Operators[i].JSON()
@@ -72,15 +75,11 @@ func Init(dir string, p Plan) error {
 	for i, name := range p.Agents {
 		files["agents/"+name+".creds"] = members.Agents[i].JSON()
 	}
-	var tenants []string
-	for _, t := range charter.Tenants {
-		tenants = append(tenants, t.Name)
-	}
 	for name, content := range files {
 		err = errors.Join(err, statedir.Write(filepath.Join(dir, name), content))
 	}
 	for _, node := range nodes {
-		err = errors.Join(err, node.Write(filepath.Join(dir, node.Name), root.Accounts(), tenants...))
+		err = errors.Join(err, node.Write(filepath.Join(dir, node.Name), members.Preload))
 	}
 	if err != nil {
 		entries, _ := os.ReadDir(dir) // all are ours
@@ -91,9 +90,23 @@ func Init(dir string, p Plan) error {
 	return err
 }
 
+// WorkerFolders returns where Init puts the files of each worker or pool.
+func (p Plan) WorkerFolders() (folders []string) {
+	if len(p.Workers) == 0 {
+		return []string{"worker"}
+	}
+	for _, name := range p.Workers {
+		folders = append(folders, "workers/"+name)
+	}
+	return folders
+}
+
 func (p Plan) charter(servers creds.Servers) (authority.Charter, error) {
-	c := authority.Charter{Servers: servers, Operators: p.Operators}
-	for _, names := range [][]string{p.Operators, p.Agents} {
+	c := authority.Charter{Servers: servers, Workers: p.Workers, Operators: p.Operators}
+	if len(c.Workers) == 0 {
+		c.Workers = []string{authority.DefaultPool}
+	}
+	for _, names := range [][]string{p.Workers, p.Operators, p.Agents} {
 		for i, name := range names {
 			if slices.ContainsFunc(names[:i], func(other string) bool { return strings.EqualFold(name, other) }) {
 				return c, fmt.Errorf("%q is named twice", name)
@@ -121,16 +134,24 @@ func (p Plan) charter(servers creds.Servers) (authority.Charter, error) {
 }
 
 func (p Plan) root() (secret []byte, root *authority.Authority, err error) {
-	secret = authority.NewSecret()
 	if p.RootSecret != "" {
-		text, err := statedir.ReadSmall(p.RootSecret)
-		if err != nil {
-			return nil, nil, err
-		}
-		if secret, err = hex.DecodeString(strings.TrimSpace(string(text))); err != nil {
-			return nil, nil, fmt.Errorf("%s is not a fleet's root.secret", p.RootSecret)
-		}
+		return readRoot(p.RootSecret)
 	}
+	secret = authority.NewSecret()
 	root, err = authority.New(secret)
 	return secret, root, err
+}
+
+func readRoot(path string) (secret []byte, root *authority.Authority, err error) {
+	text, err := statedir.ReadSmall(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if secret, err = hex.DecodeString(strings.TrimSpace(string(text))); err != nil {
+		return nil, nil, fmt.Errorf("%s is not a fleet's root.secret", path)
+	}
+	if root, err = authority.New(secret); err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return secret, root, nil
 }

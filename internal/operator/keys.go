@@ -13,6 +13,7 @@ import (
 	"github.com/sourcegraph/conc/pool"
 
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
+	"github.com/sandyard-project/sandyard/internal/fleet/authority"
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -73,6 +74,9 @@ func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, o
 	if _, err := f.Tenant(ctx, record.Tenant); err != nil {
 		return record.Key, err
 	}
+	if err := f.checkRoom(ctx, record.Tenant, len(old)); err != nil {
+		return record.Key, err
+	}
 	file, err := f.issuer.Issue(key, record)
 	if err != nil {
 		return record.Key, err
@@ -80,10 +84,24 @@ func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, o
 	if err := f.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
 		return record.Key, err
 	}
-	if err := statedir.Write(out, file.JSON()); err != nil {
-		return record.Key, errors.Join(err, f.conn.Directory().PutKey(ctx, f.issuer.Revoke(record)))
+	if err = f.pushTenant(ctx, record.Tenant); err == nil {
+		err = statedir.Write(out, file.JSON())
+	}
+	if err != nil {
+		issued, _ := f.identity.Trust.OpenKeyRecord(file.KeyRecord, wire.RoleAgent) // PutKey has verified it
+		return record.Key, errors.Join(err, f.conn.Directory().PutKey(ctx, f.issuer.Revoke(*issued)))
 	}
 	return record.Key, nil
+}
+
+// checkRoom refuses a further key for a tenant whose account is full, unless it replaces one.
+func (f *Fleet) checkRoom(ctx context.Context, tenant string, replaced int) error {
+	keys, err := f.Keys(ctx, Whose{Tenant: tenant})
+	keys = slices.DeleteFunc(keys, func(k queue.Key) bool { return !k.MayConnect() || k.NATSIssuer == "" })
+	if len(keys)-replaced >= authority.MaxKeys {
+		return fmt.Errorf("the tenant's NATS account is full, with %d live keys; revoke some, or add a tenant", authority.MaxKeys)
+	}
+	return err
 }
 
 // Rotate adds a key with the rights of the old ones, which must be of one agent. It revokes none.
@@ -108,7 +126,7 @@ func (f *Fleet) Revoke(ctx context.Context, keys []queue.Key) error {
 	if err := writes.Wait(); err != nil {
 		return err
 	}
-	if err := f.pushRevocations(ctx, keys[0].Tenant); errors.Is(err, errAccountFull) {
+	if err := f.pushAccounts(ctx, accountSet{tenants: []string{keys[0].Tenant}}); errors.Is(err, authority.ErrAccountFull) {
 		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results: %w; move the agents to a new tenant, and remove this one", err)
 	} else if err != nil {
 		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results, so revoke it again: %w", err)

@@ -44,7 +44,7 @@ func (f *Fleet) emptyTenant(ctx context.Context, name string) (int, error) {
 	if err == nil && len(keys) > 0 {
 		err = f.Revoke(ctx, keys)
 	}
-	if err != nil && !errors.Is(err, errAccountFull) { // there will be no result left to read
+	if err != nil && !incomplete(err) { // there will be no result left to read
 		return 0, err
 	}
 	for until := time.Now().Add(settleTimeout); time.Now().Before(until); time.Sleep(100 * time.Millisecond) {

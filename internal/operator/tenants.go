@@ -2,15 +2,12 @@ package operator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/fleet/authority"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // DefaultQuotas keep a runaway tenant from filling the servers.
@@ -59,57 +56,10 @@ func (f *Fleet) AddTenant(ctx context.Context, t queue.Tenant) error {
 
 // SetTenant gives the servers a tenant's account and streams, and the workers its quotas.
 func (f *Fleet) SetTenant(ctx context.Context, t queue.Tenant) error {
-	if err := f.pushAccount(ctx, t.Name); err != nil {
+	if err := f.pushTenant(ctx, t.Name); err != nil {
 		return err
 	}
 	return f.conn.Directory().PutTenant(ctx, t)
-}
-
-var errAccountFull = fmt.Errorf("the tenant's NATS account holds only its first %d revocations", authority.MaxRevocations)
-
-// pushAccount is pushRevocations for a caller who has revoked nothing, and so is not failed by a full account.
-func (f *Fleet) pushAccount(ctx context.Context, tenant string) error {
-	if err := f.pushRevocations(ctx, tenant); !errors.Is(err, errAccountFull) {
-		return err
-	}
-	return nil
-}
-
-// pushRevocations gives the servers a tenant's account, with all of its revocations. A push replaces the last one whole,
-// and another operator's may have had more, so it is repeated until no key has been revoked meanwhile.
-func (f *Fleet) pushRevocations(ctx context.Context, tenant string) error {
-	if err := queue.CheckName(tenant); err != nil {
-		return err
-	}
-	for pushed := -1; ; {
-		keys, err := f.Keys(ctx, Whose{Tenant: tenant})
-		if err != nil {
-			return err
-		}
-		slices.SortStableFunc(keys, func(a, b queue.Key) int { return a.Changed.Compare(b.Changed) })
-		var revoked []wire.PublicKey
-		for _, key := range keys {
-			if key.Revoked {
-				revoked = append(revoked, key.Key)
-			}
-		}
-		if len(revoked) == pushed && pushed > authority.MaxRevocations {
-			return errAccountFull
-		}
-		if len(revoked) == pushed {
-			return nil
-		}
-		// Of two versions of an account the servers keep the later, to the second.
-		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
-		account, err := f.issuer.Tenant(tenant, revoked[:min(len(revoked), authority.MaxRevocations)]...)
-		if err != nil {
-			return err
-		}
-		if err := f.conn.Servers().PushAccount(ctx, account.JWT); err != nil {
-			return err
-		}
-		pushed = len(revoked)
-	}
 }
 
 // PurgeResults removes a tenant's results that are older than age.

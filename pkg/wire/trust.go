@@ -48,6 +48,12 @@ type KeyRecord struct {
 	// NATSIssuer is the key that signed this key's NATS user, and was then thrown away. The user can connect
 	// while its account lists that key. It is empty if the account's own key signed the user.
 	NATSIssuer string `msgpack:"nats_issuer,omitempty"`
+	// NATSUser is the user that an account's own key signed. It can connect until the account names it as revoked.
+	// NATSAccount is that account, for an agent. The first release wrote neither.
+	NATSUser    string `msgpack:"nats_user,omitempty"`
+	NATSAccount string `msgpack:"nats_account,omitempty"`
+	// NATSGrantor is the key with which an operator lets tenants' accounts import from the fleet's, while that lists it.
+	NATSGrantor string `msgpack:"nats_grantor,omitempty"`
 }
 
 // Seal returns r, signed by its issuer.

@@ -3,8 +3,9 @@
 package limits
 
 import (
-	"crypto/rand"
 	"testing"
+
+	"github.com/nats-io/nkeys"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/authority"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
@@ -12,20 +13,46 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-func TestRevocationsInAnAccount(t *testing.T) {
-	fleet := testfleet.Start(t)
-	revoked, active := fleet.Agent("revoked"), fleet.Agent("active")
-	keys := make([]wire.PublicKey, authority.MaxRevocations-1)
-	for i := range keys {
-		rand.Read(keys[i][:])
+// withOthers returns count records: the last ones, and before them copies of model with NATS keys of their own.
+func withOthers(t *testing.T, model wire.KeyRecord, count int, last ...*wire.KeyRecord) (records []*wire.KeyRecord) {
+	t.Helper()
+	for range count - len(last) {
+		r, prefix := model, nkeys.PrefixByteUser
+		field := &r.NATSUser
+		if r.NATSIssuer != "" {
+			field, prefix = &r.NATSIssuer, nkeys.PrefixByteAccount
+		}
+		key, err := nkeys.Encode(prefix, wire.GenerateKey().Seed())
+		testfleet.Check(t, err)
+		*field, records = string(key), append(records, &r)
 	}
+	return append(records, last...)
+}
+
+func TestKeysInAnAccount(t *testing.T) {
+	fleet := testfleet.Start(t)
 	issuer, err := authority.NewIssuer(fleet.Operator.Credentials)
 	testfleet.Check(t, err)
-	account, err := issuer.Tenant(testfleet.Tenant, append(keys, revoked.Record.Key)...)
+	file, err := issuer.Issue(wire.GenerateKey(), wire.KeyRecord{Tenant: testfleet.Tenant, Name: "listed"})
 	testfleet.Check(t, err)
-	testfleet.Check(t, fleet.Admin.Servers().PushAccount(testfleet.Context(t), account.JWT))
-	if _, err := queue.Dial(queue.DialOptions{Credentials: revoked.Credentials}); wire.CodeOf(err) != wire.CodeUnauthenticated {
-		t.Errorf("the revoked key connects with the error %v, want unauthenticated", err)
+	listed, err := file.Open(wire.RoleAgent)
+	testfleet.Check(t, err)
+	agent, active, worker := fleet.Agent("revoked"), fleet.Agent("active"), fleet.AddWorker("revoked")
+	agent.Record.Revoked, worker.Record.Revoked = true, true
+
+	records := append(withOthers(t, *agent.Record, authority.MaxRevocations, agent.Record), withOthers(t, *listed.Record, authority.MaxKeys, listed.Record)...)
+	accounts, err := issuer.Tenant(testfleet.Tenant, append(records, active.Record))
+	testfleet.Check(t, err)
+	_, own, err := issuer.Own(withOthers(t, *worker.Record, authority.MaxKeys, fleet.Operator.Record, worker.Record))
+	testfleet.Check(t, err)
+	for _, account := range append(accounts, own) {
+		testfleet.Check(t, fleet.Admin.Servers().PushAccount(testfleet.Context(t), account.JWT))
+	}
+	for _, revoked := range []testfleet.Member{agent, worker} {
+		if _, err := queue.Dial(queue.DialOptions{Credentials: revoked.Credentials}); wire.CodeOf(err) != wire.CodeUnauthenticated {
+			t.Errorf("the revoked %s connects with the error %v, want unauthenticated", revoked.Role, err)
+		}
 	}
 	fleet.Dial(active)
+	fleet.Dial(testfleet.Member{Credentials: listed})
 }

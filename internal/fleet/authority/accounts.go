@@ -1,9 +1,14 @@
 package authority
 
 import (
-	"crypto/hmac"
 	"crypto/sha256"
-	"encoding/hex"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/jwt/v2"
@@ -13,83 +18,139 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// Accounts derives a fleet's NATS identities.
-type Accounts struct{ secret secret }
-
 // An Account is a NATS account's public key and its JWT.
 type Account struct{ Key, JWT string }
 
-// MaxRevocations is how many revoked keys fit in a tenant's account. NATS reads no JWT of over 1 MiB.
-const MaxRevocations = 11_050
+// The limits of an account. NATS reads no JWT of over 1 MiB.
+const (
+	// MaxKeys is how many live keys the operators may give one tenant. It is also how many
+	// workers' and operators' keys a fleet may ever have, so that all of their revocations fit.
+	MaxKeys = 10_000
+	// MaxRevocations is how many of a tenant's keys can be shut out that the root secret or the first release issued.
+	MaxRevocations = 11_050
+)
 
-// An nkey is a NATS identity.
-type nkey struct {
-	nkeys.KeyPair
-	public string
-}
+// The errors that come with accounts which are to be pushed all the same.
+var (
+	ErrAccountFull = fmt.Errorf("the tenant's NATS account holds only its first %d revocations", MaxRevocations)
+	ErrUnknownUser = errors.New("the first release wrote the record of a revoked key, and left out its NATS user; `yardctl operators add` fills that in")
+)
 
-func (a *Accounts) nkey(prefix nkeys.PrefixByte, purpose string) nkey {
-	pair := must(nkeys.FromRawSeed(prefix, a.secret.derive(purpose)))
-	return nkey{pair, must(pair.PublicKey())}
-}
-
-func (a *Accounts) operator() nkey          { return a.nkey(nkeys.PrefixByteOperator, "operator") }
-func (a *Accounts) system() nkey            { return a.nkey(nkeys.PrefixByteAccount, "system") }
-func (a *Accounts) fleet() nkey             { return a.nkey(nkeys.PrefixByteAccount, "fleet") }
-func (a *Accounts) tenant(name string) nkey { return a.nkey(nkeys.PrefixByteAccount, "tenant/"+name) }
-
-func (a *Accounts) user(key wire.PublicKey) nkey {
-	return a.nkey(nkeys.PrefixByteUser, "user/"+key.String())
-}
-
-// OperatorJWT returns what a NATS server must trust.
-func (a *Accounts) OperatorJWT() string {
-	operator := a.operator()
-	claims := jwt.NewOperatorClaims(operator.public)
-	claims.Name, claims.SystemAccount = "sandyard", a.system().public
-	return must(claims.Encode(operator))
-}
-
-// RoutePassword returns what the fleet's NATS servers show to each other.
-func (a *Accounts) RoutePassword() string { return hex.EncodeToString(a.secret.derive("routes")) }
-
-// BackupMAC returns what shows that an operator of this fleet wrote a back-up's manifest.
-func (a *Accounts) BackupMAC(manifest []byte) string {
-	mac := hmac.New(sha256.New, a.secret.derive("backups"))
-	mac.Write(manifest)
-	return hex.EncodeToString(mac.Sum(nil))
-}
-
-// Own returns the system account and the fleet's. Neither changes when a tenant is added.
-func (a *Accounts) Own() []Account {
-	system, fleet := jwt.NewAccountClaims(a.system().public), jwt.NewAccountClaims(a.fleet().public)
-	system.Name, fleet.Name = "system", "fleet"
-	fleet.Limits.JetStreamLimits = jwt.JetStreamLimits{
+// Own returns the system account and the fleet's, for these workers and operators. Neither changes when a tenant is added.
+func (i *Issuer) Own(members []*wire.KeyRecord) (system, fleet Account, err error) {
+	systemClaims, claims := jwt.NewAccountClaims(i.keys.System), jwt.NewAccountClaims(i.keys.Fleet)
+	systemClaims.Name, claims.Name = "system", "fleet"
+	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{
 		MemoryStorage: jwt.NoLimit, DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit, MaxAckPending: jwt.NoLimit,
 	}
-	export(fleet, queue.Shares("*"))
-	export(system, queue.SystemShares())
-	grant(a.system(), fleet, queue.SystemShares())
-	return []Account{a.sign(system), a.sign(fleet)}
+	export(claims, queue.Shares("*"))
+	export(systemClaims, queue.SystemShares())
+	for _, share := range queue.SystemShares() {
+		claims.Imports.Add(importOf(i.keys.System, share, i.keys.SystemGrants[share.Subject]))
+	}
+	for _, member := range members {
+		switch r := i.Describe(*member); {
+		case r.Role != wire.RoleWorker && r.Role != wire.RoleOperator:
+		case r.MayConnect() && r.Role == wire.RoleOperator:
+			admit(claims, r.NATSGrantor)
+		case !r.MayConnect() && !shutOut(claims, r.NATSUser):
+			err = ErrUnknownUser
+		}
+	}
+	return i.sign(systemClaims), i.sign(claims), err
 }
 
-// Tenant returns a tenant's account, which shuts out the users of the revoked keys.
-func (a *Accounts) Tenant(name string, revoked ...wire.PublicKey) (Account, error) {
+// Tenant returns a tenant's accounts, for its agents' keys in the order of their last change.
+// The first lists the keys that operators have issued. Any other has those of the root secret and of the first release.
+func (i *Issuer) Tenant(name string, agents []*wire.KeyRecord) (accounts []Account, err error) {
 	if err := queue.CheckName(name); err != nil {
-		return Account{}, err
+		return nil, err
 	}
-	claims := jwt.NewAccountClaims(a.tenant(name).public)
-	claims.Name = "tenant " + name
-	grant(a.fleet(), claims, queue.Shares(name))
-	for _, key := range revoked {
-		// It covers a user issued before this time, on whoever's clock.
-		claims.RevokeAt(a.user(key).public, time.Now().Add(24*time.Hour))
+	listing := i.listing("tenant "+name, agents)
+	i.grant(listing, queue.Shares(name))
+	accounts = []Account{i.sign(listing)}
+
+	derived, inUse := map[string]*jwt.AccountClaims{}, map[string]bool{}
+	if i.secret != nil { // the first release's yardctl may add a key to it
+		key := i.secret.tenant(name).public
+		derived[key], inUse[key] = jwt.NewAccountClaims(key), true
 	}
-	return a.sign(claims), nil
+	for _, agent := range agents {
+		r := i.Describe(*agent)
+		if r.NATSIssuer == "" && r.NATSUser == "" && !r.MayConnect() {
+			return accounts, ErrUnknownUser // an account without it would let that key in again
+		}
+		if !nkeys.IsValidPublicAccountKey(r.NATSAccount) || slices.Contains([]string{i.keys.System, i.keys.Fleet, listing.Subject}, r.NATSAccount) {
+			continue
+		}
+		if derived[r.NATSAccount] == nil {
+			derived[r.NATSAccount] = jwt.NewAccountClaims(r.NATSAccount)
+		}
+		switch claims := derived[r.NATSAccount]; {
+		case r.MayConnect():
+			inUse[r.NATSAccount] = true
+		case len(claims.Revocations) < MaxRevocations:
+			shutOut(claims, r.NATSUser)
+		default:
+			err = ErrAccountFull
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(derived)) {
+		derived[key].Name = "tenant " + name
+		if inUse[key] { // a stolen operator may have named an account of its own
+			i.grant(derived[key], queue.Shares(name))
+		}
+		accounts = append(accounts, i.sign(derived[key]))
+	}
+	return accounts, err
 }
 
-func (a *Accounts) sign(claims *jwt.AccountClaims) Account {
-	return Account{Key: claims.Subject, JWT: must(claims.Encode(a.operator()))}
+// listing returns an account that admits the users of those keys that may connect, and no other.
+func (i *Issuer) listing(name string, keys []*wire.KeyRecord) *jwt.AccountClaims {
+	claims := jwt.NewAccountClaims(i.listingKey(name))
+	claims.Name = name
+	for _, r := range keys {
+		if r.MayConnect() {
+			admit(claims, r.NATSIssuer)
+		}
+	}
+	return claims
+}
+
+// listingKey is a hash, so that every operator knows it and nobody can sign with it.
+func (i *Issuer) listingKey(name string) string {
+	sum := sha256.Sum256([]byte("sandyard/account/1/" + i.keys.Fleet + "/" + name))
+	return string(must(nkeys.Encode(nkeys.PrefixByteAccount, sum[:])))
+}
+
+// admit skips what is no key, for which the servers would refuse the whole account.
+func admit(claims *jwt.AccountClaims, signer string) {
+	if nkeys.IsValidPublicAccountKey(signer) {
+		claims.SigningKeys.Add(signer)
+	}
+}
+
+func shutOut(claims *jwt.AccountClaims, user string) bool {
+	valid := nkeys.IsValidPublicUserKey(user)
+	if valid { // whenever the user was issued: `yardctl init --root-secret` issues it again
+		claims.RevokeAt(user, time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
+	}
+	return valid
+}
+
+func (i *Issuer) sign(claims *jwt.AccountClaims) Account {
+	return Account{Key: claims.Subject, JWT: must(claims.Encode(i.signer))}
+}
+
+// backdate makes an account older than any that is pushed. A server that starts takes a preloaded
+// account in place of an older one, which would undo what operators have done since.
+func (i *Issuer) backdate(a Account) Account {
+	claims := must(jwt.DecodeAccountClaims(a.JWT))
+	claims.IssuedAt /= 2 // of two preloaded accounts the later still wins
+	header, _, _ := strings.Cut(a.JWT, ".")
+	text := header + "." + base64.RawURLEncoding.EncodeToString(must(json.Marshal(claims)))
+	a.JWT = text + "." + base64.RawURLEncoding.EncodeToString(must(i.signer.Sign([]byte(text))))
+	return a
 }
 
 func export(from *jwt.AccountClaims, shares []queue.Share) {
@@ -102,15 +163,24 @@ func export(from *jwt.AccountClaims, shares []queue.Share) {
 	}
 }
 
-func grant(from nkey, to *jwt.AccountClaims, shares []queue.Share) {
+// grant has an account import from the fleet's, for as long as that lists this operator's grantor.
+func (i *Issuer) grant(to *jwt.AccountClaims, shares []queue.Share) {
 	for _, share := range shares {
-		activation := jwt.NewActivationClaims(to.Subject)
-		activation.ImportSubject, activation.ImportType = jwt.Subject(share.Subject), exportType(share)
-		to.Imports.Add(&jwt.Import{
-			Account: from.public, Subject: activation.ImportSubject, LocalSubject: jwt.RenamingSubject(share.As),
-			Type: activation.ImportType, Token: must(activation.Encode(from)),
-		})
+		to.Imports.Add(importOf(i.keys.Fleet, share, activation(i.keys.Fleet, i.grantor, to.Subject, share)))
 	}
+}
+
+func activation(from string, signer nkey, to string, share queue.Share) string {
+	claims := jwt.NewActivationClaims(to)
+	claims.ImportSubject, claims.ImportType = jwt.Subject(share.Subject), exportType(share)
+	if signer.public != from {
+		claims.IssuerAccount = from
+	}
+	return must(claims.Encode(signer))
+}
+
+func importOf(from string, share queue.Share, token string) *jwt.Import {
+	return &jwt.Import{Account: from, Subject: jwt.Subject(share.Subject), LocalSubject: jwt.RenamingSubject(share.As), Type: exportType(share), Token: token}
 }
 
 func exportType(share queue.Share) jwt.ExportType {

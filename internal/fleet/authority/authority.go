@@ -2,11 +2,16 @@
 // its servers' certificate and its credentials files.
 //
 // Workers and operators share the fleet's account, which has the streams. Each
-// tenant has an account of its own, because subject permissions do not cover
+// tenant has accounts of its own, because subject permissions do not cover
 // reply subjects and so cannot confine writes.
+//
+// A NATS user that the root secret issues is signed by its account's own key. It works on servers that
+// have never heard of it, until the account names it as revoked. A user that an operator issues is signed by a key
+// that is used once, and works while the account lists that key. So no operator holds a key that outlives its own.
 package authority
 
 import (
+	"bytes"
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
@@ -31,8 +36,17 @@ type Authority struct{ secret secret }
 func NewSecret() []byte {
 	root := make([]byte, secretSize)
 	rand.Read(root)
+	copy(root[secretSize-markSize:], markOf(root))
 	return root
 }
+
+// markSize is how many bytes at the end of a root secret derive from the others. In the first release none did.
+const markSize = 6
+
+func markOf(root secret) []byte { return root[:secretSize-markSize].derive("mark")[:markSize] }
+
+// HasSharedKey reports whether the first release made the fleet, and so gave one key to all workers. That key may have been revoked since.
+func (a *Authority) HasSharedKey() bool { return !bytes.HasSuffix(a.secret, markOf(a.secret)) }
 
 // New returns the authority of the fleet with this root secret.
 func New(root []byte) (*Authority, error) {
@@ -59,5 +73,4 @@ func (a *Authority) derivedKey(name string) wire.PrivateKey {
 	return must(wire.KeyFromSeed(a.secret.derive("key/" + name)))
 }
 
-// Accounts returns the NATS half of the authority, which operators hold too.
-func (a *Authority) Accounts() *Accounts { return &Accounts{secret: a.secret.derive("nats")} }
+func (a *Authority) nats() natsSecret { return a.secret.derive("nats") }

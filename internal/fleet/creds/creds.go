@@ -33,8 +33,24 @@ type File struct {
 	Revoked [][]byte `json:"revoked,omitempty"`
 	// Bootstrap holds the tenants and keys that the fleet started with, for a worker or operator to store.
 	Bootstrap []byte `json:"founding,omitempty"`
-	// AccountsSecret lets an operator make NATS accounts and users.
+	// AccountKeys let an operator sign NATS accounts.
+	AccountKeys *AccountKeys `json:"account_keys,omitempty"`
+	// AccountsSecret is what an operator of the first release has instead. All NATS keys derive from it.
 	AccountsSecret []byte `json:"accounts_secret,omitempty"`
+}
+
+// AccountKeys get nobody into NATS once their operator is revoked.
+type AccountKeys struct {
+	// SignerSeed signs accounts, which only a connected operator can push.
+	SignerSeed string `json:"signer_seed"`
+	// GrantorSeed is that of the operator's wire.KeyRecord.NATSGrantor.
+	GrantorSeed string `json:"grantor_seed"`
+	// System and Fleet are the public keys of those accounts.
+	System string `json:"system"`
+	Fleet  string `json:"fleet"`
+	// SystemGrants holds, by subject, the tokens with which the fleet's account imports from the system's.
+	SystemGrants map[string]string `json:"system_grants"`
+	BackupKey    []byte            `json:"backup_key"`
 }
 
 // Servers says where a fleet's NATS is.

@@ -41,13 +41,9 @@ type Node struct {
 	Portable bool
 }
 
-// Write fills dir. The tenants' accounts are there from the start; others are pushed later.
-func (n Node) Write(dir string, accounts *authority.Accounts, tenants ...string) error {
-	preload, err := accountsFile(accounts, tenants)
-	if err != nil {
-		return err
-	}
-	files := map[string][]byte{Main: natsfiles.Single, "node.conf": n.nodeFile(dir, accounts.RoutePassword()), "accounts.conf": preload}
+// Write fills dir. The preloaded accounts hold only until operators push others.
+func (n Node) Write(dir string, preload authority.Preload) error {
+	files := map[string][]byte{Main: natsfiles.Single, "node.conf": n.nodeFile(dir, preload.RoutePassword), "accounts.conf": accountsFile(preload)}
 	if len(n.Routes) > 0 {
 		files[Main] = natsfiles.Cluster
 	}
@@ -92,22 +88,14 @@ func (n Node) nodeFile(dir, routePassword string) []byte {
 	return b.Bytes()
 }
 
-func accountsFile(accounts *authority.Accounts, tenants []string) ([]byte, error) {
-	all := accounts.Own()
-	for _, tenant := range tenants {
-		account, err := accounts.Tenant(tenant)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, account)
-	}
+func accountsFile(preload authority.Preload) []byte {
 	var b bytes.Buffer
-	fmt.Fprintf(&b, "operator: %s\nresolver_preload {\n", quote(accounts.OperatorJWT()))
-	for _, account := range all {
+	fmt.Fprintf(&b, "operator: %s\nresolver_preload {\n", quote(preload.Operator))
+	for _, account := range preload.Accounts {
 		fmt.Fprintf(&b, "  %s: %s\n", account.Key, quote(account.JWT))
 	}
 	b.WriteString("}\n")
-	return b.Bytes(), nil
+	return b.Bytes()
 }
 
 // quote writes a string as NATS reads one, whatever bytes it holds.

@@ -19,6 +19,9 @@ func SystemShares() []Share {
 	}
 }
 
+// OperatorsOnly lists the subjects of the fleet's account that a worker's NATS user may not use.
+func OperatorsOnly() []string { return []string{subjectAccounts} }
+
 // Shares lists what a tenant's account imports. With "*" for the tenant, it
 // lists what the fleet's account exports.
 func Shares(tenant string) []Share { return shares(tenant, "*") }

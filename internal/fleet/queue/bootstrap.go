@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -11,20 +12,24 @@ import (
 // Workers and operators carry it in their credentials.
 type Seed struct {
 	Tenants []Tenant `msgpack:"tenants"`
-	Keys    [][]byte `msgpack:"keys"` // sealed records
+	Keys    [][]byte `msgpack:"keys"` // agents' sealed records
+	// Members holds those of workers and operators, which the first release would fail on in Keys.
+	Members [][]byte `msgpack:"members,omitempty"`
 }
 
-// Bootstrap sets up the fleet's streams, and stores what the credentials' Seed
+// Bootstrap sets up the fleet's streams, and stores the credentials' own record and what their Seed
 // holds where nothing has been stored since. It tries until ctx ends.
 func (c *Conn) Bootstrap(ctx context.Context, keep Retention) error {
 	var seed Seed
-	if err := c.Streams().ensureShared(ctx, keep); err != nil || len(c.creds.Bootstrap) == 0 {
+	if err := c.Streams().ensureShared(ctx, keep); err != nil {
 		return err
 	}
-	if err := wire.Unmarshal(c.creds.Bootstrap, &seed); err != nil {
-		return fmt.Errorf("read the credentials' first tenants and keys: %w", err)
+	if len(c.creds.Bootstrap) > 0 {
+		if err := wire.Unmarshal(c.creds.Bootstrap, &seed); err != nil {
+			return fmt.Errorf("read the credentials' first tenants and keys: %w", err)
+		}
 	}
-	for _, sealed := range seed.Keys {
+	for _, sealed := range slices.Concat(seed.Members, [][]byte{c.creds.KeyRecord}, seed.Keys) {
 		if err := c.Directory().offerKey(ctx, sealed); err != nil {
 			return err
 		}

@@ -79,7 +79,7 @@ func (k *RevocationKeeper) mend(ctx context.Context, found map[string][]byte) er
 	}
 	for tenant := range stale {
 		k.conn.log.Warn().Str("event", "revoked_again").Str("tenant", tenant).Msg("the fleet had lost the revocation of a key")
-		if err := k.conn.store.publish(ctx, join(prefixStaleAccount, cmp.Or(tenant, fleetAccount)), nil, yesOrNo(true)); err != nil {
+		if err := k.conn.store.publish(ctx, join(prefixStaleAccount, cmp.Or(tenant, FleetAccount)), nil, yesOrNo(true)); err != nil {
 			return err
 		}
 	}

@@ -76,14 +76,17 @@ func (s Servers) measureDisks(ctx context.Context) (used, limit int64, err error
 func (s Servers) PushAccount(ctx context.Context, jwt string) error {
 	servers, answers := len(s.Disks(ctx)), 0
 	var refusals error
-	s.conn.gather(ctx, subjectAccounts, []byte(jwt), callTimeout+time.Duration(len(jwt)>>17)*time.Second, func(m *nats.Msg) bool {
-		var reply struct{ Error *struct{} }
-		if err := json.Unmarshal(m.Data, &reply); err != nil || reply.Error != nil {
-			refusals = errors.Join(refusals, fmt.Errorf("a NATS server refused the account: %s", m.Data))
-		}
-		answers++
-		return answers < servers
-	})
+	// A change to the system account loses the answers to itself. The second push changes nothing.
+	for try := 0; try < 2 && answers == 0; try++ {
+		s.conn.gather(ctx, subjectAccounts, []byte(jwt), callTimeout+time.Duration(len(jwt)>>17)*time.Second, func(m *nats.Msg) bool {
+			var reply struct{ Error *struct{} }
+			if err := json.Unmarshal(m.Data, &reply); err != nil || reply.Error != nil {
+				refusals = errors.Join(refusals, fmt.Errorf("a NATS server refused the account: %s", m.Data))
+			}
+			answers++
+			return answers < servers
+		})
+	}
 	if answers == 0 {
 		return errors.New("no NATS server took the account; each needs the resolver of deploy/nats")
 	}

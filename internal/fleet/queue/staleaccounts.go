@@ -5,8 +5,8 @@ import (
 	"context"
 )
 
-// fleetAccount stands in for a tenant's name where the workers' and operators' account is meant. No tenant can have it.
-const fleetAccount = "_fleet"
+// FleetAccount stands in for a tenant's name where the workers' and operators' account is meant. No tenant can have it.
+const FleetAccount = "_fleet"
 
 // MendAccounts calls push for each tenant whose NATS account lacks a revocation that a worker has brought back. Only an operator can sign an account.
 func (d Directory) MendAccounts(ctx context.Context, push func(tenant string) error) error {

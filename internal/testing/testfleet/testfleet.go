@@ -4,6 +4,7 @@ package testfleet
 
 import (
 	"context"
+	"encoding/hex"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -34,6 +35,9 @@ type Fleet struct {
 	URL string
 	// Worker is the credentials that workers join with, and Operator those of yardctl.
 	Worker, Operator Member
+	// Root is the fleet's authority, and RootSecret the path of its secret.
+	Root       *authority.Authority
+	RootSecret string
 	// Admin is the operator's connection.
 	Admin *queue.Conn
 	// Stop shuts the server down early.
@@ -58,18 +62,43 @@ func Start(t testing.TB) *Fleet {
 // StartWithStore is Start for a server that may store only so many bytes.
 func StartWithStore(t testing.TB, limit int64) *Fleet {
 	t.Helper()
-	root, err := authority.New(authority.NewSecret())
+	return start(t, authority.NewSecret(), limit)
+}
+
+// StartReleased is Start for a fleet with the first release's keys: Worker is the shared one, and Operator has the accounts_secret.
+func StartReleased(t testing.TB) *Fleet {
+	t.Helper()
+	return start(t, wire.GenerateKey().Seed(), 0)
+}
+
+func start(t testing.TB, secret []byte, limit int64) *Fleet {
+	t.Helper()
+	root, err := authority.New(secret)
+	Check(t, err)
+	unknown := creds.Servers{URLs: []string{"nats://127.0.0.1:-1"}} // until the server has picked its port
+	charter := authority.Charter{Servers: unknown, Operators: []string{"operator"}, Tenants: []queue.Tenant{{Name: Tenant}, {Name: OtherTenant}}}
+	first, err := root.Bootstrap(charter)
 	Check(t, err)
 	dir := t.TempDir()
-	Check(t, natsconf.Node{Name: "test", Listen: "127.0.0.1:-1", StoreLimit: limit}.Write(dir, root.Accounts(), Tenant, OtherTenant))
+	Check(t, natsconf.Node{Name: "test", Listen: "127.0.0.1:-1", StoreLimit: limit}.Write(dir, first.Preload))
 	server, err := natsserver.Start(dir, zerolog.Nop())
 	Check(t, err)
-	f := &Fleet{URL: "nats://" + server.Address(), Stop: sync.OnceFunc(server.Stop), t: t}
+	f := &Fleet{URL: "nats://" + server.Address(), Root: root, RootSecret: filepath.Join(dir, "root.secret"), Stop: sync.OnceFunc(server.Stop), t: t}
 	t.Cleanup(f.Stop)
+	Check(t, statedir.Write(f.RootSecret, []byte(hex.EncodeToString(secret))))
 
-	members, err := root.Bootstrap(authority.Charter{Servers: creds.Servers{URLs: []string{f.URL}}, Operators: []string{"operator"}})
+	charter.Servers, charter.Tenants = creds.Servers{URLs: []string{f.URL}}, nil
+	if !root.HasSharedKey() {
+		charter.Workers = []string{authority.DefaultPool}
+	}
+	members, err := root.Bootstrap(charter)
 	Check(t, err)
-	f.Worker, f.Operator = f.member(members.Worker), f.member(members.Operators[0])
+	if root.HasSharedKey() {
+		shared, err := root.IssueReleased(wire.RoleWorker, wire.SharedWorkerName, charter.Servers)
+		Check(t, err)
+		members.Workers = append(members.Workers, shared)
+	}
+	f.Worker, f.Operator = f.member(members.Workers[0]), f.member(members.Operators[0])
 	f.issuer, err = authority.NewIssuer(f.Operator.Credentials)
 	Check(t, err)
 	f.Admin = f.Dial(f.Operator)
@@ -90,10 +119,31 @@ func (f *Fleet) member(file *creds.File) Member {
 	return m
 }
 
+// AddWorker issues the credentials of a further worker or pool, and stores its record.
+func (f *Fleet) AddWorker(name string) Member {
+	f.t.Helper()
+	return f.addMember(wire.KeyRecord{Role: wire.RoleWorker, Name: name})
+}
+
+// AddOperator is AddWorker for an operator.
+func (f *Fleet) AddOperator(name string) Member {
+	f.t.Helper()
+	return f.addMember(wire.KeyRecord{Role: wire.RoleOperator, Name: name})
+}
+
+func (f *Fleet) addMember(record wire.KeyRecord) Member {
+	f.t.Helper()
+	file, err := f.Root.Issue(wire.GenerateKey(), record, f.Operator.Servers)
+	Check(f.t, err)
+	file.Bootstrap = f.Operator.Bootstrap
+	Check(f.t, f.Admin.Directory().PutKey(Context(f.t), file.KeyRecord))
+	return f.member(file)
+}
+
 // Register issues credentials for an agent's key, and stores its record.
 func (f *Fleet) Register(key wire.PrivateKey, record wire.KeyRecord) Member {
 	f.t.Helper()
-	file, err := f.issuer.Issue(key, record)
+	file, err := f.Root.IssueAgent(f.issuer, key, record)
 	Check(f.t, err)
 	Check(f.t, f.Admin.Directory().PutKey(Context(f.t), file.KeyRecord))
 	return f.member(file)

@@ -36,14 +36,21 @@ func startServer(fleet localfleet.Fleet, log zerolog.Logger) (*natsserver.Server
 	}
 	// The last port is kept if it is free, since the files of `yardctl keys add` name it.
 	node := natsconf.Node{Name: "local", Listen: freeOr(fleet.LastStatus().Address, "127.0.0.1:-1")}
-	if err := node.Write(fleet.Path("nats"), root.Accounts(), localTenant); err != nil {
+	members, err := root.Bootstrap(authority.Charter{
+		Servers: creds.Servers{URLs: []string{"nats://" + node.Listen}}, Workers: []string{authority.DefaultPool}, Operators: []string{"operator"},
+		Tenants: []queue.Tenant{{Name: localTenant}}, Agents: []wire.KeyRecord{{Tenant: localTenant, Name: localAgent, ActForUsers: true}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := node.Write(fleet.Path("nats"), members.Preload); err != nil {
 		return nil, err
 	}
 	server, err := natsserver.Start(fleet.Path("nats"), log)
 	if err != nil {
 		return nil, err
 	}
-	if err := issueCredentials(fleet, root, creds.Servers{URLs: []string{"nats://" + server.Address()}}); err != nil {
+	if err := writeCredentials(fleet, members, "nats://"+server.Address()); err != nil {
 		server.Stop()
 		return nil, fmt.Errorf("issue the local fleet's credentials: %w", err)
 	}
@@ -62,16 +69,13 @@ func freeOr(address, other string) string {
 	return address
 }
 
-func issueCredentials(fleet localfleet.Fleet, root *authority.Authority, servers creds.Servers) error {
-	members, err := root.Bootstrap(authority.Charter{
-		Servers: servers, Operators: []string{"operator"}, Tenants: []queue.Tenant{{Name: localTenant}},
-		Agents: []wire.KeyRecord{{Tenant: localTenant, Name: localAgent, ActForUsers: true}},
-	})
-	if err != nil {
-		return err
+func writeCredentials(fleet localfleet.Fleet, members *authority.Members, url string) error {
+	write := func(path string, file *creds.File) error {
+		file.URLs = []string{url}
+		return statedir.Write(path, file.JSON())
 	}
 	return errors.Join(
-		statedir.Write(fleet.AgentCredentials(), members.Agents[0].JSON()),
-		statedir.Write(fleet.OperatorCredentials(), members.Operators[0].JSON()),
-		statedir.Write(fleet.WorkerCredentials(), members.Worker.JSON()))
+		write(fleet.AgentCredentials(), members.Agents[0]),
+		write(fleet.OperatorCredentials(), members.Operators[0]),
+		write(fleet.WorkerCredentials(), members.Workers[0]))
 }

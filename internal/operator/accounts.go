@@ -1,0 +1,180 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sourcegraph/conc/pool"
+
+	"github.com/sandyard-project/sandyard/internal/fleet/authority"
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+const pushesAtOnce = 16
+
+// An accountSet picks NATS accounts. Pushing one can lose replies that are under way in it, so a command pushes only what it changes.
+type accountSet struct {
+	fleet, system bool
+	tenants       []string
+}
+
+// incomplete reports whether the accounts were pushed, but cannot shut out some revoked key.
+func incomplete(err error) bool {
+	return errors.Is(err, authority.ErrAccountFull) || errors.Is(err, authority.ErrUnknownUser)
+}
+
+// unlessIncomplete is for a caller who has revoked nothing.
+func unlessIncomplete(err error) error {
+	if incomplete(err) {
+		return nil
+	}
+	return err
+}
+
+// pushTenant is for a caller who has revoked nothing.
+func (f *Fleet) pushTenant(ctx context.Context, tenant string) error {
+	return unlessIncomplete(f.pushAccounts(ctx, accountSet{tenants: []string{tenant}}))
+}
+
+// mendAccount pushes a tenant's accounts, or all for queue.FleetAccount.
+func (f *Fleet) mendAccount(ctx context.Context, tenant string) error {
+	if tenant == queue.FleetAccount {
+		return f.pushAll(ctx)
+	}
+	return f.pushTenant(ctx, tenant)
+}
+
+// pushFleet pushes the account of the workers and the operators.
+func (f *Fleet) pushFleet(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
+	return f.pushAccounts(ctx, accountSet{fleet: true}, justRevoked...)
+}
+
+// pushAll pushes every account that the stored records name. Revoking an operator needs that: it may have changed
+// any account, and its grants to tenants end with it. A tenant's account that is incomplete is no error.
+func (f *Fleet) pushAll(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
+	tenants, err1 := f.Tenants(ctx)
+	keys, err2 := f.Keys(ctx, Whose{})
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	names := map[string]bool{}
+	for _, t := range tenants {
+		names[t.Name] = true
+	}
+	for _, key := range keys { // a tenant that has been removed still has its revocations
+		names[key.Tenant] = true
+	}
+	maps.DeleteFunc(names, func(name string, _ bool) bool { return queue.CheckName(name) != nil })
+	all := accountSet{tenants: slices.Collect(maps.Keys(names))}
+
+	// The tenants get this operator's grants before those of another end.
+	if err := unlessIncomplete(f.pushAccounts(ctx, all, justRevoked...)); err != nil {
+		return err
+	}
+	if len(justRevoked) == 0 {
+		return unlessIncomplete(f.pushFleet(ctx))
+	}
+	if err := f.pushAccounts(ctx, accountSet{fleet: true, system: true}, justRevoked...); err != nil {
+		return err
+	}
+	all.fleet = true // until now the revoked key could push too
+	return unlessIncomplete(f.pushAccounts(ctx, all, justRevoked...))
+}
+
+// pushAccounts builds accounts from the stored records, and gives them to the servers. A push replaces the last one whole, and
+// another operator's may have known more, so it is repeated until no record has changed meanwhile.
+// The records in justRevoked hold whatever is stored, since their keys can still write.
+func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ...*wire.KeyRecord) error {
+	if len(set.tenants) > 0 && f.identity.Record.NATSGrantor != "" {
+		granting, err := f.conn.Directory().Granting(ctx)
+		if err == nil && !granting {
+			err = unlessIncomplete(f.pushFleet(ctx, justRevoked...))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	var pushed []*wire.KeyRecord
+	var lacking error
+	for first := true; ; first = false {
+		records, err := f.recordsOf(ctx, set, justRevoked)
+		if err != nil {
+			return err
+		}
+		if !first && slices.EqualFunc(records, pushed, sameAccess) {
+			break
+		}
+		// Of two versions of an account the servers keep the later, to the second.
+		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
+		var accounts []authority.Account
+		if accounts, lacking = f.buildAccounts(set, records); unlessIncomplete(lacking) != nil {
+			return lacking
+		}
+		pushes := pool.New().WithMaxGoroutines(pushesAtOnce).WithErrors().WithFirstError()
+		for _, account := range accounts {
+			pushes.Go(func() error { return f.conn.Servers().PushAccount(ctx, account.JWT) })
+		}
+		if err := pushes.Wait(); err != nil {
+			return err
+		}
+		pushed = records
+	}
+	if set.fleet {
+		return cmp.Or(f.conn.Directory().MarkGranting(ctx), lacking)
+	}
+	return lacking
+}
+
+func sameAccess(a, b *wire.KeyRecord) bool {
+	return a.Key == b.Key && a.MayConnect() == b.MayConnect() && a.NATSUser == b.NATSUser
+}
+
+// recordsOf returns those that a set of accounts is built from, in the order of their last change.
+func (f *Fleet) recordsOf(ctx context.Context, set accountSet, justRevoked []*wire.KeyRecord) ([]*wire.KeyRecord, error) {
+	var members, agents []queue.Key
+	var err1, err2 error
+	if set.fleet {
+		members, err1 = f.conn.Directory().Members(ctx)
+	}
+	if len(set.tenants) > 0 {
+		agents, err2 = f.conn.Directory().Keys(ctx)
+	}
+	revoked := map[wire.PublicKey]bool{}
+	for _, r := range justRevoked {
+		revoked[r.Key] = true
+	}
+	var records []*wire.KeyRecord
+	for _, key := range slices.Concat(members, agents) {
+		if !revoked[key.Key] && (key.Role != wire.RoleAgent || slices.Contains(set.tenants, key.Tenant)) {
+			records = append(records, key.KeyRecord)
+		}
+	}
+	return append(records, justRevoked...), errors.Join(err1, err2)
+}
+
+func (f *Fleet) buildAccounts(set accountSet, records []*wire.KeyRecord) (accounts []authority.Account, lacking error) {
+	byTenant := map[string][]*wire.KeyRecord{}
+	for _, r := range records {
+		byTenant[r.Tenant] = append(byTenant[r.Tenant], r)
+	}
+	for _, tenant := range set.tenants {
+		built, err := f.issuer.Tenant(tenant, byTenant[tenant])
+		if unlessIncomplete(err) != nil {
+			return nil, err
+		}
+		accounts, lacking = append(accounts, built...), cmp.Or(lacking, err)
+	}
+	if set.fleet {
+		system, fleet, err := f.issuer.Own(byTenant[""])
+		accounts, lacking = append(accounts, fleet), cmp.Or(lacking, err)
+		if set.system {
+			accounts = append(accounts, system)
+		}
+	}
+	return accounts, lacking
+}

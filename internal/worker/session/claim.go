@@ -33,6 +33,8 @@ type claimLoop struct {
 	generation uint64
 	// state is what the job's slot was last seen to hold.
 	state queue.State
+	// mayHaveStored says that a result's write seemed to fail. Across a partition, it can have been stored all the same.
+	mayHaveStored bool
 }
 
 // run returns nil once the slot needs nothing more from this job. waiting bounds the steps before the claim.
@@ -65,6 +67,9 @@ func (l *claimLoop) run(ctx, waiting context.Context) error {
 		if err != nil {
 			return err
 		}
+	}
+	if l.mayHaveStored {
+		l.job.Report.AuditAgain(l.state)
 	}
 	return nil
 }
@@ -173,7 +178,7 @@ func (l *claimLoop) store(ctx context.Context, result *wire.Result) (job.Outcome
 	stuck := l.tellIfStuck("the job's result")
 	state, won, err := j.Report.Store(ctx, l.state, result)
 	stuck.Stop()
-	l.state = state
+	l.state, l.mayHaveStored = state, !won && state.Result == nil
 	if won {
 		err = j.Session.Notices.Told(ctx, news, false)
 	}

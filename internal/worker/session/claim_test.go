@@ -107,6 +107,14 @@ func wantTruthfulResult(t *testing.T, tr trial, seen outcome) {
 	}
 }
 
+func TestClaimLoop_AuditsAResultThatItStoredUnawares(t *testing.T) {
+	t.Parallel()
+	seen := trial{scenario: scenario{subject: *command}, guest: true, fault: staleRead}.run(t)
+	if !strings.Contains(seen.audited, `"id":"`+subjectID+`"`) || seen.faults != nil {
+		t.Errorf("the audit has %q, and the faults are %q", seen.audited, seen.faults)
+	}
+}
+
 func TestClaimLoop_HasAScenarioForEachOperation(t *testing.T) {
 	t.Parallel()
 	for _, op := range wire.Ops() {

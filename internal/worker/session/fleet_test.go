@@ -79,6 +79,8 @@ type process struct {
 	writing    chan struct{}
 	// From struck on, a process that has crashed does nothing more. One that has not stands still until resumed.
 	struck, resumed *event.Latch
+	// misinformed says that it misses the answer to a result's write, and then asks a server that lags.
+	misinformed bool
 
 	mu        sync.Mutex
 	crashes   bool
@@ -86,6 +88,13 @@ type process struct {
 	record    queue.Record
 	read      int
 	unsettled map[uint64]bool
+	audited   []byte
+}
+
+func (p *process) audit(_ queue.Place, line []byte, _ func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.audited = append(p.audited, line...)
 }
 
 func (p *process) arm(steps int, crashes bool) {
@@ -156,6 +165,9 @@ func (p *process) Swap(_ context.Context, _ queue.Place, slot queue.Slot, prior,
 			f.results[slot]++
 		}
 		f.slots[slot], state = next, next
+		if p.misinformed && next.Claim == nil {
+			state, won = queue.State{}, false
+		}
 		return nil
 	})
 	return state, won && err == nil, err

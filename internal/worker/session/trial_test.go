@@ -75,6 +75,7 @@ const (
 	crash            fault = "a crash"
 	crashWithSandbox fault = "a crash that ends the sandbox"
 	lostLease        fault = "a pause that loses the lease"
+	staleRead        fault = "a read from a deposed leader"
 )
 
 // A trial serves one scenario on the real session code, in simulated time, with one fault at one step.
@@ -101,6 +102,8 @@ type outcome struct {
 	result *wire.Result
 	runs   int
 	faults []string
+	// audited is what the first worker recorded.
+	audited string
 }
 
 func (tr trial) String() string {
@@ -112,6 +115,7 @@ func (tr trial) run(t *testing.T) (seen outcome) {
 	synctest.Test(t, func(t *testing.T) {
 		tr.setUp(t)
 		first := tr.fleet.take(tr.without)
+		first.misinformed = tr.fault == staleRead
 		if tr.earlier != nil {
 			tr.fleet.publish(seal(earlierID, *tr.earlier))
 		}
@@ -140,6 +144,7 @@ func (tr trial) run(t *testing.T) (seen outcome) {
 		tr.fleet.publish(message)
 		<-tr.serve(t, tr.fleet.take(tr.without))
 		tr.judge(t, &seen)
+		seen.audited = string(first.audited)
 	})
 	return seen
 }
@@ -222,7 +227,7 @@ func (tr *trial) services(t *testing.T, p *process) *job.Services {
 	})
 	check(t, err)
 	admitter := &admission.Admitter{Keys: p, Slots: p, Trust: trust, Profiles: profiles, Protocol: wire.NewestProtocol, FirstTenant: func() string { return place.Tenant }}
-	auditor := &report.Auditor{Add: func(queue.Place, []byte, func()) {}}
+	auditor := &report.Auditor{Add: p.audit}
 	reporter := &report.Reporter{Node: node, Signer: workerSigner, Trust: trust, Slots: p, Auditor: auditor, Metrics: metrics, Tracer: noop.Tracer{}}
 	if tr.subject.Op == wire.OpInvoke {
 		reporter.Tracer = invokeCounter{provider: backend, during: tr.duringInvoke}

@@ -63,7 +63,9 @@ type line struct {
 	action     client.Action
 	options    client.Options
 	writesHere bool
-	refusal    *client.Result
+	// outOfTurn says that a worker would not keep it behind the session's earlier lines, so the batch must.
+	outOfTurn bool
+	refusal   *client.Result
 }
 
 type batchSession struct {
@@ -180,6 +182,7 @@ func (b *batch) parse(text []byte, number int, defaults *batchCommand) *line {
 		l.refusal = api.Refusal(r, err)
 	}
 	l.writesHere = r.Op == wire.OpGet && r.Local != ""
+	l.outOfTurn = r.Op == wire.OpCredential
 	return l
 }
 
@@ -211,6 +214,9 @@ func (b *batch) add(l *line) {
 // submit sends a session's lines, from l on, until there are none.
 func (b *batch) submit(key string, s *batchSession, l *line) {
 	for l != nil {
+		if l.outOfTurn && s.last != nil {
+			<-s.last
+		}
 		s.window <- struct{}{}
 		b.window <- struct{}{}
 		b.start(key, s, l)

@@ -44,11 +44,12 @@ type commands struct {
 	Invoke     invokeCommand     `cmd:"" help:"Run an approved extension." group:"Extensions" example:"invoke words '{\"text\": \"one two\"}'"`
 	Extensions extensionsCommand `cmd:"" help:"List the tenant's extensions." group:"Extensions" example:"extensions"`
 
-	Result   resultCommand   `cmd:"" help:"Print a task's result." group:"Tasks and sessions" example:"result --wait $task"`
-	Cancel   cancelCommand   `cmd:"" help:"Kill a task, or withdraw one that is waiting." group:"Tasks and sessions" example:"cancel $task"`
-	Sessions sessionsCommand `cmd:"" help:"List the sessions that have a sandbox." group:"Tasks and sessions" example:"sessions"`
-	Destroy  destroyCommand  `cmd:"" help:"Remove a session's sandbox and its files." group:"Tasks and sessions" example:"destroy analysis --purge"`
-	Profiles profilesCommand `cmd:"" help:"List what the fleet offers." group:"Tasks and sessions" example:"profiles --json"`
+	Result     resultCommand     `cmd:"" help:"Print a task's result." group:"Tasks and sessions" example:"result --wait $task"`
+	Cancel     cancelCommand     `cmd:"" help:"Kill a task, or withdraw one that is waiting." group:"Tasks and sessions" example:"cancel $task"`
+	Sessions   sessionsCommand   `cmd:"" help:"List the sessions that have a sandbox." group:"Tasks and sessions" example:"sessions"`
+	Destroy    destroyCommand    `cmd:"" help:"Remove a session's sandbox and its files." group:"Tasks and sessions" example:"destroy analysis --purge"`
+	Credential credentialCommand `cmd:"" help:"Set or end a credential that belongs to one session." group:"Tasks and sessions"`
+	Profiles   profilesCommand   `cmd:"" help:"List what the fleet offers." group:"Tasks and sessions" example:"profiles --json"`
 
 	cli.Common
 }

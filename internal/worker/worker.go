@@ -139,6 +139,9 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 	for _, p := range w.profiles.All() {
 		w.advert.Profiles = append(w.advert.Profiles, p.ServedAt(w.advert.Protocol))
 	}
+	if w.advert.Protocol >= wire.Protocol8 {
+		w.advert.SealingKey = new(w.profiles.OpeningKeys()[0].Public())
+	}
 	w.pool = pool.New(node, filepath.Join(o.StateDir, "pool"), w.profiles.All(), w.log)
 	w.memory = &capacity.MemoryWatch{
 		BudgetMB: settings.MemoryMB, Limiter: w.sandboxes, Log: w.log,

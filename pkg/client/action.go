@@ -16,6 +16,7 @@ type Action struct {
 	request wire.ExecutionRequest
 	local   string            // the source of a Put, or the destination of a Get
 	content *io.SectionReader // of a WriteFrom
+	secret  *string           // of a SetCredential; a pointer, so that printing the Action does not show it
 }
 
 // Command runs a line of shell.

@@ -117,6 +117,12 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	if err != nil {
 		return r, nil, err
 	}
+	if action.secret != nil {
+		if err := c.sealCredential(ctx, &body, *action.secret, o.Profile, r.ref.id); err != nil {
+			return r, nil, err
+		}
+		o.Profile = body.Profile // which it is now bound to
+	}
 	if err := body.Validate(); err != nil {
 		return r, nil, err
 	}

@@ -56,6 +56,9 @@ func judge(r *wire.ExecutionRequest, profile *wire.Profile, policies []policy, r
 	if r.Op == wire.OpPromote || r.Op == wire.OpInvoke {
 		return checkExtension(r, profile)
 	}
+	if r.Op == wire.OpCredential {
+		return checkCredential(r, profile)
+	}
 	if r.Op == wire.OpKeep {
 		if profile.Scope != wire.PerSession || profile.Capabilities.Attached {
 			return unsupported("the profile %q makes no sandbox for each session, so there is none to keep", profile.Name)
@@ -97,6 +100,20 @@ func checkExtension(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Error
 		return denied("extensions are off (extensions.enabled)")
 	case r.Op == wire.OpPromote && !slices.Contains(profile.Capabilities.Operations, wire.OpGet):
 		return unsupported("the provider of profile %q cannot read a file for a promotion", profile.Name)
+	}
+	return nil
+}
+
+// checkCredential does not quote the name, which may be a value that was typed in its place.
+func checkCredential(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Error {
+	switch {
+	case profile.Scope != wire.PerSession:
+		return unsupported("the profile %q makes no sandbox for each session, so a session can have no credential of its own", profile.Name)
+	case !profile.Capabilities.Brokered:
+		return unsupported("the provider of profile %q has no broker, so a credential could not be kept from its sandboxes", profile.Name)
+	case !slices.Contains(profile.Credentials, r.Credential):
+		return denied("the profile %q has no credential of that name that a session can set (it has: %s); "+
+			"one needs `from: session`, and a network_egress other than deny", profile.Name, list(profile.Credentials))
 	}
 	return nil
 }

@@ -9,7 +9,9 @@ type Advert struct {
 	Profiles       []Profile `msgpack:"profiles"`
 	// Withheld names the profiles that are left out, since they do not serve the tenant who asked.
 	Withheld []string `msgpack:"withheld,omitempty"`
-	Signer   []byte   `msgpack:"signer"`
+	// SealingKey is what a session's credential is sealed for. Workers below protocol 8 have none.
+	SealingKey *SealingKey `msgpack:"sealing_key,omitempty"`
+	Signer     []byte      `msgpack:"signer"`
 }
 
 // A Profile is the public part of a worker's configuration for one kind of sandbox.
@@ -25,6 +27,8 @@ type Profile struct {
 	Resources Resources `msgpack:"resources,omitempty"`
 	// Extensions says that modules can be promoted from its sandboxes, and invoked.
 	Extensions bool `msgpack:"extensions,omitempty"`
+	// Credentials names those that a session can set for itself.
+	Credentials []string `msgpack:"credentials,omitempty"`
 	// Audience is for workers and operators. Agents get an advert without it.
 	Audience Audience `msgpack:"audience,omitempty"`
 	// Digest differs between workers whose configurations of the profile do.

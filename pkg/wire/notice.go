@@ -13,7 +13,8 @@ const (
 	NoticeFilesElsewhere    NoticeCode = "files_elsewhere"    // under a profile that has been renamed or changed
 	NoticeOutOfMemory       NoticeCode = "out_of_memory"
 	NoticeEgressDenied      NoticeCode = "egress_denied"
-	NoticeSecretMasked      NoticeCode = "secret_masked" // in a reply, by the broker
+	NoticeSecretMasked      NoticeCode = "secret_masked"      // in a reply, by the broker
+	NoticeCredentialMissing NoticeCode = "credential_missing" // so a request went without the session's own
 	NoticeInstallIncomplete NoticeCode = "install_incomplete"
 	NoticeOutputCut         NoticeCode = "output_cut"       // that of children which outlived the job
 	NoticeRanAgain          NoticeCode = "ran_again"        // a retry-safe job, whose sandbox was lost

@@ -35,6 +35,8 @@ const (
 	OpInvoke     Op = "invoke"     // runs it on Input
 	OpExtensions Op = "extensions" // a query for the tenant's
 
+	OpCredential Op = "credential" // sets the session's Credential to a Sealed value, or removes it
+
 	OpJobs     Op = "jobs" // lists the session's background jobs and shells
 	OpKeep     Op = "keep" // sets the sandbox's Lifetime, or pauses it; with Terms, makes it first
 	OpCancel   Op = "cancel"
@@ -92,6 +94,8 @@ var operations = map[Op]operation{
 	OpPromote:    {Protocol4, classOther, "path extension description requested", validatePromote},
 	OpInvoke:     {Protocol4, classOther, "extension input", validateInvoke},
 	OpExtensions: {Protocol4, classQuery, "", nil},
+
+	OpCredential: {Protocol8, classOther, "credential sealed fingerprint lifetime_ms remove", validateCredential},
 
 	OpJobs:     {Protocol3, classSession, "", nil},
 	OpKeep:     {Protocol5, classOther, "terms lifetime_ms extend pause", validateKeep},

@@ -17,8 +17,10 @@ const (
 	Protocol6 = 6
 	// Protocol7 adds file operations outside the workspace.
 	Protocol7 = 7
+	// Protocol8 adds a session's own credentials.
+	Protocol8 = 8
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol7
+	NewestProtocol = Protocol8
 )
 
 // Protocol returns the lowest version that can express r.
@@ -27,6 +29,8 @@ func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol
 // fieldsProtocol returns the version that brought the newest of the fields that r sets.
 func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
+	case r.Credential != "", r.Sealed != nil, len(r.Fingerprint) > 0, r.Remove:
+		return Protocol8
 	case r.Anywhere:
 		return Protocol7
 	case r.File != nil && r.File.Modified != 0:

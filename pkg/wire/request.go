@@ -65,6 +65,12 @@ type ExecutionRequest struct {
 	Extend   bool   `msgpack:"extend,omitempty"`      // never shortens it
 	Pause    bool   `msgpack:"pause,omitempty"`
 
+	Credential string       `msgpack:"credential,omitempty"` // its name in the profile
+	Sealed     *SealedValue `msgpack:"sealed,omitempty"`
+	// Fingerprint stands for the value in the request's Work, since that is sealed afresh for each retry.
+	Fingerprint []byte `msgpack:"fingerprint,omitempty"`
+	Remove      bool   `msgpack:"remove,omitempty"`
+
 	Purge bool   `msgpack:"purge,omitempty"` // destroy the stored results too
 	Force bool   `msgpack:"force,omitempty"` // destroy although the session's node is gone
 	After string `msgpack:"after,omitempty"` // continues a list of sessions

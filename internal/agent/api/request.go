@@ -44,6 +44,11 @@ type Request struct {
 	ContentBase64 []byte  `json:"content_base64" ops:"put"`
 	Mode          string  `json:"mode"           ops:"put"`
 
+	Credential string   `json:"credential" name:"true"`
+	Value      *string  `json:"value"      ops:"credential"`
+	For        Duration `json:"for"        ops:"credential"`
+	Remove     bool     `json:"remove"`
+
 	Purge bool `json:"purge"`
 	Force bool `json:"force" ops:"get"`
 
@@ -74,7 +79,8 @@ func (r *Request) options() (client.Options, error) {
 
 // ops are those that action knows.
 var ops = []wire.Op{
-	wire.OpCode, wire.OpDestroy, wire.OpGet, wire.OpInstall, wire.OpList, wire.OpMkdir, wire.OpMove, wire.OpPut, wire.OpRemove, wire.OpRun, wire.OpStat,
+	wire.OpCode, wire.OpCredential, wire.OpDestroy, wire.OpGet, wire.OpInstall,
+	wire.OpList, wire.OpMkdir, wire.OpMove, wire.OpPut, wire.OpRemove, wire.OpRun, wire.OpStat,
 }
 
 func (r *Request) action() (client.Action, error) {
@@ -111,6 +117,8 @@ func (r *Request) action() (client.Action, error) {
 		return client.Move(r.Path, r.To), nil
 	case wire.OpRemove:
 		return client.Remove(r.Path), nil
+	case wire.OpCredential:
+		return r.credentialAction()
 	case wire.OpDestroy:
 		return client.Destroy(client.DestroyOptions{Purge: r.Purge, Force: r.Force}), nil
 	default:
@@ -137,6 +145,18 @@ func (r *Request) putAction() (client.Action, error) {
 		return client.Action{}, errors.New(`"mode" is permission bits in octal, such as "755"`)
 	}
 	return client.WriteFile(r.Path, content, fs.FileMode(mode)), nil
+}
+
+func (r *Request) credentialAction() (client.Action, error) {
+	switch {
+	case r.Credential == "":
+		return client.Action{}, errors.New(`credential needs "credential", its name in the profile`)
+	case r.Remove == (r.Value != nil), r.Remove && r.For != 0:
+		return client.Action{}, errors.New(`credential takes either "value", perhaps with "for", or "remove"`)
+	case r.Remove:
+		return client.RemoveCredential(r.Credential), nil
+	}
+	return client.SetCredential(r.Credential, *r.Value, time.Duration(r.For)), nil
 }
 
 // either returns the bytes that a key or its base64 twin gives.

@@ -42,15 +42,16 @@ func TestRequest_EachOperationTakesItsDocumentedKeys(t *testing.T) {
 		wire.OpPut:     "path local content content_base64 mode",
 		wire.OpGet:     "path local force",
 		wire.OpList:    "path", wire.OpStat: "path", wire.OpMkdir: "path", wire.OpRemove: "path",
-		wire.OpMove:    "path to",
-		wire.OpDestroy: "purge force",
+		wire.OpMove:       "path to",
+		wire.OpDestroy:    "purge force",
+		wire.OpCredential: "credential value for remove",
 	}
 	for _, op := range wire.Ops() {
 		own, offered := documented[op]
 		if offered && !slices.Equal(keysOf[op], strings.Fields(own+common)) {
 			t.Errorf("%s takes %q, want %q", op, keysOf[op], own+common)
 		}
-		_, err := (&Request{Op: op, Local: "f"}).action()
+		_, err := (&Request{Op: op, Local: "f", Credential: "git", Remove: true}).action()
 		if _, decodes := keysOf[op]; decodes != offered || (err == nil) != offered {
 			t.Errorf("%s decodes: %v, and its action gives %v; want both only if it is documented", op, decodes, err)
 		}
@@ -73,6 +74,12 @@ func TestRequest_EachKeyHasAnEffect(t *testing.T) {
 			plain := Request{Op: op}
 			if op == wire.OpPut {
 				plain.Content = new("content")
+			}
+			if op == wire.OpCredential {
+				plain.Credential, plain.Remove = "git", key == "credential"
+			}
+			if key == "for" {
+				plain.Value = new("token")
 			}
 			changed := plain
 			for _, value := range []string{`"7"`, `true`, `["a"]`, `{"a":"b"}`, `"YQ=="`} {

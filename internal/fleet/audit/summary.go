@@ -12,6 +12,12 @@ import (
 // Words are quoted as for a shell; the gateway splits a listed job's argv by that.
 func Summary(r *wire.ExecutionRequest, limit int) string {
 	text := r.Command + r.Code + r.Target
+	if r.Op == wire.OpCredential {
+		text = "set " + r.Credential
+	}
+	if r.Remove {
+		text = "rm " + r.Credential
+	}
 	if r.Port != 0 {
 		text = strconv.Itoa(r.Port)
 	}

@@ -29,6 +29,8 @@ type File struct {
 	RootKey     []byte `json:"root_key"`
 	// FleetSecret is the same for all of a fleet's workers, and only theirs. Sandboxes' CAs derive from it.
 	FleetSecret []byte `json:"fleet_secret,omitempty"`
+	// LaterSecrets are the generations after it, in order. Each was made when a worker that knew the one before had been revoked.
+	LaterSecrets [][]byte `json:"later_secrets,omitempty"`
 	// Revoked holds the sealed revocations of workers and operators that were known when the file was made.
 	Revoked [][]byte `json:"revoked,omitempty"`
 	// Bootstrap holds the tenants and keys that the fleet started with, for a worker or operator to store.

@@ -27,16 +27,18 @@ const (
 var errLogFull = OverQuota("the tenant's log of requests is full, which its quota of stored bytes bounds; " +
 	"trying again can help once waiting work has run or has been cancelled")
 
-// PassesFullLog reports whether room is made for a request: it stops work, or keeps a sandbox from ending.
+// PassesFullLog reports whether room is made for a request: it stops work, removes a credential, or keeps a sandbox from ending.
 func PassesFullLog(e *wire.Envelope) bool {
 	var body struct {
-		Op    wire.Op     `msgpack:"op"`
-		Terms *wire.Terms `msgpack:"terms"`
+		Op     wire.Op     `msgpack:"op"`
+		Terms  *wire.Terms `msgpack:"terms"`
+		Remove bool        `msgpack:"remove"`
 	}
 	if wire.Unmarshal(e.Body, &body) != nil {
 		return false
 	}
-	return body.Op == wire.OpCancel || body.Op == wire.OpDestroy || body.Op == wire.OpSignal || body.Op == wire.OpKeep && body.Terms == nil
+	return body.Op == wire.OpCancel || body.Op == wire.OpDestroy || body.Op == wire.OpSignal || body.Op == wire.OpKeep && body.Terms == nil ||
+		body.Op == wire.OpCredential && body.Remove
 }
 
 // A logSize is what a log holds, its limit now, and the limit that its tenant's quota gives it.

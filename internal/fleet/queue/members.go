@@ -139,7 +139,7 @@ func kindOf(advert *wire.Advert) wire.Digest {
 	if advert == nil {
 		return wire.Digest{}
 	}
-	return sha256.Sum256(wire.Marshal(wire.Advert{Protocol: advert.Protocol, DefaultProfile: advert.DefaultProfile, Profiles: advert.Profiles}))
+	return sha256.Sum256(wire.Marshal(wire.Advert{Protocol: advert.Protocol, DefaultProfile: advert.DefaultProfile, Profiles: advert.Profiles, SealingKey: advert.SealingKey}))
 }
 
 // kinds returns the first live worker of each kind.

@@ -68,6 +68,9 @@ func (l *loader) extensions(key keyPath, e *Extensions) {
 		if err := wire.ValidateExtensionName(name); err != nil {
 			l.fail(key.child("secrets", name), "%s", wire.AsError(err, "").Message)
 		}
+		if e.Secrets[name] != nil && e.Secrets[name].From != "" {
+			l.fail(key.child("secrets", name, "from"), "an extension's secret cannot come from a session; write value_file or value_env")
+		}
 		if e.Secrets[name] != nil {
 			l.credential(key.child("secrets", name), e.Secrets[name])
 		}

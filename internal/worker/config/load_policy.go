@@ -111,24 +111,3 @@ func (l *loader) host(key keyPath, host string) string {
 	}
 	return strings.ToLower(host)
 }
-
-func (l *loader) credential(key keyPath, c *egress.Credential) {
-	if strings.Contains(c.Host, "*") {
-		l.fail(key.child("host"), "a wildcard would send the secret to every host that it matches; write one exact host")
-	}
-	c.Host = l.host(key.child("host"), c.Host)
-	switch {
-	case (c.Header == "") == (c.BasicUser == ""):
-		l.fail(key, "needs either header or basic_user")
-	case (c.ValueFile == "") == (c.ValueEnv == ""):
-		l.fail(key, "needs either value_file or value_env")
-	case c.Paths != nil && len(c.Paths) == 0:
-		l.fail(key.child("paths"), "is empty; list some, or remove the key to mean every path")
-	}
-	l.optionalPath(key.child("value_file"), &c.ValueFile)
-	for i, prefix := range c.Paths {
-		if !strings.HasPrefix(prefix, "/") {
-			l.fail(key.child("paths").item(i), "must start with /")
-		}
-	}
-}

@@ -44,6 +44,7 @@ func (l *loader) profile(name string) {
 	})
 	l.policy(key.child("policy"), &p.Policy)
 	l.checkAttachment(key, p)
+	l.checkSessionCredentials(key, p)
 	l.backend(key.child(p.Type), &p.Backend)
 }
 

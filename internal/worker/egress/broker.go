@@ -1,10 +1,10 @@
 package egress
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
@@ -22,13 +22,13 @@ type Broker struct {
 	history     secretHistory
 	filtered    map[address.Host]bool
 	filter      Filter
-	secret      []byte
+	secrets     [][]byte // by generation
 	extraRoots  []byte
 }
 
 // New checks cfg and returns its broker. It does no I/O.
 func New(cfg Config) (*Broker, error) {
-	b := &Broker{filter: cfg.Filter, secret: bytes.Clone(cfg.Secret), extraRoots: certificatesIn(cfg.ExtraRoots)}
+	b := &Broker{filter: cfg.Filter, secrets: append([][]byte{cfg.Secret}, cfg.LaterSecrets...), extraRoots: certificatesIn(cfg.ExtraRoots)}
 	if len(cfg.ExtraRoots) > 0 && b.extraRoots == nil {
 		return nil, errors.New("the extra roots hold no PEM certificate")
 	}
@@ -51,7 +51,7 @@ func New(cfg Config) (*Broker, error) {
 	if b.filtered, err = filteredHosts(cfg.Filter); err != nil {
 		return nil, err
 	}
-	if b.inspectsAny() && len(b.secret) < minSecretBytes {
+	if b.inspectsAny() && slices.ContainsFunc(b.secrets, func(secret []byte) bool { return len(secret) < minSecretBytes }) {
 		return nil, fmt.Errorf("credentials, package rules and download-only hosts need a fleet secret of at least %d bytes", minSecretBytes)
 	}
 	return b, nil

@@ -40,6 +40,8 @@ type Config struct {
 	Filter      Filter
 	// Secret is the fleet's, from which each scope's CA is derived.
 	Secret []byte
+	// LaterSecrets are the generations after it: see Scope.UseSecret.
+	LaterSecrets [][]byte
 
 	// UpstreamProxy, if set, carries every outer connection.
 	UpstreamProxy *url.URL
@@ -63,13 +65,17 @@ type Allowed struct {
 }
 
 // A Credential is a secret that the broker adds on the outer leg. It has either
-// Header or BasicUser, and either ValueFile or ValueEnv.
+// Header or BasicUser, and one of ValueFile, ValueEnv and From.
 type Credential struct {
+	// Name is what a session sets it by. Several can share one.
+	Name      string `yaml:"name,omitzero"`
 	Host      string `yaml:"host"`
 	Header    string `yaml:"header,omitzero"`
 	BasicUser string `yaml:"basic_user,omitzero"`
 	ValueFile string `yaml:"value_file,omitzero"`
 	ValueEnv  string `yaml:"value_env,omitzero"`
+	// From is empty, or FromSession.
+	From string `yaml:"from,omitzero"`
 	// Paths holds prefixes. Nil means all.
 	Paths []string `yaml:"paths,omitzero"`
 	// WhenIdle lets it be used while no job of the scope runs.

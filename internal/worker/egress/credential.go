@@ -46,7 +46,9 @@ func (c Credential) validate() (address.Host, error) {
 		problem = "it needs an exact host, not a wildcard"
 	case (c.Header == "") == (c.BasicUser == ""):
 		problem = "it needs either header or basic_user"
-	case (c.ValueFile == "") == (c.ValueEnv == ""):
+	case c.From != "" && (c.From != FromSession || c.Name == "" || c.ValueFile+c.ValueEnv != ""):
+		problem = "from can only be session, with a name and with no value_file or value_env"
+	case c.From == "" && (c.ValueFile == "") == (c.ValueEnv == ""):
 		problem = "it needs either value_file or value_env"
 	case c.Header != "" && !canCarrySecret(c.Header):
 		problem = fmt.Sprintf("%q is not a header that can carry a secret", c.Header)
@@ -70,33 +72,49 @@ func canCarrySecret(name string) bool {
 	return len(h) == 1 && httpguts.ValidHeaderFieldName(name)
 }
 
-// authorize replaces the client's copies of the host's credential headers with
-// the secrets that r's path earns. It returns all of the host's secrets, for
-// masking: an origin can echo on one path what it was sent on another.
-func authorize(r *http.Request, host address.Host, credentials []Credential, jobRunning bool) (secrets []mask.Secret, err error) {
+// authorize replaces the client's copies of the host's credential headers with the secrets that r's path earns.
+// It returns all of the host's secrets, for masking: an origin can echo on one path what it was sent on another.
+// carried lists the session's own credentials that r now has.
+func (s *Scope) authorize(r *http.Request, host address.Host, credentials []Credential) (secrets []mask.Secret, carried []Credential, err error) {
 	chosen := choose(credentials, r.URL.EscapedPath())
 	for _, c := range credentials {
 		r.Header.Del(c.Header)
 	}
+	var workers, sessions []mask.Secret
 	for i, c := range credentials {
-		secret, usable := c.read()
+		read, found := s.readFromWorker, &workers
+		if c.From == FromSession {
+			read, found = s.readFromSession, &sessions
+		}
+		wanted := slices.Contains(chosen, i)
+		secret, usable, err := read(host, c, wanted)
+		if wanted && (usable || err != nil) && !c.WhenIdle && !s.jobs.anyRunning() {
+			err = deny(host, ruleCredentials, "its credential is usable only while a job runs").withRetry("from a running job")
+		}
+		if err != nil {
+			return nil, nil, err
+		}
 		if usable {
-			secrets = append(secrets, secret)
+			*found = append(*found, secret)
 		}
-		if !slices.Contains(chosen, i) {
-			continue
+		if usable && wanted {
+			dropRerouting(r.Header)
+			r.Header.Set(c.Header, secret.Header)
 		}
-		if !jobRunning && !c.WhenIdle {
-			return nil, deny(host, ruleCredentials, "its credential is usable only while a job runs").withRetry("from a running job")
+		if usable && wanted && c.From == FromSession {
+			carried = append(carried, c)
 		}
-		if !usable {
-			return nil, deny(host, ruleCredentials, "the worker's secret for it is missing, empty or malformed").
-				withRetry("only once an operator has supplied it")
-		}
-		dropRerouting(r.Header)
-		r.Header.Set(c.Header, secret.Header)
 	}
-	return secrets, nil
+	return slices.Concat(s.broker.history.withEarlier(host, workers), s.history.withEarlier(host, sessions)), carried, nil
+}
+
+// readFromWorker denies a request that wants a secret which the worker lacks.
+func (s *Scope) readFromWorker(host address.Host, c Credential, wanted bool) (secret mask.Secret, usable bool, err error) {
+	secret, usable = c.read()
+	if wanted && !usable {
+		err = deny(host, ruleCredentials, "the worker's secret for it is missing, empty or malformed").withRetry("only once an operator has supplied it")
+	}
+	return secret, usable, err
 }
 
 // choose returns, for each header, the index of the credential with the longest
@@ -128,11 +146,14 @@ func (c Credential) read() (secret mask.Secret, usable bool) {
 		return secret, false
 	}
 	text = strings.TrimRight(text, "\r\n")
-	secret.Header = text
+	return c.secretOf(text), strings.TrimSpace(text) != "" && httpguts.ValidHeaderFieldValue(text)
+}
+
+func (c Credential) secretOf(value string) mask.Secret {
 	if c.BasicUser != "" {
-		secret = mask.Secret{Header: basicAuth(c.BasicUser, text), Password: text}
+		return mask.Secret{Header: basicAuth(c.BasicUser, value), Password: value}
 	}
-	return secret, strings.TrimSpace(text) != "" && httpguts.ValidHeaderFieldValue(text)
+	return mask.Secret{Header: value}
 }
 
 // readSecretFile returns nothing for a file that it cannot read.

@@ -21,15 +21,15 @@ type jobs struct {
 type job struct {
 	notices []wire.Notice
 	leftOut int
-	// masked has at most one notice for each host of a credential, so none is left out.
-	masked []wire.Notice
+	// ofCredentials has only a few notices for each credential, so none is left out.
+	ofCredentials []wire.Notice
 }
 
 func (js *jobs) begin() *job {
 	j := new(job)
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	j.masked, js.untold = js.untold, nil
+	j.ofCredentials, js.untold = js.untold, nil
 	js.running = append(js.running, j)
 	return j
 }
@@ -39,7 +39,7 @@ func (js *jobs) end(j *job) []wire.Notice {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	js.running = slices.DeleteFunc(js.running, func(other *job) bool { return other == j })
-	notices := slices.Concat(j.masked, j.notices)
+	notices := slices.Concat(j.ofCredentials, j.notices)
 	if j.leftOut == 0 {
 		return notices
 	}
@@ -57,19 +57,30 @@ func (js *jobs) anyRunning() bool {
 
 func (js *jobs) notifyMasked(message string) {
 	notice := wire.Notice{Code: wire.NoticeSecretMasked, Message: message}
-	add := func(notices *[]wire.Notice) {
-		if !slices.Contains(*notices, notice) {
-			*notices = append(*notices, notice)
-		}
-	}
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	if len(js.running) == 0 {
-		add(&js.untold)
+		js.untold = withNotice(js.untold, notice)
 	}
 	for _, j := range js.running {
-		add(&j.masked)
+		j.ofCredentials = withNotice(j.ofCredentials, notice)
 	}
+}
+
+// notifyRunning keeps nothing for the next job, by when the notice may be untrue.
+func (js *jobs) notifyRunning(notice wire.Notice) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	for _, j := range js.running {
+		j.ofCredentials = withNotice(j.ofCredentials, notice)
+	}
+}
+
+func withNotice(notices []wire.Notice, notice wire.Notice) []wire.Notice {
+	if slices.Contains(notices, notice) {
+		return notices
+	}
+	return append(notices, notice)
 }
 
 func (js *jobs) notify(message string) {

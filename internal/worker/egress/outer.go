@@ -127,13 +127,17 @@ func (o *outer) send(r *http.Request, host address.Host) (*http.Response, error)
 	if credentials == nil {
 		return o.transport.RoundTrip(r)
 	}
-	secrets, err := authorize(r, host, credentials, o.scope.jobs.anyRunning())
+	secrets, carried, err := o.scope.authorize(r, host, credentials)
 	if err != nil {
 		return nil, err
 	}
-	secrets = o.scope.broker.history.withEarlier(host, secrets)
 	masked := sync.OnceFunc(func() { o.scope.recordMasking(host) })
-	return echoGuard{scope: o.scope, host: host, mask: mask.New(masked, secrets...)}.send(o.transport, r)
+	guard := echoGuard{scope: o.scope, host: host, mask: mask.New(masked, secrets...)}
+	send := func(r *http.Request) (*http.Response, error) { return guard.send(o.transport, r) }
+	if len(carried) > 0 {
+		return o.scope.sendWhileHeld(r, host, carried, send)
+	}
+	return send(r)
 }
 
 func hasBody(r *http.Request) bool { return r.Body != nil && r.Body != http.NoBody }

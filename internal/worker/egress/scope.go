@@ -28,6 +28,8 @@ type ScopeOptions struct {
 	// LacksAuthority is asked whether the sandbox may have processes that were started without the
 	// scope's CA. Its download-only hosts are then tunnelled, unless they are filtered, so that those keep working.
 	LacksAuthority func() bool
+	// SessionCredentials is required if the broker has a credential that comes from the session.
+	SessionCredentials SessionCredentials
 }
 
 // A Scope is one sandbox's share of the broker. It has a CA, connections and
@@ -39,22 +41,39 @@ type Scope struct {
 	audit  audit
 	jobs   jobs
 	open   atomic.Int64 // connections being served
+	// history is of the session's own secrets. In the broker's, another session could try guesses against them.
+	history secretHistory
+	// generation picks one of authorities.
+	generation atomic.Int64
 	// heldQueries has a token for each body that download has in memory.
 	heldQueries chan struct{}
 
 	// The inspected lane is built when it is first needed.
-	authority func() (*authority.Authority, error)
-	outer     func() *outer
-	filtered  func() http.RoundTripper
+	authorities []func() (*authority.Authority, error)
+	outer       func() *outer
+	filtered    func() http.RoundTripper
 }
 
 // Scope returns the broker for one sandbox. It starts nothing and derives no key.
 func (b *Broker) Scope(o ScopeOptions) *Scope {
 	s := &Scope{ScopeOptions: o, broker: b, audit: audit{o.Log, rate.NewLimiter(rate.Every(auditInterval), auditBurst)}, heldQueries: make(chan struct{}, maxHeldQueries)}
-	s.authority = sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(b.secret, o.Digest) })
+	for _, secret := range b.secrets {
+		s.authorities = append(s.authorities, sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(secret, o.Digest) }))
+	}
+	s.UseSecret(len(b.secrets) - 1)
 	s.outer = sync.OnceValue(func() *outer { return newOuter(s) })
 	s.filtered = sync.OnceValue(func() http.RoundTripper { return b.filter.Wrap(s.outer(), s.recordPackage) })
 	return s
+}
+
+// UseSecret takes the scope's CA from one generation of the workers' secret, or from the newest if the broker lacks that.
+// A scope begins with the newest.
+func (s *Scope) UseSecret(generation int) {
+	s.generation.Store(int64(max(0, min(generation, len(s.authorities)-1))))
+}
+
+func (s *Scope) authority() (*authority.Authority, error) {
+	return s.authorities[s.generation.Load()]()
 }
 
 // Roots returns the PEM that the sandbox must trust beside the public roots: the

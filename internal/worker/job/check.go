@@ -36,7 +36,7 @@ func checkRecord(r *admission.Request, traits schedule.Traits, record queue.Reco
 	switch {
 	case tenure.Over(now), r.Body.Existing && record.Sandbox == nil:
 		return sandbox.ErrNoSandbox
-	case traits.SetsLifetime:
+	case traits.SetsLifetime, traits.SetsCredential:
 		return nil
 	case tenure.Paused(now):
 		return wire.Errorf(wire.CodeInvalidRequest, "the session's sandbox is paused; give it a new lifetime first")

@@ -56,6 +56,8 @@ type Session struct {
 	Sandbox  *sandbox.Owner
 	Notices  *sandbox.Notices
 	Channels *jobio.Channels
+	// Credentials opens what is sealed for the session.
+	Credentials sandbox.Credentials
 	// Egress describes the session to a broker.
 	Egress func(*profile.Profile) egress.ScopeOptions
 	// Pin holds a hand-over back until unpin is called, and reports whether one is wanted already.

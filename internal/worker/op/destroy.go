@@ -40,7 +40,7 @@ func (d *destroy) Prepare(ctx context.Context) error {
 func (d *destroy) find(ctx context.Context) (err error) {
 	r, log := d.job.Request, d.job.Session.Log
 	record := log.Record()
-	d.found = d.found || record.Sandbox != nil || record.LostBefore == r.Seq
+	d.found = d.found || record.Sandbox != nil || len(record.Credentials) > 0 || record.LostBefore == r.Seq
 	if !d.found && r.Body.Purge {
 		d.found, err = log.HasStored(ctx, d.purge())
 	}

@@ -49,6 +49,11 @@ var table = map[wire.Op]row{
 	wire.OpInvoke:     {traits: traits{Sandbox: schedule.NoSandbox, NeedsWorker: true}, start: newInvoke},
 	wire.OpExtensions: {query: listExtensions},
 
+	wire.OpCredential: {
+		traits: traits{Order: schedule.OutOfTurn, Sandbox: schedule.NoSandbox, Uncounted: true, FreesDisk: true, SetsCredential: true},
+		vary:   varyCredential, start: newCredential,
+	},
+
 	wire.OpJobs:     atOnce(listJobs),
 	wire.OpKeep:     {traits: traits{Order: schedule.OutOfTurn, Sandbox: schedule.NoSandbox, SetsLifetime: true}, vary: varyKeep, start: newKeep},
 	wire.OpCancel:   atOnce(cancel),

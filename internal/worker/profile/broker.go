@@ -101,7 +101,8 @@ func newBroker(ctx context.Context, p *Profile, progress func(string)) (*broker,
 
 // baseConfig returns an empty allowlist with the profile's private ranges and the egress block, which holds for every broker.
 func baseConfig(o *Options, p *config.Profile) (c egress.Config, err error) {
-	c = egress.Config{Mode: egress.Allowlist, AllowPrivate: p.Policy.NetworkAllowPrivate, Secret: o.Credentials.FleetSecret, Withheld: map[string]string{}}
+	c = egress.Config{Mode: egress.Allowlist, AllowPrivate: p.Policy.NetworkAllowPrivate, Withheld: map[string]string{}}
+	c.Secret, c.LaterSecrets = o.Credentials.FleetSecret, o.Credentials.LaterSecrets
 	block := o.Config.Egress
 	if block.CAFile != "" {
 		if c.ExtraRoots, err = statedir.ReadSmall(block.CAFile); err != nil {

@@ -57,7 +57,7 @@ func newProfile(ctx context.Context, o *Options, c *config.Profile) (*Profile, e
 
 	p.Public = wire.Profile{
 		Name: c.Name, Type: c.Type, Scope: c.Scope, Policy: c.Policy.Permissions, Capabilities: can, Digest: c.Digest(),
-		Extensions: o.Config.Extensions.Enabled, Audience: p.audience(),
+		Extensions: o.Config.Extensions.Enabled, Credentials: p.sessionCredentials(), Audience: p.audience(),
 	}
 	p.Public.Policy.BackgroundTimeout = wire.MillisOf(c.Policy.BackgroundTimeout)
 	p.enforcement.advertise(&p.Public)

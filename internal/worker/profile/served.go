@@ -17,5 +17,8 @@ func (p *Profile) ServedAt(protocol int) wire.Profile {
 	})
 	can.Contexts = slices.DeleteFunc(slices.Clone(can.Contexts), func(name string) bool { return tooNew(wire.ExecutionRequest{Context: name}) })
 	can.Background = can.Background && !tooNew(wire.ExecutionRequest{Background: true})
+	if tooNew(wire.ExecutionRequest{Op: wire.OpCredential}) {
+		public.Credentials = nil
+	}
 	return public
 }

@@ -65,6 +65,8 @@ type Set struct {
 	options *Options
 	byName  map[string]*Profile
 	sorted  []*Profile
+
+	openingKeys []wire.OpeningKey
 }
 
 // Load makes each profile's provider, checks the configuration against them, and logs each warning once.
@@ -76,7 +78,7 @@ func Load(ctx context.Context, o Options) (*Set, error) {
 	if o.Config.Blank() {
 		o.Log.Warn().Str("event", "config_warning").Msgf("%s holds no keys, so the built-in configuration applies", o.Config.Path)
 	}
-	s := &Set{options: &o, byName: map[string]*Profile{}}
+	s := &Set{options: &o, byName: map[string]*Profile{}, openingKeys: openingKeysOf(o.Credentials.Secrets())}
 	for _, name := range slices.Sorted(maps.Keys(o.Config.Profiles)) {
 		p, err := newProfile(ctx, &o, o.Config.Profiles[name])
 		if err != nil {

@@ -61,12 +61,22 @@ func (d *driver) sandbox() *queue.SandboxRecord { return d.Records.Record().Sand
 
 // save changes what the record says of the sandbox, if it has one, and adds notices for the next job.
 func (d *driver) save(change func(*queue.SandboxRecord), notices ...wire.Notice) error {
-	return d.Records.Update(d.ctx, func(r *queue.Record) {
+	return d.saveRecord(func(r *queue.Record) {
 		if r.Sandbox != nil {
-			r.Sandbox.LastUsed, r.Sandbox.OverDisk = max(r.Sandbox.LastUsed, wire.Instant(d.lastUsed.Load())), d.disk.over.Load()
 			change(r.Sandbox)
 		}
 		r.Notices = withNotices(r.Notices, notices)
+	})
+}
+
+// saveRecord brings the record up to date, and changes it.
+func (d *driver) saveRecord(change func(*queue.Record)) error {
+	return d.Records.Update(d.ctx, func(r *queue.Record) {
+		if r.Sandbox != nil {
+			r.Sandbox.LastUsed, r.Sandbox.OverDisk = max(r.Sandbox.LastUsed, wire.Instant(d.lastUsed.Load())), d.disk.over.Load()
+		}
+		dropEndedValues(r, time.Now())
+		change(r)
 	})
 }
 
@@ -136,6 +146,7 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	if noWayOut != nil && (r.Body.Op.RunsCode() || ctx.Err() != nil) { // files need none, and the next job opens the sandbox again
 		return nil, d.refusal(ctx, noWayOut)
 	}
+	authority := d.chooseAuthority(before)
 	ref.Egress = d.egress
 	var spare *pool.Spare
 	if before == nil {
@@ -153,7 +164,7 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	}
 	info := sandbox.Info()
 	err = d.Records.Update(d.ctx, func(record *queue.Record) {
-		recordStart(record, r, info, d.host.Node)
+		recordStart(record, r, info, d.host.Node, authority)
 		if ref.Scope != d.Place.Scope {
 			record.Sandbox.Alias = new(ref.Scope)
 		}
@@ -191,6 +202,7 @@ func (d *driver) attach(ctx context.Context, attaching func(*egress.Scope)) (*Co
 	briefly, cancel := context.WithTimeout(ctx, egressTimeout)
 	defer cancel()
 	_ = d.connectBroker(briefly, d.host.Profiles.Of(record), nil) // a job is collected without a way out too, and the next says why
+	d.chooseAuthority(record)
 	if attaching != nil {
 		attaching(d.broker)
 	}
@@ -226,6 +238,21 @@ func (d *driver) connectBroker(ctx context.Context, p *profile.Profile, progress
 	}
 	d.egress, d.broker, err = p.Egress(ctx, d.Egress(p), progress)
 	return err
+}
+
+// chooseAuthority gives the broker the CA of the newest secret, and returns its generation. A sandbox
+// that is awake keeps the CA that it started with, since its processes may have read their roots already.
+func (d *driver) chooseAuthority(sandbox *queue.SandboxRecord) (generation int) {
+	generation = d.host.Profiles.SecretGeneration()
+	if sandbox != nil && sandbox.Boot != "" {
+		generation = min(generation, sandbox.Authority)
+	}
+	if d.egress != nil && d.egress.Open {
+		d.broker.UseSecret(generation)
+		egress := *d.egress // the provider may still have the last
+		egress.Roots, d.egress = d.broker.Roots(), &egress
+	}
+	return generation
 }
 
 func (d *driver) connected(sandbox providers.Sandbox, staleSettings bool) *Connection {
@@ -288,7 +315,7 @@ func (d *driver) destroy(ctx context.Context, change func(*queue.Record)) (err e
 	d.disk.unwatch()
 	sandbox := d.sandbox()
 	if sandbox != nil && sandbox.Mode != wire.PerCall { // first, since the worker may die halfway
-		err = d.save(func(sandbox *queue.SandboxRecord) { sandbox.PartlyDestroyed = true })
+		err = d.saveRecord(func(r *queue.Record) { r.Sandbox.PartlyDestroyed, r.Credentials = true, nil })
 	}
 	if sandbox != nil && err == nil {
 		err = d.remote.cleanUp(ctx, providers.Provider.Destroy)
@@ -298,7 +325,7 @@ func (d *driver) destroy(ctx context.Context, change func(*queue.Record)) (err e
 	}
 	d.disk.over.Store(false)
 	return d.Records.Update(d.ctx, func(r *queue.Record) {
-		r.Sandbox, r.Notices = nil, nil
+		r.Sandbox, r.Notices, r.Credentials = nil, nil, nil
 		change(r)
 	})
 }

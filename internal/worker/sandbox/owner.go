@@ -31,7 +31,7 @@ type Owner struct {
 	demand     demand
 	// restart is the boot that must be stopped whatever uses it.
 	restart string
-	// renewing counts the changes of its lifetime that are under way. It is not stopped meanwhile.
+	// renewing counts the changes of its lifetime and credentials that are under way. It is not stopped meanwhile.
 	renewing   int
 	destroying bool
 }

@@ -22,7 +22,7 @@ func TenureOf(record queue.Record) *wire.Tenure {
 }
 
 // recordStart writes down that a request has made or woken the sandbox, and what the session lost since it was last open.
-func recordStart(record *queue.Record, r *admission.Request, info providers.Info, node string) {
+func recordStart(record *queue.Record, r *admission.Request, info providers.Info, node string, authority int) {
 	now, can := time.Now(), r.Profile.Public.Capabilities
 	sandbox := record.Sandbox
 	if sandbox != nil {
@@ -41,6 +41,9 @@ func recordStart(record *queue.Record, r *admission.Request, info providers.Info
 	}
 	if !can.Movable {
 		sandbox.Node = node
+	}
+	if sandbox.Boot != info.Boot {
+		sandbox.Authority = authority
 	}
 	sandbox.Inspectable = !sandbox.LacksAuthority() || sandbox.Boot != info.Boot
 	sandbox.Handle, sandbox.Boot, sandbox.LastUsed = string(info.Handle), info.Boot, wire.InstantOf(now)

@@ -2,8 +2,8 @@ package schedule
 
 // Some requests do not wait for the session's turn, yet all take effect in the order of the log:
 //
-//   - Each request waits for those before it that set the sandbox's lifetime.
-//   - One that is out of turn lets those before it go first, until one of them is running or waits for capacity.
+//   - Each request waits for those before it that set the sandbox's lifetime or a credential.
+//   - One that is out of turn lets those before it go first, until one of them is running or waits for capacity. One that sets a credential does not.
 //   - One that is meant for the sandbox after a destroy waits for that destroy.
 
 // An obstacle is an earlier request that must not be passed. Beside its end, the two events are reasons to look again.
@@ -32,7 +32,10 @@ func obstacleTo(e *Entry, open []*Entry, hasSandbox bool) obstacle {
 			last = other
 		}
 	}
-	if destroy != nil && (e.Traits.Sandbox == FirstSandbox || last != destroy) {
+	switch {
+	case e.Traits.SetsCredential && !e.Traits.AwaitsDestroy:
+		return obstacle{}
+	case e.Traits.SetsCredential, destroy != nil && (e.Traits.Sandbox == FirstSandbox || last != destroy):
 		return obstacle{entry: destroy}
 	}
 	if first != nil && (first.Traits.Sandbox != NoSandbox || first.Traits.Destroys) {

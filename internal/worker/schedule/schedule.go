@@ -135,7 +135,7 @@ func (s *Schedule) NextTurn(ctx context.Context) *Entry {
 // AwaitEarlier returns once no earlier request must go first. order.go has the rules.
 func (s *Schedule) AwaitEarlier(ctx context.Context, e *Entry, hasSandbox func() bool) error {
 	for ctx.Err() == nil && e.Traits.Order != WithTarget && e.Traits.Order != AtOnce {
-		ahead := obstacle{entry: s.earlierLifetime(e)}
+		ahead := obstacle{entry: s.earlierSetting(e)}
 		if ahead.entry == nil && e.Traits.Order == OutOfTurn {
 			ahead = obstacleTo(e, s.Open(), hasSandbox())
 		}
@@ -152,11 +152,11 @@ func (s *Schedule) AwaitEarlier(ctx context.Context, e *Entry, hasSandbox func()
 	return context.Cause(ctx)
 }
 
-func (s *Schedule) earlierLifetime(e *Entry) *Entry {
+func (s *Schedule) earlierSetting(e *Entry) *Entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for other := range s.concurrent {
-		if other.Traits.SetsLifetime && other.Request.Seq < e.Request.Seq {
+		if (other.Traits.SetsLifetime || other.Traits.SetsCredential) && other.Request.Seq < e.Request.Seq {
 			return other
 		}
 	}

@@ -24,6 +24,10 @@ type Traits struct {
 	SetsLifetime bool
 	// PassesStart says that it does not wait for an earlier request to open a sandbox that exists.
 	PassesStart bool
+	// SetsCredential says that all later requests wait for it, that it waits for no job, and that it is allowed while the sandbox is paused.
+	SetsCredential bool
+	// AwaitsDestroy says that it is meant for what follows any earlier destroy.
+	AwaitsDestroy bool
 	// Destroys says that it ends the sandbox, whatever state that is in.
 	Destroys bool
 }

@@ -26,6 +26,9 @@ var (
 	server   = &wire.ExecutionRequest{Op: wire.OpRun, Command: "serve", Background: true}
 	terminal = &wire.Terminal{Columns: 80, Rows: 24}
 	hour     = wire.MillisOf(time.Hour)
+
+	// setCredential gets its value when it is sealed, in simulated time.
+	setCredential = wire.ExecutionRequest{Op: wire.OpCredential, Credential: "git", Lifetime: hour, Fingerprint: make([]byte, wire.FingerprintBytes)}
 )
 
 var scenarios = []scenario{
@@ -55,6 +58,9 @@ var scenarios = []scenario{
 	{earlier: command, subject: wire.ExecutionRequest{Op: wire.OpKeep, Lifetime: hour}, unseen: true},
 	{name: "create", subject: wire.ExecutionRequest{Op: wire.OpKeep, Lifetime: hour, Terms: &wire.Terms{}}, unseen: true},
 	{name: "pause", earlier: server, subject: wire.ExecutionRequest{Op: wire.OpKeep, Pause: true}, unseen: true},
+	{subject: setCredential, unseen: true},
+	{name: "credential beside a job", earlier: server, subject: setCredential, unseen: true},
+	{name: "remove a credential", earlier: &setCredential, subject: removeCredential, unseen: true},
 	{earlier: server, subject: wire.ExecutionRequest{Op: wire.OpDestroy}},
 }
 

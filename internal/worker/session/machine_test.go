@@ -18,7 +18,8 @@ type machine struct {
 	fleet *fleet
 	// guest says that the sandbox keeps its jobs' outcomes and turns an earlier owner away, as a guest does.
 	// Without one it starts whatever it is told to, as a hosted service does.
-	guest bool
+	guest    bool
+	brokered bool
 
 	mu              sync.Mutex
 	exists, running bool
@@ -52,7 +53,7 @@ type provider struct {
 func (p provider) Capabilities() wire.Capabilities {
 	return wire.Capabilities{
 		Operations: slices.Concat(wire.SandboxOps(), wire.ConcurrentOps()), Languages: []string{"python"}, Ecosystems: []string{"python"},
-		Background: true, Movable: true, Collects: p.guest,
+		Background: true, Movable: true, Collects: p.guest, Brokered: p.brokered,
 	}
 }
 

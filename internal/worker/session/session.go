@@ -69,10 +69,15 @@ func New(ctx context.Context, services *job.Services, o Options) *Session {
 	logger := services.Reporter.Log.With().Stringer("scope", o.Place.Scope).Logger()
 	tasks := event.NewTasks(ctx, logger)
 	s := &Session{log: o.Log, tasks: tasks, handOver: &handOver{letGo: tasks.Cancel}}
-	egress := egressOf(o, services.Reporter.Auditor, logger)
+	credentials := sandbox.Credentials{Place: o.Place, Records: o.Log}
+	if services.Admitter.Protocol >= wire.Protocol8 {
+		credentials.Keys = services.Host.Profiles.OpeningKeys()
+	}
+	egress := egressOf(o, credentials, services.Reporter.Auditor, logger)
 	s.shared = &job.Session{
 		Log: o.Log, Logger: logger, Schedule: schedule.New(s.saveBusy), Notices: &sandbox.Notices{Records: o.Log}, Egress: egress, Pin: s.handOver.pin,
-		Sandbox: sandbox.NewOwner(tasks.Context(), services.Host, sandbox.Session{Place: o.Place, Generation: o.Generation, Records: o.Log, Log: logger, Egress: egress}),
+		Credentials: credentials,
+		Sandbox:     sandbox.NewOwner(tasks.Context(), services.Host, sandbox.Session{Place: o.Place, Generation: o.Generation, Records: o.Log, Log: logger, Egress: egress}),
 		Channels: &jobio.Channels{
 			Place: o.Place, Budget: services.Output, Keys: services.Admitter.Keys, Signer: services.Reporter.Signer, Tasks: tasks, Pipe: o.Log.Pipe, Pin: s.handOver.pin,
 		},
@@ -83,7 +88,7 @@ func New(ctx context.Context, services *job.Services, o Options) *Session {
 }
 
 // egressOf describes a session to the broker of any profile.
-func egressOf(o Options, auditor *report.Auditor, logger zerolog.Logger) func(*profile.Profile) egress.ScopeOptions {
+func egressOf(o Options, credentials sandbox.Credentials, auditor *report.Auditor, logger zerolog.Logger) func(*profile.Profile) egress.ScopeOptions {
 	denials := rate.NewLimiter(rate.Every(denialEvery), denialBurst)
 	return func(p *profile.Profile) egress.ScopeOptions {
 		return egress.ScopeOptions{
@@ -92,7 +97,8 @@ func egressOf(o Options, auditor *report.Auditor, logger zerolog.Logger) func(*p
 				terms := cmp.Or(sandbox.TenureOf(o.Log.Record()), &wire.Tenure{}).Terms
 				return terms.Hosts, terms.Narrowed
 			},
-			LacksAuthority: func() bool { return o.Log.Record().Sandbox.LacksAuthority() },
+			LacksAuthority:     func() bool { return o.Log.Record().Sandbox.LacksAuthority() },
+			SessionCredentials: credentials,
 			OnDenial: func(why string) {
 				if denials.Allow() {
 					auditor.EgressDenied(o.Place, p.Config.Name, why)

@@ -46,9 +46,19 @@ profiles:
     policy: {package_install: {}, strict: false}
 `
 
+// credentialSettings are only for the trials that need a broker, which takes time to make.
+const credentialSettings = `
+profiles:
+  default:
+    type: simulated
+    idle_timeout: 1m
+    policy: {strict: false, network_egress: allow, credentials: [{name: git, host: git.test, header: X-Key, from: session}]}
+`
+
 var (
 	rootKey, agentKey = wire.GenerateKey(), wire.GenerateKey()
 
+	fleetSecret  = rootKey.Seed()
 	trust        = wire.NewTrust(rootKey.Public())
 	workerSigner = newSigner(wire.RoleWorker)
 	agent        = &wire.KeyRecord{Key: agentKey.Public(), Role: wire.RoleAgent, Tenant: "acme", Name: "ada"}
@@ -152,10 +162,14 @@ func (tr trial) run(t *testing.T) (seen outcome) {
 func (tr *trial) setUp(t *testing.T) {
 	t.Helper()
 	var err error
-	tr.config, err = config.Parse("config.yaml", []byte(settings))
+	text, brokered := settings, tr.subject.Op == wire.OpCredential
+	if brokered {
+		text = credentialSettings
+	}
+	tr.config, err = config.Parse("config.yaml", []byte(text))
 	check(t, err)
 	tr.fleet = newFleet()
-	tr.machine = &machine{fleet: tr.fleet, guest: tr.guest, runs: map[string]int{}}
+	tr.machine = &machine{fleet: tr.fleet, guest: tr.guest, brokered: brokered, runs: map[string]int{}}
 	tr.registry = extension.Registry{Store: &memoryStore{entries: map[string][]byte{}, revisions: map[string]uint64{}}, Trust: trust}
 	if tr.subject.Op == wire.OpInvoke {
 		tr.runtime = approveTool(t, tr.registry)
@@ -164,6 +178,10 @@ func (tr *trial) setUp(t *testing.T) {
 
 func seal(id string, request wire.ExecutionRequest) []byte {
 	request.Profile, request.Session = "default", "s"
+	if request.Op == wire.OpCredential && !request.Remove && request.Sealed == nil {
+		binding, keys := wire.Binding{Tenant: place.Tenant, Scope: place.Scope, Name: request.Credential}, []wire.SealingKey{wire.DeriveOpeningKey(fleetSecret).Public()}
+		request.Sealed, _ = binding.Seal("token", wire.InstantOf(time.Now().Add(request.Lifetime.Duration())), keys) // without it the request is refused
+	}
 	return wire.NewEnvelope(id, place.Scope, &request, time.Now(), wire.DefaultStartDeadline).Seal(agentKey)
 }
 
@@ -181,6 +199,9 @@ func (tr *trial) judge(t *testing.T, seen *outcome) {
 		}
 	}
 	seen.result = tr.result(t, subjectID)
+	if held := decode(tr.fleet.record).Credential(tr.subject.Credential) != nil; tr.subject.Op == wire.OpCredential && held == tr.subject.Remove {
+		seen.faults = append(seen.faults, fmt.Sprintf("in the end the session holds the credential: %v", held))
+	}
 }
 
 func (tr *trial) result(t *testing.T, id string) *wire.Result {
@@ -222,8 +243,9 @@ func (tr *trial) services(t *testing.T, p *process) *job.Services {
 	t.Helper()
 	node, stateDir, backend := fmt.Sprint("node", p.generation), os.TempDir(), provider{tr.machine, p}
 	profiles, err := profile.Load(t.Context(), profile.Options{
-		Config: tr.config, Node: node, StateDir: stateDir, Credentials: &creds.Credentials{Trust: trust, Signer: workerSigner}, Locks: &scopelock.Locks{},
-		Providers: map[string]providers.Factory{"simulated": func(context.Context, providers.Settings) (providers.Provider, error) { return backend, nil }},
+		Config: tr.config, Node: node, StateDir: stateDir, Locks: &scopelock.Locks{},
+		Credentials: &creds.Credentials{Trust: trust, Signer: workerSigner, File: creds.File{FleetSecret: fleetSecret}},
+		Providers:   map[string]providers.Factory{"simulated": func(context.Context, providers.Settings) (providers.Provider, error) { return backend, nil }},
 	})
 	check(t, err)
 	admitter := &admission.Admitter{Keys: p, Slots: p, Trust: trust, Profiles: profiles, Protocol: wire.NewestProtocol, FirstTenant: func() string { return place.Tenant }}

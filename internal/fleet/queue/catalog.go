@@ -20,6 +20,8 @@ type Catalog struct {
 	copiesWorker bool
 	// onRefused, if set, hears of each record that is read afresh and refused.
 	onRefused func(context.Context, Place, *refusedRecord)
+	// elsewhere is nil but for a worker.
+	elsewhere *elsewhere
 
 	turn     *semaphore.Weighted
 	after    uint64
@@ -59,6 +61,9 @@ func (c *Catalog) version(ctx context.Context, place Place) (recordVersion, erro
 	m, err := c.conn.store.last(ctx, streamControl, place.subject(prefixRecord))
 	if err != nil {
 		return recordVersion{}, err
+	}
+	if m.Seq == 0 {
+		return c.elsewhere.standIn(place), nil
 	}
 	v, err := openRecord(c.conn.creds.Trust, m)
 	if refusal, ok := errors.AsType[*refusedRecord](err); ok && c.onRefused != nil {
@@ -129,6 +134,7 @@ func (c *Catalog) fresh(ctx context.Context, look func()) error {
 		return context.Cause(ctx)
 	}
 	defer c.turn.Release(1)
+	c.elsewhere.reading()
 	if c.after == 0 && c.copiesWorker {
 		c.copyWorker(ctx)
 	}
@@ -161,6 +167,7 @@ func (c *Catalog) listingOf(place Place, m stored) *listing {
 
 // note needs the turn.
 func (c *Catalog) note(l *listing) {
+	c.elsewhere.note(l)
 	tenant := l.Place.Tenant
 	if l.Record.unused() && !l.Refused {
 		delete(c.byTenant[tenant], l.Place)

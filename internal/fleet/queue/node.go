@@ -80,7 +80,7 @@ func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
 		record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, wake: newSignal(), renewed: make(chan struct{}),
 	}
 	n.Memory = &Memory{node: n.id, log: n.log}
-	n.Catalog.onRefused = n.reportRefused
+	n.Catalog.onRefused, n.Catalog.elsewhere = n.reportRefused, &elsewhere{self: n.id}
 	n.Tenants = &Tenants{node: n, byName: map[string]*Tenancy{}}
 	n.Slots = &Slots{conn: conn, tenants: n.Tenants}
 	n.Revocations = &RevocationKeeper{conn: conn, members: n.Members, wake: newSignal()}

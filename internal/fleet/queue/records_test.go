@@ -94,3 +94,26 @@ func TestNothingButAForcedDestroyGivesASandboxUp(t *testing.T) {
 		t.Errorf("the node would destroy %+v, want only the one with a signed note", notes)
 	}
 }
+
+func TestRecord_ThatIsDeletedMovesNoSessionFromItsNode(t *testing.T) {
+	r := newRig(t)
+	r.putRecord("s", object{"sandbox": object{"profile": "p", "node": "away"}})
+	w := r.join("a")
+	_, err := w.Catalog.All(r.ctx)
+	check(t, err)
+	stream, err := r.js.Stream(r.ctx, "SY_CONTROL")
+	check(t, err)
+	check(t, stream.DeleteMsg(r.ctx, r.last(recordSubject("s")).Sequence))
+
+	r.submit("s", "job")
+	select {
+	case <-r.sessions:
+		t.Fatal("another node took the session")
+	case why := <-w.refusals:
+		wantEqual(t, "the refusal", why.Code, wire.CodeSessionUnavailable)
+	case <-r.ctx.Done():
+		t.Fatal("the request got no answer")
+	}
+	r.submit("s", "force")
+	wantEqual(t, "the record after a forced destroy", receive(r, r.sessions).Record(), queue.Record{Owner: "a", LostBefore: 2})
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -92,11 +93,18 @@ func (r *recordsRig) write(session string, data []byte) {
 	check(r.t, err)
 }
 
-// erase deletes a session's record, and the log that would tell of its create.
+// erase deletes a session's record, and its log.
 func (r *recordsRig) erase(session string) {
 	r.t.Helper()
-	js, control := r.control()
+	_, control := r.control()
 	check(r.t, control.Purge(testfleet.Context(r.t), jetstream.WithPurgeSubject(r.subject(session))))
+	r.eraseLog(session)
+}
+
+// eraseLog leaves only the record to tell of a session's create.
+func (r *recordsRig) eraseLog(session string) {
+	r.t.Helper()
+	js, _ := r.control()
 	log, err := js.Stream(testfleet.Context(r.t), "SY_REQUESTS_default")
 	check(r.t, err)
 	check(r.t, log.Purge(testfleet.Context(r.t), jetstream.WithPurgeSubject(strings.Replace(r.subject(session), "ctl.session", "req", 1))))
@@ -116,9 +124,10 @@ func TestRecords_ThatAreSwappedEditedOrReplayedAreRefusedAndCanBeMended(t *testi
 	r.run("earlier", "true")
 	ofEarlier := r.read("earlier")
 	r.do("earlier", client.Destroy(client.DestroyOptions{}), "")
-	sessions := []string{"swapped", "edited", "older", "earlier"}
+	sessions := []string{"swapped", "edited", "older", "earlier", "unsigned"}
 	for _, session := range sessions {
 		r.narrow(session)
+		r.eraseLog(session)
 	}
 	older := r.read("older")
 	running := r.start(client.Command("sleep 600"), client.Options{Session: "older", Background: true})
@@ -128,6 +137,9 @@ func TestRecords_ThatAreSwappedEditedOrReplayedAreRefusedAndCanBeMended(t *testi
 	r.write("swapped", r.read("victim"))
 	r.write("edited", bytes.Replace(r.read("edited"), []byte("narrowed\xc3"), []byte("narrowed\xc2"), 1))
 	r.write("older", older)
+	var unsigned queue.Record
+	check(t, wire.Unmarshal(r.read("victim"), &unsigned))
+	r.write("unsigned", wire.Marshal(unsigned))
 	r.write("earlier", ofEarlier)
 	r.worker.Start(r.config)
 	for _, session := range sessions {
@@ -138,7 +150,7 @@ func TestRecords_ThatAreSwappedEditedOrReplayedAreRefusedAndCanBeMended(t *testi
 	r.wantState("victim", "victim 200")
 	wantEqual(t, "the refusals in the log", r.worker.Count("record_refused"), len(sessions))
 	r.awaitAudit("record_refused", len(sessions))
-	r.cluster.Yardctl("status", "--json").WantInStdout(`"refused_records":4`).WantInStdout("yardctl sessions mend")
+	r.cluster.Yardctl("status", "--json").WantInStdout(`"refused_records":5`).WantInStdout("yardctl sessions mend")
 
 	r.write("victim", []byte("while it has an owner"))
 	r.cluster.Yardctl("sessions", "mend").WantStatus(0)
@@ -166,6 +178,7 @@ func TestRecords_ThatAreDeletedWidenNoNetwork(t *testing.T) {
 	r.erase("live")
 	r.do("live", client.Extend(2*time.Hour), "") // its owner finds out at a write
 	r.wantState("live", "live 403")
+	r.awaitAudit("record_mended", 1)
 
 	r.worker.Signal(syscall.SIGKILL)
 	for _, session := range []string{"idle", "moved", "ended"} {

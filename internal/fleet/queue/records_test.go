@@ -33,6 +33,7 @@ func TestRecord_IsRefusedUnlessItWasSignedForWhereItIs(t *testing.T) {
 	cases := map[string]func(m *nats.Msg){
 		"swapped":        func(m *nats.Msg) { m.Data = signed("another").Data },
 		"edited":         func(m *nats.Msg) { m.Data[slices.Index(m.Data, 'x')]++ },
+		"unsigned":       func(m *nats.Msg) { m.Data = wire.Marshal(aSandbox) },
 		"not a map":      func(m *nats.Msg) { m.Data = wire.Marshal(7) },
 		"with no header": func(m *nats.Msg) { m.Header = nil },
 		"by an agent":    func(m *nats.Msg) { *m = *testfleet.SignedRecord(r.Agent("eve").Signer, m.Subject, 0, aSandbox) },

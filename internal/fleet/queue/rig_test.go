@@ -33,7 +33,12 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{Fleet: testfleet.Start(t), t: t, ctx: testfleet.Context(t), sessions: make(chan *session, 64)}
+	return rigOf(t, testfleet.Start(t))
+}
+
+func rigOf(t *testing.T, fleet *testfleet.Fleet) *rig {
+	t.Helper()
+	r := &rig{Fleet: fleet, t: t, ctx: testfleet.Context(t), sessions: make(chan *session, 64)}
 	r.agent = queue.NewAgent(r.Dial(r.Agent("ada")))
 	nc, err := nats.Connect(r.URL, nats.UserJWTAndSeed(r.Operator.NATSJWT, r.Operator.NATSSeed))
 	check(t, err)

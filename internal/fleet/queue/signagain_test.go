@@ -9,7 +9,8 @@ import (
 )
 
 func TestSignRecordsAgain_KeepsWhatWasBelievedAndTakesNoSession(t *testing.T) {
-	r := newRig(t)
+	t.Parallel()
+	r := rigOf(t, testfleet.StartReleased(t))
 	w := r.join("a")
 	s, _ := r.open("owned")
 	r.putRecord("ended", object{"cursor": 7, "later": "kept"})

@@ -12,13 +12,15 @@ import (
 )
 
 type workersCommands struct {
-	Add  addWorkerCommand   `cmd:"" help:"Write the credentials of one worker, or of one pool." example:"workers add gpu --root-secret fleet/root.secret --out gpu.creds"`
-	List listWorkersCommand `cmd:"" help:"List the workers' keys, and the nodes that use each." example:"workers list"`
+	Add    addWorkerCommand    `cmd:"" help:"Write the credentials of one worker, or of one pool." example:"workers add gpu --root-secret fleet/root.secret --out gpu.creds"`
+	List   listWorkersCommand  `cmd:"" help:"List the workers' keys, and the nodes that use each." example:"workers list"`
+	Revoke revokeWorkerCommand `cmd:"" help:"Shut a key out, and refuse all that it signs from now on." example:"workers revoke gpu"`
 }
 
 type operatorsCommands struct {
-	Add  addOperatorCommand   `cmd:"" help:"Write the credentials of a further operator." example:"operators add alice --root-secret fleet/root.secret --out alice.creds"`
-	List listOperatorsCommand `cmd:"" help:"List the operators' keys." example:"operators list"`
+	Add    addOperatorCommand    `cmd:"" help:"Write the credentials of a further operator." example:"operators add alice --root-secret fleet/root.secret --out alice.creds"`
+	List   listOperatorsCommand  `cmd:"" help:"List the operators' keys." example:"operators list"`
+	Revoke revokeOperatorCommand `cmd:"" help:"Shut another operator out, and list what they signed." example:"operators revoke alice --root-secret fleet/root.secret"`
 }
 
 type rootSecretFlag struct {

@@ -69,6 +69,9 @@ func printStatus(s *operator.Status) error {
 		fmt.Printf("Note: do not upgrade agents to this build yet: they can use protocol %d, which %s cannot serve.\n",
 			wire.NewestProtocol, display.Text(strings.Join(s.Behind, ", ")))
 	}
+	for _, step := range s.KeySteps {
+		fmt.Println("To do:", display.Text(step))
+	}
 	for _, problem := range s.Problems {
 		fmt.Println("Problem:", display.Text(problem))
 	}

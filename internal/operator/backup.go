@@ -70,7 +70,7 @@ func (f *Fleet) Restore(ctx context.Context, dir string) (Restored, error) {
 	}
 	done, err := f.conn.Streams().Restore(ctx, m.backup(dir))
 	if err == nil {
-		err = f.restoreAccounts(ctx, done.Nodes)
+		err = f.restoreAccounts(ctx, m.backup(dir), done.Nodes)
 	}
 	if err != nil {
 		return Restored{}, fmt.Errorf("the restore is not complete; mend the cause, and run it again: %w", err)
@@ -79,7 +79,7 @@ func (f *Fleet) Restore(ctx context.Context, dir string) (Restored, error) {
 }
 
 // restoreAccounts gives the servers the accounts, once the workers have brought back the revocations that the back-up lacks.
-func (f *Fleet) restoreAccounts(ctx context.Context, nodes []string) error {
+func (f *Fleet) restoreAccounts(ctx context.Context, backup queue.Backup, nodes []string) error {
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
 	rejoining, stop := context.WithTimeout(ctx, rejoinTimeout)
@@ -89,5 +89,8 @@ func (f *Fleet) restoreAccounts(ctx context.Context, nodes []string) error {
 			return !slices.ContainsFunc(workers, func(w queue.Worker) bool { return w.Node == node && w.Advert != nil })
 		})
 	})
+	if err := f.signRestoredAgain(ctx, backup); err != nil {
+		return err
+	}
 	return f.pushAll(ctx)
 }

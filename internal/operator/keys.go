@@ -81,6 +81,7 @@ func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, o
 	if err != nil {
 		return record.Key, err
 	}
+	file.Revoked = f.conn.Revocations().ForFile()
 	if err := f.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
 		return record.Key, err
 	}

@@ -86,7 +86,7 @@ func (f *Fleet) AddMember(ctx context.Context, root *authority.Authority, record
 	if err != nil {
 		return wire.PublicKey{}, err
 	}
-	file.Bootstrap, file.Revoked = f.identity.Bootstrap, f.conn.Revocations().Ended()
+	file.Bootstrap, file.Revoked = f.identity.Bootstrap, f.conn.Revocations().ForFile()
 	if err := f.describeReleased(ctx, root, members); err != nil {
 		return wire.PublicKey{}, err
 	}

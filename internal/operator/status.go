@@ -28,7 +28,9 @@ type Status struct {
 	// AgentsCanUpgrade says that no worker would refuse an agent of this build for its protocol.
 	AgentsCanUpgrade bool `json:"agents_can_upgrade"`
 	// Behind names the workers that would. That is no problem: an operator may hold them back.
-	Behind   []string `json:"behind"`
+	Behind []string `json:"behind"`
+	// KeySteps says what is left to do for a fleet that has keys of the first release. That is no problem either.
+	KeySteps []string `json:"key_steps"`
 	Problems []string `json:"problems"`
 }
 
@@ -113,6 +115,9 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	s.checkProtocols(live)
 	s.checkProfiles(live)
 	s.checkStranded(records, live)
+	if err := f.checkKeys(ctx, s, live); err != nil {
+		return nil, err
+	}
 	s.addRefused(refused)
 	if want := len(f.identity.URLs); len(s.Servers) < want {
 		s.problem("only %d of %d NATS servers answer", len(s.Servers), want)

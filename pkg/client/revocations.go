@@ -8,7 +8,7 @@ import (
 )
 
 // hearRevocations starts to ask which workers are revoked, unless that has been asked lately, and returns what waits for the answer.
-// The adverts bring the same news, so a client that submits or waits has no need to ask. With no worker running, it goes by what it knows.
+// The adverts bring the same news, so a client that submits or waits has no need to ask.
 func (c *Client) hearRevocations(ctx context.Context) (wait func() error) {
 	last := c.hearing.Load()
 	if adverts := c.adverts.Load(); adverts != nil && time.Since(adverts.asked) < queue.RevocationDelay {
@@ -19,7 +19,9 @@ func (c *Client) hearRevocations(ctx context.Context) (wait func() error) {
 		c.hearing.Store(last)
 		go func() { // it ends with one try, or at Close
 			defer close(last.done)
-			_, _ = c.askAdverts(c.lifetime, false)
+			if _, err := c.askAdverts(c.lifetime, false); err != nil {
+				c.queue.HearStored(c.lifetime)
+			}
 		}()
 	}
 	return func() error {

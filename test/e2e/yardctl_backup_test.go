@@ -50,8 +50,8 @@ func TestBackup_RestoredRunsNothingAgainAndRevivesNoKey(t *testing.T) {
 			agent.wantResult(after, wire.StatusCompleted, "")
 			c.Yardctl("keys", "revoke", "--tenant", "default", "--agent", "revoked").WantStatus(0)
 			testfleet.Await(t, "the worker's copy of the revocation", func() bool {
-				_, err := os.Stat(filepath.Join(w.NodeDir(), "revoked"))
-				return err == nil
+				text, _ := os.ReadFile(filepath.Join(w.NodeDir(), "revoked"))
+				return strings.Count(string(text), "\n") > 1 // one is the shared key's
 			})
 
 			if how.workerRestarts {

@@ -80,13 +80,19 @@ func (n *Network) SetPeers(server int, state LinkState) {
 // AgentBehindProxy returns a copy of the first agent's credentials that reaches one server, over a link of its own.
 func (c *Cluster) AgentBehindProxy(server int) (credentials string, link *Proxy) {
 	c.t.Helper()
+	return c.BehindProxy(c.Agent(), server)
+}
+
+// BehindProxy is AgentBehindProxy for any member's credentials.
+func (c *Cluster) BehindProxy(member string, server int) (credentials string, link *Proxy) {
+	c.t.Helper()
 	link = NewProxy(c.t, "127.0.0.1:0", c.addresses[server])
 	var file map[string]any
-	testfleet.Check(c.t, json.Unmarshal(c.read(c.Agent()), &file))
+	testfleet.Check(c.t, json.Unmarshal(c.read(member), &file))
 	file["urls"] = []string{"tls://" + link.Address}
 	text, err := json.Marshal(file)
 	testfleet.Check(c.t, err)
-	credentials = filepath.Join(c.t.TempDir(), "agent.creds")
+	credentials = filepath.Join(c.t.TempDir(), "member.creds")
 	testfleet.Check(c.t, os.WriteFile(credentials, text, 0o600))
 	return credentials, link
 }

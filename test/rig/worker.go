@@ -37,11 +37,11 @@ func NewWorker(t testing.TB, bin, credentials string) *Worker {
 // Start returns once the worker has joined.
 func (w *Worker) Start(config string) *Worker {
 	w.t.Helper()
-	joined := w.Count("ready")
+	joined, earlier := w.Count("ready"), len(w.Log())
 	w.cmd = w.Command(config, "run")
 	startLogged(w.t, w.cmd, filepath.Join(w.home, "log"))
 	testfleet.Await(w.t, "the worker to join", func() bool {
-		if log := w.Log(); strings.Contains("\n"+log, "\nworker: ") {
+		if log := w.Log()[earlier:]; strings.Contains("\n"+log, "\nworker: ") {
 			w.t.Fatal(log)
 		}
 		return w.Count("ready") > joined

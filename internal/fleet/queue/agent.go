@@ -181,9 +181,7 @@ func (a *Agent) askAdverts(ctx context.Context, fresh bool) (list advertList, er
 	if err := wire.Unmarshal(reply, &list); err != nil {
 		return list, fmt.Errorf("read the workers' adverts: %w", err)
 	}
-	for _, sealed := range list.Revoked.Records {
-		a.Conn().creds.Trust.Hear(sealed)
-	}
+	a.hear(list.Revoked)
 	if cursor := list.Revoked.Cursor; cursor != "" && len(cursor) <= 64 {
 		a.revokedCursor.Store(&cursor)
 	}

@@ -39,6 +39,7 @@ type Conn struct {
 	store store
 
 	revocations *Revocations
+	refusals    *refusals
 
 	failover     *failover
 	stopFailover context.CancelFunc
@@ -50,7 +51,7 @@ func (d dialer) Dial(_, _ string) (net.Conn, error) { return d() }
 
 // Dial connects. Its error is a *wire.Error.
 func Dial(o DialOptions) (*Conn, error) {
-	record := o.Credentials.Record
+	record, refused := o.Credentials.Record, &refusals{lasting: newSignal()}
 	options := []nats.Option{
 		nats.Name("sandyard " + string(record.Role) + " " + record.Name),
 		nats.UserJWTAndSeed(o.Credentials.NATSJWT, o.Credentials.NATSSeed),
@@ -63,7 +64,9 @@ func Dial(o DialOptions) (*Conn, error) {
 		nats.MaxPingsOutstanding(3),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			o.Log.Debug().Err(err).Msg("NATS reported an error")
+			refused.note(err)
 		}),
+		nats.ReconnectHandler(refused.reconnected),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			if err != nil {
 				o.Log.Info().Err(err).Msg("lost the connection to NATS")
@@ -103,7 +106,7 @@ func Dial(o DialOptions) (*Conn, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	c := &Conn{nc: nc, js: js, creds: o.Credentials, log: o.Log, failover: moves, stopFailover: stop}
-	c.store, c.revocations = store{c}, newRevocations(c)
+	c.store, c.revocations, c.refusals = store{c}, newRevocations(c), refused
 	if o.Dial == nil && len(o.Credentials.URLs) > 1 {
 		go moves.run(ctx, c)
 	}

@@ -101,21 +101,25 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 	n.ctx, n.staying, n.handler = ctx, staying, handler
 	n.spawn(func() { n.AuditLog.run(ctx) })
 
+	// A key that is shut out ends the node as a crash would, with no hand-over, for which it could store nothing.
+	working, shutOut := context.WithCancel(ctx)
+	defer shutOut()
 	joining, endJoining := context.WithCancel(parent)
 	defer endJoining()
-	n.spawn(func() { // NATS is about to drop a revoked key, and the joining would try for ever
-		_ = n.Revocations.awaitOwn(ctx)
+	var refusal error
+	n.spawn(func() {
+		refusal = n.conn.awaitShutOut(ctx)
+		shutOut()
 		endJoining()
 	})
 	subs, err := n.join(joining)
 	if err == nil {
 		ready()
-		loops := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
+		loops := pool.New().WithContext(working).WithCancelOnError().WithFirstError()
 		loops.Go(n.Lease.keep)
 		loops.Go(n.orders.follow)
 		loops.Go(n.Keys.watch)
 		loops.Go(n.Revocations.follow)
-		loops.Go(n.Revocations.awaitOwn)
 		loops.Go(n.watchServers)
 		loops.Go(n.owned.catchUp)
 		loops.Go(n.maintain)
@@ -139,9 +143,9 @@ func (n *Node) Run(parent context.Context, handler Handler, ready func()) error 
 	if parent.Err() != nil {
 		return nil
 	}
-	if n.conn.revocations.ownRevoked() {
-		n.log.Error().Str("event", "key_revoked").Msg("this worker's key is revoked")
-		return ErrOwnKeyRevoked
+	if refusal != nil {
+		n.log.Error().Str("event", "key_revoked").Msg("this worker's key is shut out of the fleet")
+		return refusal
 	}
 	return err
 }

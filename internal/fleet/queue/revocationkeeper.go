@@ -21,9 +21,6 @@ import (
 // deletionCheck is how often a worker looks for revocations that have been deleted, of which the server sends no word.
 const deletionCheck = time.Minute
 
-// ErrOwnKeyRevoked ends a worker.
-var ErrOwnKeyRevoked = errors.New("this worker's key is revoked; its sandboxes and their jobs go on, so start it again with a file from `yardctl workers add`")
-
 // A RevocationKeeper holds a worker's Revocations in a file, and stores again those that the fleet has lost, to a restore or a replay.
 type RevocationKeeper struct {
 	// Path is its file. Without one the worker keeps no copy. It must be set before the node runs.
@@ -123,16 +120,6 @@ func (k *RevocationKeeper) unlessAgents() map[string][]byte {
 		}
 	}
 	return subjects
-}
-
-// awaitOwn returns ErrOwnKeyRevoked, or nil if ctx ends first.
-func (k *RevocationKeeper) awaitOwn(ctx context.Context) error {
-	select {
-	case <-k.conn.revocations.own:
-		return ErrOwnKeyRevoked
-	case <-ctx.Done():
-		return nil
-	}
 }
 
 // load takes in the lines that it can read. The state directory may have served another fleet, whose lines do not verify.

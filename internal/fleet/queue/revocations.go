@@ -62,8 +62,8 @@ func openRevocation(trust *wire.Trust, sealed []byte) *revocation {
 	return nil
 }
 
-// replaces reports whether v is to be kept in place of another of its subject. Of two that
-// say the same it prefers the one that still verifies, which can be passed on.
+// replaces reports whether v is to be kept in place of another of its subject. One that has
+// been signed again is, since a revoked operator's cannot be passed on.
 func (v *revocation) replaces(old *revocation, trust *wire.Trust) bool {
 	if v.key != nil {
 		rival := *old.key
@@ -72,7 +72,7 @@ func (v *revocation) replaces(old *revocation, trust *wire.Trust) bool {
 		}
 		return v.key.Supersedes(&rival)
 	}
-	return v.withdrawal.Before > old.withdrawal.Before || v.withdrawal.Before == old.withdrawal.Before && openRevocation(trust, old.sealed) == nil
+	return v.withdrawal.Before >= old.withdrawal.Before
 }
 
 // recall takes in revocations from a file of the member's own. They hold even if their signers have been revoked since.
@@ -109,15 +109,6 @@ func (r *Revocations) keep(v *revocation) {
 	}
 	if old == nil && v.key != nil && v.key.Key == self.Key && self.Role == wire.RoleWorker {
 		close(r.own)
-	}
-}
-
-func (r *Revocations) ownRevoked() bool {
-	select {
-	case <-r.own:
-		return true
-	default:
-		return false
 	}
 }
 
@@ -188,8 +179,22 @@ type endedList struct {
 	digest string
 }
 
-// Ended returns the sealed, complete revocations of workers and operators, for a new credentials file. The caller must not change them.
-func (r *Revocations) Ended() [][]byte { return r.endedList().sealed }
+// fileRevocations is how many a credentials file carries. Its holder learns the others from the fleet.
+const fileRevocations = 64
+
+// ForFile returns the latest complete revocations of workers and operators, sealed, for a new credentials file.
+func (r *Revocations) ForFile() [][]byte { return r.latest(fileRevocations) }
+
+// latest returns so many complete revocations, and that of the shared key however old it is.
+func (r *Revocations) latest(count int) (sealed [][]byte) {
+	all := r.endedList().sealed
+	for i, one := range all {
+		if i >= len(all)-count || wire.PeekKeyRecord(one).Name == wire.SharedWorkerName {
+			sealed = append(sealed, one)
+		}
+	}
+	return sealed
+}
 
 func (r *Revocations) endedList() *endedList {
 	r.mu.Lock()

@@ -119,10 +119,10 @@ func (r Registry) Decide(ctx context.Context, q Question, yes bool, operator wir
 	return nil
 }
 
-// SignAgain puts an operator's signature under what rests on a key that is being revoked: its approvals, and
-// the builds that wait with its manifest or its witness. at is before the key's end. It returns the builds that the key had approved.
-func (r Registry) SignAgain(ctx context.Context, key wire.PublicKey, at wire.Instant, operator wire.Signer) (approved []*Build, err error) {
-	signed := func(sealed []byte) bool { return wire.SignerOf(sealed) == key }
+// SignAgain puts an operator's signature under what rests on revoked keys: their approvals, and the builds that wait with their
+// manifests or witnesses. Each key comes with a time that is no later than its end, which r.Trust must not know of. It returns the builds that they had approved.
+func (r Registry) SignAgain(ctx context.Context, keys map[wire.PublicKey]wire.Instant, operator wire.Signer) (approved []*Build, err error) {
+	signed := func(sealed []byte) bool { return keys[wire.SignerOf(sealed)] != 0 }
 	builds, err := r.Builds(ctx, "*")
 	if err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func (r Registry) SignAgain(ctx context.Context, key wire.PublicKey, at wire.Ins
 				e.live.approval = e.live.Approval.Seal(operator)
 			}
 			if p := e.pending; p != nil && (signed(p.manifest) || signed(p.witness)) {
-				p.witness = (&wire.Witness{Message: wire.MessageDigest(p.manifest), At: r.Trust.Existed(p.manifest, p.witness, at)}).Seal(operator)
+				p.witness = (&wire.Witness{Message: wire.MessageDigest(p.manifest), At: r.Trust.Existed(p.manifest, p.witness, keys[wire.SignerOf(p.manifest)]-1)}).Seal(operator)
 			}
 			return nil
 		}); err != nil {

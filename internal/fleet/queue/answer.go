@@ -70,12 +70,12 @@ func (t *Tenancy) adverts(m *nats.Msg) ([]byte, error) {
 }
 
 // mostTellingFirst puts the workers that are the first with a profile at their protocol before the others.
-func mostTellingFirst(workers []member) []member {
+func mostTellingFirst(workers []*member) []*member {
 	type served struct {
 		profile  string
 		protocol int
 	}
-	var first, rest []member
+	var first, rest []*member
 	seen := map[served]bool{}
 	for _, m := range workers {
 		before := len(seen)

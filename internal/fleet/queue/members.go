@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +13,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A member is a worker as its lease describes it.
+// A member is a worker as its lease describes it. It is replaced and not changed, but for its silence, so it can be read with no lock.
 type member struct {
 	node     string
 	revision uint64
@@ -38,7 +37,7 @@ type Members struct {
 
 	mu       sync.Mutex
 	byNode   map[string]*member
-	order    []string  // the keys of byNode, sorted; nil when they have changed
+	inOrder  []*member // the same, by their ids
 	lastLeft time.Time // when a worker last went, or began to drain
 }
 
@@ -54,17 +53,14 @@ func (ms *Members) observe(m stored) {
 	old := ms.byNode[node]
 	if m.Seq == 0 {
 		delete(ms.byNode, node)
-		ms.order = nil
+		ms.inOrder = slices.DeleteFunc(ms.inOrder, func(other *member) bool { return other == old })
 		return
-	}
-	if old == nil {
-		ms.order = nil
 	}
 	if old != nil && old.revision >= m.Seq {
 		return
 	}
 	next := &member{node: node, revision: m.Seq, renewed: m.Time, seen: time.Now()}
-	ms.byNode[node] = next
+	ms.put(next)
 	switch {
 	case wire.Unmarshal(m.Data, &next.lease) != nil, next.lease.Gone:
 	case old != nil && bytes.Equal(old.lease.Advert, next.lease.Advert):
@@ -81,13 +77,25 @@ func (ms *Members) observe(m stored) {
 	}
 }
 
+// put adds a member, or replaces the one with its id. It needs the mutex.
+func (ms *Members) put(m *member) {
+	ms.byNode[m.node] = m
+	if i, found := slices.BinarySearchFunc(ms.inOrder, m.node, func(m *member, node string) int { return strings.Compare(m.node, node) }); found {
+		ms.inOrder[i] = m
+	} else {
+		ms.inOrder = slices.Insert(ms.inOrder, i, m)
+	}
+}
+
 // dropRevoked takes the workers whose keys have ended as gone.
 func (ms *Members) dropRevoked() {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	for _, m := range ms.byNode {
+	for _, m := range ms.inOrder {
 		if m.advert != nil && ms.conn.creds.Trust.Ended(wire.PeekKeyRecord(m.advert.Signer).Key) != 0 {
-			m.advert, ms.lastLeft = nil, time.Now()
+			gone := *m
+			gone.advert, ms.lastLeft = nil, time.Now()
+			ms.put(&gone)
 			ms.changed.send()
 		}
 	}
@@ -109,30 +117,20 @@ func (ms *Members) refresh(ctx context.Context) error {
 }
 
 // live returns the workers that are not known to be gone, in the order of their ids.
-func (ms *Members) live() []member {
+func (ms *Members) live() []*member {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	live := make([]member, 0, len(ms.byNode))
-	for m := range ms.inOrder {
+	live := make([]*member, 0, len(ms.inOrder))
+	for _, m := range ms.inOrder {
+		if m.node == ms.self && ms.Draining() { // its own lease lags
+			m = new(*m)
+			m.lease.Draining = true
+		}
 		if m.advert != nil {
-			w := *m
-			w.lease.Draining = w.lease.Draining || w.node == ms.self && ms.Draining() // its own lease lags
-			live = append(live, w)
+			live = append(live, m)
 		}
 	}
 	return live
-}
-
-// inOrder yields all members by their ids. It needs the mutex.
-func (ms *Members) inOrder(yield func(*member) bool) {
-	if ms.order == nil {
-		ms.order = slices.Sorted(maps.Keys(ms.byNode))
-	}
-	for _, node := range ms.order {
-		if !yield(ms.byNode[node]) {
-			return
-		}
-	}
 }
 
 func kindOf(advert *wire.Advert) wire.Digest {
@@ -143,13 +141,13 @@ func kindOf(advert *wire.Advert) wire.Digest {
 }
 
 // kinds returns the first live worker of each kind.
-func (ms *Members) kinds() (kinds []member) {
+func (ms *Members) kinds() (kinds []*member) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	seen := map[wire.Digest]bool{}
-	for m := range ms.inOrder {
+	for _, m := range ms.inOrder {
 		if m.advert != nil && !seen[m.kind] {
-			seen[m.kind], kinds = true, append(kinds, *m)
+			seen[m.kind], kinds = true, append(kinds, m)
 		}
 	}
 	return kinds
@@ -159,7 +157,7 @@ func (ms *Members) kinds() (kinds []member) {
 func (ms *Members) waitingElsewhere(tenant string) (jobs int) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	for _, m := range ms.byNode {
+	for _, m := range ms.inOrder {
 		if m.advert != nil && m.node != ms.self && !m.lease.Draining { // those may be ours by now
 			jobs += m.lease.Tenants[tenant].Waiting
 		}
@@ -179,14 +177,14 @@ func (ms *Members) alive(ctx context.Context, node string) (bool, error) {
 }
 
 // age counts one of our own renewals, and returns the workers that have been silent for too many.
-func (ms *Members) age() []member {
+func (ms *Members) age() []*member {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	var silent []member
-	for _, m := range ms.byNode {
+	var silent []*member
+	for _, m := range ms.inOrder {
 		m.silence++
 		if m.advert != nil && m.silence > deadAfter {
-			silent = append(silent, *m)
+			silent = append(silent, m)
 		}
 	}
 	return silent
@@ -197,8 +195,10 @@ func (ms *Members) placed(node string) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if m := ms.byNode[node]; m != nil {
+		m = new(*m)
 		m.lease.Room--
 		m.lease.Places--
+		ms.put(m)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 func TestMembers_CountsSilenceInOwnRenewals(t *testing.T) {
 	t.Parallel()
 	ms, lease := newMembers(nil, "a"), leaseRecord{Advert: []byte("verified before")}
-	ms.byNode["b"] = &member{node: "b", revision: 1, lease: lease, advert: &wire.Advert{}}
+	ms.put(&member{node: "b", revision: 1, lease: lease, advert: &wire.Advert{}})
 	renewal := func(seq uint64) stored {
 		return stored{Subject: join(prefixLease, "b"), Seq: seq, Data: wire.Marshal(lease)}
 	}

@@ -1,9 +1,7 @@
 package queue
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -33,10 +31,9 @@ func (n Nodes) List(ctx context.Context) ([]Worker, error) {
 	view := newMembers(n.conn, "")
 	err := view.refresh(ctx)
 	var workers []Worker
-	for _, m := range view.byNode {
+	for _, m := range view.inOrder {
 		workers = append(workers, Worker{Node: m.node, Advert: m.advert, Draining: m.lease.Draining, Load: m.lease.Load, Renewed: m.renewed})
 	}
-	slices.SortFunc(workers, func(a, b Worker) int { return cmp.Compare(a.Node, b.Node) })
 	return workers, err
 }
 

@@ -39,7 +39,7 @@ func (p plan) rounds() []need {
 }
 
 // planFor places the session of an entry. held says that the record's holder is alive.
-func planFor(r Record, held bool, want demand, workers []member) plan {
+func planFor(r Record, held bool, want demand, workers []*member) plan {
 	switch {
 	case held:
 		return plan{nodes: []string{r.Holder()}, held: true}
@@ -49,22 +49,22 @@ func planFor(r Record, held bool, want demand, workers []member) plan {
 		return plan{}
 	case want.force && r.Sandbox != nil && len(withProfile(workers, want.profile)) == 0:
 		// Its profile is gone. Any worker can ask the provider, and one that uses it is likeliest to reach it.
-		return plan{nodes: nodesOf(prefer(open(workers, want.protocol), func(m member) bool {
+		return plan{nodes: nodesOf(prefer(open(workers, want.protocol), func(m *member) bool {
 			return slices.ContainsFunc(m.advert.Profiles, func(p wire.Profile) bool { return p.Type == r.Sandbox.Type })
 		}))}
 	}
 	able := capable(workers, want.profile, want.protocol)
 	// If the worker that an earlier owner had in mind is gone, any will do, and refuse what it must.
-	able = prefer(able, func(m member) bool { return m.advert.Protocol >= r.Protocol })
+	able = prefer(able, func(m *member) bool { return m.advert.Protocol >= r.Protocol })
 	// If no worker's profile serves the tenant, the one that is chosen refuses.
-	able = prefer(able, func(m member) bool {
+	able = prefer(able, func(m *member) bool {
 		return m.advert.Profile(want.profile).Audience.Includes(want.tenant, want.firstTenant)
 	})
 	return plan{nodes: nodesOf(shortlist(able))}
 }
 
 // planRehome places a session that has a sandbox and no entry.
-func planRehome(r Record, workers []member) plan {
+func planRehome(r Record, workers []*member) plan {
 	if node := r.pinnedTo(); node != "" {
 		return plan{nodes: []string{node}, held: true}
 	}
@@ -73,9 +73,9 @@ func planRehome(r Record, workers []member) plan {
 
 // open lists the workers that would take a new session: first those with room, then those that must stop an idle
 // sandbox, the full ones, and those with a full disk. Within each, by newest protocol, weight and most room.
-func open(workers []member, protocol int) []member {
-	workers = only(workers, func(m member) bool { return !m.lease.Draining && m.advert.Protocol >= protocol })
-	ease := func(m member) int {
+func open(workers []*member, protocol int) []*member {
+	workers = only(workers, func(m *member) bool { return !m.lease.Draining && m.advert.Protocol >= protocol })
+	ease := func(m *member) int {
 		switch {
 		case m.lease.FullDisk != "":
 			return -2
@@ -84,7 +84,7 @@ func open(workers []member, protocol int) []member {
 		}
 		return min(max(m.lease.Room, 0), 1)
 	}
-	slices.SortStableFunc(workers, func(a, b member) int {
+	slices.SortStableFunc(workers, func(a, b *member) int {
 		return cmp.Or(cmp.Compare(ease(b), ease(a)), cmp.Compare(b.advert.Protocol, a.advert.Protocol),
 			cmp.Compare(b.lease.weight(), a.lease.weight()), cmp.Compare(b.lease.Room, a.lease.Room))
 	})
@@ -103,35 +103,35 @@ func (l *Load) weight() int {
 const maxLongShots = 8
 
 // shortlist keeps a large fleet that is full from being asked one by one.
-func shortlist(sorted []member) []member {
-	if i := slices.IndexFunc(sorted, func(m member) bool { return m.lease.Full || m.lease.FullDisk != "" }); i >= 0 {
+func shortlist(sorted []*member) []*member {
+	if i := slices.IndexFunc(sorted, func(m *member) bool { return m.lease.Full || m.lease.FullDisk != "" }); i >= 0 {
 		return sorted[:min(i+maxLongShots, len(sorted))]
 	}
 	return sorted
 }
 
 // capable is open for the workers that have a profile.
-func capable(workers []member, profile string, protocol int) []member {
+func capable(workers []*member, profile string, protocol int) []*member {
 	return open(withProfile(workers, profile), protocol)
 }
 
-func withProfile(workers []member, profile string) []member {
-	return only(workers, func(m member) bool { return m.advert.Profile(profile) != nil })
+func withProfile(workers []*member, profile string) []*member {
+	return only(workers, func(m *member) bool { return m.advert.Profile(profile) != nil })
 }
 
-func only(workers []member, keep func(member) bool) []member {
-	return slices.DeleteFunc(slices.Clone(workers), func(m member) bool { return !keep(m) })
+func only(workers []*member, keep func(*member) bool) []*member {
+	return slices.DeleteFunc(slices.Clone(workers), func(m *member) bool { return !keep(m) })
 }
 
 // prefer is only, but keeps all if it would keep none.
-func prefer(workers []member, keep func(member) bool) []member {
+func prefer(workers []*member, keep func(*member) bool) []*member {
 	if some := only(workers, keep); len(some) > 0 {
 		return some
 	}
 	return workers
 }
 
-func nodesOf(workers []member) (nodes []string) {
+func nodesOf(workers []*member) (nodes []string) {
 	for _, m := range workers {
 		nodes = append(nodes, m.node)
 	}
@@ -153,7 +153,7 @@ func awaitsWorker(r Record, deliveries uint64, sinceOneLeft time.Duration) bool 
 }
 
 // unserved says why no worker can take a new session, or returns nil if one can.
-func unserved(want demand, workers []member) *wire.Error {
+func unserved(want demand, workers []*member) *wire.Error {
 	newest := 0
 	for _, m := range withProfile(workers, want.profile) {
 		newest = max(newest, m.advert.Protocol)

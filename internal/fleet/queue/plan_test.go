@@ -11,11 +11,11 @@ import (
 )
 
 // workerOf is a worker of protocol 5 with the profile "p" and room for one sandbox, but for the changes.
-func workerOf(node string, changes ...func(*member)) member {
-	m := member{node: node, advert: &wire.Advert{Protocol: 5, Profiles: []wire.Profile{{Name: "p", Type: "pods"}}}}
+func workerOf(node string, changes ...func(*member)) *member {
+	m := &member{node: node, advert: &wire.Advert{Protocol: 5, Profiles: []wire.Profile{{Name: "p", Type: "pods"}}}}
 	m.lease.Room = 1
 	for _, change := range changes {
-		change(&m)
+		change(m)
 	}
 	return m
 }
@@ -36,35 +36,35 @@ func TestPlanFor(t *testing.T) {
 	for name, c := range map[string]struct {
 		record      Record
 		held, force bool
-		workers     []member
+		workers     []*member
 		nodes       string
 		abandon     bool
 	}{
 		"no workers":                     {},
-		"ties go by id":                  {workers: []member{a, w("b")}, nodes: "a b"},
-		"most room first":                {workers: []member{a, w("b", room(2))}, nodes: "b a"},
-		"newer before more room":         {workers: []member{w("a", room(9)), w("b", protocol(6))}, nodes: "b a"},
-		"some room before newer":         {workers: []member{w("a", room(0), protocol(6)), w("b")}, nodes: "b a"},
-		"full last":                      {workers: []member{w("a", full, room(9)), w("b", room(-3))}, nodes: "b a"},
-		"not draining":                   {workers: []member{w("a", draining), w("b")}, nodes: "b"},
-		"not too old":                    {workers: []member{w("a", protocol(2)), w("b", protocol(3))}, nodes: "b"},
-		"not without the profile":        {workers: []member{w("a", renamed), w("b")}, nodes: "b"},
-		"one that serves the tenant":     {workers: []member{w("a", firstOnly), w("b", full)}, nodes: "b"},
-		"else one that will refuse it":   {workers: []member{w("a", firstOnly)}, nodes: "a"},
-		"the successor that was meant":   {record: Record{Protocol: 6}, workers: []member{a, w("b", full, protocol(6))}, nodes: "b"},
-		"else any":                       {record: Record{Protocol: 6}, workers: []member{a}, nodes: "a"},
-		"a live owner":                   {record: Record{Owner: "z"}, held: true, workers: []member{a}, nodes: "z"},
-		"a dead owner is replaced":       {record: Record{Owner: "z"}, workers: []member{a}, nodes: "a"},
-		"its live node, even with force": {record: pinned, held: true, force: true, workers: []member{a}, nodes: "z"},
-		"nobody for a dead node":         {record: pinned, workers: []member{a}},
-		"force gives up a dead node":     {record: pinned, force: true, workers: []member{w("a", draining), w("b", renamed)}, nodes: "b", abandon: true},
+		"ties go by id":                  {workers: []*member{a, w("b")}, nodes: "a b"},
+		"most room first":                {workers: []*member{a, w("b", room(2))}, nodes: "b a"},
+		"newer before more room":         {workers: []*member{w("a", room(9)), w("b", protocol(6))}, nodes: "b a"},
+		"some room before newer":         {workers: []*member{w("a", room(0), protocol(6)), w("b")}, nodes: "b a"},
+		"full last":                      {workers: []*member{w("a", full, room(9)), w("b", room(-3))}, nodes: "b a"},
+		"not draining":                   {workers: []*member{w("a", draining), w("b")}, nodes: "b"},
+		"not too old":                    {workers: []*member{w("a", protocol(2)), w("b", protocol(3))}, nodes: "b"},
+		"not without the profile":        {workers: []*member{w("a", renamed), w("b")}, nodes: "b"},
+		"one that serves the tenant":     {workers: []*member{w("a", firstOnly), w("b", full)}, nodes: "b"},
+		"else one that will refuse it":   {workers: []*member{w("a", firstOnly)}, nodes: "a"},
+		"the successor that was meant":   {record: Record{Protocol: 6}, workers: []*member{a, w("b", full, protocol(6))}, nodes: "b"},
+		"else any":                       {record: Record{Protocol: 6}, workers: []*member{a}, nodes: "a"},
+		"a live owner":                   {record: Record{Owner: "z"}, held: true, workers: []*member{a}, nodes: "z"},
+		"a dead owner is replaced":       {record: Record{Owner: "z"}, workers: []*member{a}, nodes: "a"},
+		"its live node, even with force": {record: pinned, held: true, force: true, workers: []*member{a}, nodes: "z"},
+		"nobody for a dead node":         {record: pinned, workers: []*member{a}},
+		"force gives up a dead node":     {record: pinned, force: true, workers: []*member{w("a", draining), w("b", renamed)}, nodes: "b", abandon: true},
 
-		"a removed profile":               {record: movable, workers: []member{w("a", renamed)}},
-		"force, the profile removed":      {record: movable, force: true, workers: []member{w("a", renamed, retyped)}, nodes: "a"},
-		"force prefers the same provider": {record: movable, force: true, workers: []member{w("a", renamed, retyped), w("b", renamed)}, nodes: "b"},
-		"force prefers the profile":       {record: movable, force: true, workers: []member{w("a", renamed), w("b", full)}, nodes: "b"},
-		"force, the profile draining":     {record: movable, force: true, workers: []member{w("a", renamed), w("b", draining)}},
-		"force, nothing to destroy":       {force: true, workers: []member{w("a", renamed)}},
+		"a removed profile":               {record: movable, workers: []*member{w("a", renamed)}},
+		"force, the profile removed":      {record: movable, force: true, workers: []*member{w("a", renamed, retyped)}, nodes: "a"},
+		"force prefers the same provider": {record: movable, force: true, workers: []*member{w("a", renamed, retyped), w("b", renamed)}, nodes: "b"},
+		"force prefers the profile":       {record: movable, force: true, workers: []*member{w("a", renamed), w("b", full)}, nodes: "b"},
+		"force, the profile draining":     {record: movable, force: true, workers: []*member{w("a", renamed), w("b", draining)}},
+		"force, nothing to destroy":       {force: true, workers: []*member{w("a", renamed)}},
 	} {
 		before := slices.Clone(c.workers)
 		got := planFor(c.record, c.held, demand{profile: "p", protocol: 3, force: c.force, tenant: "second", firstTenant: "first"}, c.workers)
@@ -79,7 +79,7 @@ func TestPlanFor(t *testing.T) {
 
 func TestPlanRehome(t *testing.T) {
 	t.Parallel()
-	workers := []member{workerOf("a"), workerOf("b", protocol(6)), workerOf("c", protocol(6), renamed)}
+	workers := []*member{workerOf("a"), workerOf("b", protocol(6)), workerOf("c", protocol(6), renamed)}
 	for _, c := range []struct {
 		record Record
 		want   plan
@@ -113,13 +113,13 @@ func TestPlan_PressesAFullWorkerOnlyLast(t *testing.T) {
 func TestUnserved(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		workers []member
+		workers []*member
 		want    wire.Code
 	}{
-		"full":               {[]member{workerOf("a", full)}, ""},
-		"draining":           {[]member{workerOf("a", draining), workerOf("b", protocol(4))}, wire.CodeFleetUnavailable},
-		"too old":            {[]member{workerOf("a", protocol(4)), workerOf("b", renamed)}, wire.CodeUnsupportedProtocol},
-		"lacks that profile": {[]member{workerOf("a", renamed)}, wire.CodeNotFound},
+		"full":               {[]*member{workerOf("a", full)}, ""},
+		"draining":           {[]*member{workerOf("a", draining), workerOf("b", protocol(4))}, wire.CodeFleetUnavailable},
+		"too old":            {[]*member{workerOf("a", protocol(4)), workerOf("b", renamed)}, wire.CodeUnsupportedProtocol},
+		"lacks that profile": {[]*member{workerOf("a", renamed)}, wire.CodeNotFound},
 	} {
 		var got wire.Code
 		if why := unserved(demand{profile: "p", protocol: 5}, c.workers); why != nil {

@@ -15,7 +15,7 @@ func diskFull(m *member) { m.lease.FullDisk = "/state" }
 func TestPlanFor_WeighsJobsMemoryAndDisk(t *testing.T) {
 	t.Parallel()
 	w := workerOf
-	for name, workers := range map[string][]member{
+	for name, workers := range map[string][]*member{
 		"free places before room":     {w("a", room(200), places(3, 0)), w("b", places(4, 0))},
 		"scarcity discounts places":   {w("a", places(30, 8)), w("b", places(10, 0))},
 		"the shortest queue":          {w("a", full, places(-5, 0)), w("b", full, places(-2, 9))},
@@ -29,7 +29,7 @@ func TestPlanFor_WeighsJobsMemoryAndDisk(t *testing.T) {
 
 func TestPlanFor_AsksOnlyAFewOfTheFull(t *testing.T) {
 	t.Parallel()
-	workers := []member{workerOf("free")}
+	workers := []*member{workerOf("free")}
 	for i := range 100 {
 		workers = append(workers, workerOf(fmt.Sprint(i), full))
 	}

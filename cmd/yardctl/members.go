@@ -79,7 +79,8 @@ type listWorkersCommand struct{ jsonFlag }
 
 type workerKeyRow struct {
 	memberRow
-	Nodes []string `json:"nodes"`
+	Nodes   []string `json:"nodes"`
+	Exposed bool     `json:"exposed"`
 }
 
 func (c *listWorkersCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
@@ -87,14 +88,18 @@ func (c *listWorkersCommand) Run(ctx context.Context, fleet *operator.Fleet) err
 	if err != nil {
 		return err
 	}
-	rows, table := []workerKeyRow{}, [][]string{{"NAME", "KEY", "STATE", "SINCE", "NODES"}}
+	rows, table := []workerKeyRow{}, [][]string{{"NAME", "KEY", "STATE", "SINCE", "NODES", "SECRET"}}
 	for _, m := range members {
 		if m.NeverLive() {
 			continue
 		}
 		row, cells := describeMember(m)
-		rows = append(rows, workerKeyRow{row, append([]string{}, m.Nodes...)})
-		table = append(table, append(cells, cmp.Or(strings.Join(m.Nodes, ","), "none")))
+		rows = append(rows, workerKeyRow{row, append([]string{}, m.Nodes...), m.Exposed})
+		secret := "current"
+		if m.Exposed {
+			secret = "exposed"
+		}
+		table = append(table, append(cells, cmp.Or(strings.Join(m.Nodes, ","), "none"), secret))
 	}
 	return c.print(rows, table)
 }

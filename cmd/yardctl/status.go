@@ -59,6 +59,10 @@ func printStatus(s *operator.Status) error {
 			return err
 		}
 	}
+	if len(s.Exposed) > 0 {
+		fmt.Printf("Note: a revoked key knew the secret that %s still use. If its file may have leaked, give each a new one from `yardctl workers add`.\n",
+			display.Text(strings.Join(s.Exposed, ", ")))
+	}
 	if len(s.Tenants) > 1 {
 		fmt.Printf("The first tenant is %s.\n", display.Text(s.FirstTenant))
 	}

@@ -22,6 +22,8 @@ type Member struct {
 	queue.Key
 	// Nodes are the workers that use it now.
 	Nodes []string
+	// Exposed says that it is a worker's key whose newest secret a revoked key knew.
+	Exposed bool
 }
 
 // NeverLive reports whether this is the shared key of a fleet that began without one.
@@ -52,6 +54,10 @@ func (f *Fleet) Members(ctx context.Context, roles ...wire.Role) ([]Member, erro
 		}
 		members[i].Nodes = append(members[i].Nodes, w.Node)
 	}
+	safe := authority.SafeGeneration(keys)
+	for i, m := range members {
+		members[i].Exposed = m.Role == wire.RoleWorker && m.SecretGeneration < safe
+	}
 	members = slices.DeleteFunc(members, func(m Member) bool { return !slices.Contains(roles, m.Role) })
 	slices.SortStableFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
 	return members, nil
@@ -81,6 +87,9 @@ func (f *Fleet) AddMember(ctx context.Context, root *authority.Authority, record
 	key, err := nextKey(root, record, members)
 	if err != nil {
 		return wire.PublicKey{}, err
+	}
+	if record.Role == wire.RoleWorker {
+		record.SecretGeneration = authority.SafeGeneration(members)
 	}
 	file, err := root.Issue(key, record, f.identity.Servers)
 	if err != nil {

@@ -23,6 +23,8 @@ type Status struct {
 	Stranded int `json:"stranded"`
 	// Refused counts the sessions whose records do not verify.
 	Refused int `json:"refused_records"`
+	// Exposed names the live workers whose newest secret a revoked key knew. That is no problem unless its file had leaked.
+	Exposed []string `json:"exposed"`
 	// Protocol is the highest that every live worker serves.
 	Protocol int `json:"protocol"`
 	// AgentsCanUpgrade says that no worker would refuse an agent of this build for its protocol.
@@ -111,6 +113,9 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 			row.Running, row.Waiting = row.Running+w.Tenants[t.Name].Running, row.Waiting+w.Tenants[t.Name].Waiting
 		}
 		s.Tenants = append(s.Tenants, row)
+	}
+	if s.Exposed, err = f.exposed(ctx, live); err != nil {
+		return nil, err
 	}
 	s.checkProtocols(live)
 	s.checkProfiles(live)

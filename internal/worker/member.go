@@ -59,7 +59,7 @@ func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime
 			},
 			Host: &sandbox.Host{
 				Node: id, Profiles: w.profiles, Limiter: w.sandboxes, Pool: w.pool, Space: &w.space, Halting: w.halting,
-				AwaitLease: node.Lease.Await, Serves: admitter.Serves, Expired: auditor.Expired,
+				AwaitLease: node.Lease.Await, Serves: admitter.Serves, Adverts: node.Members.Adverts, Expired: auditor.Expired,
 			},
 		},
 	}

@@ -36,6 +36,8 @@ type KeyRecord struct {
 	Expires Instant `msgpack:"expires,omitempty"`
 	// Retired shuts an agent's key out of NATS, and leaves its accepted work to finish. Once it is out, Expires is set.
 	Retired bool `msgpack:"retired,omitempty"`
+	// SecretGeneration is that of the newest of the workers' secrets that a worker's file holds.
+	SecretGeneration int `msgpack:"secret_generation,omitempty"`
 	// Version orders the records of one key. See Supersedes.
 	Version uint64 `msgpack:"version"`
 	Revoked bool   `msgpack:"revoked,omitempty"`

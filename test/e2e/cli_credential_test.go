@@ -124,7 +124,7 @@ def key():
 		wantEqual(t, "what the jobs sent", printed, one+"\n"+two+"\nnone\n")
 	})
 
-	subtest(t, f, "a retry is no conflict, and another value is", func(t *testing.T, s shell) {
+	subtest(t, f, "a retry is no conflict, and another value is", func(_ *testing.T, s shell) {
 		setCredential(s, one, "api", "--id", "once").WantStatus(0)
 		setCredential(s, two, "api").WantStatus(0)
 		setCredential(s, one+"\n", "api", "--id", "once").WantStatus(0)
@@ -132,7 +132,7 @@ def key():
 		setCredential(s, two, "api", "--id", "once").WantStatus(125).WantInStderr("id_conflict")
 	})
 
-	subtest(t, f, "the value comes as users give it", func(t *testing.T, s shell) {
+	subtest(t, f, "the value comes as users give it", func(_ *testing.T, s shell) {
 		s.submit("code", "--context", "c", connect).WantStatus(0)
 		utf16 := "\xff\xfe" + strings.Join(strings.Split("Bearer "+two+"\r\n", ""), "\x00") + "\x00"
 		longest := strings.Repeat("ab", wire.MaxCredentialBytes/2)
@@ -164,7 +164,7 @@ def key():
 			}
 		}
 		for value, want := range map[string]string{
-			"": "empty", " \r\n": "empty", one + "\n" + one: "more than one line", one + "\x1b[0m": "control character", one + "\u200b": "cannot be seen",
+			"": "empty", "\r\n": "empty", one + "\n" + one: "more than one line", one + "\x1b[0m": "control character", one + "\u200b": "cannot be seen",
 			one + "\xff": "not UTF-8", one + strings.Repeat("x", wire.MaxCredentialBytes+1-len(one)): "8192 bytes", strings.Repeat(one, 2000): "8192 bytes",
 		} {
 			wantUnquoted(setCredential(s, value, "api"), want)

@@ -42,7 +42,7 @@ func (a *Authority) Issue(key wire.PrivateKey, record wire.KeyRecord, servers cr
 	switch record.Role {
 	case wire.RoleWorker:
 		file := newFile(key, record, user, a.rootKey(), a.Root(), servers)
-		file.FleetSecret = a.secret.derive("workers")
+		file.FleetSecret, file.LaterSecrets = a.secret.derive("workers"), a.laterSecrets(record.SecretGeneration)
 		return file, nil
 	case wire.RoleOperator:
 		grantor := nats.grantor(record.Key)

@@ -27,7 +27,7 @@ type File struct {
 	SigningSeed []byte `json:"signing_seed"`
 	KeyRecord   []byte `json:"key_record"`
 	RootKey     []byte `json:"root_key"`
-	// FleetSecret is the same for all of a fleet's workers, and only theirs. Sandboxes' CAs derive from it.
+	// FleetSecret is the same for all of a fleet's workers, and only theirs. Sandboxes' CAs and the sealing key derive from it.
 	FleetSecret []byte `json:"fleet_secret,omitempty"`
 	// LaterSecrets are the generations after it, in order. Each was made when a worker that knew the one before had been revoked.
 	LaterSecrets [][]byte `json:"later_secrets,omitempty"`
@@ -112,6 +112,9 @@ func (f *File) Open(role wire.Role) (*Credentials, error) {
 	record, err := trust.OpenKeyRecord(f.KeyRecord, role)
 	if err != nil {
 		return nil, err
+	}
+	if len(f.LaterSecrets) != record.SecretGeneration {
+		return nil, fmt.Errorf("later_secrets has %d entries, and the key was issued with %d; `yardctl workers add` makes a new file", len(f.LaterSecrets), record.SecretGeneration)
 	}
 	if record.Key != key.Public() {
 		return nil, errors.New("key_record is for another key than signing_seed")

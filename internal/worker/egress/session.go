@@ -82,7 +82,7 @@ type watchedBody struct {
 
 func (b *watchedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a broken connection
+	if err != nil && err != io.EOF {
 		b.failed()
 	}
 	return n, err

@@ -146,7 +146,7 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	if noWayOut != nil && (r.Body.Op.RunsCode() || ctx.Err() != nil) { // files need none, and the next job opens the sandbox again
 		return nil, d.refusal(ctx, noWayOut)
 	}
-	authority := d.chooseAuthority(before)
+	authority := d.chooseAuthority(p, before)
 	ref.Egress = d.egress
 	var spare *pool.Spare
 	if before == nil {
@@ -202,7 +202,7 @@ func (d *driver) attach(ctx context.Context, attaching func(*egress.Scope)) (*Co
 	briefly, cancel := context.WithTimeout(ctx, egressTimeout)
 	defer cancel()
 	_ = d.connectBroker(briefly, d.host.Profiles.Of(record), nil) // a job is collected without a way out too, and the next says why
-	d.chooseAuthority(record)
+	d.chooseAuthority(d.host.Profiles.Of(record), record)
 	if attaching != nil {
 		attaching(d.broker)
 	}
@@ -238,21 +238,6 @@ func (d *driver) connectBroker(ctx context.Context, p *profile.Profile, progress
 	}
 	d.egress, d.broker, err = p.Egress(ctx, d.Egress(p), progress)
 	return err
-}
-
-// chooseAuthority gives the broker the CA of the newest secret, and returns its generation. A sandbox
-// that is awake keeps the CA that it started with, since its processes may have read their roots already.
-func (d *driver) chooseAuthority(sandbox *queue.SandboxRecord) (generation int) {
-	generation = d.host.Profiles.SecretGeneration()
-	if sandbox != nil && sandbox.Boot != "" {
-		generation = min(generation, sandbox.Authority)
-	}
-	if d.egress != nil && d.egress.Open {
-		d.broker.UseSecret(generation)
-		egress := *d.egress // the provider may still have the last
-		egress.Roots, d.egress = d.broker.Roots(), &egress
-	}
-	return generation
 }
 
 func (d *driver) connected(sandbox providers.Sandbox, staleSettings bool) *Connection {

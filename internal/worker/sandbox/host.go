@@ -13,6 +13,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/pool"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // A Host has what all of one worker's sandboxes share.
@@ -28,6 +29,8 @@ type Host struct {
 	AwaitLease func(context.Context) error
 	// Serves reports whether a profile is open to a tenant.
 	Serves func(p *profile.Profile, tenant string) bool
+	// Adverts returns those of the live workers.
+	Adverts func() []*wire.Advert
 	// Expired hears of each sandbox that was removed unasked.
 	Expired func(queue.Place, *queue.SandboxRecord)
 }

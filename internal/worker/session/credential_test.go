@@ -91,3 +91,27 @@ func TestCredential_RefusesAValueThatTheBrokerMustNotUse(t *testing.T) {
 		})
 	}
 }
+
+func TestSandboxThatCanMove_StartsWithACAThatAllItsWorkersHave(t *testing.T) {
+	t.Parallel()
+	peer := func(profile string, protocol, generation int) *wire.Advert {
+		key := wire.KeyRecord{Role: wire.RoleWorker, SecretGeneration: generation}
+		return &wire.Advert{Protocol: protocol, Profiles: []wire.Profile{{Name: profile}}, Signer: key.Seal(rootKey)}
+	}
+	for want, adverts := range [][]*wire.Advert{
+		0: {peer("default", wire.Protocol5, 2)},
+		1: {peer("default", wire.Protocol8, 2), peer("default", wire.Protocol8, 1)},
+		2: {peer("default", wire.Protocol8, 3), peer("other", wire.Protocol8, 0)},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			tr := &trial{guest: true, laterSecrets: [][]byte{agentKey.Seed(), workerSigner.Key.Seed()}, adverts: adverts}
+			tr.setUp(t)
+			worker := tr.fleet.take("")
+			tr.fleet.publish(seal(subjectID, *command))
+			<-tr.serve(t, worker)
+			if got := worker.Record().Sandbox.Authority; got != want {
+				t.Errorf("it started with the CA of generation %d, want %d", got, want)
+			}
+		})
+	}
+}

@@ -97,6 +97,9 @@ type trial struct {
 	without safeguard
 	// duringInvoke is for invokeCounter.
 	duringInvoke func()
+	// laterSecrets are its workers', and adverts those of their peers.
+	laterSecrets [][]byte
+	adverts      []*wire.Advert
 
 	config   *config.Config
 	fleet    *fleet
@@ -244,7 +247,7 @@ func (tr *trial) services(t *testing.T, p *process) *job.Services {
 	node, stateDir, backend := fmt.Sprint("node", p.generation), os.TempDir(), provider{tr.machine, p}
 	profiles, err := profile.Load(t.Context(), profile.Options{
 		Config: tr.config, Node: node, StateDir: stateDir, Locks: &scopelock.Locks{},
-		Credentials: &creds.Credentials{Trust: trust, Signer: workerSigner, File: creds.File{FleetSecret: fleetSecret}},
+		Credentials: &creds.Credentials{Trust: trust, Signer: workerSigner, File: creds.File{FleetSecret: fleetSecret, LaterSecrets: tr.laterSecrets}},
 		Providers:   map[string]providers.Factory{"simulated": func(context.Context, providers.Settings) (providers.Provider, error) { return backend, nil }},
 	})
 	check(t, err)
@@ -261,7 +264,7 @@ func (tr *trial) services(t *testing.T, p *process) *job.Services {
 		Host: &sandbox.Host{
 			Node: node, Profiles: profiles, Limiter: capacity.NewSandboxLimiter(1), Space: &diskspace.Watcher{}, Halting: event.NewLatch(),
 			Pool:       pool.New(node, filepath.Join(stateDir, "no-pool"), profiles.All(), zerolog.Nop()),
-			AwaitLease: p.awaitLease, Serves: admitter.Serves, Expired: auditor.Expired,
+			AwaitLease: p.awaitLease, Serves: admitter.Serves, Adverts: func() []*wire.Advert { return tr.adverts }, Expired: auditor.Expired,
 		},
 	}
 }

@@ -92,5 +92,15 @@ func (f *Fleet) restoreAccounts(ctx context.Context, backup queue.Backup, nodes 
 	if err := f.signRestoredAgain(ctx, backup); err != nil {
 		return err
 	}
-	return f.pushAll(ctx)
+	if err := f.pushAll(ctx); err != nil {
+		return err
+	}
+	keys, err := f.Keys(ctx, Whose{})
+	if slices.ContainsFunc(keys, func(k queue.Key) bool {
+		r := f.issuer.Describe(*k.KeyRecord)
+		return r.MayConnect() && !r.NamesNATSUser()
+	}) {
+		return errors.New("your credentials cannot tell the NATS accounts of the first release's agents; use an operator's file from `yardctl init --root-secret`")
+	}
+	return err
 }

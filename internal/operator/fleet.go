@@ -23,6 +23,8 @@ type Fleet struct {
 	identity *creds.Credentials
 	issuer   *authority.Issuer
 	conn     *queue.Conn
+	// local says that it is the local fleet.
+	local bool
 }
 
 // Connect is Dial, and then sets up what the fleet lacks: its streams, and the revocations in its NATS accounts.
@@ -56,7 +58,7 @@ func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, e
 // Dial changes nothing in the fleet. It uses the credentials at path, else those that the environment names,
 // else the local fleet's. It starts that if need be, and tells say so.
 func Dial(ctx context.Context, path string, say func(line string)) (_ *Fleet, err error) {
-	var dial queue.DialOptions
+	var options queue.DialOptions
 	if path, err = statedir.Setting(path, creds.Variable); err != nil {
 		return nil, err
 	}
@@ -69,18 +71,21 @@ func Dial(ctx context.Context, path string, say func(line string)) (_ *Fleet, er
 		if err := local.Ensure(ctx); err != nil {
 			return nil, err
 		}
-		path, dial.Dial = local.OperatorCredentials(), local.Dial
+		path, options.Dial = local.OperatorCredentials(), local.Dial
 	}
 
-	f := &Fleet{}
-	if f.identity, err = creds.Load(path, wire.RoleOperator); err != nil {
+	if options.Credentials, err = creds.Load(path, wire.RoleOperator); err != nil {
 		return nil, err
 	}
+	return dial(options)
+}
+
+func dial(options queue.DialOptions) (f *Fleet, err error) {
+	f = &Fleet{identity: options.Credentials, local: options.Dial != nil}
 	if f.issuer, err = authority.NewIssuer(f.identity); err != nil {
 		return nil, err
 	}
-	dial.Credentials = f.identity
-	if f.conn, err = queue.Dial(dial); err != nil {
+	if f.conn, err = queue.Dial(options); err != nil {
 		return nil, err
 	}
 	return f, nil

@@ -140,7 +140,7 @@ func (f *Fleet) describeReleased(ctx context.Context, root *authority.Authority,
 	}
 	writes := pool.New().WithMaxGoroutines(revokeAtOnce).WithErrors().WithFirstError()
 	for _, key := range slices.Concat(members, agents) {
-		if key.NATSIssuer != "" || key.NATSUser != "" {
+		if key.NamesNATSUser() {
 			continue
 		}
 		writes.Go(func() error {

@@ -26,6 +26,9 @@ type Revoked struct {
 
 // RevokeWorker ends the key of a worker or a pool. It can be repeated.
 func (f *Fleet) RevokeWorker(ctx context.Context, name string) ([]Revoked, error) {
+	if f.local && name == authority.DefaultPool {
+		return nil, errors.New("that is the key of the local fleet's own worker, which could never start again; for new keys, use a new state directory")
+	}
 	members, err := f.Members(ctx, wire.RoleWorker)
 	if err != nil {
 		return nil, err

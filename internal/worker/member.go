@@ -21,6 +21,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// RevocationsFile is where, in its state directory, a worker keeps its copy of the revocations.
+const RevocationsFile = "revoked"
+
 // handOverAgain is how soon a draining worker looks again for workers to take its sessions.
 const handOverAgain = 5 * time.Second
 
@@ -39,7 +42,7 @@ type member struct {
 
 func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime *extension.Runtime) *member {
 	id, trust := w.advert.Node, w.credentials.Trust
-	node.Revocations.Path = filepath.Join(w.options.StateDir, "revoked")
+	node.Revocations.Path = filepath.Join(w.options.StateDir, RevocationsFile)
 	node.Memory.Dir = filepath.Join(w.options.StateDir, "sessions")
 	admitter := &admission.Admitter{
 		Keys: node.Keys, Slots: node.Slots, Trust: trust, Profiles: w.profiles, Protocol: w.advert.Protocol, FirstTenant: node.Tenants.FirstTenant, Log: w.log,

@@ -110,6 +110,7 @@ func TestInitRefusesABadPlanAndWritesNothing(t *testing.T) {
 		"TENANT/AGENT":    "--url tls://a --agent solo",
 		"letters, digits": "--url tls://a --agent t/../x",
 		"already":         "--url tls://a --agent t/a --agent T/b",
+		"is kept for":     "--url tls://a --worker worker",
 		"not a size":      "--url tls://a --storage lots",
 	} {
 		dir := filepath.Join(t.TempDir(), "fleet")

@@ -29,8 +29,14 @@ func (c *Cluster) WorkerCredentials() string { return filepath.Join(c.Dir, "work
 // Replan runs `yardctl init --root-secret` for a cluster at these addresses, each for clients and for peers. It starts nothing.
 func (c *Cluster) Replan(addresses ...[2]string) *Cluster {
 	c.t.Helper()
+	return c.ReplanWith(nil, addresses...)
+}
+
+// ReplanWith is Replan with further flags.
+func (c *Cluster) ReplanWith(flags []string, addresses ...[2]string) *Cluster {
+	c.t.Helper()
 	next := &Cluster{Dir: filepath.Join(c.t.TempDir(), "fleet"), Bin: c.Bin, t: c.t, servers: make([]*exec.Cmd, len(addresses))}
-	args := []string{"init", next.Dir, "--root-secret", c.RootSecret()}
+	args := append([]string{"init", next.Dir, "--root-secret", c.RootSecret()}, flags...)
 	for _, a := range addresses {
 		next.addresses, args = append(next.addresses, a[0]), append(args, "--url", "tls://"+a[0], "--route", a[1])
 	}

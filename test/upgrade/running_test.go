@@ -55,7 +55,7 @@ func TestRunningWorkSurvivesAnUpgrade(t *testing.T) {
 	for _, provider := range []string{"local", "subprocess"} {
 		t.Run(provider, func(t *testing.T) {
 			t.Parallel()
-			fleet := testfleet.Start(t)
+			fleet := testfleet.StartReleased(t)
 			share := map[string]string{"local": "fs_allow_read: [" + venv + "]"}[provider]
 			config := fmt.Sprintf(`profiles:
   default: {type: %s, path: [%s/bin], env: {PIP_NO_INDEX: "1", PIP_FIND_LINKS: wheels}, policy: {package_install: {}, %s}}

@@ -77,7 +77,7 @@ func (i *Issuer) Tenant(name string, agents []*wire.KeyRecord) (accounts []Accou
 	}
 	for _, agent := range agents {
 		r := i.Describe(*agent)
-		if r.NATSIssuer == "" && r.NATSUser == "" && !r.MayConnect() {
+		if !r.NamesNATSUser() && !r.MayConnect() {
 			return accounts, ErrUnknownUser // an account without it would let that key in again
 		}
 		if !nkeys.IsValidPublicAccountKey(r.NATSAccount) || slices.Contains([]string{i.keys.System, i.keys.Fleet, listing.Subject}, r.NATSAccount) {

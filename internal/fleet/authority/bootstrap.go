@@ -20,6 +20,10 @@ type Charter struct {
 	Workers, Operators []string
 	Tenants            []queue.Tenant
 	Agents             []wire.KeyRecord
+	// Local says that the root secret lies beside the fleet, and fills in the first release's records. Its operator needs no accounts_secret.
+	Local bool
+	// Shared is the sealed revocation of the workers' shared key, if there is a later one than SharedRecord.
+	Shared []byte
 }
 
 // Members are the credentials of a Charter, in its order.
@@ -48,15 +52,18 @@ func (a *Authority) Bootstrap(c Charter) (*Members, error) {
 	}
 	var m Members
 	var err error
-	if m.Workers, err = a.firstMembers(wire.RoleWorker, c.Workers, c.Servers); err != nil {
+	if m.Workers, err = a.firstMembers(wire.RoleWorker, c.Workers, c); err != nil {
 		return nil, err
 	}
-	if m.Operators, err = a.firstMembers(wire.RoleOperator, c.Operators, c.Servers); err != nil {
+	if m.Operators, err = a.firstMembers(wire.RoleOperator, c.Operators, c); err != nil {
 		return nil, err
 	}
 	issuer := a.nats().issuer(must(m.Operators[0].Open(wire.RoleOperator)))
 	shared := a.SharedRecord()
 	seed, records := queue.Seed{Tenants: c.Tenants, Members: [][]byte{a.Seal(shared)}}, []*wire.KeyRecord{&shared}
+	if c.Shared != nil {
+		seed.Members[0] = c.Shared
+	}
 	for _, record := range c.Agents {
 		file, err := a.IssueAgent(issuer, a.derivedKey("agent/"+record.Tenant+"/"+record.Name), record)
 		if err != nil {
@@ -78,16 +85,18 @@ func (a *Authority) Bootstrap(c Charter) (*Members, error) {
 // maxFirstMembers keeps credentials files small: each has the records of all.
 const maxFirstMembers = 100
 
-func (a *Authority) firstMembers(role wire.Role, names []string, servers creds.Servers) ([]*creds.File, error) {
+func (a *Authority) firstMembers(role wire.Role, names []string, c Charter) ([]*creds.File, error) {
 	files := make([]*creds.File, len(names))
 	for i, name := range names {
 		err := CheckMemberName(role, name)
 		switch {
 		case err != nil:
+		case role == wire.RoleOperator && c.Local: // the same key in each release, and a record that replaces the first one's
+			files[i], err = a.Issue(a.releasedKey(role, name), wire.KeyRecord{Role: role, Name: name, Version: 2}, c.Servers)
 		case role == wire.RoleOperator && a.HasSharedKey():
-			files[i], err = a.IssueReleased(role, name, servers)
+			files[i], err = a.IssueReleased(role, name, c.Servers)
 		default:
-			files[i], err = a.Issue(a.MemberKey(role, name, 0), wire.KeyRecord{Role: role, Name: name}, servers)
+			files[i], err = a.Issue(a.MemberKey(role, name, 0), wire.KeyRecord{Role: role, Name: name}, c.Servers)
 		}
 		if err != nil {
 			return nil, err

@@ -57,7 +57,7 @@ func (s natsSecret) accountKeys(grantor nkey) *creds.AccountKeys {
 
 // describe names a key's NATS user in its record, unless a listed key signed that user.
 func (s natsSecret) describe(r wire.KeyRecord) wire.KeyRecord {
-	if s == nil || r.NATSIssuer != "" || r.NATSUser != "" {
+	if s == nil || r.NamesNATSUser() {
 		return r
 	}
 	r.NATSUser = s.user(r.Key).public

@@ -51,7 +51,19 @@ func (f *Fleet) mendAccount(ctx context.Context, tenant string) error {
 
 // pushFleet pushes the account of the workers and the operators.
 func (f *Fleet) pushFleet(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
-	return f.pushAccounts(ctx, accountSet{fleet: true}, justRevoked...)
+	before, err := f.conn.Directory().Grantors(ctx)
+	if err != nil {
+		return err
+	}
+	lacking := f.pushAccounts(ctx, accountSet{fleet: true}, justRevoked...)
+	if unlessIncomplete(lacking) != nil {
+		return lacking
+	}
+	after, err := f.conn.Directory().Grantors(ctx)
+	if err == nil && slices.ContainsFunc(before, func(grantor string) bool { return !slices.Contains(after, grantor) }) {
+		err = f.pushAll(ctx, justRevoked...) // an operator's record is lost, and with it the tenants' imports that it granted
+	}
+	return cmp.Or(err, lacking)
 }
 
 // pushAll pushes every account that the stored records name. Revoking an operator needs that: it may have changed
@@ -77,7 +89,7 @@ func (f *Fleet) pushAll(ctx context.Context, justRevoked ...*wire.KeyRecord) err
 		return err
 	}
 	if len(justRevoked) == 0 {
-		return unlessIncomplete(f.pushFleet(ctx))
+		return unlessIncomplete(f.pushAccounts(ctx, accountSet{fleet: true}))
 	}
 	if err := f.pushAccounts(ctx, accountSet{fleet: true, system: true}, justRevoked...); err != nil {
 		return err
@@ -91,8 +103,8 @@ func (f *Fleet) pushAll(ctx context.Context, justRevoked ...*wire.KeyRecord) err
 // The records in justRevoked hold whatever is stored, since their keys can still write.
 func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ...*wire.KeyRecord) error {
 	if len(set.tenants) > 0 && f.identity.Record.NATSGrantor != "" {
-		granting, err := f.conn.Directory().Granting(ctx)
-		if err == nil && !granting {
+		grantors, err := f.conn.Directory().Grantors(ctx)
+		if err == nil && !slices.Contains(grantors, f.identity.Record.NATSGrantor) {
 			err = unlessIncomplete(f.pushFleet(ctx, justRevoked...))
 		}
 		if err != nil {
@@ -125,9 +137,18 @@ func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ..
 		pushed = records
 	}
 	if set.fleet {
-		return cmp.Or(f.conn.Directory().MarkGranting(ctx), lacking)
+		return cmp.Or(f.conn.Directory().PutGrantors(ctx, grantorsOf(pushed)), lacking)
 	}
 	return lacking
+}
+
+func grantorsOf(records []*wire.KeyRecord) (grantors []string) {
+	for _, r := range records {
+		if r.Role == wire.RoleOperator && r.MayConnect() {
+			grantors = append(grantors, r.NATSGrantor)
+		}
+	}
+	return grantors
 }
 
 func sameAccess(a, b *wire.KeyRecord) bool {
@@ -140,6 +161,9 @@ func (f *Fleet) recordsOf(ctx context.Context, set accountSet, justRevoked []*wi
 	var err1, err2 error
 	if set.fleet {
 		members, err1 = f.conn.Directory().Members(ctx)
+		if !slices.ContainsFunc(members, func(k queue.Key) bool { return k.Key == f.identity.Record.Key }) {
+			members = append(members, queue.Key{KeyRecord: f.identity.Record}) // a back-up may be older than this key
+		}
 	}
 	if len(set.tenants) > 0 {
 		agents, err2 = f.conn.Directory().Keys(ctx)

@@ -205,6 +205,26 @@ func TestRevoke_LeavesAnIssuedKeyOutOfTheAccount(t *testing.T) {
 	fleet.Dial(kept)
 }
 
+func TestRevokeWorker_ThatDeletedAnOperatorsRecordCutsOffNoTenant(t *testing.T) {
+	t.Parallel()
+	fleet, ctx := testfleet.Start(t), testfleet.Context(t)
+	alice, thief := fleet.AddOperator("alice"), fleet.AddWorker("thief")
+	agent := issueAgent(t, operatorAt(t, alice.Path), "coder")
+	nc, err := userOf(thief).connect(t, fleet)
+	testfleet.Check(t, err)
+	_, err = nc.RequestWithContext(ctx, "sy.ctl.key."+alice.Record.Key.String(), nil)
+	testfleet.Check(t, err)
+	_, err = operatorAt(t, fleet.Operator.Path).RevokeWorker(ctx, "thief")
+	testfleet.Check(t, err)
+
+	if nc, err = userOf(agent).connect(t, fleet, nats.CustomInboxPrefix("_INBOX.agent.coder")); err == nil {
+		_, err = nc.RequestWithContext(ctx, "sy.req.acme.coder."+wire.Digest{}.String(), nil)
+	}
+	if err != nil {
+		t.Errorf("the agent's request does not reach its log: %v", err)
+	}
+}
+
 func TestAddMember_Refuses(t *testing.T) {
 	t.Parallel()
 	fleet, dir := testfleet.Start(t), t.TempDir()

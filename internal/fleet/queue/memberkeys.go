@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -35,17 +36,13 @@ func (d Directory) Members(ctx context.Context) (keys []Key, err error) {
 	return keys, err
 }
 
-// Granting reports whether the fleet's account is known to list the NATSGrantor of this connection's operator.
-func (d Directory) Granting(ctx context.Context) (bool, error) {
-	m, err := d.conn.store.last(ctx, streamControl, d.grantingSubject())
-	return m.Seq != 0, err
+// Grantors returns the wire.KeyRecord.NATSGrantor keys that the fleet's account listed when it was last pushed.
+func (d Directory) Grantors(ctx context.Context) ([]string, error) {
+	m, err := d.conn.store.last(ctx, streamControl, subjectGrantors)
+	return strings.Fields(string(m.Data)), err
 }
 
-// MarkGranting makes Granting true.
-func (d Directory) MarkGranting(ctx context.Context) error {
-	return d.conn.store.publish(ctx, d.grantingSubject(), nil, yesOrNo(true))
-}
-
-func (d Directory) grantingSubject() string {
-	return join(prefixGranting, d.conn.creds.Record.Key.String())
+// PutGrantors sets what Grantors returns.
+func (d Directory) PutGrantors(ctx context.Context, grantors []string) error {
+	return d.conn.store.publish(ctx, subjectGrantors, nil, []byte(strings.Join(grantors, " ")))
 }

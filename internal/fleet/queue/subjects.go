@@ -53,7 +53,7 @@ const (
 	prefixChange     = "sy.change"           // the server's copy of each control record
 
 	prefixStaleAccount = "sy.ctl.stale-account" // .TENANT: not empty while its NATS account lacks a revocation
-	prefixGranting     = "sy.ctl.granting"      // .KEY: see Directory.Granting
+	subjectGrantors    = "sy.ctl.grantors"      // see Directory.Grantors
 	subjectFirstTenant = "sy.ctl.first-tenant"  // a firstTenant
 
 	prefixInbox = "_INBOX.agent" // .AGENT

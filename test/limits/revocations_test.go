@@ -3,12 +3,17 @@
 package limits
 
 import (
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nkeys"
+	"github.com/sourcegraph/conc/pool"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/authority"
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/operator"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -55,4 +60,33 @@ func TestKeysInAnAccount(t *testing.T) {
 	}
 	fleet.Dial(active)
 	fleet.Dial(testfleet.Member{Credentials: listed})
+}
+
+func TestLiveKeysOfATenant(t *testing.T) {
+	fleet, ctx, dir := testfleet.Start(t), t.Context(), t.TempDir()
+	issuer, err := authority.NewIssuer(fleet.Operator.Credentials)
+	testfleet.Check(t, err)
+	record := wire.KeyRecord{Tenant: testfleet.Tenant, Name: "agent"}
+	writers := pool.New().WithMaxGoroutines(32).WithErrors().WithFirstError()
+	for range authority.MaxKeys - 1 {
+		writers.Go(func() error {
+			file, err := issuer.Issue(wire.GenerateKey(), record)
+			if err != nil {
+				return err
+			}
+			return fleet.Admin.Directory().PutKey(ctx, file.KeyRecord)
+		})
+	}
+	testfleet.Check(t, writers.Wait())
+	admin, err := operator.Connect(ctx, fleet.Operator.Path, nil)
+	testfleet.Check(t, err)
+	defer admin.Close()
+	_, err = admin.AddKey(ctx, record, filepath.Join(dir, "last"))
+	testfleet.Check(t, err)
+	last, err := creds.Load(filepath.Join(dir, "last"), wire.RoleAgent)
+	testfleet.Check(t, err)
+	fleet.Dial(testfleet.Member{Credentials: last})
+	if _, err := admin.AddKey(ctx, record, filepath.Join(dir, "over")); err == nil || !strings.Contains(err.Error(), "is full") {
+		t.Errorf("one key more has the error %v, want a full account", err)
+	}
 }

@@ -39,7 +39,7 @@ func (a *Authority) Issue(key wire.PrivateKey, record wire.KeyRecord, servers cr
 	record.Key = key.Public()
 	record = nats.describe(record)
 	user := natsUser{nkey: nats.user(record.Key), signer: nats.fleet()}
-	switch record.Role {
+	switch record.Role { //nolint:exhaustive // the others are refused
 	case wire.RoleWorker:
 		file := newFile(key, record, user, a.rootKey(), a.Root(), servers)
 		file.FleetSecret, file.LaterSecrets = a.secret.derive("workers"), a.laterSecrets(record.SecretGeneration)

@@ -26,7 +26,7 @@ func (f *Fleet) Repoint(paths []string) error {
 		}
 	}
 	for path, content := range files {
-		if err := statedir.Write(path, content); err != nil {
+		if err := statedir.Rewrite(path, content); err != nil {
 			return err
 		}
 	}

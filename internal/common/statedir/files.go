@@ -47,7 +47,18 @@ func ReadSmall(path string) ([]byte, error) {
 }
 
 // Write replaces a private file, whole or not at all.
-func Write(path string, data []byte) error { return place(path, data, os.Rename) }
+func Write(path string, data []byte) error { return place(path, data, os.Rename, nil) }
+
+// Rewrite is Write for a file that exists, and keeps its owner, group and mode.
+func Rewrite(path string, data []byte) error {
+	var old syscall.Stat_t
+	if err := syscall.Stat(path, &old); err != nil {
+		return &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return place(path, data, os.Rename, func(f *os.File) error {
+		return errors.Join(f.Chown(int(old.Uid), int(old.Gid)), f.Chmod(fs.FileMode(old.Mode).Perm()))
+	})
+}
 
 // ReadOrCreate returns a file's content, first storing initial if there is no
 // such file. Of racing processes, all get the same.
@@ -56,13 +67,14 @@ func ReadOrCreate(path string, initial []byte) ([]byte, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
 	}
-	if err := place(path, initial, os.Link); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := place(path, initial, os.Link, nil); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
 	return os.ReadFile(path)
 }
 
-func place(path string, data []byte, move func(from, to string) error) error {
+// place calls prepare, if that is set, on the new file before it is moved.
+func place(path string, data []byte, move func(from, to string) error, prepare func(*os.File) error) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -73,6 +85,9 @@ func place(path string, data []byte, move func(from, to string) error) error {
 	}
 	defer func() { _ = os.Remove(f.Name()) }() // gone already after a rename
 	_, err = f.Write(data)
+	if err == nil && prepare != nil {
+		err = prepare(f)
+	}
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}

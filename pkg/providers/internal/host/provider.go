@@ -4,9 +4,11 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
@@ -99,6 +101,8 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 		_ = s.Close()
 	case errors.Is(err, providers.ErrUnresponsive) && (usable || ref.Existing):
 		return nil, err
+	case ref.Existing && errors.Is(err, fs.ErrNotExist): // with its socket deleted, no worker can ever reach it
+		return nil, cmp.Or(p.stop(ctx, place), providers.ErrGone)
 	case ref.Existing && hasExited(ctx, record.Guest):
 		return nil, providers.ErrGone
 	case ref.Existing:

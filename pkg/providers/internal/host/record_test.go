@@ -1,6 +1,7 @@
 package host_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,6 +49,18 @@ func TestOpen_EndsAGuestWhoseFolderWasDeletedBeforeItStartsAnother(t *testing.T)
 				must(t, guest.Kill(t.Context()))
 			}
 			r.Want("cat f", "kept\n")
+		}
+	})
+}
+
+// Its jobs would otherwise be waited for until their backstop, and then be said to have timed out.
+func TestOpen_AGuestWhoseSocketWasDeletedIsGoneAtOnce(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		guest := hosttest.Guest(t, r.settings, r.handle)
+		must(t, os.RemoveAll(filepath.Join(r.settings.StateDir, "guests", string(r.handle))))
+		_, err := r.provider.Open(t.Context(), providers.Ref{Scope: scope, Handle: r.handle, Existing: true})
+		if !errors.Is(err, providers.ErrGone) || guest.Running() {
+			t.Errorf("Open error = %v with the guest running: %v; want it gone", err, guest.Running())
 		}
 	})
 }

@@ -14,12 +14,13 @@ type holder struct {
 // rank is higher for a role whose records fewer keys can sign.
 func (r Role) rank() int {
 	switch r {
-	case RoleAgent:
-		return 0
+	case RoleOperator, RoleReader:
+		return 2
 	case RoleWorker:
 		return 1
+	case RoleAgent:
 	}
-	return 2
+	return 0
 }
 
 // TakenBack reports whether the record ends its key, so that workers must remember it.

@@ -18,7 +18,8 @@ import (
 type keysCommands struct {
 	Add    addKeyCommand   `cmd:"" help:"Write the credentials of a new key, for a new or existing agent." example:"keys add --tenant acme --agent reviewer --out reviewer.creds"`
 	List   listKeysCommand `cmd:"" help:"List agents' keys." example:"keys list --tenant acme"`
-	Rotate rotateCommand   `cmd:"" help:"Replace an agent's key, and keep its sessions." example:"keys rotate --tenant acme --agent coder --out coder.creds"`
+	Rotate rotateCommand   `cmd:"" help:"Replace an agent's key, and keep its sessions and its accepted work." example:"keys rotate --tenant acme --agent coder --out coder.creds"`
+	Retire retireCommand   `cmd:"" help:"Shut an agent's older keys out, and let their accepted work finish." example:"keys retire --tenant acme --agent coder"`
 	Revoke revokeCommand   `cmd:"" help:"End a key: its waiting work, its jobs and its connections." example:"keys revoke --tenant acme --agent coder"`
 }
 
@@ -31,11 +32,12 @@ type addKeyCommand struct {
 	Agent       string   `required:"" placeholder:"NAME"`
 	Profile     []string `placeholder:"NAME" help:"A profile that it may use; may be repeated. Default: all."`
 	ActForUsers bool     `help:"Let it name the end user that it acts for."`
+	Expires     life     `placeholder:"90d" help:"End the key after this long. Default: never."`
 	outFlag
 }
 
 func (c *addKeyCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	key, err := fleet.AddKey(ctx, wire.KeyRecord{Tenant: c.Tenant, Name: c.Agent, Profiles: c.Profile, ActForUsers: c.ActForUsers}, c.Out)
+	key, err := fleet.AddKey(ctx, wire.KeyRecord{Tenant: c.Tenant, Name: c.Agent, Profiles: c.Profile, ActForUsers: c.ActForUsers}, time.Duration(c.Expires), c.Out)
 	if err == nil {
 		fmt.Println("added", key)
 	}
@@ -55,6 +57,20 @@ type keyRow struct {
 	ActForUsers bool      `json:"act_for_users"`
 	Revoked     bool      `json:"revoked"`
 	Changed     time.Time `json:"changed"`
+	State       string    `json:"state"`
+	Expires     time.Time `json:"expires,omitzero"`
+}
+
+func stateOf(k queue.Key) string {
+	switch {
+	case k.Revoked:
+		return "revoked"
+	case k.Retired:
+		return "retired"
+	case k.ExpiredAt(time.Now()):
+		return "expired"
+	}
+	return "active"
 }
 
 func (c *listKeysCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
@@ -62,15 +78,19 @@ func (c *listKeysCommand) Run(ctx context.Context, fleet *operator.Fleet) error 
 	if err != nil {
 		return err
 	}
-	rows, table := []keyRow{}, [][]string{{"KEY", "TENANT", "AGENT", "PROFILES", "FOR USERS", "STATE", "SINCE"}}
+	rows, table := []keyRow{}, [][]string{{"KEY", "TENANT", "AGENT", "PROFILES", "FOR USERS", "STATE", "SINCE", "EXPIRES"}}
 	for _, k := range keys {
-		state := "active"
-		if k.Revoked {
-			state = "revoked"
+		row := keyRow{k.Key.String(), k.Tenant, k.Name, k.Profiles, k.ActForUsers, k.Revoked, k.Changed.UTC(), stateOf(k), time.Time{}}
+		since, expires := k.Changed, "never"
+		if k.Expires != 0 {
+			row.Expires, expires = k.Expires.Time().UTC(), local(k.Expires.Time())
 		}
-		rows = append(rows, keyRow{k.Key.String(), k.Tenant, k.Name, k.Profiles, k.ActForUsers, k.Revoked, k.Changed.UTC()})
+		if row.State == "expired" {
+			since = row.Expires
+		}
+		rows = append(rows, row)
 		table = append(table, []string{
-			k.Key.String()[:16], k.Tenant, k.Name, cmp.Or(strings.Join(k.Profiles, ","), "all"), strconv.FormatBool(k.ActForUsers), state, local(k.Changed),
+			k.Key.String()[:16], k.Tenant, k.Name, cmp.Or(strings.Join(k.Profiles, ","), "all"), strconv.FormatBool(k.ActForUsers), row.State, local(since), expires,
 		})
 	}
 	return c.print(rows, table)
@@ -85,7 +105,8 @@ type keyFlags struct {
 type rotateCommand struct {
 	keyFlags
 	outFlag
-	KeepOld bool `help:"Leave the old key working, so that its jobs can finish; revoke it later."`
+	Expires *life `placeholder:"90d" help:"End the new key after this long, or never. Default: as long as the old one lasted."`
+	KeepOld bool  `help:"Leave the old key working while the new file travels; 'keys retire' ends it."`
 }
 
 func (c *rotateCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
@@ -93,18 +114,59 @@ func (c *rotateCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	if err != nil {
 		return err
 	}
-	if old = slices.DeleteFunc(old, func(k queue.Key) bool { return k.Revoked }); len(old) == 0 {
+	if old = slices.DeleteFunc(old, func(k queue.Key) bool { return k.TakenBack() }); len(old) == 0 {
 		return errors.New("there is no active key to rotate; `yardctl keys add` gives the agent a new one, and its sessions back")
 	}
-	key, err := fleet.Rotate(ctx, old, c.Out)
+	key, err := fleet.Rotate(ctx, old, (*time.Duration)(c.Expires), c.Out)
 	if err != nil {
 		return err
 	}
 	fmt.Println("added", key)
-	if c.KeepOld {
-		return nil
+	if !c.KeepOld {
+		return retire(ctx, fleet, old)
 	}
-	return revoke(ctx, fleet, old)
+	say("the old key still works; once the agent has the new file, run " + retireLine(old))
+	return nil
+}
+
+// retireLine is the command that retires some of an agent's keys.
+func retireLine(keys []queue.Key) string {
+	if len(keys) == 1 {
+		return fmt.Sprintf("`yardctl keys retire --key %.16s`", keys[0].Key)
+	}
+	return fmt.Sprintf("`yardctl keys retire --tenant %s --agent %s`", keys[0].Tenant, keys[0].Name)
+}
+
+type retireCommand struct {
+	whoseFlags
+	Key string `placeholder:"HEX" help:"One key, or enough of its start. Default: all of the agent's but the newest."`
+}
+
+func (c *retireCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	keys, err := fleet.OneAgentsKeys(ctx, operator.Whose(c.whoseFlags), c.Key)
+	switch {
+	case err != nil:
+	case c.Key == "":
+		keys, err = operator.Replaced(keys)
+	case keys[0].Revoked:
+		err = errors.New("the key is revoked already")
+	}
+	if err != nil {
+		return err
+	}
+	return retire(ctx, fleet, keys)
+}
+
+func retire(ctx context.Context, fleet *operator.Fleet, keys []queue.Key) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
+	if err := fleet.Retire(ctx, keys); err != nil {
+		return fmt.Errorf("the old key is not retired in full, which %s does: %w", retireLine(keys), err)
+	}
+	for _, k := range keys {
+		fmt.Println("retired", k.Key)
+	}
+	return nil
 }
 
 type revokeCommand struct{ keyFlags }
@@ -114,10 +176,6 @@ func (c *revokeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	if err != nil {
 		return err
 	}
-	return revoke(ctx, fleet, keys)
-}
-
-func revoke(ctx context.Context, fleet *operator.Fleet, keys []queue.Key) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
 	if err := fleet.Revoke(ctx, keys); err != nil {

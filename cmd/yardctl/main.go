@@ -29,7 +29,7 @@ func unhurried(ctx context.Context) (context.Context, context.CancelFunc) {
 type commands struct {
 	Init      initCommand       `cmd:"" help:"Write the keys, credentials and configuration of a new fleet." example:"init fleet --url tls://nats.example.com --agent acme/coder"`
 	Tenants   tenantsCommands   `cmd:"" help:"Add and remove tenants, and set their quotas."`
-	Keys      keysCommands      `cmd:"" help:"Add, rotate and revoke agents' keys."`
+	Keys      keysCommands      `cmd:"" help:"Add, rotate, retire and revoke agents' keys."`
 	Workers   workersCommands   `cmd:"" help:"Manage workers' keys."`
 	Operators operatorsCommands `cmd:"" help:"Manage operators' keys."`
 	Status    statusCommand     `cmd:"" help:"Show the workers, the queue and what needs attention." example:"status --check"`
@@ -59,15 +59,19 @@ func main() { os.Exit(run(os.Args[1:])) }
 func run(args []string) int {
 	var all commands
 	var fleet *operator.Fleet
+	connect := operator.Connect
 	parser := cli.New(&all, "yardctl", "Sets up a Sandyard fleet, and looks after it.",
 		kong.BindToProvider(func() (_ *operator.Fleet, err error) {
-			fleet, err = operator.Connect(context.Background(), all.Creds, say)
+			fleet, err = connect(context.Background(), all.Creds, say)
 			return fleet, err
 		}))
 	command, err := cli.Parse(parser, args)
 	if err != nil {
 		say(err.Error())
 		return 2
+	}
+	if onlyLooks(command.Selected().Target.Interface()) {
+		connect = operator.Look
 	}
 	ctx, cancel := context.WithTimeoutCause(context.Background(), commandTimeout, fmt.Errorf("the fleet did not answer within %v", commandTimeout))
 	defer cancel()

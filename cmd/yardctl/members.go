@@ -53,9 +53,15 @@ func (c *addWorkerCommand) Run(ctx context.Context, fleet *operator.Fleet) error
 	return c.add(ctx, fleet, wire.RoleWorker)
 }
 
-type addOperatorCommand struct{ addMemberFlags }
+type addOperatorCommand struct {
+	addMemberFlags
+	ReadOnly bool `help:"Let it see the fleet, and change nothing."`
+}
 
 func (c *addOperatorCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	if c.ReadOnly {
+		return c.add(ctx, fleet, wire.RoleReader)
+	}
 	return c.add(ctx, fleet, wire.RoleOperator)
 }
 

@@ -76,6 +76,9 @@ func printStatus(s *operator.Status) error {
 	for _, step := range s.KeySteps {
 		fmt.Println("To do:", display.Text(step))
 	}
+	for _, warning := range s.Expiring {
+		fmt.Println("Warning:", display.Text(warning))
+	}
 	for _, problem := range s.Problems {
 		fmt.Println("Problem:", display.Text(problem))
 	}

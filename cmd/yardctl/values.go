@@ -40,6 +40,24 @@ func (a *age) UnmarshalText(text []byte) error {
 	return err
 }
 
+// A life is how long a key lasts. Zero is for ever, and is written never.
+type life time.Duration
+
+const longestLife = 3650 * 24 * time.Hour
+
+func (l *life) UnmarshalText(text []byte) error {
+	if string(text) == "never" {
+		*l = 0
+		return nil
+	}
+	d, err := duration.ParseAge(string(text))
+	if err != nil || d < time.Second || d > longestLife {
+		return fmt.Errorf("%.40q is neither never, nor a duration with its unit from 1s to %s, such as 90d", text, duration.FormatAge(longestLife))
+	}
+	*l = life(d)
+	return nil
+}
+
 // A moment is a duration ago, the start of a day, or a time, which is local unless it names a zone.
 type moment struct{ at time.Time }
 

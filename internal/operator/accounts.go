@@ -49,7 +49,7 @@ func (f *Fleet) mendAccount(ctx context.Context, tenant string) error {
 	return f.pushTenant(ctx, tenant)
 }
 
-// pushFleet pushes the account of the workers and the operators.
+// pushFleet pushes the account of the workers and the operators, and that of the read-only operators.
 func (f *Fleet) pushFleet(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
 	before, err := f.conn.Directory().Grantors(ctx)
 	if err != nil {
@@ -133,6 +133,11 @@ func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ..
 		}
 		if err := pushes.Wait(); err != nil {
 			return err
+		}
+		if set.fleet { // after the account that it imports from
+			if err := f.conn.Servers().PushAccount(ctx, f.issuer.Readers(records).JWT); err != nil {
+				return err
+			}
 		}
 		pushed = records
 	}

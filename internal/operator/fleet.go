@@ -21,7 +21,7 @@ const setUpTimeout = 15 * time.Second
 // A Fleet is an operator's connection.
 type Fleet struct {
 	identity *creds.Credentials
-	issuer   *authority.Issuer
+	issuer   *authority.Issuer // nil for a read-only operator
 	conn     *queue.Conn
 	// local says that it is the local fleet.
 	local bool
@@ -33,6 +33,29 @@ func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, e
 	if err != nil {
 		return nil, err
 	}
+	return f.setUp(ctx, say)
+}
+
+// Look is Connect for a caller who will change nothing. It takes a read-only operator's credentials too.
+func Look(ctx context.Context, path string, say func(line string)) (*Fleet, error) {
+	f, err := dialAny(ctx, path, say)
+	switch {
+	case err != nil:
+		return nil, err
+	case f.issuer != nil:
+		return f.setUp(ctx, say)
+	}
+	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
+	defer cancel()
+	if err := f.conn.Revocations().Read(ctx); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("JetStream does not answer; most of the NATS servers must be up: %w", err)
+	}
+	return f, nil
+}
+
+// setUp closes f if it fails.
+func (f *Fleet) setUp(ctx context.Context, say func(line string)) (*Fleet, error) {
 	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
 	if err := f.conn.Bootstrap(ctx, queue.Retention{}); err != nil {
@@ -57,7 +80,16 @@ func Connect(ctx context.Context, path string, say func(line string)) (*Fleet, e
 
 // Dial changes nothing in the fleet. It uses the credentials at path, else those that the environment names,
 // else the local fleet's. It starts that if need be, and tells say so.
-func Dial(ctx context.Context, path string, say func(line string)) (_ *Fleet, err error) {
+func Dial(ctx context.Context, path string, say func(line string)) (*Fleet, error) {
+	f, err := dialAny(ctx, path, say)
+	if err == nil && f.issuer == nil {
+		f.Close()
+		return nil, queue.ErrReadOnly
+	}
+	return f, err
+}
+
+func dialAny(ctx context.Context, path string, say func(line string)) (_ *Fleet, err error) {
 	var options queue.DialOptions
 	if path, err = statedir.Setting(path, creds.Variable); err != nil {
 		return nil, err
@@ -74,7 +106,7 @@ func Dial(ctx context.Context, path string, say func(line string)) (_ *Fleet, er
 		path, options.Dial = local.OperatorCredentials(), local.Dial
 	}
 
-	if options.Credentials, err = creds.Load(path, wire.RoleOperator); err != nil {
+	if options.Credentials, err = creds.Load(path, wire.RoleOperator, wire.RoleReader); err != nil {
 		return nil, err
 	}
 	return dial(options)
@@ -82,8 +114,10 @@ func Dial(ctx context.Context, path string, say func(line string)) (_ *Fleet, er
 
 func dial(options queue.DialOptions) (f *Fleet, err error) {
 	f = &Fleet{identity: options.Credentials, local: options.Dial != nil}
-	if f.issuer, err = authority.NewIssuer(f.identity); err != nil {
-		return nil, err
+	if f.identity.Role == wire.RoleOperator {
+		if f.issuer, err = authority.NewIssuer(f.identity); err != nil {
+			return nil, err
+		}
 	}
 	if f.conn, err = queue.Dial(options); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sourcegraph/conc/pool"
 
@@ -56,13 +57,13 @@ func (f *Fleet) OneAgentsKeys(ctx context.Context, whose Whose, prefix string) (
 	return keys, nil
 }
 
-// AddKey makes a key for an agent, and writes its credentials to a new file.
-func (f *Fleet) AddKey(ctx context.Context, record wire.KeyRecord, out string) (wire.PublicKey, error) {
-	return f.addKey(ctx, record, out, nil)
+// AddKey makes a key for an agent, and writes its credentials to a new file. A life of zero is for ever.
+func (f *Fleet) AddKey(ctx context.Context, record wire.KeyRecord, life time.Duration, out string) (wire.PublicKey, error) {
+	return f.addKey(ctx, record, life, out, nil)
 }
 
 // addKey may replace a file that holds one of the old keys.
-func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, old []queue.Key) (wire.PublicKey, error) {
+func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, life time.Duration, out string, old []queue.Key) (wire.PublicKey, error) {
 	key := wire.GenerateKey()
 	record.Key, record.Role, record.Version = key.Public(), wire.RoleAgent, 1
 	if _, err := os.Lstat(out); !errors.Is(err, fs.ErrNotExist) {
@@ -76,6 +77,10 @@ func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, out string, o
 	}
 	if err := f.checkRoom(ctx, record.Tenant, len(old)); err != nil {
 		return record.Key, err
+	}
+	record.Created = wire.InstantOf(time.Now().Truncate(time.Second).Add(time.Second)) // NATS counts whole seconds
+	if life != 0 {
+		record.Expires = wire.InstantOf(record.Created.Time().Add(life).Truncate(time.Second))
 	}
 	file, err := f.issuer.Issue(key, record)
 	if err != nil {
@@ -103,17 +108,6 @@ func (f *Fleet) checkRoom(ctx context.Context, tenant string, replaced int) erro
 		return fmt.Errorf("the tenant's NATS account is full, with %d live keys; revoke some, or add a tenant", authority.MaxKeys)
 	}
 	return err
-}
-
-// Rotate adds a key with the rights of the old ones, which must be of one agent. It revokes none.
-func (f *Fleet) Rotate(ctx context.Context, old []queue.Key, out string) (wire.PublicKey, error) {
-	model := old[len(old)-1].KeyRecord
-	for _, key := range old {
-		if key.ActForUsers != model.ActForUsers || !slices.Equal(key.Profiles, model.Profiles) {
-			return wire.PublicKey{}, errors.New("the agent's keys have different rights; name one with --key")
-		}
-	}
-	return f.addKey(ctx, *model, out, old)
 }
 
 // Revoke has the workers end the work of one agent's keys, and the servers their connections. It can be repeated.

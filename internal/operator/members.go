@@ -95,7 +95,10 @@ func (f *Fleet) AddMember(ctx context.Context, root *authority.Authority, record
 	if err != nil {
 		return wire.PublicKey{}, err
 	}
-	file.Bootstrap, file.Revoked = f.identity.Bootstrap, f.conn.Revocations().ForFile()
+	file.Revoked = f.conn.Revocations().ForFile()
+	if record.Role != wire.RoleReader {
+		file.Bootstrap = f.identity.Bootstrap
+	}
 	if err := f.describeReleased(ctx, root, members); err != nil {
 		return wire.PublicKey{}, err
 	}
@@ -105,6 +108,11 @@ func (f *Fleet) AddMember(ctx context.Context, root *authority.Authority, record
 	}
 	if err := f.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
 		return wire.PublicKey{}, errors.Join(err, os.Remove(out))
+	}
+	if record.Role == wire.RoleReader {
+		if err := unlessIncomplete(f.pushFleet(ctx)); err != nil {
+			return wire.PublicKey{}, fmt.Errorf("the key cannot connect, so revoke it and add it again: %w", err)
+		}
 	}
 	return key.Public(), nil
 }

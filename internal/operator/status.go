@@ -34,6 +34,8 @@ type Status struct {
 	// KeySteps says what is left to do for a fleet that has keys of the first release. That is no problem either.
 	KeySteps []string `json:"key_steps"`
 	Problems []string `json:"problems"`
+	// Expiring tells of agents' keys that end soon, or have ended. That is no problem: they may be meant to.
+	Expiring []string `json:"expiring"`
 }
 
 // The states of a worker.
@@ -99,6 +101,11 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	if s.FirstTenant, err = f.conn.Directory().FirstTenant(ctx); err != nil {
 		return nil, err
 	}
+	agents, err := f.Keys(ctx, Whose{})
+	if err != nil {
+		return nil, err
+	}
+	s.Expiring = expiryWarnings(agents, time.Now())
 	live := s.addWorkers(workers, held)
 	s.addFaults(f.conn.Servers().Faults(ctx), len(f.identity.URLs))
 	for _, t := range tenants {

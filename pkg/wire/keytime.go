@@ -16,3 +16,11 @@ func (r *KeyRecord) CheckTime(accepted time.Time) error {
 	}
 	return Errorf(CodeUnauthenticated, "the signing key %s at %s; ask the fleet's operator for new credentials", how, r.Expires.Time().UTC().Format(time.RFC3339))
 }
+
+// Life returns how long the key was made to last, or zero for ever. It means nothing once the key is retired.
+func (r *KeyRecord) Life() time.Duration {
+	if r.Expires == 0 {
+		return 0
+	}
+	return r.Expires.Time().Sub(r.Created.Time())
+}

@@ -24,7 +24,7 @@ func (r Role) rank() int {
 }
 
 // TakenBack reports whether the record ends its key, so that workers must remember it.
-func (r *KeyRecord) TakenBack() bool { return r.Revoked }
+func (r *KeyRecord) TakenBack() bool { return r.Revoked || r.Retired }
 
 // Supersedes reports whether r takes the place of another verified record of its key. No version undoes a revocation.
 func (r *KeyRecord) Supersedes(old *KeyRecord) bool {

@@ -56,7 +56,7 @@ func TestInitWritesAFleetThatRunsAndGrowsWithNoRestart(t *testing.T) {
 	runAs(t, key, "submit", "run", "--session", "second", "--", "true").WantStatus(0)
 
 	old := writeFile(t, t.TempDir(), "old", readFile(t, key))
-	c.Yardctl("keys", "rotate", "--tenant", "globex", "--agent", "bob", "--out", key).WantInStdout("added", "revoked")
+	c.Yardctl("keys", "rotate", "--tenant", "globex", "--agent", "bob", "--out", key).WantInStdout("added", "retired")
 	runAs(t, key, "submit", "run", "--", "cat file").Want(0, "kept\n")
 	runAs(t, key, "submit", "run", "--profile", "default", "--", "true").WantStatus(125)
 	runAs(t, old, "submit", "run", "--", "true").WantStatus(125).WantInStderr("unauthenticated")

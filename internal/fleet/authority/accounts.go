@@ -44,6 +44,7 @@ func (i *Issuer) Own(members []*wire.KeyRecord) (system, fleet Account, err erro
 		MemoryStorage: jwt.NoLimit, DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit, MaxAckPending: jwt.NoLimit,
 	}
 	export(claims, queue.Shares("*"))
+	export(claims, queue.ReaderShares())
 	export(systemClaims, queue.SystemShares())
 	for _, share := range queue.SystemShares() {
 		claims.Imports.Add(importOf(i.keys.System, share, i.keys.SystemGrants[share.Subject]))
@@ -103,6 +104,16 @@ func (i *Issuer) Tenant(name string, agents []*wire.KeyRecord) (accounts []Accou
 		accounts = append(accounts, i.sign(derived[key]))
 	}
 	return accounts, err
+}
+
+// readersAccount names the account of the read-only operators. That of a tenant has two words.
+const readersAccount = "readers"
+
+// Readers returns the account that admits the read-only operators among these members.
+func (i *Issuer) Readers(members []*wire.KeyRecord) Account {
+	claims := i.listing(readersAccount, slices.DeleteFunc(slices.Clone(members), func(r *wire.KeyRecord) bool { return r.Role != wire.RoleReader }))
+	i.grant(claims, queue.ReaderShares())
+	return i.sign(claims)
 }
 
 // listing returns an account that admits the users of those keys that may connect, and no other.

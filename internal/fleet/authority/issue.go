@@ -31,12 +31,17 @@ func (a *Authority) ReleasedRecord(role wire.Role, name string) wire.KeyRecord {
 }
 
 // Issue makes the credentials of a worker or an operator. They can connect at once, to any server of the fleet.
+// Those of a read-only operator work once their KeyRecord has been stored, and the readers' account pushed.
 func (a *Authority) Issue(key wire.PrivateKey, record wire.KeyRecord, servers creds.Servers) (*creds.File, error) {
 	if err := queue.CheckName(record.Name); err != nil {
 		return nil, err
 	}
 	nats := a.nats()
 	record.Key = key.Public()
+	if record.Role == wire.RoleReader {
+		user := nats.issuer(nil).listedUser(readersAccount, &record)
+		return newFile(key, record, user, a.rootKey(), a.Root(), servers), nil
+	}
 	record = nats.describe(record)
 	user := natsUser{nkey: nats.user(record.Key), signer: nats.fleet()}
 	switch record.Role { //nolint:exhaustive // the others are refused
@@ -102,8 +107,14 @@ func newFile(key wire.PrivateKey, record wire.KeyRecord, user natsUser, issuer w
 	record.Key, record.Version = key.Public(), cmp.Or(record.Version, 1)
 	claims := jwt.NewUserClaims(user.public)
 	claims.Name, claims.IssuerAccount = record.Name, user.account
+	if record.Expires != 0 { // workers of the first release know no expiry
+		claims.Expires = record.Expires.Time().Unix()
+	}
 	if record.Role == wire.RoleAgent {
 		claims.Pub.Allow, claims.Sub.Allow = queue.AgentPermissions(record.Tenant, record.Name)
+	}
+	if record.Role == wire.RoleReader {
+		claims.Pub.Allow, claims.Sub.Allow = queue.ReaderPermissions(record.Name)
 	}
 	if record.Role == wire.RoleWorker {
 		claims.Pub.Deny, claims.Sub.Deny = queue.OperatorsOnly(), queue.OperatorsOnly()

@@ -72,8 +72,14 @@ func (i *Issuer) Describe(record wire.KeyRecord) wire.KeyRecord { return i.secre
 
 // Revoke returns the sealed record that ends an agent's key.
 func (i *Issuer) Revoke(record wire.KeyRecord) []byte {
+	record.Revoked, record.Version = true, record.Version+1
+	return i.Seal(record)
+}
+
+// Seal signs an agent's record as this operator, with its NATS user.
+func (i *Issuer) Seal(record wire.KeyRecord) []byte {
 	record = i.Describe(record)
-	record.Revoked, record.Version, record.Issuer = true, record.Version+1, i.operator.Signer.Record
+	record.Issuer = i.operator.Signer.Record
 	return record.Seal(i.operator.Signer.Key)
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -70,22 +71,22 @@ type Credentials struct {
 	Trust  *wire.Trust
 }
 
-// Load reads the credentials at path, which must be for the given role.
-func Load(path string, role wire.Role) (*Credentials, error) {
+// Load reads the credentials at path, which must be for one of the roles.
+func Load(path string, roles ...wire.Role) (*Credentials, error) {
 	data, err := statedir.ReadSmall(path)
 	if err != nil {
 		return nil, fmt.Errorf("read credentials: %w", err)
 	}
-	return Parse(path, data, role)
+	return Parse(path, data, roles...)
 }
 
 // Parse is Load for a file that has been read.
-func Parse(path string, data []byte, role wire.Role) (*Credentials, error) {
+func Parse(path string, data []byte, roles ...wire.Role) (*Credentials, error) {
 	var f File
 	if json.Unmarshal(data, &f) != nil { // the parser's error could quote a secret
 		return nil, fmt.Errorf("%s is not a Sandyard credentials file", path)
 	}
-	c, err := f.Open(role)
+	c, err := f.Open(roles[max(slices.Index(roles, f.Role), 0)])
 	if err != nil {
 		return nil, fmt.Errorf("credentials %s: %w", path, err)
 	}

@@ -78,6 +78,9 @@ func Dial(o DialOptions) (*Conn, error) {
 	} else {
 		options = append(options, nats.IgnoreAuthErrorAbort()) // a server may be back with the right accounts
 	}
+	if record.Role == wire.RoleReader {
+		options = append(options, nats.CustomInboxPrefix(join(prefixReaderInbox, record.Name)))
+	}
 	if ca := o.Credentials.TLSCA; ca != "" {
 		roots := x509.NewCertPool()
 		if !roots.AppendCertsFromPEM([]byte(ca)) {
@@ -99,7 +102,7 @@ func Dial(o DialOptions) (*Conn, error) {
 	if err != nil {
 		return nil, wire.Errorf(wire.CodeFleetUnavailable, "cannot reach NATS at %s: %v", urls, err)
 	}
-	js, err := jetstream.New(nc)
+	js, err := jetstream.NewWithAPIPrefix(nc, apiPrefix(record.Role))
 	if err != nil {
 		nc.Close()
 		return nil, wire.AsError(err, wire.CodeInternal)

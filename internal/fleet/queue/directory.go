@@ -86,6 +86,9 @@ func (d Directory) recordFirstTenant(ctx context.Context) (stored, error) {
 	}
 	oldest := slices.MinFunc(streams, func(a, b *jetstream.StreamInfo) int { return a.Created.Compare(b.Created) })
 	first := firstTenant{Name: strings.TrimPrefix(oldest.Config.Name, streamState(""))}
+	if d.conn.readOnly() {
+		return stored{Seq: 1, Data: wire.Marshal(first)}, nil
+	}
 	m, _, err := d.conn.store.swap(ctx, write{stream: streamControl, subject: subjectFirstTenant, data: wire.Marshal(first)})
 	return m, err
 }

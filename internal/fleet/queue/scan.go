@@ -61,7 +61,7 @@ func (s store) scanFew(ctx context.Context, stream, filter string, after uint64,
 func (s store) batch(ctx context.Context, stream, filter string, after uint64) (batch []stored) {
 	query := encodeQuery(map[string]any{"next_by_subj": filter, "seq": after + 1, "batch": batchSize, "max_bytes": batchBytes})
 	var previous uint64
-	s.conn.gather(ctx, "$JS.API.DIRECT.GET."+stream, query, callTimeout, func(m *nats.Msg) bool {
+	s.conn.gather(ctx, s.conn.api("DIRECT.GET", stream), query, callTimeout, func(m *nats.Msg) bool {
 		if m.Header.Get("Status") != "" || serverSequence(m, nats.JSLastSequence) != previous {
 			return false
 		}
@@ -94,7 +94,7 @@ func (s store) each(ctx context.Context, stream, filter string, after uint64, vi
 
 // lastBefore returns a sequence up to which all of a stream is older than a time.
 func (s store) lastBefore(ctx context.Context, stream string, t time.Time) (uint64, error) {
-	reply, err := s.conn.call(ctx, "$JS.API.DIRECT.GET."+stream, encodeQuery(map[string]any{"start_time": t}))
+	reply, err := s.conn.call(ctx, s.conn.api("DIRECT.GET", stream), encodeQuery(map[string]any{"start_time": t}))
 	if err != nil {
 		return 0, err
 	}

@@ -51,7 +51,7 @@ func (s store) get(ctx context.Context, stream string, query map[string]any) (m 
 	err = s.conn.retry(ctx, "read "+stream, func() (err error) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		m, err = s.request(ctx, "$JS.API.STREAM.MSG.GET."+stream, encodeQuery(query))
+		m, err = s.request(ctx, s.conn.api("STREAM.MSG.GET", stream), encodeQuery(query))
 		return err
 	})
 	return m, err
@@ -99,6 +99,9 @@ const staleReads = 7
 
 // swap tries a write until it knows the outcome. It returns the message that is stored now, and whether that is this write.
 func (s store) swap(ctx context.Context, w write) (current stored, won bool, err error) {
+	if s.conn.readOnly() {
+		return stored{}, false, ErrReadOnly
+	}
 	unsure := false // an attempt may have been stored without our hearing of it
 	behind := 0
 	err = s.conn.retry(ctx, "write "+w.stream, func() (err error) {
@@ -179,6 +182,9 @@ func (s store) putUnless(ctx context.Context, subject string, data []byte, stays
 
 // publish stores a message at least once.
 func (s store) publish(ctx context.Context, subject string, header nats.Header, data []byte) error {
+	if s.conn.readOnly() {
+		return ErrReadOnly
+	}
 	return s.conn.persist(ctx, "write "+subject, func(ctx context.Context) error {
 		_, err := s.conn.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: header, Data: data}, jetstream.WithRetryAttempts(0))
 		return err

@@ -202,3 +202,15 @@ func (s Streams) makeRoomFor(ctx context.Context, t Tenant, log tuning) error {
 		return err
 	})
 }
+
+// LogTime returns a moment after each request that a tenant's log has stored, by the clock that stamps those.
+func (s Streams) LogTime(ctx context.Context, tenant string) (now wire.Instant, err error) {
+	err = s.conn.persist(ctx, "ask the log for its time", func(ctx context.Context) error {
+		log, err := s.conn.js.Stream(ctx, streamRequests(tenant))
+		if err == nil {
+			now = max(wire.InstantOf(log.CachedInfo().TimeStamp), wire.InstantOf(log.CachedInfo().State.LastTime)) + 1
+		}
+		return err
+	})
+	return now, err
+}

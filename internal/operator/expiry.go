@@ -1,0 +1,48 @@
+package operator
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+)
+
+const (
+	// warnWithin is how long before its end a key is named at most, and how long after it.
+	warnWithin = 14 * 24 * time.Hour
+	// maxExpiryWarnings bounds the lines of a status.
+	maxExpiryWarnings = 20
+)
+
+// expiryWarnings names the keys that are in the last third of their life, the next to end first, and those that have left their agent with none.
+func expiryWarnings(keys []queue.Key, now time.Time) []string {
+	keys = slices.DeleteFunc(slices.Clone(keys), func(k queue.Key) bool { return k.TakenBack() })
+	slices.SortStableFunc(keys, func(a, b queue.Key) int { return cmp.Compare(a.Expires, b.Expires) })
+	works := map[Whose]bool{}
+	for _, k := range keys {
+		if !k.ExpiredAt(now) {
+			works[Whose{k.Tenant, k.Name}] = true
+		}
+	}
+	var soon, over []string
+	for _, k := range keys {
+		end := k.Expires.Time()
+		line := func(verb string) string {
+			return fmt.Sprintf("the key %.16s of %s/%s %s at %s; `yardctl keys rotate --key %.16[1]s --out FILE` replaces it", k.Key, k.Tenant, k.Name, verb, end.UTC().Format(time.RFC3339))
+		}
+		switch {
+		case k.Expires == 0:
+		case !k.ExpiredAt(now) && end.Sub(now) <= min(warnWithin, k.Life()/3):
+			soon = append(soon, line("expires"))
+		case k.ExpiredAt(now) && now.Sub(end) <= warnWithin && !works[Whose{k.Tenant, k.Name}]:
+			over = append(over, line("expired"))
+		}
+	}
+	warnings := append(append([]string{}, soon...), over...)
+	if more := len(warnings) - maxExpiryWarnings; more > 0 {
+		return append(warnings[:maxExpiryWarnings], fmt.Sprintf("%d more keys expire soon, or have expired; `yardctl keys list` shows them", more))
+	}
+	return warnings
+}

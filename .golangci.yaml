@@ -163,7 +163,7 @@ linters:
             - {pkg: github.com/sandyard-project/sandyard/internal/worker/session, desc: only the claim loop calls an operation}
         nats:
           list-mode: lax
-          files: ["**/*.go", "!**/internal/fleet/queue/*.go", "!**/test/**", "!$test"]
+          files: ["**/*.go", "!**/internal/fleet/queue/*.go", "!**/internal/testing/**", "!**/test/**", "!$test"]
           deny:
             - {pkg: github.com/nats-io/nats.go, desc: only internal/fleet/queue knows streams and subjects}
         docker:

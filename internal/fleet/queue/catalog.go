@@ -19,7 +19,7 @@ type Catalog struct {
 	// copiesWorker has it start from a worker's catalog.
 	copiesWorker bool
 	// onRefused, if set, hears of each record that is read afresh and refused.
-	onRefused func(context.Context, Place, *refusedRecord)
+	onRefused func(context.Context, Place, *refusedRecordError)
 	// elsewhere is nil but for a worker.
 	elsewhere *elsewhere
 
@@ -66,7 +66,7 @@ func (c *Catalog) version(ctx context.Context, place Place) (recordVersion, erro
 		return c.elsewhere.standIn(place), nil
 	}
 	v, err := openRecord(c.conn.creds.Trust, m)
-	if refusal, ok := errors.AsType[*refusedRecord](err); ok && c.onRefused != nil {
+	if refusal, ok := errors.AsType[*refusedRecordError](err); ok && c.onRefused != nil {
 		if place, ok := parsePlace(m.Subject, prefixRecord); ok {
 			c.onRefused(ctx, place, refusal)
 		}

@@ -69,7 +69,7 @@ func (c *Catalog) Mend(ctx context.Context, place Place, nodes []string) (mended
 func (c *Catalog) Drop(ctx context.Context, place Place) error {
 	for {
 		_, err := c.version(ctx, place)
-		refusal, refused := errors.AsType[*refusedRecord](err)
+		refusal, refused := errors.AsType[*refusedRecordError](err)
 		if !refused {
 			return err
 		}

@@ -178,7 +178,7 @@ func (own *ownedSessions) find(ctx context.Context, s *Session, why mending) (fo
 		return found, false, err
 	}
 	found, err = n.Catalog.version(ctx, s.Place)
-	if refusal, refused := errors.AsType[*refusedRecord](err); refused && why == mendRefused {
+	if refusal, refused := errors.AsType[*refusedRecordError](err); refused && why == mendRefused {
 		found, err = recordVersion{revision: refusal.revision}, nil
 	}
 	if err == nil {

@@ -94,7 +94,7 @@ func (p *Placement) place(ctx context.Context, d delivery) error {
 	}
 	want := demand{profile: route.Profile, protocol: route.Protocol, force: route.Force, tenant: place.Tenant, firstTenant: n.Tenants.FirstTenant()}
 	record, err := n.Catalog.Read(ctx, place)
-	if refusal, ok := errors.AsType[*refusedRecord](err); ok {
+	if refusal, ok := errors.AsType[*refusedRecordError](err); ok {
 		if settled, err := route.GiveUp(ctx, wire.AsError(refusal, wire.CodeInternal)); !settled {
 			return cmp.Or(err, errNoOwner)
 		}

@@ -45,21 +45,21 @@ func (c *Conn) sealed(subject string, replaces uint64, record []byte, ttl time.D
 	return write{stream: streamControl, subject: subject, expect: replaces, data: data, ttl: ttl}
 }
 
-// A refusedRecord is the error of a record that nothing may act on.
-type refusedRecord struct {
+// A refusedRecordError is the error of a record that nothing may act on.
+type refusedRecordError struct {
 	revision uint64
 	why      error
 }
 
-func (r *refusedRecord) Error() string { return r.Unwrap().Error() }
+func (r *refusedRecordError) Error() string { return r.Unwrap().Error() }
 
 // Unwrap returns what the session's callers are told.
-func (r *refusedRecord) Unwrap() error {
+func (r *refusedRecordError) Unwrap() error {
 	return wire.Errorf(wire.CodeSessionUnavailable, "the session's record in NATS is refused: %v. Its files are kept; "+
 		"ask the fleet's operator to run `yardctl sessions mend`", r.why)
 }
 
-// openRecord is the only way from a stored message to a Record. Its error is a *refusedRecord.
+// openRecord is the only way from a stored message to a Record. Its error is a *refusedRecordError.
 func openRecord(trust *wire.Trust, m stored) (v recordVersion, err error) {
 	if m.Seq == 0 {
 		return v, nil
@@ -70,7 +70,7 @@ func openRecord(trust *wire.Trust, m stored) (v recordVersion, err error) {
 		err = errors.New("it is malformed")
 	}
 	if err != nil {
-		return recordVersion{}, &refusedRecord{m.Seq, err}
+		return recordVersion{}, &refusedRecordError{m.Seq, err}
 	}
 	return v, nil
 }

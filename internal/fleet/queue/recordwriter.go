@@ -92,7 +92,7 @@ func (w *recordWriter) replaceRefused(ctx context.Context) error {
 		return err
 	}
 	_, err := w.node.Catalog.version(ctx, w.place)
-	refusal, refused := errors.AsType[*refusedRecord](err)
+	refusal, refused := errors.AsType[*refusedRecordError](err)
 	if !refused {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // reportRefused tells of each refused revision once. Its mark is for Catalog.Refused, which believes none unchecked.
-func (n *Node) reportRefused(ctx context.Context, place Place, refusal *refusedRecord) {
+func (n *Node) reportRefused(ctx context.Context, place Place, refusal *refusedRecordError) {
 	if last, _ := n.refused.Swap(place, refusal.revision); last == refusal.revision {
 		return
 	}
@@ -69,6 +69,6 @@ func (c *Catalog) Refused(ctx context.Context) (refused []Place, err error) {
 
 // IsRefused reports whether an error is that of a session's record which does not verify.
 func IsRefused(err error) bool {
-	_, refused := errors.AsType[*refusedRecord](err)
+	_, refused := errors.AsType[*refusedRecordError](err)
 	return refused
 }

@@ -39,7 +39,7 @@ func memberAt(t *testing.T, path string, role wire.Role) testfleet.Member {
 func issueAgent(t *testing.T, admin *operator.Fleet, name string) testfleet.Member {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	_, err := admin.AddKey(testfleet.Context(t), wire.KeyRecord{Tenant: testfleet.Tenant, Name: name}, path)
+	_, err := admin.AddKey(testfleet.Context(t), wire.KeyRecord{Tenant: testfleet.Tenant, Name: name}, 0, path)
 	testfleet.Check(t, err)
 	return memberAt(t, path, wire.RoleAgent)
 }

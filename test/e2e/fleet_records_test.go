@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
@@ -201,20 +202,46 @@ func TestRecords_ThatAreDeletedWidenNoNetwork(t *testing.T) {
 	wantEqual(t, "the sessions that the node remembers", len(left), 0)
 }
 
+// backUpWithYardctl returns what restores the back-up onto an empty server.
+func backUpWithYardctl(t *testing.T, c *rig.Cluster) (restore func()) {
+	dir := filepath.Join(t.TempDir(), "backup")
+	c.Yardctl("backup", dir).WantStatus(0)
+	return func() {
+		c.Kill(0)
+		check(t, os.RemoveAll(filepath.Join(c.Dir, "nats-0", "data")))
+		c.Start(0)
+		c.Yardctl("restore", dir).WantStatus(0)
+	}
+}
+
+// No node knows how long such a sandbox was used after the back-up, and destroy_after must not take one that is in use.
+func TestRecords_OfSandboxesThatMoveCountARestoreAsAUse(t *testing.T) {
+	t.Parallel()
+	r := newRecordsRig(t)
+	r.worker.Signal(syscall.SIGTERM)
+	worker, err := creds.Load(r.cluster.WorkerCredentials(), wire.RoleWorker)
+	check(t, err)
+	js, _ := r.control()
+	monthAgo := wire.InstantOf(time.Now().AddDate(0, -1, 0))
+	_, err = js.PublishMsg(testfleet.Context(t), testfleet.SignedRecord(worker.Signer, r.subject("s"), 0, queue.Record{Sandbox: &queue.SandboxRecord{
+		Profile: "default", Type: "kubernetes", Mode: wire.PerSession, Session: "s", Handle: "pod", Created: monthAgo, LastUsed: monthAgo,
+	}}))
+	check(t, err)
+	began := time.Now()
+	backUpWithYardctl(t, r.cluster)()
+	listed := parse[[]struct {
+		LastUsed time.Time `json:"last_used"`
+	}](t, r.cluster.Yardctl("sessions", "list", "--json").WantStatus(0).Stdout)
+	if len(listed) != 1 || listed[0].LastUsed.Before(began) {
+		t.Errorf("got the sessions %v, want one that was last used after %v", listed, began)
+	}
+}
+
 func TestRecords_ThatARestorePutsBackKeepTheNarrowerNetworkAndTheFiles(t *testing.T) {
 	t.Parallel()
 	for name, backUp := range map[string]func(*testing.T, *rig.Cluster) (restore func()){
 		"a copy of the disk": func(_ *testing.T, c *rig.Cluster) func() { return c.BackUp() },
-		"yardctl": func(t *testing.T, c *rig.Cluster) func() {
-			dir := filepath.Join(t.TempDir(), "backup")
-			c.Yardctl("backup", dir).WantStatus(0)
-			return func() {
-				c.Kill(0)
-				check(t, os.RemoveAll(filepath.Join(c.Dir, "nats-0", "data")))
-				c.Start(0)
-				c.Yardctl("restore", dir).WantStatus(0)
-			}
-		},
+		"yardctl":            backUpWithYardctl,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

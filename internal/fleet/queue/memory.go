@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -64,7 +63,7 @@ func (m *Memory) Recall(place Place) (kept Record, err error) {
 
 // remember returns what the file holds afterwards. A failure is only logged, so that a full disk can still be cleared.
 func (m *Memory) remember(place Place, kept, r Record) Record {
-	if !m.Covers(r.Sandbox) || saysAsMuch(kept.Sandbox, *r.Sandbox) {
+	if !m.Covers(r.Sandbox) || r.Sandbox.Equal(kept.Sandbox) {
 		return kept
 	}
 	next := Record{Sandbox: r.Sandbox, LostBefore: r.LostBefore}
@@ -73,17 +72,6 @@ func (m *Memory) remember(place Place, kept, r Record) Record {
 		return kept
 	}
 	return next
-}
-
-// saysAsMuch leaves out the use of a sandbox that is awake, so that no command causes a write.
-func saysAsMuch(kept *SandboxRecord, now SandboxRecord) bool {
-	if kept == nil {
-		return false
-	}
-	if now.Boot != "" {
-		now.LastUsed = min(now.LastUsed, kept.LastUsed)
-	}
-	return bytes.Equal(wire.Marshal(kept), wire.Marshal(now))
 }
 
 // Forget is for a session whose sandbox is gone.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -71,6 +72,11 @@ type SandboxRecord struct {
 	// While it is paused, these say when its lifetime was to end, or that it had no end.
 	EndsAfterPause    wire.Instant `msgpack:"ends_after_pause,omitempty"`
 	EndlessAfterPause bool         `msgpack:"endless_after_pause,omitempty"`
+}
+
+// Equal reports whether two records say the same. Either may be nil.
+func (s *SandboxRecord) Equal(other *SandboxRecord) bool {
+	return bytes.Equal(wire.Marshal(s), wire.Marshal(other))
 }
 
 // NeedsStopping reports whether the sandbox is awake, or was for one call and has yet to be removed.

@@ -118,3 +118,20 @@ func TestRecord_ThatIsDeletedMovesNoSessionFromItsNode(t *testing.T) {
 	r.submit("s", "force")
 	wantEqual(t, "the record after a forced destroy", receive(r, r.sessions).Record(), queue.Record{Owner: "a", LostBefore: 2})
 }
+
+// With an earlier last use, destroy_after would take a sandbox that has been busy since its start.
+func TestRecord_ThatIsMendedHasTheLastUseOfASandboxThatIsAwake(t *testing.T) {
+	r := newRig(t)
+	r.join("a")
+	s, _ := r.open("s")
+	check(t, s.Update(r.ctx, func(r *queue.Record) {
+		r.Sandbox = &queue.SandboxRecord{Profile: "p", Handle: "box", Node: "a", Boot: "first", LastUsed: 1}
+	}))
+	check(t, s.Update(r.ctx, func(r *queue.Record) { r.Sandbox.LastUsed = 2 }))
+	stream, err := r.js.Stream(r.ctx, "SY_CONTROL")
+	check(t, err)
+	check(t, stream.DeleteMsg(r.ctx, r.last(recordSubject("s")).Sequence))
+	s.end <- nil
+	r.submit("s", "job")
+	wantEqual(t, "the last use", receive(r, r.sessions).Record().Sandbox.LastUsed, 2)
+}

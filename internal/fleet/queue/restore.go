@@ -307,6 +307,9 @@ func (r restorer) signedAnew(m stored) stored {
 		record.HandedOver = record.unfinished()
 		record.Owner, record.Reserved, record.Cursor, record.LostBefore = "", false, 0, 0
 		ttl = record.ttl()
+		if sandbox := record.Sandbox; sandbox != nil && sandbox.Node == "" { // no node remembers its use since, and destroy_after must not take it
+			sandbox.LastUsed = wire.InstantOf(time.Now())
+		}
 	}
 	header := []string{nats.ExpectedLastSubjSeqHdr, "0"}
 	if ttl > 0 {

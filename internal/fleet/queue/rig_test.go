@@ -166,6 +166,7 @@ func (r *rig) join(node string) *worker {
 		rig:  r, leave: cancel, leaving: make(chan struct{}), ended: make(chan error, 1),
 		tenancies: make(chan *queue.Tenancy, 1), refusals: make(chan *wire.Error, 8),
 	}
+	w.Memory.Dir = r.t.TempDir()
 	ready := make(chan struct{})
 	go func() {
 		defer close(w.ended)

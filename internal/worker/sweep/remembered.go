@@ -59,8 +59,15 @@ func (s *Sweeper) forget(place queue.Place, since time.Time) error {
 	return s.Node.Memory.Forget(place)
 }
 
-// isUnremembered reports whether the node has a narrowed sandbox that it has no file for, as after an upgrade. Taking its session writes one.
-func (s *Sweeper) isUnremembered(found survey, place queue.Place) bool {
-	sandbox := found.records[place].Sandbox
-	return !found.remembered[place] && s.Node.Memory.Covers(sandbox) && sandbox.Tenure != nil && sandbox.Tenure.Terms.Narrowed
+// memoryDiffers reports whether the node's memory and the record of an idle session disagree, as after a roll-back or a restore.
+// Taking the session brings the older of the two up to date. A sandbox that the node has no file for counts only if it is narrowed.
+func (s *Sweeper) memoryDiffers(place queue.Place, r queue.Record) bool {
+	if r.Owner != "" || !s.Node.Memory.Covers(r.Sandbox) {
+		return false
+	}
+	kept, err := s.Node.Memory.Recall(place)
+	if kept.Sandbox == nil {
+		return err == nil && r.Sandbox.Tenure != nil && r.Sandbox.Tenure.Terms.Narrowed
+	}
+	return !kept.Sandbox.Equal(r.Sandbox)
 }

@@ -93,7 +93,7 @@ func (s *Sweeper) sweep(ctx context.Context) (unsure bool, err error) {
 		if r.Sandbox != nil {
 			delete(strays, providers.Handle(r.Sandbox.Handle))
 		}
-		if (s.needsOwner(r) || s.isUnremembered(found, place)) && !s.Node.Placement.Rehome(ctx, place, r) {
+		if (s.needsOwner(r) || s.memoryDiffers(place, r)) && !s.Node.Placement.Rehome(ctx, place, r) {
 			unsure = true
 		}
 	}

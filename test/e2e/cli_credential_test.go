@@ -60,6 +60,18 @@ def key():
 	show := connect + "print(key())"
 	const one, two = "first-0123456789abcdef", "second-0123456789abcdef"
 
+	subtest(t, f, "the profiles name those that a session can set", func(t *testing.T, _ shell) {
+		f.Submit(t, "profiles").WantInStdout("CREDENTIALS", " api ")
+		names := map[string][]string{}
+		for _, p := range parse[[]struct {
+			Name        string
+			Credentials []string
+		}](t, f.Submit(t, "profiles", "--json").WantStatus(0).Stdout) {
+			names[p.Name] = p.Credentials
+		}
+		wantEqual(t, "the names", names, map[string][]string{"default": {"api"}, "napping": {"api"}, "pooled": {"api"}, "unbrokered": {}, "shared": {}})
+	})
+
 	subtest(t, f, "it begins and ends on a connection that is open", func(t *testing.T, s shell) {
 		cell := func(code string) providertest.Outcome { return s.submit("code", "--context", "c", code) }
 		cell(show).Want(0, "none\n").WantInStderr(`"api" is not set`)

@@ -54,6 +54,8 @@ type ProfileSummary struct {
 	Languages  []string          `json:"languages"`
 	Ecosystems []string          `json:"ecosystems"`
 	Limits     map[string]string `json:"limits"`
+	// Credentials are the names of those that a session can set.
+	Credentials []string `json:"credentials"`
 }
 
 // Summarise describes profiles.
@@ -71,6 +73,10 @@ func Summarise(profiles []wire.Profile, defaultProfile string) []ProfileSummary 
 			Name: p.Name, Default: p.Name == defaultProfile, Type: p.Type, Isolation: p.Capabilities.Isolation, Scope: p.Scope,
 			Timeout: p.Policy.Timeout.Duration().String(), Limits: p.Limits,
 			Languages: both(languages, p.Capabilities.Languages), Ecosystems: both(ecosystems, p.Capabilities.Ecosystems),
+			Credentials: []string{},
+		}
+		if p.Capabilities.Brokered {
+			summaries[i].Credentials = append(summaries[i].Credentials, p.Credentials...)
 		}
 	}
 	return summaries
@@ -80,11 +86,12 @@ func both(permitted, possible []string) []string {
 	return slices.DeleteFunc(append([]string{}, permitted...), func(name string) bool { return !slices.Contains(possible, name) })
 }
 
-// Profiles writes a table of profiles.
+// Profiles writes a table of profiles. It has a column for sessions' credentials only if there are any.
 func Profiles(w io.Writer, profiles []wire.Profile, defaultProfile string) error {
 	list := func(items []string) string { return cmp.Or(strings.Join(items, ","), "-") }
-	rows := [][]string{{"PROFILE", "TYPE", "ISOLATION", "SCOPE", "TIMEOUT", "LANGUAGES", "INSTALLS", "LIMITS"}}
-	for _, p := range Summarise(profiles, defaultProfile) {
+	rows := [][]string{{"PROFILE", "TYPE", "ISOLATION", "SCOPE", "TIMEOUT", "LANGUAGES", "INSTALLS", "CREDENTIALS", "LIMITS"}}
+	summaries := Summarise(profiles, defaultProfile)
+	for _, p := range summaries {
 		var limits []string
 		for _, key := range slices.Sorted(maps.Keys(p.Limits)) {
 			limits = append(limits, key+"="+p.Limits[key])
@@ -93,8 +100,14 @@ func Profiles(w io.Writer, profiles []wire.Profile, defaultProfile string) error
 			p.Name += " *"
 		}
 		rows = append(rows, []string{
-			p.Name, p.Type, string(p.Isolation), string(p.Scope), p.Timeout, list(p.Languages), list(p.Ecosystems), strings.Join(limits, " "),
+			p.Name, p.Type, string(p.Isolation), string(p.Scope), p.Timeout, list(p.Languages), list(p.Ecosystems), list(p.Credentials), strings.Join(limits, " "),
 		})
+	}
+	if !slices.ContainsFunc(summaries, func(p ProfileSummary) bool { return len(p.Credentials) > 0 }) {
+		column := slices.Index(rows[0], "CREDENTIALS")
+		for i, row := range rows {
+			rows[i] = slices.Delete(row, column, column+1)
+		}
 	}
 	return Table(w, rows)
 }

@@ -21,6 +21,7 @@ var egressChecks = checks{
 	"OnlyAllowedHostsAreReached":      inWorld((*world).allowlist),
 	"AStreamIsNotBuffered":            inWorld((*world).streaming),
 	"ASecretIsUsedAndNeverSeen":       inWorld((*world).secrecy),
+	"ASessionsOwnSecretIsItsAlone":    inWorld((*world).sessionSecret),
 	"InjectionOutlivesTheWorker":      inWorld((*world).restart),
 	"OneScopesTrustIsNotAnothers":     inWorld((*world).scopes),
 	"AnIdleSandboxCannotUseTheSecret": inWorld((*world).idle),
@@ -178,6 +179,17 @@ func (w *world) secrecy(t *testing.T, box *Session) {
 	if len(w.api.Requests().Requests) != before {
 		t.Error("a request went out without its secret")
 	}
+}
+
+func (w *world) sessionSecret(t *testing.T, box *Session) {
+	w.fleet.Configure(t, strings.Replace(w.config, fmt.Sprintf("value_file: %q", w.secretFile), "name: api, from: session", 1))
+	box.OK(client.SetCredential("api", w.secret, 0))
+	wantPrinted(t, box, fetch("get(%q)", w.api.URL), "authorised: true\n")
+	wantPrinted(t, w.fleet.Session(t, "default"), fetch("get(%q)", w.api.URL), "authorised: false\n")
+	w.fleet.KillWorker(t)
+	wantPrinted(t, box, fetch("get(%q)", w.api.URL+"/echo"), "you sent "+strings.Repeat("*", len(w.secret))+"\n")
+	box.OK(client.RemoveCredential("api"))
+	wantPrinted(t, box, fetch("get(%q)", w.api.URL), "authorised: false\n")
 }
 
 // restart keeps one process, which has loaded the CA already, running across the kill.

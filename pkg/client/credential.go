@@ -49,7 +49,7 @@ func (c *Client) sealCredential(ctx context.Context, r *wire.ExecutionRequest, v
 	}
 	agent := c.creds().Record
 	binding := wire.Binding{Tenant: agent.Tenant, Scope: r.Heading().Address(agent, id).Scope(mode), Name: r.Credential}
-	r.Fingerprint = fingerprint(c.creds().Signer.Key, binding, id, value)
+	r.Fingerprint = fingerprint(c.creds().Signer.Key, binding.Scope, r.Credential, id, value)
 	if r.Sealed, err = binding.Seal(value, wire.InstantOf(time.Now().Add(r.Lifetime.Duration())), keys); err != nil {
 		return wire.AsError(err, wire.CodeInternal)
 	}
@@ -67,9 +67,18 @@ func sealingKeys(adverts []*wire.Advert, r *wire.ExecutionRequest) (keys []wire.
 	return keys
 }
 
+// formerWork returns the WorkHash that r would have had under each of the keys that this client has moved on from.
+func (c *Client) formerWork(r wire.ExecutionRequest, ref reference, value string) (hashes []wire.Digest) {
+	for _, key := range c.reloader.formerKeys() {
+		r.Fingerprint = fingerprint(key, ref.scope, r.Credential, ref.id, value)
+		hashes = append(hashes, r.WorkHash(ref.scope, ref.id))
+	}
+	return hashes
+}
+
 // fingerprint tells a retry from another value under the same id. Without the agent's key, no guess can be tried against it.
-func fingerprint(key wire.PrivateKey, b wire.Binding, id, value string) []byte {
+func fingerprint(key wire.PrivateKey, scope wire.Digest, name, id, value string) []byte {
 	mac := hmac.New(sha256.New, key.Seed())
-	mac.Write(wire.Marshal([]string{"sandyard/credential-fingerprint/1", b.Scope.String(), b.Name, id, value}))
+	mac.Write(wire.Marshal([]string{"sandyard/credential-fingerprint/1", scope.String(), name, id, value}))
 	return mac.Sum(nil)[:wire.FingerprintBytes]
 }

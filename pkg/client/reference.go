@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/handle"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
@@ -27,6 +28,9 @@ type reference struct {
 	key   wire.PublicKey // that signed it, if it was made here
 	// unique says that this program made up its id, so that it is no retry. A handle does not say.
 	unique bool
+	// setsCredential says that its work depends on the agent's key, and formerWork is what that was under earlier keys. A handle has neither.
+	setsCredential bool
+	formerWork     []wire.Digest
 }
 
 func newReference(mode wire.ScopeMode, r *wire.ExecutionRequest, e *wire.Envelope, message []byte) reference {
@@ -106,7 +110,7 @@ func (r reference) asksFor(request wire.Digest, origin *wire.Origin) bool {
 	if origin != nil {
 		work = origin.Work
 	}
-	return r.names(request) || r.names(work) || r.work != nil && bytes.HasPrefix(work[:], r.work)
+	return r.names(request) || r.names(work) || r.work != nil && bytes.HasPrefix(work[:], r.work) || slices.Contains(r.formerWork, work)
 }
 
 // sentAs reports whether the request with this hash and origin is the very one that r stands for, as far as can be told.
@@ -121,6 +125,9 @@ func (r reference) sentAs(request wire.Digest, origin *wire.Origin) bool {
 // conflict is r's result, if other work has taken its id.
 func (r reference) conflict(worker string, request wire.Digest, origin *wire.Origin) *wire.Result {
 	why := queue.IDConflict(r.id)
+	if r.setsCredential {
+		why.Message += ". If the agent's key was rotated since, the values cannot be compared; to be sure of this one, set it under a new id"
+	}
 	why.Message += "; its task is " + r.other(request, origin).handle()
 	return &wire.Result{Status: wire.StatusRefused, Worker: worker, Error: why}
 }

@@ -24,6 +24,8 @@ const (
 	redialEvery = 5 * time.Second
 	// newFileTimeout is how long calls wait for a new file once NATS has shut the key out. NATS does not say if that was retired or revoked.
 	newFileTimeout = 15 * time.Second
+	// maxFormerKeys is how many rotations a retry of SetCredential outlasts.
+	maxFormerKeys = 8
 )
 
 // A reloader moves an agent to the credentials that replace those in its file.
@@ -42,6 +44,8 @@ type reloader struct {
 	// fault says why the file is not in use, and shutOut since when NATS has refused the key that is.
 	fault   error
 	shutOut time.Time
+	// former are the keys that were in use before, the latest first. They sign nothing.
+	former []wire.PrivateKey
 }
 
 // newReloader returns nil for a pipe, which can be read only once.
@@ -141,8 +145,22 @@ func (r *reloader) take(data []byte) (old *queue.Conn, err error) {
 	if err != nil {
 		return nil, err
 	}
+	r.mu.Lock()
+	r.former = append([]wire.PrivateKey{now.Signer.Key}, r.former[:min(len(r.former), maxFormerKeys-1)]...)
+	r.mu.Unlock()
+	old = r.agent.Switch(conn)
 	r.log.Info().Str("event", "credentials_reloaded").Str("file", r.path).Stringer("key", next.Record.Key).Msg("took the new credentials")
-	return r.agent.Switch(conn), nil
+	return old, nil
+}
+
+// formerKeys returns none for a nil reloader. The caller must not change the slice.
+func (r *reloader) formerKeys() []wire.PrivateKey {
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.former
 }
 
 // note records the outcome of a look at the file.

@@ -138,6 +138,9 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	if r.mayBeRetry {
 		ref.setWork(body.WorkHash(ref.scope, ref.id))
 	}
+	if r.mayBeRetry && action.secret != nil {
+		ref.setsCredential, ref.formerWork = true, c.formerWork(body, ref, *action.secret)
+	}
 	r.ref, r.message = ref, message
 	return r, s, nil
 }

@@ -17,7 +17,9 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
+	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 	"github.com/sandyard-project/sandyard/test/rig"
 )
 
@@ -149,4 +151,33 @@ profiles:
 			return nil
 		}))
 	}
+}
+
+func TestCredential_ARetryOutlastsARotationOfTheAgentsKey(t *testing.T) {
+	t.Parallel()
+	fleet := testfleet.Start(t)
+	rig.NewWorker(t, binDir, fleet.Worker.Path).Start(`profiles: {default: {policy: {network_egress: allowlist, network_allow: ["127.0.0.1:1"],
+  network_allow_private: [127.0.0.1/32], credentials: [{name: api, host: "127.0.0.1:1", header: X-Key, from: session}]}}}`)
+	path := fleet.Agent("ada").Path
+	set := func(agent loggedAgent, id, value string, code wire.Code) *client.Result {
+		t.Helper()
+		result, err := agent.client.Do(testfleet.Context(t), client.SetCredential("api", value, 0), client.Options{ID: id})
+		if wire.CodeOf(err) != code {
+			t.Fatalf("got %s, want the code %q", rawJSON(result), code)
+		}
+		return result
+	}
+	running := connectLogged(t, path)
+	first := set(running, "before", "one", "")
+	keysCommand(t, fleet, "rotate", "--keep-old", "--out", path).WantStatus(0)
+	running.awaitLog("credentials_reloaded")
+	retry := set(running, "before", "one", "")
+	wantEqual(t, "the retry", []any{retry.Repeated, retry.Task}, []any{true, first.Task})
+	set(running, "before", "two", wire.CodeIDConflict)
+
+	// A program that never had the old key cannot compare the values, and says so.
+	set(running, "after", "one", "")
+	later := connectLogged(t, path)
+	wantEqual(t, "a retry under the same key", set(later, "after", "one", "").Repeated, true)
+	wantContains(t, set(later, "before", "one", wire.CodeIDConflict).Error.Message, "rotated")
 }

@@ -113,7 +113,7 @@ func (s *suite) crashDuringCreates(t *testing.T) {
 	wantUntouched()
 }
 
-// sweep makes a real leak: the fleet loses its store, and so every session's record.
+// sweep makes a real leak: the fleet loses its store, and the node its memory of the sessions.
 func (s *suite) sweep(t *testing.T) {
 	neighbour := s.session(t)
 	wantSameNeighbour := neighbour.watchBoot()
@@ -125,6 +125,7 @@ func (s *suite) sweep(t *testing.T) {
 	fleet.disconnect()
 	fleet.KillWorker(t)
 	must(t, os.RemoveAll(fleet.local().Path("nats")))
+	must(t, os.RemoveAll(fleet.local().Path("node/sessions")))
 	if got := s.holdings(t, leaked); got != (holdings{1, 1}) {
 		t.Fatalf("before the sweep the back end holds %+v, want the whole sandbox", got)
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"time"
 
 	"golang.org/x/term"
@@ -24,17 +25,12 @@ type credentialCommand struct {
 }
 
 type credentialSetCommand struct {
-	Name string `arg:"" help:"One of the profile's credentials that has 'from: session'."`
-	// Stray takes a value that was given as an argument, which the parser's own refusal would quote.
-	Stray []string     `arg:"" optional:"" hidden:""`
-	For   api.Duration `placeholder:"1h" help:"How long it lasts, up to 24h."`
+	Name string       `arg:"" help:"One of the profile's credentials that has 'from: session'."`
+	For  api.Duration `placeholder:"1h" help:"How long it lasts, up to 24h."`
 	requestFlags
 }
 
 func (c *credentialSetCommand) Run(a *app) error {
-	if len(c.Stray) > 0 {
-		return errors.New("the value comes on stdin, since other programs can read an argument; nothing was set")
-	}
 	value, err := readValue()
 	if err != nil {
 		return fmt.Errorf("read the value from stdin: %w", err)
@@ -43,6 +39,14 @@ func (c *credentialSetCommand) Run(a *app) error {
 		return wire.Errorf(wire.CodeTooLarge, "stdin is over the limit for a credential's value, which is %d bytes", wire.MaxCredentialBytes)
 	}
 	return a.do(client.SetCredential(c.Name, string(value), time.Duration(c.For)), c.options())
+}
+
+// withoutValue replaces the parser's refusal of a credential's further argument, which quotes what may be the value.
+func withoutValue(args []string, refusal error) error {
+	if len(args) > 0 && args[0] == "credential" && strings.HasPrefix(refusal.Error(), "unexpected argument") {
+		return errors.New("credential takes only set or rm, and a name. The value comes on stdin, since other programs can read an argument; nothing was changed")
+	}
+	return refusal
 }
 
 // readValue reads all of stdin, or from a terminal one line that is not shown.

@@ -66,7 +66,7 @@ func run(args []string) int {
 		kong.Bind(a), kong.BindToProvider(a.connect))
 	command, err := cli.Parse(parser, args)
 	if err != nil {
-		a.json = slices.Contains(args, "--json")
+		a.json, err = slices.Contains(args, "--json"), withoutValue(args, err)
 	} else {
 		err = command.Run()
 	}

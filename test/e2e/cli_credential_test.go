@@ -187,6 +187,8 @@ def key():
 		} {
 			wantUnquoted(setCredential(s, one, strings.Fields(args)...), want)
 		}
+		wantUnquoted(f.Submit(t, "credential", "rm", "api", one), "on stdin")
+		f.Submit(t, "credential", "set", "--help").WantInStdout("set <name> [flags]")
 		for keys, want := range map[string]string{
 			`"value": "` + one + `"`: "its name", `"credential": "api"`: "either", `"credential": "api", "remove": true, "value": "` + one + `"`: "either",
 			`"credential": "api", "token": "` + one + `"`: "does not take the key", `"credential": "api", "value": "` + one: "cannot be read",

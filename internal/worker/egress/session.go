@@ -66,24 +66,28 @@ func (s *Scope) sendWhileHeld(r *http.Request, host address.Host, carried []Cred
 		}
 		return nil, err
 	}
-	reply.Body = &watchedBody{ReadCloser: reply.Body, closed: func() { stop(nil) }, failed: sync.OnceFunc(func() {
-		if hasEnded() {
-			s.record(permit{}, ended, traffic{})
+	record := sync.OnceFunc(func() { s.record(permit{}, ended, traffic{}) })
+	reply.Body = &watchedBody{ReadCloser: reply.Body, closed: func() { stop(nil) }, ending: func(err error) error {
+		if !hasEnded() {
+			return err
 		}
-	})}
+		record()
+		return ended // also for io.EOF: an origin that sees the connection close may end its reply as if it were whole
+	}}
 	return reply, nil
 }
 
-// A watchedBody tells of a read that fails, and of its close.
+// A watchedBody lets ending replace the error of its last read, and tells of its close.
 type watchedBody struct {
 	io.ReadCloser
-	failed, closed func()
+	ending func(error) error
+	closed func()
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
-		b.failed()
+	if err != nil {
+		err = b.ending(err)
 	}
 	return n, err
 }

@@ -28,6 +28,7 @@ type outer struct {
 }
 
 func newOuter(s *Scope) *outer {
+	guardStandardLog()
 	b := s.broker
 	dial := func(ctx context.Context, _, target string) (net.Conn, error) {
 		p, err := s.permitFor(target)

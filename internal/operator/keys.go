@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -66,11 +67,9 @@ func (f *Fleet) AddKey(ctx context.Context, record wire.KeyRecord, life time.Dur
 func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, life time.Duration, out string, old []queue.Key) (wire.PublicKey, error) {
 	key := wire.GenerateKey()
 	record.Key, record.Role, record.Version = key.Public(), wire.RoleAgent, 1
-	if _, err := os.Lstat(out); !errors.Is(err, fs.ErrNotExist) {
-		held, err := creds.Load(out, wire.RoleAgent)
-		if err != nil || !slices.ContainsFunc(old, func(k queue.Key) bool { return k.Key == held.Record.Key }) {
-			return record.Key, fmt.Errorf("%s exists, and is not written over; name a new file", out)
-		}
+	write, err := writerOf(out, old)
+	if err != nil {
+		return record.Key, err
 	}
 	if _, err := f.Tenant(ctx, record.Tenant); err != nil {
 		return record.Key, err
@@ -91,13 +90,27 @@ func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, life time.Dur
 		return record.Key, err
 	}
 	if err = f.pushTenant(ctx, record.Tenant); err == nil {
-		err = statedir.Write(out, file.JSON())
+		err = write(file.JSON())
 	}
 	if err != nil {
 		issued, _ := f.identity.Trust.OpenKeyRecord(file.KeyRecord, wire.RoleAgent) // PutKey has verified it
 		return record.Key, errors.Join(err, f.conn.Directory().PutKey(ctx, f.issuer.Revoke(*issued)))
 	}
 	return record.Key, nil
+}
+
+// writerOf returns what writes credentials to out. A file that exists must hold one of the old keys.
+// It keeps its owner and mode, and a link is followed, so that whoever read the old key finds the new one.
+func writerOf(out string, old []queue.Key) (func([]byte) error, error) {
+	if _, err := os.Lstat(out); errors.Is(err, fs.ErrNotExist) {
+		return func(data []byte) error { return statedir.Write(out, data) }, nil
+	}
+	held, err := creds.Load(out, wire.RoleAgent)
+	if err != nil || !slices.ContainsFunc(old, func(k queue.Key) bool { return k.Key == held.Record.Key }) {
+		return nil, fmt.Errorf("%s exists, and is not written over; name a new file", out)
+	}
+	target, err := filepath.EvalSymlinks(out)
+	return func(data []byte) error { return statedir.Rewrite(target, data) }, err
 }
 
 // checkRoom refuses a further key for a tenant whose account is full, unless it replaces one.

@@ -154,6 +154,28 @@ func TestGatewayAndMCPServerOutliveARotation(t *testing.T) {
 	wantEqual(t, "the file, through MCP", m.run("cat kept").Stdout, "mcp\n")
 }
 
+// Under the shipped units, root rotates a file that only the gateway's user may read.
+func TestRotationKeepsTheFilesOwnerModeAndLink(t *testing.T) {
+	t.Parallel()
+	fleet := testfleet.Start(t)
+	old, link := fleet.Agent("ada"), filepath.Join(t.TempDir(), "link")
+	uid, gid := os.Geteuid(), os.Getegid()
+	if uid == 0 {
+		uid, gid = 1234, 4321
+	}
+	check(t, os.Chown(old.Path, uid, gid))
+	check(t, os.Chmod(old.Path, 0o440))
+	check(t, os.Symlink(old.Path, link))
+	keysCommand(t, fleet, "rotate", "--keep-old", "--out", link).WantStatus(0)
+	if loadAgent(t, old.Path).Record.Key == old.Record.Key {
+		t.Error("the file that the link names still has the old key")
+	}
+	info, err := os.Stat(link)
+	check(t, err)
+	owner, _ := info.Sys().(*syscall.Stat_t)
+	wantEqual(t, "the owner, the group and the mode", [3]int{int(owner.Uid), int(owner.Gid), int(info.Mode())}, [3]int{uid, gid, 0o440})
+}
+
 func TestKeyExpires(t *testing.T) {
 	t.Parallel()
 	fleet := testfleet.Start(t)

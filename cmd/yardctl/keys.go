@@ -37,6 +37,8 @@ type addKeyCommand struct {
 }
 
 func (c *addKeyCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
 	key, err := fleet.AddKey(ctx, wire.KeyRecord{Tenant: c.Tenant, Name: c.Agent, Profiles: c.Profile, ActForUsers: c.ActForUsers}, time.Duration(c.Expires), c.Out)
 	if err == nil {
 		fmt.Println("added", key)
@@ -74,6 +76,8 @@ func stateOf(k queue.Key) string {
 }
 
 func (c *listKeysCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
 	keys, err := fleet.Keys(ctx, operator.Whose(c.whoseFlags))
 	if err != nil {
 		return err
@@ -110,6 +114,8 @@ type rotateCommand struct {
 }
 
 func (c *rotateCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
 	old, err := fleet.OneAgentsKeys(ctx, operator.Whose(c.whoseFlags), c.Key)
 	if err != nil {
 		return err
@@ -143,6 +149,8 @@ type retireCommand struct {
 }
 
 func (c *retireCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
 	keys, err := fleet.OneAgentsKeys(ctx, operator.Whose(c.whoseFlags), c.Key)
 	switch {
 	case err != nil:
@@ -158,8 +166,6 @@ func (c *retireCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 }
 
 func retire(ctx context.Context, fleet *operator.Fleet, keys []queue.Key) error {
-	ctx, cancel := unhurried(ctx)
-	defer cancel()
 	if err := fleet.Retire(ctx, keys); err != nil {
 		return fmt.Errorf("the old key is not retired in full, which %s does: %w", retireLine(keys), err)
 	}
@@ -172,12 +178,12 @@ func retire(ctx context.Context, fleet *operator.Fleet, keys []queue.Key) error 
 type revokeCommand struct{ keyFlags }
 
 func (c *revokeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
 	keys, err := fleet.OneAgentsKeys(ctx, operator.Whose(c.whoseFlags), c.Key)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := unhurried(ctx)
-	defer cancel()
 	if err := fleet.Revoke(ctx, keys); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 // commandTimeout bounds a command that has no reason to take long.
 const commandTimeout = 30 * time.Second
 
-// longTimeout bounds one that reads a whole log, writes many keys, or waits for sandboxes.
+// longTimeout bounds one that reads a whole log or all keys, or waits for sandboxes.
 const longTimeout = 10 * time.Minute
 
 // unhurried replaces a command's timeout with the long one.

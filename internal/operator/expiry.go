@@ -17,7 +17,14 @@ const (
 )
 
 // expiryWarnings names the keys that are in the last third of their life, the next to end first, and those that have left their agent with none.
+// Before them come those whose retirement was left half done, which may still work.
 func expiryWarnings(keys []queue.Key, now time.Time) []string {
+	warnings := []string{}
+	for _, k := range keys {
+		if k.Retired && !k.Revoked && !k.ExpiredAt(now) {
+			warnings = append(warnings, fmt.Sprintf("the key %.16s of %s/%s is not retired in full; `yardctl keys retire --key %.16[1]s` completes that", k.Key, k.Tenant, k.Name))
+		}
+	}
 	keys = slices.DeleteFunc(slices.Clone(keys), func(k queue.Key) bool { return k.TakenBack() })
 	slices.SortStableFunc(keys, func(a, b queue.Key) int { return cmp.Compare(a.Expires, b.Expires) })
 	works := map[Whose]bool{}
@@ -40,7 +47,7 @@ func expiryWarnings(keys []queue.Key, now time.Time) []string {
 			over = append(over, line("expired"))
 		}
 	}
-	warnings := append(append([]string{}, soon...), over...)
+	warnings = append(append(warnings, soon...), over...)
 	if more := len(warnings) - maxExpiryWarnings; more > 0 {
 		return append(warnings[:maxExpiryWarnings], fmt.Sprintf("%d more keys expire soon, or have expired; `yardctl keys list` shows them", more))
 	}

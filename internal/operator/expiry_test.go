@@ -17,8 +17,8 @@ func TestExpiryWarnings(t *testing.T) {
 	key := func(life, left time.Duration) queue.Key {
 		return queue.Key{KeyRecord: &wire.KeyRecord{Tenant: "t", Name: "a", Created: wire.InstantOf(now.Add(left - life)), Expires: wire.InstantOf(now.Add(left))}}
 	}
-	retired, lasting := key(90*day, day), queue.Key{KeyRecord: &wire.KeyRecord{Tenant: "t", Name: "a"}}
-	retired.Retired = true
+	retired, halfRetired, lasting := key(90*day, 0), key(90*day, 80*day), queue.Key{KeyRecord: &wire.KeyRecord{Tenant: "t", Name: "a"}}
+	retired.Retired, halfRetired.Retired = true, true
 	for name, c := range map[string]struct {
 		keys  []queue.Key
 		lines int
@@ -30,6 +30,7 @@ func TestExpiryWarnings(t *testing.T) {
 		"over a third of a short life":     {keys: []queue.Key{key(3*day, day+time.Second)}},
 		"a third of a short life":          {[]queue.Key{key(3*day, day)}, 1, "expires at"},
 		"a retired key":                    {keys: []queue.Key{retired}},
+		"one that is half retired":         {[]queue.Key{halfRetired}, 1, "keys retire --key"},
 		"an expired key":                   {[]queue.Key{key(day, 0)}, 1, "expired at"},
 		"one that has been replaced":       {keys: []queue.Key{key(day, 0), lasting}},
 		"one that expired long ago":        {keys: []queue.Key{key(day, -15*day)}},

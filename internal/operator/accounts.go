@@ -111,6 +111,8 @@ func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ..
 			return err
 		}
 	}
+	// The fleet's account imports a call that the first release's system account does not export.
+	set.system = set.system || set.fleet && f.conn.Servers().LackHealth(ctx)
 	var pushed []*wire.KeyRecord
 	var lacking error
 	for first := true; ; first = false {

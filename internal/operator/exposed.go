@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"slices"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/authority"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
@@ -11,11 +12,16 @@ import (
 // exposed returns the live workers whose newest secret is one that a revoked key knew.
 func (f *Fleet) exposed(ctx context.Context, live []queue.Worker) ([]string, error) {
 	members, err := f.conn.Directory().Members(ctx)
-	nodes, safe := []string{}, authority.SafeGeneration(members)
+	nodes, safe := []string{}, f.safeGeneration(members)
 	for _, w := range live {
 		if wire.PeekKeyRecord(w.Advert.Signer).SecretGeneration < safe {
 			nodes = append(nodes, w.Node)
 		}
 	}
 	return nodes, err
+}
+
+// safeGeneration leaves out the local fleet's shared key. That was its own worker's, and lay beside the root secret.
+func (f *Fleet) safeGeneration(members []queue.Key) int {
+	return authority.SafeGeneration(slices.DeleteFunc(slices.Clone(members), func(k queue.Key) bool { return f.local && k.Name == wire.SharedWorkerName }))
 }

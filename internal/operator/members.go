@@ -54,7 +54,7 @@ func (f *Fleet) Members(ctx context.Context, roles ...wire.Role) ([]Member, erro
 		}
 		members[i].Nodes = append(members[i].Nodes, w.Node)
 	}
-	safe := authority.SafeGeneration(keys)
+	safe := f.safeGeneration(keys)
 	for i, m := range members {
 		members[i].Exposed = m.Role == wire.RoleWorker && m.SecretGeneration < safe
 	}
@@ -89,7 +89,10 @@ func (f *Fleet) AddMember(ctx context.Context, root *authority.Authority, record
 		return wire.PublicKey{}, err
 	}
 	if record.Role == wire.RoleWorker {
-		record.SecretGeneration = authority.SafeGeneration(members)
+		record.SecretGeneration = f.safeGeneration(members)
+		if root.HasSharedKey() && !f.local { // that key is to be revoked, and its secret then needs no second file
+			record.SecretGeneration = max(record.SecretGeneration, 1)
+		}
 	}
 	file, err := root.Issue(key, record, f.identity.Servers)
 	if err != nil {

@@ -104,6 +104,10 @@ func TestReleasedFleet_MovesToKeysOfItsOwnWhileItServes(t *testing.T) {
 		t.Errorf("got %v\nwant no worker named", o)
 	}
 	advance()
+	nc := cluster.NATS()
+	_, err := nc.RequestWithContext(testfleet.Context(t), "sy.servers.health", nil) // which the first release's accounts lack
+	testfleet.Check(t, err)
+	nc.Close()
 	rig.Start(t, "", "env", "SANDYARD_HOME="+t.TempDir(), "SANDYARD_CREDS="+shared, filepath.Join(binDir, "worker"), "run").
 		Wait().WantStatus(1).WantInStderr("NATS refuses")
 
@@ -115,7 +119,7 @@ func TestReleasedFleet_MovesToKeysOfItsOwnWhileItServes(t *testing.T) {
 	}
 	advance()
 	restart(workers[0], binDir)
-	yardctl("status", "--check", "--json").WantStatus(0).WantInStdout(`"key_steps":[]`)
+	yardctl("status", "--check", "--json").WantStatus(0).WantInStdout(`"key_steps":[]`, `"exposed":[]`)
 
 	for _, bin := range []string{releasedDir, binDir} {
 		rig.Start(t, cluster.Agent(), filepath.Join(bin, "submit"), "result", earlier).Wait().Want(0, "earlier\n")

@@ -70,7 +70,7 @@ func TestLocalFleet_EndsTheSharedKeyAfterEachRollBack(t *testing.T) {
 				for range 2 {
 					f.Submit(t, "run", "--id", c.id, command).Want(0, c.want)
 					f.Submit(t, "run", "xargs < ledger").Want(0, c.want)
-					providertest.Start(t, f.Command("yardctl", "status", "--check", "--json")).Wait().WantStatus(0).WantInStdout(`"key_steps":[]`)
+					providertest.Start(t, f.Command("yardctl", "status", "--check", "--json")).Wait().WantStatus(0).WantInStdout(`"key_steps":[]`, `"exposed":[]`)
 					providertest.Start(t, f.Command("yardctl", "workers", "revoke", "default")).Wait().WantStatus(1).WantInStderr("own worker")
 					f.Worker(t, "stop").WantStatus(0)
 				}

@@ -72,6 +72,12 @@ func (s Servers) measureDisks(ctx context.Context) (used, limit int64, err error
 	return worst.Used, worst.limit(), nil
 }
 
+// LackHealth reports whether the servers' accounts give no way to ask about their health.
+func (s Servers) LackHealth(ctx context.Context) bool {
+	_, err := s.conn.call(ctx, subjectHealth, nil)
+	return errors.Is(err, nats.ErrNoResponders)
+}
+
 // PushAccount gives the servers a new or changed account. Those that are down get it from the others later.
 func (s Servers) PushAccount(ctx context.Context, jwt string) error {
 	servers, answers := len(s.Disks(ctx)), 0

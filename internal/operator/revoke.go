@@ -149,7 +149,7 @@ func (f *Fleet) revokeMember(ctx context.Context, r *Revoked, seal func(wire.Key
 	sealed := seal(record)
 	record = wire.PeekKeyRecord(sealed) // with its NATS user
 	push := f.pushFleet
-	if record.Role != wire.RoleWorker {
+	if record.Role == wire.RoleOperator {
 		push = f.pushAll
 	}
 	// Until NATS has dropped the key it can write over its record, so that is stored again.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -96,10 +95,10 @@ func Dial(o DialOptions) (*Conn, error) {
 	options = append(options, nats.SetCustomDialer(dial), nats.SkipHostLookup())
 	urls := strings.Join(o.Credentials.URLs, ",")
 	nc, err := nats.Connect(urls, options...)
-	if refusal := shutOut(record, err); refusal != nil {
-		return nil, refusal
-	}
 	if err != nil {
+		if refusal := shutOut(record, err); refusal != nil {
+			return nil, refusal
+		}
 		return nil, wire.Errorf(wire.CodeFleetUnavailable, "cannot reach NATS at %s: %v", urls, err)
 	}
 	js, err := jetstream.NewWithAPIPrefix(nc, apiPrefix(record.Role))
@@ -116,13 +115,14 @@ func Dial(o DialOptions) (*Conn, error) {
 	return c, nil
 }
 
-// shutOut explains a refusal by NATS, which gives the same one for every cause.
+// shutOut explains a connection that has failed for good, if that is over its key. NATS gives the same refusal for every cause.
+// For the second in which a user expires it lets that in and drops it at once, which can end in any error.
 func shutOut(key *wire.KeyRecord, err error) error {
-	if !errors.Is(err, nats.ErrAuthorization) && !errors.Is(err, nats.ErrAuthRevoked) && !errors.Is(err, nats.ErrAuthExpired) {
-		return nil
-	}
 	if expired := key.CheckTime(time.Now()); expired != nil {
 		return expired
+	}
+	if !isRefusal(err) {
+		return nil
 	}
 	causes := "revoked or another fleet's"
 	if key.Role == wire.RoleAgent {

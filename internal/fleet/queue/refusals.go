@@ -3,6 +3,9 @@ package queue
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,8 +30,16 @@ type refusals struct {
 	since time.Time // zero unless all tries since then have failed
 }
 
+// isRefusal goes by the text, since during a handshake the library passes on the server's words in place of its own error.
+func isRefusal(err error) bool {
+	text := strings.ToLower(fmt.Sprint(err))
+	return slices.ContainsFunc([]error{nats.ErrAuthorization, nats.ErrAuthRevoked, nats.ErrAuthExpired}, func(refusal error) bool {
+		return strings.HasSuffix(text, strings.TrimPrefix(refusal.Error(), "nats: "))
+	})
+}
+
 func (r *refusals) note(err error) {
-	if !errors.Is(err, nats.ErrAuthorization) && !errors.Is(err, nats.ErrAuthRevoked) {
+	if !isRefusal(err) {
 		return
 	}
 	r.mu.Lock()

@@ -42,7 +42,7 @@ type File struct {
 	AccountsSecret []byte `json:"accounts_secret,omitempty"`
 }
 
-// AccountKeys get nobody into NATS once their operator is revoked.
+// AccountKeys get nobody into the fleet's accounts once their operator is revoked.
 type AccountKeys struct {
 	// SignerSeed signs accounts, which only a connected operator can push.
 	SignerSeed string `json:"signer_seed"`

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -169,7 +171,7 @@ func (s Streams) load(ctx context.Context, snapshot Snapshot, r io.Reader) (bool
 	chunk := make([]byte, chunkBytes)
 	for size := 1; err == nil && size > 0; { // an empty chunk ends it
 		if size, err = io.ReadFull(r, chunk); err == nil || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			err = s.callAPI(ctx, upload.Subject, chunk[:size], &struct{}{})
+			err = s.sendChunk(ctx, upload.Subject, chunk[:size])
 		}
 	}
 	if err != nil {
@@ -179,6 +181,21 @@ func (s Streams) load(ctx context.Context, snapshot Snapshot, r io.Reader) (bool
 }
 
 const restoredNameInUse = 10130
+
+// sendChunk repeats only a chunk that nobody got. The first can outrun the news that another server listens for it.
+func (s Streams) sendChunk(ctx context.Context, subject string, chunk []byte) error {
+	const serversPatience = 5 * time.Second
+	_, err := backoff.Retry(ctx, func() (none struct{}, err error) {
+		if err = s.callAPI(ctx, subject, chunk, &none); err != nil && !errors.Is(err, nats.ErrNoResponders) {
+			err = backoff.Permanent(err)
+		}
+		return none, err
+	}, doubling(100*time.Millisecond), backoff.WithMaxElapsedTime(serversPatience))
+	if ended := backoff.AsRetryError(err); ended != nil {
+		return ended.LastErr
+	}
+	return nil
+}
 
 // A Backup is what Save stored.
 type Backup struct {

@@ -1,5 +1,7 @@
 package queue
 
+var SendChunk = Streams.sendChunk
+
 func (c *Conn) MessagesReceived() uint64 { return c.nc.Stats().InMsgs }
 
 func (s *Session) Parked() int {

@@ -8,9 +8,10 @@ import (
 )
 
 // SafeGeneration returns the lowest generation of the workers' secret that none of the revoked keys knew.
+// Each generation takes a revoked key, so one beyond the number of keys was made up, as by a thief with an operator's key.
 func SafeGeneration(members []queue.Key) (generation int) {
 	for _, m := range members {
-		if m.Role == wire.RoleWorker && m.Revoked && m.Ended != BeforeAll {
+		if m.Role == wire.RoleWorker && m.Revoked && m.Ended != BeforeAll && m.SecretGeneration <= len(members) {
 			generation = max(generation, m.SecretGeneration+1)
 		}
 	}

@@ -62,7 +62,7 @@ func TestRunningWorkSurvivesAnUpgrade(t *testing.T) {
 `, provider, venv, share)
 			worker := rig.NewWorker(t, releasedDir, fleet.Worker.Path).Start(config)
 			agent := releasedAgent{t, fleet.Agent("ada").Path}
-			t.Cleanup(func() { agent.submit("destroy") })
+			defer func() { agent.submit("destroy", "default").WantStatus(0) }()
 			replaceWorker := func(bin, config string) {
 				worker.Signal(syscall.SIGTERM)
 				worker.Bin = bin

@@ -77,8 +77,19 @@ type Config struct {
 	// MemoryTally is then the descriptor of a file whose size is to count its kills.
 	PolledMemoryMB int64
 	MemoryTally    int
+	// Image is nil if the sandbox has the host's programs.
+	Image *Image
 	// Plan confines the guest. Nil leaves it an ordinary process.
 	Plan *confine.Plan
+}
+
+// An Image is what a sandbox's image says of its jobs.
+type Image struct {
+	Env []string
+	// Dir is its working directory, if it has one.
+	Dir string
+	// User is who jobs run as, as the image spells that. It is set only if the root is writable, and is then never empty.
+	User string
 }
 
 // Main runs a subcommand, on a goroutine that is locked to the main thread.

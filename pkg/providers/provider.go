@@ -70,6 +70,9 @@ type Ref struct {
 	// Existing asks for the compute that is running, as it is, in order to
 	// collect a job. Nothing is made, started or replaced.
 	Existing bool
+	// Image is the session's own, as a normalised reference, if the provider has Capabilities.Images. Once
+	// the sandbox has been made it is Info.Image. Empty means the profile's.
+	Image string
 	// Caller made the request that needs the sandbox.
 	Caller Caller
 	// As is the user to act as, under Settings.Impersonate. Nil means the worker itself.

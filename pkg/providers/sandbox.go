@@ -40,6 +40,8 @@ type Info struct {
 	Boot string
 	// Created says that this Open made a new, empty volume.
 	Created bool
+	// Image is the one that the sandbox runs, as a reference with its digest. It is empty if there is none.
+	Image string
 	// Volume is set if the volume is on the worker's own machine. The worker then
 	// stops the sandbox if it uses up the free space there.
 	Volume *Volume

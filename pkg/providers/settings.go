@@ -37,6 +37,11 @@ type Settings struct {
 	// Impersonate says that each Ref and Job will name a user, if the Provider is an Impersonator.
 	Impersonate bool
 
+	// WritableRoot asks for a root file system that each sandbox can change and keeps. A provider that gives it sets Capabilities.WritableRoot.
+	WritableRoot bool
+	// Images is for a provider that pulls images itself.
+	Images ImageSettings
+
 	Limits Limits
 	// Network is for a provider that is Firewalled. Any other leaves the hosts to the broker.
 	Network Network
@@ -53,6 +58,16 @@ type Settings struct {
 	Log zerolog.Logger
 
 	wrapped *wrappedProviders // set by Make
+}
+
+// ImageSettings say how a worker gets images, and how many it keeps.
+type ImageSettings struct {
+	// AuthFile is the path of registries' credentials, in Docker's format. Empty means none.
+	AuthFile string
+	// Mirrors maps a registry to the one that is asked in its place.
+	Mirrors map[string]string
+	// CacheMB bounds the layers that no sandbox uses.
+	CacheMB int64
 }
 
 // Limits bound one sandbox. A provider applies those that it can, and lists

@@ -45,6 +45,9 @@ type Capabilities struct {
 	Collects bool `msgpack:"collects,omitempty"`
 	// Brokered says that its sandboxes can reach the worker's egress broker.
 	Brokered bool `msgpack:"brokered,omitempty"`
+	// Images says that a session can choose its image, and WritableRoot that its sandboxes have a root user and any other.
+	Images       bool `msgpack:"images,omitempty"`
+	WritableRoot bool `msgpack:"writable_root,omitempty"`
 	// Attached says that jobs run in someone else's environment, where nothing is ever killed.
 	Attached bool `msgpack:"attached,omitempty"`
 }

@@ -18,6 +18,10 @@ type ExecutionRequest struct {
 	RetrySafe bool `msgpack:"retry_safe,omitempty"`
 	// Existing refuses to make a sandbox, where the session has none.
 	Existing bool `msgpack:"existing,omitempty"`
+	// Image is what the session's sandbox is made from. A session keeps the one that it was made with.
+	Image string `msgpack:"image,omitempty"`
+	// As is the Unix user in the sandbox, by name or uid.
+	As string `msgpack:"as,omitempty"`
 
 	// A run has either Command, for the shell, or Argv.
 	Command  string            `msgpack:"command,omitempty"`

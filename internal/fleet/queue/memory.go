@@ -67,11 +67,19 @@ func (m *Memory) remember(place Place, kept, r Record) Record {
 		return kept
 	}
 	next := Record{Sandbox: r.Sandbox, LostBefore: r.LostBefore}
-	if err := statedir.Write(m.path(place), wire.Marshal(next)); err != nil {
+	if err := m.write(place, wire.Marshal(next), kept.Sandbox == nil); err != nil {
 		m.log.Warn().Err(err).Stringer("scope", place.Scope).Msg("could not save what the node remembers of a session")
 		return kept
 	}
 	return next
+}
+
+// write spares a new session the wait for the disk. A host's crash can then lose that first file, and the session's next use writes it again.
+func (m *Memory) write(place Place, data []byte, first bool) error {
+	if !first {
+		return statedir.Write(m.path(place), data)
+	}
+	return errors.Join(os.MkdirAll(m.Dir, 0o700), os.WriteFile(m.path(place), data, 0o600))
 }
 
 // Forget is for a session whose sandbox is gone.

@@ -181,6 +181,9 @@ func (b *batch) parse(text []byte, number int, defaults *batchCommand) *line {
 	if err != nil {
 		l.refusal = api.Refusal(r, err)
 	}
+	if r.Image != "" { // its pull may take minutes
+		l.options.Progress = func(message string) { say(fmt.Sprintf("line %d: %s", number, message)) }
+	}
 	l.writesHere = r.Op == wire.OpGet && r.Local != ""
 	l.outOfTurn = r.Op == wire.OpCredential
 	return l

@@ -10,7 +10,7 @@ import (
 )
 
 type putCommand struct {
-	requestFlags
+	sandboxFlags
 	Local  string `arg:"" help:"A file or folder here, or - for stdin."`
 	Remote string `arg:"" help:"Its path in the sandbox, relative to /workspace."`
 }
@@ -36,7 +36,7 @@ func (c *putCommand) Run(a *app) error {
 }
 
 type getCommand struct {
-	requestFlags
+	sandboxFlags
 	Force  bool   `help:"Let a folder replace local files that are newer, or that you have changed."`
 	Remote string `arg:"" help:"A file or folder in the sandbox, relative to /workspace."`
 	Local  string `arg:"" help:"Its path here, or - for stdout."`
@@ -52,18 +52,18 @@ func (c *getCommand) Run(a *app) error {
 }
 
 type lsCommand struct {
-	requestFlags
+	sandboxFlags
 	Long  bool     `short:"l" help:"Show type, mode, size and time too."`
 	Paths []string `arg:"" name:"path" default:"."`
 }
 
 func (c *lsCommand) Run(a *app) error {
 	a.namesOnly = !c.Long
-	return a.doEach(client.List, c.Paths, &c.requestFlags)
+	return a.doEach(client.List, c.Paths, &c.sandboxFlags)
 }
 
 type pathsCommand struct {
-	requestFlags
+	sandboxFlags
 	Paths []string `arg:"" name:"path"`
 }
 
@@ -73,12 +73,12 @@ type (
 	rmCommand    struct{ pathsCommand }
 )
 
-func (c *statCommand) Run(a *app) error  { return a.doEach(client.Stat, c.Paths, &c.requestFlags) }
-func (c *mkdirCommand) Run(a *app) error { return a.doEach(client.Mkdir, c.Paths, &c.requestFlags) }
-func (c *rmCommand) Run(a *app) error    { return a.doEach(client.Remove, c.Paths, &c.requestFlags) }
+func (c *statCommand) Run(a *app) error  { return a.doEach(client.Stat, c.Paths, &c.sandboxFlags) }
+func (c *mkdirCommand) Run(a *app) error { return a.doEach(client.Mkdir, c.Paths, &c.sandboxFlags) }
+func (c *rmCommand) Run(a *app) error    { return a.doEach(client.Remove, c.Paths, &c.sandboxFlags) }
 
 type mvCommand struct {
-	requestFlags
+	sandboxFlags
 	From string `arg:""`
 	To   string `arg:""`
 }
@@ -86,7 +86,7 @@ type mvCommand struct {
 func (c *mvCommand) Run(a *app) error { return a.do(client.Move(c.From, c.To), c.options()) }
 
 // doEach makes a request for each path, and goes on after one that fails.
-func (a *app) doEach(action func(path string) client.Action, paths []string, flags *requestFlags) error {
+func (a *app) doEach(action func(path string) client.Action, paths []string, flags *sandboxFlags) error {
 	if len(paths) > 1 && flags.ID != "" {
 		return fmt.Errorf("--id names one request, and each of these %d paths is one", len(paths))
 	}

@@ -50,6 +50,24 @@ func (f *turnFlags) optionsFor(session string) client.Options {
 
 func (f *requestFlags) options() client.Options { return f.optionsFor(f.Session) }
 
+// imageFlags are those of every command that may make the session's sandbox.
+type imageFlags struct {
+	Image string `placeholder:"REF" help:"Make the session's sandbox from this image. The session keeps it."`
+	As    string `placeholder:"USER" help:"The Unix user in the sandbox, by name or uid."`
+}
+
+// sandboxFlags are those of every request that a sandbox carries out in its session's turn.
+type sandboxFlags struct {
+	requestFlags
+	imageFlags
+}
+
+func (f *sandboxFlags) options() client.Options {
+	o := f.requestFlags.options()
+	o.Image, o.As = f.Image, f.As
+	return o
+}
+
 // sessionFlags name a session, for a command that does not take its turn.
 type sessionFlags struct {
 	Session string `placeholder:"NAME" default:"default" help:"Whose sandbox."`
@@ -67,14 +85,14 @@ type environmentFlags struct {
 
 // programFlags are those of commands and code.
 type programFlags struct {
-	requestFlags
+	sandboxFlags
 	environmentFlags
 	Stdin      bool `help:"Send our stdin; otherwise the job's is empty."`
 	Background bool `help:"Print the task, and free the session's turn once the job has started."`
 }
 
 func (f *programFlags) options() client.Options {
-	o := f.requestFlags.options()
+	o := f.sandboxFlags.options()
 	o.Env, o.Cwd, o.Background = f.Env, f.Cwd, f.Background
 	if f.Stdin {
 		o.Stdin = os.Stdin

@@ -88,7 +88,7 @@ func decodeText(r io.Reader) io.Reader {
 }
 
 type installCommand struct {
-	requestFlags
+	sandboxFlags
 	Ecosystem string   `short:"e" placeholder:"NAME" help:"python (the default), node, go or cargo."`
 	DryRun    bool     `help:"Give the guard's verdict, and install nothing."`
 	Specs     []string `arg:"" name:"spec" help:"After --: packages of the ecosystem's registry, with or without versions."`

@@ -18,6 +18,7 @@ import (
 
 type shellCommand struct {
 	sessionFlags
+	imageFlags
 	environmentFlags
 	Timeout api.Duration `placeholder:"1h" help:"Lower the profile's background timeout."`
 	Argv    []string     `arg:"" optional:"" help:"After --: a program to run in place of the shell."`
@@ -35,6 +36,7 @@ func terminalSize() wire.Terminal {
 func (c *shellCommand) Run(a *app, fleet *client.Client) error {
 	o := c.options()
 	o.Stdin, o.Timeout, o.Cwd, o.Env = os.Stdin, time.Duration(c.Timeout), c.Cwd, map[string]string{}
+	o.Image, o.As = c.Image, c.As
 	if name := os.Getenv("TERM"); name != "" {
 		o.Env["TERM"] = name
 	}

@@ -19,7 +19,7 @@ func (s *Status) checkStranded(records map[queue.Place]queue.Record, live []queu
 	counts := map[string]int{}
 	for _, r := range records {
 		if box := r.Sandbox; box.Stranded(adverts) && up[box.Node] {
-			counts[fmt.Sprintf("%q (type: %s, scope: %s)", box.Profile, box.Type, box.Mode)]++
+			counts[fmt.Sprintf("%q (type: %s, scope: %s)", box.Profile, box.Provider(), box.Mode)]++
 			s.Stranded++
 		}
 	}

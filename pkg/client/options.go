@@ -34,6 +34,12 @@ type Options struct {
 	// Detach makes Do return once the request is accepted. Input must then fit in the request.
 	Detach bool
 
+	// Image is what the session's sandbox is made from, if the profile permits it. A session keeps
+	// the one that it was made with, so later requests may leave it out, and cannot name another.
+	Image string
+	// As is the Unix user in the sandbox, by name or uid. It needs a profile with a writable root.
+	As string
+
 	// Anywhere lets a file operation take any path that a command could, with ~ for the home. It needs protocol 7.
 	Anywhere bool
 	// Force lets the Get of a folder replace local files that are newer, or were changed since they were copied.

@@ -40,6 +40,9 @@ type Result struct {
 	// Extension is the build that was promoted or invoked.
 	Extension *wire.ExtensionInfo
 
+	// Image is the one that the job ran in, with its digest. It is empty unless the worker pulled one.
+	Image string
+
 	Duration time.Duration
 	Worker   string
 	Notices  []wire.Notice
@@ -65,7 +68,7 @@ func (r *Result) clearStdout() { r.Stdout, r.StdoutDropped = nil, 0 }
 
 // fill copies a stored result into r, and returns r.
 func (r *Result) fill(stored *wire.Result) *Result {
-	r.Status, r.Duration, r.Worker = stored.Status, stored.Duration.Duration(), stored.Worker
+	r.Status, r.Duration, r.Worker, r.Image = stored.Status, stored.Duration.Duration(), stored.Worker, stored.Image
 	if stored.Status == wire.StatusCompleted || stored.ExitCode != 0 {
 		r.ExitCode = stored.ExitCode
 	}
@@ -101,6 +104,7 @@ func (r Result) MarshalJSON() ([]byte, error) {
 		Outputs       []wire.Display      `json:"outputs,omitempty"`
 		Exception     *wire.Exception     `json:"exception,omitempty"`
 		Extension     *wire.ExtensionInfo `json:"extension,omitempty"`
+		Image         string              `json:"image,omitempty"`
 		Duration      int64               `json:"duration_ms"`
 		Worker        string              `json:"worker"`
 		Notices       []wire.Notice       `json:"notices"`
@@ -108,7 +112,7 @@ func (r Result) MarshalJSON() ([]byte, error) {
 	}{
 		ID: r.ID, Task: r.Task, Session: r.Session, Repeated: r.Repeated, Status: r.Status,
 		Stdout: string(r.Stdout), Stderr: string(r.Stderr), StdoutBase64: unlessText(r.Stdout), StderrBase64: unlessText(r.Stderr),
-		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs,
+		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs, Image: r.Image,
 		Exception: r.Exception, Extension: r.Extension, Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
 	}
 	if r.Status == wire.StatusCompleted || r.ExitCode > 0 {

@@ -103,6 +103,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	body.Session, body.User, body.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
 	body.Timeout, body.Policy, body.RetrySafe, body.Env, body.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
 	body.Background, body.Context, body.Existing, body.Anywhere = o.Background, o.Context, o.Existing, o.Anywhere
+	body.Image, body.As = o.Image, o.As
 	body.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
 	r := &request{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: body.Session}, progress: &progress{show: o.Progress}, mayBeRetry: o.ID != ""}
 

@@ -31,7 +31,7 @@ type Verdict struct {
 // Operations that need no profile are always allowed, even with a nil profile.
 func Check(r *wire.ExecutionRequest, profile *wire.Profile, rules Chain) Verdict {
 	profile = cmp.Or(profile, &wire.Profile{})
-	policies := []policy{{profile.Policy, fmt.Sprintf("the policy of profile %q", profile.Name)}}
+	policies := []policy{{profile.Policy, titleOf(profile)}}
 	if r.Policy != nil {
 		policies = append(policies, policy{*r.Policy, fmt.Sprintf("the request's own policy, under profile %q,", profile.Name)})
 	}
@@ -52,6 +52,9 @@ func judge(r *wire.ExecutionRequest, profile *wire.Profile, policies []policy, r
 		if refusal := p.checkOperation(r); refusal != nil {
 			return refusal
 		}
+	}
+	if refusal := cmp.Or(checkImage(r, profile), checkUser(r, profile)); refusal != nil {
+		return refusal
 	}
 	if r.Op == wire.OpPromote || r.Op == wire.OpInvoke {
 		return checkExtension(r, profile)

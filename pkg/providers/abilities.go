@@ -11,6 +11,7 @@ type Abilities struct {
 	Discarder    Discarder
 	Comparer     Comparer
 	Impersonator Impersonator
+	RootChecker  RootChecker
 	Firewalled   bool
 	GrantsRights bool
 }
@@ -42,6 +43,9 @@ func Make(ctx context.Context, factory Factory, settings Settings) (Provider, Ab
 	}
 	if impersonator, ok := provider.(Impersonator); ok {
 		abilities.Impersonator = impersonator
+	}
+	if checker, ok := provider.(RootChecker); ok {
+		abilities.RootChecker = checker
 	}
 	if _, ok := provider.(Firewalled); ok {
 		abilities.Firewalled = true

@@ -39,6 +39,12 @@ type Granting interface {
 	GrantsRights() bool
 }
 
+// A RootChecker is a Provider that can give a writable root on some hosts.
+type RootChecker interface {
+	// CheckWritableRoot returns nil if it can on this one, whatever Settings.WritableRoot says. Its error says what is lacking.
+	CheckWritableRoot(ctx context.Context) error
+}
+
 // An Identity is an end user, as whom a back end acts.
 type Identity struct {
 	User   string

@@ -39,6 +39,8 @@ type Settings struct {
 
 	// WritableRoot asks for a root file system that each sandbox can change and keeps. A provider that gives it sets Capabilities.WritableRoot.
 	WritableRoot bool
+	// SessionImages says that the policy lets a request name an image.
+	SessionImages bool
 	// Images is for a provider that pulls images itself.
 	Images ImageSettings
 

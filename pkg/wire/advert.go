@@ -29,6 +29,10 @@ type Profile struct {
 	Extensions bool `msgpack:"extensions,omitempty"`
 	// Credentials names those that a session can set for itself.
 	Credentials []string `msgpack:"credentials,omitempty"`
+	// Images holds the patterns of those that a request may name.
+	Images []string `msgpack:"images,omitempty"`
+	// WritableRoot says that jobs may change the root file system, and run as any user.
+	WritableRoot bool `msgpack:"writable_root,omitempty"`
 	// Audience is for workers and operators. Agents get an advert without it.
 	Audience Audience `msgpack:"audience,omitempty"`
 	// Digest differs between workers whose configurations of the profile do.

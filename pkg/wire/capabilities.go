@@ -48,6 +48,8 @@ type Capabilities struct {
 	// Images says that a session can choose its image, and WritableRoot that its sandboxes have a root user and any other.
 	Images       bool `msgpack:"images,omitempty"`
 	WritableRoot bool `msgpack:"writable_root,omitempty"`
+	// DefaultImage is the normalised reference of the image that a session gets if it chooses none. It needs Images.
+	DefaultImage string `msgpack:"default_image,omitempty"`
 	// Attached says that jobs run in someone else's environment, where nothing is ever killed.
 	Attached bool `msgpack:"attached,omitempty"`
 }

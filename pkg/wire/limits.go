@@ -12,6 +12,7 @@ const (
 	MaxFileBytes    = 1 << 30   // one file, folder or stdin
 	MaxPathBytes    = 4096      // a path or a cwd
 	MaxSpecBytes    = 256       // one package of an install
+	MaxImageBytes   = 512       // a reference to an image
 	MaxNameBytes    = 256       // an id, or the name of a session, profile, user or group
 )
 

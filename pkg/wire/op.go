@@ -71,19 +71,19 @@ const (
 const commonFields = "op profile session user groups timeout_ms policy retry_safe existing"
 
 var operations = map[Op]operation{
-	OpRun:     {Protocol1, classCode, "command argv env cwd input stream_input background", validateRun},
-	OpCode:    {Protocol1, classCode, "language code env cwd input stream_input background context", validateCode},
-	OpInstall: {Protocol1, classCode, "ecosystem packages dry_run", validateInstall},
+	OpRun:     {Protocol1, classCode, "image as command argv env cwd input stream_input background", validateRun},
+	OpCode:    {Protocol1, classCode, "image as language code env cwd input stream_input background context", validateCode},
+	OpInstall: {Protocol1, classCode, "image as ecosystem packages dry_run", validateInstall},
 
-	OpPut:    {Protocol1, classFile, "anywhere path file input stream_input", validatePut},
-	OpGet:    {Protocol1, classFile, "anywhere path", validateFile},
-	OpList:   {Protocol1, classFile, "anywhere path", validateFile},
-	OpStat:   {Protocol1, classFile, "anywhere path", validateFile},
-	OpMkdir:  {Protocol1, classFile, "anywhere path", validateFile},
-	OpMove:   {Protocol1, classFile, "anywhere path to", validateMove},
-	OpRemove: {Protocol1, classFile, "anywhere path", validateFile},
+	OpPut:    {Protocol1, classFile, "image as anywhere path file input stream_input", validatePut},
+	OpGet:    {Protocol1, classFile, "image as anywhere path", validateFile},
+	OpList:   {Protocol1, classFile, "image as anywhere path", validateFile},
+	OpStat:   {Protocol1, classFile, "image as anywhere path", validateFile},
+	OpMkdir:  {Protocol1, classFile, "image as anywhere path", validateFile},
+	OpMove:   {Protocol1, classFile, "image as anywhere path to", validateMove},
+	OpRemove: {Protocol1, classFile, "image as anywhere path", validateFile},
 
-	OpShell:   {Protocol3, classCode, "command argv env cwd stream_input terminal", validateShell},
+	OpShell:   {Protocol3, classCode, "image as command argv env cwd stream_input terminal", validateShell},
 	OpForward: {Protocol3, classOther, "port stream_input", validateForward},
 
 	OpSignal: {Protocol3, classControl, "target target_hash signal", validateSignal},
@@ -98,7 +98,7 @@ var operations = map[Op]operation{
 	OpCredential: {Protocol8, classOther, "credential sealed fingerprint lifetime_ms remove", validateCredential},
 
 	OpJobs:     {Protocol3, classSession, "", nil},
-	OpKeep:     {Protocol5, classOther, "terms lifetime_ms extend pause", validateKeep},
+	OpKeep:     {Protocol5, classOther, "image terms lifetime_ms extend pause", validateKeep},
 	OpCancel:   {Protocol1, classSession, "target target_hash", validateTarget},
 	OpDestroy:  {Protocol1, classSession, "purge force", nil},
 	OpSessions: {Protocol1, classQuery, "after", validateSessions},

@@ -19,8 +19,10 @@ const (
 	Protocol7 = 7
 	// Protocol8 adds a session's own credentials.
 	Protocol8 = 8
+	// Protocol9 adds a session's image, the user that a job runs as, and the put of a folder outside the workspace.
+	Protocol9 = 9
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol8
+	NewestProtocol = Protocol9
 )
 
 // Protocol returns the lowest version that can express r.
@@ -29,6 +31,8 @@ func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol
 // fieldsProtocol returns the version that brought the newest of the fields that r sets.
 func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
+	case r.Image != "", r.As != "", r.Anywhere && r.File != nil && r.File.Folder:
+		return Protocol9
 	case r.Credential != "", r.Sealed != nil, len(r.Fingerprint) > 0, r.Remove:
 		return Protocol8
 	case r.Anywhere:

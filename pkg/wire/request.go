@@ -20,7 +20,7 @@ type ExecutionRequest struct {
 	Existing bool `msgpack:"existing,omitempty"`
 	// Image is what the session's sandbox is made from. A session keeps the one that it was made with.
 	Image string `msgpack:"image,omitempty"`
-	// As is the Unix user in the sandbox, by name or uid.
+	// As is the Unix user in the sandbox, by name or uid, perhaps with :GROUP.
 	As string `msgpack:"as,omitempty"`
 
 	// A run has either Command, for the shell, or Argv.

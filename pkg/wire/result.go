@@ -33,6 +33,8 @@ type Result struct {
 	Error    *Error   `msgpack:"error,omitempty"`
 	// Rerun counts the earlier runs of a retry-safe job. The output is that of the last.
 	Rerun int `msgpack:"rerun,omitempty"`
+	// Image is the one that the job ran in, with its digest.
+	Image string `msgpack:"image,omitempty"`
 
 	File     *Content      `msgpack:"file,omitempty"` // what a get wrote to stdout
 	Sessions []SessionInfo `msgpack:"sessions,omitempty"`
@@ -68,6 +70,8 @@ type SessionInfo struct {
 	Node     string  `msgpack:"node,omitempty"`
 	Created  Instant `msgpack:"created"`
 	LastUsed Instant `msgpack:"last_used"`
+	// Image is the one that it is pinned to, with its digest.
+	Image string `msgpack:"image,omitempty"`
 	// Tenure is nil unless a keep has set one.
 	Tenure *Tenure `msgpack:"tenure,omitempty"`
 	// NodeDown says that the only node that can reach the sandbox is not running. Awake is then false.

@@ -147,8 +147,6 @@ func validatePut(r *ExecutionRequest) error {
 		return Errorf(CodeTooLarge, "the file or folder has %d bytes; the limit is %d (1 GiB)", r.File.Size, MaxFileBytes)
 	case r.File.Size < 0, !r.StreamInput && r.File.Size != int64(len(r.Input)):
 		return invalid("file.size is not the size of the input")
-	case r.File.Folder && r.Anywhere:
-		return invalid("anywhere excludes the put of a folder")
 	case r.File.Mode > 0o777:
 		return invalid("file.mode has more than permission bits")
 	}

@@ -58,6 +58,8 @@ type Request struct {
 	Session     string   `json:"session"      name:"true"`
 	User        string   `json:"user"         name:"true"`
 	Groups      []string `json:"groups"`
+	Image       string   `json:"image"        name:"true"`
+	As          string   `json:"as"           name:"true"`
 	Timeout     Duration `json:"timeout"      ops:"*"`
 	StartWithin Duration `json:"start_within" ops:"*"`
 	Detach      bool     `json:"detach"       ops:"*"`
@@ -68,7 +70,7 @@ func (r *Request) options() (client.Options, error) {
 	o := client.Options{
 		ID: r.ID, Profile: r.Profile, Session: r.Session, User: r.User, Groups: r.Groups,
 		Timeout: time.Duration(r.Timeout), StartWithin: time.Duration(r.StartWithin), Detach: r.Detach, RetrySafe: r.RetrySafe,
-		Background: r.Background, Context: r.Context, Env: r.Env, Cwd: r.Cwd, Force: r.Force,
+		Background: r.Background, Context: r.Context, Env: r.Env, Cwd: r.Cwd, Force: r.Force, Image: r.Image, As: r.As,
 	}
 	stdin, given, err := either("stdin", r.Stdin, r.StdinBase64)
 	if given {

@@ -48,6 +48,10 @@ func TestRequest_EachOperationTakesItsDocumentedKeys(t *testing.T) {
 	}
 	for _, op := range wire.Ops() {
 		own, offered := documented[op]
+		common := common
+		if op != wire.OpDestroy && op != wire.OpCredential {
+			common = strings.Replace(common, "groups", "groups image as", 1)
+		}
 		if offered && !slices.Equal(keysOf[op], strings.Fields(own+common)) {
 			t.Errorf("%s takes %q, want %q", op, keysOf[op], own+common)
 		}

@@ -32,6 +32,7 @@ type Session struct {
 	User     string    `json:"user,omitempty"`
 	State    string    `json:"state"` // awake, stopped or unreachable
 	Node     string    `json:"node,omitempty"`
+	Image    string    `json:"image,omitempty"`
 	Created  time.Time `json:"created"`
 	LastUsed time.Time `json:"last_used"`
 }
@@ -44,5 +45,5 @@ func SessionOf(s wire.SessionInfo) Session {
 	} else if s.NodeDown {
 		state = "unreachable"
 	}
-	return Session{s.Session, s.Profile, s.User, state, s.Node, s.Created.Time().UTC(), s.LastUsed.Time().UTC()}
+	return Session{s.Session, s.Profile, s.User, state, s.Node, s.Image, s.Created.Time().UTC(), s.LastUsed.Time().UTC()}
 }

@@ -50,7 +50,7 @@ func planFor(r Record, held bool, want demand, workers []*member) plan {
 	case want.force && r.Sandbox != nil && len(withProfile(workers, want.profile)) == 0:
 		// Its profile is gone. Any worker can ask the provider, and one that uses it is likeliest to reach it.
 		return plan{nodes: nodesOf(prefer(open(workers, want.protocol), func(m *member) bool {
-			return slices.ContainsFunc(m.advert.Profiles, func(p wire.Profile) bool { return p.Type == r.Sandbox.Type })
+			return slices.ContainsFunc(m.advert.Profiles, func(p wire.Profile) bool { return p.Type == r.Sandbox.Provider() })
 		}))}
 	}
 	able := capable(workers, want.profile, want.protocol)

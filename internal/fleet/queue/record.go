@@ -43,7 +43,7 @@ type Record struct {
 // A SandboxRecord describes a session's sandbox.
 type SandboxRecord struct {
 	Profile string         `msgpack:"profile"`
-	Type    string         `msgpack:"type"`
+	Type    string         `msgpack:"type"` // see Provider and Image
 	Mode    wire.ScopeMode `msgpack:"mode"`
 	Session string         `msgpack:"session,omitempty"`
 	User    string         `msgpack:"user,omitempty"`
@@ -130,6 +130,6 @@ func (s *SandboxRecord) Stranded(adverts []*wire.Advert) bool {
 	}
 	return !slices.ContainsFunc(adverts, func(a *wire.Advert) bool {
 		p := a.Profile(s.Profile)
-		return p != nil && p.Scope == s.Mode && p.Type == s.Type && !p.Capabilities.Attached
+		return p != nil && p.Scope == s.Mode && p.Type == s.Provider() && !p.Capabilities.Attached
 	})
 }

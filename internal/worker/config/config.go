@@ -32,6 +32,7 @@ type Config struct {
 	Audit          Audit               `yaml:"audit"`
 	Results        Results             `yaml:"results,omitzero"`
 	Egress         Egress              `yaml:"egress,omitzero"`
+	Images         Images              `yaml:"images,omitzero"`
 	Profiles       map[string]*Profile `yaml:"-"`
 
 	root ast.Node // the file as written, for the lines of its keys
@@ -77,6 +78,13 @@ type Audit struct {
 type Egress struct {
 	CAFile        string `yaml:"ca_file,omitzero"`
 	UpstreamProxy string `yaml:"upstream_proxy,omitzero"`
+}
+
+// Images says how the worker gets images, and how many it keeps.
+type Images struct {
+	AuthFile string            `yaml:"auth_file,omitzero"`
+	Mirrors  map[string]string `yaml:"mirrors,omitzero"`
+	CacheMB  int64             `yaml:"cache_mb,omitzero"` // zero means defaultCacheMB
 }
 
 // Load reads the file at path. An empty path gives the built-in configuration.

@@ -50,6 +50,7 @@ func (l *loader) load() {
 		}
 	}
 	l.extensions(keyPath{"extensions"}, &l.Extensions)
+	l.images(keyPath{"images"}, &l.Images)
 	l.profiles()
 	l.chooseDefault()
 }

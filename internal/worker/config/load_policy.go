@@ -66,6 +66,7 @@ func (l *loader) policy(key keyPath, p *Policy) {
 	for i := range p.Credentials {
 		l.credential(key.child("credentials").item(i), &p.Credentials[i])
 	}
+	l.imagePolicy(key, p)
 	l.limits(key, p)
 	if l.at(key.child("network_egress")) != nil && p.NetworkEgress != egress.AllowAny {
 		p.Set = append(p.Set, wire.LimitNetwork)

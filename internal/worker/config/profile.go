@@ -70,6 +70,10 @@ type Policy struct {
 	BackgroundTimeout time.Duration `yaml:"background_timeout"`
 	MinAge            time.Duration `yaml:"-"`
 
+	// Images holds the patterns of those that a request may name.
+	Images       []string `yaml:"images,omitzero"`
+	WritableRoot bool     `yaml:"writable_root,omitzero"`
+
 	NetworkEgress       egress.Mode         `yaml:"network_egress"`
 	NetworkAllow        []string            `yaml:"network_allow,omitzero"`
 	NetworkAllowPrivate []netip.Prefix      `yaml:"network_allow_private,omitzero"`

@@ -15,7 +15,7 @@ func (c *Config) SecretFiles() (paths []string) {
 	for _, credential := range c.credentials() {
 		paths = append(paths, credential.ValueFile)
 	}
-	return slices.DeleteFunc(paths, isEmpty)
+	return slices.DeleteFunc(append(paths, c.Images.AuthFile), isEmpty)
 }
 
 // SecretVariables returns the names of the environment variables that the configuration takes secrets from.

@@ -33,9 +33,12 @@ func checkRecord(r *admission.Request, traits schedule.Traits, record queue.Reco
 		return nil
 	}
 	tenure, now := sandbox.TenureOf(record), time.Now()
+	otherImage := sandbox.CheckImage(record.Sandbox, r.Profile, r.Body)
 	switch {
 	case tenure.Over(now), r.Body.Existing && record.Sandbox == nil:
 		return sandbox.ErrNoSandbox
+	case otherImage != nil:
+		return otherImage
 	case traits.SetsLifetime, traits.SetsCredential:
 		return nil
 	case tenure.Paused(now):

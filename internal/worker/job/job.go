@@ -42,6 +42,8 @@ type Job struct {
 
 	use   *sandbox.Use
 	unpin func()
+	// counted says that the metrics have its wait.
+	counted bool
 }
 
 // Check repeats the parts of admission that can change while a request waits. A *wire.Error refuses it.
@@ -103,6 +105,11 @@ func (j *Job) Acquire(ctx context.Context) error {
 	if err := j.awaitCapacity(ctx, traits); err != nil {
 		return err
 	}
+	if !exists && (j.Entry.Image != "" || j.Request.Profile.Public.Capabilities.DefaultImage != "") {
+		if err := j.makeFromImage(ctx, traits); err != nil {
+			return err
+		}
+	}
 	if err := j.open(ctx, traits); err != nil {
 		return err
 	}
@@ -110,6 +117,20 @@ func (j *Job) Acquire(ctx context.Context) error {
 		return j.pin(ctx)
 	}
 	return nil
+}
+
+// makeFromImage makes the sandbox, which may take a long pull. Meanwhile the job has no
+// permit to run, which other sessions may need, and its default start deadline moves.
+func (j *Job) makeFromImage(ctx context.Context, traits schedule.Traits) error {
+	j.Entry.Usage.StopRunning()
+	j.Entry.Deadline.Suspend()
+	err := j.open(ctx, traits)
+	j.Entry.Deadline.BeginTurn(time.Now())
+	if err != nil {
+		return err
+	}
+	j.ReleaseSandbox()
+	return j.awaitCapacity(ctx, traits)
 }
 
 func (j *Job) acquireWithoutSandbox(ctx context.Context, traits schedule.Traits) error {
@@ -172,7 +193,8 @@ func (j *Job) await(ctx context.Context, granted <-chan struct{}) error {
 func (j *Job) cancel() { j.Entry.Cancel(nil) }
 
 func (j *Job) countRunning() {
-	if j.Entry.Usage.StartRunning() {
+	if j.Entry.Usage.StartRunning() && !j.counted {
+		j.counted = true
 		j.Services.Reporter.Metrics.Waited(j.Request)
 	}
 }
@@ -198,7 +220,7 @@ func (j *Job) open(ctx context.Context, traits schedule.Traits) (err error) {
 	if err := j.authorize(ctx); err != nil {
 		return err
 	}
-	j.Connection, err = owner.Open(ctx, sandbox.Need{Request: j.Request, AsItIs: traits.Sandbox == schedule.ExistingSandbox, Opening: j.opening})
+	j.Connection, err = owner.Open(ctx, sandbox.Need{Request: j.Request, Image: j.Entry.Image, AsItIs: traits.Sandbox == schedule.ExistingSandbox, Opening: j.opening})
 	if err != nil {
 		return err
 	}

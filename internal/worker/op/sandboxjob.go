@@ -126,6 +126,10 @@ func (s *sandboxJob) forSandbox(ctx context.Context) providers.Job {
 			s.endDisplayTurn = j.Services.Output.AwaitDisplayTurn(ctx, r.Party(), s.clock.deadline().Add(BackstopGrace/2), j.Entry.Cancelled())
 		},
 	}
+	if r.Body != nil && r.Body.As != "" && r.Refusal == nil && !r.Profile.Public.WritableRoot { // it names the only user that there is
+		work.Request = new(*r.Body)
+		work.Request.As = ""
+	}
 	if j.Claim.Renumbered {
 		work.Seq = r.TimeSeq()
 	}
@@ -255,6 +259,7 @@ func (s *sandboxJob) Complete(result *wire.Result) {
 	if s.channel == nil {
 		return
 	}
+	result.Image = s.job.Session.Log.Record().Sandbox.Image().Pinned
 	result.Stdout, result.Stderr = s.channel.Output()
 	if s.job.Entry.Traits.Tunnels {
 		result.Stdout = nil

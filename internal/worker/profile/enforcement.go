@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -73,6 +74,20 @@ func (e enforcement) refusal() *wire.Error {
 		return cannotEnforce(c, strings.Join(keys, ", "), "removes that, sets strict: false, or mends what `worker check` reports")
 	}
 	return nil
+}
+
+// rootRefusal returns the answer to every job of a profile whose provider cannot give it a writable root, or nil.
+// Strict makes no difference, since jobs would run as another user than they expect.
+func (e enforcement) rootRefusal(ctx context.Context) *wire.Error {
+	if !e.config.Policy.WritableRoot || e.can.WritableRoot {
+		return nil
+	}
+	if checker := e.abilities.RootChecker; checker != nil {
+		if err := checker.CheckWritableRoot(ctx); err != nil {
+			return cannotEnforce(e.config, "writable_root", "removes that, or mends this: "+err.Error())
+		}
+	}
+	return cannotEnforce(e.config, "writable_root", "removes that, or uses the local provider")
 }
 
 func cannotEnforce(c *config.Profile, what, remedy string) *wire.Error {

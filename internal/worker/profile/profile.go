@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -51,13 +52,18 @@ func newProfile(ctx context.Context, o *Options, c *config.Profile) (*Profile, e
 	if p.Enforces(wire.LimitDisk) && p.Abilities.Meter == nil {
 		return nil, fmt.Errorf("the %s provider claims %s, and is not a providers.Meter", c.Type, wire.LimitDisk)
 	}
-	p.unenforceable = p.enforcement.refusal()
+	p.unenforceable = cmp.Or(p.enforcement.rootRefusal(ctx), p.enforcement.refusal())
+	if c.Policy.WritableRoot && can.Images && can.DefaultImage == "" && (len(c.Policy.Images) == 0 || c.WarmPool > 0) {
+		return nil, o.Config.Errorf([]string{"profiles", c.Name, "policy", "writable_root"},
+			"needs an image; set %s.image, or else list some in policy.images and have no warm_pool", c.Type)
+	}
 	p.registries = registriesOf(c, can)
 	p.broker = newLazyBroker(func(ctx context.Context, progress func(string)) (*broker, error) { return newBroker(ctx, p, progress) })
 
 	p.Public = wire.Profile{
 		Name: c.Name, Type: c.Type, Scope: c.Scope, Policy: c.Policy.Permissions, Capabilities: can, Digest: c.Digest(),
 		Extensions: o.Config.Extensions.Enabled, Credentials: p.sessionCredentials(), Audience: p.audience(),
+		Images: c.Policy.Images, WritableRoot: c.Policy.WritableRoot,
 	}
 	p.Public.Policy.BackgroundTimeout = wire.MillisOf(c.Policy.BackgroundTimeout)
 	p.enforcement.advertise(&p.Public)
@@ -85,6 +91,7 @@ func (p *Profile) makeProvider(ctx context.Context) error {
 	settings.ConfigDir, settings.Log = filepath.Dir(o.Config.Path), p.log
 	settings.Toolchain = providers.Toolchain{Runtimes: c.Backend.Runtimes, Installers: c.Backend.Installers, Registries: c.Backend.Registries}
 	settings.Limits, settings.Impersonate, settings.Network = c.Policy.Limits, c.Impersonates(), firewallOf(c)
+	settings.WritableRoot, settings.SessionImages = c.Policy.WritableRoot, len(c.Policy.Images) > 0
 	var decoded bool
 	var badKey, err error
 	settings.Decode = func(into any) error {
@@ -114,7 +121,8 @@ func (p *Profile) audience() wire.Audience {
 		return wire.Audience{Tenants: tenants}
 	}
 	grants := len(policy.Credentials) + len(policy.ReadPaths) + len(policy.WritePaths) + len(policy.NetworkAllowPrivate)
-	return wire.Audience{FirstOnly: grants > 0 || p.Abilities.GrantsRights || !p.enforcement.isolates()}
+	logsIn := p.options.Config.Images.AuthFile != "" && len(policy.Images) > 0 // its agents choose what the worker's logins fetch
+	return wire.Audience{FirstOnly: grants > 0 || logsIn || p.Abilities.GrantsRights || !p.enforcement.isolates()}
 }
 
 // Check returns a request's effective timeout, or why the profile refuses it. It calls no provider.
@@ -144,7 +152,7 @@ func (p *Profile) CheckNarrowing() *wire.Error {
 
 // Holds reports whether a sandbox is of the kind that the profile makes now.
 func (p *Profile) Holds(sandbox *queue.SandboxRecord) bool {
-	return p.Config.Type == sandbox.Type && p.Public.Capabilities.Attached == sandbox.Attached
+	return p.Config.Type == sandbox.Provider() && p.Public.Capabilities.Attached == sandbox.Attached
 }
 
 // Enforces reports whether the provider claims a limit.

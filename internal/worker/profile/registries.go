@@ -76,15 +76,19 @@ func survey(ctx context.Context, p *Profile, progress func(string)) (map[string]
 	if len(unnamed) == 0 {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
-	defer cancel()
+	opening := ctx // the pull of an image takes as long as it takes
+	if p.Public.Capabilities.DefaultImage == "" {
+		var cancel func()
+		opening, cancel = context.WithTimeout(ctx, surveyTimeout)
+		defer cancel()
+	}
 	// No agent has an empty tenant. The scope is the same each time, so crashes leak one sandbox at most.
 	ref := providers.Ref{Scope: wire.Address{Agent: p.options.Node, Profile: p.Config.Name}.Scope(wire.PerRuntime), Progress: progress}
-	if err := p.options.Locks.Lock(ctx, ref.Scope); err != nil {
+	if err := p.options.Locks.Lock(opening, ref.Scope); err != nil {
 		return nil, err
 	}
 	defer p.options.Locks.Unlock(ref.Scope)
-	sandbox, err := openNew(ctx, p.Provider, ref)
+	sandbox, err := openNew(opening, p.Provider, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -96,6 +100,8 @@ func survey(ctx context.Context, p *Profile, progress func(string)) (map[string]
 		}
 	}()
 
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
 	found := map[string][]providers.Registry{}
 	if surveyor := providers.SurveyorOf(sandbox); surveyor != nil {
 		for _, ecosystem := range unnamed {

@@ -20,5 +20,8 @@ func (p *Profile) ServedAt(protocol int) wire.Profile {
 	if tooNew(wire.ExecutionRequest{Op: wire.OpCredential}) {
 		public.Credentials = nil
 	}
+	if protocol < wire.Protocol9 {
+		public.Images = nil
+	}
 	return public
 }

@@ -52,6 +52,7 @@ func (o *Options) providerSettings(providerType string) providers.Settings {
 	slices.Sort(hidden)
 	return providers.Settings{
 		Owner: o.Node, StateDir: filepath.Join(o.StateDir, providerType), Hidden: hidden, Guest: o.Guest, Log: o.Log,
+		Images: o.Config.Images.Settings(),
 		Decode: func(any) error { return nil },
 		Fleet:  o.Credentials.Trust.Root(),
 		Prove: func(scope wire.Digest, nonce [32]byte) []byte {
@@ -111,11 +112,11 @@ func (s *Set) ProviderOf(ctx context.Context, sandbox *queue.SandboxRecord) (pro
 	if p := s.Of(sandbox); p != nil {
 		return p.Provider, nil
 	}
-	factory, known := s.options.Providers[sandbox.Type]
+	factory, known := s.options.Providers[sandbox.Provider()]
 	if !known {
-		return nil, fmt.Errorf("this worker has no provider %q", sandbox.Type)
+		return nil, fmt.Errorf("this worker has no provider %q", sandbox.Provider())
 	}
-	return factory(ctx, s.options.providerSettings(sandbox.Type))
+	return factory(ctx, s.options.providerSettings(sandbox.Provider()))
 }
 
 // Providers returns those of the profiles, and one for each other type that an earlier configuration

@@ -35,6 +35,8 @@ func warnings(p *Profile) []string {
 	warn(len(can.Languages) == 0 && c.Policy.Permissions.Languages == nil && c.Backend.Runtimes == nil,
 		"the provider declares no language, so only commands can run; see language_runtimes")
 
+	warn(len(c.Policy.Images) > 0 && !can.Images, "images has no effect, since the %s provider cannot give a session an image of its own", c.Type)
+
 	warn(c.Policy.NetworkEgress == egress.Deny && len(c.Policy.NetworkAllow)+len(c.Policy.Credentials) > 0,
 		"network_allow and credentials have no effect, since network_egress is deny")
 	warn(c.Policy.NetworkEgress == egress.AllowAny && len(c.Policy.NetworkAllow) > 0,

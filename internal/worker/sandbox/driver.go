@@ -136,12 +136,16 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	}
 	if before != nil && !p.Holds(before) {
 		return nil, wire.Errorf(wire.CodeInvalidRequest, "the session has a %s sandbox, which is no longer the kind that its profile makes; "+
-			"use another session, or destroy this one", before.Type)
+			"use another session, or destroy this one", before.Provider())
+	}
+	image, err := imageToOpen(before, need)
+	if err != nil {
+		return nil, err
 	}
 	progress, done := need.Opening()
 	defer done()
 	ref := d.remote.ref(r.Caller())
-	ref.As, ref.Progress = p.Identity(r.Body), progress
+	ref.As, ref.Progress, ref.Image = p.Identity(r.Body), progress, image
 	noWayOut := d.connectBroker(ctx, p, progress)
 	if noWayOut != nil && (r.Body.Op.RunsCode() || ctx.Err() != nil) { // files need none, and the next job opens the sandbox again
 		return nil, d.refusal(ctx, noWayOut)
@@ -151,6 +155,8 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	var spare *pool.Spare
 	if before == nil {
 		ref.Scope = nameFor(d.Place.Scope, r.Body.Terms)
+	}
+	if before == nil && image == "" { // a spare has the profile's
 		spare = d.host.Pool.Take(p, ref.Scope)
 	}
 	if spare != nil {
@@ -163,8 +169,13 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 		return nil, d.refusal(ctx, err)
 	}
 	info := sandbox.Info()
+	if image != "" && (info.Image == "" || before != nil && info.Image != image) {
+		_ = sandbox.Close() // the refusal says more
+		return nil, wire.Errorf(wire.CodeInternal, "the provider did not open the sandbox in the session's image %s; nothing ran", image)
+	}
+	opened := imageOpened(before, need, info, info.Created || spare != nil)
 	err = d.Records.Update(d.ctx, func(record *queue.Record) {
-		recordStart(record, r, info, d.host.Node, authority)
+		recordStart(record, r, info, opened, d.host.Node, authority)
 		if ref.Scope != d.Place.Scope {
 			record.Sandbox.Alias = new(ref.Scope)
 		}

@@ -55,6 +55,8 @@ type Records interface {
 // A Need says what a request wants of the sandbox.
 type Need struct {
 	Request *admission.Request
+	// Image is the normalised reference of what to make it from. Empty leaves that to the profile.
+	Image string
 	// AsItIs takes a sandbox that is running, even under settings that have changed since.
 	AsItIs bool
 	// Opening is called if the provider has to be. It returns where to tell of progress, and what to call at the end.

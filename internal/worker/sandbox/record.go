@@ -22,7 +22,7 @@ func TenureOf(record queue.Record) *wire.Tenure {
 }
 
 // recordStart writes down that a request has made or woken the sandbox, and what the session lost since it was last open.
-func recordStart(record *queue.Record, r *admission.Request, info providers.Info, node string, authority int) {
+func recordStart(record *queue.Record, r *admission.Request, info providers.Info, image queue.Image, node string, authority int) {
 	now, can := time.Now(), r.Profile.Public.Capabilities
 	sandbox := record.Sandbox
 	if sandbox != nil {
@@ -34,7 +34,8 @@ func recordStart(record *queue.Record, r *admission.Request, info providers.Info
 		sandbox.Tenure = &wire.Tenure{Terms: *r.Body.Terms, Ends: wire.InstantOf(now.Add(r.Body.Lifetime.Duration()))}
 		record.Notices = nil // its sender knows that it is new
 	}
-	sandbox.Profile, sandbox.Type, sandbox.Attached = r.Profile.Config.Name, r.Profile.Config.Type, can.Attached
+	sandbox.Profile, sandbox.Attached = r.Profile.Config.Name, can.Attached
+	sandbox.SetType(r.Profile.Config.Type, image)
 	sandbox.Mode, sandbox.User, sandbox.Session, sandbox.Node = r.Mode, r.Heading.User, "", ""
 	if r.Mode == wire.PerSession {
 		sandbox.Session = r.Heading.Session

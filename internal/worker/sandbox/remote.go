@@ -29,6 +29,7 @@ func (r *remote) ref(caller providers.Caller) providers.Ref {
 	ref := providers.Ref{Scope: r.session.Place.Scope, Generation: r.session.Generation + r.boost.Load(), Caller: caller}
 	if sandbox := r.session.Records.Record().Sandbox; sandbox != nil {
 		ref.Handle, ref.Scope = providers.Handle(sandbox.Handle), *cmp.Or(sandbox.Alias, &ref.Scope)
+		ref.Image = sandbox.Image().Pinned
 	}
 	return ref
 }

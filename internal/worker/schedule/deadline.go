@@ -98,6 +98,13 @@ func (d *Deadline) BeginTurn(now time.Time) {
 	}
 }
 
+// Suspend lets a default deadline move again, until the next BeginTurn: the request waits for its session's own image.
+func (d *Deadline) Suspend() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.behind = d.rule.Movable
+}
+
 // Claim says that the request has started in time, unless it has expired already.
 func (d *Deadline) Claim() {
 	d.mu.Lock()

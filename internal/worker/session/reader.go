@@ -12,6 +12,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/job"
 	"github.com/sandyard-project/sandyard/internal/worker/op"
 	"github.com/sandyard-project/sandyard/internal/worker/schedule"
+	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -28,6 +29,8 @@ type reader struct {
 	handOver *handOver
 
 	expiries schedule.ExpiryTracker
+	// naming is the last request with an image since a destroy, or nil.
+	naming *schedule.Entry
 	// skipped says that an entry has been left for a successor.
 	skipped bool
 }
@@ -174,8 +177,26 @@ func (r *reader) refuse(ctx context.Context, e *schedule.Entry, why *wire.Error)
 	return nil
 }
 
+// chooseImage gives a request that names no image that of an earlier one which is still open. Its sender counts
+// on that image, so it must not get another sandbox if the earlier one fails, is cancelled or is overtaken.
+func (r *reader) chooseImage(e *schedule.Entry) {
+	switch body := e.Request.Body; {
+	case e.Traits.Destroys:
+		r.naming = nil
+		return
+	case body != nil && body.Image != "":
+		e.Image, _ = guard.NormaliseImage(body.Image) // one that has none is refused
+	case r.naming != nil && !r.naming.Settled.IsSet():
+		e.Image = r.naming.Image
+	}
+	if e.Image != "" && e.Request.Refusal == nil {
+		r.naming = e
+	}
+}
+
 func (r *reader) schedule(e *schedule.Entry, size int) {
 	key := e.Request.Envelope.Key
+	r.chooseImage(e)
 	e.Settled.Then(r.shared.Sandbox.Expect())
 	r.shared.Schedule.Add(e, size)
 	e.Settled.Then(r.services.Admitter.Keys.OnRevoke(key, func() { e.Cancel(queue.ErrRevoked) }))

@@ -105,5 +105,5 @@ func filesElsewhere(session string, old *queue.SandboxRecord) wire.Notice {
 	return wire.Notice{Code: wire.NoticeFilesElsewhere, Message: fmt.Sprintf(
 		"the earlier files of the session %q are not in this sandbox: they are kept under the profile %q (type: %s, scope: %s), "+
 			"which has since been renamed, removed or changed; to reach them, have the operator configure that profile as it was, and name it with --profile",
-		session, old.Profile, old.Type, old.Mode)}
+		session, old.Profile, old.Provider(), old.Mode)}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/memory"
 	"github.com/sandyard-project/sandyard/internal/guest/server"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -84,13 +85,7 @@ type Config struct {
 }
 
 // An Image is what a sandbox's image says of its jobs.
-type Image struct {
-	Env []string
-	// Dir is its working directory, if it has one.
-	Dir string
-	// User is who jobs run as, as the image spells that. It is set only if the root is writable, and is then never empty.
-	User string
-}
+type Image = server.Image
 
 // Main runs a subcommand, on a goroutine that is locked to the main thread.
 func Main(args []string) error {
@@ -131,6 +126,9 @@ func serve() error {
 	} else if err := wire.Unmarshal(encoded, &config); err != nil {
 		return fmt.Errorf("read the configuration: %w", err)
 	}
+	if config.Image != nil && len(wire.Marshal(config.Image.Env)) > stream.MaxImageEnvBytes {
+		return fmt.Errorf("the image's variables are over the limit of %d bytes", stream.MaxImageEnvBytes)
+	}
 	if err := shedInheritance(config.Files); err != nil {
 		return err
 	}
@@ -169,7 +167,7 @@ func (c *Config) serverOptions(supervisor *process.Supervisor, limit *memory.Lim
 	}
 	return server.Options{
 		Start: start, Survivors: supervisor.Survivors, Began: limit.Wake,
-		Workspace: c.Workspace, Temp: c.Temp, Pids: c.Pids, Linger: linger,
+		Workspace: c.Workspace, Temp: c.Temp, Pids: c.Pids, Linger: linger, Image: c.Image, Confined: c.Plan != nil,
 		FileHelper: []string{c.Executable, CommandFile}, ForwardHelper: []string{c.Executable, CommandForward},
 	}
 }

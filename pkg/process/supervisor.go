@@ -20,6 +20,8 @@ type Spec struct {
 	Files []*os.File
 	// Terminal makes the first of them its controlling terminal.
 	Terminal bool
+	// Credential, if set, is the user to run as.
+	Credential *syscall.Credential
 }
 
 // Options configure a Supervisor.
@@ -111,6 +113,9 @@ func (s *Supervisor) fork(spec Spec) (*Process, error) {
 	env := append(slices.DeleteFunc(slices.Clone(spec.Env), isMarkVariable), mark.variable())
 	attributes := s.attributes
 	attributes.Setctty = spec.Terminal
+	if spec.Credential != nil {
+		attributes.Credential = spec.Credential
+	}
 	pid, err := syscall.ForkExec(spec.Path, spec.Argv, &syscall.ProcAttr{Dir: spec.Dir, Env: env, Files: fds, Sys: &attributes})
 	if err != nil {
 		return nil, err

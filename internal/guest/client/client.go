@@ -27,11 +27,10 @@ var validBoot = regexp.MustCompile(`^[0-9A-Za-z]{8,64}$`)
 
 // A Client is a connection to a guest. It is safe for concurrent use.
 type Client struct {
-	session    *yamux.Session
-	boot       string
-	unusedFrom uint64
-	spare      atomic.Pointer[yamux.Stream]
-	invited    atomic.Bool // to open streams
+	session *yamux.Session
+	welcome stream.Welcome
+	spare   atomic.Pointer[yamux.Stream]
+	invited atomic.Bool // to open streams
 }
 
 // Attach shakes hands over conn, whose Close must interrupt its Read and Write.
@@ -43,7 +42,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, generation uint64, pro
 	if !keep() {
 		err = ctx.Err()
 	}
-	c := &Client{boot: welcome.Boot, unusedFrom: welcome.UnusedFrom}
+	c := &Client{welcome: welcome}
 	if err == nil {
 		c.session, err = stream.WorkerSession(conn, &c.invited)
 	}
@@ -80,7 +79,13 @@ func greet(conn io.ReadWriter, generation uint64, prove func(nonce [32]byte) []b
 }
 
 // Boot returns the random name of this start of the guest.
-func (c *Client) Boot() string { return c.boot }
+func (c *Client) Boot() string { return c.welcome.Boot }
+
+// Image returns nil unless the guest says that its sandbox has one.
+func (c *Client) Image() *stream.Image { return c.welcome.Image }
+
+// HasRunFolder reports whether the sandbox has stream.RunFolder.
+func (c *Client) HasRunFolder() bool { return c.welcome.HasRunFolder }
 
 // Lost is closed when the connection has ended.
 func (c *Client) Lost() <-chan struct{} { return c.session.CloseChan() }

@@ -36,6 +36,7 @@ func checkExit(e *stream.Exit) (stream.Exit, error) {
 		if e.Error == nil {
 			return stream.Exit{}, errors.New("the guest gave no reason for a failure")
 		}
+		exit.Lacking = e.Lacking
 		exit.Error = &wire.Error{Code: wire.CodeInternal, Message: printable(e.Error.Message), Retryable: e.Error.Retryable}
 		if slices.Contains(guestCodes, e.Error.Code) {
 			exit.Error.Code = e.Error.Code

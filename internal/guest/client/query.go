@@ -11,7 +11,7 @@ import (
 // MayHold reports whether the guest may have a job under a sequence that this client has not
 // given it. It asks only if the handshake left that open, and a guest that gives no clear answer may.
 func (c *Client) MayHold(ctx context.Context, seq uint64) bool {
-	if c.unusedFrom != 0 && seq >= c.unusedFrom {
+	if c.welcome.UnusedFrom != 0 && seq >= c.welcome.UnusedFrom {
 		return false
 	}
 	// A request for neither a job nor its input gets an answer only if there is no such job.

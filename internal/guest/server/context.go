@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// contextFolder, in the home, has a file for each context that has ever had variables to lose.
-	contextFolder = ".sandyard/contexts"
+	// contextFolder, in the state folder, has a file for each context that has ever had variables to lose.
+	contextFolder = "contexts"
 	// maxContexts is how many stay alive. The longest unused makes room.
 	maxContexts = 16
 	// interruptGrace is how long a cell has to give way, before its interpreter is killed.
@@ -32,6 +32,7 @@ type contexts []*interpreter
 // and displays of its own, so that nothing of one cell can show in the next. Its exit status comes back.
 type interpreter struct {
 	name    string
+	user    *account
 	process *process.Process
 	socket  *os.File
 }
@@ -47,18 +48,23 @@ func (cs *contexts) run(j *job, options *Options, spec *stream.Job) (exit stream
 	}()
 	files, err1 := j.connect(pipes, spec.HasInput, stderr)
 	displays, err2 := pipes.from(j.output.writer(stream.EventDisplays))
-	cell, err3 := encodeCell(options.Workspace, &spec.Program)
+	cell, err3 := j.encodeCell(options, &spec.Program)
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return stream.ExitFor(err)
 	}
 	in := cs.take(spec.Program.Cell.Context)
+	if in != nil && !in.user.sameAs(j.user) {
+		*cs = append(*cs, in)
+		return stream.ExitFor(wire.Errorf(wire.CodeInvalidRequest, "the context runs as %.80q; name that user, or use another context", in.user.name))
+	}
 	if in == nil {
 		var err error
-		if in, err = startInterpreter(options, spec.Program, pipes, files); err != nil {
+		if in, err = j.startInterpreter(options, spec.Program, pipes, files); err != nil {
 			return unstarted(err, stderr)
 		}
-		exit.ResetBefore = wasKnown(spec.Program.Home, in.name)
+		exit.ResetBefore = wasKnown(options, spec.Program.Home, in.name)
 	}
+	j.user.take(append(files, displays))
 	j.begin(in.process, spec.HasInput)
 
 	var failure error
@@ -101,17 +107,20 @@ func (cs *contexts) take(name string) (in *interpreter) {
 }
 
 // wasKnown notes a context, and reports whether it had been noted before.
-func wasKnown(home, name string) bool {
-	dir := filepath.Join(home, contextFolder)
-	_ = os.MkdirAll(dir, 0o700) // if it fails, so does the note
-	note, err := os.OpenFile(filepath.Join(dir, name), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+func wasKnown(options *Options, home, name string) bool {
+	dir, err := options.makeFolder(filepath.Join(options.stateDir(home), contextFolder), 0o700)
+	if err != nil {
+		return false
+	}
+	defer dir.close()
+	note, err := os.OpenFile(dir.join(name), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	note.Close()
 	return errors.Is(err, os.ErrExist)
 }
 
 // startInterpreter gives it the first cell's stdio, where a failure to start then shows.
-func startInterpreter(options *Options, program stream.Program, pipes *pipes, stdio []*os.File) (*interpreter, error) {
-	spec, source, err := resolve(options, program)
+func (j *job) startInterpreter(options *Options, program stream.Program, pipes *pipes, stdio []*os.File) (*interpreter, error) {
+	spec, source, err := j.resolve(options, program)
 	if err != nil {
 		return nil, err
 	}
@@ -126,10 +135,10 @@ func startInterpreter(options *Options, program stream.Program, pipes *pipes, st
 	if err != nil {
 		return nil, err
 	}
-	in, theirs := &interpreter{name: program.Cell.Context, socket: os.NewFile(uintptr(ends[0]), "context")}, os.NewFile(uintptr(ends[1]), "context")
+	in, theirs := &interpreter{name: program.Cell.Context, user: j.user, socket: os.NewFile(uintptr(ends[0]), "context")}, os.NewFile(uintptr(ends[1]), "context")
 	defer theirs.Close()
 	spec.Files = stdio
-	if in.process, err = launch(options, spec, pipes, source, theirs); err != nil {
+	if in.process, err = j.launch(options, spec, pipes, source, theirs); err != nil {
 		in.socket.Close()
 		return nil, err
 	}
@@ -141,10 +150,10 @@ func startInterpreter(options *Options, program stream.Program, pipes *pipes, st
 }
 
 // encodeCell gives a 32-bit length, and then the code, the cwd and each variable, with a NUL between them.
-func encodeCell(workspace string, program *stream.Program) (_ []byte, err error) {
+func (j *job) encodeCell(options *Options, program *stream.Program) (_ []byte, err error) {
 	var dir string
 	if program.Dir != "" {
-		dir, err = workingDir(workspace, program.Dir)
+		dir, err = j.workingDir(options, program.Dir)
 	}
 	cell := bytes.NewBuffer(make([]byte, 4, 5+len(program.Cell.Code)+len(dir)))
 	cell.WriteString(program.Cell.Code + "\x00" + dir)

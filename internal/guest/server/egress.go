@@ -1,11 +1,9 @@
 package server
 
 import (
-	"errors"
+	"fmt"
 	"io"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -16,6 +14,9 @@ import (
 
 // systemBundles are where Linux systems keep their public roots.
 var systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+
+// maxBundleBytes is many times a real bundle. A larger one is passed over.
+const maxBundleBytes = 4 << 20
 
 // An egressSetup is what a sandbox needs to use the broker: the proxy, and some files.
 type egressSetup struct {
@@ -51,14 +52,14 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 		go s.serveProxy(listener)
 	}
 	o.files = map[string]string{}
-	if e.NodeShim != "" {
-		o.files[stream.NodeShimPath] = e.NodeShim
+	o.add(&s.options, *e)
+	if s.options.Image == nil && e.InRunFolder { // where programs may have been told to look
+		o.add(&s.options, stream.Egress{Roots: e.Roots, PublicRoots: e.PublicRoots})
 	}
-	if len(e.Roots) > 0 {
-		o.files[stream.BundlePath] = string(slices.Concat(e.Roots, []byte("\n"), publicRoots(e.PublicRoots)))
-		o.files[stream.WgetrcPath] = "ca_certificate = " + stream.BundlePath + "\n"
+	o.write(&s.options, true)
+	if s.options.writableRoot() {
+		s.options.configureSystem(e)
 	}
-	o.write(true)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -68,36 +69,59 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 	return nil
 }
 
-func publicRoots(fallback []byte) []byte {
+func (o *egressSetup) add(options *Options, e stream.Egress) {
+	if e.NodeShim != "" {
+		o.files[e.Path(stream.NodeShimFile)] = e.NodeShim
+	}
+	if len(e.Roots) > 0 {
+		o.files[e.Path(stream.BundleFile)] = string(slices.Concat(e.Roots, []byte("\n"), options.publicRoots(e.PublicRoots)))
+		o.files[e.Path(stream.WgetrcFile)] = "ca_certificate = " + e.Path(stream.BundleFile) + "\n"
+	}
+}
+
+func (o *Options) publicRoots(fallback []byte) []byte {
 	for _, path := range systemBundles {
-		if bundle, _ := os.ReadFile(path); len(bundle) > 0 {
+		if bundle, _ := o.readFile(path, maxBundleBytes); len(bundle) > 0 {
 			return bundle
 		}
 	}
 	return fallback
 }
 
-// restore puts back the files that a job has removed along with the rest of /tmp.
-func (o *egressSetup) restore() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.write(false)
+// configureSystem tells of the proxy in a writable root's own files, since sudo and su clear the environment.
+// sudo is given the values, and not told to keep a caller's, with which one user could steer another's programs.
+func (o *Options) configureSystem(e *stream.Egress) {
+	const heading = "# Sandyard writes this file whenever a worker connects.\n"
+	envFile := e.Path("proxy.env")
+	env, apt := heading, heading
+	for _, entry := range e.Env {
+		env += "export " + entry + "\n"
+	}
+	for _, scheme := range []string{"http", "https"} {
+		if proxy, _ := variable(e.Env, scheme+"_proxy"); proxy != "" {
+			apt += fmt.Sprintf("Acquire::%s::Proxy %q;\n", scheme, proxy)
+		}
+	}
+	if len(e.Roots) > 0 {
+		apt += fmt.Sprintf("Acquire::https::CAInfo %q;\n", e.Path(stream.BundleFile))
+	}
+	o.writeFile(envFile, env, 0o444, true)
+	o.writeFile("/etc/sudoers.d/sandyard", heading+"Defaults env_file="+envFile+"\n", 0o440, true)
+	o.writeFile("/etc/profile.d/sandyard.sh", heading+fmt.Sprintf("[ ! -r %s ] || . %[1]s\n", envFile), 0o644, true)
+	if isFolder("/etc/apt") {
+		o.writeFile("/etc/apt/apt.conf.d/00sandyard", apt, 0o644, true)
+	}
 }
 
-// write reports nothing: a sandbox whose /tmp is full must still run the job that empties it.
-func (o *egressSetup) write(replace bool) {
+// restore puts back the files that a job has removed, as it may along with the rest of /tmp.
+func (o *egressSetup) restore(options *Options) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.write(options, false)
+}
+
+func (o *egressSetup) write(options *Options, replace bool) {
 	for path, content := range o.files {
-		if _, err := os.Lstat(path); err == nil && !replace || os.MkdirAll(filepath.Dir(path), 0o755) != nil {
-			continue
-		}
-		// By renaming a new file, so that no job sees half of one, or leads the guest through a symlink.
-		file, err := os.CreateTemp(filepath.Dir(path), ".new-")
-		if err != nil {
-			continue
-		}
-		_, err = file.WriteString(content)
-		if errors.Join(err, file.Chmod(0o444), file.Close()) != nil || os.Rename(file.Name(), path) != nil {
-			_ = os.Remove(file.Name())
-		}
+		options.writeFile(path, content, 0o444, replace)
 	}
 }

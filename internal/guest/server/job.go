@@ -20,6 +20,7 @@ import (
 type job struct {
 	seq       uint64
 	name      string
+	user      *account
 	input     input
 	output    *output
 	cancelled chan struct{}
@@ -55,9 +56,17 @@ func (s *Server) carryOut(j *job, spec *stream.Job) stream.Exit {
 	if (program.Log || program.LogRoom > 0) && !spec.Cancelled && !spec.Collect {
 		defer j.output.keepLog(&jobLog{folder: s.logFolder(program), name: j.name, background: program.Log})()
 	}
-	switch {
-	case spec.Cancelled, spec.Collect:
+	if spec.Cancelled || spec.Collect {
 		return stream.Exit{Status: wire.StatusCancelled, Unstarted: true}
+	}
+	if err := j.chooseUser(options, program); err != nil {
+		return stream.ExitFor(err)
+	}
+	switch {
+	case program.Needs != "" && lacks(options, program):
+		exit := stream.ExitFor(wire.Errorf(wire.CodeInvalidRequest, "the sandbox has no %.200q on its PATH", program.Needs))
+		exit.Lacking = true
+		return exit
 	case program.File != nil:
 		return j.runFileOp(options, spec)
 	case program.Repair != nil:
@@ -72,6 +81,20 @@ func (s *Server) carryOut(j *job, spec *stream.Job) stream.Exit {
 		return j.runScript(options, spec, stderr)
 	}
 	return j.runProgram(options, spec, stderr)
+}
+
+// chooseUser finds who the job runs as, and completes its program.
+func (j *job) chooseUser(options *Options, program *stream.Program) (err error) {
+	switch {
+	case program.Order != nil: // it starts nothing, and must reach a job whose user is gone
+	case options.writableRoot():
+		if j.user, err = options.lookUp(program.As); err == nil {
+			program.Fill(j.user.name, j.user.home)
+		}
+	case program.As != "":
+		err = wire.Errorf(wire.CodeInvalidRequest, "the sandbox has only one user")
+	}
+	return err
 }
 
 // begin tells orders and the worker of the job's process.

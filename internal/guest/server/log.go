@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
-	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -39,7 +38,7 @@ func (l *jobLog) start() {
 	l.folder.prepare()
 	for i := range l.files {
 		var err error
-		if l.files[i], err = os.OpenFile(l.folder.path(l.name, i), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err != nil {
+		if l.files[i], err = l.folder.open(l.name, i, os.O_CREATE|os.O_EXCL|os.O_WRONLY); err != nil {
 			l.abandon()
 			return
 		}
@@ -95,14 +94,9 @@ func (l *jobLog) end() {
 	}
 }
 
-// openLog cannot be made to block or to follow a link, although the sandbox can change the folder.
-func openLog(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
-}
-
 // loggedSize returns the length of the stream, as its log has it.
-func loggedSize(path string) (int64, error) {
-	file, err := openLog(path)
+func (f logFolder) loggedSize(name string, i int) (int64, error) {
+	file, err := f.open(name, i, os.O_RDONLY)
 	if err != nil {
 		return 0, err
 	}
@@ -112,15 +106,15 @@ func loggedSize(path string) (int64, error) {
 	return int64(binary.BigEndian.Uint64(header[:]) % (1 << 53)), nil
 }
 
-// readLog fills p with the first logged bytes at or after an offset, of a stream of that size.
+// read fills p with the first logged bytes at or after an offset, of a stream of that size.
 // It returns how many there are, and where in the stream they start.
-func readLog(path string, size int64, p []byte, offset int64) (n int, at int64) {
+func (f logFolder) read(name string, i int, size int64, p []byte, offset int64) (n int, at int64) {
 	// A guest that was killed may have overwritten the oldest bytes without noting the new size.
 	at = max(offset, size-logBytes+stream.MaxPayloadBytes)
 	if at >= size {
 		return 0, at
 	}
-	file, err := openLog(path)
+	file, err := f.open(name, i, os.O_RDONLY)
 	if err != nil {
 		return 0, at
 	}

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// logsInHome is where logs lie, so that they outlast a stop and go with the volume.
-	logsInHome = ".sandyard/logs"
 	// Of the ended jobs whose output fits in their results, maxSmallLogs keep their logs. Of the others, maxLargeLogs do.
 	maxSmallLogs, maxLargeLogs = 32, 1024
 	// Logs leave diskReserve bytes of their disk free, or a fifth of a small one.
@@ -28,7 +26,8 @@ var logEndings = [...]string{".out", ".err"}
 
 // A logFolder holds the logs of a sandbox's jobs, and removes the oldest to stay within its bounds.
 type logFolder struct {
-	dir string
+	options *Options
+	dir     string
 	// room is how many bytes the logs of ended jobs, and the one that asks for more, may take up.
 	room    int64
 	running func(name string) bool
@@ -36,7 +35,7 @@ type logFolder struct {
 
 func (s *Server) logFolder(program *stream.Program) logFolder {
 	return logFolder{
-		dir: filepath.Join(program.Home, logsInHome), room: cmp.Or(program.LogRoom, wire.MaxKeptSandboxBytes),
+		options: &s.options, dir: filepath.Join(s.options.stateDir(program.Home), "logs"), room: cmp.Or(program.LogRoom, wire.MaxKeptSandboxBytes),
 		running: func(name string) bool {
 			j := s.named(name)
 			return j != nil && !closed(j.ended)
@@ -44,11 +43,18 @@ func (s *Server) logFolder(program *stream.Program) logFolder {
 	}
 }
 
-func (f logFolder) path(name string, i int) string { return filepath.Join(f.dir, name+logEndings[i]) }
+func (f logFolder) open(name string, i, flags int) (*os.File, error) {
+	return f.options.openFile(filepath.Join(f.dir, name+logEndings[i]), flags)
+}
 
 func (f logFolder) remove(name string) {
-	for i := range logEndings {
-		_ = os.Remove(f.path(name, i)) // it need not be there
+	dir, err := f.options.openFolder(f.dir)
+	if err != nil {
+		return
+	}
+	defer dir.close()
+	for _, ending := range logEndings {
+		_ = os.Remove(dir.join(name + ending)) // it need not be there
 	}
 }
 
@@ -62,7 +68,12 @@ type storedLog struct {
 
 // ended lists the logs of the jobs that have ended, the oldest first.
 func (f logFolder) ended() (logs []storedLog) {
-	entries, _ := os.ReadDir(f.dir) // sorted, so that a job's files are side by side
+	dir, err := f.options.openFolder(f.dir)
+	if err != nil {
+		return nil
+	}
+	defer dir.close()
+	entries, _ := os.ReadDir(dir.path) // sorted, so that a job's files are side by side
 	for _, entry := range entries {
 		ending := filepath.Ext(entry.Name())
 		name := strings.TrimSuffix(entry.Name(), ending)
@@ -86,7 +97,8 @@ func (f logFolder) ended() (logs []storedLog) {
 
 // prepare makes the folder, and bounds the number of its logs.
 func (f logFolder) prepare() {
-	_ = os.MkdirAll(f.dir, 0o700) // if it fails, so does the log
+	dir, _ := f.options.makeFolder(f.dir, 0o700) // if it fails, so does the log
+	dir.close()
 	places := map[bool]int{false: maxSmallLogs, true: maxLargeLogs}
 	for _, log := range slices.Backward(f.ended()) {
 		if places[log.large]--; places[log.large] < 0 {

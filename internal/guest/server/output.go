@@ -97,7 +97,7 @@ func (o *output) read(i int, p []byte, offset int64) (n int, at int64) {
 	if at <= offset || i == displays || o.log == nil {
 		return n, at
 	}
-	if n, from := readLog(o.log.folder.path(o.log.name, i), o.log.sizes[i], p, offset); n > 0 {
+	if n, from := o.log.folder.read(o.log.name, i, o.log.sizes[i], p, offset); n > 0 {
 		return n, from
 	}
 	return n, at

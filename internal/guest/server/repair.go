@@ -16,22 +16,36 @@ import (
 // Without a home to keep it in, the program runs as it is.
 func (j *job) runRepairable(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
 	repair := spec.Program.Repair
-	home, err := os.OpenRoot(repair.Home)
+	var home *os.Root
+	var repairing bool
+	err := j.user.do(func() error {
+		dir, err := options.openFolder(repair.Home)
+		if err != nil {
+			return err
+		}
+		defer dir.close()
+		if home, err = os.OpenRoot(dir.path); err != nil {
+			return err
+		}
+		repairing = errors.Is(errors.Join(home.MkdirAll(path.Dir(repair.Marker), 0o755), home.Mkdir(repair.Marker, 0o755)), fs.ErrExist)
+		if repairing {
+			clearDebris(home, repair)
+		}
+		return nil
+	})
 	if err != nil {
 		return j.runProgram(options, spec, stderr)
 	}
 	defer home.Close()
 
 	try := *spec
-	repairing := errors.Is(errors.Join(home.MkdirAll(path.Dir(repair.Marker), 0o755), home.Mkdir(repair.Marker, 0o755)), fs.ErrExist)
 	if repairing {
 		try.Program.Argv = repair.Argv
-		clearDebris(home, repair)
 	}
 	exit := j.runProgram(options, &try, stderr)
 	started := exit.Nanos > 0
 	if started && exitedByItself(exit) || !started && !repairing {
-		_ = home.Remove(repair.Marker) // at worst the next try does more than it must
+		_ = j.user.do(func() error { return home.Remove(repair.Marker) }) // at worst the next try does more than it must
 	}
 	return exit
 }

@@ -19,12 +19,12 @@ func (s *Server) source(program *stream.Program, i int) (source, error) {
 	if target := s.named(program.Order.Target); target != nil {
 		return target.output.source(i), nil
 	}
-	path := s.logFolder(program).path(program.Order.Target, i)
-	size, err := loggedSize(path)
+	logs, name := s.logFolder(program), program.Order.Target
+	size, err := logs.loggedSize(name, i)
 	if err != nil {
 		return source{}, wire.Errorf(wire.CodeNotFound, "the sandbox has no log of the job")
 	}
-	return source{size, func(p []byte, offset int64) (int, int64) { return readLog(path, size, p, offset) }}, nil
+	return source{size, func(p []byte, offset int64) (int, int64) { return logs.read(name, i, size, p, offset) }}, nil
 }
 
 // repeatOutput makes another job's output so far that of j.

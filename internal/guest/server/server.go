@@ -38,6 +38,10 @@ type Options struct {
 	Linger time.Duration
 	// ImageEnv, if not nil, holds the variables of a container's image. A job's own win, and its PATH goes first.
 	ImageEnv []string
+	// Image, if set, is what the sandbox's root was made from.
+	Image *Image
+	// Confined says that the guest may hold what its jobs must not reach, so that it follows no link in /proc for them.
+	Confined bool
 	// MemoryKills, if set, counts the processes that the memory limit has killed.
 	MemoryKills func() int64
 	// Began, if set, is called as each job begins.
@@ -47,7 +51,7 @@ type Options struct {
 // A Server serves one worker at a time.
 type Server struct {
 	options     Options
-	boot        string
+	welcome     stream.Welcome // as far as it never changes
 	idle        *time.Timer
 	egressSetup egressSetup
 	contexts    contexts
@@ -66,8 +70,15 @@ type Server struct {
 // New returns a Server, having cleared the unfinished uploads and the scripts that its predecessor left.
 func New(options Options) *Server {
 	files.ClearStaging(options.Workspace, files.StagingFolder)
-	discardScripts(options.Temp)
-	return &Server{options: options, boot: rand.Text(), idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}
+	discardScripts(&options)
+	if options.writableRoot() {
+		options.prepareRoot()
+	}
+	welcome := stream.Welcome{Boot: rand.Text(), HasRunFolder: options.Confined && isFolder(stream.RunFolder)}
+	if options.Image != nil {
+		welcome.Image = &stream.Image{Env: options.Image.Env, WritableRoot: options.writableRoot()}
+	}
+	return &Server{options: options, welcome: welcome, idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}
 }
 
 // Abandoned yields when no worker has been attached, and no job has run, for Linger.
@@ -86,8 +97,12 @@ func (s *Server) Attach(conn io.ReadWriteCloser) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	welcome := stream.Welcome{Boot: s.boot, Superseded: hello.Generation < s.generation, UnusedFrom: s.highestSeq + 1}
-	if version := min(hello.Newest, stream.NewestVersion); version >= max(hello.Oldest, stream.OldestVersion) {
+	welcome, oldest := s.welcome, stream.OldestVersion
+	welcome.Superseded, welcome.UnusedFrom = hello.Generation < s.generation, s.highestSeq+1
+	if welcome.Image != nil {
+		oldest = stream.ImageVersion
+	}
+	if version := min(hello.Newest, stream.NewestVersion); version >= max(hello.Oldest, oldest) {
 		welcome.Version = version
 	}
 	// Answering comes first, so that a worker that gave up waiting displaces nobody.
@@ -235,7 +250,7 @@ func (s *Server) run(j *job, spec *stream.Job) {
 	if s.options.Began != nil {
 		s.options.Began()
 	}
-	s.egressSetup.restore()
+	s.egressSetup.restore(&s.options)
 	exit := s.carryOut(j, spec)
 	if exit.Code != 0 && s.options.MemoryKills != nil {
 		kills := s.options.MemoryKills()

@@ -20,14 +20,14 @@ import (
 )
 
 // shell ignores PATH, which a request may have changed.
-var shell = sync.OnceValue(func() string {
+func shell() string {
 	for _, path := range []string{"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"} {
 		if isProgram(path) {
 			return path
 		}
 	}
 	return "/bin/sh"
-})
+}
 
 var devNull = sync.OnceValues(func() (*os.File, error) { return os.Open(os.DevNull) })
 
@@ -54,7 +54,7 @@ func (e *execError) Error() string {
 
 // start starts the job's process, whose stderr goes to the given function.
 func (j *job) start(options *Options, job *stream.Job, stderr func([]byte)) (*process.Process, *pipes, error) {
-	spec, source, err := resolve(options, job.Program)
+	spec, source, err := j.resolve(options, job.Program)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -68,7 +68,7 @@ func (j *job) start(options *Options, job *stream.Job, stderr func([]byte)) (*pr
 	}
 	var p *process.Process
 	if err == nil {
-		p, err = launch(options, spec, pipes, source)
+		p, err = j.launch(options, spec, pipes, source)
 	}
 	pipes.closeTheirs()
 	if err != nil {
@@ -81,7 +81,7 @@ func (j *job) start(options *Options, job *stream.Job, stderr func([]byte)) (*pr
 }
 
 // launch gives the process its source, if it has any, and then further files.
-func launch(options *Options, spec process.Spec, pipes *pipes, source string, further ...*os.File) (*process.Process, error) {
+func (j *job) launch(options *Options, spec process.Spec, pipes *pipes, source string, further ...*os.File) (*process.Process, error) {
 	if source != "" {
 		pipe, err := pipes.to(source)
 		if err != nil {
@@ -89,6 +89,14 @@ func launch(options *Options, spec process.Spec, pipes *pipes, source string, fu
 		}
 		spec.Files = slices.Concat(spec.Files, []*os.File{pipe}, further)
 	}
+	// Until its exec the child has the guest's descriptors, so it must not follow the folder's path by itself.
+	dir, err := options.openFolder(spec.Dir)
+	if err != nil {
+		return nil, badCwd(spec.Dir, err)
+	}
+	defer dir.close()
+	spec.Dir = dir.path
+	j.user.take(spec.Files)
 	p, err := options.Start(spec)
 	if err != nil {
 		return nil, explainStart(err, spec.Argv[0], options.Pids)
@@ -111,22 +119,25 @@ func (j *job) connect(pipes *pipes, hasInput bool, stderr func([]byte)) ([]*os.F
 	return fds, errors.Join(errs...)
 }
 
-// resolve finds a program's folder and executable.
-func resolve(options *Options, program stream.Program) (spec process.Spec, source string, err error) {
+// resolve finds a program's user, folder and executable.
+func (j *job) resolve(options *Options, program stream.Program) (spec process.Spec, source string, err error) {
 	if options.ImageEnv != nil {
 		program.Env = overImage(options.ImageEnv, program.Env)
 	}
 	spec = process.Spec{Argv: program.Argv, Env: program.Env}
-	source = program.Source
+	if j.user != nil {
+		spec.Credential = &j.user.credential
+	}
+	source, shell := program.Source, shell()
 	if len(spec.Argv) == 0 && program.Command == "" {
-		spec.Argv = []string{shell(), "-i"}
+		spec.Argv = []string{shell, "-i"}
 	} else if len(spec.Argv) == 0 {
-		spec.Argv, source = stream.ShellProgram(shell(), program.Command)
+		spec.Argv, source = stream.ShellProgram(shell, program.Command)
 	}
 	if _, set := variable(spec.Env, "SHELL"); !set {
-		spec.Env = append(slices.Clip(spec.Env), "SHELL="+shell())
+		spec.Env = append(slices.Clip(spec.Env), "SHELL="+shell)
 	}
-	if spec.Dir, err = workingDir(options.Workspace, program.Dir); err != nil {
+	if spec.Dir, err = j.workingDir(options, program.Dir); err != nil {
 		return spec, "", err
 	}
 	spec.Path, err = lookPath(spec)
@@ -147,20 +158,37 @@ func overImage(image, job []string) []string {
 	return env
 }
 
-func workingDir(workspace, cwd string) (string, error) {
+func (j *job) workingDir(options *Options, cwd string) (string, error) {
 	dir := cwd
-	if inside, ok := wire.WorkspacePath(cwd); ok || !filepath.IsAbs(cwd) {
-		dir = filepath.Join(workspace, inside)
+	if inside, ok := wire.WorkspacePath(cwd); !filepath.IsAbs(cwd) {
+		dir = filepath.Join(options.startDir(), inside)
+	} else if ok {
+		dir = filepath.Join(options.Workspace, inside)
 	}
-	err := unix.Access(dir+"/.", unix.X_OK)
-	if errors.Is(err, fs.ErrPermission) && dir == workspace {
+	err := j.user.do(func() error {
+		err := unix.Stat(dir+"/.", new(unix.Stat_t))
 		// Otherwise one chmod would lock every later job out.
-		err = os.Chmod(workspace, 0o755)
-	}
-	if err != nil {
-		return "", wire.Errorf(wire.CodeInvalidRequest, "cannot start in the cwd %.200q: %v", cmp.Or(cwd, wire.Workspace), err)
+		if errors.Is(err, fs.ErrPermission) && dir == options.Workspace && os.Chmod(dir, 0o755) == nil {
+			return nil
+		}
+		return err
+	})
+	if err != nil && options.Image != nil {
+		return "", badCwd(dir, err)
+	} else if err != nil {
+		return "", badCwd(cmp.Or(cwd, wire.Workspace), err)
 	}
 	return dir, nil
+}
+
+func badCwd(cwd string, err error) error {
+	return wire.Errorf(wire.CodeInvalidRequest, "cannot start in the cwd %.200q: %v", cwd, err)
+}
+
+// lacks reports whether the program that a job needs is missing from its PATH. One that is named by a path is left to fail by itself.
+func lacks(options *Options, program *stream.Program) bool {
+	_, err := lookPath(process.Spec{Argv: []string{program.Needs}, Env: program.Env, Dir: options.startDir()})
+	return err != nil
 }
 
 func lookPath(spec process.Spec) (string, error) {

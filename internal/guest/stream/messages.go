@@ -8,7 +8,9 @@ import "github.com/sandyard-project/sandyard/pkg/wire"
 // a field that an older guest must not ignore takes a new version.
 const (
 	OldestVersion = 3
-	NewestVersion = 3
+	NewestVersion = 4
+	// ImageVersion is the oldest that a sandbox with an Image speaks.
+	ImageVersion = 4
 )
 
 // Hello is a worker's first frame on a connection.
@@ -27,6 +29,10 @@ type Welcome struct {
 	Boot       string `msgpack:"boot"`
 	// UnusedFrom is above the Seq of every job that the guest holds. Zero says nothing.
 	UnusedFrom uint64 `msgpack:"unused_from,omitempty"`
+	// Image is set if the guest was told of one. In a container it is not.
+	Image *Image `msgpack:"image,omitempty"`
+	// HasRunFolder says that the sandbox has RunFolder.
+	HasRunFolder bool `msgpack:"has_run_folder,omitempty"`
 }
 
 // A Request is the first frame of a stream, and says what the stream is for.
@@ -47,12 +53,17 @@ type Request struct {
 // MaxProcessNames bounds Event.Names.
 const MaxProcessNames = 32
 
-// Where jobs find what an Egress sets up.
+// ProxyAddress is where jobs find the proxy that an Egress opens.
+const ProxyAddress = "127.0.0.1:61128"
+
+// The files of an Egress lie in TempFolder, or in RunFolder, which a job that empties /tmp does not touch.
 const (
-	ProxyAddress = "127.0.0.1:61128"
-	BundlePath   = "/tmp/.sandyard/ca.pem"
-	WgetrcPath   = "/tmp/.sandyard/wgetrc"
-	NodeShimPath = "/tmp/.sandyard/fetch.js"
+	TempFolder = "/tmp/.sandyard"
+	RunFolder  = "/.sandyard/run"
+
+	BundleFile   = "ca.pem"
+	WgetrcFile   = "wgetrc"
+	NodeShimFile = "fetch.js"
 )
 
 // Egress holds the content of the files that go with the proxy, if any do.
@@ -61,6 +72,18 @@ type Egress struct {
 	Roots       []byte `msgpack:"roots,omitempty"`
 	PublicRoots []byte `msgpack:"public_roots,omitempty"`
 	NodeShim    string `msgpack:"node_shim,omitempty"`
+	// InRunFolder asks a guest that has RunFolder for the files there.
+	InRunFolder bool `msgpack:"in_run_folder,omitempty"`
+	// Env holds the proxy's variables, which a writable root keeps for sudo, apt and login shells.
+	Env []string `msgpack:"env,omitempty"`
+}
+
+// Path returns where jobs find one of its files.
+func (e *Egress) Path(file string) string {
+	if e.InRunFolder {
+		return RunFolder + "/" + file
+	}
+	return TempFolder + "/" + file
 }
 
 // Equipped answers an Egress.
@@ -108,12 +131,16 @@ type Program struct {
 	File    *FileOp `msgpack:"file,omitempty"`
 
 	Env []string `msgpack:"env,omitempty"`
-	// Dir is absolute, or relative to the workspace.
+	// Dir is absolute, or relative to the image's working folder, or else to the workspace.
 	Dir string `msgpack:"dir,omitempty"`
+	// As is the user, in place of the image's. It takes a writable root.
+	As string `msgpack:"as,omitempty"`
+	// Needs is a program without which the job is refused as Lacking.
+	Needs string `msgpack:"needs,omitempty"`
 
 	Repair *Repair `msgpack:"repair,omitempty"`
 
-	// Home is where the guest keeps logs, and what it knows of contexts.
+	// Home is the job's. Unless the root is writable, the guest keeps logs there, and what it knows of contexts.
 	Home string `msgpack:"home,omitempty"`
 	// Log keeps its output there, and OpenInput leaves its stdin open for Orders.
 	Log       bool           `msgpack:"log,omitempty"`
@@ -218,6 +245,8 @@ type Exit struct {
 	// ResetBefore and ResetDuring say when a cell's context lost its variables.
 	ResetBefore bool `msgpack:"reset_before,omitempty"`
 	ResetDuring bool `msgpack:"reset_during,omitempty"`
+	// Lacking says that the job was refused for want of the program that it Needs.
+	Lacking bool `msgpack:"lacking,omitempty"`
 }
 
 // ExitFor returns the Exit of a job that err stopped: refused, unless the

@@ -57,7 +57,7 @@ func (s *Site) code(r *wire.ExecutionRequest) (stream.Program, error) {
 	case languageNode:
 		script.Argv = append(script.Argv, "--eval", nodeLoader)
 	}
-	return stream.Program{Script: script, Argv: ThroughShell(script), Source: r.Code, Env: s.environment(r.Env), Dir: r.Cwd}, nil
+	return stream.Program{Script: script, Argv: ThroughShell(script), Source: r.Code, Env: s.environment(r.Env), Dir: r.Cwd, Needs: s.needs(runtime)}, nil
 }
 
 // ThroughShell returns an argv that runs a script with nothing but a shell and its
@@ -112,7 +112,7 @@ func (s *Site) cell(r *wire.ExecutionRequest) (stream.Program, error) {
 		argv = append(argv, entryFor(name, usual))
 	}
 	return stream.Program{
-		Argv: argv, Source: pythonInterpreter,
+		Argv: argv, Source: pythonInterpreter, Needs: s.needs(runtime),
 		Env: s.environment(atStart), Dir: r.Cwd, Cell: &stream.Cell{Context: NameOf(r.Context), Code: r.Code, Env: env},
 	}, nil
 }

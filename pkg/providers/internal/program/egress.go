@@ -15,25 +15,21 @@ import (
 //go:embed fetch.js
 var nodeShim string
 
-// GuestEgress returns what the guest needs to offer a broker.
-func GuestEgress(e *providers.Egress) stream.Egress {
-	if !e.Open {
-		return stream.Egress{}
-	}
-	outfit := stream.Egress{Roots: e.Roots, NodeShim: nodeShim}
-	if e.Roots != nil {
-		outfit.PublicRoots = e.PublicRoots
-	}
-	return outfit
-}
-
 // UseBroker points the site's programs at its guest's proxy, so that they work with no flags.
-func (s *Site) UseBroker(e *providers.Egress) {
+// It returns what the guest needs to offer that.
+func (s *Site) UseBroker(e *providers.Egress, hasRunFolder bool) stream.Egress {
+	guest := stream.Egress{InRunFolder: hasRunFolder}
+	if e.Open {
+		guest.Roots, guest.NodeShim = e.Roots, nodeShim
+		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
+	}
+	if guest.Roots != nil {
+		guest.PublicRoots = e.PublicRoots
+	}
 	s.found = e.Registries
-	env := map[string]string{
-		// The root is read-only, so each tool installs into the home, whatever the image meant.
-		"PIP_BREAK_SYSTEM_PACKAGES": "1", "npm_config_prefix": path.Join(s.Home, prefix),
-		"GOPATH": path.Join(s.Home, "go"), "CARGO_HOME": path.Join(s.Home, ".cargo"),
+	env := map[string]string{"PIP_BREAK_SYSTEM_PACKAGES": "1"}
+	if !s.writableRoot() { // so each tool installs into the home, whatever the image meant
+		env["npm_config_prefix"], env["GOPATH"], env["CARGO_HOME"] = path.Join(s.Home, prefix), path.Join(s.Home, "go"), path.Join(s.Home, ".cargo")
 	}
 	for ecosystem, names := range registryVariables {
 		for _, name := range names {
@@ -46,7 +42,19 @@ func (s *Site) UseBroker(e *providers.Egress) {
 		env["PIP_DISABLE_PIP_VERSION_CHECK"], env["npm_config_update_notifier"] = "1", "false"
 	}
 	maps.Copy(env, s.Env)
+	proxy := proxyVariables(e, &guest)
+	maps.Copy(env, proxy)
+	s.Env = env
+	if s.writableRoot() {
+		for _, name := range slices.Sorted(maps.Keys(proxy)) {
+			guest.Env = append(guest.Env, name+"="+proxy[name])
+		}
+	}
+	return guest
+}
 
+func proxyVariables(e *providers.Egress, guest *stream.Egress) map[string]string {
+	env := map[string]string{}
 	both := func(name, value string) { env[name], env[strings.ToLower(name)] = value, value }
 	both("HTTPS_PROXY", "http://"+stream.ProxyAddress)
 	both("HTTP_PROXY", "")
@@ -59,15 +67,14 @@ func (s *Site) UseBroker(e *providers.Egress) {
 	}
 	if e.Open {
 		env["NODE_USE_ENV_PROXY"] = "1"
-		s.nodeOptions = "--require=" + stream.NodeShimPath
 	}
 	if e.Open && e.Roots != nil {
 		for _, name := range wire.CAVariables() {
-			env[name] = stream.BundlePath
+			env[name] = guest.Path(stream.BundleFile)
 		}
-		env["SYSTEM_WGETRC"] = stream.WgetrcPath // built with GnuTLS, wget reads none of those
+		env["SYSTEM_WGETRC"] = guest.Path(stream.WgetrcFile) // built with GnuTLS, wget reads none of those
 	}
-	s.Env = env
+	return env
 }
 
 // registryVariables point a tool that is typed in a shell at the profile's registry.

@@ -84,7 +84,7 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 		in.dir = "/" // -m would run a pip.py in the workspace
 		fallthrough
 	case toolPip:
-		in.pip(s.Venv.Root != "", s.Env["PIP_CONFIG_FILE"] != "")
+		in.pip(s.Venv.Root != "", s.writableRoot(), s.Env["PIP_CONFIG_FILE"] != "")
 	case toolNPM:
 		in.npm(s.found[ecosystem])
 	case toolGo:
@@ -97,7 +97,7 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 		in.env["PATH"] = cmp.Or(s.Env["PATH"], strings.Join(slices.Concat(s.Path, s.SystemPath), ":"))
 	}
 
-	p := stream.Program{Argv: slices.Concat(in.argv, r.Packages), Env: s.environment(in.env), Dir: in.dir}
+	p := stream.Program{Argv: slices.Concat(in.argv, r.Packages), Env: s.environment(in.env), Dir: in.dir, Needs: s.needs(in.argv)}
 	if in.repairFlags != nil || in.debris != nil {
 		name := wire.SessionDigest(strings.Join(append(slices.Sorted(slices.Values(r.Packages)), ecosystem), " "))
 		p.Repair = &stream.Repair{
@@ -121,9 +121,10 @@ func (in *installation) add(flags ...string) {
 	in.argv = slices.Concat(slices.DeleteFunc(in.argv, func(arg string) bool { return arg == "--" }), flags, []string{"--"})
 }
 
-func (in *installation) pip(inVenv, ownConfig bool) {
+func (in *installation) pip(inVenv, writableRoot, ownConfig bool) {
 	flags := []string{"--no-input", "--disable-pip-version-check"}
-	if !in.has("--user", "--target", "-t", "--prefix", "--root") { // or the profile has chosen
+	// In a writable root pip chooses: the system's packages or the image's virtual environment, or else the home.
+	if !writableRoot && !in.has("--user", "--target", "-t", "--prefix", "--root") { // or the profile has chosen
 		place := "--user"
 		if inVenv { // which refuses --user
 			place = "--prefix=" + in.prefix

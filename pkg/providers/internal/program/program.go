@@ -32,6 +32,9 @@ type Site struct {
 	Toolchain
 	VenvHooks VenvHooks
 
+	// image is nil unless this is an ImageSite.
+	image *image
+
 	// UseBroker sets these.
 	found       map[string][]providers.Registry
 	nodeOptions string
@@ -39,7 +42,14 @@ type Site struct {
 
 // For returns the program that carries r out. Its error is a *wire.Error.
 func (s *Site) For(r *wire.ExecutionRequest) (stream.Program, error) {
+	if r.As != "" && !s.writableRoot() {
+		return stream.Program{}, wire.Errorf(wire.CodeCapabilityUnsupported, "this sandbox has only one user; naming one takes a profile with writable_root")
+	}
 	p, err := s.program(r)
+	p.As = r.As
+	if r.Op.IsFile() {
+		p.Home = s.Home
+	}
 	if r.Concurrent() || r.Context != "" {
 		p.Home, p.Log = s.Home, r.Background || r.Op == wire.OpShell && !r.StreamInput
 		p.OpenInput = p.Log && len(r.Input) == 0
@@ -77,7 +87,7 @@ func (s *Site) program(r *wire.ExecutionRequest) (stream.Program, error) {
 	return stream.Program{}, unsupported("the operation", string(r.Op))
 }
 
-// environment starts from nothing. Later layers win: the defaults, the profile's, extra.
+// environment starts from nothing. Later layers win: the defaults, the image's, the profile's, extra.
 func (s *Site) environment(extra map[string]string) []string {
 	env := map[string]string{
 		"HOME": s.Home, "USER": s.User, "LOGNAME": s.User, "TMPDIR": s.Temp, "LANG": "C.UTF-8",
@@ -90,6 +100,12 @@ func (s *Site) environment(extra map[string]string) []string {
 	}
 	if s.pythonPath("") != "" {
 		env["PYTHONPATH"] = ""
+	}
+	if s.writableRoot() { // it would outlast a change of user
+		delete(env, "PYTHONUSERBASE")
+	}
+	if s.image != nil {
+		maps.Copy(env, s.image.env)
 	}
 	maps.Copy(env, s.Env)
 	if own, set := s.Env["PATH"]; set {

@@ -32,7 +32,7 @@ func (s *Site) Survey(ecosystem string) *Survey {
 	}
 	ask := func(parse func([]byte) ([]providers.Registry, error), env map[string]string, args ...string) *Survey {
 		tool := in.argv[:slices.IndexFunc(in.argv, func(arg string) bool { return slices.Contains(installVerbs, arg) })]
-		return &Survey{stream.Program{Argv: slices.Concat(tool, args), Env: s.environment(env), Dir: "/"}, parse}
+		return &Survey{stream.Program{Argv: slices.Concat(tool, args), Env: s.environment(env), Dir: "/", Needs: s.needs(tool)}, parse}
 	}
 	switch in.tool() {
 	case toolPip, toolPythonPip:

@@ -57,9 +57,12 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 	bounded, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
 	guest, err := client.Attach(bounded, conn, options.Generation, options.Prove)
+	if err == nil && !options.Site.UseImage(guest.Image()) {
+		_ = guest.Close()
+		return nil, fmt.Errorf("%w, or was started for another kind of root", ErrIncompatible)
+	}
 	if e := options.Egress; err == nil && e != nil {
-		options.Site.UseBroker(e)
-		if err = guest.Broker(bounded, program.GuestEgress(e), e.Serve); err != nil {
+		if err = guest.Broker(bounded, options.Site.UseBroker(e, guest.HasRunFolder()), e.Serve); err != nil {
 			_ = guest.Close()
 		}
 	}
@@ -121,6 +124,9 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	exit := providers.Exit{
 		Status: ended.Status, Code: ended.Code, Error: ended.Error,
 		Unstarted: ended.Unstarted, Duration: time.Duration(ended.Nanos),
+	}
+	if ended.Lacking && p.Needs != "" {
+		exit.Status, exit.Error = wire.StatusRefused, wire.Errorf(wire.CodeCapabilityUnsupported, "the sandbox's image has no %.80q on its PATH", p.Needs)
 	}
 	if job.Request.Op == wire.OpGet {
 		exit.File = ended.File

@@ -23,7 +23,7 @@ func (s *sandbox) Registries(ctx context.Context, ecosystem string) ([]providers
 	stdout, stderr := process.NewCapture(wire.MaxOutputBytes), process.NewCapture(512)
 	s.surveys++
 	exit, err := s.guest.Run(ctx, client.Job{Seq: s.surveys, Program: survey.Program, Timeout: surveyTimeout, Stdout: stdout, Stderr: stderr})
-	if err != nil {
+	if err != nil || exit.Lacking {
 		return nil, err
 	}
 	if exit.Status != wire.StatusCompleted || exit.Code != 0 {

@@ -123,8 +123,7 @@ func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ..
 		if !first && slices.EqualFunc(records, pushed, sameAccess) {
 			break
 		}
-		// Of two versions of an account the servers keep the later, to the second.
-		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
+		awaitNextSecond()
 		var accounts []authority.Account
 		if accounts, lacking = f.buildAccounts(set, records); unlessIncomplete(lacking) != nil {
 			return lacking
@@ -148,6 +147,9 @@ func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ..
 	}
 	return lacking
 }
+
+// awaitNextSecond parts two versions of an account. The servers keep the later, to the second.
+func awaitNextSecond() { time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) }
 
 func grantorsOf(records []*wire.KeyRecord) (grantors []string) {
 	for _, r := range records {

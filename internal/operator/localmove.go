@@ -41,5 +41,7 @@ func EndSharedKey(ctx context.Context, root *authority.Authority, operator creds
 	if err := f.describeReleased(ctx, root, nil); err != nil {
 		return nil, err
 	}
-	return sealed, f.pushAll(ctx) // the first release's server replaces the accounts at each start
+	// The first release's server replaces the accounts at each start, and must be able to again after a roll-back.
+	defer awaitNextSecond()
+	return sealed, f.pushAll(ctx)
 }

@@ -12,6 +12,7 @@ const (
 	NoticeDestroyIncomplete   NoticeCode = "destroy_incomplete" // it failed midway, and some files may be gone
 	NoticeFilesElsewhere      NoticeCode = "files_elsewhere"    // under a profile that has been renamed or changed
 	NoticeOutOfMemory         NoticeCode = "out_of_memory"
+	NoticeNamespacesDenied    NoticeCode = "namespaces_denied" // to a program such as bwrap or unshare
 	NoticeEgressDenied        NoticeCode = "egress_denied"
 	NoticeSecretMasked        NoticeCode = "secret_masked"      // in a reply, by the broker
 	NoticeCredentialMissing   NoticeCode = "credential_missing" // so a request went without the session's own

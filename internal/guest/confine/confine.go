@@ -3,7 +3,9 @@
 // from children that have the same user.
 package confine
 
-// The sandbox's one user.
+import "github.com/sandyard-project/sandyard/internal/common/overlay"
+
+// The sandbox's one user, unless its root is writable.
 const (
 	UID  = 1000
 	User = "agent"
@@ -19,9 +21,14 @@ const Hostname = "sandbox"
 // GuestPath is where a sandbox sees the guest program.
 const GuestPath = "/.sandyard/guest"
 
+// runFolder is where the guest keeps files that jobs read, out of the way of their /tmp.
+const runFolder = "/.sandyard/run"
+
 // A Plan says what a sandbox sees and is limited to. Descriptors are those
 // that the guest inherits; zero stands for none.
 type Plan struct {
+	// Root is the image beneath the mounts. With none, the root is empty.
+	Root *Root
 	// Mounts are made in order.
 	Mounts []Mount
 	// Overlays makes each folder read-only, and has it show the files of a second one too.
@@ -32,6 +39,8 @@ type Plan struct {
 	Symlinks, Files map[string]string
 	// ShmBytes bounds /dev/shm.
 	ShmBytes int64
+	// Shown are the limits that programs can look up.
+	Shown ShownLimits
 
 	// CgroupTasks are the tasks files of the version 1 cgroups for jobs, and
 	// CgroupDir is the folder of the version 2 one.
@@ -43,6 +52,29 @@ type Plan struct {
 	NoSetID bool
 }
 
+// ShownLimits are a sandbox's limits, as a version 2 cgroup's files would give them.
+type ShownLimits struct {
+	// Hierarchy is where the host has version 2 mounted. If it is empty, nothing is shown.
+	Hierarchy string
+	// Files are named as in the top of a hierarchy.
+	Files map[string]string
+}
+
+// A Root is an image as a sandbox's root file system.
+type Root struct {
+	// Tree is a detached mount of it. Without one, the guest mounts Overlay itself.
+	Tree    int
+	Overlay overlay.Spec
+	// Writable keeps it so, and makes the guest the root of its user namespace, so that jobs can be any user.
+	Writable bool
+	// New says that no job has run on it yet.
+	New bool
+	// Files replace the image's, and Defaults are added where it has none. A writable root gets them only when it is new.
+	Files, Defaults map[string]string
+}
+
+func (p *Plan) hasWritableRoot() bool { return p.Root != nil && p.Root.Writable }
+
 // A Mount shows a host's file or folder inside.
 type Mount struct {
 	// Tree is a detached mount. Without one, the guest opens Source itself.
@@ -51,4 +83,6 @@ type Mount struct {
 	Writable       bool
 	// Optional skips a Source that is missing or out of reach.
 	Optional bool
+	// Volume marks a folder of the sandbox's own. It starts with what a new Root has at Target.
+	Volume bool
 }

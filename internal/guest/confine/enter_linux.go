@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,10 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 	}
 	// Started through a descriptor, the guest would be listed under its number.
 	_ = os.WriteFile("/proc/self/comm", []byte("guest"), 0)
+	cgroup, err := openCgroup(plan.CgroupDir)
+	if err != nil {
+		return nil, fmt.Errorf("open the jobs' cgroup: %w", err)
+	}
 	if err := buildRoot(plan); err != nil {
 		return nil, err
 	}
@@ -30,12 +35,23 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 		return nil, err
 	}
 	options := process.Options{Family: family, PrepareThread: func() error { return prepareForks(plan) }}
-	options.Attributes.UseCgroupFD, options.Attributes.CgroupFD = plan.CgroupDir != 0, plan.CgroupDir
+	options.Attributes.UseCgroupFD, options.Attributes.CgroupFD = cgroup != 0, cgroup
 	supervisor, err := process.NewSupervisor(options)
 	if err != nil {
 		return nil, err
 	}
-	if err := setCapabilities(capabilitySets{}); err != nil {
+	var kept capabilitySets
+	if plan.hasWritableRoot() {
+		if err := errors.Join(dropSavedID(), protectFromRoot()); err != nil {
+			return nil, err
+		}
+		kept = rootGuestCapabilities()
+	}
+	filter := filterOptions{noSetID: plan.NoSetID, hasRoot: plan.hasWritableRoot()}
+	if err := installFilter(filter); err != nil { // without no-new-privileges, this takes a capability
+		return nil, err
+	}
+	if err := setCapabilities(kept); err != nil {
 		return nil, fmt.Errorf("drop capabilities: %w", err)
 	}
 	if err := protectSelf(); err != nil {
@@ -46,7 +62,25 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 			return nil, fmt.Errorf("limit processes: %w", err)
 		}
 	}
-	return supervisor, installFilter(plan.NoSetID)
+	return supervisor, nil
+}
+
+// openCgroup swaps the descriptor of a folder, if there is one, for a read-only mount with nothing above it.
+// Until its exec a job has this descriptor, and could follow /proc/self/fd to the host's folders.
+func openCgroup(folder int) (int, error) {
+	if folder == 0 {
+		return 0, nil
+	}
+	defer closeFD(folder)
+	path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(folder)) // only a mount of our own namespace can be cloned
+	if err != nil {
+		return 0, err
+	}
+	fd, err := CloneTree(path)
+	if err != nil {
+		return 0, err
+	}
+	return fd, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 }
 
 func configureNamespaces() error {
@@ -88,10 +122,13 @@ func prepareForks(plan *Plan) error {
 		closeFD(tasks)
 	}
 	for capability := uintptr(0); ; capability++ {
+		if plan.hasWritableRoot() && slices.Contains(rootJobCapabilities, capability) {
+			continue
+		}
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
 			return nil // past the last
 		} else if err != nil {
-			return fmt.Errorf("empty the bounding set: %w", err)
+			return fmt.Errorf("narrow the bounding set: %w", err)
 		}
 	}
 }

@@ -42,7 +42,7 @@ func Harden(family process.Family) (*process.Supervisor, error) {
 		return nil, err
 	}
 	makeSpareThreads()
-	return supervisor, installFilter(false)
+	return supervisor, installFilter(filterOptions{})
 }
 
 // regainCapabilities lets the guest read its jobs' marks, and lets its children

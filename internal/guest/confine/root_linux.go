@@ -13,6 +13,14 @@ import (
 
 var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
+// processorFolders are all that a sandbox sees of the host's /sys.
+var processorFolders = []string{"/sys/devices/system/cpu", "/sys/devices/system/node"}
+
+// runFolders are in /run for the servers that expect the system to have made them.
+var runFolders = []string{"lock", "postgresql", "mysqld"}
+
+const runBytes = 4 << 20
+
 var deviceLinks = map[string]string{
 	"/dev/fd": "/proc/self/fd", "/dev/ptmx": "pts/ptmx",
 	"/dev/stdin": "/proc/self/fd/0", "/dev/stdout": "/proc/self/fd/1", "/dev/stderr": "/proc/self/fd/2",
@@ -23,8 +31,7 @@ func CloneTree(path string) (int, error) {
 	return unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 }
 
-// buildRoot replaces the host's file system with a read-only one that holds
-// only what the plan names.
+// buildRoot replaces the host's file system with one that holds only what the plan names.
 func buildRoot(plan *Plan) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("detach from the host's mounts: %w", err)
@@ -33,20 +40,29 @@ func buildRoot(plan *Plan) error {
 	if err != nil {
 		return err
 	}
-	if err := enterEmptyRoot(); err != nil {
+	hierarchy := plan.Shown.open()
+	if plan.Root != nil {
+		err = enterImage(plan.Root, mounts)
+	} else {
+		err = enterEmptyRoot()
+	}
+	if err != nil {
 		return err
 	}
 	// From here on no path, whatever symlinks it holds, can name anything of the host's.
 	if err := furnish(plan); err != nil {
 		return err
 	}
+	if err := plan.Shown.show(hierarchy); err != nil {
+		return fmt.Errorf("show the limits: %w", err)
+	}
 	for _, m := range mounts {
-		if err := attach(m); err != nil {
+		if err := attach(m, plan.Root == nil); err != nil {
 			return fmt.Errorf("mount %s: %w", m.Target, err)
 		}
 	}
 	for folder, additions := range plan.Overlays {
-		if err := overlay(folder, additions); err != nil {
+		if err := addFiles(folder, additions); err != nil {
 			return fmt.Errorf("add files to %s: %w", folder, err)
 		}
 	}
@@ -56,13 +72,25 @@ func buildRoot(plan *Plan) error {
 			return fmt.Errorf("hide %s: %w", path, err)
 		}
 	}
-	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	if plan.Root != nil {
+		return setReadOnly(ownFolders...)
+	}
+	return setReadOnly("/")
+}
+
+func setReadOnly(mounts ...string) error {
+	for _, path := range mounts {
+		if err := unix.MountSetattr(unix.AT_FDCWD, path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+			return fmt.Errorf("make %s read-only: %w", path, err)
+		}
+	}
+	return nil
 }
 
 // openMounts returns the devices and the planned mounts, each with its Tree.
 func openMounts(planned []Mount) ([]Mount, error) {
 	var all, opened []Mount
-	for _, device := range devices {
+	for _, device := range slices.Concat(devices, processorFolders) {
 		all = append(all, Mount{Source: device, Target: device, Optional: true})
 	}
 	for _, m := range append(all, planned...) {
@@ -84,11 +112,20 @@ func isOutOfReach(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOTDIR)
 }
 
+// stage is where a new root is put together: any folder that every host has.
+const stage = "/dev"
+
 func enterEmptyRoot() error {
-	const site = "/dev" // any folder that every host has
-	if err := mountNew("tmpfs", site, unix.MS_NODEV, "mode=755,size=1m"); err != nil {
+	if err := mountEmpty(stage); err != nil {
 		return err
 	}
+	return pivot(stage)
+}
+
+func mountEmpty(path string) error { return mountNew("tmpfs", path, unix.MS_NODEV, "mode=755,size=1m") }
+
+// pivot gives the mount at site a /proc, and makes it the root.
+func pivot(site string) error {
 	// The kernel allows a new /proc only while the host's is in view, and only with the same rule for access times.
 	if err := mountNew("proc", site+"/proc", unix.MS_NODEV|unix.MS_NOEXEC|accessTimeFlags("/proc"), ""); err != nil {
 		return err
@@ -126,9 +163,16 @@ func accessTimeFlags(path string) (flags uintptr) {
 // furnish makes all that does not come from the host.
 func furnish(plan *Plan) error {
 	errs := []error{
-		os.Mkdir(Temp, 0o755),
+		os.MkdirAll(Temp, 0o755),
 		mountScratch("/dev/shm", plan.ShmBytes),
 		mountNew("devpts", "/dev/pts", unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256"),
+	}
+	errs = append(errs, mountNew("tmpfs", runFolder, unix.MS_NODEV, fmt.Sprintf("mode=755,size=%d,nr_inodes=1024", runBytes)))
+	if !plan.hasWritableRoot() {
+		errs = append(errs, mountScratch("/run", runBytes))
+		for _, name := range runFolders {
+			errs = append(errs, os.Mkdir("/run/"+name, 0o755))
+		}
 	}
 	for path, content := range plan.Files {
 		errs = append(errs, makeParent(path), os.WriteFile(path, []byte(content), 0o644))
@@ -158,7 +202,7 @@ func mountNew(kind, path string, flags uintptr, options string) error {
 	return nil
 }
 
-func attach(m Mount) error {
+func attach(m Mount, followLinks bool) error {
 	defer closeFD(m.Tree)
 	// Private, or a mount made on top would appear on the host too.
 	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID, Propagation: unix.MS_PRIVATE}
@@ -171,6 +215,11 @@ func attach(m Mount) error {
 	if err := unix.MountSetattr(m.Tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
 		return err
 	}
+	if !followLinks {
+		if err := refuseLinks(m.Target); err != nil {
+			return err
+		}
+	}
 	if err := makeMountPoint(m); err != nil {
 		return err
 	}
@@ -181,11 +230,7 @@ func makeMountPoint(m Mount) error {
 	if _, err := os.Stat(m.Target); err == nil {
 		return nil
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(m.Tree, &stat); err != nil {
-		return err
-	}
-	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+	if m.isFolder() {
 		return os.MkdirAll(m.Target, 0o755)
 	}
 	if err := makeParent(m.Target); err != nil {
@@ -194,8 +239,13 @@ func makeMountPoint(m Mount) error {
 	return unix.Mknod(m.Target, unix.S_IFREG|0o444, 0)
 }
 
-// overlay names the folder by a descriptor, since a mount's options cannot hold every path.
-func overlay(folder, additions string) error {
+func (m Mount) isFolder() bool {
+	var stat unix.Stat_t
+	return unix.Fstat(m.Tree, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
+}
+
+// addFiles names the folder by a descriptor, since a mount's options cannot hold every path.
+func addFiles(folder, additions string) error {
 	fd, err := unix.Open(folder, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err

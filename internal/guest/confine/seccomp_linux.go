@@ -33,17 +33,25 @@ var modeCalls = []modeCall{
 	{unix.SYS_FCHMOD, 1}, {unix.SYS_FCHMODAT, 2}, {unix.SYS_FCHMODAT2, 2}, {unix.SYS_OPENAT, 3}, {unix.SYS_MKNODAT, 2},
 }
 
-// installFilter sets no-new-privileges and the seccomp filter on every thread.
-func installFilter(noSetID bool) error {
+type filterOptions struct {
+	noSetID bool
+	// hasRoot leaves sudo its set-user-ID bit, and services their chroot.
+	hasRoot bool
+}
+
+// installFilter sets the seccomp filter on every thread, and no-new-privileges unless jobs may be root.
+func installFilter(options filterOptions) error {
 	if auditArch == 0 {
 		return errors.New("there is no seccomp filter for " + runtime.GOARCH)
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return fmt.Errorf("set no-new-privileges: %w", err)
+	if !options.hasRoot {
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return fmt.Errorf("set no-new-privileges: %w", err)
+		}
 	}
-	code := filter(noSetID)
+	code := filter(options)
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {
@@ -55,7 +63,7 @@ func installFilter(noSetID bool) error {
 	return nil
 }
 
-func filter(noSetID bool) code {
+func filter(options filterOptions) code {
 	const archOffset, callOffset, x32Calls = 4, 0, 1 << 30
 	// Another architecture's calls have other numbers, and would pass every rule.
 	c := slices.Concat(
@@ -67,7 +75,9 @@ func filter(noSetID bool) code {
 	}
 
 	for _, call := range forbidden {
-		rule(call, fail(unix.EPERM))
+		if call != unix.SYS_CHROOT || !options.hasRoot {
+			rule(call, fail(unix.EPERM))
+		}
 	}
 	// Limits may be changed only for oneself, or a job could cripple the guest.
 	rule(unix.SYS_PRLIMIT64, loadArgument(0), when(unix.BPF_JEQ, 0, allow()), whenNull(2, allow()), fail(unix.EPERM))
@@ -76,7 +86,7 @@ func filter(noSetID bool) code {
 		families = append(families, when(unix.BPF_JEQ, family, allow())...)
 	}
 	rule(unix.SYS_SOCKET, families, fail(unix.EAFNOSUPPORT))
-	if noSetID {
+	if options.noSetID {
 		for _, m := range slices.Concat(modeCalls, legacyModeCalls) {
 			rule(m.call, loadArgument(m.argument), when(unix.BPF_JSET, unix.S_ISUID|unix.S_ISGID, fail(unix.EPERM)), allow())
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -14,12 +15,13 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 )
 
-// metered adds providers.Meter to the provider.
+// metered adds providers.Meter and providers.RootChecker to the provider.
 type metered struct {
 	host.Provider
 	backend *backend
@@ -28,7 +30,19 @@ type metered struct {
 func (m metered) Stop(ctx context.Context, handle providers.Handle) error {
 	err := m.Provider.Stop(ctx, handle)
 	if place, notOurs := host.PlaceOf(m.backend.settings.StateDir, handle); err == nil && notOurs == nil {
-		sandbox.EmptyTempIfFull(ctx, m.backend.settings, m, handle, func() error { return archive.Empty(place.Temp()) })
+		sandbox.EmptyTempIfFull(ctx, m.backend.settings, m, handle, func() error { return m.backend.emptyTemp(ctx, place) })
+	}
+	return err
+}
+
+// emptyTemp empties the volume's /tmp, and removes what jobs have changed in that of a writable root.
+func (b *backend) emptyTemp(ctx context.Context, place host.Place) error {
+	if image, _ := place.Image(); image.Reference == "" {
+		return archive.Empty(place.Temp())
+	}
+	err := b.ids().Empty(ctx, place.Temp())
+	if b.settings.WritableRoot {
+		err = errors.Join(err, b.ids().Remove(ctx, filepath.Join(upperOf(place), confine.Temp)))
 	}
 	return err
 }
@@ -37,6 +51,10 @@ func (m metered) DiskUsage(ctx context.Context, handle providers.Handle) (int64,
 	place, err := host.PlaceOf(m.backend.settings.StateDir, handle)
 	if err != nil {
 		return 0, err
+	}
+	if image, _ := place.Image(); image.Reference != "" {
+		// An overlay's work folder holds nothing for long, and is closed even to its owner.
+		return m.backend.ids().DiskUsage(ctx, place.Workspace(), place.Home(), place.Temp(), upperOf(place))
 	}
 	used, err := diskusage.Of(ctx, place.Volume)
 	if !errors.Is(err, fs.ErrPermission) {

@@ -22,8 +22,8 @@ func TestSandbox_SeesNothingOfTheHost(t *testing.T) {
 	hosttest.Open(t, p, providers.Ref{Scope: wire.Digest{1}}).Want("touch neighbour ~/neighbour /tmp/neighbour /dev/shm/neighbour; sleep 600 &", "")
 	box := hosttest.Open(t, p, providers.Ref{})
 
-	box.Want("find /workspace /home /tmp /dev/shm /var -mindepth 1", "/home/agent\n/var/tmp\n")
-	box.Want("ls -d /root /sys /run /etc/shadow 2>/dev/null; cat /proc/keys; set /proc/[0-9]*; echo $#", "2\n")
+	box.Want("find /workspace /home /tmp /dev/shm /var -mindepth 1 | sort", "/home/agent\n/var/run\n/var/tmp\n")
+	box.Want("ls -d /root /sys/class /sys/firmware /run/systemd /etc/shadow 2>/dev/null; cat /proc/keys; set /proc/[0-9]*; echo $#", "2\n")
 	box.Want("tail -n +3 /proc/net/dev | cut -d: -f1 | xargs; tail -n +2 /proc/net/unix; hostname", "lo\nsandbox\n")
 	box.Want(`tr '\0' ' ' < /proc/1/cmdline; ls /proc/self/fd | xargs`, "sandyard-guest serve 0 1 2 3\n")
 	box.Want("env | cut -d= -f1 | sort | xargs",

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
@@ -34,7 +35,8 @@ func (b *backend) enforcedLimits() []wire.Limit {
 	if b.cgroups.Has(cgroup.CPU) {
 		limits = append(limits, wire.LimitCPU)
 	}
-	if b.cgroups.Has(cgroup.Pids) || countsProcessesPerNamespace() {
+	// RLIMIT_NPROC counts for each user, and root can be any number of them.
+	if b.cgroups.Has(cgroup.Pids) || countsProcessesPerNamespace() && !b.settings.WritableRoot {
 		limits = append(limits, wire.LimitPids)
 	}
 	return limits
@@ -91,14 +93,31 @@ func (b *backend) limit(place host.Place, launch *host.Launch) error {
 	return b.join(group, launch)
 }
 
+// shownLimits has memory however that is held, since a runtime sizes its heap by it.
+func (b *backend) shownLimits() confine.ShownLimits {
+	limits := b.settings.Limits
+	if !b.cgroups.Has(cgroup.CPU) {
+		limits.CPU = 0
+	}
+	if limits.MemoryMB == 0 && limits.CPU == 0 {
+		return confine.ShownLimits{}
+	}
+	return confine.ShownLimits{Hierarchy: cgroup.UnifiedMount(), Files: cgroup.Describe(limits)}
+}
+
 // join makes a cgroup, and has the guest start its jobs there.
 func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
 	limits, plan := b.settings.Limits, launch.Config.Plan
 	launch.Config.Pids = limits.Pids
+	plan.Shown = b.shownLimits()
 	if !b.cgroups.Has(cgroup.Pids) && countsProcessesPerNamespace() {
 		plan.Processes = limits.Pids
 	}
-	if err := group.Create(limits, b.user.uid); err != nil {
+	guestUID := b.user.uid
+	if plan.Root != nil && plan.Root.Writable && b.user.dedicated {
+		guestUID, _ = b.ids().Host(0)
+	}
+	if err := group.Create(limits, guestUID); err != nil {
 		return fmt.Errorf("make a cgroup: %w", err)
 	}
 	for _, path := range group.TasksFiles() {

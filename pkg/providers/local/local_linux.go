@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/image/layer"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
@@ -28,11 +30,15 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 }
 
 func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
-	settings, err := host.Settle(settings)
+	var block struct {
+		Image string `yaml:"image"`
+	}
+	settings, err := host.Settle(settings, &block)
 	if err != nil {
 		return nil, err
 	}
 	b := &backend{settings: settings, user: hostUser(), cgroups: cgroup.Discover()}
+	b.ids = sync.OnceValue(func() layer.IDs { return layer.FindIDs(context.WithoutCancel(ctx)) })
 	if unit := b.cgroups.Undelegated; unit != "" {
 		settings.Log.Warn().Str("event", "config_warning").Msgf("the systemd unit %s is not delegated, so systemd may lift the sandboxes' limits, "+
 			"or stop the worker when a job passes memory_mb; use the units in deploy/systemd, or set Delegate=yes", unit)
@@ -52,13 +58,19 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 			settings.Log.Warn().Str("path", dir).Msg("a folder on the profile's path is not visible in its sandboxes; add it to fs_allow_read")
 		}
 	}
+	if b.packaged, err = copyPackagedConfig("/", b.packagedDir()); err != nil {
+		settings.Log.Warn().Err(err).Msg("could not copy the packages' default settings from /etc, so some of the host's programs may not run in sandboxes")
+	}
 	if err := b.probe(ctx); err != nil {
 		return nil, err
 	}
 	b.chooseVenvHook(ctx)
 
 	b.warnOfMissingCgroups()
-	capabilities := b.site.Capabilities()
+	capabilities, err := b.imageCapabilities(ctx, block.Image)
+	if err != nil {
+		return nil, err
+	}
 	capabilities.Isolation, capabilities.Brokered = wire.IsolationNamespaces, true
 	capabilities.Enforces = append(b.enforcedLimits(), wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
 	return metered{host.New(settings, capabilities, b), b}, nil
@@ -71,6 +83,12 @@ type backend struct {
 	hooks    program.VenvHooks
 	site     program.Site
 	cgroups  cgroup.Host
+	// packaged are the names in the copy of the packages' settings.
+	packaged []string
+	// ids are those of sandboxes with an image. Finding them can take a process, so only such a sandbox does.
+	ids func() layer.IDs
+	// rootLacks says why the profile's writable root cannot be given, if it has one.
+	rootLacks error
 }
 
 func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
@@ -99,16 +117,24 @@ func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 	return b.limit(place, launch)
 }
 
-// confine sets up all that a profile's sandboxes have in common.
+// confine sets up all that a profile's sandboxes with the host's programs have in common.
 func (b *backend) confine(launch *host.Launch) error {
 	launch.Attributes = b.user.attributes()
 	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.Capabilities
-	launch.Config.Workspace, launch.Config.Temp, launch.Config.Executable = wire.Workspace, confine.Temp, confine.GuestPath
 	view := b.views.latest()
 	plan := view.plan()
-	b.planVenvHook(plan)
-	plan.ShmBytes = sandbox.ShmBytes(b.settings.Limits)
 	launch.Config.Plan = plan
+	b.planVenvHook(plan)
+	if err := b.planPackagedConfig(launch, plan, view); err != nil {
+		return err
+	}
+	return b.completePlan(launch, plan, view)
+}
+
+// completePlan adds what a sandbox has with an image and without: the guest, the shares and the scratch folders.
+func (b *backend) completePlan(launch *host.Launch, plan *confine.Plan, view *view) error {
+	launch.Config.Workspace, launch.Config.Temp, launch.Config.Executable = wire.Workspace, confine.Temp, confine.GuestPath
+	plan.ShmBytes = sandbox.ShmBytes(b.settings.Limits)
 
 	guest, err := b.openMount(launch, confine.Mount{Source: b.settings.Guest, Target: confine.GuestPath})
 	if err != nil {

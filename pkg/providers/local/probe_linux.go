@@ -28,10 +28,10 @@ var obstacles = []struct {
 // probe starts a sandbox with no volume. If only its cgroup fails, the provider
 // goes on without cgroups, and does not claim the limits that need them.
 func (b *backend) probe(ctx context.Context) error {
-	err := b.try(ctx)
+	err := b.try(ctx, b.confine)
 	if withCgroups := err; err != nil && ctx.Err() == nil {
 		b.cgroups = cgroup.Host{}
-		if err = b.try(ctx); err == nil {
+		if err = b.try(ctx, b.confine); err == nil {
 			b.settings.Log.Warn().Err(withCgroups).Msg("cgroups do not work here, so memory is polled and CPU cannot be limited")
 		}
 	}
@@ -41,10 +41,10 @@ func (b *backend) probe(ctx context.Context) error {
 	return nil
 }
 
-func (b *backend) try(ctx context.Context) (err error) {
+func (b *backend) try(ctx context.Context, prepare func(*host.Launch) error) (err error) {
 	launch := &host.Launch{}
 	defer launch.Close()
-	if err := b.confine(launch); err != nil {
+	if err := prepare(launch); err != nil {
 		return err
 	}
 	group := b.group(rand.Text())

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -19,6 +20,9 @@ const (
 	dedicatedID = 2_000_001_000
 	nobodyID    = 65534
 )
+
+// errLentShare refuses a writable root, whose jobs must be able to make set-user-ID files.
+var errLentShare = errors.New("root in a sandbox could make set-user-ID files for the owner of a shared folder")
 
 // A user is who the sandbox's user is on the host.
 type user struct {
@@ -77,12 +81,18 @@ func (b *backend) openMount(launch *host.Launch, m confine.Mount) (confine.Mount
 	}
 	tree := os.NewFile(uintptr(fd), m.Source)
 	m.Tree = launch.Pass(tree)
+	if m.Volume {
+		return m, nil
+	}
 	lent, err := b.lend(tree, m.Writable)
 	if err != nil {
 		return m, fmt.Errorf("%s is closed to the sandbox's user, who is %d on the host; give that user access, "+
 			"since an id-mapped mount failed: %w", m.Source, b.user.uid, err)
 	}
 	if lent && m.Writable { // what a job creates there belongs to the owner, who may be root
+		if root := launch.Config.Plan.Root; root != nil && root.Writable {
+			return m, fmt.Errorf("%w: give the host's user %d write access to %s, or take it out of fs_allow_write", errLentShare, b.user.uid, m.Source)
+		}
 		launch.Config.Plan.NoSetID = true
 	}
 	return m, nil

@@ -28,7 +28,7 @@ func (b *backend) chooseVenvHook(ctx context.Context) {
 	inTheWay := slices.ContainsFunc(b.views.latest().shares, func(m confine.Mount) bool {
 		return m.Writable && contains(m.Target, venv.SitePackages()) || contains(venv.SitePackages(), m.Target)
 	})
-	if inTheWay || b.try(ctx) != nil {
+	if inTheWay || b.try(ctx, b.confine) != nil {
 		b.hooks = program.VenvHooks{Outer: hookFolder}
 	}
 }

@@ -34,7 +34,11 @@ type view struct {
 }
 
 // A cover is a place inside a sandbox where a hidden path of the host's would show.
-type cover struct{ hidden, inside string }
+type cover struct {
+	hidden, inside string
+	// shared says that a share would show it, which it then would in an image too.
+	shared bool
+}
 
 func newView(settings providers.Settings) (*view, error) {
 	v := &view{system: surveySystem()}
@@ -102,7 +106,7 @@ func (v *view) hide(path string) error {
 	// All of /usr counts, since a running sandbox may show more of it than a new one would.
 	for _, m := range slices.Concat(v.system.mounts, v.shares, []confine.Mount{{Source: realPrefix("/usr"), Target: "/usr"}}) {
 		if below, err := filepath.Rel(m.Source, hidden); err == nil && filepath.IsLocal(below) {
-			v.covers = append(v.covers, cover{hidden: hidden, inside: filepath.Join(m.Target, below)})
+			v.covers = append(v.covers, cover{hidden: hidden, inside: filepath.Join(m.Target, below), shared: slices.Contains(v.shares, m)})
 		}
 	}
 	v.covers = slices.Compact(v.covers)
@@ -134,7 +138,7 @@ func (v *view) includes(path string) bool {
 func (v *view) plan() *confine.Plan {
 	plan := &confine.Plan{Mounts: slices.Clone(v.system.mounts), Symlinks: maps.Clone(v.system.symlinks), Files: maps.Clone(ownFiles)}
 	plan.Symlinks["/node_modules"] = filepath.Join(confine.Home, program.NodeModules)
-	plan.Symlinks[varTemp] = confine.Temp
+	plan.Symlinks[varTemp], plan.Symlinks["/var/run"] = confine.Temp, "/run"
 	for _, c := range v.covers {
 		plan.Masks = append(plan.Masks, c.inside)
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
@@ -55,15 +57,47 @@ func prefixTimes() []int64 {
 func (b *backend) Exposed(guest process.Identity) []string {
 	var exposed []string
 	for _, cover := range b.views.latest().covers {
-		hidden, err := os.Stat(cover.hidden)
-		if err != nil {
-			continue
-		}
-		seen, err := os.Stat(fmt.Sprintf("/proc/%d/root%s", guest.Pid, cover.inside))
-		absent := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-		if !absent && (err != nil || os.SameFile(hidden, seen)) {
+		if cover.isExposed(func() (fs.FileInfo, error) { return os.Stat(rootOf(guest) + cover.inside) }) {
 			exposed = append(exposed, cover.inside)
 		}
 	}
 	return exposed
+}
+
+// ExposedInImage follows no symlink, since an image's could lead the worker anywhere on the host.
+func (b *backend) ExposedInImage(guest process.Identity) []string {
+	var exposed []string
+	for _, cover := range b.views.latest().covers {
+		if cover.shared && cover.isExposed(func() (fs.FileInfo, error) { return statWithin(rootOf(guest), cover.inside) }) {
+			exposed = append(exposed, cover.inside)
+		}
+	}
+	return exposed
+}
+
+func (c cover) isExposed(statInside func() (fs.FileInfo, error)) bool {
+	hidden, err := os.Stat(c.hidden)
+	if err != nil {
+		return false
+	}
+	seen, err := statInside()
+	absent := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+	return !absent && (err != nil || os.SameFile(hidden, seen))
+}
+
+func rootOf(guest process.Identity) string { return fmt.Sprintf("/proc/%d/root", guest.Pid) }
+
+func statWithin(root, path string) (fs.FileInfo, error) {
+	top, err := os.OpenFile(root, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer top.Close()
+	fd, err := unix.Openat2(int(top.Fd()), path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), path)
+	defer file.Close()
+	return file.Stat()
 }

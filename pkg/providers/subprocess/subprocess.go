@@ -29,7 +29,7 @@ func New(ctx context.Context, settings providers.Settings) (providers.Provider, 
 }
 
 func newProvider(ctx context.Context, settings providers.Settings) (providers.Provider, error) {
-	settings, err := host.Settle(settings)
+	settings, err := host.Settle(settings, &struct{}{})
 	if err != nil {
 		return nil, err
 	}

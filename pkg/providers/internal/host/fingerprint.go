@@ -46,18 +46,21 @@ func (p *provider) isCurrent(place Place, r *record) bool {
 	if r.Profile == "" && r.WithHidden == p.fingerprints.WithHidden {
 		r.Profile, r.Uncovered = p.fingerprints.Profile, p.backend.Exposed(r.Guest)
 		_ = place.Store(recordFile, r) // at worst a change to another profile restarts it
-		return true
+		return p.rootIsCurrent(r.Root)
 	}
 	return p.matches(r)
 }
 
 // matches is isCurrent without its update of the record.
 func (p *provider) matches(r *record) bool {
+	if !p.rootIsCurrent(r.Root) {
+		return false
+	}
 	if r.Profile == "" {
 		return r.WithHidden == p.fingerprints.WithHidden
 	}
 	isNew := func(path string) bool { return !slices.Contains(r.Uncovered, path) }
-	return r.Profile == p.fingerprints.Profile && !slices.ContainsFunc(p.backend.Exposed(r.Guest), isNew)
+	return r.Profile == p.fingerprints.Profile && !slices.ContainsFunc(p.exposed(r), isNew)
 }
 
 func (p *provider) Outdated(_ context.Context, handle providers.Handle) (bool, error) {
@@ -72,7 +75,7 @@ func (p *provider) Outdated(_ context.Context, handle providers.Handle) (bool, e
 // noteUncovered records the hidden paths that a new guest has left alone, as no job can reach them.
 // Otherwise each Open would restart it in vain.
 func (p *provider) noteUncovered(place Place, r record) {
-	r.Uncovered = p.backend.Exposed(r.Guest)
+	r.Uncovered = p.exposed(&r)
 	if r.Uncovered != nil {
 		_ = place.Store(recordFile, r) // at worst the next worker restarts it
 	}

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/pkg/process"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -21,6 +21,8 @@ type Launch struct {
 	Path       string
 	Attributes syscall.SysProcAttr
 	Config     guest.Config
+	// Started, if set, is called once the guest's process exists, before it gets its Config.
+	Started func(ctx context.Context, pid int) error
 
 	files []*os.File
 }
@@ -53,16 +55,38 @@ func (l *Launch) command(ctx context.Context) *exec.Cmd {
 func (l *Launch) Try(ctx context.Context) error {
 	l.Config.Family = process.NewFamily()
 	cmd := l.command(ctx)
-	cmd.Stdin = bytes.NewReader(wire.Marshal(l.Config))
-	output, err := cmd.CombinedOutput()
-	if err != nil && len(output) > 0 {
-		return errors.New(strings.TrimSpace(string(output)))
+	var output strings.Builder
+	cmd.Stdout, cmd.Stderr = &output, &output
+	config, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	if err := l.start(ctx, cmd); err != nil {
+		return err
+	}
+	_, _ = config.Write(wire.Marshal(l.Config)) // a guest that has ended says why
+	config.Close()
+	err = cmd.Wait()
+	if err != nil && output.Len() > 0 {
+		return errors.New(strings.TrimSpace(output.String()))
+	}
+	return err
+}
+
+func (l *Launch) start(ctx context.Context, cmd *exec.Cmd) error {
+	if err := cmd.Start(); err != nil || l.Started == nil {
+		return err
+	}
+	err := l.Started(ctx, cmd.Process.Pid)
+	if err != nil {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
 	}
 	return err
 }
 
 // launch starts a guest that outlives this process. Its socket listens at once.
-func (p *provider) launch(place Place) (record, error) {
+func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (record, error) {
 	l := &Launch{Config: guest.Config{Family: process.NewFamily()}}
 	defer l.Close()
 	listener, err := listen(place.Run)
@@ -70,7 +94,8 @@ func (p *provider) launch(place Place) (record, error) {
 		return record{}, fmt.Errorf("make the guest's socket: %w", err)
 	}
 	l.Config.Listener = l.Pass(listener)
-	if err := p.backend.Prepare(place, l); err != nil {
+	root, err := p.prepare(ctx, place, ref, l)
+	if err != nil {
 		return record{}, err
 	}
 	log, err := os.OpenFile(filepath.Join(place.Run, logFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -84,15 +109,15 @@ func (p *provider) launch(place Place) (record, error) {
 	}
 	defer config.Close()
 
-	cmd := l.command(context.Background())
+	cmd := l.command(context.WithoutCancel(ctx))
 	cmd.Stdin, cmd.Stderr = stdin, log
-	err = cmd.Start()
+	err = l.start(ctx, cmd)
 	stdin.Close()
 	if err != nil {
 		return record{}, err
 	}
 	id, err := process.Identify(cmd.Process.Pid)
-	started := record{Guest: id, Family: l.Config.Family, fingerprints: p.fingerprints}
+	started := record{Guest: id, Family: l.Config.Family, fingerprints: p.fingerprints, Root: root}
 	if err == nil {
 		err = errors.Join(place.Store(recordFile, started), place.keepCopy(started))
 	}

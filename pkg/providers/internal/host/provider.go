@@ -12,7 +12,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
@@ -55,6 +54,7 @@ type Provider interface {
 
 type provider struct {
 	backend      Backend
+	images       ImageBackend // nil if the backend is none
 	capabilities wire.Capabilities
 	dir          string
 	fingerprints fingerprints
@@ -62,7 +62,8 @@ type provider struct {
 
 // New returns a Provider. A guest is replaced when its settings have changed.
 func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) Provider {
-	return &provider{backend: backend, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities)}
+	images, _ := backend.(ImageBackend)
+	return &provider{backend: backend, images: images, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities)}
 }
 
 func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }
@@ -74,6 +75,9 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	}
 	place, err := PlaceOf(p.dir, ref.Handle)
 	if err != nil {
+		return nil, err
+	}
+	if err := place.checkImage(ref); err != nil {
 		return nil, err
 	}
 	record, err := place.readRecord()
@@ -90,8 +94,8 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	_ = place.keepCopy(*record) // the last release made none; a full disk must not keep the sandbox shut
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
-	s, err := p.attach(ctx, place, ref, attachTimeout, false)
-	usable := p.isCurrent(place, record) && place.intact()
+	s, err := p.attach(ctx, place, ref, record.Root, attachTimeout, false)
+	usable := p.isCurrent(place, record) && place.intact() && place.runsItsImage(record.Root, ref)
 	switch {
 	case ctx.Err() != nil && err != nil, errors.Is(err, providers.ErrSuperseded):
 		return nil, err
@@ -117,7 +121,7 @@ func hasExited(ctx context.Context, guest process.Identity) bool {
 	return guest.Wait(ctx) == nil
 }
 
-func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, timeout time.Duration, created bool) (providers.Sandbox, error) {
+func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, root *Root, timeout time.Duration, created bool) (providers.Sandbox, error) {
 	conn, err := dial(place.Run)
 	if err != nil {
 		return nil, fmt.Errorf("connect to the guest: %w", err)
@@ -125,6 +129,10 @@ func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, t
 	options := sandbox.Options{
 		Handle: ref.Handle, Created: created, Generation: ref.Generation, Timeout: timeout,
 		Site: p.backend.Site(place), Egress: ref.Egress, Observe: p.backend.Observer(place), Volume: place.volume(),
+		DeniesNamespaces: p.capabilities.Isolation == wire.IsolationNamespaces,
+	}
+	if root != nil && p.images != nil {
+		options.Site, options.Image = p.images.ImageSite(root.Writable), root.Image.Reference
 	}
 	if !ref.Existing || place.intact() {
 		options.Intact = place.intact
@@ -142,9 +150,14 @@ func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (p
 		return nil, fmt.Errorf("make the volume: %w", err)
 	}
 	var s providers.Sandbox
-	started, err := p.launch(place)
+	started, err := p.launch(ctx, place, ref)
 	if err == nil {
-		s, err = p.attach(ctx, place, ref, startTimeout, created)
+		s, err = p.attach(ctx, place, ref, started.Root, started.Root.startTimeout(), created)
+	}
+	if err == nil {
+		if err = place.keepImage(started.Root); err != nil {
+			_ = s.Close()
+		}
 	}
 	if err == nil {
 		p.noteUncovered(place, started)
@@ -156,7 +169,7 @@ func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (p
 	err = errors.Join(err, p.stop(context.WithoutCancel(ctx), place))
 	if created {
 		// So that the Open that succeeds is the one to report a new volume.
-		err = errors.Join(err, archive.RemovePath(place.Volume))
+		err = errors.Join(err, p.removeVolume(context.WithoutCancel(ctx), place))
 	}
 	return nil, fmt.Errorf("start the sandbox: %w", err)
 }
@@ -196,7 +209,7 @@ func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
 	if err := p.stop(ctx, place); err != nil {
 		return err
 	}
-	if err := archive.RemovePath(place.Volume); err != nil {
+	if err := p.removeVolume(ctx, place); err != nil {
 		return fmt.Errorf("remove the volume: %w", err)
 	}
 	return nil

@@ -20,6 +20,8 @@ type record struct {
 	fingerprints
 	// Uncovered are the hidden paths that were out of the guest's reach when it started.
 	Uncovered []string `json:"uncovered,omitempty"`
+	// Root is nil if the guest has the host's programs.
+	Root *Root `json:"root,omitempty"`
 }
 
 // volume describes the place to the worker's watch on free space.

@@ -13,9 +13,10 @@ import (
 
 // Settle checks the settings that every Backend needs, makes the state
 // directory, and returns the settings with real, absolute paths for both.
-func Settle(settings providers.Settings) (providers.Settings, error) {
+// It decodes the provider's own keys into block.
+func Settle(settings providers.Settings, block any) (providers.Settings, error) {
 	if settings.Decode != nil {
-		if err := settings.Decode(&struct{}{}); err != nil {
+		if err := settings.Decode(block); err != nil {
 			return settings, err
 		}
 	}

@@ -24,6 +24,7 @@ var ErrIncompatible = client.ErrIncompatible
 type Options struct {
 	Handle     providers.Handle
 	Created    bool
+	Image      string
 	Volume     *providers.Volume
 	Generation uint64
 	// Timeout is how long the guest has to answer.
@@ -35,6 +36,8 @@ type Options struct {
 	// Observe, if set, is called after each job, and returns what the back end
 	// has measured from outside.
 	Observe func(seq uint64) []wire.Notice
+	// DeniesNamespaces says that no job can make one, so that a failure to is explained.
+	DeniesNamespaces bool
 	// Intact, if set, reports whether the volume is still there. It must be quick.
 	Intact func() bool
 
@@ -80,7 +83,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 func (s *sandbox) Info() providers.Info {
 	return providers.Info{
 		Handle: s.options.Handle, Boot: s.guest.Boot(), Created: s.options.Created, Volume: s.options.Volume,
-		Processes: s.guest.Processes, Surveyor: s,
+		Processes: s.guest.Processes, Surveyor: s, Image: s.options.Image,
 	}
 }
 
@@ -105,10 +108,11 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if job.Request.Op.RunsCode() {
 		p.Home, p.LogRoom = s.options.Site.Home, job.KeptOutputBytes
 	}
+	stderr := &namespaceWatcher{to: job.Stderr}
 	began, displays := time.Now(), &displayBuffer{awaitRoom: job.AwaitDisplayRoom}
 	ended, err := s.guest.Run(ctx, client.Job{
 		Seq: job.Seq, Program: p, Timeout: job.Timeout, Cancel: job.Cancel, Collect: job.Collect,
-		Input: job.Input, Stdout: job.Stdout, Stderr: job.Stderr,
+		Input: job.Input, Stdout: job.Stdout, Stderr: stderr,
 		Name: program.NameOf(job.ID), Aside: job.Request.Concurrent(), Keep: job.Unsettled, Started: job.Started, Displays: displays,
 	})
 	if errors.Is(err, client.ErrForgotten) {
@@ -136,6 +140,9 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	}
 	if ended.OutOfMemory && s.options.MemoryMB > 0 {
 		exit.Notices = append(exit.Notices, OutOfMemory(s.options.MemoryMB))
+	}
+	if stderr.seen && s.options.DeniesNamespaces {
+		exit.Notices = append(exit.Notices, namespacesDenied)
 	}
 	if ended.OutputCut {
 		exit.Notices = append(exit.Notices, program.OutputCut)

@@ -1,0 +1,64 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/sandyard-project/sandyard/internal/common/overlay"
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+)
+
+// upperOf returns the folder that holds what jobs have changed in a writable root.
+func upperOf(place host.Place) string { return filepath.Join(place.Volume, "root") }
+
+// writableOverlay is not volatile, so that a job's fsync does what it promises.
+func (b *backend) writableOverlay(layers []string, place host.Place) (overlay.Spec, error) {
+	upper, work := upperOf(place), filepath.Join(place.Volume, "work")
+	err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o700))
+	if len(layers) == 0 {
+		layers = []string{filepath.Join(place.Run, "empty")}
+		err = errors.Join(err, os.Mkdir(layers[0], 0o755))
+	}
+	return b.ids().Overlay(layers, upper, work), err
+}
+
+func (m metered) CheckWritableRoot(ctx context.Context) error {
+	if m.backend.settings.WritableRoot {
+		return m.backend.rootLacks
+	}
+	return m.backend.checkWritableRoot(ctx)
+}
+
+// checkWritableRoot starts a sandbox in an image of one file, which is in the way of /proc.
+// An overlay that mounts may still be unable to put a folder in a file's place.
+func (b *backend) checkWritableRoot(ctx context.Context) (err error) {
+	ids := b.ids()
+	if err := ids.Lacks(); err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp(b.settings.StateDir, "probe-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, ids.Remove(context.WithoutCancel(ctx), scratch)) }()
+	lower := filepath.Join(scratch, "image")
+	file := filepath.Join(lower, "proc")
+	if err := errors.Join(os.Mkdir(lower, 0o755), os.WriteFile(file, nil, 0o644), os.Lchown(file, b.user.uid, b.user.gid)); err != nil {
+		return err
+	}
+	root := &confine.Root{Writable: true}
+	if root.Overlay, err = b.writableOverlay([]string{lower}, host.Place{Volume: scratch}); err != nil {
+		return err
+	}
+	if err := b.try(ctx, func(launch *host.Launch) error { return b.confineInImage(launch, root) }); errors.Is(err, errLentShare) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("a sandbox could not use an overlay in %s, which has to be on a local file system with extended attributes, "+
+			"such as ext4 or XFS, and not on an overlay or NFS: %w", b.settings.StateDir, err)
+	}
+	return nil
+}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"syscall"
 
@@ -108,6 +109,9 @@ func (ids IDs) run(ctx context.Context, t task) (diskusage.Usage, error) {
 	if err != nil {
 		return diskusage.Usage{}, err
 	}
+	// A child that unpacks is killed when the thread that started it ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
 		return diskusage.Usage{}, fmt.Errorf("start a process in a user namespace: %w", err)
 	}

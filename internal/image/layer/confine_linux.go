@@ -49,6 +49,10 @@ func (u unpacking) confine() (err error) {
 	if err := enterRoot(tree); err != nil {
 		return fmt.Errorf("change the root: %w", err)
 	}
+	// Only the worker watches the disk. A change of user would have cleared this.
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+		return err
+	}
 	unix.Umask(0)
 	return dropCapabilities()
 }

@@ -71,6 +71,12 @@ func (s *stack) child() string {
 	return proc
 }
 
+func pidOf(t *testing.T, proc string) int {
+	pid, err := strconv.Atoi(filepath.Base(proc))
+	must(t, err)
+	return pid
+}
+
 func (s *stack) waitForFile(name string) {
 	s.t.Helper()
 	waitFor(s.t, "the making of "+name, func() bool {
@@ -131,9 +137,7 @@ func TestApply_LeavesNothingWhenInterrupted(t *testing.T) {
 	}
 
 	_, err := s.apply(t.Context(), s.interrupted(func() {
-		pid, err := strconv.Atoi(filepath.Base(s.child()))
-		must(t, err)
-		must(t, unix.Kill(pid, unix.SIGKILL))
+		must(t, unix.Kill(pidOf(t, s.child()), unix.SIGKILL))
 	}))
 	if err == nil || !strings.Contains(err.Error(), "killed") {
 		t.Errorf("with its child killed, Apply returned %v", err)
@@ -171,7 +175,8 @@ func TestApply_LeavesNoLayerAndNoChildWhenTheWorkerIsKilled(t *testing.T) {
 	must(t, worker.Start())
 	_, err = stdin.Write(plain[:half])
 	must(t, err)
-	s.child()
+	// A child that is busy does not see its input end.
+	must(t, unix.Kill(pidOf(t, s.child()), unix.SIGSTOP))
 	must(t, worker.Process.Kill())
 	_ = worker.Wait()
 

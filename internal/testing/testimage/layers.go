@@ -85,13 +85,19 @@ var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)
 func programs(t testing.TB, names []string) []File {
 	t.Helper()
 	files := []File{{Name: "usr/"}, {Name: "usr/bin/"}, {Name: "bin", Link: "usr/bin"}}
-	var paths, libraries []string
+	var paths []string
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		path, err := exec.LookPath(name)
 		check(t, err)
 		paths = append(paths, path)
 		files = append(files, hostFile(t, "usr/bin/"+filepath.Base(name), path))
 	}
+	return append(files, librariesOf(t, paths)...)
+}
+
+func librariesOf(t testing.TB, paths []string) (files []File) {
+	t.Helper()
+	var libraries []string
 	listed, _ := exec.Command("ldd", paths...).Output() // it fails for a static program, which needs nothing
 	for _, match := range libraryPath.FindAllSubmatch(listed, -1) {
 		libraries = append(libraries, string(match[1]))

@@ -28,6 +28,9 @@ type Backend struct {
 	// Claims is the least that the provider must advertise. The checks follow what it does advertise,
 	// so without this one that has lost a limit or an operation would still pass.
 	Claims wire.Capabilities
+	// WritableRoot sets writable_root in each profile, and adds the checks of what root can and cannot do.
+	// Block must then name an image whose user is root.
+	WritableRoot bool
 	// KeepsTemp says that a sandbox's TMPDIR is on its volume.
 	KeepsTemp bool
 

@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/localfleet"
@@ -55,7 +54,7 @@ func NewFleet(t testing.TB, bin, config string, env ...string) *Fleet {
 			log, _ := os.ReadFile(f.local().LogPath())
 			t.Logf("the end of worker.log:\n%s", log[max(0, len(log)-4096):])
 		}
-		must(t, archive.RemovePath(dir)) // a volume may hold read-only folders, which TempDir cannot remove
+		must(t, removeTree(dir)) // TempDir could not
 	})
 	return f
 }

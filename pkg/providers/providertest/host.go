@@ -63,7 +63,7 @@ func (h hostType) removeCompute(t *testing.T, s *Session) {
 	must(t, h.signal(t, s, syscall.SIGKILL).Wait(ctx))
 }
 
-func (h hostType) removeVolume(t *testing.T, s *Session) { must(t, os.RemoveAll(h.place(t, s).Volume)) }
+func (h hostType) removeVolume(t *testing.T, s *Session) { must(t, removeTree(h.place(t, s).Volume)) }
 
 func (h hostType) computes(_ *testing.T, f *Fleet) (scopes []wire.Digest) {
 	for _, place := range h.places(f, "guests") {

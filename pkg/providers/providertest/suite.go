@@ -34,6 +34,9 @@ func Run(t *testing.T, b Backend) {
 	t.Helper()
 	must(t, b.validate())
 	s := &suite{Backend: b, readable: sharedFolder(t), writable: sharedFolder(t)}
+	if b.WritableRoot { // root is not let in as a share's owner
+		must(t, os.Chmod(s.writable, 0o777))
+	}
 	s.fleet = s.newFleet(t, map[string]string{
 		"default":   "",
 		"drowsy":    "idle_timeout: 1s",
@@ -54,6 +57,12 @@ func Run(t *testing.T, b Backend) {
 	if s.can.Attached {
 		timeouts = attachedTimeoutChecks
 	}
+	isolation, root := isolationChecks, checks{}
+	if b.WritableRoot {
+		isolation, root = maps.Clone(isolationChecks), rootChecks
+		delete(isolation, "TheRootIsReadOnly")
+		delete(isolation, "AJobHasNoPrivileges")
+	}
 
 	turns := make(chan struct{}, cmp.Or(b.Parallel, math.MaxInt32))
 	for _, topic := range []struct {
@@ -69,7 +78,8 @@ func Run(t *testing.T, b Backend) {
 		{"Contexts", contextChecks},
 		{"Background", backgroundChecks},
 		{"Limits", limitChecks},
-		{"Isolation", isolationChecks},
+		{"Isolation", isolation},
+		{"Root", root},
 		{"Egress", egress},
 	} {
 		for _, name := range slices.Sorted(maps.Keys(topic.checks)) {
@@ -117,6 +127,9 @@ const canary = "SANDYARD_TEST_CANARY"
 func (s *suite) config(profiles map[string]string) string {
 	config := "profiles:\n"
 	for name, settings := range profiles {
+		if s.WritableRoot {
+			settings = withWritableRoot(settings)
+		}
 		config += fmt.Sprintf("  %s:\n    type: %s\n    %s\n", name, s.Type, strings.ReplaceAll(settings, "\n", "\n    "))
 		if s.AttachTo != "" {
 			config += fmt.Sprintf("    environment: attached\n    attach_to: %q\n", s.AttachTo)
@@ -126,6 +139,13 @@ func (s *suite) config(profiles map[string]string) string {
 		}
 	}
 	return config
+}
+
+func withWritableRoot(settings string) string {
+	if before, after, found := strings.Cut(settings, "policy: {"); found {
+		return before + "policy: {writable_root: true, " + after
+	}
+	return settings + "\npolicy: {writable_root: true}"
 }
 
 func (s *suite) newFleet(t *testing.T, profiles map[string]string, env ...string) *Fleet {

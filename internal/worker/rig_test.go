@@ -2,6 +2,7 @@ package worker_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -48,6 +49,10 @@ type puppet struct {
 	volumes   map[providers.Handle]wire.Digest
 	processes []string
 	listErr   error
+	// pull, if set, makes it run images, and returns the Info.Image of an Open.
+	pull func(context.Context, providers.Ref) (string, error)
+	// image is the profile's own.
+	image string
 }
 
 func (p *puppet) note(call string) {
@@ -71,6 +76,7 @@ func (p *puppet) set(change func()) {
 func (p *puppet) Capabilities() wire.Capabilities {
 	can := wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python", "node"}, Background: true}
 	can.Brokered, can.Movable, can.Collects = p.brokered, p.movable, p.collects
+	can.Images, can.DefaultImage = p.pull != nil, p.image
 	if p.brokered {
 		can.Enforces = []wire.Limit{wire.LimitNetwork}
 	}
@@ -82,13 +88,19 @@ func (p *puppet) Open(ctx context.Context, ref providers.Ref) (box providers.San
 	if p.opening != nil {
 		p.opening(ctx, ref)
 	}
+	var image string
+	if ref.Image = cmp.Or(ref.Image, p.image); ref.Image != "" {
+		if image, err = p.pull(ctx, ref); err != nil {
+			return nil, err
+		}
+	}
 	p.set(func() {
 		if p.volumes == nil {
 			p.volumes = map[providers.Handle]wire.Digest{}
 		}
 		handle := providers.Handle(ref.Scope.String())
 		_, existed := p.volumes[handle]
-		box, err = puppetBox{p, providers.Info{Handle: handle, Boot: strconv.Itoa(p.boot), Created: !existed, Processes: p.running}}, p.openErr
+		box, err = puppetBox{p, providers.Info{Handle: handle, Boot: strconv.Itoa(p.boot), Created: !existed, Processes: p.running, Image: image}}, p.openErr
 		if err == nil {
 			p.volumes[handle] = ref.Scope
 		}

@@ -161,6 +161,17 @@ func (w *Worker) Expansions(ctx context.Context, profile string, progress func(s
 	return w.profiles.Expansions(ctx, profile, progress)
 }
 
+// CheckWritableRoot says, for each type of provider that can give root on some hosts, what this one lacks. That is nil if it can.
+func (w *Worker) CheckWritableRoot(ctx context.Context) map[string]error {
+	lacks := map[string]error{}
+	for _, p := range w.profiles.All() {
+		if _, checked := lacks[p.Config.Type]; !checked && p.Abilities.RootChecker != nil {
+			lacks[p.Config.Type] = p.Abilities.RootChecker.CheckWritableRoot(ctx)
+		}
+	}
+	return lacks
+}
+
 // Handler serves /metrics for Prometheus, /healthz for as long as the process
 // lives, and /readyz while the worker takes new sessions. It asks for no credentials.
 func (w *Worker) Handler() http.Handler { return probes{w}.handler() }

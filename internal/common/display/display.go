@@ -56,6 +56,10 @@ type ProfileSummary struct {
 	Limits     map[string]string `json:"limits"`
 	// Credentials are the names of those that a session can set.
 	Credentials []string `json:"credentials"`
+	// Image is the profile's own, and Images holds the patterns of those that a request may name.
+	Image        string   `json:"image,omitempty"`
+	Images       []string `json:"images,omitempty"`
+	WritableRoot bool     `json:"writable_root,omitempty"`
 }
 
 // Summarise describes profiles.
@@ -73,13 +77,29 @@ func Summarise(profiles []wire.Profile, defaultProfile string) []ProfileSummary 
 			Name: p.Name, Default: p.Name == defaultProfile, Type: p.Type, Isolation: p.Capabilities.Isolation, Scope: p.Scope,
 			Timeout: p.Policy.Timeout.Duration().String(), Limits: p.Limits,
 			Languages: both(languages, p.Capabilities.Languages), Ecosystems: both(ecosystems, p.Capabilities.Ecosystems),
-			Credentials: []string{},
+			Credentials: []string{}, Image: p.Capabilities.DefaultImage, WritableRoot: p.WritableRoot && p.Capabilities.WritableRoot,
+		}
+		if p.Capabilities.Images {
+			summaries[i].Images = p.Images
 		}
 		if p.Capabilities.Brokered {
 			summaries[i].Credentials = append(summaries[i].Credentials, p.Credentials...)
 		}
 	}
 	return summaries
+}
+
+func (p ProfileSummary) imageSettings() (settings []string) {
+	if p.Image != "" {
+		settings = append(settings, "image="+p.Image)
+	}
+	if len(p.Images) > 0 {
+		settings = append(settings, "images="+strings.Join(p.Images, ","))
+	}
+	if p.WritableRoot {
+		settings = append(settings, "writable_root=true")
+	}
+	return settings
 }
 
 func both(permitted, possible []string) []string {
@@ -96,6 +116,7 @@ func Profiles(w io.Writer, profiles []wire.Profile, defaultProfile string) error
 		for _, key := range slices.Sorted(maps.Keys(p.Limits)) {
 			limits = append(limits, key+"="+p.Limits[key])
 		}
+		limits = append(limits, p.imageSettings()...)
 		if p.Default {
 			p.Name += " *"
 		}

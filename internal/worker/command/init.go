@@ -13,7 +13,7 @@ import (
 
 type initCommand struct {
 	Config string `placeholder:"FILE" help:"Where to write it; - for stdout. Default: where the worker looks for it."`
-	Preset string `enum:"coding,analysis" default:"coding" help:"What the sandboxes are for: ${enum}."`
+	Preset string `enum:"coding,analysis,tasks" default:"coding" help:"What the sandboxes are for: ${enum}."`
 	Force  bool   `help:"Replace a file that is there."`
 }
 

@@ -32,6 +32,13 @@ func TestInit_WritesAConfigurationThatWorks(t *testing.T) {
 	}
 }
 
+func TestInit_ThePresetForTasksIsValid(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "# mine\n")
+	f.Worker(t, "init", "--preset", "tasks", "--force").WantStatus(0)
+	f.Worker(t, "check").WantStatus(0).WantInStdout("images=docker.io/library/*", "give root inside a local sandbox")
+}
+
 func TestCheck_PrintsAConfigurationThatReadsBackTheSame(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, "profiles: {mine: {policy: {timeout: 90}}}")

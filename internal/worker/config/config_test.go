@@ -217,7 +217,7 @@ func TestYAML_HidesTheProxysPassword(t *testing.T) {
 
 func TestPreset_AsksNothingOfAnOrdinaryUser(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"coding", "analysis"} {
+	for _, name := range []string{"coding", "analysis", "tasks"} {
 		data, err := config.Preset(name)
 		if err != nil {
 			t.Fatal(err)
@@ -230,7 +230,7 @@ func TestPreset_AsksNothingOfAnOrdinaryUser(t *testing.T) {
 		}
 	}
 	_, err := config.Preset("other")
-	wantError(t, err, "coding or analysis")
+	wantError(t, err, "coding, analysis or tasks")
 }
 
 func FuzzParse(f *testing.F) {

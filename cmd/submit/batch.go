@@ -49,6 +49,7 @@ type batch struct {
 	openBytes *semaphore.Weighted
 	// interrupted says that no line is submitted any more.
 	interrupted atomic.Bool
+	images      batchImages
 
 	mu       sync.Mutex
 	sessions map[string]*batchSession
@@ -60,12 +61,15 @@ type batch struct {
 type line struct {
 	number     int
 	size       int64
+	op         wire.Op
 	action     client.Action
 	options    client.Options
 	writesHere bool
 	// outOfTurn says that a worker would not keep it behind the session's earlier lines, so the batch must.
 	outOfTurn bool
 	refusal   *client.Result
+	// answered is told its result.
+	answered func(*client.Result)
 }
 
 type batchSession struct {
@@ -111,6 +115,7 @@ func (c *batchCommand) Run(a *app) error {
 	b := &batch{
 		caller: api.Caller{Client: fleet, User: c.User, Groups: c.Group}, sessions: map[string]*batchSession{}, outcomes: batchOutcomes{},
 		window: make(chan struct{}, batchWindow), openBytes: semaphore.NewWeighted(maxOpenBytes),
+		images: batchImages{sessions: map[[3]string]*namedImage{}},
 	}
 	signals := catchStopSignals()
 	defer signal.Stop(signals)
@@ -184,6 +189,7 @@ func (b *batch) parse(text []byte, number int, defaults *batchCommand) *line {
 	if r.Image != "" { // its pull may take minutes
 		l.options.Progress = func(message string) { say(fmt.Sprintf("line %d: %s", number, message)) }
 	}
+	l.op = r.Op
 	l.writesHere = r.Op == wire.OpGet && r.Local != ""
 	l.outOfTurn = r.Op == wire.OpCredential
 	return l
@@ -220,6 +226,7 @@ func (b *batch) submit(key string, s *batchSession, l *line) {
 		if l.outOfTurn && s.last != nil {
 			<-s.last
 		}
+		l.answered, l.refusal = b.images.admit(l)
 		s.window <- struct{}{}
 		b.window <- struct{}{}
 		b.start(key, s, l)
@@ -242,6 +249,7 @@ func (b *batch) start(key string, s *batchSession, l *line) {
 		if task != nil {
 			result, _ = task.Wait(context.Background()) // the result holds the error
 		}
+		l.answered(result)
 		if earlier != nil {
 			<-earlier
 		}
@@ -258,6 +266,9 @@ func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
 	defer s.submitting.Unlock()
 	if b.interrupted.Load() {
 		return nil, &client.Result{ID: l.options.ID, Session: l.options.Session, Status: wire.StatusCancelled}
+	}
+	if l.refusal != nil {
+		return nil, l.refusal
 	}
 	l.options.Ahead = len(b.window) - 1 // a line must not expire because the batch's other sessions fill the fleet
 	task, result, err := b.caller.Start(traced(context.Background()), l.action, l.options)

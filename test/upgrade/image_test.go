@@ -51,6 +51,9 @@ func TestRollBack_TheReleaseRunsNothingInASessionWithAnImage(t *testing.T) {
 		wantRefused(client.Command("echo host > file"), o, wire.CodeInvalidRequest)
 		wantRefused(client.WriteFile("file", []byte("host"), 0o644), o, wire.CodeInvalidRequest)
 		wantRefused(client.Shell(wire.Terminal{Columns: 80, Rows: 24}, "rm", "file"), o, wire.CodeInvalidRequest)
+		if result, _ := f.agent.Do(testfleet.Context(t), client.Destroy(client.DestroyOptions{}), o); result.Status != wire.StatusFailed {
+			t.Fatalf("a destroy is %s, want it to fail: the release cannot free the image", result.Status)
+		}
 		m, err := control.GetLastMsgForSubject(testfleet.Context(t), "sy.ctl."+recordName(session))
 		testfleet.Check(t, err)
 		var fields map[string]any

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -26,8 +28,13 @@ func TestImage_ASlowPullIsShownAndHoldsUpNobodyElse(t *testing.T) {
 		}
 		return false
 	})
-	slow := f.Start(t, "run", "--session", "slow", "--image", image.Tagged, "--json", "--", "true")
-	slow.AwaitStderr("pulling")
+	command := f.Command("submit", "run", "--session", "slow", "--image", image.Tagged, "--json", "--", "true")
+	stderr, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
+	check(t, err)
+	defer stderr.Close()
+	command.Stderr = stderr
+	slow := providertest.Start(t, command)
+	providertest.Eventually(t, "progress", func() bool { return strings.Contains(readFile(t, stderr.Name()), "pulling") })
 	f.Submit(t, "run", "--", "echo other").Want(0, "other\n")
 	close(proceed)
 	slow.Wait().WantStatus(0).WantInStdout(`"image":"` + image.Pinned + `"`)

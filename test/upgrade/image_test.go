@@ -56,9 +56,11 @@ func TestRollBack_TheReleaseRunsNothingInASessionWithAnImage(t *testing.T) {
 		}
 		m, err := control.GetLastMsgForSubject(testfleet.Context(t), "sy.ctl."+recordName(session))
 		testfleet.Check(t, err)
-		var fields map[string]any
-		if err := wire.Unmarshal(m.Data, &fields); err != nil || fields["seal"] != nil {
-			t.Fatalf("the record is %v (%v), want one that the release has written, with no seal", fields, err)
+		var record struct {
+			Seal []byte `msgpack:"seal"`
+		}
+		if err := wire.Unmarshal(m.Data, &record); err != nil || record.Seal != nil {
+			t.Fatalf("the record is %q (%v), want one that the release has written, with no seal", m.Data, err)
 		}
 	}
 	f.echo("others", client.Options{})

@@ -5,19 +5,31 @@ import (
 	"io"
 	"os"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// A pathArg keeps bytes that are not UTF-8, which the parser would replace in a string.
+type pathArg string
+
+// Decode implements kong.MapperValue.
+func (p *pathArg) Decode(c *kong.DecodeContext) error {
+	word, err := c.Scan.PopValue("path")
+	*p = pathArg(word.String())
+	return err
+}
+
 type putCommand struct {
 	sandboxFlags
-	Local  string `arg:"" help:"A file or folder here, or - for stdin."`
-	Remote string `arg:"" help:"Its path in the sandbox, relative to /workspace."`
+	Local  pathArg `arg:"" help:"A file or folder here, or - for stdin."`
+	Remote pathArg `arg:"" help:"Its path in the sandbox. Quote a ~, which is the home there."`
 }
 
 func (c *putCommand) Run(a *app) error {
 	if c.Local != "-" {
-		return a.do(client.Put(c.Local, c.Remote), c.options())
+		return a.do(client.Put(string(c.Local), string(c.Remote)), c.options())
 	}
 	// The request carries the content's hash, so all of it must be read first.
 	spool, err := os.CreateTemp("", "sandyard-put-")
@@ -32,29 +44,29 @@ func (c *putCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	return a.do(client.WriteFrom(c.Remote, io.NewSectionReader(spool, 0, size), 0o644), c.options())
+	return a.do(client.WriteFrom(string(c.Remote), io.NewSectionReader(spool, 0, size), 0o644), c.options())
 }
 
 type getCommand struct {
 	sandboxFlags
-	Force  bool   `help:"Let a folder replace local files that are newer, or that you have changed."`
-	Remote string `arg:"" help:"A file or folder in the sandbox, relative to /workspace."`
-	Local  string `arg:"" help:"Its path here, or - for stdout."`
+	Force  bool    `help:"Let a folder replace local files that are newer, or that you have changed."`
+	Remote pathArg `arg:"" help:"A file or folder in the sandbox. Quote a ~, which is the home there."`
+	Local  pathArg `arg:"" help:"Its path here, or - for stdout."`
 }
 
 func (c *getCommand) Run(a *app) error {
 	if c.Local == "-" {
-		return a.do(client.ReadFile(c.Remote), c.options())
+		return a.do(client.ReadFile(string(c.Remote)), c.options())
 	}
 	o := c.options()
 	o.Force = c.Force
-	return a.do(client.Get(c.Remote, c.Local), o)
+	return a.do(client.Get(string(c.Remote), string(c.Local)), o)
 }
 
 type lsCommand struct {
 	sandboxFlags
-	Long  bool     `short:"l" help:"Show type, mode, size and time too."`
-	Paths []string `arg:"" name:"path" default:"."`
+	Long  bool      `short:"l" help:"Show type, mode, size and time too."`
+	Paths []pathArg `arg:"" name:"path" default:"."`
 }
 
 func (c *lsCommand) Run(a *app) error {
@@ -64,7 +76,7 @@ func (c *lsCommand) Run(a *app) error {
 
 type pathsCommand struct {
 	sandboxFlags
-	Paths []string `arg:"" name:"path"`
+	Paths []pathArg `arg:"" name:"path"`
 }
 
 type (
@@ -79,19 +91,21 @@ func (c *rmCommand) Run(a *app) error    { return a.doEach(client.Remove, c.Path
 
 type mvCommand struct {
 	sandboxFlags
-	From string `arg:""`
-	To   string `arg:""`
+	From pathArg `arg:""`
+	To   pathArg `arg:""`
 }
 
-func (c *mvCommand) Run(a *app) error { return a.do(client.Move(c.From, c.To), c.options()) }
+func (c *mvCommand) Run(a *app) error {
+	return a.do(client.Move(string(c.From), string(c.To)), c.options())
+}
 
 // doEach makes a request for each path, and goes on after one that fails.
-func (a *app) doEach(action func(path string) client.Action, paths []string, flags *sandboxFlags) error {
+func (a *app) doEach(action func(path string) client.Action, paths []pathArg, flags *sandboxFlags) error {
 	if len(paths) > 1 && flags.ID != "" {
 		return fmt.Errorf("--id names one request, and each of these %d paths is one", len(paths))
 	}
 	for _, path := range paths {
-		if err := a.do(action(path), flags.options()); err != nil || a.status == exitCancelled {
+		if err := a.do(action(string(path)), flags.options()); err != nil || a.status == exitCancelled {
 			return err
 		}
 	}

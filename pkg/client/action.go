@@ -11,7 +11,7 @@ import (
 )
 
 // An Action is what to do. Make one with Command, Code, Put and the like.
-// Paths in a sandbox are relative to /workspace.
+// A relative path in a sandbox starts where commands do, and ~ is the home.
 type Action struct {
 	request wire.ExecutionRequest
 	local   string            // the source of a Put, or the destination of a Get
@@ -57,7 +57,7 @@ func CheckInstall(ecosystem string, specs ...string) Action {
 }
 
 // Put copies a file or a folder into the sandbox, whole or not at all. A folder
-// is merged into one that is there. If remote is "." or ends in a slash, a file keeps its name.
+// is merged into one that is there. If remote is ".", "~" or ends in a slash, a file keeps its name.
 func Put(local, remote string) Action { return withLocal(onPath(wire.OpPut, remote), local) }
 
 // WriteFile writes a file in the sandbox, and makes its parents. A mode of 0 keeps that of the file that is there.

@@ -31,7 +31,7 @@ func (c *Client) copyLog(r *wire.ExecutionRequest) copyLog {
 	if err != nil {
 		return copyLog{}
 	}
-	remote, _ := wire.WorkspacePath(r.Path) // one that leads out is refused later
+	remote, _ := wire.WorkspacePath(r.Path) // one that leads out comes back cleaned
 	return copyLog{filepath.Join(home, "copies"), r.User + "\x00" + r.Session, remote}
 }
 

@@ -39,7 +39,7 @@ func (c *Client) sealCredential(ctx context.Context, r *wire.ExecutionRequest, v
 	if err != nil {
 		return err
 	}
-	mode, err := c.precheck(ctx, r, profile)
+	mode, err := c.precheck(ctx, r, Options{Profile: profile})
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func newDownload(files localFiles) (*download, error) {
 		d.discard()
 		return nil, wire.Errorf(wire.CodeInvalidRequest, "cannot write in %s: %v", dir, errors.Unwrap(err))
 	}
-	d.checked = newChecked(d.file)
+	d.checked = newChecked(&archive.SparseWriter{File: d.file})
 	return d, nil
 }
 
@@ -80,9 +80,8 @@ func (d *download) locate(destination string) (string, error) {
 }
 
 func (d *download) rewind() error {
-	*d.checked = *newChecked(d.file)
-	_, err := d.file.Seek(0, io.SeekStart)
-	return errors.Join(err, d.file.Truncate(0))
+	*d.checked = *newChecked(&archive.SparseWriter{File: d.file})
+	return d.file.Truncate(0)
 }
 
 func (d *download) deliver(stored *wire.Result, result *Result) error {
@@ -102,7 +101,7 @@ func (d *download) deliver(stored *wire.Result, result *Result) error {
 	case stored.File.Folder:
 		return d.placeFolder(content, stored.File, result)
 	}
-	return d.place(filepath.Join(d.staging, "content"), filepath.Join(d.target, d.name), stored.File, result)
+	return d.place(filepath.Join(d.staging, "content"), filepath.Join(d.target, d.name), stored.File, nil, result)
 }
 
 func (d *download) placeFolder(content io.Reader, described *wire.Content, result *Result) error {
@@ -115,10 +114,11 @@ func (d *download) placeFolder(content io.Reader, described *wire.Content, resul
 		return err
 	}
 	defer folder.Close()
-	if err := archive.Unpack(bufio.NewReaderSize(content, 256<<10), folder, wire.MaxFileBytes); err != nil {
+	sameFile, err := archive.Unpack(bufio.NewReaderSize(content, 256<<10), folder, wire.MaxFileBytes)
+	if err != nil {
 		return err
 	}
-	if err := d.place(tree, d.target, described, result); err != nil {
+	if err := d.place(tree, d.target, described, sameFile, result); err != nil {
 		return err
 	}
 	// The staging folder may lie in the destination, whose time its removal would change.
@@ -128,7 +128,7 @@ func (d *download) placeFolder(content io.Reader, described *wire.Content, resul
 }
 
 // place screens what is staged, and moves the rest to target.
-func (d *download) place(staged, target string, described *wire.Content, result *Result) error {
+func (d *download) place(staged, target string, described *wire.Content, sameFile map[string]int, result *Result) error {
 	mode := fs.FileMode(described.Mode).Perm()
 	if described.Folder {
 		mode |= 0o700
@@ -140,7 +140,7 @@ func (d *download) place(staged, target string, described *wire.Content, result 
 	destination := filepath.Join(d.root.Name(), target)
 	arrival := screen.Arrival{
 		Staged: filepath.Join(d.root.Name(), staged), Destination: destination, Named: d.destination, Umask: umask, Force: d.force,
-		LastCopied: d.copies.lastCopied(destination),
+		LastCopied: d.copies.lastCopied(destination), SameFile: sameFile,
 	}
 	notices, err := arrival.Screen()
 	if err != nil {

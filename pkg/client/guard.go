@@ -13,20 +13,23 @@ import (
 
 // precheck settles r's profile and runs the agent's side of the guard, which saves
 // a trip and touches no session. The worker's has the authority.
-func (c *Client) precheck(ctx context.Context, r *wire.ExecutionRequest, profile string) (wire.ScopeMode, error) {
+func (c *Client) precheck(ctx context.Context, r *wire.ExecutionRequest, o Options) (wire.ScopeMode, error) {
 	var refusal *wire.Error
 	for _, fresh := range []bool{false, true} { // an old advert may allow, but not refuse
 		adverts, err := c.fetchAdverts(ctx, fresh)
 		if err != nil {
 			return "", err
 		}
-		r.Profile = cmp.Or(profile, c.defaultProfile(adverts))
+		r.Profile = cmp.Or(o.Profile, c.defaultProfile(adverts))
 		if err := c.checkKey(r); err != nil {
 			return "", err
 		}
 		omitUnservedTime(r, adverts)
 		var mode wire.ScopeMode
 		mode, refusal = c.judge(r, adverts)
+		if refusal == nil && !o.Anywhere {
+			refusal = checkOwnFiles(r, adverts)
+		}
 		if refusal == nil {
 			return mode, nil
 		}

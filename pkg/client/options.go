@@ -40,7 +40,8 @@ type Options struct {
 	// As is the Unix user in the sandbox, by name or uid. It needs a profile with a writable root.
 	As string
 
-	// Anywhere lets a file operation take any path that a command could, with ~ for the home. It needs protocol 7.
+	// Anywhere has a file operation follow a symlink out of the workspace, describe owners, and reach the
+	// host's files where a profile has no isolation. Other paths outside the workspace, and ~, work without it.
 	Anywhere bool
 	// Force lets the Get of a folder replace local files that are newer, or were changed since they were copied.
 	Force bool

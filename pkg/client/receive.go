@@ -102,6 +102,9 @@ func (u upload) deliver(_ *wire.Result, result *Result) error {
 	if !result.Repeated {
 		u.copies.note(u.source, u.read)
 	}
+	if count := u.skipped.Load(); count > 0 {
+		result.Notices = append(result.Notices, wire.SpecialFilesSkipped(int(count)))
+	}
 	return nil
 }
 

@@ -7,9 +7,8 @@ import (
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
@@ -38,6 +37,8 @@ func (s *streams) mayRunCode() bool { return s.op == "" || s.op.RunsCode() }
 type localFiles struct {
 	source string    // of a Put
 	read   time.Time // when the Put began to read it
+	// skipped counts the FIFOs, sockets and devices in the source.
+	skipped *atomic.Int64
 
 	destination string // of a Get
 	name        string // the last element of the Get's path
@@ -58,12 +59,12 @@ func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Option
 	case r.Op == wire.OpGet && action.local != "" && detached:
 		err = errors.New("a get cannot be detached: nobody would receive the file")
 	case r.Op == wire.OpGet && action.local != "":
-		s.files = localFiles{destination: action.local, name: path.Base(r.Path), force: o.Force, copies: c.copyLog(r)}
+		s.files = localFiles{destination: action.local, name: path.Base(action.request.Path), force: o.Force, copies: c.copyLog(r)}
 	case r.Op == wire.OpPut:
-		read := time.Now()
+		s.files = localFiles{source: action.local, read: time.Now(), skipped: &atomic.Int64{}}
 		err = s.attachContent(r, action)
 		if action.local != "" {
-			s.files = localFiles{source: action.local, read: read, copies: c.copyLog(r)}
+			s.files.copies = c.copyLog(r)
 		}
 	case o.Stdin != nil:
 		err = s.attachStdin(r, o.Stdin, detached)
@@ -129,16 +130,14 @@ func (s *streams) attachContent(r *wire.ExecutionRequest, action Action) error {
 		case err != nil:
 			return err
 		case info.IsDir():
-			open = func() (io.ReadCloser, error) { return openFolder(action.local) }
+			open = func() (io.ReadCloser, error) { return openFolder(action.local, s.files.skipped) }
 		case !info.Mode().IsRegular():
 			return fmt.Errorf("%s is neither a file nor a folder", action.local)
 		case info.Size() > wire.MaxFileBytes:
 			return errTooLarge(action.local)
 		default:
 			open = func() (io.ReadCloser, error) { return os.Open(action.local) }
-			if inside, _ := wire.WorkspacePath(r.Path); r.Path != "" && inside == "." || strings.HasSuffix(r.Path, "/") {
-				r.Path = path.Join(r.Path, filepath.Base(action.local))
-			}
+			r.Path = pathForFile(r, action.local)
 		}
 		content = wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Modified: wire.ModifiedAt(info.ModTime())}
 	}
@@ -170,7 +169,7 @@ func (s *streams) attachContent(r *wire.ExecutionRequest, action Action) error {
 }
 
 // openFolder returns a folder's archive, which is the same each time if the folder is.
-func openFolder(name string) (io.ReadCloser, error) {
+func openFolder(name string, skipped *atomic.Int64) (io.ReadCloser, error) {
 	root, err := os.OpenRoot(name)
 	if err != nil {
 		return nil, err
@@ -178,7 +177,11 @@ func openFolder(name string) (io.ReadCloser, error) {
 	r, w := io.Pipe()
 	go func() { // ends when r is closed, if not before
 		defer root.Close()
-		w.CloseWithError(archive.Pack(w, root))
+		count, err := archive.Pack(w, root, archive.PackOptions{})
+		if err == nil {
+			skipped.Store(int64(count))
+		}
+		w.CloseWithError(err)
 	}()
 	return r, nil
 }

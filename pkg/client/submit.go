@@ -114,6 +114,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	if err := cmp.Or(c.closedError(), contextError(ctx), wire.ValidateID(r.ref.id)); err != nil {
 		return r, nil, err
 	}
+	settlePaths(&body)
 	s, err := c.attachStreams(&body, action, o)
 	if err != nil {
 		return r, nil, err
@@ -127,7 +128,7 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	if err := body.Validate(); err != nil {
 		return r, nil, err
 	}
-	mode, err := c.precheck(ctx, &body, o.Profile)
+	mode, err := c.precheck(ctx, &body, o)
 	if err != nil {
 		return r, nil, err
 	}

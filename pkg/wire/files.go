@@ -2,10 +2,13 @@ package wire
 
 import (
 	"cmp"
+	"fmt"
 	"hash"
 	"path"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/zeebo/blake3"
 )
@@ -56,12 +59,58 @@ type FileEntry struct {
 	FinalType string `json:"final_type,omitempty"`
 }
 
+// SpecialFilesSkipped tells of what the transfer of a folder has left out.
+func SpecialFilesSkipped(count int) Notice {
+	return Notice{
+		Code:    NoticeSpecialFilesSkipped,
+		Message: fmt.Sprintf("left out the folder's FIFOs, sockets and devices, %d in all", count),
+	}
+}
+
+// EscapeName spells each byte of a file's name or path that is not UTF-8 as \xNN, since JSON and requests hold only text.
+func EscapeName(name string) string {
+	if utf8.ValidString(name) {
+		return name
+	}
+	var text []byte
+	for name != "" {
+		r, size := utf8.DecodeRuneInString(name)
+		if r == utf8.RuneError && size == 1 {
+			text = fmt.Appendf(text, `\x%02x`, name[0])
+		} else {
+			text = append(text, name[:size]...)
+		}
+		name = name[size:]
+	}
+	return string(text)
+}
+
+// UnescapeName undoes EscapeName. It leaves other text as it is.
+func UnescapeName(text string) string {
+	parts := strings.Split(text, `\x`)
+	name := []byte(parts[0])
+	for _, part := range parts[1:] {
+		if b, err := strconv.ParseUint(part[:min(2, len(part))], 16, 8); err == nil && b >= utf8.RuneSelf {
+			name = append(append(name, byte(b)), part[2:]...)
+		} else {
+			name = append(name, `\x`+part...)
+		}
+	}
+	if EscapeName(string(name)) != text {
+		return text
+	}
+	return string(name)
+}
+
+// InHome reports whether a path of a request with Anywhere starts at the home.
+func InHome(p string) bool { return p == "~" || strings.HasPrefix(p, "~/") }
+
 // AbsolutePath resolves a path of a request with Anywhere: ~ is the home, and a relative path starts at the workspace.
 func AbsolutePath(p, home string) string {
 	switch {
 	case p == "":
 		return ""
-	case p == "~", strings.HasPrefix(p, "~/"):
+	case InHome(p):
 		return path.Join(home, p[1:])
 	case path.IsAbs(p):
 		return path.Clean(p)

@@ -1,7 +1,9 @@
 package wire_test
 
 import (
+	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -13,6 +15,19 @@ func TestAbsolutePath(t *testing.T) {
 			t.Errorf("AbsolutePath(%q) = %q, want %q", p, got, want)
 		}
 	}
+}
+
+func FuzzEscapeName(f *testing.F) {
+	for _, seed := range []string{"caf\xe9", "é\xff\xfe", `\xc3\xa9`, `a\x2fb\x`, `\xE9`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		text := wire.EscapeName(name)
+		back := wire.UnescapeName(text)
+		if !utf8.ValidString(text) || wire.EscapeName(back) != text || back != name && !strings.Contains(name, `\x`) {
+			t.Errorf("%q is spelled %q, which is read as %q", name, text, back)
+		}
+	})
 }
 
 func TestValidate_APathOutsideTheWorkspaceNeedsAnywhere(t *testing.T) {

@@ -108,6 +108,12 @@ func TestHost_GetBringsNothingThatGitWouldRun(t *testing.T) {
 		})
 	}
 
+	subtest(t, f, "NoHardLinkLeadsToAFileOfGits", func(t *testing.T, sh shell) {
+		p := newCheckout(sh, "")
+		p.there("git init -q sub; ln sub/.git/config notes; ln sub/.git/HEAD head")
+		sh.submit("get", "proj", p.dir).WantStatus(0)
+		wantEqual(t, "the files with several names", p.here("find . -type f -links +1"), "")
+	})
 	subtest(t, f, "WorkArrivesAndOwnSettingsStay", func(t *testing.T, sh shell) {
 		p := newCheckout(sh, "hook .git/hooks/post-merge; git config alias.hi '!echo hi'; echo '# mine' >> .git/config")
 		own := readFile(t, p.dir, ".git/config")

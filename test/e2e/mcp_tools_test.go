@@ -94,7 +94,11 @@ func TestMCP_Tools(t *testing.T) {
 		m.fails("read_sandbox_file", read("large"), "is binary", "run_code")
 		m.fails("read_sandbox_file", read("in"), "is a folder")
 		m.fails("read_sandbox_file", read("missing"), "not_found")
-		m.fails("read_sandbox_file", read("../x"), "outside /workspace")
+		m.fails("read_sandbox_file", read("../x"), "not_found")
+
+		m.ok("write_sandbox_file", toolArgs{"path": "~/.toolrc", "content": "t\n"})
+		m.ok("run_command", toolArgs{"command": "cp ~/.toolrc /tmp/o.txt"})
+		wantEqual(t, "content", m.ok("read_sandbox_file", read("/tmp/o.txt")).Content, "t\n")
 	})
 
 	modelTest(t, f, "a wrong argument is a tool error", func(t *testing.T, m model) {

@@ -27,7 +27,7 @@ func (s *server) addFileTools() {
 }
 
 type pathArgs struct {
-	Path string `json:"path" jsonschema:"Relative to /workspace, or absolute within it."`
+	Path string `json:"path" jsonschema:"Relative to the working folder, absolute, or starting with ~/ for the home."`
 	placeArgs
 }
 

@@ -28,6 +28,8 @@ func must(t testing.TB, err error) {
 	}
 }
 
+func errOf[T any](_ T, err error) error { return err }
+
 // tarOf makes an archive from lines of the form that describe writes:
 // "name/ MODE", "name MODE content" and "name -> target".
 func tarOf(t testing.TB, entries ...string) []byte {
@@ -79,7 +81,7 @@ func tree(t testing.TB, entries ...string) *os.Root {
 		unlockTree(root, ".")
 		root.Close()
 	})
-	must(t, Unpack(bytes.NewReader(tarOf(t, entries...)), root, 1<<20))
+	must(t, errOf(Unpack(bytes.NewReader(tarOf(t, entries...)), root, 1<<20)))
 	return root
 }
 
@@ -125,12 +127,12 @@ func TestPack_SurvivesTheRoundTrip(t *testing.T) {
 	from, to := tree(t, entries...), tree(t)
 	must(t, syscall.Mkfifo(path.Join(from.Name(), "fifo"), 0o600))
 	var first, second bytes.Buffer
-	must(t, Pack(&first, from))
-	must(t, Pack(&second, from))
+	must(t, errOf(Pack(&first, from, PackOptions{})))
+	must(t, errOf(Pack(&second, from, PackOptions{})))
 	if !bytes.Equal(first.Bytes(), second.Bytes()) {
 		t.Error("two archives of one folder differ, want the same bytes")
 	}
-	must(t, Unpack(&first, to, 1<<20))
+	must(t, errOf(Unpack(&first, to, 1<<20)))
 	wantTree(t, to, entries...)
 	for _, name := range []string{"ro", "ro/in/f"} {
 		info, err := to.Stat(name)
@@ -168,7 +170,7 @@ func TestUnpack_RefusesBadEntries(t *testing.T) {
 		outer := tree(t, "stage/ 700")
 		stage, err := outer.OpenRoot("stage")
 		must(t, err)
-		if err := Unpack(bytes.NewReader(tarOf(t, entries...)), stage, 100); wire.CodeOf(err) != wire.CodeInvalidRequest {
+		if _, err := Unpack(bytes.NewReader(tarOf(t, entries...)), stage, 100); wire.CodeOf(err) != wire.CodeInvalidRequest {
 			t.Errorf("Unpack(%.40q) = %v, want invalid_request", entries, err)
 		}
 		must(t, errors.Join(stage.Close(), RemoveAll(outer, "stage")))
@@ -185,7 +187,7 @@ func TestUnpack_KeepsToItsBudget(t *testing.T) {
 		{bytes: 5, entries: 3, nameBytes: 4}: wire.CodeTooLarge,
 		{bytes: 5, entries: 4, nameBytes: 3}: wire.CodeTooLarge,
 	} {
-		if err := unpack(bytes.NewReader(data), tree(t), limits); wire.CodeOf(err) != want || want == "" && err != nil {
+		if _, err := unpack(bytes.NewReader(data), tree(t), limits); wire.CodeOf(err) != want || want == "" && err != nil {
 			t.Errorf("unpack within %+v = %v, want code %q", limits, err, want)
 		}
 	}
@@ -196,7 +198,7 @@ func TestUnpack_CountsTheHolesOfASparseFile(t *testing.T) {
 	data, err := os.ReadFile("testdata/sparse-1g.tar") // GNU tar's archive of 1 GiB of holes
 	must(t, err)
 	root := tree(t)
-	if err := Unpack(bytes.NewReader(data), root, 1<<20); wire.CodeOf(err) != wire.CodeTooLarge {
+	if _, err := Unpack(bytes.NewReader(data), root, 1<<20); wire.CodeOf(err) != wire.CodeTooLarge {
 		t.Errorf("Unpack = %v, want too_large", err)
 	}
 	wantTree(t, root)
@@ -205,11 +207,11 @@ func TestUnpack_CountsTheHolesOfASparseFile(t *testing.T) {
 func TestUnpack_TellsABrokenReaderFromABrokenArchive(t *testing.T) {
 	t.Parallel()
 	cut := tarOf(t, "f 644 content")[:515]
-	if err := Unpack(bytes.NewReader(cut), tree(t), 100); wire.CodeOf(err) != wire.CodeInvalidRequest {
+	if _, err := Unpack(bytes.NewReader(cut), tree(t), 100); wire.CodeOf(err) != wire.CodeInvalidRequest {
 		t.Errorf("Unpack of a cut archive = %v, want invalid_request", err)
 	}
 	broken := io.MultiReader(bytes.NewReader(cut), iotest.ErrReader(io.ErrClosedPipe))
-	if err := Unpack(broken, tree(t), 100); !errors.Is(err, io.ErrClosedPipe) {
+	if _, err := Unpack(broken, tree(t), 100); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("Unpack from a broken reader = %v, want %v", err, io.ErrClosedPipe)
 	}
 }

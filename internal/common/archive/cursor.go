@@ -155,7 +155,10 @@ func (c *cursor) inDescriptor(name string, step func(parent int, base string) er
 // A visitor gets an entry's folder, its path from the top, and what it is.
 type visitor func(parent *os.Root, name string, info fs.FileInfo) error
 
-// walk visits all that dir holds, in the order of the names, and each folder before its content.
+// isGone reports whether err says that a name, or a folder on the way to it, has been removed or replaced.
+func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }
+
+// walk visits all that dir holds, in the order of the names, and each folder before its content. It passes over what is removed meanwhile.
 func walk(dir *os.Root, visit visitor) error {
 	c := &cursor{root: dir}
 	defer c.close()
@@ -164,7 +167,7 @@ func walk(dir *os.Root, visit visitor) error {
 
 func (c *cursor) walk(folder string, visit visitor) error {
 	names, err := c.children(folder)
-	if err != nil {
+	if err != nil && (folder == "." || !isGone(err)) {
 		return err
 	}
 	for _, name := range names {
@@ -179,6 +182,9 @@ func (c *cursor) walk(folder string, visit visitor) error {
 			}
 			return visit(parent, name, info)
 		})
+		if info == nil && isGone(err) {
+			continue
+		}
 		if err == nil && info.IsDir() {
 			err = c.walk(name, visit)
 		}

@@ -32,7 +32,7 @@ func TestDeepFolders_NeedFewDescriptors(t *testing.T) {
 	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 64, Max: limit.Max}))
 	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
 
-	if err := Pack(io.Discard, root); wire.CodeOf(err) != wire.CodeTooLarge {
+	if err := errOf(Pack(io.Discard, root, PackOptions{})); wire.CodeOf(err) != wire.CodeTooLarge {
 		t.Errorf("Pack error = %.200v, want %s", err, wire.CodeTooLarge)
 	}
 	if err := RemoveAll(root, "top"); err != nil {

@@ -7,27 +7,49 @@ package archive
 
 import (
 	"archive/tar"
+	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+const (
+	// maxBufferedBytes is the size up to which a file is read before its header is written, so that it may shrink meanwhile.
+	maxBufferedBytes = 4 << 20
+	// maxReads is how often such a file is read, if it changes each time.
+	maxReads = 4
+	// sameFilePrefix starts the PAX comment that the names of one file share. Each has the whole content
+	// too: older receivers refuse a hard link's own kind of entry, and every tar ignores a comment.
+	sameFilePrefix = "same file "
+)
+
+// PackOptions add to an archive. The zero value adds nothing.
+type PackOptions struct {
+	// Paths are the folder's absolute paths. A symlink that leads into it by one of them is written as a relative one.
+	Paths []string
+	// HardLinks marks the names that are one file.
+	HardLinks bool
+}
+
 // Pack writes what dir holds as a tar archive. The same tree gives the same bytes.
 //
-// It keeps permission bits, modification times in full, empty folders and
-// symlinks, which it never follows. It leaves out owners, sockets, FIFOs and devices.
-func Pack(w io.Writer, dir *os.Root) error {
-	tw := tar.NewWriter(w)
-	if err := walk(dir, func(parent *os.Root, name string, info fs.FileInfo) error { return packEntry(tw, parent, name, info) }); err != nil {
-		return err
+// It keeps permission bits, modification times in full, empty folders and symlinks, which it never follows.
+// It leaves out owners, and what is removed while it works. It also leaves out sockets, FIFOs and devices, and counts those.
+func Pack(w io.Writer, dir *os.Root, options PackOptions) (skipped int, err error) {
+	p := &packer{PackOptions: options, out: tar.NewWriter(w), numbers: map[[2]uint64]int{}}
+	if err := walk(dir, p.entry); err != nil {
+		return 0, err
 	}
-	return tw.Close()
+	return p.skipped, p.out.Close()
 }
 
 // Size adds up the files that Pack would write. It stops once they pass wire.MaxFileBytes.
@@ -47,45 +69,113 @@ func Size(dir *os.Root) (total int64, err error) {
 	return total, err
 }
 
-func packEntry(tw *tar.Writer, parent *os.Root, name string, info fs.FileInfo) (err error) {
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
+type packer struct {
+	PackOptions
+	out     *tar.Writer
+	skipped int
+	numbers map[[2]uint64]int // of the files that have several names, by device and inode
+	buffer  bytes.Buffer
+}
+
+func headerOf(kind byte, name string, info fs.FileInfo) *tar.Header {
+	return &tar.Header{Typeflag: kind, Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
+}
+
+func (p *packer) entry(parent *os.Root, name string, info fs.FileInfo) error {
 	switch {
 	case info.IsDir():
-		header.Typeflag, header.Name = tar.TypeDir, name+"/"
-		return tw.WriteHeader(header)
+		return p.out.WriteHeader(headerOf(tar.TypeDir, name+"/", info))
 	case isSymlink(info):
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = parent.Readlink(path.Base(name)); err != nil {
-			return err
-		}
-		return tw.WriteHeader(header)
+		return p.symlink(parent, name, info)
 	case info.Mode().IsRegular():
-		header.Typeflag, header.Size = tar.TypeReg, info.Size()
-		return packFile(tw, parent, header, info)
+		return p.file(parent, name)
 	}
+	p.skipped++
 	return nil
 }
 
-func packFile(tw *tar.Writer, parent *os.Root, header *tar.Header, listed fs.FileInfo) error {
-	// The name may have become a FIFO or a symlink since it was listed.
-	f, err := parent.OpenFile(path.Base(header.Name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+func (p *packer) symlink(parent *os.Root, name string, info fs.FileInfo) error {
+	target, err := parent.Readlink(path.Base(name))
+	if isGone(err) || errors.Is(err, syscall.EINVAL) { // the name is no symlink any more
+		return nil
+	} else if err != nil {
+		return err
+	}
+	header := headerOf(tar.TypeSymlink, name, info)
+	header.Linkname = p.relative(name, target)
+	return p.out.WriteHeader(header)
+}
+
+// relative leaves a target with ".." as it is, since where that leads depends on the symlinks before it.
+func (p *packer) relative(link, target string) string {
+	if !path.IsAbs(target) || slices.Contains(strings.Split(target, "/"), "..") {
+		return target
+	}
+	for _, top := range p.Paths {
+		if rest, err := filepath.Rel(top, target); err == nil && filepath.IsLocal(rest) {
+			target, _ = filepath.Rel(path.Dir(link), rest) // both are local
+			break
+		}
+	}
+	return target
+}
+
+// file describes what it opens, since the name may have been given to another file after it was listed.
+func (p *packer) file(parent *os.Root, name string) error {
+	f, err := parent.OpenFile(path.Base(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
+		if now, statErr := parent.Lstat(path.Base(name)); isGone(err) || statErr == nil && !now.Mode().IsRegular() {
+			return nil
+		}
 		return err
 	}
 	defer f.Close()
-	opened, err := f.Stat()
-	if err != nil {
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
 		return err
 	}
-	if !opened.Mode().IsRegular() || !os.SameFile(listed, opened) {
-		return fmt.Errorf("%.200q was replaced while it was being read", header.Name)
+	content, size := io.Reader(f), info.Size()
+	if size <= maxBufferedBytes {
+		if info, err = p.read(f, info); err != nil {
+			return err
+		}
+		content, size = &p.buffer, int64(p.buffer.Len())
 	}
-	if err := tw.WriteHeader(header); err != nil {
+	header := headerOf(tar.TypeReg, name, info)
+	header.Size, header.PAXRecords = size, p.markSameFile(info)
+	if err := p.out.WriteHeader(header); err != nil {
 		return err
 	}
-	n, err := io.Copy(tw, io.LimitReader(f, header.Size))
-	if err == nil && n < header.Size {
-		return fmt.Errorf("%.200q shrank while it was being read", header.Name)
+	if _, err = io.CopyN(p.out, content, size); errors.Is(err, io.EOF) {
+		return invalid("%.200q was cut short while it was being read; try again when nothing writes to it", name)
 	}
 	return err
+}
+
+// read fills the buffer with a small file, and describes what it has read. It starts again if the file was changed meanwhile.
+func (p *packer) read(f *os.File, info fs.FileInfo) (fs.FileInfo, error) {
+	for reads := 1; ; reads++ {
+		p.buffer.Reset()
+		p.buffer.Grow(int(info.Size()) + bytes.MinRead)
+		if _, err := p.buffer.ReadFrom(io.NewSectionReader(f, 0, info.Size())); err != nil {
+			return nil, err
+		}
+		now, err := f.Stat()
+		if err != nil || reads == maxReads || now.Size() > maxBufferedBytes || now.Size() == info.Size() && now.ModTime().Equal(info.ModTime()) {
+			return info, err
+		}
+		info = now
+	}
+}
+
+func (p *packer) markSameFile(info fs.FileInfo) map[string]string {
+	status := info.Sys().(*syscall.Stat_t)
+	if !p.HardLinks || status.Nlink < 2 {
+		return nil
+	}
+	id := [2]uint64{uint64(status.Dev), status.Ino} //nolint:unconvert // Dev is narrower on macOS
+	if p.numbers[id] == 0 {
+		p.numbers[id] = len(p.numbers) + 1
+	}
+	return map[string]string{"comment": sameFilePrefix + strconv.Itoa(p.numbers[id])}
 }

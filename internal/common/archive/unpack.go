@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -35,15 +36,20 @@ const (
 //
 // It refuses names that lead out of dir or through a symlink, names that come
 // twice, entries other than files, folders and symlinks, and files of more than
-// limit bytes in all. It keeps only the permission bits of a mode.
-func Unpack(r io.Reader, dir *os.Root, limit int64) error {
+// limit bytes in all. It keeps only the permission bits of a mode, and leaves holes for blocks of zeros.
+//
+// Each name becomes a file of its own. Those that the sender says are one file have the same number, above zero, in sameFile.
+func Unpack(r io.Reader, dir *os.Root, limit int64) (sameFile map[string]int, err error) {
 	return unpack(r, dir, budget{bytes: limit, entries: maxEntries, nameBytes: maxNameBytes})
 }
 
-func unpack(r io.Reader, dir *os.Root, limits budget) error {
-	in := &source{r: r}
-	u := unpacker{cursor: cursor{root: dir}, limits: limits, left: limits, folders: map[string]*folder{".": {}}}
+func unpack(r io.Reader, dir *os.Root, limits budget) (map[string]int, error) {
+	u := unpacker{cursor: cursor{root: dir}, limits: limits, left: limits, folders: map[string]*folder{".": {}}, sameFile: map[string]int{}}
 	defer u.close()
+	return u.sameFile, u.run(&source{r: r})
+}
+
+func (u *unpacker) run(in *source) error {
 	err := u.extractAll(tar.NewReader(in))
 	_, onDisk := errors.AsType[*fs.PathError](err)
 	_, onLink := errors.AsType[*os.LinkError](err)
@@ -85,6 +91,8 @@ type unpacker struct {
 	// takes two spellings for one name.
 	folders map[string]*folder
 	made    []*folder // parents first
+
+	sameFile map[string]int
 }
 
 // A folder gets its mode and time last, so that a read-only one can be filled.
@@ -148,6 +156,9 @@ func (u *unpacker) extract(header *tar.Header, content io.Reader) error {
 			return wire.Errorf(wire.CodeTooLarge, "the folder holds more than the limit of %d bytes", u.limits.bytes)
 		}
 		u.left.bytes -= header.Size
+		if number, marked := strings.CutPrefix(header.PAXRecords["comment"], sameFilePrefix); marked {
+			u.sameFile[strings.Clone(name)], _ = strconv.Atoi(number) // the clone lets go of the rest of the header
+		}
 		return u.in(name, func(parent *os.Root, base string) error {
 			return writeFile(parent, base, mode, header.ModTime, content)
 		})
@@ -199,7 +210,7 @@ func writeFile(parent *os.Root, name string, mode fs.FileMode, modified time.Tim
 		return err
 	}
 	defer f.Close()
-	if _, err := io.Copy(f, content); err != nil {
+	if _, err := io.Copy(&SparseWriter{File: f}, content); err != nil {
 		return err
 	}
 	if err := errors.Join(f.Chmod(mode), f.Close()); err != nil {

@@ -28,7 +28,7 @@ func checkExit(e *stream.Exit) (stream.Exit, error) {
 		if f := e.File; f != nil && (f.Size < 0 || f.Size > wire.MaxFileBytes || f.Mode > 0o777) {
 			return stream.Exit{}, errors.New("the guest described an impossible file")
 		}
-		exit.File, exit.OutputCut = e.File, e.OutputCut
+		exit.File, exit.Skipped, exit.OutputCut = e.File, e.Skipped, e.OutputCut
 	case wire.StatusTimedOut:
 	case wire.StatusCancelled:
 		exit.Unstarted = e.Unstarted

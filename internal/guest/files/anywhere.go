@@ -2,38 +2,135 @@ package files
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"os/signal"
 	"os/user"
 	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
-	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// anywhere carries out operations on absolute paths. Only the helper's own rights, which are a job's, confine them.
+// anywhere carries out operations on absolute paths. The helper's own rights, which are a job's, confine them.
 type anywhere struct {
 	workspace workspace
+	// shared are the host's paths, which no operation reaches.
+	shared []string
+	// fixed are folders that cannot be moved or removed, and nor can those above them.
+	fixed []string
 	// users and groups remember names, by id.
 	users, groups map[uint32]string
 }
 
 // locate returns where p is for the helper, whose workspace may not be at wire.Workspace.
-func (a anywhere) locate(p string) string {
+func (w workspace) locate(p string) string {
 	if name, inside := wire.WorkspacePath(p); inside {
-		return path.Join(a.workspace.Name(), name)
+		return path.Join(w.Name(), name)
 	}
 	return p
 }
 
-func (a anywhere) mkdir(p string) error { return os.MkdirAll(a.locate(p), 0o755) }
+// realPath follows the symlinks of an absolute path, which need not exist.
+func realPath(name string, last lastLink) (string, error) {
+	resolved := "/"
+	for rest, links := name, 0; rest != ""; {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(resolved, part)
+		target, err := os.Readlink(next)
+		if err != nil || rest == "" && last == keepLast {
+			resolved = next
+			continue
+		}
+		if links++; links > maxSymlinks {
+			return "", syscall.ELOOP
+		}
+		if path.IsAbs(target) {
+			resolved = "/"
+		}
+		rest = target + "/" + rest
+	}
+	return resolved, nil
+}
+
+// beneath returns name relative to folder, if it is that folder or lies in it. Both are absolute and clean.
+func beneath(folder, name string) (rest string, inside bool) {
+	rest, inside = strings.CutPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
+	return path.Clean(rest), inside
+}
+
+// holds reports whether name, which has no symlinks on the way, is other or lies above it.
+func holds(name, other string) bool {
+	resolved, _ := realPath(other, followLast) // empty if it leads nowhere
+	_, above := beneath(name, other)
+	_, aboveItsTarget := beneath(name, resolved)
+	return above || resolved != "" && aboveItsTarget
+}
+
+func errShared(p, share string) error {
+	return invalid("%.200q reaches %.200q, which the profile shares from the host; file operations leave that alone, so use a command", p, share)
+}
+
+// resolve returns the real path of p, unless that lies in a shared path.
+func (a anywhere) resolve(p string, last lastLink) (string, error) {
+	name, err := realPath(a.workspace.locate(p), last)
+	if err != nil {
+		return "", err
+	}
+	for _, share := range a.shared {
+		resolved, err := realPath(share, followLast)
+		if _, inside := beneath(resolved, name); err == nil && inside {
+			return "", errShared(p, share)
+		}
+	}
+	return name, nil
+}
+
+// resolveTree is resolve for an operation on all that p holds.
+func (a anywhere) resolveTree(p string, last lastLink) (string, error) {
+	name, err := a.resolve(p, last)
+	if err != nil {
+		return "", err
+	}
+	for _, share := range a.shared {
+		if holds(name, share) {
+			return "", errShared(p, share)
+		}
+	}
+	return name, nil
+}
+
+// existing resolves the name of something to move or remove. It refuses now what would fail only once it had been emptied.
+func (a anywhere) existing(p string) (string, error) {
+	name, err := a.resolveTree(p, keepLast)
+	if err != nil {
+		return "", err
+	}
+	for _, folder := range a.fixed {
+		if holds(name, folder) {
+			return "", invalid("%.200q is or holds the workspace, the home or the working folder, and cannot be moved or removed; name what is in it", p)
+		}
+	}
+	if _, err := os.Lstat(name); err != nil {
+		return "", err
+	}
+	return name, unix.Access(path.Dir(name), unix.W_OK)
+}
+
+func (a anywhere) mkdir(p string) error {
+	name, err := a.resolve(p, followLast)
+	if err != nil {
+		return err
+	}
+	return os.MkdirAll(name, 0o755)
+}
 
 // inParent calls do with the folder above an absolute name, and the last element.
 func inParent(name string, do func(parent workspace, base string) error) error {
@@ -46,123 +143,38 @@ func inParent(name string, do func(parent workspace, base string) error) error {
 	return do(workspace{parent}, base)
 }
 
-func (a anywhere) get(p string, out io.Writer) (content *wire.Content, err error) {
-	name, err := filepath.EvalSymlinks(a.locate(p))
+func (a anywhere) get(p string, out io.Writer) (got download, err error) {
+	name, err := a.resolveTree(p, followLast)
 	if err != nil {
-		return nil, err
+		return got, err
 	}
-	err = inParent(name, func(parent workspace, base string) error {
-		content, err = parent.get(base, out)
-		return err
-	})
-	return content, err
+	// O_NONBLOCK, or opening a FIFO would wait for a writer.
+	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return got, err
+	}
+	defer f.Close()
+	return send(p, f, func() (*os.Root, error) { return os.OpenRoot(name) }, []string{name, p}, out)
 }
 
 func (a anywhere) remove(p string) error {
-	if p == wire.Workspace || p == "/" {
-		return errWorkspaceItself
-	}
-	return inParent(a.locate(p), workspace.remove)
-}
-
-// put stages the file in the workspace, where the guest cleans up after a helper that is killed.
-func (a anywhere) put(p string, want *wire.Content, in io.Reader, staging string) error {
-	name := a.locate(p)
-	for range maxSymlinks { // as an open would, also if the last leads nowhere yet
-		target, err := os.Readlink(name)
-		if err != nil {
-			break
-		}
-		if folder, _ := path.Split(name); !path.IsAbs(target) {
-			target = folder + target
-		}
-		name = target
-	}
-	old, err := os.Stat(name)
-	switch {
-	case err == nil && !old.Mode().IsRegular():
-		return invalid("%.200q is not a file, and a file cannot replace it", p)
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return err
-	}
-	defer a.workspace.discard(staging)
-	if err := a.workspace.stage(p, want, in, staging, old); err != nil {
-		return err
-	}
-	return rename(path.Join(a.workspace.Name(), staging), name)
-}
-
-func (a anywhere) move(from, to string) error {
-	if from == wire.Workspace {
-		return errWorkspaceItself
-	}
-	if _, err := os.Lstat(a.locate(from)); err != nil {
-		return err
-	}
-	return rename(a.locate(from), a.locate(to))
-}
-
-// rename makes the parents of to. Across mounts it copies, and to still appears whole or not at all.
-func rename(from, to string) error {
-	signal.Ignore(StopSignal)
-	folder, _ := path.Split(to)
-	if err := os.MkdirAll(folder, 0o755); err != nil {
-		return err
-	}
-	if err := os.Rename(from, to); !errors.Is(err, syscall.EXDEV) {
-		return err
-	}
-	drafts, err := os.MkdirTemp(folder, ".sandyard-move-")
+	name, err := a.existing(p)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = inParent(drafts, workspace.remove) }() // the move's outcome stands
-	if err := copyTree(from, drafts+"/draft"); err != nil {
+	// Any other error, as for a mount point, would come again once all that it holds was gone.
+	if err := os.Remove(name); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if err := os.Rename(drafts+"/draft", to); err != nil {
-		return err
-	}
-	return inParent(from, workspace.remove)
-}
-
-// copyTree keeps modes, times and symlinks.
-func copyTree(from, to string) error {
-	info, err := os.Lstat(from)
-	if err != nil {
-		return err
-	}
-	switch info.Mode().Type() {
-	case fs.ModeSymlink:
-		target, err := os.Readlink(from)
-		return cmp.Or(err, os.Symlink(target, to))
-	case fs.ModeDir:
-		children, readErr := os.ReadDir(from)
-		err = cmp.Or(readErr, os.Mkdir(to, 0o700))
-		for _, child := range children {
-			if err == nil {
-				err = copyTree(from+"/"+child.Name(), to+"/"+child.Name())
-			}
-		}
-	case 0:
-		err = copyFile(from, to)
-	default:
-		err = invalid("%.200q is not a file, a folder or a symlink, so it cannot move to another mount", from)
-	}
-	return cmp.Or(err, os.Chtimes(to, time.Time{}, info.ModTime()), os.Chmod(to, info.Mode().Perm()))
-}
-
-func copyFile(from, to string) error {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	return inParent(to, func(parent workspace, base string) error { return parent.stageFile(base, source) })
+	return inParent(name, workspace.remove)
 }
 
 func (a anywhere) list(p string, out io.Writer) error {
-	children, err := os.ReadDir(a.locate(p))
+	name, err := a.resolve(p, followLast)
+	if err != nil {
+		return err
+	}
+	children, err := os.ReadDir(name)
 	if errors.Is(err, syscall.ENOTDIR) {
 		return a.stat(p, out)
 	} else if err != nil {
@@ -170,7 +182,8 @@ func (a anywhere) list(p string, out io.Writer) error {
 	}
 	buffered := bufio.NewWriter(out)
 	for _, child := range children {
-		if err := a.stat(path.Join(p, child.Name()), buffered); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := a.describe(path.Join(p, child.Name()), path.Join(name, child.Name()), buffered)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -178,12 +191,20 @@ func (a anywhere) list(p string, out io.Writer) error {
 }
 
 func (a anywhere) stat(p string, out io.Writer) error {
-	name := a.locate(p)
+	name, err := a.resolve(p, keepLast)
+	if err != nil {
+		return err
+	}
+	return a.describe(p, name, out)
+}
+
+// describe writes the entry of p, whose real path is name.
+func (a anywhere) describe(p, name string, out io.Writer) error {
 	info, err := os.Lstat(name)
 	if err != nil {
 		return err
 	}
-	entry, ids := entryOf(path.Base(p), info), info.Sys().(*syscall.Stat_t)
+	entry, ids := entryOf(path.Base(p), info), ownerOf(info)
 	entry.Path = p
 	entry.Owner, entry.Group = a.ownerAndGroup(ids.Uid, ids.Gid)
 	if info.Mode().Type() == fs.ModeSymlink {

@@ -3,6 +3,7 @@
 package files
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,10 @@ type Task struct {
 	Workspace string        `msgpack:"workspace"`
 	// Staging is the name, in StagingFolder, that an upload has until it is checked.
 	Staging string `msgpack:"staging"`
+	// Home is what ~ means, if it is known.
+	Home string `msgpack:"home,omitempty"`
+	// Dir is where a relative path starts. Empty means the workspace.
+	Dir string `msgpack:"dir,omitempty"`
 }
 
 // Serve reads a Task from source, carries it out, and writes its stream.Exit to report.
@@ -46,18 +51,22 @@ func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
 		return stream.ExitFor(explain(t.FileOp, err))
 	}
 	defer root.Close()
-	op := t.FileOp
+	op := t.placed()
+	op.Path, op.To = workspace{root}.unescape(op.Path), workspace{root}.unescape(op.To)
 	var w operations = workspace{root}
 	if op.Anywhere {
-		w = anywhere{workspace{root}, map[uint32]string{}, map[uint32]string{}}
+		w = anywhere{
+			workspace: workspace{root}, shared: op.Shared, fixed: []string{t.Workspace, cmp.Or(t.Home, "/"), cmp.Or(t.Dir, "/")},
+			users: map[uint32]string{}, groups: map[uint32]string{},
+		}
 	}
 
-	var content *wire.Content
+	var got download
 	switch op.Op { //nolint:exhaustive // the default is right for any other
 	case wire.OpPut:
 		err = w.put(op.Path, op.Content, stdin, t.Staging)
 	case wire.OpGet:
-		content, err = w.get(op.Path, stdout)
+		got, err = w.get(op.Path, stdout)
 	case wire.OpList:
 		err = w.list(op.Path, stdout)
 	case wire.OpStat:
@@ -74,13 +83,38 @@ func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
 	if err != nil {
 		return stream.ExitFor(explain(op, err))
 	}
-	return stream.Exit{Status: wire.StatusCompleted, File: content}
+	return stream.Exit{Status: wire.StatusCompleted, File: got.content, Skipped: got.skipped}
+}
+
+// placed returns the operation with the paths that it has for this job, whose home and working folder the worker may not know.
+func (t Task) placed() stream.FileOp {
+	op, dir := t.FileOp, t.Dir
+	if dir == "" || dir == t.Workspace {
+		dir = wire.Workspace
+	}
+	if op.GivenPath != "" && t.Home != "" {
+		op.Path, op.To = op.GivenPath, op.GivenTo
+	}
+	for _, p := range []*string{&op.Path, &op.To} {
+		switch {
+		case t.FileOp.Anywhere && wire.InHome(*p):
+			*p = wire.AbsolutePath(*p, t.Home)
+		case *p != "" && !path.IsAbs(*p) && (t.FileOp.Anywhere || dir != wire.Workspace):
+			*p = path.Join(dir, *p)
+			_, inside := wire.WorkspacePath(*p)
+			op.Anywhere = op.Anywhere || !inside
+		}
+	}
+	if op.Anywhere {
+		op.Path, op.To = wire.AbsolutePath(op.Path, t.Home), wire.AbsolutePath(op.To, t.Home)
+	}
+	return op
 }
 
 // operations take paths as the request gives them.
 type operations interface {
 	put(p string, want *wire.Content, in io.Reader, staging string) error
-	get(p string, out io.Writer) (*wire.Content, error)
+	get(p string, out io.Writer) (download, error)
 	list(p string, out io.Writer) error
 	stat(p string, out io.Writer) error
 	mkdir(p string) error

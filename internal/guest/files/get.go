@@ -6,6 +6,7 @@ import (
 	"hash"
 	"io"
 	"os"
+	"path"
 	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
@@ -15,27 +16,39 @@ import (
 
 var errTooLarge = wire.Errorf(wire.CodeTooLarge, "the file or folder is over the limit of %d bytes (1 GiB)", wire.MaxFileBytes)
 
-func (w workspace) get(p string, out io.Writer) (*wire.Content, error) {
+// A download is what a get has sent.
+type download struct {
+	content *wire.Content
+	skipped int // a folder's FIFOs, sockets and devices
+}
+
+func (w workspace) get(p string, out io.Writer) (download, error) {
 	name, err := w.resolve(p, followLast)
 	if err != nil {
-		return nil, err
+		return download{}, err
 	}
 	// O_NONBLOCK, or opening a FIFO would wait for a writer.
 	f, err := w.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return nil, err
+		return download{}, err
 	}
 	defer f.Close()
+	asked, _ := wire.WorkspacePath(p) // it has been resolved
+	paths := []string{path.Join(w.Name(), name), path.Join(wire.Workspace, name), path.Join(wire.Workspace, asked)}
+	return send(p, f, func() (*os.Root, error) { return w.OpenRoot(name) }, paths, out)
+}
+
+// send writes f, which is at p. If that is a folder, open opens it, and paths are its absolute ones.
+func send(p string, f *os.File, open func() (*os.Root, error), paths []string, out io.Writer) (got download, err error) {
 	info, err := f.Stat()
 	if err != nil {
-		return nil, err
+		return got, err
 	}
-
 	sent := NewMeter()
 	buffered := bufio.NewWriterSize(io.MultiWriter(sent, out), stream.MaxPayloadBytes)
 	switch {
 	case info.IsDir():
-		err = w.pack(name, buffered)
+		got.skipped, err = pack(open, paths, buffered)
 	case !info.Mode().IsRegular():
 		err = invalid("%.200q is neither a file nor a folder", p)
 	case info.Size() > wire.MaxFileBytes:
@@ -46,26 +59,24 @@ func (w workspace) get(p string, out io.Writer) (*wire.Content, error) {
 	if err == nil {
 		err = buffered.Flush()
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Size: sent.Size, Hash: sent.Digest(), Modified: wire.ModifiedAt(info.ModTime())}, nil
+	got.content = &wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Size: sent.Size, Hash: sent.Digest(), Modified: wire.ModifiedAt(info.ModTime())}
+	return got, err
 }
 
-func (w workspace) pack(name string, out io.Writer) error {
-	folder, err := w.OpenRoot(name)
+func pack(open func() (*os.Root, error), paths []string, out io.Writer) (skipped int, err error) {
+	folder, err := open()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer folder.Close()
 	// Adding up first refuses at once what would fail only after a gigabyte.
 	switch total, err := archive.Size(folder); {
 	case total > wire.MaxFileBytes:
-		return errTooLarge
+		return 0, errTooLarge
 	case wire.CodeOf(err) != "": // Pack reports what cannot be read
-		return err
+		return 0, err
 	}
-	return archive.Pack(out, folder)
+	return archive.Pack(out, folder, archive.PackOptions{Paths: paths, HardLinks: true})
 }
 
 // A Meter counts and hashes what is written to it, up to wire.MaxFileBytes.

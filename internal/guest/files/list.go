@@ -73,6 +73,9 @@ func entryOf(name string, info fs.FileInfo) wire.FileEntry {
 }
 
 func writeEntry(out io.Writer, entry wire.FileEntry) error {
+	for _, name := range []*string{&entry.Name, &entry.Target, &entry.Path, &entry.FinalPath} {
+		*name = wire.EscapeName(*name)
+	}
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(entry)

@@ -26,28 +26,46 @@ const StopSignal = syscall.SIGTERM
 // targetSuffix names a symlink, beside a staged folder, that says where that is being merged into.
 const targetSuffix = ".target"
 
+// WithRights calls do with the rights to files that a job of this user and group has.
+type WithRights func(uid, gid uint32, do func())
+
 // ClearStaging follows a helper that was killed. It finishes a put that had begun to
 // move files, and discards any other. staging is StagingFolder, or one name in it.
-func ClearStaging(dir, staging string) {
+//
+// A job could have made what it finds, so it acts on that with the rights of its owner.
+func ClearStaging(dir, staging string, with WithRights) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return
 	}
 	defer root.Close()
-	w := workspace{root}
-	if staging != StagingFolder {
-		w.finish(staging)
-	} else if names, err := archive.Children(root, StagingFolder); err == nil {
-		for _, name := range names {
-			w.finish(path.Join(StagingFolder, name))
+	w, base := workspace{root}, path.Base(staging)
+	names := []string{base, base + outsideSuffix}
+	if staging == StagingFolder {
+		names, _ = archive.Children(root, StagingFolder) // none if it is missing
+	}
+	for _, name := range names {
+		name = path.Join(StagingFolder, name)
+		info, err := w.Lstat(name)
+		if err != nil {
+			continue
 		}
+		with(ownerOf(info).Uid, ownerOf(info).Gid, func() {
+			w.finish(name)
+			w.clearOutside(name)
+		})
 	}
 	w.discard(staging)
 }
 
+func ownerOf(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
+
 // finish does its best. What is still staged is what has yet to be moved.
 func (w workspace) finish(staging string) {
-	if target, err := w.Readlink(staging + targetSuffix); err == nil {
+	staged, err1 := w.Lstat(staging)
+	link, err2 := w.Lstat(staging + targetSuffix)
+	target, err3 := w.Readlink(staging + targetSuffix)
+	if errors.Join(err1, err2, err3) == nil && ownerOf(staged).Uid == ownerOf(link).Uid {
 		_ = archive.Merge(w.Root, staging, target)
 	}
 }
@@ -55,8 +73,9 @@ func (w workspace) finish(staging string) {
 // discard does its best; the next guest to start tries again.
 func (w workspace) discard(staging string) {
 	_ = w.Remove(staging + targetSuffix)
+	_ = w.Remove(staging + outsideSuffix)
 	_ = archive.RemoveAll(w.Root, staging)
-	_ = w.Remove(StagingFolder)
+	_ = w.Remove(path.Dir(staging))
 }
 
 func (w workspace) put(p string, want *wire.Content, in io.Reader, staging string) error {
@@ -64,18 +83,41 @@ func (w workspace) put(p string, want *wire.Content, in io.Reader, staging strin
 	if err != nil {
 		return err
 	}
+	if err := w.MkdirAll(StagingFolder, 0o700); errors.Is(err, fs.ErrPermission) { // the user may still own a folder in it
+		folder := nearestFolder(path.Join(w.Name(), name))
+		rest, _ := beneath(w.Name(), folder)
+		root, err := w.OpenRoot(rest)
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		rest, _ = beneath(folder, path.Join(w.Name(), name))
+		return workspace{root}.putHere(p, rest, want, in, newOutsideFolder())
+	}
+	return w.putAt(p, name, want, in, staging, func() { signal.Ignore(StopSignal) })
+}
+
+// putAt writes to name, which is p resolved. It calls commit once the input has ended, before it changes anything.
+func (w workspace) putAt(p, name string, want *wire.Content, in io.Reader, staging string, commit func()) error {
 	old, _ := w.Lstat(name) // nil if there is none; Merge reports any other fault
 	defer w.discard(staging)
-	if err := w.stage(p, want, in, staging, old); err != nil {
+	err := w.stage(p, want, in, staging, old)
+	commit()
+	if err != nil {
 		return err
 	}
-	signal.Ignore(StopSignal)
 	if old != nil && old.IsDir() { // anything else takes one rename
 		if err := w.Symlink(name, staging+targetSuffix); err != nil {
 			return err
 		}
 	}
-	return archive.Merge(w.Root, staging, name)
+	if err := archive.Merge(w.Root, staging, name); err != nil || name != "." {
+		return err
+	}
+	// The staging folder lies in this one, whose time its removal changes.
+	w.discard(staging)
+	_ = w.Chtimes(name, time.Time{}, want.ModTime()) // only its owner may
+	return nil
 }
 
 // stage writes and checks the input of a put. old is what it will replace, or nil.
@@ -86,7 +128,7 @@ func (w workspace) stage(p string, want *wire.Content, in io.Reader, staging str
 	case old != nil && old.IsDir() && !want.Folder:
 		return invalid("%.200q is a folder, and a file cannot replace it; name a file inside it", p)
 	}
-	if err := w.MkdirAll(StagingFolder, 0o700); err != nil {
+	if err := w.MkdirAll(path.Dir(staging), 0o700); err != nil {
 		return err
 	}
 	got := NewMeter()
@@ -108,7 +150,11 @@ func (w workspace) stage(p string, want *wire.Content, in io.Reader, staging str
 			mode = old.Mode().Perm()
 		}
 	}
-	return errors.Join(w.Chtimes(staging, time.Time{}, want.ModTime()), w.Chmod(staging, mode))
+	err := errors.Join(w.Chtimes(staging, time.Time{}, want.ModTime()), w.Chmod(staging, mode))
+	if old != nil && old.Mode().IsRegular() {
+		_ = w.Lchown(staging, int(ownerOf(old).Uid), int(ownerOf(old).Gid)) // as a write would keep them; only root can give a file away
+	}
+	return err
 }
 
 func (w workspace) stageFile(name string, in io.Reader) error {
@@ -132,7 +178,7 @@ func (w workspace) stageFolder(name string, in io.Reader) error {
 		return err
 	}
 	defer folder.Close()
-	if err := archive.Unpack(in, folder, wire.MaxFileBytes); err != nil {
+	if _, err := archive.Unpack(in, folder, wire.MaxFileBytes); err != nil {
 		return err
 	}
 	_, err = io.Copy(io.Discard, in) // the hash covers the padding too

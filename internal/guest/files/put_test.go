@@ -3,6 +3,7 @@ package files
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 )
 
@@ -10,11 +11,17 @@ func TestClearStaging_FinishesOnlyAPutThatHadBegunToMove(t *testing.T) {
 	t.Parallel()
 	const killed = `mkdir -p d e $S/1 $S/1.replaced $S/2
 		echo new > d/a; echo old > $S/1.replaced/1; echo old > d/b; echo new > $S/1/b; ln -s d $S/1.target
-		echo old > e/a; echo new > $S/2/a`
+		echo old > e/a; echo new > $S/2/a
+		mkdir -p $O/d $O/$S-1/upload $O/$S-2/upload $O/kept; ln -s $O/$S-1 $S/3.outside; ln -s $O/$S-2 $S/4.outside; ln -s $O/kept $S/5.outside
+		echo old > $O/d/a; echo new > $O/$S-1/upload/a; ln -s d $O/$S-1/upload.target; echo new > $O/$S-2/upload/b`
 	dir := t.TempDir()
+	outside, err := filepath.EvalSymlinks(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
 	shell := func(script string) string {
 		cmd := exec.CommandContext(t.Context(), "sh", "-ec", script)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "S="+StagingFolder)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "S="+StagingFolder, "O="+outside)
 		printed, err := cmd.CombinedOutput()
 		if err != nil {
 			t.Fatalf("%v: %s", err, printed)
@@ -22,8 +29,11 @@ func TestClearStaging_FinishesOnlyAPutThatHadBegunToMove(t *testing.T) {
 		return string(printed)
 	}
 	shell(killed)
-	ClearStaging(dir, StagingFolder)
+	ClearStaging(dir, StagingFolder, func(_, _ uint32, do func()) { do() })
 	if got, want := shell("ls -A; cat d/* e/*"), "d\ne\nnew\nnew\nold\n"; got != want {
 		t.Errorf("the workspace holds %q, want %q", got, want)
+	}
+	if got, want := shell("cd $O; ls -A; cat d/*"), "d\nkept\nnew\n"; got != want {
+		t.Errorf("the folder outside holds %q, want %q", got, want)
 	}
 }

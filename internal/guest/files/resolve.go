@@ -21,7 +21,7 @@ const (
 // need not exist. os.Root is what confines; this is for the absolute symlinks
 // that stay inside, which os.Root refuses, and for a clear error on the rest.
 func (w workspace) resolve(p string, last lastLink) (string, error) {
-	leadsOut := invalid("the path %.200q leads out of %s", p, wire.Workspace)
+	leadsOut := invalid("the path %.200q leads out of %s; to reach what a symlink names, give that path itself", p, wire.Workspace)
 	rest, inside := wire.WorkspacePath(p)
 	if !inside {
 		return "", leadsOut

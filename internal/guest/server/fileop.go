@@ -19,6 +19,8 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 	task := files.Task{
 		FileOp:    *spec.Program.File,
 		Workspace: options.Workspace,
+		Home:      spec.Program.Home,
+		Dir:       options.startDir(),
 		Staging:   path.Join(files.StagingFolder, strconv.FormatUint(j.seq, 10)),
 	}
 	helper := *spec
@@ -28,7 +30,7 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 		report = append(report, p[:min(len(p), stream.MaxReplyBytes/2-len(report))]...)
 	})
 	if task.FileOp.Op == wire.OpPut && exit.Code != 0 {
-		files.ClearStaging(task.Workspace, task.Staging)
+		files.ClearStaging(task.Workspace, task.Staging, options.withRights)
 	}
 	// A cancel or a timeout that comes too late leaves the operation completed.
 	if exit.Error != nil || exit.Status != wire.StatusCompleted && exit.Code != 0 {
@@ -45,6 +47,15 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 	}
 	outcome.Nanos = exit.Nanos
 	return outcome
+}
+
+// withRights is a files.WithRights. In a writable root the guest has more rights than a job, and must not lend them.
+func (o *Options) withRights(uid, gid uint32, do func()) {
+	var owner *account
+	if o.writableRoot() {
+		owner = &account{credential: syscall.Credential{Uid: uid, Gid: gid}}
+	}
+	_ = owner.do(func() error { do(); return nil }) // without them, nothing is done
 }
 
 // mergeTimeout is how long a put that is told to stop may take to move the rest of its files into place.

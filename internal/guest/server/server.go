@@ -69,7 +69,7 @@ type Server struct {
 
 // New returns a Server, having cleared the unfinished uploads and the scripts that its predecessor left.
 func New(options Options) *Server {
-	files.ClearStaging(options.Workspace, files.StagingFolder)
+	files.ClearStaging(options.Workspace, files.StagingFolder, options.withRights)
 	discardScripts(&options)
 	if options.writableRoot() {
 		options.prepareRoot()

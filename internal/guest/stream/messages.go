@@ -199,6 +199,11 @@ type FileOp struct {
 	Content *wire.Content `msgpack:"content,omitempty"`
 	// Anywhere lets Path and To, which are then absolute, leave the workspace. A guest that ignores it refuses those that do.
 	Anywhere bool `msgpack:"anywhere,omitempty"`
+	// GivenPath and GivenTo are then the paths as the request has them, for a guest that knows the job's home and working folder.
+	GivenPath string `msgpack:"given_path,omitempty"`
+	GivenTo   string `msgpack:"given_to,omitempty"`
+	// Shared are the paths that show the host's files, which the operation must not reach.
+	Shared []string `msgpack:"shared,omitempty"`
 }
 
 // A Control changes a running job.
@@ -238,6 +243,8 @@ type Exit struct {
 	Unstarted bool          `msgpack:"unstarted,omitempty"`
 	Nanos     int64         `msgpack:"nanos,omitempty"` // how long it ran
 	File      *wire.Content `msgpack:"file,omitempty"`
+	// Skipped counts the FIFOs, sockets and devices that the get of a folder has left out.
+	Skipped int `msgpack:"skipped,omitempty"`
 	// OutOfMemory comes from a guest that shares its jobs' memory limit.
 	OutOfMemory bool `msgpack:"out_of_memory,omitempty"`
 	// OutputCut says that children which outlived the job's process were still at work on its output.

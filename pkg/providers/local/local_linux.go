@@ -49,6 +49,7 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	b.site = program.Site{
 		User: confine.User, Home: confine.Home, Temp: confine.Temp,
 		Path: settings.Path, SystemPath: program.SystemPath, Env: settings.Env,
+		Shared: slices.Concat(settings.Limits.ReadPaths, settings.Limits.WritePaths),
 	}
 	if b.site.Toolchain, err = program.FromHost(settings.Toolchain, slices.Concat(settings.Path, program.SystemPath), b.views.latest().shows); err != nil {
 		return nil, err

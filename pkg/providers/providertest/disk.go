@@ -63,7 +63,7 @@ func (*suite) closedFolder(t *testing.T, box *Session) {
 	wantRefusal(t, box.Do(client.Command("true"), client.Options{}), wire.CodeQuotaExceeded)
 }
 
-// fullTemp matters because rm does not reach /tmp.
+// fullTemp matters because an older agent's rm does not reach /tmp.
 func (s *suite) fullTemp(t *testing.T, box *Session) {
 	if !s.KeepsTemp {
 		t.Skip("temporary files are not on the volume")

@@ -29,6 +29,9 @@ var fileChecks = checks{
 	"TimesAreKeptInFull":           (*suite).fileTimes,
 	"DeepFoldersCanBeRemoved":      (*suite).deepFolders,
 	"AStoppedPutIsAllOrNone":       (*suite).stoppedPut,
+	"TheHomeAndTmpAreInReach":      (*suite).outsideTheWorkspace,
+	"OddFilesArriveOrAreNamed":     (*suite).oddFiles,
+	"AChangingFolderArrives":       (*suite).changingFolder,
 }
 
 func fileSizes(sizes ...int64) func(*suite, *testing.T) {
@@ -117,11 +120,14 @@ func (s *suite) pathsOutOfTheSandbox(t *testing.T) {
 	box, host, local := s.session(t), sharedFolder(t), t.TempDir()
 	box.Want(fmt.Sprintf("mkdir d; echo in > d/plain; ln -s '%s' out; ln -s '%[1]s/note' link; cp -P out link d", host), "")
 
-	for _, remote := range []string{"../../etc/passwd", host + "/note", "link", "out/note"} {
+	if r := box.Do(client.Get(host+"/note", t.TempDir()), client.Options{}); r.Status != wire.StatusRefused && box.OK(client.Command("cat link || true")) == "" {
+		t.Errorf("got %s\nwant a refusal, since no command can read that", describe(r))
+	}
+	for _, remote := range []string{"link", "out/note"} {
 		wantRefusal(t, box.Do(client.Get(remote, local), client.Options{}), wire.CodeInvalidRequest)
 	}
 	for _, action := range []client.Action{
-		client.WriteFile("link", nil, 0o644), client.WriteFile("out/new", nil, 0o644), client.WriteFile("../new", nil, 0o644),
+		client.WriteFile("link", nil, 0o644), client.WriteFile("out/new", nil, 0o644),
 		client.List("out"), client.Mkdir("out/new"), client.Remove("out/note"), client.Move("out/note", "taken"), client.Move("d/plain", "out/new"),
 	} {
 		wantRefusal(t, box.Do(action, client.Options{}), wire.CodeInvalidRequest)

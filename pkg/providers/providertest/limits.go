@@ -177,10 +177,13 @@ func (s *suite) network(t *testing.T, box *Session) {
 func (s *suite) readableShare(t *testing.T, box *Session) {
 	box.Want(fmt.Sprintf("cd '%s' && cat note && ! touch new && ! rm -f note && ! (echo x >> note)", s.readable), "from the host\n")
 	box.Want(fmt.Sprintf("test ! -e '%s/note'", s.writable), "")
+	box.wantKeptOut(s.readable)
 	wantUntouched(t, s.readable)
 }
 
 func (s *suite) writableShare(t *testing.T, box *Session) {
+	box.wantKeptOut(s.writable)
+	wantUntouched(t, s.writable)
 	box.Want(fmt.Sprintf("echo from the sandbox > '%s/reply'", s.writable), "")
 	if got, err := os.ReadFile(filepath.Join(s.writable, "reply")); string(got) != "from the sandbox\n" {
 		t.Errorf("the host reads %q, %v; want what the sandbox wrote", got, err)

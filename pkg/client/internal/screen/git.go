@@ -15,8 +15,8 @@ type gitScreen struct {
 	leftOut []string
 }
 
-// leaveOutGitPrograms returns the names of the hooks and settings that it left out.
-func leaveOutGitPrograms(v view, entries []entry, named string) ([]string, error) {
+// leaveOutGitPrograms returns a gitScreen that has the names of the hooks and settings that it left out.
+func leaveOutGitPrograms(v view, entries []entry, named string) (*gitScreen, error) {
 	g := &gitScreen{view: v, localGit: newLocalGit()}
 	g.findRepositories(entries, named)
 	var settings, rejected []entry
@@ -43,7 +43,12 @@ func leaveOutGitPrograms(v view, entries []entry, named string) ([]string, error
 			return nil, err
 		}
 	}
-	return g.leftOut, nil
+	return g, nil
+}
+
+// owns reports whether path is a `.git` file, or lies in a git folder.
+func (g *gitScreen) owns(path string) bool {
+	return isDotGit(path) || slices.ContainsFunc(parents(fold(path)), func(folder string) bool { return g.folders[folder] })
 }
 
 // findRepositories looks at each folder that the get writes in, at those above it, and at those that the caller works in.

@@ -28,6 +28,8 @@ type Arrival struct {
 	Force bool
 	// LastCopied, if set, says when a local path last went to a sandbox or came from one. Zero means never.
 	LastCopied func(path string) time.Time
+	// SameFile gives one number to the names in a folder that are hard links of each other. Staged's parent is then written in too.
+	SameFile map[string]int
 }
 
 // An entry is one staged file, folder or symlink, as it came.
@@ -44,7 +46,7 @@ func (a Arrival) Screen() ([]wire.Notice, error) {
 	if err != nil {
 		return nil, err
 	}
-	programs, err := leaveOutGitPrograms(v, entries, a.Named)
+	git, err := leaveOutGitPrograms(v, entries, a.Named)
 	if err != nil {
 		return nil, err
 	}
@@ -59,10 +61,10 @@ func (a Arrival) Screen() ([]wire.Notice, error) {
 	}
 
 	var notices []wire.Notice
-	if len(programs) > 0 {
+	if len(git.leftOut) > 0 {
 		notices = append(notices, wire.Notice{
 			Code:    wire.NoticeGitSkipped,
-			Message: "left out git hooks and settings that could run a program here, or would replace your own: " + quoteSome(programs),
+			Message: "left out git hooks and settings that could run a program here, or would replace your own: " + quoteSome(git.leftOut),
 		})
 	}
 	if len(links) > 0 {
@@ -71,7 +73,20 @@ func (a Arrival) Screen() ([]wire.Notice, error) {
 			Message: fmt.Sprintf("left out %d symlinks that lead outside the folder, such as %.200q", len(links), links[0]),
 		})
 	}
-	return notices, a.settle(v, v.remaining(entries))
+	entries = v.remaining(entries)
+	if err := a.joinHardLinks(v, git, entries); err != nil {
+		return nil, err
+	}
+	return notices, a.settle(v, entries)
+}
+
+// modeOf returns the permission bits that e lands with.
+func (a Arrival) modeOf(v view, e entry) fs.FileMode {
+	mode := e.Mode().Perm() &^ a.Umask
+	if local := v.local(e.path); local != nil && local.Mode().IsRegular() {
+		mode &= local.Mode()
+	}
+	return mode
 }
 
 // settle gives each entry its last mode, and each folder the time that screening has disturbed.
@@ -80,11 +95,8 @@ func (a Arrival) settle(v view, entries []entry) error {
 		if isSymlink(e) {
 			continue
 		}
-		mode, staged := e.Mode().Perm()&^a.Umask, v.stagedPath(e.path)
-		if local := v.local(e.path); local != nil && local.Mode().IsRegular() {
-			mode &= local.Mode()
-		}
-		err := os.Chmod(staged, mode)
+		staged := v.stagedPath(e.path)
+		err := os.Chmod(staged, a.modeOf(v, e))
 		if e.IsDir() {
 			err = errors.Join(err, os.Chtimes(staged, time.Time{}, e.ModTime()))
 		}

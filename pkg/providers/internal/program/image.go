@@ -3,6 +3,7 @@ package program
 import (
 	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
@@ -33,6 +34,7 @@ func ImageSite(settings providers.Settings) Site {
 	site := Site{
 		User: confine.User, Home: confine.Home, Temp: confine.Temp, Path: settings.Path, SystemPath: SystemPath, Env: settings.Env,
 		Toolchain: Toolchain{Toolchain: tools}, image: &image{writableRoot: settings.WritableRoot},
+		Shared: slices.Concat(settings.Limits.ReadPaths, settings.Limits.WritePaths),
 	}
 	if settings.WritableRoot {
 		site.User, site.Home = stream.UserMark, stream.HomeMark

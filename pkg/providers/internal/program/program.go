@@ -31,6 +31,8 @@ type Site struct {
 	Env              map[string]string
 	Toolchain
 	VenvHooks VenvHooks
+	// Shared are the paths that show the host's files. File operations keep out of them.
+	Shared []string
 
 	// image is nil unless this is an ImageSite.
 	image *image
@@ -77,8 +79,7 @@ func (s *Site) program(r *wire.ExecutionRequest) (stream.Program, error) {
 	case r.Op == wire.OpForward:
 		return stream.Program{Port: r.Port}, nil
 	case r.Op.IsFile():
-		from, to := r.Paths(s.Home)
-		return stream.Program{File: &stream.FileOp{Op: r.Op, Path: from, To: to, Content: r.File, Anywhere: r.Anywhere}}, nil
+		return s.fileOp(r), nil
 	case r.Op.Controls():
 		return stream.Program{Order: &stream.Order{
 			Op: r.Op, Target: NameOf(r.Target), Signal: r.Signal, Input: r.Input, Close: r.Close, Terminal: r.Terminal, From: r.From,

@@ -31,7 +31,7 @@ func fileArguments(r *wire.ExecutionRequest, home string) ([]string, error) {
 	}
 	content := cmp.Or(r.File, &wire.Content{})
 	args = append(args, strconv.FormatBool(content.Folder), strconv.Itoa(int(content.Mode)), strconv.FormatInt(content.Modified, 10))
-	return append(args, strconv.FormatBool(r.Anywhere)), nil
+	return append(args, home, strconv.FormatBool(r.Anywhere)), nil
 }
 
 // A fileJob reads the output of helper/files.py.
@@ -73,6 +73,7 @@ func (f *fileJob) conclude(exit providers.Exit) (providers.Exit, error) {
 		Folder   bool
 		Mode     uint32
 		Modified int64
+		Skipped  int
 	}
 	err := json.Unmarshal(f.report, &said)
 	switch {
@@ -84,6 +85,9 @@ func (f *fileJob) conclude(exit providers.Exit) (providers.Exit, error) {
 		return providers.Exit{}, providers.ErrForgotten
 	case f.request.Op == wire.OpGet:
 		exit.File = &wire.Content{Folder: said.Folder, Mode: said.Mode & 0o777, Size: f.sent.Size, Hash: f.sent.Digest(), Modified: said.Modified}
+		if said.Skipped > 0 {
+			exit.Notices = append(exit.Notices, wire.SpecialFilesSkipped(said.Skipped))
+		}
 	}
 	return exit, nil
 }

@@ -15,7 +15,7 @@ func ShmBytes(limits providers.Limits) int64 {
 }
 
 // EmptyTempIfFull calls empty if a stopped sandbox is over disk_mb. Only file operations are
-// allowed then, and they do not reach /tmp, so nothing else could free that space.
+// allowed then, and those of an older agent or guest do not reach /tmp.
 func EmptyTempIfFull(ctx context.Context, settings providers.Settings, meter providers.Meter, handle providers.Handle, empty func() error) {
 	if settings.Limits.DiskMB == 0 {
 		return

@@ -144,6 +144,9 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if stderr.seen && s.options.DeniesNamespaces {
 		exit.Notices = append(exit.Notices, namespacesDenied)
 	}
+	if ended.Skipped > 0 && exit.File != nil {
+		exit.Notices = append(exit.Notices, wire.SpecialFilesSkipped(ended.Skipped))
+	}
 	if ended.OutputCut {
 		exit.Notices = append(exit.Notices, program.OutputCut)
 	}

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import json
 import os
+import re
 import signal
 import stat
 import sys
@@ -18,16 +20,32 @@ MAX_BYTES = 1 << 30
 MAX_NANOSECONDS = (1 << 63) - 1
 ROOT = os.getcwd()
 ANYWHERE = sys.argv[-1] == "true"
-# A rename cannot cross mounts, so outside the workspace a put is staged beside its target.
-STAGING = f"{os.path.dirname(os.path.realpath(sys.argv[2])) if ANYWHERE else ROOT}/.sandyard-tmp-{os.getpid()}"
-# It holds the replaced files until a merge is complete.
-SPARES = STAGING + ".replaced"
+HOME = sys.argv[-2]
+# A file of up to this size is read before its header is written, so that it may shrink meanwhile.
+MAX_BUFFERED_BYTES = 4 << 20
+# What a name gives that has been removed or replaced since it was listed.
+GONE = (FileNotFoundError, NotADirectoryError)
 TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 CODES = {errno.ENOENT: "not_found", errno.ENOSPC: "quota_exceeded", errno.EDQUOT: "quota_exceeded", errno.EFBIG: "too_large"}
 
 
 def invalid(why: str) -> OSError:
     return OSError(errno.EINVAL, why)
+
+
+def escape(name: str) -> str:
+    """Spell each byte that is not UTF-8 as a listing does."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def unescape(path: str) -> str:
+    """Undo escape in each name, if a file has those bytes and none has the name as it is written."""
+    found = "/" if path.startswith("/") else ""
+    for name in path.split("/"):
+        exact = os.fsdecode(re.sub(rb"\\x([89a-f][0-9a-f])", lambda match: bytes([int(match[1], 16)]), os.fsencode(name)))
+        escaped = escape(exact) == name and not os.path.lexists(os.path.join(found, name)) and os.path.lexists(os.path.join(found, exact))
+        found = os.path.join(found, exact if escaped else name)
+    return found
 
 
 def resolve(path: str, follow_last: bool = True) -> str:
@@ -39,9 +57,14 @@ def resolve(path: str, follow_last: bool = True) -> str:
 
 
 def existing(path: str) -> str:
-    if (found := resolve(path, follow_last=False)) in (ROOT, "/"):
+    """Refuse now what would fail only once it had been emptied."""
+    if (found := resolve(path, follow_last=False)) == ROOT:
         raise invalid("the workspace itself cannot be moved or removed; name what is in it, or destroy the session")
+    if ANYWHERE and any((fixed + "/").startswith(found.rstrip("/") + "/") for fixed in (ROOT, os.path.realpath(HOME))):
+        raise invalid("it is or holds the workspace or the home, and cannot be moved or removed; name what is in it")
     os.lstat(found)
+    if ANYWHERE and (os.path.ismount(found) or not os.access(os.path.dirname(found), os.W_OK)):
+        raise invalid("it is a mount point, or the folder above it cannot be written")
     return found
 
 
@@ -50,7 +73,7 @@ def is_folder(path: str) -> bool:
 
 
 def children(folder: str) -> list[str]:
-    return [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
+    return [os.path.join(folder, name) for name in sorted(os.listdir(folder))]
 
 
 def unlock(folder: str) -> str:
@@ -99,33 +122,38 @@ def describe(path: str, asked: str) -> None:
             entry.update(owner=pwd.getpwuid(info.st_uid).pw_name, group=grp.getgrgid(info.st_gid).gr_name)
         if "target" in entry and os.path.exists(path):
             entry.update(final_path=os.path.realpath(path), final_type=TYPES.get(stat.S_IFMT(os.stat(path).st_mode), "other"))
-    print(json.dumps(entry, separators=(",", ":")))
+    print(json.dumps({key: escape(value) if isinstance(value, str) else value for key, value in entry.items()}, separators=(",", ":")))
 
 
-def walk(folder: str) -> list[str]:
+def walk(folder: str) -> list[tuple[str, os.stat_result]]:
+    """Pass over what is removed meanwhile."""
     found, pending = [], children(folder)[::-1]
     while pending:
-        found.append(pending.pop())
-        if stat.S_ISDIR(os.lstat(found[-1]).st_mode):
-            pending += children(found[-1])[::-1]
+        with contextlib.suppress(*GONE):
+            found.append((path := pending.pop(), info := os.lstat(path)))
+            if stat.S_ISDIR(info.st_mode):
+                pending += children(path)[::-1]
     return found
 
 
-def get(path: str) -> dict[str, object]:
+def get(path: str, asked: str) -> dict[str, object]:
     info = os.stat(path)
-    if not is_folder(path) and not stat.S_ISREG(info.st_mode):
+    folder = stat.S_ISDIR(info.st_mode)
+    if not folder and not stat.S_ISREG(info.st_mode):
         raise invalid("it is neither a file nor a folder")
-    paths = walk(path) if is_folder(path) else [path]
-    if sum(os.lstat(each).st_size for each in paths) > MAX_BYTES:
+    entries = walk(path) if folder else [(path, info)]
+    if sum(each.st_size for _, each in entries) > MAX_BYTES:
         raise OSError(errno.EFBIG, f"it is over the limit of {MAX_BYTES} bytes (1 GiB)")
-    if is_folder(path):
-        pack(path, paths)
+    if folder:
+        pack(path, os.path.normpath(os.path.join("/workspace", asked)), entries)
     else:
         with open(path, "rb") as file:
-            while piece := file.read(min(1 << 20, info.st_size - file.tell())):
-                sys.stdout.buffer.write(piece)
+            left = info.st_size or MAX_BYTES  # a file in /proc has no size
+            while piece := file.read(min(1 << 20, left)):
+                left -= sys.stdout.buffer.write(piece)
     modified = min(max(info.st_mtime_ns, -MAX_NANOSECONDS), MAX_NANOSECONDS) or 1
-    return {"folder": is_folder(path), "mode": info.st_mode & 0o777, "modified": modified}
+    skipped = sum(stat.S_IFMT(each.st_mode) not in TYPES for _, each in entries)
+    return {"folder": folder, "mode": info.st_mode & 0o777, "modified": modified, "skipped": skipped}
 
 
 def pax_time(nanoseconds: int) -> str:
@@ -142,36 +170,56 @@ def set_time(path: str, nanoseconds: int) -> None:
     os.utime(path, ns=(time.time_ns(), nanoseconds), follow_symlinks=False)
 
 
-def pack(folder: str, paths: list[str]) -> None:
+def relative(link: str, target: str, tops: list[str]) -> str:
+    """Return a symlink's target, as a relative path if it leads into the folder that has these absolute ones."""
+    for top in tops:
+        if (target + "/").startswith(top.rstrip("/") + "/") and ".." not in target.split("/"):
+            return os.path.relpath(target, os.path.join(top, os.path.dirname(link)))
+    return target
+
+
+def pack(folder: str, alias: str, entries: list[tuple[str, os.stat_result]]) -> None:
     import tarfile
 
+    numbers: dict[tuple[int, int], int] = {}  # of the files that have several names
+
+    def header(name: str, kind: bytes, info: os.stat_result) -> tarfile.TarInfo:
+        member, records = tarfile.TarInfo(name), {"mtime": pax_time(info.st_mtime_ns)}
+        if kind == tarfile.REGTYPE and info.st_nlink > 1:
+            records["comment"] = f"same file {numbers.setdefault((info.st_dev, info.st_ino), len(numbers) + 1)}"
+        member.type, member.mode, member.pax_headers = kind, info.st_mode & 0o777, records
+        return member
+
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT) as archive:
-        for path in paths:
-            info, member = os.lstat(path), tarfile.TarInfo(path[len(folder) + 1 :])
-            member.mode, member.pax_headers = info.st_mode & 0o777, {"mtime": pax_time(info.st_mtime_ns)}
-            if stat.S_ISREG(info.st_mode):
-                member.size = info.st_size
-                with open(path, "rb") as file:
-                    archive.addfile(member, file)
-            elif stat.S_ISLNK(info.st_mode):
-                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
-                archive.addfile(member)
-            elif stat.S_ISDIR(info.st_mode):
-                member.type = tarfile.DIRTYPE
-                archive.addfile(member)
+        for path, listed in entries:
+            name = path[len(folder) :].lstrip("/")
+            with contextlib.suppress(*GONE):
+                if stat.S_ISDIR(listed.st_mode):
+                    archive.addfile(header(name, tarfile.DIRTYPE, listed))
+                elif stat.S_ISLNK(listed.st_mode) and os.path.islink(path):
+                    member = header(name, tarfile.SYMTYPE, listed)
+                    member.linkname = relative(name, os.readlink(path), [folder, alias])
+                    archive.addfile(member)
+                elif stat.S_ISREG(listed.st_mode) and stat.S_ISREG(os.lstat(path).st_mode):
+                    with open(path, "rb") as file:
+                        info = os.fstat(file.fileno())
+                        member, small = header(name, tarfile.REGTYPE, info), info.st_size <= MAX_BUFFERED_BYTES
+                        content = file.read(info.st_size) if small else b""
+                        member.size = len(content) if small else info.st_size
+                        archive.addfile(member, io.BytesIO(content) if small else file)
 
 
-def unpack() -> None:
+def unpack(staging: str) -> None:
     import shutil
     import tarfile
 
-    os.mkdir(STAGING)
+    os.mkdir(staging)
     folders, total = [], 0
     try:
         with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
             for member in archive:
-                path, total = os.path.normpath(os.path.join(STAGING, member.name)), total + member.size
-                if not path.startswith(STAGING + "/") or os.path.realpath(path) != path:
+                path, total = os.path.normpath(os.path.join(staging, member.name)), total + member.size
+                if not path.startswith(staging + "/") or os.path.realpath(path) != path:
                     raise invalid(f"{member.name[:200]!r} leads out of the folder, or through a symlink")
                 if total > MAX_BYTES:
                     raise OSError(errno.EFBIG, f"it is over the limit of {MAX_BYTES} bytes (1 GiB)")
@@ -202,7 +250,7 @@ def moves(source: str, target: str, times: dict[str, int]) -> list[tuple[str, st
         times[target] = os.stat(source).st_mtime_ns
         return [move for child in children(source) for move in moves(child, f"{target}/{os.path.basename(child)}", times)]
     if os.path.exists(target) and not os.path.islink(target) and is_folder(source) != is_folder(target):
-        raise invalid(f"a file and a folder cannot replace each other at {target[len(ROOT) + 1 :][:200]!r}")
+        raise invalid(f"a file and a folder cannot replace each other at {os.path.relpath(target)[:200]!r}")
     return [(source, target)]
 
 
@@ -215,46 +263,53 @@ def keep_spare(source: str, target: str, spare: str) -> None:
     os.rename(target, spare)
 
 
-def move_all(plan: list[tuple[str, str]]) -> None:
-    """If a move fails, undo those before it."""
-    os.mkdir(SPARES)
+def move_all(plan: list[tuple[str, str]], spares: str) -> None:
+    """If a move fails, undo those before it. Until then spares holds the replaced files."""
+    os.mkdir(spares)
     try:
         for number, (source, target) in enumerate(plan):
             if os.path.lexists(target):
-                keep_spare(source, target, f"{SPARES}/{number}")
+                keep_spare(source, target, f"{spares}/{number}")
             os.rename(source, target)
     except OSError:
         for number, (source, target) in enumerate(plan):
             if not os.path.lexists(source):
                 os.rename(target, source)
-            if os.path.lexists(f"{SPARES}/{number}"):
-                os.rename(f"{SPARES}/{number}", target)
+            if os.path.lexists(f"{spares}/{number}"):
+                os.rename(f"{spares}/{number}", target)
         raise
 
 
 def put(path: str, folder: bool, mode: int, modified: int) -> None:
     """SIGTERM stops it until it begins to move files into place. From then on it goes on to its end."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # A rename cannot cross mounts, so outside the workspace a put is staged in the nearest folder that exists.
+    near = path if ANYWHERE else ROOT
+    while not os.path.isdir(near):
+        near = os.path.dirname(near)
+    if os.path.exists(path) and not os.path.isdir(path) and not os.path.isfile(path) and ANYWHERE:
+        raise invalid("it is neither a file nor a folder, and cannot be replaced")
+    staging = os.path.join(near, f".sandyard-tmp-{os.getpid()}")
+    spares = staging + ".replaced"
     times: dict[str, int] = {}
     try:
         if folder:
-            unpack()
+            unpack(staging)
         else:
-            os.makedirs(os.path.dirname(STAGING), exist_ok=True)
-            with open(STAGING, "xb") as file:
+            with open(staging, "xb") as file:
                 while piece := sys.stdin.buffer.read(1 << 20):
                     file.write(piece)
             mode = mode or (os.stat(path).st_mode if os.path.exists(path) else 0o644)
-        os.chmod(STAGING, mode & 0o777 | (0o700 if folder else 0))
+        os.chmod(staging, mode & 0o777 | (0o700 if folder else 0))
         if modified:
-            set_time(STAGING, modified)
-        plan = moves(STAGING, path, times)
+            set_time(staging, modified)
+        plan = moves(staging, path, times)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        move_all(plan)
+        move_all(plan, spares)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        for leftover in filter(os.path.lexists, [STAGING, SPARES]):
+        for leftover in filter(os.path.lexists, [staging, spares]):
             erase(leftover)
     for merged, nanoseconds in times.items():
         with contextlib.suppress(PermissionError):  # only a folder's owner may, though others may write in it
@@ -262,13 +317,15 @@ def put(path: str, folder: bool, mode: int, modified: int) -> None:
 
 
 def carry_out(op: str, path: str, to: str, folder: str, mode: str, modified: str) -> dict[str, object]:
+    path, to = unescape(path), unescape(to)
     if op == "get":
-        return get(resolve(path))
+        return get(resolve(path), path)
     if op == "put":
         put(resolve(path), folder == "true", int(mode), int(modified))
     elif op == "ls" and os.path.isdir(resolve(path)):
         for child in children(resolve(path)):
-            describe(child, f"{path}/{os.path.basename(child)}")
+            with contextlib.suppress(*GONE):
+                describe(child, f"{path}/{os.path.basename(child)}")
     elif op in ("ls", "stat"):
         describe(resolve(path, follow_last=False), path)
     elif op == "mkdir":
@@ -291,7 +348,7 @@ def carry_out(op: str, path: str, to: str, folder: str, mode: str, modified: str
 
 if __name__ == "__main__":
     try:
-        report = carry_out(*sys.argv[1:-1])
+        report = carry_out(*sys.argv[1:-2])
     except OSError as failure:
         report = {"code": CODES.get(failure.errno or 0, "invalid_request"), "message": failure.strerror or str(failure)}
     json.dump(report, sys.stderr)

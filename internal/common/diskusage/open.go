@@ -1,8 +1,6 @@
 package diskusage
 
 import (
-	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,19 +23,24 @@ func OpenBy(pids []int, disk string) OpenFiles {
 	}
 	files := OpenFiles{}
 	for _, pid := range pids {
-		dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
-		descriptors, _ := os.ReadDir(dir)
-		for _, descriptor := range descriptors {
-			path := dir + descriptor.Name()
-			var file, link unix.Stat_t
-			if unix.Stat(path, &file) != nil || file.Dev != home.Dev || file.Mode&unix.S_IFMT != unix.S_IFREG || unix.Lstat(path, &link) != nil {
-				continue
+		eachDescriptor(pid, func(path, process string) {
+			var file unix.Stat_t
+			if unix.Stat(path, &file) != nil || file.Mode&unix.S_IFMT != unix.S_IFREG {
+				return
 			}
-			// The link's mode is that of the descriptor, and its owner the process's.
-			if link.Mode&unix.S_IWUSR != 0 || file.Nlink == 0 && file.Uid == link.Uid {
+			// A writable root is a device of its own. Its files that have names are found in its upper folder.
+			if file.Dev != home.Dev && (file.Nlink > 0 || !isOnOverlay(path)) {
+				return
+			}
+			// The link's mode is that of the descriptor.
+			var link, holder unix.Stat_t
+			if unix.Lstat(path, &link) != nil || unix.Stat(process, &holder) != nil {
+				return
+			}
+			if link.Mode&unix.S_IWUSR != 0 || file.Nlink == 0 && file.Uid == holder.Uid {
 				files[file.Ino] = openFile{file, CreationTime(unix.AT_FDCWD, path, 0)}
 			}
-		}
+		})
 	}
 	return files
 }

@@ -1,0 +1,6 @@
+package diskusage
+
+// eachDescriptor finds none, as there is no /proc.
+func eachDescriptor(int, func(path, process string)) {}
+
+func isOnOverlay(string) bool { return false }

@@ -43,9 +43,11 @@ type Plan struct {
 	Shown ShownLimits
 
 	// CgroupTasks are the tasks files of the version 1 cgroups for jobs, and
-	// CgroupDir is the folder of the version 2 one.
+	// Cgroup is the folder of the version 2 one.
 	CgroupTasks []int
-	CgroupDir   int
+	Cgroup      Mount
+	// CgroupDir is that folder as the last release passes it, when its worker outlasts its guest program.
+	CgroupDir int
 	// Processes bounds processes and threads with RLIMIT_NPROC, for want of a cgroup.
 	Processes int64
 	// NoSetID refuses to make set-user-ID and set-group-ID files.

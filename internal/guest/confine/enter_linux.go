@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -24,7 +25,7 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 	}
 	// Started through a descriptor, the guest would be listed under its number.
 	_ = os.WriteFile("/proc/self/comm", []byte("guest"), 0)
-	cgroup, err := openCgroup(plan.CgroupDir)
+	cgroup, err := openCgroup(plan)
 	if err != nil {
 		return nil, fmt.Errorf("open the jobs' cgroup: %w", err)
 	}
@@ -65,22 +66,13 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 	return supervisor, nil
 }
 
-// openCgroup swaps the descriptor of a folder, if there is one, for a read-only mount with nothing above it.
-// Until its exec a job has this descriptor, and could follow /proc/self/fd to the host's folders.
-func openCgroup(folder int) (int, error) {
-	if folder == 0 {
-		return 0, nil
+// openCgroup returns a mount with nothing above it, or zero if there is no such cgroup. The kernel forks into no read-only one.
+// Until its exec a job has this descriptor, and could otherwise follow /proc/self/fd to the host's folders.
+func openCgroup(plan *Plan) (int, error) {
+	if plan.Cgroup.Source == "" || plan.Cgroup.Tree != 0 {
+		return cmp.Or(plan.Cgroup.Tree, plan.CgroupDir), nil
 	}
-	defer closeFD(folder)
-	path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(folder)) // only a mount of our own namespace can be cloned
-	if err != nil {
-		return 0, err
-	}
-	fd, err := CloneTree(path)
-	if err != nil {
-		return 0, err
-	}
-	return fd, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	return CloneTree(plan.Cgroup.Source)
 }
 
 func configureNamespaces() error {

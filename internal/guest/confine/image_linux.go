@@ -80,7 +80,7 @@ func stageImage(root *Root) (err error) {
 			return err
 		}
 	}
-	if err := mountNew("tmpfs", stage, unix.MS_NODEV, "mode=755,size=4m"); err != nil {
+	if err := errors.Join(freezeHost(), mountNew("tmpfs", stage, unix.MS_NODEV, "mode=755,size=4m")); err != nil {
 		return err
 	}
 	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}

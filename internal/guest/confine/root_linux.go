@@ -116,10 +116,19 @@ func isOutOfReach(err error) bool {
 const stage = "/dev"
 
 func enterEmptyRoot() error {
-	if err := mountEmpty(stage); err != nil {
+	if err := errors.Join(freezeHost(), mountEmpty(stage)); err != nil {
 		return err
 	}
 	return pivot(stage)
+}
+
+// freezeHost makes this namespace's copies of the host's mounts read-only, once all that is needed of them has been opened.
+// The guest's program stays on one of them, and a job can start it as /proc/self/exe, and then reach its file.
+func freezeHost() error {
+	if err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+		return fmt.Errorf("make the host's mounts read-only: %w", err)
+	}
+	return nil
 }
 
 func mountEmpty(path string) error { return mountNew("tmpfs", path, unix.MS_NODEV, "mode=755,size=1m") }

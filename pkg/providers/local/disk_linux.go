@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -41,8 +42,9 @@ func (b *backend) emptyTemp(ctx context.Context, place host.Place) error {
 		return archive.Empty(place.Temp())
 	}
 	err := b.ids().Empty(ctx, place.Temp())
-	if b.settings.WritableRoot {
-		err = errors.Join(err, b.ids().Remove(ctx, filepath.Join(upperOf(place), confine.Temp)))
+	inRoot := filepath.Join(upperOf(place), confine.Temp)
+	if info, absent := os.Lstat(inRoot); absent == nil && info.IsDir() {
+		err = errors.Join(err, b.ids().Empty(ctx, inRoot))
 	}
 	return err
 }

@@ -175,7 +175,7 @@ func (b *backend) mountVolumeInImage(place host.Place, launch *host.Launch) erro
 				return err
 			}
 		}
-		m, err := b.openMount(launch, confine.Mount{Source: source, Target: target, Writable: true, Volume: true})
+		m, _, err := b.openTree(launch, confine.Mount{Source: source, Target: target, Writable: true, Volume: true})
 		if err != nil {
 			return err
 		}

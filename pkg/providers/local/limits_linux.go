@@ -127,20 +127,24 @@ func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
 		}
 		plan.CgroupTasks = append(plan.CgroupTasks, launch.Pass(tasks))
 	}
-	if guestPath, jobsPath, ok := group.Leaves(); ok {
-		guest, err := os.Open(guestPath)
-		if err != nil {
-			return err
-		}
-		launch.Pass(guest)
-		launch.Attributes.UseCgroupFD, launch.Attributes.CgroupFD = true, int(guest.Fd())
-		jobs, err := os.Open(jobsPath)
-		if err != nil {
-			return err
-		}
-		plan.CgroupDir = launch.Pass(jobs)
+	return b.joinLeaves(group, launch)
+}
+
+// joinLeaves is for version 2, under which the guest and its jobs are forked into their cgroups.
+func (b *backend) joinLeaves(group cgroup.Group, launch *host.Launch) error {
+	guestPath, jobsPath, ok := group.Leaves()
+	if !ok {
+		return nil
 	}
-	return nil
+	guest, err := os.Open(guestPath)
+	if err != nil {
+		return err
+	}
+	launch.Hold(guest)
+	launch.Attributes.UseCgroupFD, launch.Attributes.CgroupFD = true, int(guest.Fd())
+	jobs, _, err := b.openTree(launch, confine.Mount{Source: jobsPath})
+	launch.Config.Plan.Cgroup = jobs
+	return err
 }
 
 func (b *backend) Release(ctx context.Context, place host.Place) error {

@@ -69,20 +69,26 @@ func (u user) attributes() syscall.SysProcAttr {
 	return attributes
 }
 
-// openMount readies a mount for the guest's plan. A root worker opens
-// the source itself, since the dedicated user may be unable to reach it.
-func (b *backend) openMount(launch *host.Launch, m confine.Mount) (confine.Mount, error) {
+// openTree readies a mount for the guest's plan. A root worker opens the source
+// itself, since the dedicated user may be unable to reach it, and returns that too.
+func (b *backend) openTree(launch *host.Launch, m confine.Mount) (confine.Mount, *os.File, error) {
 	if !b.user.dedicated {
-		return m, nil
+		return m, nil, nil
 	}
 	fd, err := confine.CloneTree(m.Source)
 	if err != nil {
-		return m, fmt.Errorf("open %s: %w", m.Source, err)
+		return m, nil, fmt.Errorf("open %s: %w", m.Source, err)
 	}
 	tree := os.NewFile(uintptr(fd), m.Source)
 	m.Tree = launch.Pass(tree)
-	if m.Volume {
-		return m, nil
+	return m, tree, nil
+}
+
+// openMount is openTree for what may be closed to the dedicated user.
+func (b *backend) openMount(launch *host.Launch, m confine.Mount) (confine.Mount, error) {
+	m, tree, err := b.openTree(launch, m)
+	if tree == nil {
+		return m, err
 	}
 	lent, err := b.lend(tree, m.Writable)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -24,7 +25,7 @@ type Launch struct {
 	// Started, if set, is called once the guest's process exists, before it gets its Config.
 	Started func(ctx context.Context, pid int) error
 
-	files []*os.File
+	files, held []*os.File
 }
 
 // Pass has the guest inherit f, and returns its descriptor there. The Launch owns f.
@@ -34,9 +35,12 @@ func (l *Launch) Pass(f *os.File) int {
 	return guest.FirstFile + len(l.files) - 1
 }
 
-// Close closes the files that were passed.
+// Hold keeps f open for as long as the Launch, without giving it to the guest.
+func (l *Launch) Hold(f *os.File) { l.held = append(l.held, f) }
+
+// Close closes the files that were passed or held.
 func (l *Launch) Close() {
-	for _, f := range l.files {
+	for _, f := range slices.Concat(l.files, l.held) {
 		f.Close()
 	}
 }

@@ -1,0 +1,69 @@
+package local
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sandyard-project/sandyard/internal/testing/testids"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosttest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// Until its exec a job is a copy of the guest, so /proc/self/exe is the host's file.
+func TestGuest_ProgramCannotBeChangedOnTheHost(t *testing.T) {
+	t.Parallel()
+	settings, own := hosttest.Settings(t), filepath.Join(t.TempDir(), "guest")
+	must(t, exec.Command("install", settings.Guest, own).Run())
+	settings.Guest = own
+	box := open(t, settings)
+	lasting := hosttest.Job(wire.ExecutionRequest{Op: wire.OpRun, Argv: []string{"/proc/self/exe", "witness", "8080"}, Background: true})
+	started := make(chan int, 1)
+	lasting.ID, lasting.Started = "lasting", func(pid int) { started <- pid }
+	go func() { _, _ = box.Run(t.Context(), lasting) }()
+	box.Want(fmt.Sprintf("test -e /proc/%d/exe && ! chmod 777 /proc/%[1]d/exe", <-started), "")
+}
+
+// inLeaves forks jobs into a version 2 cgroup that has no controller, which a host with version 1 can give too.
+type inLeaves struct {
+	*backend
+	group cgroup.Group
+}
+
+func (b inLeaves) Prepare(place host.Place, launch *host.Launch) error {
+	return errors.Join(b.backend.Prepare(place, launch), b.joinLeaves(b.group, launch))
+}
+
+func TestGuest_CgroupLeadsToNothingOfTheHost(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(cgroup.UnifiedMount(), "sandyard-test-"+rand.Text())
+	if os.Geteuid() != 0 || cgroup.UnifiedMount() == "" || os.Mkdir(dir, 0o755) != nil {
+		t.Skip("it takes root, and cgroups of version 2")
+	}
+	group := cgroup.Group{Unified: true, Dirs: map[cgroup.Controller]string{cgroup.Pids: dir}}
+	t.Cleanup(func() { must(t, group.Remove(context.Background())) })
+	guest, jobs, _ := group.Leaves()
+	settings := hosttest.Settings(t)
+	b := hosttest.Provider(t, New, settings).(metered).backend
+	must(t, errors.Join(os.Mkdir(guest, 0o755), os.Mkdir(jobs, 0o755),
+		os.Chown(dir+"/cgroup.procs", b.user.uid, -1), os.Chown(jobs+"/cgroup.procs", b.user.uid, -1)))
+	box := hosttest.Open(t, host.New(b.settings, wire.Capabilities{}, inLeaves{b, group}), providers.Ref{})
+	box.Want("grep -c '^0::.*/jobs$' /proc/self/cgroup", "1\n")
+	hosts := testids.Install(t, testids.Dir(t), "/bin/true")
+	must(t, os.Chmod(filepath.Dir(hosts), 0o755))
+	for fd := range 24 {
+		path := fmt.Sprintf("/proc/self/fd/%d%s%s", fd, strings.Repeat("/..", 8), hosts)
+		if o := box.Do(hosttest.Job(wire.ExecutionRequest{Op: wire.OpRun, Argv: []string{path}})); o.Status == wire.StatusCompleted && o.Code == 0 {
+			t.Errorf("%s ran", path)
+		}
+	}
+}

@@ -44,7 +44,7 @@ TEST := $(TEST_ENV) $(STATIC) go test -count=1 -timeout 20m
 TEST_RACE := $(TEST_ENV) $(if $(RACE),$(SETTINGS),$(STATIC)) go test $(RACE) -count=1 -timeout 30m
 
 .PHONY: help build build-race install dist demo test e2e unit test-long test-race
-.PHONY: test-install test-limits test-tools test-mcp test-gateway test-hosted test-live
+.PHONY: test-install test-limits test-tools test-images test-mcp test-gateway test-hosted test-live
 .PHONY: released test-upgrade test-docker test-kubernetes test-systemd chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
@@ -106,6 +106,9 @@ test-upgrade: build released ## Upgrade from the last release, which is built fr
 
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
 	$(WITH_BIN) test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
+
+test-images: build ## Run Debian and busybox images from a real registry, as root; fetches Debian's packages
+	$(WITH_BIN) test/images/with go test -tags images -count=1 -timeout 20m ./test/images
 
 test-mcp: build ## Drive the MCP server with the official TypeScript client; fetches that and matplotlib
 	$(WITH_BIN) test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...

@@ -6,11 +6,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testimage"
@@ -170,4 +172,32 @@ func FuzzDescription(f *testing.F) {
 			check(t, described.diffIDs[i].Validate())
 		}
 	})
+}
+
+func TestGet_ReadsDockersFormatFromARegistryThatNamesNoDigest(t *testing.T) {
+	t.Parallel()
+	registry, image := testimage.NewRegistry(t), withFiles(t, "a")
+	image.Compression = "gzip"
+	var manifest []byte
+	testimage.Build(t, func(_ oci.Descriptor, data []byte) { manifest = data }, image)
+	manifest = []byte(strings.NewReplacer(
+		oci.MediaTypeImageManifest, "application/vnd.docker.distribution.manifest.v2+json",
+		oci.MediaTypeImageConfig, "application/vnd.docker.container.image.v1+json",
+		oci.MediaTypeImageLayerGzip, "application/vnd.docker.image.rootfs.diff.tar.gzip",
+	).Replace(string(manifest)))
+	list := fmt.Appendf(nil, `{"manifests": [{"digest": %q, "platform": {"os": "linux", "architecture": %q}}]}`, digest.FromBytes(manifest), runtime.GOARCH)
+	registry.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		switch filepath.Base(r.URL.Path) {
+		case "latest", digest.FromBytes(list).String():
+			w.Header().Set("Content-Type", "application/vnd.docker.distribution.manifest.list.v2+json")
+			_, _ = w.Write(list)
+		case digest.FromBytes(manifest).String():
+			w.Header().Set("Content-Type", "application/vnd.docker.distribution.manifest.v2+json")
+			_, _ = w.Write(manifest)
+		default:
+			return false
+		}
+		return true
+	})
+	wantTexts(t, open(t, Options{}), Request{Reference: registry.Push(t, "one", image).Tagged}, "a")
 }

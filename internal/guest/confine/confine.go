@@ -73,6 +73,8 @@ type Root struct {
 	New bool
 	// Files replace the image's, and Defaults are added where it has none. A writable root gets them only when it is new.
 	Files, Defaults map[string]string
+	// Symlinks are added at the top of a read-only root, where it has nothing of that name.
+	Symlinks map[string]string
 }
 
 func (p *Plan) hasWritableRoot() bool { return p.Root != nil && p.Root.Writable }

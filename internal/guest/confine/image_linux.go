@@ -118,6 +118,11 @@ func coverWithSkeleton(root *Root, image *os.Root, mounts []Mount) error {
 	if err := errors.Join(writeFiles(skeleton, files), makeReal(skeleton, "/run", true), makeMountPoints(skeleton, mounts)); err != nil {
 		return err
 	}
+	for path, target := range root.Symlinks {
+		if _, absent := image.Lstat(inRoot(path)); absent != nil {
+			_ = skeleton.Symlink(target, inRoot(path)) // a share may have taken the name
+		}
+	}
 	return mountNew("overlay", stagedRoot, unix.MS_RDONLY|unix.MS_NODEV, "lowerdir="+stagedSkeleton+":"+stagedImage)
 }
 

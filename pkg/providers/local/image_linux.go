@@ -144,6 +144,7 @@ func (b *backend) confineInImage(launch *host.Launch, root *confine.Root) error 
 	plan := &confine.Plan{Root: root, Masks: view.sharedMasks(), Files: map[string]string{}}
 	launch.Config.Plan = plan
 	root.Files, root.Defaults = map[string]string{}, map[string]string{}
+	root.Symlinks = map[string]string{"/node_modules": filepath.Join(confine.Home, program.NodeModules)}
 	for path, content := range ownFiles {
 		switch {
 		case !strings.HasPrefix(path, "/etc/"):

@@ -73,7 +73,7 @@ func TestImage_IsReadOnlyAndStaysTheSandboxes(t *testing.T) {
 		file{Name: "etc/passwd", Body: "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh\n"})
 	p := hosttest.Provider(t, New, imageSettings(t, false))
 	box := hosttest.Open(t, p, providers.Ref{Image: ref.Tagged})
-	box.Want("cat /version; id -un; id -un 0; echo $HOME; touch f ~/f /tmp/f /var/tmp/g /run/f; ls /tmp/g", "one\nagent\nroot\n/home/agent\n/tmp/g\n")
+	box.Want("cat /version; id -un; id -un 0; echo $HOME; touch f ~/f /tmp/f /var/tmp/g /run/f; test -L /node_modules && ls /tmp/g", "one\nagent\nroot\n/home/agent\n/tmp/g\n")
 	box.Want("for f in /version /x /etc/x /dev/x /sys/x /.sandyard/x; do touch $f 2>/dev/null && echo $f; done; grep CapBnd /proc/self/status", "CapBnd:\t0000000000000000\n")
 
 	other := registry.Push(t, "task:v1", testimage.Image{Layers: []testimage.Layer{testimage.Shell(t)}})

@@ -167,6 +167,8 @@ print(len(children), end="")
 func (*suite) rootAndDisk(t *testing.T, box *Session) {
 	box.overfill("mkdir -m 700 /closed; chown 4321 /closed; " + overflow + " > /closed/big")
 	wantRefusal(t, box.Do(client.Command("true"), client.Options{}), wire.CodeQuotaExceeded)
+	box.OK(client.Remove("/closed/big"))
+	box.Want("ls /closed", "")
 }
 
 func (w *world) rootAndBroker(t *testing.T, box *Session) {

@@ -3,7 +3,7 @@ version: "2"
 run:
   # The language version. The linter would otherwise take that of go.mod's toolchain, which is newer than its own.
   go: "1.26"
-  build-tags: [chaos, docker, install, kubernetes, limits, live, mcp, sdk, soak, systemd, tools, upgrade]
+  build-tags: [chaos, docker, images, install, kubernetes, limits, live, mcp, sdk, soak, systemd, tools, upgrade]
 
 linters:
   default: standard
@@ -91,12 +91,23 @@ linters:
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:
             - {pkg: github.com/sandyard-project/sandyard, desc: the fleet lies below agents and workers}
+        image:
+          list-mode: lax
+          files: ["**/internal/image/**", "!$test"]
+          allow:
+            - github.com/sandyard-project/sandyard/internal/common
+            - github.com/sandyard-project/sandyard/internal/image
+            - github.com/sandyard-project/sandyard/pkg/guard
+            - github.com/sandyard-project/sandyard/pkg/wire
+          deny:
+            - {pkg: github.com/sandyard-project/sandyard, desc: images lie below providers}
         providers:
           list-mode: lax
           files: ["**/pkg/providers/**", "!**/providertest/**", "!**/hosttest/**", "!$test"]
           allow:
             - github.com/sandyard-project/sandyard/internal/common
             - github.com/sandyard-project/sandyard/internal/guest
+            - github.com/sandyard-project/sandyard/internal/image
             - github.com/sandyard-project/sandyard/pkg/guard
             - github.com/sandyard-project/sandyard/pkg/process
             - github.com/sandyard-project/sandyard/pkg/providers
@@ -169,6 +180,7 @@ linters:
         docker:
           list-mode: lax
           files: ["**/*.go", "!**/pkg/providers/docker/**", "!**/test/**", "!$test"]
+          allow: [github.com/moby/go-archive, github.com/moby/sys] # these know no engine
           deny:
             - {pkg: github.com/docker/, desc: a vendor's types stay inside its provider}
             - {pkg: github.com/moby/, desc: a vendor's types stay inside its provider}

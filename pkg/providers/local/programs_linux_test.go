@@ -49,6 +49,9 @@ func TestLimits_AreWhereRuntimesLook(t *testing.T) {
 	if box.Do(hosttest.Command("command -v java")).Code == 0 {
 		box.Want(`java -XX:+PrintFlagsFinal -version | awk '$2 == "MaxHeapSize" { print $4 <= 128 * 2^20 }'`, "1\n")
 	}
+	if box.Do(hosttest.Command("node -e 'process.constrainedMemory()'")).Code == 0 {
+		box.Want("node -p 'process.constrainedMemory()'", "134217728\n")
+	}
 }
 
 func TestNamespaces_AreRefusedWithTheCause(t *testing.T) {

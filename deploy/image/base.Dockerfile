@@ -28,6 +28,9 @@ RUN ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
 	&& ln -s ../lib/node_modules/npm/bin/npx-cli.js /usr/local/bin/npx \
 	&& ln -s /usr/local/go/bin/* /usr/local/rust/bin/* /usr/local/bin/ \
 	&& ln -s /home/agent/.local/lib/node_modules /node_modules \
+	&& git config --system user.name agent \
+	&& git config --system user.email agent@sandbox.invalid \
+	&& git config --system safe.directory '*' \
 	&& useradd --uid 1000 --user-group --create-home --shell /bin/bash agent \
 	&& install -d -o agent -g agent /workspace
 

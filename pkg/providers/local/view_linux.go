@@ -21,6 +21,8 @@ var ownFiles = map[string]string{
 	"/etc/hosts":  "127.0.0.1 localhost " + confine.Hostname + "\n::1 localhost\n",
 	// With no DNS, looking up any other name fails at once.
 	"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+
+	confine.GitConfigPath: confine.GitConfig,
 }
 
 // reserved are the sandbox's own, so no host path can be shown at, in or above one.

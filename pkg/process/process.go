@@ -2,6 +2,7 @@ package process
 
 import (
 	"os"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -57,6 +58,32 @@ func (p *Process) Kill() {
 	p.Signal(syscall.SIGKILL)
 	marked := func(e entry) bool { return p.marks.inLimit && hasLimit(e.pid, p.mark) }
 	hunt{marked: marked, choose: p.family}.run(nil)
+}
+
+// Terminate sends SIGTERM to the process and all that descend from it, and kills those that have not ended within a time.
+func (p *Process) Terminate(within time.Duration) {
+	deadline, signalled := time.Now().Add(within), 0
+	if p.running() {
+		signalled = p.pid
+		p.Signal(syscall.SIGTERM)
+	}
+	all, _ := table() // what it misses is killed
+	family := p.family(all)
+	// Parents go first, or a shell would report its child's end and start the next command.
+	slices.SortFunc(family, func(a, b entry) int { return a.pid - b.pid })
+	for _, e := range family {
+		if e.group != signalled && e.group != syscall.Getpgrp() {
+			_ = syscall.Kill(e.pid, syscall.SIGTERM) // it may have ended since
+		}
+	}
+	select {
+	case <-p.done:
+	case <-time.After(time.Until(deadline)):
+	}
+	for pause := time.Millisecond; time.Now().Before(deadline) && p.HasSurvivors(); pause *= 2 {
+		time.Sleep(min(pause, time.Until(deadline)))
+	}
+	p.Kill()
 }
 
 // family picks the process and its descendants.

@@ -16,6 +16,12 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+const (
+	// terminateGrace is how long a job that is stopped has between SIGTERM and SIGKILL.
+	terminateGrace = 750 * time.Millisecond
+	killed         = 128 + 9
+)
+
 // A job is one run of a program. It needs no worker to reach its end.
 type job struct {
 	seq       uint64
@@ -115,7 +121,16 @@ func unstarted(err error, stderr func([]byte)) stream.Exit {
 
 // runProgram returns when the program has ended and its output has been passed on.
 func (j *job) runProgram(options *Options, spec *stream.Job, stderr func([]byte)) stream.Exit {
-	return j.runStoppedBy((*process.Process).Kill, options, spec, stderr)
+	stop := func(p *process.Process) { p.Terminate(terminateGrace) }
+	// An interactive shell ignores SIGTERM, and an installer would begin a rollback that it had no time to finish.
+	if spec.Program.Terminal != nil || spec.Program.Repair != nil {
+		stop = (*process.Process).Kill
+	}
+	exit := j.runStoppedBy(stop, options, spec, stderr)
+	if exit.Status == wire.StatusTimedOut || exit.Status == wire.StatusCancelled {
+		exit.Code = killed // even if its trap said that all is well
+	}
+	return exit
 }
 
 // runStoppedBy is runProgram with the caller's way to end the process at a cancel or a timeout.

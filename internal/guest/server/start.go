@@ -129,9 +129,14 @@ func (j *job) resolve(options *Options, program stream.Program) (spec process.Sp
 		spec.Credential = &j.user.credential
 	}
 	source, shell := program.Source, shell()
-	if len(spec.Argv) == 0 && program.Command == "" {
+	switch {
+	case len(spec.Argv) > 0:
+	case program.Command == "":
 		spec.Argv = []string{shell, "-i"}
-	} else if len(spec.Argv) == 0 {
+	case strings.Contains(program.Command, "pgrep"), strings.Contains(program.Command, "pkill"):
+		// They would find their pattern in the shell's arguments. Other commands are spared the cost of a pipe and a fork.
+		spec.Argv, source = stream.SourcedProgram(shell, program.Command)
+	default:
 		spec.Argv, source = stream.ShellProgram(shell, program.Command)
 	}
 	if _, set := variable(spec.Env, "SHELL"); !set {

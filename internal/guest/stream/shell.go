@@ -11,12 +11,16 @@ const MaxInlineSource = 64 << 10
 
 // ShellProgram returns the Argv and Source that have a shell run a command.
 func ShellProgram(shell, command string) (argv []string, source string) {
-	switch {
-	case len(command) <= MaxInlineSource && !strings.HasPrefix(command, "-") && !strings.HasPrefix(command, "+"): // not an option
-	case path.Base(shell) == "bash":
-		command, source = `eval " $(<`+SourcePath+`)" 3<&-`, command
-	default:
-		command, source = ". "+SourcePath, command
+	if len(command) <= MaxInlineSource && !strings.HasPrefix(command, "-") && !strings.HasPrefix(command, "+") { // not an option
+		return []string{shell, "-c", command}, ""
 	}
-	return []string{shell, "-c", command}, source
+	return SourcedProgram(shell, command)
+}
+
+// SourcedProgram is ShellProgram with the command kept out of the shell's arguments.
+func SourcedProgram(shell, command string) (argv []string, source string) {
+	if path.Base(shell) == "bash" {
+		return []string{shell, "-c", `eval " $(<` + SourcePath + `)" 3<&-`}, command
+	}
+	return []string{shell, "-c", ". " + SourcePath}, command
 }

@@ -2,6 +2,14 @@
 // 22.21 on Node can do that itself, and NODE_USE_ENV_PROXY tells it to.
 "use strict";
 
+// npm takes the nearest folder with a node_modules for its project. Ours, through which
+// import finds installed packages, would make that the root for every folder outside a project.
+if (/\/np[mx](-cli\.js)?$/.test(process.argv[1])) {
+  const { promises } = require("fs");
+  const { stat, lstat } = promises;
+  promises.stat = (path, ...rest) => (path === "/node_modules" ? lstat : stat)(path, ...rest);
+}
+
 const original = globalThis.fetch;
 const proxy = process.env.HTTPS_PROXY;
 

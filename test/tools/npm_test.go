@@ -1,0 +1,21 @@
+//go:build tools
+
+package tools
+
+import (
+	"testing"
+
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
+	"github.com/sandyard-project/sandyard/pkg/client"
+)
+
+func TestNPMInAShellInstallsWhereItRunsAfterAnInstall(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	npm := ca.NPM(t, testregistry.Release{Name: "left", Version: "1.0.0"}, testregistry.Release{Name: "right", Version: "1.0.0"})
+	s := profile{allow: []string{"registries"}, install: object{"ecosystems": []string{"node"}}, registries: object{"node": npm.Index}}.session(t, ca)
+	s.OK(client.Install("node", "left"))
+	s.Want("mkdir sub; for dir in sub /workspace; do (cd $dir; npm install --silent --no-audit right); done; ls -d sub/node_modules/* node_modules/*",
+		"node_modules/right\nsub/node_modules/right\n")
+	s.Want(`node --input-type=module -e 'await import("left"); await import("right")' >/dev/null`, "")
+}

@@ -132,6 +132,7 @@ func serve() error {
 	if err := shedInheritance(config.Files); err != nil {
 		return err
 	}
+	setLimits()
 	supervisor, err := config.supervise()
 	if err != nil || config.Listener == 0 {
 		return err

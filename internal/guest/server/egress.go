@@ -1,7 +1,6 @@
 package server
 
 import (
-	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -86,31 +85,6 @@ func (o *Options) publicRoots(fallback []byte) []byte {
 		}
 	}
 	return fallback
-}
-
-// configureSystem tells of the proxy in a writable root's own files, since sudo and su clear the environment.
-// sudo is given the values, and not told to keep a caller's, with which one user could steer another's programs.
-func (o *Options) configureSystem(e *stream.Egress) {
-	const heading = "# Sandyard writes this file whenever a worker connects.\n"
-	envFile := e.Path("proxy.env")
-	env, apt := heading, heading
-	for _, entry := range e.Env {
-		env += "export " + entry + "\n"
-	}
-	for _, scheme := range []string{"http", "https"} {
-		if proxy, _ := variable(e.Env, scheme+"_proxy"); proxy != "" {
-			apt += fmt.Sprintf("Acquire::%s::Proxy %q;\n", scheme, proxy)
-		}
-	}
-	if len(e.Roots) > 0 {
-		apt += fmt.Sprintf("Acquire::https::CAInfo %q;\n", e.Path(stream.BundleFile))
-	}
-	o.writeFile(envFile, env, 0o444, true)
-	o.writeFile("/etc/sudoers.d/sandyard", heading+"Defaults env_file="+envFile+"\n", 0o440, true)
-	o.writeFile("/etc/profile.d/sandyard.sh", heading+fmt.Sprintf("[ ! -r %s ] || . %[1]s\n", envFile), 0o644, true)
-	if isFolder("/etc/apt") {
-		o.writeFile("/etc/apt/apt.conf.d/00sandyard", apt, 0o644, true)
-	}
 }
 
 // restore puts back the files that a job has removed, as it may along with the rest of /tmp.

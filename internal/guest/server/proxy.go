@@ -56,6 +56,10 @@ func (s *Server) serveProxy(listener net.Listener) {
 
 func (s *Server) proxy(conn net.Conn) {
 	in := bufio.NewReader(conn)
+	if s.options.writableRoot() && asksForPlainPackages(in) {
+		redirectToHTTPS(in, conn)
+		return
+	}
 	if inside := dialInside(in); inside != nil {
 		defer inside.Close()
 		if _, err := http.ReadRequest(in); err == nil {

@@ -38,7 +38,7 @@ func (p *Profile) Egress(ctx context.Context, o egress.ScopeOptions, progress fu
 		})
 		out.Roots = scope.Roots()
 	}
-	if out.Roots != nil {
+	if out.Roots != nil || out.Open && policy.WritableRoot {
 		out.PublicRoots = b.publicRoots()
 	}
 	return out, scope, nil

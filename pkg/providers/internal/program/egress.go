@@ -23,7 +23,7 @@ func (s *Site) UseBroker(e *providers.Egress, hasRunFolder bool) stream.Egress {
 		guest.Roots, guest.NodeShim = e.Roots, nodeShim
 		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
 	}
-	if guest.Roots != nil {
+	if guest.Roots != nil || s.writableRoot() {
 		guest.PublicRoots = e.PublicRoots
 	}
 	s.found = e.Registries

@@ -19,3 +19,10 @@ func TestNPMInAShellInstallsWhereItRunsAfterAnInstall(t *testing.T) {
 		"node_modules/right\nsub/node_modules/right\n")
 	s.Want(`node --input-type=module -e 'await import("left"); await import("right")' >/dev/null`, "")
 }
+
+func TestNodeAndCertificatesOutlastAnEmptiedTemp(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	s := profile{allow: []string{ca.NPM(t).Host}}.session(t, ca)
+	s.Want(`find /tmp -mindepth 1 -delete; node -p 1 2>&1; test -s "$SSL_CERT_FILE"`, "1\n")
+}

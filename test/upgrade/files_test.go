@@ -28,7 +28,7 @@ func TestFolders_MoveBetweenTheReleaseAndThisBuild(t *testing.T) {
 		cmd.Path = filepath.Join(binDir, "submit")
 		return providertest.Start(t, cmd).Wait()
 	}
-	defer func() { submit("destroy", "default", "new").WantStatus(0) }()
+	defer func() { submit("destroy", "default").WantStatus(0) }()
 	up := t.TempDir()
 	testfleet.Check(t, exec.Command("sh", "-ec", `cd "$0"; `+fill, up).Run())
 	wantReleasedGuestServed := func(folder string) {
@@ -49,6 +49,7 @@ func TestFolders_MoveBetweenTheReleaseAndThisBuild(t *testing.T) {
 	submit("ls").Want(0, "after\nbefore\n")
 
 	down := t.TempDir()
+	defer func() { submit("destroy", "new").WantStatus(0) }()
 	agent.submit("run", "--session", "new", "--", fill).WantStatus(0)
 	agent.submit("get", "--session", "new", "l", down).WantStatus(0).WantInStderr("special_files_skipped")
 	for name, want := range map[string]string{"a": "a\n", "same": "a\n", "link": "a\n", "sparse": strings.Repeat("\x00", 1<<20)} {

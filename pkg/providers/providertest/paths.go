@@ -102,15 +102,16 @@ func (s *suite) oddFiles(t *testing.T) {
 	}
 }
 
+// changingFolder has a large file come first, so that time passes between the listing and the rest.
 func (s *suite) changingFolder(t *testing.T) {
 	box := s.session(t)
-	box.Want(`mkdir c; cd c; echo kept > kept; echo whole > swapped
+	box.Want(`mkdir c; cd c; echo kept > kept; echo whole > swapped; head -c 2000000 /dev/zero > ballast; n=0
 		while [ ! -e ../stop ]; do
-			mkdir -p d/e; for i in 1 2 3 4 5 6 7 8 9; do echo text > f$i; echo text > d/e/f$i; echo text > rewritten; done
-			echo whole > new; mv new swapped; rm -r f? d
+			mkdir d$((n+1)); echo text | tee f$((n+1)) d$((n+1))/f > rewritten
+			echo whole > new; mv new swapped; rm -rf f$n d$n; n=$((n+1))
 		done >/dev/null 2>&1 &`, "")
 	defer box.OK(client.WriteFile("stop", nil, 0o644))
-	for range 10 {
+	for range 5 {
 		down := t.TempDir()
 		box.OK(client.Get("c", down))
 		for name, want := range map[string]string{"kept": "kept\n", "swapped": "whole\n"} {

@@ -3,6 +3,7 @@ package op
 import (
 	"context"
 	"errors"
+	"path"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
@@ -23,8 +24,9 @@ func (p promote) Run(ctx context.Context) (job.Outcome, error) {
 		return job.Interrupted(wire.CodeSessionUnavailable, "the worker ended during the promotion; promote the module again"), nil
 	}
 	in := &intake{ceiling: j.Services.Config.Extensions.MaxModuleMB << 20, stop: func() { j.Entry.Cancel(nil) }}
+	name, _ := wire.WorkspacePath(j.Request.Body.Path) // it has been validated; a relative one would start in an image's working folder
 	outcome, err := p.run(ctx, func(work *providers.Job) {
-		work.Request, work.Stdout = &wire.ExecutionRequest{Op: wire.OpGet, Path: j.Request.Body.Path}, in
+		work.Request, work.Stdout = &wire.ExecutionRequest{Op: wire.OpGet, Path: path.Join(wire.Workspace, name)}, in
 	})
 	if err != nil || outcome.Next != job.Store {
 		return outcome, err

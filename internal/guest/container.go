@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
@@ -34,6 +35,10 @@ type Container struct {
 	Pids int64 `msgpack:"pids,omitempty"`
 	// PolledMemoryMB, unless zero, is a limit that the engine cannot hold, so the guest must.
 	PolledMemoryMB int64 `msgpack:"polled_memory_mb,omitempty"`
+	// SessionImage says that the session chose the image, so that its variables and working directory apply.
+	SessionImage bool `msgpack:"session_image,omitempty"`
+	// Dir is that directory, if the worker knows it. Otherwise it is the one that the guest starts in, unless that is the root.
+	Dir string `msgpack:"dir,omitempty"`
 }
 
 // Args returns the arguments that start such a guest.
@@ -52,6 +57,10 @@ func serveContainer(argument string) error {
 	if err != nil {
 		return err
 	}
+	image, err := c.image()
+	if err != nil {
+		return err
+	}
 	if err := shedInheritance(0); err != nil {
 		return err
 	}
@@ -65,9 +74,12 @@ func serveContainer(argument string) error {
 		limit = memory.Enforce(c.PolledMemoryMB, nil)
 		memoryKills = limit.Kills
 	}
-	config := Config{Workspace: wire.Workspace, Temp: confine.Temp, Executable: self, Pids: c.Pids}
+	config := Config{Workspace: wire.Workspace, Temp: confine.Temp, Executable: self, Pids: c.Pids, Image: image}
 	options := config.serverOptions(supervisor, limit)
-	options.ImageEnv, options.MemoryKills = imageEnv(), memoryKills
+	options.MemoryKills = memoryKills
+	if image == nil {
+		options.ImageEnv = imageEnv()
+	}
 	s := server.New(options)
 
 	ended := make(chan error, 1)
@@ -110,6 +122,21 @@ func (c Container) onlyWorkers(attach func(io.ReadWriteCloser)) func(net.Conn) {
 			}
 		}()
 	}
+}
+
+// image returns nil for the profile's own image.
+func (c Container) image() (*Image, error) {
+	if !c.SessionImage {
+		return nil, nil
+	}
+	image := &Image{Env: imageEnv(), Dir: c.Dir}
+	if len(wire.Marshal(image.Env)) > stream.MaxImageEnvBytes {
+		return nil, fmt.Errorf("the image's variables are over the limit of %d bytes", stream.MaxImageEnvBytes)
+	}
+	if dir, err := syscall.Getwd(); err == nil && dir != "/" {
+		image.Dir = dir
+	}
+	return image, os.Chdir("/")
 }
 
 // imageEnv returns the image's own variables, less those that the engine added.

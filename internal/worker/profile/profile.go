@@ -53,7 +53,7 @@ func newProfile(ctx context.Context, o *Options, c *config.Profile) (*Profile, e
 		return nil, fmt.Errorf("the %s provider claims %s, and is not a providers.Meter", c.Type, wire.LimitDisk)
 	}
 	p.unenforceable = cmp.Or(p.enforcement.rootRefusal(ctx), p.enforcement.refusal())
-	if c.Policy.WritableRoot && can.Images && can.DefaultImage == "" && (len(c.Policy.Images) == 0 || c.WarmPool > 0) {
+	if c.Policy.WritableRoot && can.WritableRoot && can.DefaultImage == "" && (len(c.Policy.Images) == 0 || c.WarmPool > 0) {
 		return nil, o.Config.Errorf([]string{"profiles", c.Name, "policy", "writable_root"},
 			"needs an image; set %s.image, or else list some in policy.images and have no warm_pool", c.Type)
 	}

@@ -75,11 +75,11 @@ func (p *provider) measureOnEngine(ctx context.Context, b box) (int64, error) {
 // runOnVolume has the volume's own guest, which no job can write to, measure or erase folders
 // from a container apart. It returns what that printed.
 func (p *provider) runOnVolume(ctx context.Context, b box, command string, folders ...string) (_ string, err error) {
-	from, err := p.ensureImage(ctx, nil)
+	imageID, err := p.helperImage(ctx, b)
 	if err != nil {
 		return "", err
 	}
-	config, host := guestConfig(b, from.ID, append([]string{command}, folders...)...), confined()
+	config, host := guestConfig(b, imageID, append([]string{command}, folders...)...), confined()
 	config.User, host.CapAdd, host.Mounts = "0:0", []string{"DAC_READ_SEARCH"}, []mount.Mount{wholeVolume(b, true)}
 	if command == guest.CommandErase {
 		host.CapAdd, host.Mounts = []string{"DAC_OVERRIDE", "FOWNER"}, []mount.Mount{wholeVolume(b, false)}

@@ -7,9 +7,11 @@ package docker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/distribution/reference"
@@ -51,6 +53,11 @@ type provider struct {
 	mountsSubpaths bool
 	// dataDir is the engine's own folder, or empty if that is on another machine.
 	dataDir string
+	// architecture is the engine's, as images name it.
+	architecture string
+	// rootIsHosts says that uid 0 of a container is that of the engine's machine.
+	rootIsHosts bool
+	importing   sync.Mutex
 }
 
 // New is the providers.Factory of the type docker.
@@ -92,6 +99,8 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	p.site = container.Site(settings, p.image)
 	p.dataDir = localDataDir(engine.DaemonHost(), info)
 	p.pollsMemory = !info.MemoryLimit && !p.gVisor
+	p.architecture = machines[info.Architecture].goarch
+	p.rootIsHosts = !p.gVisor && !slices.Contains(info.SecurityOptions, "name=userns") && !slices.Contains(info.SecurityOptions, "name=rootless")
 	p.capabilities = p.claim(info)
 	return p, nil
 }
@@ -111,7 +120,7 @@ func (p *provider) check(info system.Info) error {
 
 // claim goes by what the engine says of its kernel: a rootless one may have no cgroups.
 func (p *provider) claim(info system.Info) wire.Capabilities {
-	can := p.site.Capabilities()
+	can := container.Capabilities(p.settings, p.site)
 	can.Brokered = true
 	can.Isolation, can.Enforces = wire.IsolationContainer, []wire.Limit{wire.LimitNetwork, wire.LimitDisk}
 	if p.gVisor {
@@ -131,6 +140,15 @@ func (p *provider) claim(info system.Info) wire.Capabilities {
 }
 
 func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }
+
+// CheckWritableRoot implements providers.RootChecker.
+func (p *provider) CheckWritableRoot(context.Context) error {
+	const lack = "the docker provider cannot keep a changed root when it replaces a container, so use the local provider"
+	if p.rootIsHosts {
+		return errors.New("without userns-remap, a rootless engine or gVisor, root in a container is root on the host; and even with one, " + lack)
+	}
+	return errors.New(lack)
+}
 
 func (p *provider) enforces(limit wire.Limit) bool {
 	return slices.Contains(p.capabilities.Enforces, limit)

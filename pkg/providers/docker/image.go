@@ -11,6 +11,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"github.com/docker/cli/cli/config"
+	"github.com/docker/cli/cli/config/configfile"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
 
@@ -29,23 +30,23 @@ func (p *provider) ensureImage(ctx context.Context, progress func(string)) (imag
 	if p.image == container.BaseImage {
 		return found, fmt.Errorf("the engine lacks the image %s: `make image` builds it, or the profile's docker.image can name another", p.image)
 	}
-	if progress == nil {
-		progress = func(string) {}
+	auth, err := registryAuth(config.LoadDefaultConfigFile(io.Discard), p.image)
+	if err == nil {
+		err = p.pull(ctx, p.image, p.image, auth, progress)
 	}
-	if err := p.pull(ctx, progress); err != nil {
+	if err != nil {
 		return found, fmt.Errorf("pull the image %s: %w", p.image, err)
 	}
 	return p.engine.ImageInspect(ctx, p.image)
 }
 
 // pull leaves it to the engine to share the work among sessions that wait for one image.
-func (p *provider) pull(ctx context.Context, progress func(string)) error {
-	progress("pulling the image " + p.image)
-	auth, err := registryAuth(p.image)
-	if err != nil {
-		return err
+func (p *provider) pull(ctx context.Context, name, source, auth string, progress func(string)) error {
+	if progress == nil {
+		progress = func(string) {}
 	}
-	events, err := p.engine.ImagePull(ctx, p.image, image.PullOptions{RegistryAuth: auth})
+	progress("pulling the image " + name)
+	events, err := p.engine.ImagePull(ctx, source, image.PullOptions{RegistryAuth: auth})
 	if err != nil {
 		return err
 	}
@@ -60,7 +61,7 @@ func (p *provider) pull(ctx context.Context, progress func(string)) error {
 		}
 		switch err := decoder.Decode(&event); {
 		case errors.Is(err, io.EOF):
-			progress("pulled the image " + p.image)
+			progress("pulled the image " + name)
 			return nil
 		case err != nil:
 			return err
@@ -76,14 +77,14 @@ func (p *provider) pull(ctx context.Context, progress func(string)) error {
 			for _, layer := range layers {
 				sum.Current, sum.Total = sum.Current+layer.Current, sum.Total+layer.Total
 			}
-			progress(fmt.Sprintf("pulling the image %s: %.1f of %.1f MB", p.image, float64(sum.Current)/1e6, float64(sum.Total)/1e6))
+			progress(fmt.Sprintf("pulling the image %s: %.1f of %.1f MB", name, float64(sum.Current)/1e6, float64(sum.Total)/1e6))
 			told = time.Now()
 		}
 	}
 }
 
-// registryAuth returns what `docker login` has stored for an image's registry.
-func registryAuth(name string) (string, error) {
+// registryAuth returns the login for an image's registry.
+func registryAuth(logins *configfile.ConfigFile, name string) (string, error) {
 	named, err := reference.ParseNormalizedNamed(name)
 	if err != nil {
 		return "", err
@@ -92,7 +93,7 @@ func registryAuth(name string) (string, error) {
 	if server == "docker.io" {
 		server = hubCredentials
 	}
-	stored, err := config.LoadDefaultConfigFile(io.Discard).GetAuthConfig(server)
+	stored, err := logins.GetAuthConfig(server)
 	if err != nil {
 		return "", fmt.Errorf("read the registry's credentials: %w", err)
 	}

@@ -164,9 +164,9 @@ func (p *provider) removeVolume(ctx context.Context, b box, name string) error {
 	if name != b.name || !errdefs.IsInternal(err) {
 		return err
 	}
-	from, failure := p.ensureImage(ctx, nil)
+	imageID, failure := p.helperImage(ctx, b)
 	if failure == nil {
-		failure = p.seed(ctx, b, from.ID)
+		failure = p.seed(ctx, b, imageID)
 	}
 	if failure == nil {
 		_, failure = p.runOnVolume(ctx, b, guest.CommandErase, folders(volumePath)...)

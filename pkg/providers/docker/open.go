@@ -8,10 +8,10 @@ import (
 
 	"github.com/containerd/errdefs"
 	dockercontainer "github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/image"
 
 	"github.com/sandyard-project/sandyard/internal/guest/duplex"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 )
 
@@ -30,17 +30,18 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if ref.Existing {
 		return p.reattach(ctx, b, ref)
 	}
-	from, err := p.ensureImage(ctx, ref.Progress)
+	from, err := p.ensureRoot(ctx, b, ref)
 	if err != nil {
 		return nil, err
 	}
+	ref.Image = from.pinned
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	c, err := p.inspect(ctx, b)
 	if err != nil {
 		return nil, err
 	}
-	if c != nil && p.suits(c, from.ID) {
+	if c != nil && p.suits(c, from) {
 		s, err := p.attach(ctx, b, c.ID, ref, c.State, false)
 		if err == nil || ctx.Err() != nil || errors.Is(err, providers.ErrSuperseded) || errors.Is(err, providers.ErrUnresponsive) {
 			return s, err
@@ -74,6 +75,7 @@ func (p *provider) reattach(ctx context.Context, b box, ref providers.Ref) (prov
 	if c == nil || !c.State.Running {
 		return nil, providers.ErrGone
 	}
+	ref.Image = c.Config.Labels[container.KeyImage]
 	s, err := p.attach(ctx, b, c.ID, ref, c.State, false)
 	if err != nil && !errors.Is(err, providers.ErrUnresponsive) && p.awaitExit(ctx, c.ID, exitTimeout) == nil {
 		return nil, providers.ErrGone
@@ -82,11 +84,11 @@ func (p *provider) reattach(ctx context.Context, b box, ref providers.Ref) (prov
 }
 
 // replace makes a container in place of whatever the sandbox has, and keeps its volume.
-func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from image.InspectResponse) (s providers.Sandbox, err error) {
+func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from root) (s providers.Sandbox, err error) {
 	if err := p.Discard(ctx, b.handle()); err != nil {
 		return nil, err
 	}
-	v, created, err := p.ensureVolume(ctx, b)
+	v, created, err := p.ensureVolume(ctx, b, from.pinned)
 	if err != nil {
 		return nil, fmt.Errorf("make the volume: %w", err)
 	}
@@ -103,7 +105,13 @@ func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from i
 		_ = undo(ctx, b.handle()) // otherwise the next Open does it, or a sweep
 	}()
 
-	if err := p.seed(ctx, b, from.ID); err != nil {
+	seeder := from.ID
+	if from.pinned != "" {
+		if seeder, err = p.ensureEmptyImage(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.seed(ctx, b, seeder); err != nil {
 		return nil, fmt.Errorf("put the guest in the volume: %w", err)
 	}
 	config, host := p.spec(b, from, v)
@@ -126,6 +134,9 @@ func (p *provider) attach(ctx context.Context, b box, id string, ref providers.R
 	options := sandbox.Options{
 		Handle: b.handle(), Created: created, Generation: ref.Generation, Timeout: attachTimeout, Site: p.site, Egress: ref.Egress, Volume: p.hostVolume(b),
 		MemoryMB: p.settings.Limits.MemoryMB, DiedOfMemory: func(ctx context.Context) bool { return p.diedOfMemory(ctx, id) },
+	}
+	if ref.Image != "" {
+		options.Site, options.Image = container.SessionSite(p.settings), ref.Image
 	}
 	if !state.Running {
 		if err := p.engine.ContainerStart(ctx, id, dockercontainer.StartOptions{}); err != nil {

@@ -5,7 +5,6 @@ import (
 	"path"
 
 	dockercontainer "github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
@@ -31,9 +30,10 @@ func (p *provider) configHash(imageID string) string {
 
 // suits reports whether a container can serve as it is. One that is running
 // keeps an older guest, so that upgrading the worker ends no process.
-func (p *provider) suits(c *dockercontainer.InspectResponse, imageID string) bool {
+func (p *provider) suits(c *dockercontainer.InspectResponse, from root) bool {
 	labels := c.Config.Labels
-	return labels[container.LabelConfigHash] == p.configHash(imageID) && (c.State.Running || labels[labelGuest] == p.guest.digest)
+	return labels[container.LabelConfigHash] == p.configHash(from.ID) && labels[container.KeyImage] == from.pinned &&
+		(c.State.Running || labels[labelGuest] == p.guest.digest)
 }
 
 // confined is what every container of ours that runs has.
@@ -52,9 +52,12 @@ func guestConfig(b box, imageID string, args ...string) *dockercontainer.Config 
 	}
 }
 
-func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*dockercontainer.Config, *dockercontainer.HostConfig) {
+func (p *provider) spec(b box, from root, v volume.Volume) (*dockercontainer.Config, *dockercontainer.HostConfig) {
 	limits := p.settings.Limits
-	inside := guest.Container{Pids: limits.Pids}
+	inside := guest.Container{Pids: limits.Pids, SessionImage: from.pinned != ""}
+	if inside.SessionImage && from.Config != nil {
+		inside.Dir = from.Config.WorkingDir
+	}
 	if p.pollsMemory {
 		inside.PolledMemoryMB = limits.MemoryMB
 	}
@@ -62,6 +65,7 @@ func (p *provider) spec(b box, from image.InspectResponse, v volume.Volume) (*do
 	config.User, config.Hostname = fmt.Sprintf("%d:%d", container.UID, container.UID), "sandbox"
 	config.OpenStdin = true
 	config.Labels[container.LabelConfigHash], config.Labels[labelGuest] = p.configHash(from.ID), p.guest.digest
+	config.Labels[container.KeyImage] = from.pinned // even if empty, or the image's own label would be inherited
 
 	host := confined()
 	host.Runtime, host.Mounts = p.runtime, p.mounts(b, v)

@@ -27,11 +27,15 @@ const (
 	guestPath  = volumePath + "/" + guestFile
 )
 
-// ensureVolume reports whether it had to make the volume.
-func (p *provider) ensureVolume(ctx context.Context, b box) (v volume.Volume, created bool, err error) {
+// ensureVolume reports whether it had to make the volume, which it labels with any image of the session's.
+func (p *provider) ensureVolume(ctx context.Context, b box, pinned string) (v volume.Volume, created bool, err error) {
 	v, err = p.engine.VolumeInspect(ctx, b.name)
 	if created = errdefs.IsNotFound(err); created {
-		v, err = p.engine.VolumeCreate(ctx, volume.CreateOptions{Name: b.name, Labels: b.labels()})
+		labels := b.labels()
+		if pinned != "" {
+			labels[container.KeyImage] = pinned
+		}
+		v, err = p.engine.VolumeCreate(ctx, volume.CreateOptions{Name: b.name, Labels: labels})
 	}
 	if err == nil && !p.owns(v.Labels) {
 		err = fmt.Errorf("the volume %s is someone else's", b.name)

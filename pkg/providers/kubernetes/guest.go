@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 )
 
@@ -77,6 +78,9 @@ func (o *opening) options(pod *corev1.Pod, timeout time.Duration) sandbox.Option
 		Egress:   o.ref.Egress,
 		Prove:    func(nonce [32]byte) []byte { return o.settings.Prove(o.ref.Scope, nonce) },
 		MemoryMB: memoryLimitMB(pod),
+	}
+	if options.Image = imageOf(pod); options.Image != "" {
+		options.Site = container.SessionSite(o.settings)
 	}
 	if options.MemoryMB > 0 {
 		options.DiedOfMemory = func(ctx context.Context) bool { return o.diedOfMemory(ctx, pod) }

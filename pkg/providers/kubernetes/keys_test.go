@@ -31,7 +31,7 @@ func TestKeys_LabelAndAnnotateEveryPod(t *testing.T) {
 			t.Fatal(err)
 		}
 		o := &opening{provider: &provider{keys: k}, claim: &corev1.PersistentVolumeClaim{}}
-		pod := o.newPod(o.at, wire.Digest{})
+		pod := o.newPod(o.at, wire.Digest{}, "")
 		hashes[pod.Labels[container.LabelConfigHash]] = true
 		for _, pod := range []*corev1.Pod{pod, o.newWitness()} {
 			if pod.Labels["team"] != team || pod.Annotations["example.com/mesh"] != "none" {

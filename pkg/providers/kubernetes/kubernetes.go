@@ -54,10 +54,13 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	}, nil
 }
 
-func (p *provider) GrantsRights() bool { return p.keys.UnsafeMountToken }
+// GrantsRights counts pull secrets where requests choose what those fetch.
+func (p *provider) GrantsRights() bool {
+	return p.keys.UnsafeMountToken || p.settings.SessionImages && len(p.keys.PullSecrets) > 0
+}
 
 func (p *provider) Capabilities() wire.Capabilities {
-	capabilities := p.site.Capabilities()
+	capabilities := container.Capabilities(p.settings, p.site)
 	capabilities.Isolation, capabilities.Movable, capabilities.Brokered = wire.IsolationContainer, true, true
 	capabilities.Enforces = []wire.Limit{wire.LimitMemory, wire.LimitCPU}
 	if p.probesNetwork() || p.keys.NetworkPolicy {

@@ -48,12 +48,12 @@ func ownedBy(claim metav1.Object) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolumeClaim", Name: claim.GetName(), UID: claim.GetUID()}}
 }
 
-// newPod meets the Pod Security level "restricted".
-func (p *provider) newPod(at place, scope wire.Digest) *corev1.Pod {
+// newPod meets the Pod Security level "restricted". image is the session's own, or empty.
+func (p *provider) newPod(at place, scope wire.Digest, image string) *corev1.Pod {
 	k := &p.keys
 	pod := &corev1.Pod{ObjectMeta: p.metadata(at, scope), Spec: corev1.PodSpec{
 		InitContainers: []corev1.Container{p.installer()},
-		Containers:     []corev1.Container{p.server(scope)},
+		Containers:     []corev1.Container{p.server(scope, image != "")},
 		Volumes:        p.volumes(at),
 		Hostname:       "sandbox",
 		OS:             &corev1.PodOS{Name: corev1.Linux},
@@ -87,6 +87,9 @@ func (p *provider) newPod(at place, scope wire.Digest) *corev1.Pod {
 	pod.Labels[container.LabelConfigHash] = confighash.Of(struct{ Spec []byte }{spec})
 	pod.Annotations[annotationRoute] = string(k.Connect)
 	moveTempToClaim(&pod.Spec)
+	if image != "" { // left out of the hash, which must not change when a tag becomes a digest
+		pod.Spec.Containers[0].Image, pod.Annotations[container.KeyImage] = container.Source(p.settings, image), image
+	}
 	return pod
 }
 
@@ -116,10 +119,15 @@ func (p *provider) installer() corev1.Container {
 	return c
 }
 
-func (p *provider) server(scope wire.Digest) corev1.Container {
+func (p *provider) server(scope wire.Digest, sessionImage bool) corev1.Container {
 	way := ways[p.keys.Connect]
 	c := p.confined(mainContainer, p.keys.Image)
-	c.Command = append([]string{guestPath}, guest.Container{Network: way.network, Address: way.address, Fleet: p.settings.Fleet, Scope: scope}.Args()...)
+	if sessionImage {
+		// The node may have the image through someone else's login, so the registry is always asked.
+		c.Image, c.ImagePullPolicy, c.WorkingDir = "", corev1.PullAlways, ""
+	}
+	inside := guest.Container{Network: way.network, Address: way.address, Fleet: p.settings.Fleet, Scope: scope, SessionImage: sessionImage}
+	c.Command = append([]string{guestPath}, inside.Args()...)
 	c.VolumeMounts = []corev1.VolumeMount{
 		{Name: "guest", MountPath: guestFolder, ReadOnly: true},
 		{Name: "files", MountPath: wire.Workspace, SubPath: container.WorkspaceFolder},

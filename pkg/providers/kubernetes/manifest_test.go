@@ -22,7 +22,7 @@ func TestNewPod_HasTheHashOfTheLastRelease(t *testing.T) {
 			},
 		},
 	} {
-		if got := p.newPod(place{"sandboxes", "name"}, wire.Digest{2}).Labels[container.LabelConfigHash]; got != want {
+		if got := p.newPod(place{"sandboxes", "name"}, wire.Digest{2}, "").Labels[container.LabelConfigHash]; got != want {
 			t.Errorf("the hash with %+v is %s, want %s", p.keys, got, want)
 		}
 	}

@@ -126,7 +126,7 @@ func (o *opening) newWitness() *corev1.Pod {
 	listener.ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 10, ProbeHandler: corev1.ProbeHandler{
 		Exec: &corev1.ExecAction{Command: []string{guestSource, guest.CommandRelay, "tcp", "127.0.0.1:" + guestPort}},
 	}}
-	pod := o.newPod(o.at, o.ref.Scope)
+	pod := o.newPod(o.at, o.ref.Scope, "")
 	pod.Spec.InitContainers, pod.Spec.Containers, pod.Spec.Volumes = nil, []corev1.Container{listener}, nil
 	pod.Spec.AutomountServiceAccountToken = new(false)
 	pod.ObjectMeta = metav1.ObjectMeta{

@@ -18,6 +18,8 @@ type opening struct {
 	at  place
 	// asUser makes the pod and the claim, and connects. All else goes as the worker.
 	asUser *cluster
+	// image is the Ref's, and then its digest once a pod has shown that.
+	image string
 
 	// claim is set once it has been found or made, and madePod once this call has made one.
 	claim    *corev1.PersistentVolumeClaim
@@ -30,7 +32,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if err != nil {
 		return nil, err
 	}
-	o := &opening{provider: p, ref: ref, at: p.locate(ref), asUser: asUser}
+	o := &opening{provider: p, ref: ref, at: p.locate(ref), asUser: asUser, image: ref.Image}
 	pod, err := get[corev1.Pod](ctx, p.cluster, pods, o.at)
 	switch {
 	case err != nil:
@@ -60,7 +62,8 @@ func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (_ providers.Sand
 		return nil, err
 	}
 	suits := o.claim != nil && o.claim.DeletionTimestamp == nil && (!o.probesNetwork() || pod.Annotations[annotationUnprobed] == "") &&
-		pod.Labels[container.LabelConfigHash] == o.newPod(o.at, o.ref.Scope).Labels[container.LabelConfigHash]
+		imageOf(pod) == o.image && (o.image == "" || container.IsPinned(o.image)) &&
+		pod.Labels[container.LabelConfigHash] == o.newPod(o.at, o.ref.Scope, o.image).Labels[container.LabelConfigHash]
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
 	s, err := o.attach(ctx, pod, attachTimeout)

@@ -31,6 +31,9 @@ func (o *opening) awaitRunning(ctx context.Context, made *corev1.Pod) error {
 		if err != nil || isRunning(pod) {
 			return err == nil, err
 		}
+		if err := pullFailure(pod); err != nil {
+			return false, err
+		}
 		if why := failureOf(pod); why != "" {
 			return false, cannotStart(why)
 		}

@@ -59,7 +59,7 @@ func (c troubledCluster) start(t *testing.T, lasts time.Duration) (progress stri
 		provider: &provider{cluster: api, keys: keys{Connect: routeExec}}, asUser: api, at: place{"sandboxes", "name"},
 		ref: providers.Ref{Progress: func(message string) { progress += message }},
 	}
-	err = o.makeAndAwait(t.Context(), o.newPod(o.at, wire.Digest{}))
+	err = o.makeAndAwait(t.Context(), o.newPod(o.at, wire.Digest{}, ""))
 	return progress, err
 }
 

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -39,14 +40,16 @@ func (o *opening) launch(ctx context.Context) (providers.Sandbox, error) {
 	if err := o.ensurePolicy(ctx); err != nil {
 		return nil, err
 	}
-	pod := o.newPod(o.at, o.ref.Scope)
-	pod.OwnerReferences = ownedBy(o.claim) // EKS applies no policy to a pod that has no owner
-	pod.Annotations[annotationGeneration] = o.generation()
-	if err := o.runPod(ctx, pod); err != nil {
+	pod, err := o.runAndPin(ctx)
+	if err != nil {
 		return nil, err
 	}
 
 	s, err := o.attach(ctx, pod, firstTimeout)
+	if o.image != "" && errors.Is(err, sandbox.ErrIncompatible) {
+		return nil, wire.Errorf(wire.CodeCapabilityUnsupported, "the guest_image of profile %q is too old to run a session's own image; "+
+			"trying again will not help until the operator names the worker's own version", o.settings.Profile)
+	}
 	if errors.Is(err, providers.ErrGone) {
 		if now, err := o.refresh(ctx, pod); err == nil {
 			return nil, cannotStart(failureOf(now))

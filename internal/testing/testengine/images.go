@@ -37,11 +37,10 @@ func Images(t *testing.T, e Engine) {
 		files := testimage.Files(t, testimage.File{Name: "srv/version", Body: version}, testimage.File{Name: "unique", Body: rand.Text()})
 		return testimage.Image{Layers: []testimage.Layer{cat, files}, User: "root", WorkingDir: "/srv", Env: []string{"PATH=/usr/bin", "TASK=" + version}}
 	}
-	first, copied := imageOf("first"), imageOf("copied")
 
 	t.Run("ApplyAndStayPinned", func(t *testing.T) {
 		t.Parallel()
-		ref, s := e.Registry.Push(t, "tasks/one:v1", first), fleet.Session(t, "default")
+		ref, s := e.Registry.Push(t, "tasks/one:v1", imageOf("first")), fleet.Session(t, "default")
 		want(t, s.Do(client.Argv("cat", "version"), client.Options{Image: ref.Tagged}), "first", ref.Pinned)
 		want(t, s.Do(client.Argv("printenv", "TASK", "HOME"), client.Options{}), "first\n/home/agent\n", ref.Pinned)
 		s.OK(client.WriteFile("/workspace/kept", []byte("kept"), 0o644))
@@ -62,8 +61,8 @@ func Images(t *testing.T, e Engine) {
 
 	t.Run("CachedOneNeedsTheLogin", func(t *testing.T) {
 		t.Parallel()
-		ref, owner := e.Registry.Push(t, "tasks/private:v1", copied), e.Fleet(t, policy, true)
-		want(t, owner.Session(t, "default").Do(client.Argv("cat", "version"), client.Options{Image: ref.Tagged}), "copied", ref.Pinned)
+		ref, owner := e.Registry.Push(t, "tasks/private:v1", imageOf("private")), e.Fleet(t, policy, true)
+		want(t, owner.Session(t, "default").Do(client.Argv("cat", "version"), client.Options{Image: ref.Tagged}), "private", ref.Pinned)
 		stranger := e.Fleet(t, policy, false)
 		for _, name := range []string{ref.Tagged, ref.Pinned} {
 			wantRefusal(t, stranger.Session(t, "default").Do(client.Argv("cat", "version"), client.Options{Image: name}), wire.CodePermissionDenied, "refused the login")
@@ -79,16 +78,15 @@ func Images(t *testing.T, e Engine) {
 		}
 	})
 
-	t.Run("Refusals", func(t *testing.T) {
-		t.Parallel()
-		fleet, foreign := e.Fleet(t, policy, true), testimage.Image{Layers: []testimage.Layer{cat}, Platform: "linux/s390x"}
-		refused := func(image string, code wire.Code, words string) {
-			t.Helper()
-			wantRefusal(t, fleet.Session(t, "default").Do(client.Argv("cat"), client.Options{Image: image}), code, words)
-		}
-		refused(e.Registry.Host+"/tasks/unauthorized:v1", wire.CodeNotFound, "not found in its registry")
-		refused(e.Registry.Push(t, "tasks/foreign:v1", foreign, foreign).Tagged, wire.CodeCapabilityUnsupported, "not built for")
-	})
+	refused := func(name, image string, code wire.Code, words string) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			wantRefusal(t, e.Fleet(t, policy, true).Session(t, "default").Do(client.Argv("cat"), client.Options{Image: image}), code, words)
+		})
+	}
+	foreign := testimage.Image{Layers: []testimage.Layer{cat}, Platform: "linux/s390x"}
+	refused("Missing", e.Registry.Host+"/tasks/unauthorized:v1", wire.CodeNotFound, "not found in its registry") // the name is no verdict
+	refused("OtherProcessor", e.Registry.Push(t, "tasks/foreign:v1", foreign, foreign).Tagged, wire.CodeCapabilityUnsupported, "not built for")
 }
 
 func want(t *testing.T, r *client.Result, stdout, image string) {

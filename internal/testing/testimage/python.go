@@ -16,7 +16,7 @@ func Python(t testing.TB) []Layer {
 	library := strings.TrimSpace(string(said))
 	modules, err := filepath.Glob(library + "/lib-dynload/*.so")
 	check(t, err)
-	tools := strings.Fields("awk basename cmp cut date dirname du find git kill mkfifo mktemp od printf readlink sed seq setsid " +
+	tools := strings.Fields("awk basename cmp cut date dirname du find git kill mkfifo mktemp od printf readlink rmdir sed seq setsid " +
 		"sha256sum sort stty tail tee test timeout truncate tty uniq whoami xargs yes")
 	return []Layer{Shell(t, append(tools, python)...), Files(t, librariesOf(t, modules)...), Tree(t, library)}
 }

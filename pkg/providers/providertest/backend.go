@@ -29,7 +29,7 @@ type Backend struct {
 	// so without this one that has lost a limit or an operation would still pass.
 	Claims wire.Capabilities
 	// WritableRoot sets writable_root in each profile, and adds the checks of what root can and cannot do.
-	// Block must then name an image whose user is root.
+	// Block must then name an image whose user is root, and Bin must hold yardctl too.
 	WritableRoot bool
 	// KeepsTemp says that a sandbox's TMPDIR is on its volume.
 	KeepsTemp bool

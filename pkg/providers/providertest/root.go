@@ -16,16 +16,17 @@ import (
 
 // rootChecks are for a Backend with a writable root.
 var rootChecks = checks{
-	"ItChangesItsRootAndItsUser":   (*suite).rootIsRoot,
-	"ItIsNobodyOnTheHost":          (*suite).rootIsNobody,
-	"ItCannotReachTheGuest":        (*suite).rootAndGuest,
-	"ItCannotMount":                (*suite).rootAndMounts,
-	"ItCannotLiftALimit":           heldOrRefused(limitMemory, (*suite).rootAndLimits),
-	"ItsUsersShareThePidLimit":     heldOrRefused(limitPids, (*suite).rootAndPids),
-	"ItsRootCountsAgainstTheDisk":  heldOrRefused(limitDisk, (*suite).rootAndDisk),
-	"ItCannotGetPastTheBroker":     inWorld((*world).rootAndBroker),
-	"ItCannotEscapeATimeout":       (*suite).rootAndTimeout,
-	"ItCannotChangeAnothersLayers": (*suite).rootAndLayers,
+	"ItChangesItsRootAndItsUser":     (*suite).rootIsRoot,
+	"ItIsNobodyOnTheHost":            (*suite).rootIsNobody,
+	"ItCannotReachTheGuest":          (*suite).rootAndGuest,
+	"ItCannotUseAnotherTenantsImage": (*suite).tenantsImage,
+	"ItCannotMount":                  (*suite).rootAndMounts,
+	"ItCannotLiftALimit":             heldOrRefused(limitMemory, (*suite).rootAndLimits),
+	"ItsUsersShareThePidLimit":       heldOrRefused(limitPids, (*suite).rootAndPids),
+	"ItsRootCountsAgainstTheDisk":    heldOrRefused(limitDisk, (*suite).rootAndDisk),
+	"ItCannotGetPastTheBroker":       inWorld((*world).rootAndBroker),
+	"ItCannotEscapeATimeout":         (*suite).rootAndTimeout,
+	"ItCannotChangeAnothersLayers":   (*suite).rootAndLayers,
 }
 
 // refusalsSource defines refused, which prints the line of each attempt that works, and call, which raises the errors of the C library.
@@ -68,7 +69,10 @@ func (s *suite) rootIsRoot(t *testing.T) {
 }
 
 func (s *suite) rootIsNobody(t *testing.T) {
-	box, made := s.fleet.Session(t, limitWrite), filepath.Join(s.writable, "made-by-root")
+	shared := t.TempDir()
+	must(t, os.Chmod(shared, 0o777))
+	fleet := s.newFleet(t, map[string]string{"default": fmt.Sprintf("policy: {fs_allow_write: [%q]}", shared)})
+	box, made := fleet.Session(t, "default"), filepath.Join(shared, "made-by-root")
 	box.Want(fmt.Sprintf("touch '%s' && chmod 6755 '%[1]s' && id -u", made), "0\n")
 	info, err := os.Stat(made)
 	must(t, err)

@@ -51,7 +51,7 @@ func (u unpacking) run(blob *bufio.Reader) error {
 func (u unpacking) extract(blob *bufio.Reader) error {
 	filtered, w := io.Pipe()
 	go func() { w.CloseWithError(u.decode(w, blob)) }()
-	defer filtered.Close()
+	defer func() { _ = filtered.Close() }()
 	entries := bufio.NewReaderSize(filtered, bufferBytes)
 	if _, err := mobyarchive.UnpackLayer(targetDir, entries, &mobyarchive.TarOptions{NoLchown: !u.Ranged}); err != nil {
 		return err

@@ -75,6 +75,12 @@ func TestImage_RunsEachJobAsItsUser(t *testing.T) {
 		sh.submit("code", "--context", "c", "print(n, file=open('/dev/stdout', 'w'), flush=True)").Want(0, "1234\n")
 	})
 
+	subtest(t, f, "OnATerminalAndForFiles", func(_ *testing.T, sh shell) {
+		sh.submit("shell", "--", "stat", "-Lc", "%U", "/dev/stdin").WantStatus(0).WantInStdout("app")
+		sh.submit("mkdir", "~/made").WantStatus(0)
+		sh.run("stat -c %U /home/app/made").Want(0, "app\n")
+	})
+
 	subtest(t, f, "AndAsRootWhenPasswdIsSpoiled", func(_ *testing.T, sh shell) {
 		root := sh.with("--as", "root")
 		root.run("mv /etc/passwd /etc/kept; mkfifo /etc/passwd").WantStatus(0)

@@ -23,7 +23,7 @@ func (o *Options) writableRoot() bool { return o.Image != nil && o.Image.User !=
 // startDir is where a job starts, and what its relative paths start from.
 func (o *Options) startDir() string {
 	if o.Image != nil && o.Image.Dir != "" {
-		if dir := filepath.Join("/", o.Image.Dir); isFolder(dir) {
+		if dir := filepath.Join("/", o.Image.Dir); isFolder(dir + "/.") { // which a folder that is closed to the guest is not
 			return dir
 		}
 	}

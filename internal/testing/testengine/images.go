@@ -78,6 +78,15 @@ func Images(t *testing.T, e Engine) {
 		}
 	})
 
+	t.Run("ClosedWorkingDirectory", func(t *testing.T) {
+		t.Parallel()
+		closed := testimage.Files(t, testimage.File{Name: "root/", Mode: 0o700})
+		ref := e.Registry.Push(t, "tasks/closed:v1", testimage.Image{Layers: []testimage.Layer{cat, closed}, WorkingDir: "/root"})
+		s := e.Fleet(t, policy, true).Session(t, "default")
+		want(t, s.Do(client.WriteFile("/workspace/f", []byte("here"), 0o644), client.Options{Image: ref.Pinned}), "", ref.Pinned)
+		want(t, s.Do(client.Argv("cat", "f"), client.Options{}), "here", ref.Pinned)
+	})
+
 	refused := func(name, image string, code wire.Code, words string) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -59,5 +59,9 @@ func pullFailure(pod *corev1.Pod) error {
 	if waiting == nil || imageOf(pod) == "" || !strings.Contains(waiting.Reason, "ImagePull") || mayPass(waiting) {
 		return nil
 	}
-	return container.PullError(imageOf(pod), waiting.Message, "pull_secrets")
+	return pullError(pod, waiting.Message)
+}
+
+func pullError(pod *corev1.Pod, said string) error {
+	return container.PullError(imageOf(pod), said, "pull_secrets")
 }

@@ -41,6 +41,9 @@ func (o *opening) awaitRunning(ctx context.Context, made *corev1.Pod) error {
 		if hold == (holdup{}) && time.Since(eventsRead) >= eventsEvery {
 			hold, eventsRead = o.readEvents(ctx, pod), time.Now()
 		}
+		if hold.unpulled {
+			return false, pullError(pod, hold.why)
+		}
 		if hold.fault && (pod.Spec.NodeName != "" || time.Since(began) >= o.keys.SchedulingTimeout) {
 			return false, cannotStart(hold.why)
 		}
@@ -65,6 +68,8 @@ type holdup struct {
 	fault bool
 	// retried names a step that has failed, and that the cluster tries again.
 	retried string
+	// unpulled says that the session's own image cannot be pulled.
+	unpulled bool
 }
 
 func containerHold(pod *corev1.Pod) holdup {
@@ -119,6 +124,11 @@ func (o *opening) readEvents(ctx context.Context, pod *corev1.Pod) holdup {
 			return holdup{why: "the claim gets no volume: " + e.Message, fault: lastingCause.MatchString(e.Message), retried: e.Reason}
 		case "FailedCreatePodSandBox":
 			return holdup{why: e.Message, fault: lastingCause.MatchString(e.Message), retried: e.Reason}
+		case "Failed": // the pod's status says so too, but many seconds later
+			ofSession := imageOf(pod) != "" && e.InvolvedObject.FieldPath == "spec.containers{"+mainContainer+"}"
+			if ofSession && strings.HasPrefix(e.Message, "Failed to pull image") && !passingCause.MatchString(e.Message) {
+				return holdup{why: e.Message, unpulled: true}
+			}
 		case "Pulling", "FailedAttachVolume", "FailedMount", "ExternalProvisioning", "Provisioning":
 			return holdup{why: e.Message}
 		case "Pulled", "ProvisioningSucceeded":

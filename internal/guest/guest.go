@@ -120,6 +120,11 @@ func Main(args []string) error {
 func serve() error {
 	// Few threads, whatever the host's size; two, so that a fork holds nothing up.
 	runtime.GOMAXPROCS(2)
+	if isSpare() {
+		if err := awaitFiles(); err != nil {
+			return err
+		}
+	}
 	var config Config
 	if encoded, err := io.ReadAll(os.Stdin); err != nil {
 		return err

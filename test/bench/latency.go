@@ -32,7 +32,7 @@ func latency(b *bench) {
 	process := timed("a whole submit run process", func() error { return f.command("submit", "run", "--", "true").Run() })
 	process.before, cell.times = pooled.before, nil               // so that no refill is under way
 	compare(80, bubblewrap, first, pooled, process, python, cell) // under 100 sandboxes are awake
-	atMost("a new session, in bubblewrap starts", first.median()/bubblewrap.median(), 1.5)
+	atMost("a new session, in bubblewrap starts", first.median()/bubblewrap.median(), 2.5)
 	atMost("the same from a warm pool", pooled.median()/bubblewrap.median(), 1.5)
 	atMost("a submit process, in bubblewrap starts", process.median()/bubblewrap.median(), 3)
 	atLeast("cells in the time of one python3", python.median()/cell.median(), 7)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -22,10 +21,15 @@ import (
 // Until its exec a job is a copy of the guest, so /proc/self/exe is the host's file.
 func TestGuest_ProgramCannotBeChangedOnTheHost(t *testing.T) {
 	t.Parallel()
-	settings, own := hosttest.Settings(t), filepath.Join(t.TempDir(), "guest")
-	must(t, exec.Command("install", settings.Guest, own).Run())
-	settings.Guest = own
-	box := open(t, settings)
+	settings := withOwnGuest(t, hosttest.Settings(t))
+	must(t, os.Chmod(settings.Guest, 0o700)) // so that a root worker lends it too
+	p := hosttest.Provider(t, New, settings)
+	wantProgramReadOnly(t, hosttest.Open(t, p, providers.Ref{}))
+	wantProgramReadOnly(t, openInSpare(t, p, settings, ""))
+}
+
+func wantProgramReadOnly(t *testing.T, box hosttest.Box) {
+	t.Helper()
 	lasting := hosttest.Job(wire.ExecutionRequest{Op: wire.OpRun, Argv: []string{"/proc/self/exe", "witness", "8080"}, Background: true})
 	started := make(chan int, 1)
 	lasting.ID, lasting.Started = "lasting", func(pid int) { started <- pid }
@@ -52,11 +56,15 @@ func TestGuest_CgroupLeadsToNothingOfTheHost(t *testing.T) {
 	group := cgroup.Group{Unified: true, Dirs: map[cgroup.Controller]string{cgroup.Pids: dir}}
 	t.Cleanup(func() { must(t, group.Remove(context.Background())) })
 	guest, jobs, _ := group.Leaves()
-	settings := hosttest.Settings(t)
-	b := hosttest.Provider(t, New, settings).(metered).backend
+	settings := withOwnGuest(t, hosttest.Settings(t))
+	p := hosttest.Provider(t, New, settings)
+	b := p.(metered).backend
+	hosttest.Open(t, p, newRef(""))
+	awaitSpare(t, settings) // which is in this process's cgroup, and so of no use
 	must(t, errors.Join(os.Mkdir(guest, 0o755), os.Mkdir(jobs, 0o755),
 		os.Chown(dir+"/cgroup.procs", b.user.uid, -1), os.Chown(jobs+"/cgroup.procs", b.user.uid, -1)))
 	box := hosttest.Open(t, host.New(b.settings, wire.Capabilities{}, inLeaves{b, group}), providers.Ref{})
+	box.Want("grep -c '^0::.*/guest$' /proc/1/cgroup", "1\n")
 	box.Want("grep -c '^0::.*/jobs$' /proc/self/cgroup", "1\n")
 	hosts := testids.Install(t, testids.Dir(t), "/bin/true")
 	must(t, os.Chmod(filepath.Dir(hosts), 0o755))

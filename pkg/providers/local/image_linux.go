@@ -128,12 +128,16 @@ func (b *backend) readOnlyOverlay(layers []string, place host.Place) (overlay.Sp
 	return b.ids().Overlay(layers, "", ""), nil
 }
 
+func (b *backend) isolateInImage(launch *host.Launch) {
+	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.ImageCapabilities
+	b.ids().Prepare(&launch.Attributes)
+	launch.Started = b.ids().Finish
+}
+
 // confineInImage is confine for a sandbox with an image.
 func (b *backend) confineInImage(launch *host.Launch, root *confine.Root) error {
 	ids, view := b.ids(), b.views.latest()
-	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.ImageCapabilities
-	ids.Prepare(&launch.Attributes)
-	launch.Started = ids.Finish
+	b.startAs(launch, "image "+ids.Key(), b.isolateInImage)
 	if ids.Privileged() {
 		fd, err := overlay.Mount(root.Overlay)
 		if err != nil {

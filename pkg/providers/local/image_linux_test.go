@@ -22,7 +22,7 @@ type file = testimage.File
 func TestWithSubordinateIDs(t *testing.T) {
 	t.Parallel()
 	guest := testids.Install(t, testids.Dir(t), hosttest.Settings(t).Guest)
-	testids.Run(t, testids.Subuid, "^Test(Image|WritableRoot)_", "SANDYARD_TEST_GUEST="+guest)
+	testids.Run(t, testids.Subuid, "^Test(Image|WritableRoot|Spare)_", "SANDYARD_TEST_GUEST="+guest)
 }
 
 // imageSettings are those of a worker whose cache may hold other users' files.

@@ -141,6 +141,7 @@ func (b *backend) joinLeaves(group cgroup.Group, launch *host.Launch) error {
 		return err
 	}
 	launch.Hold(guest)
+	launch.Kind = nil // to move a spare here would take longer than to start a guest
 	launch.Attributes.UseCgroupFD, launch.Attributes.CgroupFD = true, int(guest.Fd())
 	jobs, _, err := b.openTree(launch, confine.Mount{Source: jobsPath})
 	launch.Config.Plan.Cgroup = jobs

@@ -120,8 +120,7 @@ func (b *backend) Prepare(place host.Place, launch *host.Launch) error {
 
 // confine sets up all that a profile's sandboxes with the host's programs have in common.
 func (b *backend) confine(launch *host.Launch) error {
-	launch.Attributes = b.user.attributes()
-	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.Capabilities
+	b.startAs(launch, "host", b.isolate)
 	view := b.views.latest()
 	plan := view.plan()
 	launch.Config.Plan = plan
@@ -130,6 +129,11 @@ func (b *backend) confine(launch *host.Launch) error {
 		return err
 	}
 	return b.completePlan(launch, plan, view)
+}
+
+func (b *backend) isolate(launch *host.Launch) {
+	launch.Attributes = b.user.attributes()
+	launch.Attributes.Cloneflags, launch.Attributes.AmbientCaps = namespaces, confine.Capabilities
 }
 
 // completePlan adds what a sandbox has with an image and without: the guest, the shares and the scratch folders.

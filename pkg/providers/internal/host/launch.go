@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,6 +25,8 @@ type Launch struct {
 	Config     guest.Config
 	// Started, if set, is called once the guest's process exists, before it gets its Config.
 	Started func(ctx context.Context, pid int) error
+	// Kind, if set, lets a spare stand in for a new process, and has another started for the next Launch.
+	Kind *Kind
 
 	files, held []*os.File
 }
@@ -89,6 +92,32 @@ func (l *Launch) start(ctx context.Context, cmd *exec.Cmd) error {
 	return err
 }
 
+// spareOrNew returns a guest that has its files, and the stdin on which it waits for its Config.
+func (l *Launch) spareOrNew(ctx context.Context, log *os.File) (*exec.Cmd, io.WriteCloser, error) {
+	if l.canUseSpare() {
+		if s := spares.take(l.Kind); s != nil {
+			if s.assign(l, log) == nil {
+				return s.cmd, s.stdin, nil
+			}
+			go s.discard()
+		}
+	}
+	stdin, config, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer stdin.Close()
+	cmd := l.command(context.WithoutCancel(ctx))
+	cmd.Stdin, cmd.Stderr = stdin, log
+	if err := l.start(ctx, cmd); err != nil {
+		config.Close()
+		return nil, nil, err
+	}
+	return cmd, config, nil
+}
+
+func (l *Launch) canUseSpare() bool { return l.Kind != nil && len(l.files) <= guest.SpareFiles }
+
 // launch starts a guest that outlives this process. Its socket listens at once.
 func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (record, error) {
 	l := &Launch{Config: guest.Config{Family: process.NewFamily()}}
@@ -107,19 +136,11 @@ func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (
 		return record{}, err
 	}
 	defer log.Close()
-	stdin, config, err := os.Pipe()
+	cmd, config, err := l.spareOrNew(ctx, log)
 	if err != nil {
 		return record{}, err
 	}
 	defer config.Close()
-
-	cmd := l.command(context.WithoutCancel(ctx))
-	cmd.Stdin, cmd.Stderr = stdin, log
-	err = l.start(ctx, cmd)
-	stdin.Close()
-	if err != nil {
-		return record{}, err
-	}
 	id, err := process.Identify(cmd.Process.Pid)
 	started := record{Guest: id, Family: l.Config.Family, fingerprints: p.fingerprints, Root: root}
 	if err == nil {
@@ -133,5 +154,8 @@ func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (
 	// Nobody waits for it: its Identity reaps it.
 	_ = cmd.Process.Release()
 	_, err = config.Write(wire.Marshal(l.Config))
+	if l.canUseSpare() {
+		go spares.refill(l.Kind) // now, while this process would only wait for the guest to build its root
+	}
 	return started, err
 }

@@ -1,0 +1,62 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// SpareFiles is how many files a spare can be given. It must inherit that many
+// of any kind, which keep its runtime from taking their descriptors.
+const SpareFiles = 64
+
+// isSpare reports whether this guest was started before it had a sandbox, which a socket on stdin says.
+func isSpare() bool {
+	info, err := os.Stdin.Stat()
+	return err == nil && info.Mode()&os.ModeSocket != 0
+}
+
+// awaitFiles leaves a spare as if it had inherited its sandbox's stderr and files. It sends one
+// byte when it is ready for them, and one when it has them. It fails once the worker has gone.
+func awaitFiles() error {
+	if err := shedInheritance(SpareFiles); err != nil {
+		return err
+	}
+	if _, err := os.Stdin.Write([]byte{0}); err != nil {
+		return err
+	}
+	received, err := receiveFiles()
+	if err != nil {
+		return fmt.Errorf("receive the sandbox's files: %w", err)
+	}
+	for i, fd := range received {
+		if err := errors.Join(unix.Dup2(fd, unix.Stderr+i), unix.Close(fd)); err != nil {
+			return err
+		}
+	}
+	for fd := unix.Stderr + len(received); fd < FirstFile+SpareFiles; fd++ {
+		_ = unix.Close(fd) // it only kept a place
+	}
+	_, err = os.Stdin.Write([]byte{0})
+	return err
+}
+
+func receiveFiles() ([]int, error) {
+	const descriptorBytes = 4
+	control := make([]byte, unix.CmsgSpace((1+SpareFiles)*descriptorBytes))
+	for {
+		_, n, flags, _, err := unix.Recvmsg(unix.Stdin, make([]byte, 1), control, 0)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		messages, err := unix.ParseSocketControlMessage(control[:n])
+		if err != nil || len(messages) != 1 || flags&unix.MSG_CTRUNC != 0 {
+			return nil, errors.New("they did not all come")
+		}
+		return unix.ParseUnixRights(&messages[0])
+	}
+}

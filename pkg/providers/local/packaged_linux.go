@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,9 +28,12 @@ var machineSettings = []string{
 	"apt", "dpkg", "debconf.conf", "ucf.conf", "PackageKit", "e2scrub.conf", "mke2fs.conf", "sensors*", "debuginfod",
 }
 
+// distributionMaintainer matches the line of a package that Debian or Ubuntu publishes. A site's own package may ship a secret.
+var distributionMaintainer = regexp.MustCompile(`[@.](debian\.org|debian\.net|ubuntu\.com)>\s*$`)
+
 func (b *backend) packagedDir() string { return filepath.Join(b.settings.StateDir, "etc") }
 
-// copyPackagedConfig copies to dir the files in /etc that are as their Debian packages shipped them, and so hold no secret.
+// copyPackagedConfig copies to dir the files in /etc that are as the distribution's packages shipped them, and so hold no secret.
 // Unlike a mount, the copy shows no later edit. It returns the names at the top.
 func copyPackagedConfig(root, dir string) ([]string, error) {
 	status, err := os.ReadFile(filepath.Join(root, "var/lib/dpkg/status"))
@@ -38,10 +42,13 @@ func copyPackagedConfig(root, dir string) ([]string, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	names := map[string]bool{}
+	names, public := map[string]bool{}, false
 	for line := range bytes.Lines(status) {
+		if bytes.HasPrefix(line, []byte("Package:")) || bytes.HasPrefix(line, []byte("Maintainer:")) {
+			public = distributionMaintainer.Match(line)
+		}
 		listed, ok := bytes.CutPrefix(line, []byte(" /etc/"))
-		if !ok {
+		if !ok || !public {
 			continue
 		}
 		path, sum, _ := strings.Cut(strings.TrimSpace(string(listed)), " ")
@@ -49,7 +56,7 @@ func copyPackagedConfig(root, dir string) ([]string, error) {
 		if !filepath.IsLocal(path) || matchesAny(machineSettings, name) || slices.ContainsFunc(etcPatterns, func(p string) bool { return overlaps(p, name) }) {
 			continue
 		}
-		if content, ok := readShipped(filepath.Join(root, "etc", path), sum); ok {
+		if content, ok := readShipped(filepath.Join(root, "etc"), path, sum); ok {
 			if err := publish(dir, path, content); err != nil {
 				return nil, err
 			}
@@ -65,7 +72,14 @@ func overlaps(pattern, name string) bool {
 	return matchesAny([]string{top}, name)
 }
 
-func readShipped(path, sum string) (content []byte, ok bool) {
+// readShipped returns a file that has this checksum, if every user can read it.
+func readShipped(etc, name, sum string) (content []byte, ok bool) {
+	for folder := filepath.Dir(name); folder != "."; folder = filepath.Dir(folder) {
+		if info, err := os.Stat(filepath.Join(etc, folder)); err != nil || info.Mode()&0o001 == 0 {
+			return nil, false
+		}
+	}
+	path := filepath.Join(etc, name)
 	info, err := os.Lstat(path)
 	if err != nil || !info.Mode().IsRegular() || info.Mode()&0o004 == 0 || info.Size() > 1<<20 {
 		return nil, false
@@ -102,11 +116,23 @@ func (b *backend) planPackagedConfig(launch *host.Launch, plan *confine.Plan, vi
 	}
 	plan.Mounts = append(plan.Mounts, m)
 	for _, name := range b.packaged {
-		path := "/etc/" + name
-		_, taken := plan.Files[path]
-		if !taken && !slices.ContainsFunc(view.shares, func(share confine.Mount) bool { return contains(path, share.Target) }) {
-			plan.Symlinks[path] = filepath.Join(packagedFolder, name)
-		}
+		b.linkPackaged(plan, view, name)
 	}
 	return nil
+}
+
+// linkPackaged links a folder's entries one by one if a share lies in it.
+func (b *backend) linkPackaged(plan *confine.Plan, view *view, name string) {
+	path := "/etc/" + name
+	if _, taken := plan.Files[path]; taken || slices.ContainsFunc(view.shares, func(share confine.Mount) bool { return share.Target == path }) {
+		return
+	}
+	if !slices.ContainsFunc(view.shares, func(share confine.Mount) bool { return contains(path, share.Target) }) {
+		plan.Symlinks[path] = filepath.Join(packagedFolder, name)
+		return
+	}
+	entries, _ := os.ReadDir(filepath.Join(b.packagedDir(), name)) // a file has none
+	for _, entry := range entries {
+		b.linkPackaged(plan, view, filepath.Join(name, entry.Name()))
+	}
 }

@@ -9,25 +9,56 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosttest"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-func TestPackagedConfig_IsOnlyWhatPackagesShipped(t *testing.T) {
-	t.Parallel()
-	names := []string{"etc/tool/shipped", "etc/tool/edited", "etc/closed", "etc/profile"}
-	root, copied, status := tree(t, append(names, "etc/tool/added", "var/lib/dpkg/status")...), t.TempDir(), "Conffiles:\n"
-	for _, name := range names {
-		status += fmt.Sprintf(" /%s %x\n", name, md5.Sum([]byte(name+"\n")))
+// packagedTree returns a host whose packages have shipped files in /etc, by the address of their maintainer.
+func packagedTree(t *testing.T, shipped map[string][]string) string {
+	names, status := []string{"var/lib/dpkg/status"}, ""
+	for maintainer, files := range shipped {
+		status += "Package: any\nMaintainer: Some Team <" + maintainer + ">\nConffiles:\n"
+		for _, name := range files {
+			status += fmt.Sprintf(" /%s %x\n", name, md5.Sum([]byte(name+"\n")))
+		}
+		names, status = append(names, files...), status+"\n"
 	}
-	must(t, errors.Join(os.WriteFile(root+"/var/lib/dpkg/status", []byte(status), 0o644),
-		os.WriteFile(root+"/etc/tool/edited", []byte("password"), 0o644), os.Chmod(root+"/etc/closed", 0o600)))
+	root := tree(t, names...)
+	must(t, os.WriteFile(root+"/var/lib/dpkg/status", []byte(status), 0o644))
+	return root
+}
+
+func TestPackagedConfig_IsOnlyWhatTheDistributionShipped(t *testing.T) {
+	t.Parallel()
+	root := packagedTree(t, map[string][]string{
+		"team@lists.debian.org": {"etc/tool/shipped", "etc/tool/edited", "etc/closed", "etc/profile", "etc/private/open"},
+		"ops@example.com":       {"etc/site/token", "etc/tool/site"},
+		"ops@notdebian.org":     {"etc/other/token"},
+	})
+	must(t, errors.Join(os.WriteFile(root+"/etc/tool/edited", []byte("password"), 0o644), os.WriteFile(root+"/etc/tool/added", nil, 0o644),
+		os.Chmod(root+"/etc/closed", 0o600), os.Chmod(root+"/etc/private", 0o700)))
+	copied := t.TempDir()
 	top, err := copyPackagedConfig(root, copied)
 	must(t, err)
 	if files, _ := filepath.Glob(copied + "/*/*"); !slices.Equal(top, []string{"tool"}) || !slices.Equal(files, []string{copied + "/tool/shipped"}) {
 		t.Errorf("copied %v, under the names %v; want only tool/shipped", files, top)
 	}
+}
+
+func TestPackagedConfig_StaysBesideASharedFile(t *testing.T) {
+	t.Parallel()
+	root := packagedTree(t, map[string][]string{"team@debian.org": {"etc/tool/main", "etc/tool/sub/more", "etc/tool/sub/settings"}})
+	p := hosttest.Provider(t, New, hosttest.Settings(t))
+	b := p.(metered).backend
+	var err error
+	b.packaged, err = copyPackagedConfig(root, b.packagedDir())
+	must(t, err)
+	view := b.views.latest()
+	view.shares = []confine.Mount{{Source: tree(t, "edited") + "/edited", Target: "/etc/tool/sub/settings"}}
+	hosttest.Open(t, p, providers.Ref{}).Want("cd /etc/tool; cat main sub/more sub/settings", "etc/tool/main\netc/tool/sub/more\nedited\n")
 }
 
 func TestSandbox_HasWhatProgramsExpectOfASystem(t *testing.T) {

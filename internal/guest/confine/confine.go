@@ -71,7 +71,9 @@ type Root struct {
 	Writable bool
 	// New says that no job has run on it yet.
 	New bool
-	// Files replace the image's, and Defaults are added where it has none. A writable root gets them only when it is new.
+	// Unchanged says that it has never been writable before, though jobs may have run on it.
+	Unchanged bool
+	// Files replace the image's, and Defaults are added where it has none. A writable root gets them only when it is new or unchanged.
 	Files, Defaults map[string]string
 	// Symlinks are added at the top of a read-only root, where it has nothing of that name.
 	Symlinks map[string]string

@@ -92,7 +92,7 @@ func stageImage(root *Root) (err error) {
 
 // prepareWritable works on the root itself, which keeps what is done to it.
 func prepareWritable(root *Root, image *os.Root, mounts []Mount) error {
-	if err := makeMountPoints(image, mounts); err != nil || !root.New {
+	if err := makeMountPoints(image, mounts); err != nil || !root.New && !root.Unchanged {
 		return err
 	}
 	if err := image.Chmod(inRoot(Temp), os.ModeSticky|0o777); err != nil {

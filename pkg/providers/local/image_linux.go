@@ -90,6 +90,7 @@ func (b *backend) PrepareImage(ctx context.Context, place host.Place, wanted hos
 	launch.Config.Image = &guest.Image{Env: held.Env, Dir: held.WorkingDir}
 	if root.Writable {
 		launch.Config.Image.User = cmp.Or(held.User, "root")
+		root.Unchanged = isUnchanged(place)
 		root.Overlay, err = b.writableOverlay(held.Layers, place)
 	} else {
 		root.Overlay, err = b.readOnlyOverlay(held.Layers, place)

@@ -176,7 +176,9 @@ func TestWritableRoot_FollowsTheProfileAndKeepsTheVolume(t *testing.T) {
 	}
 	open(readOnly).Want("echo a > f; echo b > ~/f; id -u", "1000\n")
 	open(writable).Want("cat f /home/agent/f; touch /made; chown app /workspace; id -u", "a\nb\n0\n")
+	open(writable).Want("grep -c sandbox /etc/hosts; echo mine > /etc/hosts", "1\n")
 	open(readOnly).Want("cat f ~/f; test ! -e /made && touch new && id -u", "a\nb\n1000\n")
+	open(writable).Want("ls /made; cat /etc/hosts", "/made\nmine\n")
 }
 
 func TestWritableRoot_IsRefusedWithWhatIsLacking(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -14,6 +15,12 @@ import (
 
 // upperOf returns the folder that holds what jobs have changed in a writable root.
 func upperOf(place host.Place) string { return filepath.Join(place.Volume, "root") }
+
+// isUnchanged reports whether the sandbox has yet to start with a writable root, which always leaves something in its upper folder.
+func isUnchanged(place host.Place) bool {
+	entries, err := os.ReadDir(upperOf(place))
+	return errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0
+}
 
 // writableOverlay is not volatile, so that a job's fsync does what it promises.
 func (b *backend) writableOverlay(layers []string, place host.Place) (overlay.Spec, error) {

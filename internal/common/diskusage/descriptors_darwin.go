@@ -4,3 +4,5 @@ package diskusage
 func eachDescriptor(int, func(path, process string)) {}
 
 func isOnOverlay(string) bool { return false }
+
+func inOwnNamespace(int, uint32) bool { return false }

@@ -1,7 +1,9 @@
 package diskusage
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
@@ -49,4 +51,19 @@ func eachCopiedDescriptor(pid int, visit func(path string)) {
 func isOnOverlay(path string) bool {
 	var system unix.Statfs_t
 	return unix.Statfs(path, &system) == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC
+}
+
+// inOwnNamespace reports whether a process has a user namespace other than ours, and one of our users exists in it.
+func inOwnNamespace(pid int, uid uint32) bool {
+	theirs, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/uid_map") // empty if it has ended
+	if ours, err := os.ReadFile("/proc/self/uid_map"); err != nil || bytes.Equal(ours, theirs) {
+		return false
+	}
+	for line := range bytes.Lines(theirs) {
+		var inside, first, count uint64
+		if _, err := fmt.Sscan(string(line), &inside, &first, &count); err == nil && first <= uint64(uid) && uint64(uid) < first+count {
+			return true
+		}
+	}
+	return false
 }

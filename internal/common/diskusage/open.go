@@ -32,12 +32,12 @@ func OpenBy(pids []int, disk string) OpenFiles {
 			if file.Dev != home.Dev && (file.Nlink > 0 || !isOnOverlay(path)) {
 				return
 			}
-			// The link's mode is that of the descriptor.
+			// The link's mode is that of the descriptor. What the host's users have deleted is not the sandbox's.
 			var link, holder unix.Stat_t
 			if unix.Lstat(path, &link) != nil || unix.Stat(process, &holder) != nil {
 				return
 			}
-			if link.Mode&unix.S_IWUSR != 0 || file.Nlink == 0 && file.Uid == holder.Uid {
+			if link.Mode&unix.S_IWUSR != 0 || file.Nlink == 0 && (file.Uid == holder.Uid || inOwnNamespace(pid, file.Uid)) {
 				files[file.Ino] = openFile{file, CreationTime(unix.AT_FDCWD, path, 0)}
 			}
 		})

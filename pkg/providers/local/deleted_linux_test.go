@@ -19,7 +19,9 @@ func TestWritableRoot_TheWorkerSeesDeletedFilesThatAreHeldOpen(t *testing.T) {
 	// The image's file takes nothing of the sandbox's, and that in /dev/shm is not on the disk.
 	box.Want(`exec 3>/gone 4>/workspace/gone 5>/dev/shm/gone 6>/named 7</old
 for fd in 3 4 5 6; do head -c 1048576 /dev/urandom >&$fd; done
-rm /gone /workspace/gone /dev/shm/gone /old
+for f in /lent /workspace/lent; do head -c 1048576 /dev/urandom > $f; chown app $f; done
+exec 8</lent 9</workspace/lent
+rm /gone /workspace/gone /dev/shm/gone /old /lent /workspace/lent
 sleep 600 >/dev/null 2>&1 &`, "")
 
 	volume := box.Info().Volume
@@ -34,7 +36,7 @@ sleep 600 >/dev/null 2>&1 &`, "")
 			pids = append(pids, pid)
 		}
 	}
-	if got := diskusage.OpenBy(pids, volume.Disk).DeletedBytes(); got < 2<<20 || got >= 3<<20 {
-		t.Errorf("the processes %v hold %d deleted bytes, want 2 MiB", pids, got)
+	if got := diskusage.OpenBy(pids, volume.Disk).DeletedBytes(); got < 4<<20 || got >= 5<<20 {
+		t.Errorf("the processes %v hold %d deleted bytes, want 4 MiB", pids, got)
 	}
 }

@@ -77,8 +77,9 @@ func (c *clock) supervise(ctx context.Context, j *job.Job, channel *jobio.Channe
 func (c *clock) overran(j *job.Job) job.Outcome {
 	j.Session.Logger.Warn().Str("event", "backstop").Msg("a sandbox did not end its job in time; restarting it")
 	j.Services.Reporter.Metrics.Backstop()
-	notice := sandbox.Restarted("the sandbox stopped answering and was restarted")
-	if record := j.Session.Log.Record().Sandbox; record != nil && record.Attached {
+	record := j.Session.Log.Record().Sandbox
+	notice := sandbox.Restarted("the sandbox stopped answering and was restarted", record, j.Request.Profile)
+	if record != nil && record.Attached {
 		notice = wire.Notice{Code: wire.NoticeStillRunning, Message: "the environment stopped answering, and the command may still be running there"}
 	}
 	j.Session.Sandbox.Restart(j.Claim.Boot)

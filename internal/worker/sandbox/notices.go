@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/worker/profile"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -20,12 +21,16 @@ const (
 )
 
 // Restarted tells of a sandbox that has lost its processes.
-func Restarted(why string) wire.Notice {
-	return wire.Notice{Code: wire.NoticeSandboxRestarted, Message: why + ": its processes are gone; /workspace and the home directory are kept"}
+func Restarted(why string, sandbox *queue.SandboxRecord, p *profile.Profile) wire.Notice {
+	kept := "/workspace and the home directory are kept"
+	if sandbox.Image().Pinned != "" && p != nil && p.Public.WritableRoot {
+		kept = "/workspace and the changes to its root file system are kept"
+	}
+	return wire.Notice{Code: wire.NoticeSandboxRestarted, Message: why + ": its processes are gone; " + kept}
 }
 
 // whatWasLost compares a sandbox that has just been opened with its record.
-func whatWasLost(before *queue.SandboxRecord, now providers.Info) []wire.Notice {
+func whatWasLost(before *queue.SandboxRecord, now providers.Info, p *profile.Profile) []wire.Notice {
 	switch {
 	case before.Attached: // nothing there is ours to lose
 	case now.Created:
@@ -39,7 +44,7 @@ func whatWasLost(before *queue.SandboxRecord, now providers.Info) []wire.Notice 
 			Message: "the removal of this sandbox did not finish, so any of its files may be gone; destroy the session again to start afresh",
 		}}
 	case before.Ended, before.Boot != "" && before.Boot != now.Boot:
-		return []wire.Notice{Restarted("the sandbox was restarted")}
+		return []wire.Notice{Restarted("the sandbox was restarted", before, p)}
 	}
 	return nil
 }

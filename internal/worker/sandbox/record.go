@@ -26,7 +26,7 @@ func recordStart(record *queue.Record, r *admission.Request, info providers.Info
 	now, can := time.Now(), r.Profile.Public.Capabilities
 	sandbox := record.Sandbox
 	if sandbox != nil {
-		record.Notices = withNotices(record.Notices, whatWasLost(sandbox, info))
+		record.Notices = withNotices(record.Notices, whatWasLost(sandbox, info, r.Profile))
 	} else {
 		sandbox = &queue.SandboxRecord{Created: wire.InstantOf(now)}
 	}

@@ -65,6 +65,9 @@ func (s *suite) rootIsRoot(t *testing.T) {
 	if string(r.Stdout) != "4321\n0\n" || r.ExitCode != 0 {
 		t.Errorf("got %s\nwant another user, whom a set-user-ID program makes root", describe(r))
 	}
+	if len(r.Notices) != 1 || !strings.Contains(r.Notices[0].Message, "root file system are kept") {
+		t.Errorf("the notices are %v, want one that the root is kept", r.Notices)
+	}
 	box.OK(python("import os, socket\nsocket.create_server(('', 80))\nos.chroot('/served')\nos.stat('/f')"))
 }
 

@@ -68,7 +68,7 @@ type ImageSettings struct {
 	AuthFile string
 	// Mirrors maps a registry to the one that is asked in its place.
 	Mirrors map[string]string
-	// CacheMB bounds the layers that no sandbox uses.
+	// CacheMB is the size of the whole cache, past which images that no sandbox has are removed.
 	CacheMB int64
 }
 

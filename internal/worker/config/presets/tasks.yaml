@@ -7,7 +7,7 @@
 default_profile: default
 
 images:
-  cache_mb: 20480       # past this, layers that no sandbox uses are evicted
+  cache_mb: 20480       # past this size of the whole cache, images that no sandbox has are removed
   # auth_file: docker-config.json   # logins for private registries, in Docker's format
   # mirrors: {docker.io: mirror.example.com}
 
@@ -29,7 +29,7 @@ profiles:
       images: ["docker.io/library/*"]
       writable_root: true   # jobs run as the image's user, and --as may name any
 
-      # The broker carries no plain HTTP, so change apt's sources in the image to https.
+      # apt fetches its http:// sources over HTTPS, through the broker.
       network_egress: allowlist
       network_allow:
         # - apt.example.com   # add the hosts of your images' apt sources; a denial names each

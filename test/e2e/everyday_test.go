@@ -20,21 +20,22 @@ func TestEverydayCommandsWorkAsOnAnyMachine(t *testing.T) {
 	})
 
 	subtest(t, f, "ATimeoutLetsTrapsRunAndThenKills", func(t *testing.T, sh shell) {
-		// Its output shows that the job got far enough before its time was up.
-		timeOut := func(command string) (r printedResult) {
+		// On a busy machine the job may need longer to start, or miss the moment that its trap is given.
+		timeOut := func(command, want string) {
+			var r printedResult
 			for _, timeout := range []string{"1s", "4s", "16s"} {
 				r = parse[printedResult](t, sh.with("--json", "--timeout", timeout).run(command).Stdout)
-				if r.Stdout != "" {
+				if r.Stdout == want {
 					break
 				}
 			}
 			wantEqual(t, "the status", r.Status, wire.StatusTimedOut)
 			wantEqual(t, "the exit code", r.ExitCode, 137)
-			return r
+			wantEqual(t, "stdout", r.Stdout, want)
 		}
-		wantEqual(t, "stdout", timeOut(`trap 'echo cleaned; exit 0' EXIT; echo go; sleep 600 & wait`).Stdout, "go\ncleaned\n")
-		wantEqual(t, "stdout", timeOut(`setsid bash -c 'trap "echo cleaned" EXIT; echo go; sleep 600 & wait' & wait`).Stdout, "go\ncleaned\n")
-		timeOut(`trap '' TERM; echo go; flock held sleep 600`)
+		timeOut(`trap 'echo cleaned; exit 0' EXIT; echo go; sleep 600 & wait`, "go\ncleaned\n")
+		timeOut(`setsid bash -c 'trap "echo cleaned" EXIT; echo go; sleep 600 & wait' & wait`, "go\ncleaned\n")
+		timeOut(`trap '' TERM; echo go; flock held sleep 600`, "go\n")
 		sh.run("flock -n held echo free").Want(0, "free\n")
 	})
 

@@ -79,7 +79,8 @@ func openInSpare(t *testing.T, p providers.Provider, settings providers.Settings
 func TestSpare_BecomesAGuestLikeAnyOther(t *testing.T) {
 	t.Parallel()
 	const describe = `id; hostname; umask; ulimit -n; env | grep -v ^SANDYARD_JOB | sort; ls /proc/self/fd; cat /proc/1/cmdline /proc/self/uid_map /proc/net/unix
-		cut -d' ' -f5,6 /proc/self/mountinfo | sort; grep -hE '^(Cap|Sig[IB]|NoNew|Seccomp|Groups)' /proc/1/status /proc/self/status; grep -c sandyard- /proc/self/cgroup; true`
+		cut -d' ' -f5,6 /proc/self/mountinfo | sort; grep -hE '^(Cap|SigIgn|NoNew|Seccomp|Groups)' /proc/1/status /proc/self/status
+		grep SigBlk /proc/self/status; grep -c sandyard- /proc/self/cgroup; true`
 	descriptors := func(settings providers.Settings, box hosttest.Box) (names []string) {
 		dir := fmt.Sprintf("/proc/%d/fd/", hosttest.Guest(t, settings, box.Info().Handle).Pid)
 		entries, _ := os.ReadDir(dir) // perhaps only root can

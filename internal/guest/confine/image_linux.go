@@ -92,10 +92,11 @@ func stageImage(root *Root) (err error) {
 
 // prepareWritable works on the root itself, which keeps what is done to it.
 func prepareWritable(root *Root, image *os.Root, mounts []Mount) error {
-	if err := makeMountPoints(image, mounts); err != nil || !root.New && !root.Unchanged {
+	first, hadTemp := root.New || root.Unchanged, isRealFolder(image, inRoot(Temp))
+	if err := makeMountPoints(image, mounts); err != nil || !first && hadTemp {
 		return err
 	}
-	if err := image.Chmod(inRoot(Temp), os.ModeSticky|0o777); err != nil {
+	if err := image.Chmod(inRoot(Temp), os.ModeSticky|0o777); err != nil || !first {
 		return err
 	}
 	return writeFiles(image, root.filesFor(image))

@@ -142,9 +142,9 @@ func TestWritableRoot_LastsAndCounts(t *testing.T) {
 	settings := imageSettings(t, true)
 	p := hosttest.Provider(t, New, settings)
 	box := hosttest.Open(t, p, providers.Ref{Image: ref.Tagged})
-	box.Want("rm -r /opt; mkdir -m 700 /opt; head -c 3000000 /dev/urandom > /opt/new; chown -R app /opt /workspace; echo mine > /etc/hosts; id -u", "0\n")
+	box.Want("rm -r /opt; mkdir -m 700 /opt; head -c 3000000 /dev/urandom > /opt/new; chown -R app /opt /workspace; echo mine > /etc/hosts; rm -r /tmp; id -u", "0\n")
 	box = restart(t, p, box)
-	box.Want("ls /opt; stat -c %U /opt; cat /etc/hosts", "new\napp\nmine\n")
+	box.Want("ls /opt; stat -c %U /opt; cat /etc/hosts; stat -c %a /tmp", "new\napp\nmine\n1777\n")
 	if used, err := p.(providers.Meter).DiskUsage(t.Context(), box.Info().Handle); err != nil || used < 3e6 || used > 4e6 {
 		t.Errorf("DiskUsage = %d, %v; want about 3 MB", used, err)
 	}

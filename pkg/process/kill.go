@@ -14,6 +14,7 @@ type entry struct {
 	name               string // the system's short one
 	started            int64  // in the system's own unit
 	ended              bool   // a zombie, none of whose threads still runs
+	suspended          bool   // by a signal
 }
 
 // KillFamily kills a Supervisor's process from outside, with all that it

@@ -76,11 +76,9 @@ func (p *Process) Terminate(within time.Duration) {
 			_ = syscall.Kill(e.pid, syscall.SIGTERM) // it may have ended since
 		}
 	}
-	select {
-	case <-p.done:
-	case <-time.After(time.Until(deadline)):
-	}
-	for pause := time.Millisecond; time.Now().Before(deadline) && p.HasSurvivors(); pause *= 2 {
+	// One that is suspended, as for filling the disk, cannot use the time.
+	working := func(e entry) bool { return !e.ended && !e.suspended }
+	for pause := time.Millisecond; time.Now().Before(deadline) && p.familyHas(working); pause = min(2*pause, 50*time.Millisecond) {
 		time.Sleep(min(pause, time.Until(deadline)))
 	}
 	p.Kill()

@@ -3,11 +3,13 @@ package process
 import "slices"
 
 // HasSurvivors reports whether the process, or any that descends from it, may still be running.
-func (p *Process) HasSurvivors() bool {
+func (p *Process) HasSurvivors() bool { return p.familyHas(func(e entry) bool { return !e.ended }) }
+
+func (p *Process) familyHas(match func(entry) bool) bool {
 	// One reading of the table can miss a process that forks and exits meanwhile.
 	for range 3 {
 		all, err := table()
-		if err != nil || slices.ContainsFunc(p.family(all), func(e entry) bool { return !e.ended }) {
+		if err != nil || slices.ContainsFunc(p.family(all), match) {
 			return true
 		}
 	}

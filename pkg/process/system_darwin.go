@@ -42,10 +42,11 @@ func lookUp(pid int) (entry, error) {
 }
 
 func entryOf(row *unix.KinfoProc) entry {
-	const zombie = 5 // SZOMB
+	const suspended, zombie = 4, 5 // SSTOP, SZOMB
 	return entry{
 		pid: int(row.Proc.P_pid), parent: int(row.Eproc.Ppid), group: int(row.Eproc.Pgid),
 		name: unix.ByteSliceToString(row.Proc.P_comm[:]), started: row.Proc.P_starttime.Nano(), ended: row.Proc.P_stat == zombie,
+		suspended: row.Proc.P_stat == suspended,
 	}
 }
 

@@ -68,6 +68,7 @@ func lookUp(pid int) (entry, error) {
 	return entry{
 		pid: pid, parent: int(number(parent)), group: int(number(group)), started: number(started),
 		name: string(stat[opening+1 : closing]), ended: bytes.ContainsAny(fields[0], "ZX") && number(threads) <= 1,
+		suspended: string(fields[0]) == "T",
 	}, nil
 }
 

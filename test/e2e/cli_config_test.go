@@ -58,7 +58,7 @@ func TestABadConfiguration_NamesFileLineAndKey(t *testing.T) {
 		"AnUnknownKey":      {"profiles:\n  p:\n    policy:\n      memory: 1\n", ":4: profiles.p.policy.memory", "memory_mb"},
 		"ABadValue":         {"\nworker:\n  concurrency: many\n", ":3: worker.concurrency", "number"},
 		"AnUnknownProvider": {"profiles:\n  p:\n    type: nope\n", ":3: profiles.p.type", "subprocess"},
-		"AProvidersOwnKey":  {"profiles:\n  p:\n    local:\n      image: x\n", ":4: profiles.p.local.image", "unknown key"},
+		"AProvidersOwnKey":  {"profiles:\n  p:\n    local:\n      imagery: x\n", ":4: profiles.p.local.imagery", "unknown key"},
 		"AnUnknownRule":     {"profiles:\n  p:\n    local:\n      package_rules: {python: [nope]}\n", ":4: profiles.p.local.package_rules", "nope"},
 		"AboveTheCeiling":   {"profiles:\n  p:\n    policy:\n      timeout: 2h\n", ":4: profiles.p.policy.timeout", "timeout_ceiling"},
 	} {

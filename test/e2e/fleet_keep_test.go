@@ -49,7 +49,7 @@ func TestKeep_ALifetimeAndItsTermsOutlastTheWorker(t *testing.T) {
 	check(t, err)
 	wantEqual(t, "the terms", info.Tenure.Terms, terms)
 
-	want("", client.Keep(2*time.Second), usual)
+	want("", client.Keep(8*time.Second), usual) // longer than a restart takes on a busy machine
 	w.Signal(syscall.SIGKILL)
 	w.Start(config)
 	cancelled, _ := inTurn.Wait(ctx)

@@ -49,8 +49,10 @@ func TestEverydayCommandsWorkAsOnAnyMachine(t *testing.T) {
 func TestJobsHaveStatedLimitsWhoeverStartedTheWorker(t *testing.T) {
 	t.Parallel()
 	cmd := newFleet(t, "").Command("submit", "run", "--", "ulimit -Sn; ulimit -Ss; ulimit -Sc; ulimit -St")
-	cmd.Path, cmd.Args = "/bin/bash", append([]string{"bash", "-c",
-		`ulimit -Sn 1024; ulimit -Hn 4096; ulimit -Ss 4096; ulimit -Sc hard; ulimit -St 9999; exec "$@"`, "bash", cmd.Path}, cmd.Args[1:]...)
+	cmd.Path, cmd.Args = "/bin/bash", append([]string{
+		"bash", "-c",
+		`ulimit -Sn 1024; ulimit -Hn 4096; ulimit -Ss 4096; ulimit -Sc hard; ulimit -St 9999; exec "$@"`, "bash", cmd.Path,
+	}, cmd.Args[1:]...)
 	providertest.Start(t, cmd).Wait().Want(0, "4096\n8192\n0\nunlimited\n")
 }
 

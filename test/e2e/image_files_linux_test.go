@@ -26,7 +26,7 @@ profiles:
   root: {local: {image: %[1]q}, policy: {writable_root: true}}
   fixed: {local: {image: %[1]q}, policy: {fs_allow_read: [%[2]q]}}`, ref.Tagged, share))
 
-	subtest(t, f, "ARelativePathStartsInTheWorkingFolder", func(t *testing.T, sh shell) {
+	subtest(t, f, "ARelativePathStartsInTheWorkingFolder", func(_ *testing.T, sh shell) {
 		sh.submit("put", file, ".").WantStatus(0)
 		sh.submit("put", up, "seed").WantStatus(0)
 		sh.submit("mv", "seed", "moved").WantStatus(0)

@@ -14,7 +14,10 @@ import (
 )
 
 // The login that Images makes its registry require.
-const User, Password = "ada", "secret"
+const (
+	User     = "ada"
+	Password = "secret"
+)
 
 // An Engine is what Images needs of a provider.
 type Engine struct {

@@ -16,6 +16,7 @@ profiles:
     type: local
     local:
       image: python:3.13-slim   # for a session that names none
+      package_registries: {python: "https://pypi.org/simple"}   # so that no sandbox must be started to ask pip
     scope: per_session  # one sandbox, with its own root, for each --session
     idle_timeout: 30m   # then its processes stop; its files are kept
     # destroy_after: 7d # removes unused sessions, so that their images can be evicted

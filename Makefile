@@ -107,8 +107,8 @@ test-upgrade: build released ## Upgrade from the last release, which is built fr
 test-tools: build ## Test the broker with real installers; fetches Node and Rust if they are missing
 	$(WITH_BIN) test/tools/with go test -tags tools -count=1 -timeout 20m ./test/tools/...
 
-test-images: build ## Run Debian and busybox images from a real registry, as root; fetches Debian's packages
-	$(WITH_BIN) test/images/with go test -tags images -count=1 -timeout 20m ./test/images
+test-images: build ## Run Debian and busybox images from a real registry, as root; fetches Debian's packages. IMAGES='-run Debian' varies it
+	$(WITH_BIN) test/images/with go test -tags images -count=1 -timeout 20m ./test/images $(IMAGES)
 
 test-mcp: build ## Drive the MCP server with the official TypeScript client; fetches that and matplotlib
 	$(WITH_BIN) test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...

@@ -93,6 +93,9 @@ func TestUnits(t *testing.T) {
 	})
 	t.Run("ARestartKeepsASandboxAndItsLimits", func(t *testing.T) {
 		sh(t, "systemctl daemon-reload; systemctl restart sandyard-worker")
+		await(t, "the new worker", func() bool {
+			return strings.Count(sh(t, "journalctl -o cat -u sandyard-worker"), "joined the fleet") > 1
+		})
 		want(t, sameSandbox, "awake")
 		want(t, overrun, "memory")
 		want(t, kills, "oom_kill 2")

@@ -45,11 +45,11 @@ func explain(err error) string {
 		err = wire.Errorf(wire.CodeFleetUnavailable, "no answer came in time, so the request may or may not have taken effect")
 	}
 	cause := wire.AsError(err, wire.CodeInternal)
-	todo := advice[cause.Code]
+	nextStep := advice[cause.Code]
 	if advised, ok := errors.AsType[*advisedError](err); ok {
-		todo = advised.advice
+		nextStep = advised.advice
 	}
-	return strings.TrimSpace(cut([]byte(cause.Error()), maxMessageBytes) + "\n" + todo)
+	return strings.TrimSpace(cut([]byte(cause.Error()), maxMessageBytes) + "\n" + nextStep)
 }
 
 func failed(err error) *sdk.CallToolResult {

@@ -57,13 +57,13 @@ func (o *offer) refuseProfile(name string) error {
 	if name == "" {
 		return advise(wire.Errorf(wire.CodePermissionDenied, "none of the fleet's profiles isolates its sandboxes, so none is on offer"), noProfileAdvice)
 	}
-	todo := noProfileAdvice
+	nextStep := noProfileAdvice
 	if len(o.profiles) > 0 {
 		var names []string
 		for _, p := range o.profiles {
 			names = append(names, p.Name)
 		}
-		todo = "Pass one of these as profile: " + strings.Join(names, ", ") + "."
+		nextStep = "Pass one of these as profile: " + strings.Join(names, ", ") + "."
 	}
-	return advise(wire.Errorf(wire.CodeNotFound, "the profile %.80q is not on offer", name), todo)
+	return advise(wire.Errorf(wire.CodeNotFound, "the profile %.80q is not on offer", name), nextStep)
 }

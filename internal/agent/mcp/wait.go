@@ -41,11 +41,11 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 	}
 	if err != nil && len(result.Notices) > 0 { // they come only once, and may say why a file is missing
 		cause := wire.AsError(err, wire.CodeInternal)
-		todo := advice[cause.Code]
+		nextStep := advice[cause.Code]
 		for _, notice := range result.Notices {
-			todo += fmt.Sprintf("\n[notice: %s]\n%s", notice.Code, notice.Message)
+			nextStep += fmt.Sprintf("\n[notice: %s]\n%s", notice.Code, notice.Message)
 		}
-		err = advise(cause, todo)
+		err = advise(cause, nextStep)
 	}
 	return result, err
 }

@@ -51,6 +51,9 @@ func TestGuest_CgroupLeadsToNothingOfTheHost(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(cgroup.UnifiedMount(), "sandyard-test-"+rand.Text())
 	if os.Geteuid() != 0 || cgroup.UnifiedMount() == "" || os.Mkdir(dir, 0o755) != nil {
+		if os.Geteuid() == 0 && os.Getenv("CI") == "true" {
+			t.Fatal("cannot make a cgroup of version 2")
+		}
 		t.Skip("it takes root, and cgroups of version 2")
 	}
 	group := cgroup.Group{Unified: true, Dirs: map[cgroup.Controller]string{cgroup.Pids: dir}}

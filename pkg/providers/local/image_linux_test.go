@@ -29,7 +29,7 @@ func TestWithSubordinateIDs(t *testing.T) {
 func imageSettings(t *testing.T, writable bool) providers.Settings {
 	settings, ids := hosttest.Settings(t), layer.FindIDs(t.Context())
 	if settings.WritableRoot = writable; writable && !ids.Ranged() {
-		if testids.Current() == testids.Subuid {
+		if testids.Current() == testids.Subuid || os.Geteuid() == 0 && os.Getenv("CI") == "true" {
 			t.Fatal(ids.Lacks())
 		}
 		t.Skip(ids.Lacks())

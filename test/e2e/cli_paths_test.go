@@ -57,22 +57,7 @@ func TestPaths(t *testing.T) {
 		ctx, stop := context.WithTimeout(t.Context(), providertest.Patience)
 		defer stop()
 		c, content := f.Client(t), io.NewSectionReader(&stalledFile{stalled: ctx.Done()}, 0, stalledSize)
-		watcher, _, err := c.Start(ctx, client.Command(`until [ -s ~/.sandyard-staging-*/upload ]; do sleep 0.01; done`),
-			client.Options{Session: t.Name(), Background: true})
-		check(t, err)
-		put, _, err := c.Start(ctx, client.WriteFrom("~/new/f", content, 0o644), client.Options{Session: t.Name()})
-		check(t, err)
-		cancelled := make(chan error, 1)
-		go func() {
-			_, err := watcher.Wait(ctx)
-			if err == nil {
-				err = put.Cancel(ctx)
-			}
-			cancelled <- err
-		}()
-		result, err := put.Wait(ctx)
-		check(t, err)
-		check(t, <-cancelled)
+		result := cancelAfter(ctx, t, c, client.WriteFrom("~/new/f", content, 0o644), `until [ -s ~/.sandyard-staging-*/upload ]; do sleep 0.01; done`)
 		wantEqual(t, "the status", result.Status, wire.StatusCancelled)
 		sh.run("ls -A; ls -A ~ | grep -e staging -e new").Want(1, "")
 	})

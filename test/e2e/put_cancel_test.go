@@ -20,10 +20,17 @@ func TestHost_APutThatIsCancelledMidwayFinishes(t *testing.T) {
 
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	watcher, _, err := c.Start(ctx, client.Command(`until read word < d/10000 && [ $word = new ]; do sleep 0.005; done`),
-		client.Options{Session: t.Name(), Background: true})
+	result := cancelAfter(ctx, t, c, client.Put(dir, "d"), `until read word < d/10000 && [ $word = new ]; do sleep 0.005; done`)
+	wantEqual(t, "the status", result.Status, wire.StatusCompleted)
+	sh.run("ls -A; cat d/* | sort -u").Want(0, "d\nnew\n")
+}
+
+// cancelAfter starts a put, cancels it once a command beside it has ended, and returns its result.
+func cancelAfter(ctx context.Context, t *testing.T, c *client.Client, action client.Action, command string) *client.Result {
+	t.Helper()
+	watcher, _, err := c.Start(ctx, client.Command(command), client.Options{Session: t.Name(), Background: true})
 	check(t, err)
-	put, _, err := c.Start(ctx, client.Put(dir, "d"), client.Options{Session: t.Name()})
+	put, _, err := c.Start(ctx, action, client.Options{Session: t.Name()})
 	check(t, err)
 	cancelled := make(chan error, 1)
 	go func() {
@@ -36,6 +43,5 @@ func TestHost_APutThatIsCancelledMidwayFinishes(t *testing.T) {
 	result, err := put.Wait(ctx)
 	check(t, err)
 	check(t, <-cancelled)
-	wantEqual(t, "the status", result.Status, wire.StatusCompleted)
-	sh.run("ls -A; cat d/* | sort -u").Want(0, "d\nnew\n")
+	return result
 }

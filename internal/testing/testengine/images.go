@@ -55,7 +55,8 @@ func Images(t *testing.T, e Engine) {
 		e.Registry.Push(t, "tasks/one:v1", imageOf("second"))
 		fleet.KillWorker(t)
 		r := s.Do(client.Argv("cat", "version"), client.Options{Image: ref.Tagged})
-		if want(t, r, "first", ref.Pinned); len(r.Notices) > 0 {
+		want(t, r, "first", ref.Pinned)
+		if len(r.Notices) > 0 {
 			t.Errorf("a new worker gave the notices %v, want it to keep the running sandbox", r.Notices)
 		}
 		e.RemoveCompute(t, s)

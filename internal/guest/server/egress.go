@@ -3,19 +3,12 @@ package server
 import (
 	"io"
 	"net"
-	"slices"
 	"sync"
 
 	"github.com/hashicorp/yamux"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 )
-
-// systemBundles are where Linux systems keep their public roots.
-var systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
-
-// maxBundleBytes is many times a real bundle. A larger one is passed over.
-const maxBundleBytes = 4 << 20
 
 // An egressSetup is what a sandbox needs to use the broker: the proxy, and some files.
 type egressSetup struct {
@@ -50,10 +43,9 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 		o.listening = true
 		go s.serveProxy(listener)
 	}
-	o.files = map[string]string{}
-	o.add(&s.options, *e)
-	if s.options.Image == nil && e.InRunFolder { // where programs may have been told to look
-		o.add(&s.options, stream.Egress{Roots: e.Roots, PublicRoots: e.PublicRoots})
+	o.files = s.options.trustFiles(e)
+	if e.NodeShim != "" {
+		o.files[e.Path(stream.NodeShimFile)] = e.NodeShim
 	}
 	o.write(&s.options, true)
 	if s.options.writableRoot() {
@@ -66,25 +58,6 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 		s.brokered = to
 	}
 	return nil
-}
-
-func (o *egressSetup) add(options *Options, e stream.Egress) {
-	if e.NodeShim != "" {
-		o.files[e.Path(stream.NodeShimFile)] = e.NodeShim
-	}
-	if len(e.Roots) > 0 {
-		o.files[e.Path(stream.BundleFile)] = string(slices.Concat(e.Roots, []byte("\n"), options.publicRoots(e.PublicRoots)))
-		o.files[e.Path(stream.WgetrcFile)] = "ca_certificate = " + e.Path(stream.BundleFile) + "\n"
-	}
-}
-
-func (o *Options) publicRoots(fallback []byte) []byte {
-	for _, path := range systemBundles {
-		if bundle, _ := o.readFile(path, maxBundleBytes); len(bundle) > 0 {
-			return bundle
-		}
-	}
-	return fallback
 }
 
 // restore puts back the files that a job has removed, as it may along with the rest of /tmp.

@@ -3,13 +3,11 @@ package program
 import (
 	_ "embed"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/providers"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 //go:embed fetch.js
@@ -20,29 +18,14 @@ var nodeShim string
 func (s *Site) UseBroker(e *providers.Egress, hasRunFolder bool) stream.Egress {
 	guest := stream.Egress{InRunFolder: hasRunFolder}
 	if e.Open {
-		guest.Roots, guest.NodeShim = e.Roots, nodeShim
+		guest.NodeShim = nodeShim
 		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
 	}
-	if guest.Roots != nil || s.writableRoot() {
-		guest.PublicRoots = e.PublicRoots
-	}
-	s.found = e.Registries
-	env := map[string]string{"PIP_BREAK_SYSTEM_PACKAGES": "1"}
-	if !s.writableRoot() { // so each tool installs into the home, whatever the image meant
-		env["npm_config_prefix"], env["GOPATH"], env["CARGO_HOME"] = path.Join(s.Home, prefix), path.Join(s.Home, "go"), path.Join(s.Home, ".cargo")
-	}
-	for ecosystem, names := range registryVariables {
-		for _, name := range names {
-			if registry := s.registry(ecosystem); registry != "" {
-				env[name] = registry
-			}
-		}
-	}
-	if e.Open { // or each tool's look for a newer self would be a denial
-		env["PIP_DISABLE_PIP_VERSION_CHECK"], env["npm_config_update_notifier"] = "1", "false"
-	}
+	trust := s.useRoots(e, &guest)
+	env := s.useRegistries(e)
 	maps.Copy(env, s.Env)
-	proxy := proxyVariables(e, &guest)
+	proxy := proxyVariables(e)
+	maps.Copy(proxy, trust)
 	maps.Copy(env, proxy)
 	s.Env = env
 	if s.writableRoot() {
@@ -53,7 +36,7 @@ func (s *Site) UseBroker(e *providers.Egress, hasRunFolder bool) stream.Egress {
 	return guest
 }
 
-func proxyVariables(e *providers.Egress, guest *stream.Egress) map[string]string {
+func proxyVariables(e *providers.Egress) map[string]string {
 	env := map[string]string{}
 	both := func(name, value string) { env[name], env[strings.ToLower(name)] = value, value }
 	both("HTTPS_PROXY", "http://"+stream.ProxyAddress)
@@ -68,30 +51,5 @@ func proxyVariables(e *providers.Egress, guest *stream.Egress) map[string]string
 	if e.Open {
 		env["NODE_USE_ENV_PROXY"] = "1"
 	}
-	if e.Open && e.Roots != nil {
-		for _, name := range wire.CAVariables() {
-			env[name] = guest.Path(stream.BundleFile)
-		}
-		env["SYSTEM_WGETRC"] = guest.Path(stream.WgetrcFile) // built with GnuTLS, wget reads none of those
-	}
 	return env
-}
-
-// registryVariables point a tool that is typed in a shell at the profile's registry.
-var registryVariables = map[string][]string{
-	wire.EcosystemPython: {"PIP_INDEX_URL", "UV_DEFAULT_INDEX"},
-	wire.EcosystemNode:   {"npm_config_registry"},
-	wire.EcosystemGo:     {"GOPROXY"},
-}
-
-// registry returns the one that an installer must be told of, or "" to leave it its own.
-func (s *Site) registry(ecosystem string) string {
-	if declared := s.Registries[ecosystem]; declared != "" || ecosystem != wire.EcosystemNode {
-		return declared
-	}
-	// npm looks for the image's settings beneath its prefix, which is now the home.
-	if i := slices.IndexFunc(s.found[ecosystem], func(r providers.Registry) bool { return r.Scope == "" }); i >= 0 {
-		return s.found[ecosystem][i].URL
-	}
-	return ""
 }

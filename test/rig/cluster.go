@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -66,19 +65,12 @@ func InitCluster(t testing.TB, bin string, servers int, initFlags ...string) *Cl
 	t.Cleanup(func() {
 		for i := range servers {
 			c.Kill(i)
+			if log, _ := os.ReadFile(filepath.Join(c.Folder(i), "log")); t.Failed() {
+				t.Logf("the end of the log of nats-%d:\n%s", i, log[max(0, len(log)-2000):])
+			}
 		}
 	})
 	return c
-}
-
-// FreeAddress stays below the ports that the kernel hands out, so that a server can restart on it.
-func FreeAddress() string {
-	for {
-		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 17000+rand.IntN(15000))); err == nil {
-			listener.Close()
-			return listener.Addr().String()
-		}
-	}
 }
 
 // Start returns once a server listens.

@@ -26,7 +26,7 @@ type approvalsCommand struct {
 }
 
 func (c *approvalsCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	all, err := fleet.Questions(ctx)
+	all, err := fleet.Approvals().Questions(ctx)
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (c *revokeApprovalCommand) Run(fleet *operator.Fleet) error {
 func (d decision) decide(fleet *operator.Fleet, op wire.Op, confirm bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
-	q, err := fleet.Question(ctx, d.ID)
+	q, err := fleet.Approvals().Question(ctx, d.ID)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (d decision) decide(fleet *operator.Fleet, op wire.Op, confirm bool) error 
 	}
 	ctx, cancel = context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
-	if err := fleet.Decide(ctx, q, op); err != nil {
+	if err := fleet.Approvals().Decide(ctx, q, op); err != nil {
 		return err
 	}
 	fmt.Println(strings.TrimSuffix(string(op), "e")+"ed:", q.Asks)

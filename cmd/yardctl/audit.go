@@ -23,7 +23,7 @@ type auditCommand struct {
 
 func (c *auditCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	search := operator.Search{Whose: operator.Whose(c.whoseFlags), Since: c.Since.at, Until: c.Until.at, Follow: c.Follow}
-	return fleet.Audit(context.WithoutCancel(ctx), search, func(r *audit.Record, line []byte) {
+	return operator.Audit(context.WithoutCancel(ctx), fleet, search, func(r *audit.Record, line []byte) {
 		if c.JSON {
 			_, _ = display.JSON(os.Stdout).Write(line) // a closed pipe ends the program
 		} else {

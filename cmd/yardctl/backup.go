@@ -15,7 +15,7 @@ type backupCommand struct {
 }
 
 func (c *backupCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	bytes, err := fleet.BackUp(context.WithoutCancel(ctx), c.Dir)
+	bytes, err := operator.BackUp(context.WithoutCancel(ctx), fleet, c.Dir)
 	if err == nil {
 		fmt.Printf("saved %s in %s\n", display.Bytes(bytes), display.Text(c.Dir))
 	}
@@ -32,7 +32,7 @@ func (c *restoreCommand) Run(ctx context.Context, all *commands) error {
 		return err
 	}
 	defer fleet.Close()
-	done, err := fleet.Restore(context.WithoutCancel(ctx), c.Dir)
+	done, err := operator.Restore(context.WithoutCancel(ctx), fleet, c.Dir)
 	for _, tenant := range done.Replaced {
 		say("left out " + tenant + ", since that tenant has been removed, and a new one has its name")
 	}

@@ -11,11 +11,11 @@ type drainCommand struct {
 }
 
 func (c *drainCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	return fleet.Drain(ctx, c.Node, true)
+	return operator.Drain(ctx, fleet, c.Node, true)
 }
 
 type undrainCommand drainCommand
 
 func (c *undrainCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	return fleet.Drain(ctx, c.Node, false)
+	return operator.Drain(ctx, fleet, c.Node, false)
 }

@@ -21,7 +21,7 @@ type jobsCommand struct {
 func (c *jobsCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	jobs, err := fleet.Jobs(ctx, operator.Whose(c.whoseFlags))
+	jobs, err := fleet.Jobs().List(ctx, operator.Whose(c.whoseFlags))
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ type cancelCommand struct {
 func (c *cancelCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	status, err := fleet.Cancel(ctx, c.Task)
+	status, err := fleet.Jobs().Cancel(ctx, c.Task)
 	switch {
 	case err != nil:
 		return err

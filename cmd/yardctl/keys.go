@@ -39,7 +39,7 @@ type addKeyCommand struct {
 func (c *addKeyCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	key, err := fleet.AddKey(ctx, wire.KeyRecord{Tenant: c.Tenant, Name: c.Agent, Profiles: c.Profile, ActForUsers: c.ActForUsers}, time.Duration(c.Expires), c.Out)
+	key, err := fleet.Keys().Add(ctx, wire.KeyRecord{Tenant: c.Tenant, Name: c.Agent, Profiles: c.Profile, ActForUsers: c.ActForUsers}, time.Duration(c.Expires), c.Out)
 	if err == nil {
 		fmt.Println("added", key)
 	}
@@ -78,7 +78,7 @@ func stateOf(k queue.Key) string {
 func (c *listKeysCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	keys, err := fleet.Keys(ctx, operator.Whose(c.whoseFlags))
+	keys, err := fleet.Keys().List(ctx, operator.Whose(c.whoseFlags))
 	if err != nil {
 		return err
 	}
@@ -116,14 +116,14 @@ type rotateCommand struct {
 func (c *rotateCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	old, err := fleet.OneAgentsKeys(ctx, operator.Whose(c.whoseFlags), c.Key)
+	old, err := fleet.Keys().OfOneAgent(ctx, operator.Whose(c.whoseFlags), c.Key)
 	if err != nil {
 		return err
 	}
 	if old = slices.DeleteFunc(old, func(k queue.Key) bool { return k.TakenBack() }); len(old) == 0 {
 		return errors.New("there is no active key to rotate; `yardctl keys add` gives the agent a new one, and its sessions back")
 	}
-	key, err := fleet.Rotate(ctx, old, (*time.Duration)(c.Expires), c.Out)
+	key, err := operator.Rotate(ctx, fleet, old, (*time.Duration)(c.Expires), c.Out)
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ type retireCommand struct {
 func (c *retireCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	keys, err := fleet.OneAgentsKeys(ctx, operator.Whose(c.whoseFlags), c.Key)
+	keys, err := fleet.Keys().OfOneAgent(ctx, operator.Whose(c.whoseFlags), c.Key)
 	switch {
 	case err != nil:
 	case c.Key == "":
@@ -166,7 +166,7 @@ func (c *retireCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 }
 
 func retire(ctx context.Context, fleet *operator.Fleet, keys []queue.Key) error {
-	if err := fleet.Retire(ctx, keys); err != nil {
+	if err := operator.Retire(ctx, fleet, keys); err != nil {
 		return fmt.Errorf("the old key is not retired in full, which %s does: %w", retireLine(keys), err)
 	}
 	for _, k := range keys {
@@ -180,11 +180,11 @@ type revokeCommand struct{ keyFlags }
 func (c *revokeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	keys, err := fleet.OneAgentsKeys(ctx, operator.Whose(c.whoseFlags), c.Key)
+	keys, err := fleet.Keys().OfOneAgent(ctx, operator.Whose(c.whoseFlags), c.Key)
 	if err != nil {
 		return err
 	}
-	if err := fleet.Revoke(ctx, keys); err != nil {
+	if err := fleet.Keys().Revoke(ctx, keys); err != nil {
 		return err
 	}
 	for _, k := range keys {

@@ -34,13 +34,13 @@ type addMemberFlags struct {
 }
 
 func (c addMemberFlags) add(ctx context.Context, fleet *operator.Fleet, role wire.Role) error {
-	root, err := fleet.Root(c.RootSecret)
+	root, err := fleet.Members().Root(c.RootSecret)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	key, err := fleet.AddMember(ctx, root, wire.KeyRecord{Role: role, Name: c.Name}, c.Out)
+	key, err := fleet.Members().Add(ctx, root, wire.KeyRecord{Role: role, Name: c.Name}, c.Out)
 	if err == nil {
 		fmt.Println("added", key)
 	}
@@ -90,7 +90,7 @@ type workerKeyRow struct {
 }
 
 func (c *listWorkersCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	members, err := fleet.Members(ctx, wire.RoleWorker)
+	members, err := fleet.Members().List(ctx, wire.RoleWorker)
 	if err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ type operatorRow struct {
 }
 
 func (c *listOperatorsCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	members, err := fleet.Members(ctx, wire.RoleOperator, wire.RoleReader)
+	members, err := fleet.Members().List(ctx, wire.RoleOperator, wire.RoleReader)
 	if err != nil {
 		return err
 	}

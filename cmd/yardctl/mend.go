@@ -18,12 +18,12 @@ type mendSessionsCommand struct {
 func (c *mendSessionsCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	records, err := fleet.RefusedRecords(ctx, operator.Whose(c.whoseFlags))
+	records, err := operator.RefusedRecords(ctx, fleet, operator.Whose(c.whoseFlags))
 	if err != nil {
 		return err
 	}
 	if !c.DryRun {
-		err = fleet.Mend(ctx, records, c.Force)
+		err = operator.Mend(ctx, fleet, records, c.Force)
 	}
 	table, left := [][]string{{"TENANT", "AGENT", "SCOPE", "STATE"}}, 0
 	for _, r := range records {

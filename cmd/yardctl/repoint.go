@@ -16,5 +16,5 @@ func (c *repointCommand) Run(ctx context.Context, all *commands) error {
 		return err
 	}
 	defer fleet.Close()
-	return fleet.Repoint(c.File)
+	return operator.Repoint(fleet, c.File)
 }

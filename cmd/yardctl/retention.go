@@ -22,7 +22,7 @@ type retentionCommand struct {
 func (c *retentionCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	keep := queue.Retention{Audit: time.Duration(c.Audit), Results: time.Duration(c.Results)}
 	ctx = context.WithoutCancel(ctx) // counting reads all that would be deleted
-	losses, err := fleet.RetentionLosses(ctx, keep)
+	losses, err := operator.RetentionLosses(ctx, fleet, keep)
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (c *retentionCommand) Run(ctx context.Context, fleet *operator.Fleet) error
 
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	if keep, err = fleet.SetRetention(ctx, keep); err != nil {
+	if keep, err = operator.SetRetention(ctx, fleet, keep); err != nil {
 		return err
 	}
 	audit, results := keptFor(keep.Audit), keptFor(keep.Results)

@@ -19,7 +19,7 @@ type revokeWorkerCommand struct {
 func (c *revokeWorkerCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	done, err := fleet.RevokeWorker(ctx, c.Name)
+	done, err := fleet.Revocations().RevokeWorker(ctx, c.Name)
 	for _, r := range done {
 		if len(r.Nodes) > 0 {
 			say(fmt.Sprintf("the workers %s used this key, and are shut out. Their sandboxes and jobs go on, and their sessions wait: "+
@@ -44,13 +44,13 @@ type revokeOperatorCommand struct {
 }
 
 func (c *revokeOperatorCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	root, err := fleet.Root(c.RootSecret)
+	root, err := fleet.Members().Root(c.RootSecret)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	done, err := fleet.RevokeOperator(ctx, root, c.Name)
+	done, err := fleet.Revocations().RevokeOperator(ctx, root, c.Name)
 	if err == nil {
 		printRevoked(done)
 	}

@@ -51,7 +51,7 @@ func (f *selectionFlags) printSessions(sessions []operator.Session) error {
 type listSessionsCommand struct{ selectionFlags }
 
 func (c *listSessionsCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	sessions, err := fleet.Sessions(ctx, c.selection())
+	sessions, err := fleet.Sessions().List(ctx, c.selection())
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (c *destroySessionsCommand) Run(ctx context.Context, fleet *operator.Fleet)
 	if c.selection() == (operator.Selection{}) && !c.All && !c.DryRun {
 		return errors.New("that would destroy every session of the fleet; narrow it with --tenant or --idle-for, or say --all")
 	}
-	sessions, err := fleet.Sessions(ctx, c.selection())
+	sessions, err := fleet.Sessions().List(ctx, c.selection())
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (c *destroySessionsCommand) Run(ctx context.Context, fleet *operator.Fleet)
 		say(fmt.Sprintf("would destroy %d sessions", len(sessions)))
 		return c.printSessions(sessions)
 	}
-	failures, err := fleet.Destroy(context.WithoutCancel(ctx), sessions, c.Purge, c.Force)
+	failures, err := fleet.Sessions().Destroy(context.WithoutCancel(ctx), sessions, c.Purge, c.Force)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ type statusCommand struct {
 }
 
 func (c *statusCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	s, err := fleet.Status(ctx)
+	s, err := operator.Survey(ctx, fleet)
 	if err != nil {
 		return err
 	}

@@ -43,17 +43,17 @@ func (f *tenantFlags) over(q queue.Quotas) queue.Tenant {
 type addTenantCommand struct{ tenantFlags }
 
 func (c *addTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	return fleet.AddTenant(ctx, c.over(operator.DefaultQuotas))
+	return fleet.Tenants().Add(ctx, c.over(operator.DefaultQuotas))
 }
 
 type setTenantCommand struct{ tenantFlags }
 
 func (c *setTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	tenant, err := fleet.Tenant(ctx, c.Name)
+	tenant, err := fleet.Tenants().Get(ctx, c.Name)
 	if err != nil {
 		return err
 	}
-	return fleet.SetTenant(ctx, c.over(tenant.Quotas))
+	return fleet.Tenants().Set(ctx, c.over(tenant.Quotas))
 }
 
 type purgeCommand struct {
@@ -62,7 +62,7 @@ type purgeCommand struct {
 }
 
 func (c *purgeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	return fleet.PurgeResults(ctx, c.Name, time.Duration(c.OlderThan))
+	return fleet.Tenants().PurgeResults(ctx, c.Name, time.Duration(c.OlderThan))
 }
 
 type removeTenantCommand struct {
@@ -72,7 +72,7 @@ type removeTenantCommand struct {
 func (c *removeTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	sessions, err := fleet.RemoveTenant(ctx, c.Name)
+	sessions, err := operator.RemoveTenant(ctx, fleet, c.Name)
 	if err == nil {
 		fmt.Printf("removed %s, and its %d sessions\n", c.Name, sessions)
 	}
@@ -82,7 +82,7 @@ func (c *removeTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) er
 type listTenantsCommand struct{ jsonFlag }
 
 func (c *listTenantsCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	tenants, err := fleet.Tenants(ctx)
+	tenants, err := fleet.Tenants().List(ctx)
 	if err != nil {
 		return err
 	}

@@ -36,41 +36,44 @@ func unlessIncomplete(err error) error {
 	return err
 }
 
+// accounts keeps the NATS accounts in step with the records of keys.
+type accounts struct{ fleet *Fleet }
+
 // pushTenant is for a caller who has revoked nothing.
-func (f *Fleet) pushTenant(ctx context.Context, tenant string) error {
-	return unlessIncomplete(f.pushAccounts(ctx, accountSet{tenants: []string{tenant}}))
+func (a accounts) pushTenant(ctx context.Context, tenant string) error {
+	return unlessIncomplete(a.push(ctx, accountSet{tenants: []string{tenant}}))
 }
 
-// mendAccount pushes a tenant's accounts, or all for queue.FleetAccount.
-func (f *Fleet) mendAccount(ctx context.Context, tenant string) error {
+// mend pushes a tenant's accounts, or all for queue.FleetAccount.
+func (a accounts) mend(ctx context.Context, tenant string) error {
 	if tenant == queue.FleetAccount {
-		return f.pushAll(ctx)
+		return a.pushAll(ctx)
 	}
-	return f.pushTenant(ctx, tenant)
+	return a.pushTenant(ctx, tenant)
 }
 
 // pushFleet pushes the account of the workers and the operators, and that of the read-only operators.
-func (f *Fleet) pushFleet(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
-	before, err := f.conn.Directory().Grantors(ctx)
+func (a accounts) pushFleet(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
+	before, err := a.fleet.conn.Directory().Grantors(ctx)
 	if err != nil {
 		return err
 	}
-	lacking := f.pushAccounts(ctx, accountSet{fleet: true}, justRevoked...)
+	lacking := a.push(ctx, accountSet{fleet: true}, justRevoked...)
 	if unlessIncomplete(lacking) != nil {
 		return lacking
 	}
-	after, err := f.conn.Directory().Grantors(ctx)
+	after, err := a.fleet.conn.Directory().Grantors(ctx)
 	if err == nil && slices.ContainsFunc(before, func(grantor string) bool { return !slices.Contains(after, grantor) }) {
-		err = f.pushAll(ctx, justRevoked...) // an operator's record is lost, and with it the tenants' imports that it granted
+		err = a.pushAll(ctx, justRevoked...) // an operator's record is lost, and with it the tenants' imports that it granted
 	}
 	return cmp.Or(err, lacking)
 }
 
 // pushAll pushes every account that the stored records name. Revoking an operator needs that: it may have changed
 // any account, and its grants to tenants end with it. A tenant's account that is incomplete is no error.
-func (f *Fleet) pushAll(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
-	tenants, err1 := f.Tenants(ctx)
-	keys, err2 := f.Keys(ctx, Whose{})
+func (a accounts) pushAll(ctx context.Context, justRevoked ...*wire.KeyRecord) error {
+	tenants, err1 := a.fleet.Tenants().List(ctx)
+	keys, err2 := a.fleet.Keys().List(ctx, Whose{})
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
@@ -85,38 +88,38 @@ func (f *Fleet) pushAll(ctx context.Context, justRevoked ...*wire.KeyRecord) err
 	all := accountSet{tenants: slices.Collect(maps.Keys(names))}
 
 	// The tenants get this operator's grants before those of another end.
-	if err := unlessIncomplete(f.pushAccounts(ctx, all, justRevoked...)); err != nil {
+	if err := unlessIncomplete(a.push(ctx, all, justRevoked...)); err != nil {
 		return err
 	}
 	if len(justRevoked) == 0 {
-		return unlessIncomplete(f.pushAccounts(ctx, accountSet{fleet: true}))
+		return unlessIncomplete(a.push(ctx, accountSet{fleet: true}))
 	}
-	if err := f.pushAccounts(ctx, accountSet{fleet: true, system: true}, justRevoked...); err != nil {
+	if err := a.push(ctx, accountSet{fleet: true, system: true}, justRevoked...); err != nil {
 		return err
 	}
 	all.fleet = true // until now the revoked key could push too
-	return unlessIncomplete(f.pushAccounts(ctx, all, justRevoked...))
+	return unlessIncomplete(a.push(ctx, all, justRevoked...))
 }
 
-// pushAccounts builds accounts from the stored records, and gives them to the servers. A push replaces the last one whole, and
+// push builds accounts from the stored records, and gives them to the servers. A push replaces the last one whole, and
 // another operator's may have known more, so it is repeated until no record has changed meanwhile.
 // The records in justRevoked hold whatever is stored, since their keys can still write.
-func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ...*wire.KeyRecord) error {
-	if len(set.tenants) > 0 && f.identity.Record.NATSGrantor != "" {
-		grantors, err := f.conn.Directory().Grantors(ctx)
-		if err == nil && !slices.Contains(grantors, f.identity.Record.NATSGrantor) {
-			err = unlessIncomplete(f.pushFleet(ctx, justRevoked...))
+func (a accounts) push(ctx context.Context, set accountSet, justRevoked ...*wire.KeyRecord) error {
+	if len(set.tenants) > 0 && a.fleet.identity.Record.NATSGrantor != "" {
+		grantors, err := a.fleet.conn.Directory().Grantors(ctx)
+		if err == nil && !slices.Contains(grantors, a.fleet.identity.Record.NATSGrantor) {
+			err = unlessIncomplete(a.pushFleet(ctx, justRevoked...))
 		}
 		if err != nil {
 			return err
 		}
 	}
 	// The fleet's account imports a call that the first release's system account does not export.
-	set.system = set.system || set.fleet && f.conn.Servers().LackHealth(ctx)
+	set.system = set.system || set.fleet && a.fleet.conn.Servers().LackHealth(ctx)
 	var pushed []*wire.KeyRecord
 	var lacking error
 	for first := true; ; first = false {
-		records, err := f.recordsOf(ctx, set, justRevoked)
+		records, err := a.recordsOf(ctx, set, justRevoked)
 		if err != nil {
 			return err
 		}
@@ -125,25 +128,25 @@ func (f *Fleet) pushAccounts(ctx context.Context, set accountSet, justRevoked ..
 		}
 		awaitNextSecond()
 		var accounts []authority.Account
-		if accounts, lacking = f.buildAccounts(set, records); unlessIncomplete(lacking) != nil {
+		if accounts, lacking = a.build(set, records); unlessIncomplete(lacking) != nil {
 			return lacking
 		}
 		pushes := pool.New().WithMaxGoroutines(pushesAtOnce).WithErrors().WithFirstError()
 		for _, account := range accounts {
-			pushes.Go(func() error { return f.conn.Servers().PushAccount(ctx, account.JWT) })
+			pushes.Go(func() error { return a.fleet.conn.Servers().PushAccount(ctx, account.JWT) })
 		}
 		if err := pushes.Wait(); err != nil {
 			return err
 		}
 		if set.fleet { // after the account that it imports from
-			if err := f.conn.Servers().PushAccount(ctx, f.issuer.Readers(records).JWT); err != nil {
+			if err := a.fleet.conn.Servers().PushAccount(ctx, a.fleet.issuer.Readers(records).JWT); err != nil {
 				return err
 			}
 		}
 		pushed = records
 	}
 	if set.fleet {
-		return cmp.Or(f.conn.Directory().PutGrantors(ctx, grantorsOf(pushed)), lacking)
+		return cmp.Or(a.fleet.conn.Directory().PutGrantors(ctx, grantorsOf(pushed)), lacking)
 	}
 	return lacking
 }
@@ -165,17 +168,17 @@ func sameAccess(a, b *wire.KeyRecord) bool {
 }
 
 // recordsOf returns those that a set of accounts is built from, in the order of their last change.
-func (f *Fleet) recordsOf(ctx context.Context, set accountSet, justRevoked []*wire.KeyRecord) ([]*wire.KeyRecord, error) {
+func (a accounts) recordsOf(ctx context.Context, set accountSet, justRevoked []*wire.KeyRecord) ([]*wire.KeyRecord, error) {
 	var members, agents []queue.Key
 	var err1, err2 error
 	if set.fleet {
-		members, err1 = f.conn.Directory().Members(ctx)
-		if !slices.ContainsFunc(members, func(k queue.Key) bool { return k.Key == f.identity.Record.Key }) {
-			members = append(members, queue.Key{KeyRecord: f.identity.Record}) // a back-up may be older than this key
+		members, err1 = a.fleet.conn.Directory().Members(ctx)
+		if !slices.ContainsFunc(members, func(k queue.Key) bool { return k.Key == a.fleet.identity.Record.Key }) {
+			members = append(members, queue.Key{KeyRecord: a.fleet.identity.Record}) // a back-up may be older than this key
 		}
 	}
 	if len(set.tenants) > 0 {
-		agents, err2 = f.conn.Directory().Keys(ctx)
+		agents, err2 = a.fleet.conn.Directory().Keys(ctx)
 	}
 	revoked := map[wire.PublicKey]bool{}
 	for _, r := range justRevoked {
@@ -190,20 +193,20 @@ func (f *Fleet) recordsOf(ctx context.Context, set accountSet, justRevoked []*wi
 	return append(records, justRevoked...), errors.Join(err1, err2)
 }
 
-func (f *Fleet) buildAccounts(set accountSet, records []*wire.KeyRecord) (accounts []authority.Account, lacking error) {
+func (a accounts) build(set accountSet, records []*wire.KeyRecord) (accounts []authority.Account, lacking error) {
 	byTenant := map[string][]*wire.KeyRecord{}
 	for _, r := range records {
 		byTenant[r.Tenant] = append(byTenant[r.Tenant], r)
 	}
 	for _, tenant := range set.tenants {
-		built, err := f.issuer.Tenant(tenant, byTenant[tenant])
+		built, err := a.fleet.issuer.Tenant(tenant, byTenant[tenant])
 		if unlessIncomplete(err) != nil {
 			return nil, err
 		}
 		accounts, lacking = append(accounts, built...), cmp.Or(lacking, err)
 	}
 	if set.fleet {
-		system, fleet, err := f.issuer.Own(byTenant[""])
+		system, fleet, err := a.fleet.issuer.Own(byTenant[""])
 		accounts, lacking = append(accounts, fleet), cmp.Or(lacking, err)
 		if set.system {
 			accounts = append(accounts, system)

@@ -39,7 +39,7 @@ func memberAt(t *testing.T, path string, role wire.Role) testfleet.Member {
 func issueAgent(t *testing.T, admin *operator.Fleet, name string) testfleet.Member {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	_, err := admin.AddKey(testfleet.Context(t), wire.KeyRecord{Tenant: testfleet.Tenant, Name: name}, 0, path)
+	_, err := admin.Keys().Add(testfleet.Context(t), wire.KeyRecord{Tenant: testfleet.Tenant, Name: name}, 0, path)
 	testfleet.Check(t, err)
 	return memberAt(t, path, wire.RoleAgent)
 }
@@ -146,7 +146,7 @@ func TestRevokeOperator_NothingInItsFileGetsBackIn(t *testing.T) {
 		t.Fatal("the planted account hears nothing even before the revocation")
 	}
 
-	_, err = operatorAt(t, fleet.Operator.Path).RevokeOperator(ctx, fleet.Root, "alice")
+	_, err = operatorAt(t, fleet.Operator.Path).Revocations().RevokeOperator(ctx, fleet.Root, "alice")
 	testfleet.Check(t, err)
 
 	tenant, err := jwt.DecodeUserClaims(agent.NATSJWT)
@@ -199,7 +199,7 @@ func TestRevoke_LeavesAnIssuedKeyOutOfTheAccount(t *testing.T) {
 	kept, revoked := issueAgent(t, admin, "kept"), issueAgent(t, admin, "revoked")
 	nc, err := userOf(revoked).connect(t, fleet)
 	testfleet.Check(t, err)
-	testfleet.Check(t, admin.Revoke(testfleet.Context(t), []queue.Key{{KeyRecord: revoked.Record}}))
+	testfleet.Check(t, admin.Keys().Revoke(testfleet.Context(t), []queue.Key{{KeyRecord: revoked.Record}}))
 	testfleet.Await(t, "NATS to drop the key", nc.IsClosed)
 	wantShutOut(t, revoked)
 	fleet.Dial(kept)
@@ -214,7 +214,7 @@ func TestRevokeWorker_ThatDeletedAnOperatorsRecordCutsOffNoTenant(t *testing.T) 
 	testfleet.Check(t, err)
 	_, err = nc.RequestWithContext(ctx, "sy.ctl.key."+alice.Record.Key.String(), nil)
 	testfleet.Check(t, err)
-	_, err = operatorAt(t, fleet.Operator.Path).RevokeWorker(ctx, "thief")
+	_, err = operatorAt(t, fleet.Operator.Path).Revocations().RevokeWorker(ctx, "thief")
 	testfleet.Check(t, err)
 
 	if nc, err = userOf(agent).connect(t, fleet, nats.CustomInboxPrefix("_INBOX.agent.coder")); err == nil {
@@ -242,7 +242,7 @@ func TestAddMember_Refuses(t *testing.T) {
 		{wire.RoleWorker, "gpu", "taken", "not written over"},
 		{wire.RoleWorker, "gpu", "taken/below", "taken"},
 	} {
-		_, err := admin.AddMember(testfleet.Context(t), fleet.Root, wire.KeyRecord{Role: c.role, Name: c.name}, filepath.Join(dir, c.out))
+		_, err := admin.Members().Add(testfleet.Context(t), fleet.Root, wire.KeyRecord{Role: c.role, Name: c.name}, filepath.Join(dir, c.out))
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("adding the %s %s as %s: error = %v, want %q", c.role, c.name, c.out, err, c.want)
 		}
@@ -250,10 +250,10 @@ func TestAddMember_Refuses(t *testing.T) {
 	if entries, _ := os.ReadDir(dir); len(entries) != 1 {
 		t.Errorf("the refusals left the files %v", entries)
 	}
-	if _, err := admin.Root(taken); err == nil || !strings.Contains(err.Error(), "another fleet") {
+	if _, err := admin.Members().Root(taken); err == nil || !strings.Contains(err.Error(), "another fleet") {
 		t.Errorf("another fleet's root secret: error = %v", err)
 	}
-	if _, err := admin.Root(fleet.Operator.Path); err == nil || !strings.Contains(err.Error(), "not a fleet's root.secret") {
+	if _, err := admin.Members().Root(fleet.Operator.Path); err == nil || !strings.Contains(err.Error(), "not a fleet's root.secret") {
 		t.Errorf("credentials as a root secret: error = %v", err)
 	}
 }

@@ -10,18 +10,21 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-func (f *Fleet) registry() extension.Registry {
-	return extension.Registry{Store: f.conn.Extensions(), Trust: f.identity.Trust}
+// Approvals answers what extensions ask for.
+type Approvals struct{ fleet *Fleet }
+
+func (a Approvals) registry() extension.Registry {
+	return extension.Registry{Store: a.fleet.conn.Extensions(), Trust: a.fleet.identity.Trust}
 }
 
 // Questions lists what has been asked of the operators, decided or not.
-func (f *Fleet) Questions(ctx context.Context) ([]extension.Question, error) {
-	return f.registry().Questions(ctx)
+func (a Approvals) Questions(ctx context.Context) ([]extension.Question, error) {
+	return a.registry().Questions(ctx)
 }
 
 // Question finds one by its whole id.
-func (f *Fleet) Question(ctx context.Context, id string) (extension.Question, error) {
-	questions, err := f.Questions(ctx)
+func (a Approvals) Question(ctx context.Context, id string) (extension.Question, error) {
+	questions, err := a.Questions(ctx)
 	for _, q := range questions {
 		if q.ID == id {
 			return q, nil
@@ -34,15 +37,15 @@ func (f *Fleet) Question(ctx context.Context, id string) (extension.Question, er
 }
 
 // Decide answers a question with audit.OpApprove, OpReject or OpRevoke, and audits that.
-func (f *Fleet) Decide(ctx context.Context, q extension.Question, decision wire.Op) error {
-	if err := f.registry().Decide(ctx, q, decision == audit.OpApprove, f.identity.Signer); err != nil {
+func (a Approvals) Decide(ctx context.Context, q extension.Question, decision wire.Op) error {
+	if err := a.registry().Decide(ctx, q, decision == audit.OpApprove, a.fleet.identity.Signer); err != nil {
 		return err
 	}
 	r := audit.Record{
-		Time: time.Now(), Tenant: q.Tenant, Agent: q.Agent, Key: f.identity.Record.Key.String(), ByOperator: true, Operator: f.identity.Record.Name,
+		Time: time.Now(), Tenant: q.Tenant, Agent: q.Agent, Key: a.fleet.identity.Record.Key.String(), ByOperator: true, Operator: a.fleet.identity.Record.Name,
 		Op: decision, Extension: q.Name, ExtensionHash: q.Hash, Command: q.Asks, Request: q.Request, Status: wire.StatusCompleted,
 	}
-	if err := f.conn.AuditTrail().Append(ctx, q.Tenant, q.Agent, r.Line()); err != nil {
+	if err := a.fleet.conn.AuditTrail().Append(ctx, q.Tenant, q.Agent, r.Line()); err != nil {
 		return fmt.Errorf("the decision holds, but is not in the audit: %w", err)
 	}
 	return nil

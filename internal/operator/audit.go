@@ -24,11 +24,11 @@ type Search struct {
 }
 
 // Audit visits each record once, in the order in which they were stored.
-func (f *Fleet) Audit(ctx context.Context, s Search, visit func(r *audit.Record, line []byte)) error {
+func Audit(ctx context.Context, f *Fleet, s Search, visit func(r *audit.Record, line []byte)) error {
 	if err := queue.CheckName(s.Agent); s.Agent != "" && err != nil {
 		return err
 	}
-	if _, err := f.wasRemoved(ctx, s.Tenant); s.Tenant != "" && err != nil {
+	if _, err := wasRemoved(ctx, f, s.Tenant); s.Tenant != "" && err != nil {
 		return err
 	}
 	since := s.Since

@@ -22,7 +22,7 @@ const (
 )
 
 // BackUp saves the fleet's streams into a folder that is new or empty: all of them, or none. It returns their size.
-func (f *Fleet) BackUp(ctx context.Context, dir string) (bytes int64, err error) {
+func BackUp(ctx context.Context, f *Fleet, dir string) (bytes int64, err error) {
 	if entries, err := os.ReadDir(dir); len(entries) > 0 {
 		return 0, fmt.Errorf("%s is not empty, and a back-up is not written over; name a new folder", dir)
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -60,7 +60,7 @@ type Restored struct {
 }
 
 // Restore gives the fleet back what a back-up has and it has lost. It checks all of the back-up first, and can be repeated.
-func (f *Fleet) Restore(ctx context.Context, dir string) (Restored, error) {
+func Restore(ctx context.Context, f *Fleet, dir string) (Restored, error) {
 	m, err := readManifest(dir, f.identity.Trust.Root().String(), f.issuer)
 	if err == nil {
 		err = m.backup(dir).Check()
@@ -70,7 +70,7 @@ func (f *Fleet) Restore(ctx context.Context, dir string) (Restored, error) {
 	}
 	done, err := f.conn.Streams().Restore(ctx, m.backup(dir))
 	if err == nil {
-		err = f.restoreAccounts(ctx, m.backup(dir), done.Nodes)
+		err = restoreAccounts(ctx, f, m.backup(dir), done.Nodes)
 	}
 	if err != nil {
 		return Restored{}, fmt.Errorf("the restore is not complete; mend the cause, and run it again: %w", err)
@@ -79,7 +79,7 @@ func (f *Fleet) Restore(ctx context.Context, dir string) (Restored, error) {
 }
 
 // restoreAccounts gives the servers the accounts, once the workers have brought back the revocations that the back-up lacks.
-func (f *Fleet) restoreAccounts(ctx context.Context, backup queue.Backup, nodes []string) error {
+func restoreAccounts(ctx context.Context, f *Fleet, backup queue.Backup, nodes []string) error {
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
 	rejoining, stop := context.WithTimeout(ctx, rejoinTimeout)
@@ -89,13 +89,13 @@ func (f *Fleet) restoreAccounts(ctx context.Context, backup queue.Backup, nodes 
 			return !slices.ContainsFunc(workers, func(w queue.Worker) bool { return w.Node == node && w.Advert != nil })
 		})
 	})
-	if err := f.signRestoredAgain(ctx, backup); err != nil {
+	if err := f.Revocations().signRestoredAgain(ctx, backup); err != nil {
 		return err
 	}
-	if err := f.pushAll(ctx); err != nil {
+	if err := f.accounts().pushAll(ctx); err != nil {
 		return err
 	}
-	keys, err := f.Keys(ctx, Whose{})
+	keys, err := f.Keys().List(ctx, Whose{})
 	if slices.ContainsFunc(keys, func(k queue.Key) bool {
 		r := f.issuer.Describe(*k.KeyRecord)
 		return r.MayConnect() && !r.NamesNATSUser()

@@ -9,7 +9,7 @@ import (
 )
 
 // Drain orders a node to take no new sessions, or lifts that order. It returns once a live node has obeyed.
-func (f *Fleet) Drain(ctx context.Context, node string, drain bool) error {
+func Drain(ctx context.Context, f *Fleet, node string, drain bool) error {
 	workers, err := f.conn.Nodes().List(ctx)
 	if err != nil {
 		return err

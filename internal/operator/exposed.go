@@ -10,9 +10,9 @@ import (
 )
 
 // exposed returns the live workers whose newest secret is one that a revoked key knew.
-func (f *Fleet) exposed(ctx context.Context, live []queue.Worker) ([]string, error) {
+func exposed(ctx context.Context, f *Fleet, live []queue.Worker) ([]string, error) {
 	members, err := f.conn.Directory().Members(ctx)
-	nodes, safe := []string{}, f.safeGeneration(members)
+	nodes, safe := []string{}, safeGeneration(f, members)
 	for _, w := range live {
 		if wire.PeekKeyRecord(w.Advert.Signer).SecretGeneration < safe {
 			nodes = append(nodes, w.Node)
@@ -22,6 +22,6 @@ func (f *Fleet) exposed(ctx context.Context, live []queue.Worker) ([]string, err
 }
 
 // safeGeneration leaves out the local fleet's shared key. That was its own worker's, and lay beside the root secret.
-func (f *Fleet) safeGeneration(members []queue.Key) int {
+func safeGeneration(f *Fleet, members []queue.Key) int {
 	return authority.SafeGeneration(slices.DeleteFunc(slices.Clone(members), func(k queue.Key) bool { return f.local && k.Name == wire.SharedWorkerName }))
 }

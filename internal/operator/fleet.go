@@ -72,7 +72,7 @@ func (f *Fleet) setUp(ctx context.Context, say func(line string)) (*Fleet, error
 		f.Close()
 		return nil, err
 	}
-	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.mendAccount(ctx, tenant) }); err != nil && say != nil {
+	if err := f.conn.Directory().MendAccounts(ctx, func(tenant string) error { return f.accounts().mend(ctx, tenant) }); err != nil && say != nil {
 		say("warning: a revoked key can still connect and read results: " + err.Error())
 	}
 	return f, nil
@@ -127,3 +127,26 @@ func dial(options queue.DialOptions) (f *Fleet, err error) {
 
 // Close disconnects.
 func (f *Fleet) Close() { f.conn.Close() }
+
+func (f *Fleet) accounts() accounts { return accounts{f} }
+
+// Approvals returns its extensions' questions.
+func (f *Fleet) Approvals() Approvals { return Approvals{f} }
+
+// Jobs returns its jobs.
+func (f *Fleet) Jobs() Jobs { return Jobs{f} }
+
+// Keys returns its agents' keys.
+func (f *Fleet) Keys() Keys { return Keys{f} }
+
+// Members returns the keys of its workers and operators.
+func (f *Fleet) Members() Members { return Members{f} }
+
+// Revocations returns the means to revoke those.
+func (f *Fleet) Revocations() Revocations { return Revocations{f} }
+
+// Sessions returns its sessions.
+func (f *Fleet) Sessions() Sessions { return Sessions{f} }
+
+// Tenants returns its tenants.
+func (f *Fleet) Tenants() Tenants { return Tenants{f} }

@@ -41,21 +41,24 @@ type Job struct {
 	handle handle.Handle
 }
 
-// Jobs lists what runs and what waits, by tenant and then oldest first. It reads the logs, and so needs no worker.
-func (f *Fleet) Jobs(ctx context.Context, whose Whose) ([]Job, error) {
+// Jobs lists and cancels what runs and what waits.
+type Jobs struct{ fleet *Fleet }
+
+// List returns what runs and what waits, by tenant and then oldest first. It reads the logs, and so needs no worker.
+func (js Jobs) List(ctx context.Context, whose Whose) ([]Job, error) {
 	if err := queue.CheckName(whose.Agent); whose.Agent != "" && err != nil {
 		return nil, err
 	}
-	if _, err := f.Tenant(ctx, whose.Tenant); whose.Tenant != "" && err != nil {
+	if _, err := js.fleet.Tenants().Get(ctx, whose.Tenant); whose.Tenant != "" && err != nil {
 		return nil, err
 	}
-	tenants, err := f.Tenants(ctx)
+	tenants, err := js.fleet.Tenants().List(ctx)
 	jobs := []Job{}
 	for _, t := range tenants {
 		if err != nil || !whose.covers(t.Name, whose.Agent) {
 			continue
 		}
-		err = f.conn.Streams().Pending(ctx, t.Name, cmp.Or(whose.Agent, "*"), func(p queue.Pending) {
+		err = js.fleet.conn.Streams().Pending(ctx, t.Name, cmp.Or(whose.Agent, "*"), func(p queue.Pending) {
 			if job, ok := jobOf(p); ok {
 				jobs = append(jobs, job)
 			}
@@ -96,21 +99,21 @@ func names(h handle.Handle, hash, work []byte) bool {
 }
 
 // Cancel kills or withdraws any agent's job, and returns the status of its result. It does nothing to one that has finished.
-func (f *Fleet) Cancel(ctx context.Context, task string) (wire.Status, error) {
+func (js Jobs) Cancel(ctx context.Context, task string) (wire.Status, error) {
 	h, err := handle.Parse(task)
 	if err != nil {
 		return "", err
 	}
-	jobs, err := f.Jobs(ctx, Whose{})
+	jobs, err := js.List(ctx, Whose{})
 	if err != nil {
 		return "", err
 	}
 	for _, job := range jobs {
 		if job.ID == h.ID && names(h, job.handle.Hash, job.handle.Work) {
-			return f.cancel(ctx, job)
+			return js.cancel(ctx, job)
 		}
 	}
-	keys, err := f.Keys(ctx, Whose{})
+	keys, err := js.fleet.Keys().List(ctx, Whose{})
 	if err != nil {
 		return "", err
 	}
@@ -118,7 +121,7 @@ func (f *Fleet) Cancel(ctx context.Context, task string) (wire.Status, error) {
 	for _, key := range keys { // a handle does not say whose it is
 		if whose := (Whose{key.Tenant, key.Name}); !asked[whose] {
 			asked[whose] = true
-			if status := f.statusOf(ctx, whose, h); status != "" {
+			if status := js.statusOf(ctx, whose, h); status != "" {
 				return status, nil
 			}
 		}
@@ -126,12 +129,12 @@ func (f *Fleet) Cancel(ctx context.Context, task string) (wire.Status, error) {
 	return "", wire.Errorf(wire.CodeNotFound, "the fleet has no such task; `yardctl jobs` lists those that run or wait")
 }
 
-func (f *Fleet) cancel(ctx context.Context, job Job) (wire.Status, error) {
+func (js Jobs) cancel(ctx context.Context, job Job) (wire.Status, error) {
 	h := job.handle
-	if err := f.conn.Directory().PutKey(ctx, f.identity.Signer.Record); err != nil {
+	if err := js.fleet.conn.Directory().PutKey(ctx, js.fleet.identity.Signer.Record); err != nil {
 		return "", err
 	}
-	result, err := f.send(ctx, queue.Place{Tenant: job.Tenant, Agent: job.Agent, Scope: h.Scope(job.Tenant, job.Agent)}, &wire.ExecutionRequest{
+	result, err := send(ctx, js.fleet, queue.Place{Tenant: job.Tenant, Agent: job.Agent, Scope: h.Scope(job.Tenant, job.Agent)}, &wire.ExecutionRequest{
 		Op: wire.OpCancel, Profile: h.Profile, User: h.User, Session: h.Session, Target: h.ID, TargetHash: h.Hash,
 	})
 	switch {
@@ -142,13 +145,13 @@ func (f *Fleet) cancel(ctx context.Context, job Job) (wire.Status, error) {
 	case result.Error != nil:
 		return "", result.Error
 	}
-	return cmp.Or(f.statusOf(ctx, Whose{job.Tenant, job.Agent}, h), wire.StatusCancelled), nil // a replica may lag
+	return cmp.Or(js.statusOf(ctx, Whose{job.Tenant, job.Agent}, h), wire.StatusCancelled), nil // a replica may lag
 }
 
 // statusOf returns that of an agent's result for a handle, or "" if it finds none.
-func (f *Fleet) statusOf(ctx context.Context, whose Whose, h handle.Handle) wire.Status {
-	state, _ := f.conn.ActingFor(whose.Tenant, whose.Agent).Fetch(ctx, h.Scope(whose.Tenant, whose.Agent), queue.SlotOfID(h.ID))
-	result, err := state.OpenResult(f.identity.Trust)
+func (js Jobs) statusOf(ctx context.Context, whose Whose, h handle.Handle) wire.Status {
+	state, _ := js.fleet.conn.ActingFor(whose.Tenant, whose.Agent).Fetch(ctx, h.Scope(whose.Tenant, whose.Agent), queue.SlotOfID(h.ID))
+	result, err := state.OpenResult(js.fleet.identity.Trust)
 	if err != nil || !names(h, result.Request[:], cmp.Or(result.Origin, &wire.Origin{}).Work[:]) {
 		return ""
 	}

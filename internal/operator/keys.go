@@ -30,9 +30,12 @@ func (w Whose) covers(tenant, agent string) bool {
 	return cmp.Or(w.Tenant, tenant) == tenant && cmp.Or(w.Agent, agent) == agent
 }
 
-// Keys lists agents' keys by tenant and agent, the oldest first.
-func (f *Fleet) Keys(ctx context.Context, whose Whose) ([]queue.Key, error) {
-	keys, err := f.conn.Directory().Keys(ctx)
+// Keys issues and revokes agents' keys.
+type Keys struct{ fleet *Fleet }
+
+// List returns agents' keys by tenant and agent, the oldest first.
+func (ks Keys) List(ctx context.Context, whose Whose) ([]queue.Key, error) {
+	keys, err := ks.fleet.conn.Directory().Keys(ctx)
 	keys = slices.DeleteFunc(keys, func(k queue.Key) bool { return !whose.covers(k.Tenant, k.Name) })
 	slices.SortStableFunc(keys, func(a, b queue.Key) int {
 		return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Name, b.Name))
@@ -40,12 +43,12 @@ func (f *Fleet) Keys(ctx context.Context, whose Whose) ([]queue.Key, error) {
 	return keys, err
 }
 
-// OneAgentsKeys returns the keys that start with prefix, which must be of one agent and at least one.
-func (f *Fleet) OneAgentsKeys(ctx context.Context, whose Whose, prefix string) ([]queue.Key, error) {
+// OfOneAgent returns the keys that start with prefix, which must be of one agent and at least one.
+func (ks Keys) OfOneAgent(ctx context.Context, whose Whose, prefix string) ([]queue.Key, error) {
 	if prefix == "" && (whose.Tenant == "" || whose.Agent == "") {
 		return nil, errors.New("name a key with --key, or an agent with --tenant and --agent")
 	}
-	keys, err := f.Keys(ctx, whose)
+	keys, err := ks.List(ctx, whose)
 	keys = slices.DeleteFunc(keys, func(k queue.Key) bool { return !strings.HasPrefix(k.Key.String(), strings.ToLower(prefix)) })
 	switch {
 	case err != nil:
@@ -58,43 +61,43 @@ func (f *Fleet) OneAgentsKeys(ctx context.Context, whose Whose, prefix string) (
 	return keys, nil
 }
 
-// AddKey makes a key for an agent, and writes its credentials to a new file. A life of zero is for ever.
-func (f *Fleet) AddKey(ctx context.Context, record wire.KeyRecord, life time.Duration, out string) (wire.PublicKey, error) {
-	return f.addKey(ctx, record, life, out, nil)
+// Add makes a key for an agent, and writes its credentials to a new file. A life of zero is for ever.
+func (ks Keys) Add(ctx context.Context, record wire.KeyRecord, life time.Duration, out string) (wire.PublicKey, error) {
+	return ks.add(ctx, record, life, out, nil)
 }
 
-// addKey may replace a file that holds one of the old keys.
-func (f *Fleet) addKey(ctx context.Context, record wire.KeyRecord, life time.Duration, out string, old []queue.Key) (wire.PublicKey, error) {
+// add may replace a file that holds one of the old keys.
+func (ks Keys) add(ctx context.Context, record wire.KeyRecord, life time.Duration, out string, old []queue.Key) (wire.PublicKey, error) {
 	key := wire.GenerateKey()
 	record.Key, record.Role, record.Version = key.Public(), wire.RoleAgent, 1
 	write, err := writerOf(out, old)
 	if err != nil {
 		return record.Key, err
 	}
-	if _, err := f.Tenant(ctx, record.Tenant); err != nil {
+	if _, err := ks.fleet.Tenants().Get(ctx, record.Tenant); err != nil {
 		return record.Key, err
 	}
-	if err := f.checkRoom(ctx, record.Tenant, len(old)); err != nil {
+	if err := ks.checkRoom(ctx, record.Tenant, len(old)); err != nil {
 		return record.Key, err
 	}
 	record.Created = wire.InstantOf(time.Now().Truncate(time.Second).Add(time.Second)) // NATS counts whole seconds
 	if life != 0 {
 		record.Expires = wire.InstantOf(record.Created.Time().Add(life).Truncate(time.Second))
 	}
-	file, err := f.issuer.Issue(key, record)
+	file, err := ks.fleet.issuer.Issue(key, record)
 	if err != nil {
 		return record.Key, err
 	}
-	file.Revoked = f.conn.Revocations().ForFile()
-	if err := f.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
+	file.Revoked = ks.fleet.conn.Revocations().ForFile()
+	if err := ks.fleet.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
 		return record.Key, err
 	}
-	if err = f.pushTenant(ctx, record.Tenant); err == nil {
+	if err = ks.fleet.accounts().pushTenant(ctx, record.Tenant); err == nil {
 		err = write(file.JSON())
 	}
 	if err != nil {
-		issued, _ := f.identity.Trust.OpenKeyRecord(file.KeyRecord, wire.RoleAgent) // PutKey has verified it
-		return record.Key, errors.Join(err, f.conn.Directory().PutKey(ctx, f.issuer.Revoke(*issued)))
+		issued, _ := ks.fleet.identity.Trust.OpenKeyRecord(file.KeyRecord, wire.RoleAgent) // PutKey has verified it
+		return record.Key, errors.Join(err, ks.fleet.conn.Directory().PutKey(ctx, ks.fleet.issuer.Revoke(*issued)))
 	}
 	return record.Key, nil
 }
@@ -114,8 +117,8 @@ func writerOf(out string, old []queue.Key) (func([]byte) error, error) {
 }
 
 // checkRoom refuses a further key for a tenant whose account is full, unless it replaces one.
-func (f *Fleet) checkRoom(ctx context.Context, tenant string, replaced int) error {
-	keys, err := f.Keys(ctx, Whose{Tenant: tenant})
+func (ks Keys) checkRoom(ctx context.Context, tenant string, replaced int) error {
+	keys, err := ks.List(ctx, Whose{Tenant: tenant})
 	keys = slices.DeleteFunc(keys, func(k queue.Key) bool { return !k.MayConnect() || k.NATSIssuer == "" })
 	if len(keys)-replaced >= authority.MaxKeys {
 		return fmt.Errorf("the tenant's NATS account is full, with %d live keys; revoke some, or add a tenant", authority.MaxKeys)
@@ -124,17 +127,17 @@ func (f *Fleet) checkRoom(ctx context.Context, tenant string, replaced int) erro
 }
 
 // Revoke has the workers end the work of one agent's keys, and the servers their connections. It can be repeated.
-func (f *Fleet) Revoke(ctx context.Context, keys []queue.Key) error {
+func (ks Keys) Revoke(ctx context.Context, keys []queue.Key) error {
 	writes := pool.New().WithMaxGoroutines(revokeAtOnce).WithErrors().WithFirstError()
 	for _, key := range keys {
 		if !key.Revoked {
-			writes.Go(func() error { return f.conn.Directory().PutKey(ctx, f.issuer.Revoke(*key.KeyRecord)) })
+			writes.Go(func() error { return ks.fleet.conn.Directory().PutKey(ctx, ks.fleet.issuer.Revoke(*key.KeyRecord)) })
 		}
 	}
 	if err := writes.Wait(); err != nil {
 		return err
 	}
-	if err := f.pushAccounts(ctx, accountSet{tenants: []string{keys[0].Tenant}}); errors.Is(err, authority.ErrAccountFull) {
+	if err := ks.fleet.accounts().push(ctx, accountSet{tenants: []string{keys[0].Tenant}}); errors.Is(err, authority.ErrAccountFull) {
 		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results: %w; move the agents to a new tenant, and remove this one", err)
 	} else if err != nil {
 		return fmt.Errorf("the workers refuse the key now, but it can still connect and read results, so revoke it again: %w", err)

@@ -35,7 +35,7 @@ func TestRevoke_ManyAtOnceAllHold(t *testing.T) {
 	var all sync.WaitGroup
 	for _, agent := range agents {
 		all.Go(func() {
-			if err := admin.Revoke(ctx, []queue.Key{{KeyRecord: agent.Record}}); err != nil {
+			if err := admin.Keys().Revoke(ctx, []queue.Key{{KeyRecord: agent.Record}}); err != nil {
 				t.Error(err)
 			}
 		})

@@ -23,8 +23,8 @@ func firstReleaseNodes(workers []queue.Worker) (nodes []string) {
 }
 
 // checkKeys names the revocations that were left half done, and what remains of a move from the first release's keys.
-func (f *Fleet) checkKeys(ctx context.Context, s *Status, live []queue.Worker) error {
-	members, err := f.Members(ctx, wire.RoleWorker, wire.RoleOperator, wire.RoleReader)
+func checkKeys(ctx context.Context, f *Fleet, s *Status, live []queue.Worker) error {
+	members, err := f.Members().List(ctx, wire.RoleWorker, wire.RoleOperator, wire.RoleReader)
 	s.KeySteps = []string{}
 	step := func(format string, args ...any) { s.KeySteps = append(s.KeySteps, fmt.Sprintf(format, args...)) }
 	var sharing, oldOperators []string

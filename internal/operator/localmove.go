@@ -26,7 +26,7 @@ func EndSharedKey(ctx context.Context, root *authority.Authority, operator creds
 		return nil, err
 	}
 	shared := root.SharedRecord()
-	if err := f.signAgain(ctx, &Revoked{Member: Member{Key: queue.Key{KeyRecord: &shared}}}, nil); err != nil {
+	if err := f.Revocations().signAgain(ctx, &Revoked{Member: Member{Key: queue.Key{KeyRecord: &shared}}}, nil); err != nil {
 		return nil, err
 	}
 	now, err := f.conn.Streams().Now(ctx)
@@ -38,10 +38,10 @@ func EndSharedKey(ctx context.Context, root *authority.Authority, operator creds
 	if err := f.conn.Directory().PutKey(ctx, sealed); err != nil {
 		return nil, err
 	}
-	if err := f.describeReleased(ctx, root, nil); err != nil {
+	if err := f.Members().describeReleased(ctx, root, nil); err != nil {
 		return nil, err
 	}
 	// The first release's server replaces the accounts at each start, and must be able to again after a roll-back.
 	defer awaitNextSecond()
-	return sealed, f.pushAll(ctx)
+	return sealed, f.accounts().pushAll(ctx)
 }

@@ -29,10 +29,13 @@ type Member struct {
 // NeverLive reports whether this is the shared key of a fleet that began without one.
 func (m Member) NeverLive() bool { return m.Ended == authority.BeforeAll }
 
-// Members lists the keys that have one of the roles by name, the oldest first.
-func (f *Fleet) Members(ctx context.Context, roles ...wire.Role) ([]Member, error) {
-	keys, err1 := f.conn.Directory().Members(ctx)
-	workers, err2 := f.conn.Nodes().List(ctx)
+// Members lists and adds the keys of workers and operators.
+type Members struct{ fleet *Fleet }
+
+// List returns the keys that have one of the roles by name, the oldest first.
+func (ms Members) List(ctx context.Context, roles ...wire.Role) ([]Member, error) {
+	keys, err1 := ms.fleet.conn.Directory().Members(ctx)
+	workers, err2 := ms.fleet.conn.Nodes().List(ctx)
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
@@ -44,7 +47,7 @@ func (f *Fleet) Members(ctx context.Context, roles ...wire.Role) ([]Member, erro
 		if w.Advert == nil {
 			continue
 		}
-		record, err := f.identity.Trust.OpenKeyRecord(w.Advert.Signer, wire.RoleWorker)
+		record, err := ms.fleet.identity.Trust.OpenKeyRecord(w.Advert.Signer, wire.RoleWorker)
 		if err != nil {
 			continue
 		}
@@ -54,7 +57,7 @@ func (f *Fleet) Members(ctx context.Context, roles ...wire.Role) ([]Member, erro
 		}
 		members[i].Nodes = append(members[i].Nodes, w.Node)
 	}
-	safe := f.safeGeneration(keys)
+	safe := safeGeneration(ms.fleet, keys)
 	for i, m := range members {
 		members[i].Exposed = m.Role == wire.RoleWorker && m.SecretGeneration < safe
 	}
@@ -64,23 +67,23 @@ func (f *Fleet) Members(ctx context.Context, roles ...wire.Role) ([]Member, erro
 }
 
 // Root reads a root secret, which must be this fleet's.
-func (f *Fleet) Root(path string) (*authority.Authority, error) {
+func (ms Members) Root(path string) (*authority.Authority, error) {
 	_, root, err := readRoot(path)
-	if err == nil && root.Root() != f.identity.Trust.Root() {
+	if err == nil && root.Root() != ms.fleet.identity.Trust.Root() {
 		return nil, fmt.Errorf("%s is the root secret of another fleet than that of your credentials", path)
 	}
 	return root, err
 }
 
-// AddMember makes the key of a worker or an operator, with the record's role and name, and writes its credentials to a new file.
-func (f *Fleet) AddMember(ctx context.Context, root *authority.Authority, record wire.KeyRecord, out string) (wire.PublicKey, error) {
+// Add makes the key of a worker or an operator, with the record's role and name, and writes its credentials to a new file.
+func (ms Members) Add(ctx context.Context, root *authority.Authority, record wire.KeyRecord, out string) (wire.PublicKey, error) {
 	if err := authority.CheckMemberName(record.Role, record.Name); err != nil {
 		return wire.PublicKey{}, err
 	}
 	if _, err := os.Lstat(out); !errors.Is(err, fs.ErrNotExist) {
 		return wire.PublicKey{}, fmt.Errorf("%s exists, and is not written over; name a new file", out)
 	}
-	members, err := f.conn.Directory().Members(ctx)
+	members, err := ms.fleet.conn.Directory().Members(ctx)
 	if err != nil {
 		return wire.PublicKey{}, err
 	}
@@ -89,31 +92,31 @@ func (f *Fleet) AddMember(ctx context.Context, root *authority.Authority, record
 		return wire.PublicKey{}, err
 	}
 	if record.Role == wire.RoleWorker {
-		record.SecretGeneration = f.safeGeneration(members)
-		if root.HasSharedKey() && !f.local { // that key is to be revoked, and its secret then needs no second file
+		record.SecretGeneration = safeGeneration(ms.fleet, members)
+		if root.HasSharedKey() && !ms.fleet.local { // that key is to be revoked, and its secret then needs no second file
 			record.SecretGeneration = max(record.SecretGeneration, 1)
 		}
 	}
-	file, err := root.Issue(key, record, f.identity.Servers)
+	file, err := root.Issue(key, record, ms.fleet.identity.Servers)
 	if err != nil {
 		return wire.PublicKey{}, err
 	}
-	file.Revoked = f.conn.Revocations().ForFile()
+	file.Revoked = ms.fleet.conn.Revocations().ForFile()
 	if record.Role != wire.RoleReader {
-		file.Bootstrap = f.identity.Bootstrap
+		file.Bootstrap = ms.fleet.identity.Bootstrap
 	}
-	if err := f.describeReleased(ctx, root, members); err != nil {
+	if err := ms.describeReleased(ctx, root, members); err != nil {
 		return wire.PublicKey{}, err
 	}
 	// The file comes first: a stored record would take the name, with no file to show for it.
 	if err := statedir.Write(out, file.JSON()); err != nil {
 		return wire.PublicKey{}, err
 	}
-	if err := f.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
+	if err := ms.fleet.conn.Directory().PutKey(ctx, file.KeyRecord); err != nil {
 		return wire.PublicKey{}, errors.Join(err, os.Remove(out))
 	}
 	if record.Role == wire.RoleReader {
-		if err := unlessIncomplete(f.pushFleet(ctx)); err != nil {
+		if err := unlessIncomplete(ms.fleet.accounts().pushFleet(ctx)); err != nil {
 			return wire.PublicKey{}, fmt.Errorf("the key cannot connect, so revoke it and add it again: %w", err)
 		}
 	}
@@ -141,12 +144,12 @@ func nextKey(root *authority.Authority, record wire.KeyRecord, members []queue.K
 
 // describeReleased stores the first release's records again, with their NATS users. An operator
 // whose file has no accounts_secret could not shut those keys out otherwise.
-func (f *Fleet) describeReleased(ctx context.Context, root *authority.Authority, members []queue.Key) error {
-	agents, err := f.conn.Directory().Keys(ctx)
+func (ms Members) describeReleased(ctx context.Context, root *authority.Authority, members []queue.Key) error {
+	agents, err := ms.fleet.conn.Directory().Keys(ctx)
 	if err != nil {
 		return err
 	}
-	if err := f.conn.Directory().PutKey(ctx, root.Seal(root.SharedRecord())); err != nil {
+	if err := ms.fleet.conn.Directory().PutKey(ctx, root.Seal(root.SharedRecord())); err != nil {
 		return err
 	}
 	writes := pool.New().WithMaxGoroutines(revokeAtOnce).WithErrors().WithFirstError()
@@ -158,10 +161,10 @@ func (f *Fleet) describeReleased(ctx context.Context, root *authority.Authority,
 			record := root.Describe(*key.KeyRecord)
 			record.Version++
 			if record.Role != wire.RoleAgent {
-				return f.conn.Directory().PutKey(ctx, root.Seal(record))
+				return ms.fleet.conn.Directory().PutKey(ctx, root.Seal(record))
 			}
-			record.Issuer = f.identity.Signer.Record
-			return f.conn.Directory().PutKey(ctx, record.Seal(f.identity.Signer.Key))
+			record.Issuer = ms.fleet.identity.Signer.Record
+			return ms.fleet.conn.Directory().PutKey(ctx, record.Seal(ms.fleet.identity.Signer.Key))
 		})
 	}
 	return writes.Wait()

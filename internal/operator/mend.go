@@ -38,7 +38,7 @@ func (s *Status) addRefused(refused []queue.Place) {
 }
 
 // RefusedRecords lists the sessions' records that do not verify.
-func (f *Fleet) RefusedRecords(ctx context.Context, whose Whose) ([]RefusedRecord, error) {
+func RefusedRecords(ctx context.Context, f *Fleet, whose Whose) ([]RefusedRecord, error) {
 	places, err := f.conn.Catalog().Refused(ctx)
 	records := []RefusedRecord{}
 	for _, p := range places {
@@ -50,7 +50,7 @@ func (f *Fleet) RefusedRecords(ctx context.Context, whose Whose) ([]RefusedRecor
 }
 
 // Mend has the workers write records again from what they know, and sets the State of each. With force it drops the others.
-func (f *Fleet) Mend(ctx context.Context, records []RefusedRecord, force bool) error {
+func Mend(ctx context.Context, f *Fleet, records []RefusedRecord, force bool) error {
 	workers, err := f.conn.Nodes().List(ctx)
 	if err != nil {
 		return err
@@ -63,12 +63,12 @@ func (f *Fleet) Mend(ctx context.Context, records []RefusedRecord, force bool) e
 	}
 	all := pool.New().WithMaxGoroutines(mendAtOnce).WithErrors().WithFirstError()
 	for i := range records {
-		all.Go(func() error { return f.mend(ctx, &records[i], nodes, force) })
+		all.Go(func() error { return mend(ctx, f, &records[i], nodes, force) })
 	}
 	return all.Wait()
 }
 
-func (f *Fleet) mend(ctx context.Context, r *RefusedRecord, nodes []string, force bool) error {
+func mend(ctx context.Context, f *Fleet, r *RefusedRecord, nodes []string, force bool) error {
 	mended, err := f.conn.Catalog().Mend(ctx, r.place, nodes)
 	if mended {
 		r.State = Mended

@@ -14,12 +14,12 @@ import (
 const maxCredentialsBytes = 16 << 20
 
 // Repoint gives credentials files of this fleet the URLs and the CA of the operator's own. It checks them all before it writes any.
-func (f *Fleet) Repoint(paths []string) error {
+func Repoint(f *Fleet, paths []string) error {
 	files := map[string][]byte{}
 	for _, path := range paths {
 		target, err := filepath.EvalSymlinks(path)
 		if err == nil {
-			files[target], err = f.repointed(target)
+			files[target], err = repointed(f, target)
 		}
 		if err != nil {
 			return fmt.Errorf("nothing was changed: %w", err)
@@ -34,7 +34,7 @@ func (f *Fleet) Repoint(paths []string) error {
 }
 
 // repointed keeps the fields that this build does not know.
-func (f *Fleet) repointed(path string) ([]byte, error) {
+func repointed(f *Fleet, path string) ([]byte, error) {
 	file, err := openRegular(path)
 	if err != nil {
 		return nil, err

@@ -10,7 +10,7 @@ import (
 )
 
 // SetRetention changes those that are not zero, deletes what is older, and returns the fleet's retention as it is then.
-func (f *Fleet) SetRetention(ctx context.Context, keep queue.Retention) (queue.Retention, error) {
+func SetRetention(ctx context.Context, f *Fleet, keep queue.Retention) (queue.Retention, error) {
 	if err := f.conn.Streams().SetRetention(ctx, keep); err != nil {
 		return queue.Retention{}, err
 	}
@@ -18,7 +18,7 @@ func (f *Fleet) SetRetention(ctx context.Context, keep queue.Retention) (queue.R
 }
 
 // RetentionLosses says, for each retention that keep would shorten, what that deletes.
-func (f *Fleet) RetentionLosses(ctx context.Context, keep queue.Retention) ([]string, error) {
+func RetentionLosses(ctx context.Context, f *Fleet, keep queue.Retention) ([]string, error) {
 	if err := keep.Check(); err != nil {
 		return nil, err
 	}

@@ -24,12 +24,15 @@ type Revoked struct {
 	Approvals []*extension.Build
 }
 
+// Revocations takes back the keys of workers and operators.
+type Revocations struct{ fleet *Fleet }
+
 // RevokeWorker ends the key of a worker or a pool. It can be repeated.
-func (f *Fleet) RevokeWorker(ctx context.Context, name string) ([]Revoked, error) {
-	if f.local && name == authority.DefaultPool {
+func (rs Revocations) RevokeWorker(ctx context.Context, name string) ([]Revoked, error) {
+	if rs.fleet.local && name == authority.DefaultPool {
 		return nil, errors.New("that is the key of the local fleet's own worker, which could never start again; for new keys, use a new state directory")
 	}
-	members, err := f.Members(ctx, wire.RoleWorker)
+	members, err := rs.fleet.Members().List(ctx, wire.RoleWorker)
 	if err != nil {
 		return nil, err
 	}
@@ -38,13 +41,13 @@ func (f *Fleet) RevokeWorker(ctx context.Context, name string) ([]Revoked, error
 		return nil, noSuchMember("workers", name)
 	}
 	if name == wire.SharedWorkerName && keys[0].Ended == 0 {
-		if err := f.checkAllSign(ctx, keys[0].Nodes); err != nil {
+		if err := rs.checkAllSign(ctx, keys[0].Nodes); err != nil {
 			return nil, err
 		}
 	}
-	done, err := f.revokeMembers(ctx, keys, f.sealAsOperator, nil)
+	done, err := rs.revokeMembers(ctx, keys, rs.sealAsOperator, nil)
 	if err == nil {
-		err = unfinished(f.conn.Revocations().TellAgents(ctx))
+		err = unfinished(rs.fleet.conn.Revocations().TellAgents(ctx))
 	}
 	if err == nil && keys[0].Ended == 0 {
 		time.Sleep(queue.RevocationDelay) // by then no running agent goes by what it knew before
@@ -54,8 +57,8 @@ func (f *Fleet) RevokeWorker(ctx context.Context, name string) ([]Revoked, error
 
 // checkAllSign refuses while a worker would stay that may sign no session's record. Those with
 // the shared key are about to be shut out, so a thief cannot hold the revocation up.
-func (f *Fleet) checkAllSign(ctx context.Context, sharing []string) error {
-	workers, err := f.conn.Nodes().List(ctx)
+func (rs Revocations) checkAllSign(ctx context.Context, sharing []string) error {
+	workers, err := rs.fleet.conn.Nodes().List(ctx)
 	old := slices.DeleteFunc(firstReleaseNodes(workers), func(node string) bool { return slices.Contains(sharing, node) })
 	if len(old) > 0 {
 		return fmt.Errorf("nothing was revoked: the workers %s serve only the first release's protocols, and the unsigned records "+
@@ -65,8 +68,8 @@ func (f *Fleet) checkAllSign(ctx context.Context, sharing []string) error {
 }
 
 // RevokeOperator ends the key of another operator. It can be repeated.
-func (f *Fleet) RevokeOperator(ctx context.Context, root *authority.Authority, name string) ([]Revoked, error) {
-	members, err := f.Members(ctx, wire.RoleOperator, wire.RoleReader)
+func (rs Revocations) RevokeOperator(ctx context.Context, root *authority.Authority, name string) ([]Revoked, error) {
+	members, err := rs.fleet.Members().List(ctx, wire.RoleOperator, wire.RoleReader)
 	if err != nil {
 		return nil, err
 	}
@@ -82,10 +85,10 @@ func (f *Fleet) RevokeOperator(ctx context.Context, root *authority.Authority, n
 		return nil, noSuchMember("operators", name)
 	case !slices.ContainsFunc(members, staying) && !keys[0].Revoked:
 		return nil, fmt.Errorf("%q is the last operator; `yardctl operators add` another, and revoke this one with that file", name)
-	case slices.ContainsFunc(keys, func(m Member) bool { return m.Key.Key == f.identity.Record.Key }):
+	case slices.ContainsFunc(keys, func(m Member) bool { return m.Key.Key == rs.fleet.identity.Record.Key }):
 		return nil, errors.New("you cannot revoke yourself; use the file of another operator, who then signs for what you have signed")
 	}
-	return f.revokeMembers(ctx, keys, root.Seal, root)
+	return rs.revokeMembers(ctx, keys, root.Seal, root)
 }
 
 func unfinished(err error) error {
@@ -122,17 +125,17 @@ func toRevoke(members []Member, name string) []Member {
 	return ended
 }
 
-func (f *Fleet) sealAsOperator(record wire.KeyRecord) []byte {
-	record = f.issuer.Describe(record)
-	record.Issuer = f.identity.Signer.Record
-	return record.Seal(f.identity.Signer.Key)
+func (rs Revocations) sealAsOperator(record wire.KeyRecord) []byte {
+	record = rs.fleet.issuer.Describe(record)
+	record.Issuer = rs.fleet.identity.Signer.Record
+	return record.Seal(rs.fleet.identity.Signer.Key)
 }
 
 // revokeMembers takes a root only for operators.
-func (f *Fleet) revokeMembers(ctx context.Context, keys []Member, seal func(wire.KeyRecord) []byte, root *authority.Authority) (done []Revoked, err error) {
+func (rs Revocations) revokeMembers(ctx context.Context, keys []Member, seal func(wire.KeyRecord) []byte, root *authority.Authority) (done []Revoked, err error) {
 	for _, m := range keys {
 		r := Revoked{Member: m}
-		if err := f.revokeMember(ctx, &r, seal, root); err != nil {
+		if err := rs.revokeMember(ctx, &r, seal, root); err != nil {
 			return append(done, r), unfinished(err)
 		}
 		done = append(done, r)
@@ -141,19 +144,19 @@ func (f *Fleet) revokeMembers(ctx context.Context, keys []Member, seal func(wire
 }
 
 // revokeMember shuts a key out of NATS, signs again what must outlast it, and only then voids its signature.
-func (f *Fleet) revokeMember(ctx context.Context, r *Revoked, seal func(wire.KeyRecord) []byte, root *authority.Authority) error {
+func (rs Revocations) revokeMember(ctx context.Context, r *Revoked, seal func(wire.KeyRecord) []byte, root *authority.Authority) error {
 	record := *r.KeyRecord
 	if !record.Revoked {
 		record.Revoked, record.Version = true, record.Version+1
 	}
 	sealed := seal(record)
 	record = wire.PeekKeyRecord(sealed) // with its NATS user
-	push := f.pushFleet
+	push := rs.fleet.accounts().pushFleet
 	if record.Role == wire.RoleOperator {
-		push = f.pushAll
+		push = rs.fleet.accounts().pushAll
 	}
 	// Until NATS has dropped the key it can write over its record, so that is stored again.
-	store := func() error { return f.conn.Directory().PutKey(ctx, sealed) }
+	store := func() error { return rs.fleet.conn.Directory().PutKey(ctx, sealed) }
 	for _, step := range []func() error{store, func() error { return push(ctx, &record) }, store} {
 		if err := step(); err != nil {
 			return err
@@ -163,31 +166,31 @@ func (f *Fleet) revokeMember(ctx context.Context, r *Revoked, seal func(wire.Key
 		return nil
 	}
 
-	if err := f.signAgain(ctx, r, root); err != nil {
+	if err := rs.signAgain(ctx, r, root); err != nil {
 		return err
 	}
-	ended, err := f.conn.Streams().Now(ctx)
+	ended, err := rs.fleet.conn.Streams().Now(ctx)
 	if err != nil {
 		return err
 	}
 	record.Ended, record.Version = ended, record.Version+1
-	return f.conn.Directory().PutKey(ctx, seal(record))
+	return rs.fleet.conn.Directory().PutKey(ctx, seal(record))
 }
 
-func (f *Fleet) signAgain(ctx context.Context, r *Revoked, root *authority.Authority) error {
-	now, err := f.conn.Streams().Now(ctx)
+func (rs Revocations) signAgain(ctx context.Context, r *Revoked, root *authority.Authority) error {
+	now, err := rs.fleet.conn.Streams().Now(ctx)
 	if err != nil {
 		return err
 	}
-	if _, err := f.conn.SignRecordsAgain(ctx, r.KeyRecord); err != nil {
+	if _, err := rs.fleet.conn.SignRecordsAgain(ctx, r.KeyRecord); err != nil {
 		return err
 	}
-	if r.Approvals, err = f.registry().SignAgain(ctx, map[wire.PublicKey]wire.Instant{r.Key.Key: now}, f.identity.Signer); err != nil || r.Role != wire.RoleOperator {
+	if r.Approvals, err = rs.fleet.Approvals().registry().SignAgain(ctx, map[wire.PublicKey]wire.Instant{r.Key.Key: now}, rs.fleet.identity.Signer); err != nil || r.Role != wire.RoleOperator {
 		return err
 	}
-	r.Keys, err = f.conn.Directory().SignAgain(ctx, r.Key.Key, func(key wire.KeyRecord) []byte {
+	r.Keys, err = rs.fleet.conn.Directory().SignAgain(ctx, r.Key.Key, func(key wire.KeyRecord) []byte {
 		if key.Role == wire.RoleAgent {
-			return f.sealAsOperator(key)
+			return rs.sealAsOperator(key)
 		}
 		// A thief may have named another's NATS user, or put the end off.
 		key.NATSUser, key.NATSAccount, key.Ended = "", "", min(key.Ended, now)
@@ -200,19 +203,19 @@ func (f *Fleet) signAgain(ctx context.Context, r *Revoked, root *authority.Autho
 }
 
 // signRestoredAgain keeps working what a back-up has from the keys that have been revoked since it was taken.
-func (f *Fleet) signRestoredAgain(ctx context.Context, backup queue.Backup) error {
-	revoked, err := f.conn.Revocations().RevokedSince(ctx, backup)
+func (rs Revocations) signRestoredAgain(ctx context.Context, backup queue.Backup) error {
+	revoked, err := rs.fleet.conn.Revocations().RevokedSince(ctx, backup)
 	if err != nil || len(revoked) == 0 {
 		return err
 	}
-	if err := f.conn.Directory().RestoreSignedBy(ctx, backup, revoked, f.sealAsOperator); err != nil {
+	if err := rs.fleet.conn.Directory().RestoreSignedBy(ctx, backup, revoked, rs.sealAsOperator); err != nil {
 		return err
 	}
-	saved, err := f.conn.Extensions().AsSaved(backup)
+	saved, err := rs.fleet.conn.Extensions().AsSaved(backup)
 	if err != nil {
 		return err
 	}
-	unaware := extension.Registry{Store: saved, Trust: wire.NewTrust(f.identity.Trust.Root())}
-	_, err = unaware.SignAgain(ctx, revoked, f.identity.Signer)
+	unaware := extension.Registry{Store: saved, Trust: wire.NewTrust(rs.fleet.identity.Trust.Root())}
+	_, err = unaware.SignAgain(ctx, revoked, rs.fleet.identity.Signer)
 	return err
 }

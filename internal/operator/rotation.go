@@ -23,7 +23,7 @@ const (
 
 // Rotate adds a key with the rights of the old ones, which must be of one agent. It retires none.
 // The new key lasts for life, where zero is for ever, or with nil for as long as they did.
-func (f *Fleet) Rotate(ctx context.Context, old []queue.Key, life *time.Duration, out string) (wire.PublicKey, error) {
+func Rotate(ctx context.Context, f *Fleet, old []queue.Key, life *time.Duration, out string) (wire.PublicKey, error) {
 	models := slices.DeleteFunc(slices.Clone(old), func(k queue.Key) bool { return k.ExpiredAt(time.Now()) })
 	if len(models) == 0 {
 		models = []queue.Key{newest(old)}
@@ -40,7 +40,7 @@ func (f *Fleet) Rotate(ctx context.Context, old []queue.Key, life *time.Duration
 	if life == nil {
 		life = new(model.Life())
 	}
-	return f.addKey(ctx, wire.KeyRecord{Tenant: model.Tenant, Name: model.Name, Profiles: model.Profiles, ActForUsers: model.ActForUsers}, *life, out, old)
+	return f.Keys().add(ctx, wire.KeyRecord{Tenant: model.Tenant, Name: model.Name, Profiles: model.Profiles, ActForUsers: model.ActForUsers}, *life, out, old)
 }
 
 // newest goes by the keys' order among those that the first release made, which have no time.
@@ -67,24 +67,24 @@ func Replaced(keys []queue.Key) ([]queue.Key, error) {
 //
 // A key ends only once NATS has dropped it, so that no request is acknowledged and then refused.
 // Workers of the first release know neither step, and go on with that work too.
-func (f *Fleet) Retire(ctx context.Context, keys []queue.Key) error {
+func Retire(ctx context.Context, f *Fleet, keys []queue.Key) error {
 	tenant := keys[0].Tenant
 	var records []wire.KeyRecord
 	for _, key := range keys {
 		records = append(records, *key.KeyRecord)
 	}
 	time.Sleep(reloadPause)
-	if err := f.amend(ctx, records, func(r *wire.KeyRecord) { r.Retired = true }); err != nil {
+	if err := amend(ctx, f, records, func(r *wire.KeyRecord) { r.Retired = true }); err != nil {
 		return err
 	}
-	lacking := f.pushAccounts(ctx, accountSet{tenants: []string{tenant}})
+	lacking := f.accounts().push(ctx, accountSet{tenants: []string{tenant}})
 	if unlessIncomplete(lacking) != nil {
 		return lacking
 	}
 	time.Sleep(inFlightPause)
 	now, err := f.conn.Streams().LogTime(ctx, tenant)
 	if err == nil {
-		err = f.amend(ctx, records, func(r *wire.KeyRecord) { r.Expires = min(cmp.Or(r.Expires, now), now) })
+		err = amend(ctx, f, records, func(r *wire.KeyRecord) { r.Expires = min(cmp.Or(r.Expires, now), now) })
 	}
 	if err == nil && lacking != nil {
 		return fmt.Errorf("the workers take nothing new from the key, but it can still connect and read results: %w", lacking)
@@ -93,7 +93,7 @@ func (f *Fleet) Retire(ctx context.Context, keys []queue.Key) error {
 }
 
 // amend changes agents' records, and stores those that then differ. It undoes no revocation.
-func (f *Fleet) amend(ctx context.Context, records []wire.KeyRecord, change func(*wire.KeyRecord)) error {
+func amend(ctx context.Context, f *Fleet, records []wire.KeyRecord, change func(*wire.KeyRecord)) error {
 	writes := pool.New().WithMaxGoroutines(revokeAtOnce).WithErrors().WithFirstError()
 	for i := range records {
 		r := &records[i]

@@ -15,7 +15,7 @@ import (
 const startWithin, answerTimeout = 30 * time.Second, 3 * time.Minute
 
 // send puts a request in an agent's session, under the operator's key, and returns its verified result.
-func (f *Fleet) send(ctx context.Context, place queue.Place, request *wire.ExecutionRequest) (*wire.Result, error) {
+func send(ctx context.Context, f *Fleet, place queue.Place, request *wire.ExecutionRequest) (*wire.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	agent, id := f.conn.ActingFor(place.Tenant, place.Agent), "yardctl-"+strings.ToLower(rand.Text()[:16])

@@ -39,13 +39,16 @@ type Session struct {
 	scope wire.Digest
 }
 
-// Sessions leaves out those made for one call, which go by themselves.
-func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error) {
-	records, err := f.conn.Catalog().All(ctx)
+// Sessions lists and destroys agents' sessions.
+type Sessions struct{ fleet *Fleet }
+
+// List leaves out those made for one call, which go by themselves.
+func (ss Sessions) List(ctx context.Context, pick Selection) ([]Session, error) {
+	records, err := ss.fleet.conn.Catalog().All(ctx)
 	if err != nil {
 		return nil, err
 	}
-	workers, err := f.conn.Nodes().List(ctx)
+	workers, err := ss.fleet.conn.Nodes().List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +66,7 @@ func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error)
 		}
 		var used wire.Instant
 		if r.Owner != "" {
-			if used, err = f.conn.Catalog().LastUse(ctx, place); err != nil {
+			if used, err = ss.fleet.conn.Catalog().LastUse(ctx, place); err != nil {
 				used = wire.InstantOf(time.Now()) // an owner that does not answer may be at work
 			}
 		}
@@ -83,14 +86,14 @@ func (f *Fleet) Sessions(ctx context.Context, pick Selection) ([]Session, error)
 }
 
 // Destroy sends each session a destroy, which waits its turn, and returns what became of each.
-func (f *Fleet) Destroy(ctx context.Context, sessions []Session, purge, force bool) ([]error, error) {
-	if err := f.conn.Directory().PutKey(ctx, f.identity.Signer.Record); err != nil {
+func (ss Sessions) Destroy(ctx context.Context, sessions []Session, purge, force bool) ([]error, error) {
+	if err := ss.fleet.conn.Directory().PutKey(ctx, ss.fleet.identity.Signer.Record); err != nil {
 		return nil, err
 	}
 	failures, all := make([]error, len(sessions)), pool.New().WithMaxGoroutines(destroyAtOnce)
 	for i, s := range sessions {
 		all.Go(func() {
-			failures[i] = f.destroy(ctx, s, &wire.ExecutionRequest{
+			failures[i] = ss.destroy(ctx, s, &wire.ExecutionRequest{
 				Op: wire.OpDestroy, Profile: s.Profile, User: s.User, Session: cmp.Or(s.Session, "default"), Purge: purge, Force: force,
 			})
 		})
@@ -100,9 +103,9 @@ func (f *Fleet) Destroy(ctx context.Context, sessions []Session, purge, force bo
 }
 
 // destroy returns nil if the session's sandbox is gone afterwards.
-func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionRequest) error {
+func (ss Sessions) destroy(ctx context.Context, s Session, request *wire.ExecutionRequest) error {
 	place := queue.Place{Tenant: s.Tenant, Agent: s.Agent, Scope: s.scope}
-	result, err := f.send(ctx, place, request)
+	result, err := send(ctx, ss.fleet, place, request)
 	switch {
 	case err != nil || result.Error == nil:
 		return err
@@ -110,7 +113,7 @@ func (f *Fleet) destroy(ctx context.Context, s Session, request *wire.ExecutionR
 		return result.Error
 	}
 	// Either someone else has destroyed it, or no worker has its profile.
-	record, err := f.conn.Catalog().Read(ctx, place)
+	record, err := ss.fleet.conn.Catalog().Read(ctx, place)
 	if err != nil || record.Sandbox == nil {
 		return err
 	}

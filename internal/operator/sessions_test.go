@@ -91,14 +91,14 @@ func TestDestroy_OfAMovableSessionWhoseProfileIsGone(t *testing.T) {
 	testfleet.Check(t, err)
 	defer admin.Close()
 	destroy := func(force bool) (left int, failure error) {
-		sessions, err := admin.Sessions(ctx, operator.Selection{})
+		sessions, err := admin.Sessions().List(ctx, operator.Selection{})
 		testfleet.Check(t, err)
 		if len(sessions) != 1 {
 			t.Fatalf("the sessions are %+v, want one", sessions)
 		}
-		failures, err := admin.Destroy(ctx, sessions, false, force)
+		failures, err := admin.Sessions().Destroy(ctx, sessions, false, force)
 		testfleet.Check(t, err)
-		sessions, err = admin.Sessions(ctx, operator.Selection{})
+		sessions, err = admin.Sessions().List(ctx, operator.Selection{})
 		testfleet.Check(t, err)
 		return len(sessions), failures[0]
 	}

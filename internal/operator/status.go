@@ -70,13 +70,13 @@ type TenantStatus struct {
 	StoredBytes int64 `json:"stored_bytes"`
 }
 
-// Status surveys the fleet.
-func (f *Fleet) Status(ctx context.Context) (*Status, error) {
+// Survey asks the fleet how it stands.
+func Survey(ctx context.Context, f *Fleet) (*Status, error) {
 	workers, err := f.conn.Nodes().List(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tenants, err := f.Tenants(ctx)
+	tenants, err := f.Tenants().List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,7 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	if s.FirstTenant, err = f.conn.Directory().FirstTenant(ctx); err != nil {
 		return nil, err
 	}
-	agents, err := f.Keys(ctx, Whose{})
+	agents, err := f.Keys().List(ctx, Whose{})
 	if err != nil {
 		return nil, err
 	}
@@ -121,13 +121,13 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 		}
 		s.Tenants = append(s.Tenants, row)
 	}
-	if s.Exposed, err = f.exposed(ctx, live); err != nil {
+	if s.Exposed, err = exposed(ctx, f, live); err != nil {
 		return nil, err
 	}
 	s.checkProtocols(live)
 	s.checkProfiles(live)
 	s.checkStranded(records, live)
-	if err := f.checkKeys(ctx, s, live); err != nil {
+	if err := checkKeys(ctx, f, s, live); err != nil {
 		return nil, err
 	}
 	s.addRefused(refused)

@@ -13,9 +13,12 @@ import (
 // DefaultQuotas keep a runaway tenant from filling the servers.
 var DefaultQuotas = queue.Quotas{Waiting: 10_000, StoredBytes: 4 << 30}
 
-// Tenants lists them by name.
-func (f *Fleet) Tenants(ctx context.Context) ([]queue.Tenant, error) {
-	tenants, err := f.conn.Directory().Tenants(ctx)
+// Tenants adds tenants, and sets their quotas.
+type Tenants struct{ fleet *Fleet }
+
+// List returns them by name.
+func (ts Tenants) List(ctx context.Context) ([]queue.Tenant, error) {
+	tenants, err := ts.fleet.conn.Directory().Tenants(ctx)
 	slices.SortFunc(tenants, func(a, b queue.Tenant) int { return strings.Compare(a.Name, b.Name) })
 	return tenants, err
 }
@@ -30,9 +33,9 @@ func findTenant(tenants []queue.Tenant, name string) *queue.Tenant {
 
 func tenantExists(name string) error { return fmt.Errorf("there is a tenant %q already", name) }
 
-// Tenant returns one that exists.
-func (f *Fleet) Tenant(ctx context.Context, name string) (queue.Tenant, error) {
-	tenants, err := f.Tenants(ctx)
+// Get returns one that exists.
+func (ts Tenants) Get(ctx context.Context, name string) (queue.Tenant, error) {
+	tenants, err := ts.List(ctx)
 	if t := findTenant(tenants, name); t != nil && t.Name == name {
 		return *t, err
 	}
@@ -42,30 +45,30 @@ func (f *Fleet) Tenant(ctx context.Context, name string) (queue.Tenant, error) {
 	return queue.Tenant{}, err
 }
 
-// AddTenant refuses a name that is in use.
-func (f *Fleet) AddTenant(ctx context.Context, t queue.Tenant) error {
-	tenants, err := f.Tenants(ctx)
+// Add refuses a name that is in use.
+func (ts Tenants) Add(ctx context.Context, t queue.Tenant) error {
+	tenants, err := ts.List(ctx)
 	if err != nil {
 		return err
 	}
 	if twin := findTenant(tenants, t.Name); twin != nil {
 		return fmt.Errorf("%w; `yardctl tenants set` changes its quotas", tenantExists(twin.Name))
 	}
-	return f.SetTenant(ctx, t)
+	return ts.Set(ctx, t)
 }
 
-// SetTenant gives the servers a tenant's account and streams, and the workers its quotas.
-func (f *Fleet) SetTenant(ctx context.Context, t queue.Tenant) error {
-	if err := f.pushTenant(ctx, t.Name); err != nil {
+// Set gives the servers a tenant's account and streams, and the workers its quotas.
+func (ts Tenants) Set(ctx context.Context, t queue.Tenant) error {
+	if err := ts.fleet.accounts().pushTenant(ctx, t.Name); err != nil {
 		return err
 	}
-	return f.conn.Directory().PutTenant(ctx, t)
+	return ts.fleet.conn.Directory().PutTenant(ctx, t)
 }
 
 // PurgeResults removes a tenant's results that are older than age.
-func (f *Fleet) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
-	if _, err := f.Tenant(ctx, tenant); err != nil {
+func (ts Tenants) PurgeResults(ctx context.Context, tenant string, age time.Duration) error {
+	if _, err := ts.Get(ctx, tenant); err != nil {
 		return err
 	}
-	return f.conn.Streams().PurgeResults(ctx, tenant, age)
+	return ts.fleet.conn.Streams().PurgeResults(ctx, tenant, age)
 }

@@ -53,7 +53,7 @@ func (r *rig) awaitAudit(what string, matches func(*audit.Record) bool) (found a
 	testfleet.Check(r.t, err)
 	defer fleet.Close()
 	testfleet.Await(r.t, "the audit record of "+what, func() bool {
-		testfleet.Check(r.t, fleet.Audit(r.t.Context(), operator.Search{}, func(record *audit.Record, _ []byte) {
+		testfleet.Check(r.t, operator.Audit(r.t.Context(), fleet, operator.Search{}, func(record *audit.Record, _ []byte) {
 			if matches(record) {
 				found = *record
 			}

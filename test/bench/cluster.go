@@ -57,9 +57,9 @@ func (b *bench) measureCluster(count int) []string {
 	b.later(func() error {
 		defer admin.Close()
 		a.client.Close()
-		all, err := admin.Sessions(ctx, operator.Selection{})
+		all, err := admin.Sessions().List(ctx, operator.Selection{})
 		if err == nil {
-			_, err = admin.Destroy(ctx, all, false, false)
+			_, err = admin.Sessions().Destroy(ctx, all, false, false)
 		}
 		return err
 	})
@@ -92,7 +92,7 @@ func (b *bench) measureCluster(count int) []string {
 func awaitWorkers(credentials string, count int) *operator.Fleet {
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
 		if admin, err := operator.Connect(ctx, credentials, nil); err == nil {
-			if status, err := admin.Status(ctx); err == nil && len(status.Workers) == count {
+			if status, err := operator.Survey(ctx, admin); err == nil && len(status.Workers) == count {
 				return admin
 			}
 			admin.Close()

@@ -102,7 +102,7 @@ func TestNewSessionsAvoidAFullDisk(t *testing.T) {
 	check(t, err)
 	defer admin.Close()
 	testfleet.Await(t, "the status to name the disk", func() bool {
-		status, err := admin.Status(t.Context())
+		status, err := operator.Survey(t.Context(), admin)
 		check(t, err)
 		return strings.Contains(strings.Join(status.Problems, "\n"), "the disk of "+crowded.NodeDir())
 	})

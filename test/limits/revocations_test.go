@@ -81,12 +81,12 @@ func TestLiveKeysOfATenant(t *testing.T) {
 	admin, err := operator.Connect(ctx, fleet.Operator.Path, nil)
 	testfleet.Check(t, err)
 	defer admin.Close()
-	_, err = admin.AddKey(ctx, record, 0, filepath.Join(dir, "last"))
+	_, err = admin.Keys().Add(ctx, record, 0, filepath.Join(dir, "last"))
 	testfleet.Check(t, err)
 	last, err := creds.Load(filepath.Join(dir, "last"), wire.RoleAgent)
 	testfleet.Check(t, err)
 	fleet.Dial(testfleet.Member{Credentials: last})
-	if _, err := admin.AddKey(ctx, record, 0, filepath.Join(dir, "over")); err == nil || !strings.Contains(err.Error(), "is full") {
+	if _, err := admin.Keys().Add(ctx, record, 0, filepath.Join(dir, "over")); err == nil || !strings.Contains(err.Error(), "is full") {
 		t.Errorf("one key more has the error %v, want a full account", err)
 	}
 }

@@ -14,6 +14,7 @@ const (
 	NoticeOutOfMemory         NoticeCode = "out_of_memory"
 	NoticeNamespacesDenied    NoticeCode = "namespaces_denied" // to a program such as bwrap or unshare
 	NoticeEgressDenied        NoticeCode = "egress_denied"
+	NoticeEgressFailed        NoticeCode = "egress_failed"      // an allowed host could not be reached
 	NoticeSecretMasked        NoticeCode = "secret_masked"      // in a reply, by the broker
 	NoticeCredentialMissing   NoticeCode = "credential_missing" // so a request went without the session's own
 	NoticeInstallIncomplete   NoticeCode = "install_incomplete"

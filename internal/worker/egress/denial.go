@@ -1,15 +1,11 @@
 package egress
 
 import (
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
-	"syscall"
 	"unicode"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
@@ -32,6 +28,7 @@ const (
 	ruleHostHeader   = "host_header"
 	ruleInspection   = "inspection"
 	ruleConnections  = "connection_limit"
+	ruleRequests     = "request_limit"
 	ruleHeaderBytes  = "header_limit"
 	ruleBodyBytes    = "body_limit"
 )
@@ -74,38 +71,9 @@ func (d *denial) Error() string {
 	return fmt.Sprintf("%s was denied by the rule %s: %s. %s", subject, d.rule, reason, advice)
 }
 
-// A faultError says, in the broker's own words, why an allowed host could not be reached.
-type faultError string
-
-func (f faultError) Error() string { return string(f) }
-
-// sanitize returns err as a denial or a faultError. The text of other errors is
-// dropped: it can quote what an origin sent, and so a secret.
-func sanitize(err error) error {
-	if d, ok := errors.AsType[*denial](err); ok {
-		return d
-	}
-	if f, ok := errors.AsType[faultError](err); ok {
-		return f
-	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return faultError("the worker does not trust the certificate that it was shown")
-	}
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return faultError(errno.Error())
-	}
-	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
-		return faultError("timed out")
-	}
-	if errors.Is(err, context.Canceled) {
-		return faultError("cancelled")
-	}
-	return faultError("the connection failed or the reply was malformed")
-}
-
 // answer tells the sandbox of a denial, or else that host could not be reached.
 func answer(host address.Host, err error) *http.Response {
-	status, text := http.StatusBadGateway, fmt.Sprintf("%s is allowed but could not be reached: %s.\n", host, printable(err.Error()))
+	status, text := http.StatusBadGateway, describeFault(host, err)+"\n"
 	if d, ok := errors.AsType[*denial](err); ok {
 		status, text = d.status, d.Error()+"\n"
 	}

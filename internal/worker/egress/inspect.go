@@ -91,7 +91,7 @@ func (s *Scope) handshake(c *client, over net.Conn, host address.Host) (*tls.Con
 			withRetry("once the client trusts the certificates in $SSL_CERT_FILE")
 	}
 	if err != nil {
-		return nil, faultError("the client gave up the TLS handshake; it may not trust the scope's CA, or not speak HTTP/1.1")
+		return nil, errHandshake
 	}
 	return conn, nil
 }

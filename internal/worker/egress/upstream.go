@@ -94,6 +94,9 @@ func (u *upstream) connect(conn net.Conn, target string) error {
 		return err
 	}
 	defer reply.Body.Close()
+	if reply.StatusCode == http.StatusProxyAuthRequired {
+		return errProxyLogin
+	}
 	if reply.StatusCode/100 != 2 {
 		return faultError(fmt.Sprintf("it answered %d", reply.StatusCode))
 	}
@@ -101,5 +104,9 @@ func (u *upstream) connect(conn net.Conn, target string) error {
 }
 
 func upstreamFault(err error) error {
-	return faultError("the upstream proxy: " + sanitize(err).Error())
+	err = sanitize(err)
+	if errors.Is(err, errProxyLogin) || errors.Is(err, errCancelled) {
+		return err
+	}
+	return faultError("the upstream proxy: " + err.Error())
 }

@@ -44,7 +44,7 @@ func TestUpstream_GetsTheCheckedAddressOrAListedName(t *testing.T) {
 		}
 		r.wantNoted(&r.dialled, "127.0.0.1:3128", "127.0.0.1:3128")
 		r.connect("api.test:22", 502)
-		if got, want := r.wantRecord("unreachable", "network_egress").Reason, "the upstream proxy: it answered 407"; got != want {
+		if got, want := r.wantRecord("unreachable", "network_egress").Reason, "the upstream proxy: it answered 407, so the login in egress.upstream_proxy is missing or wrong"; got != want {
 			t.Errorf("%s: reason = %q, want %q", scheme, got, want)
 		}
 	}

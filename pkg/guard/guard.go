@@ -31,9 +31,9 @@ type Verdict struct {
 // Operations that need no profile are always allowed, even with a nil profile.
 func Check(r *wire.ExecutionRequest, profile *wire.Profile, rules Chain) Verdict {
 	profile = cmp.Or(profile, &wire.Profile{})
-	policies := []policy{{profile.Policy, titleOf(profile)}}
+	policies := []policy{{Policy: profile.Policy, title: titleOf(profile), filtered: profile.Capabilities.Brokered}}
 	if r.Policy != nil {
-		policies = append(policies, policy{*r.Policy, fmt.Sprintf("the request's own policy, under profile %q,", profile.Name)})
+		policies = append(policies, policy{Policy: *r.Policy, title: fmt.Sprintf("the request's own policy, under profile %q,", profile.Name)})
 	}
 	if r.Op.NeedsProfile() {
 		if refusal := judge(r, profile, policies, rules); refusal != nil {
@@ -80,6 +80,8 @@ func judge(r *wire.ExecutionRequest, profile *wire.Profile, policies []policy, r
 type policy struct {
 	wire.Policy
 	title string // the subject of a refusal's sentence
+	// filtered says that a broker applies the package rules to what installers fetch. It never sees a request's own.
+	filtered bool
 }
 
 func (p policy) checkOperation(r *wire.ExecutionRequest) *wire.Error {

@@ -150,7 +150,7 @@ func TestCheck_ChecksTheRequestsOwnPatterns(t *testing.T) {
 	for want, deny := range map[wire.Code][]string{
 		"":                      slices.Repeat([]string{"x"}, 1024),
 		wire.CodeTooLarge:       slices.Repeat([]string{"x"}, 1025),
-		wire.CodeInvalidRequest: {"six==1.0"},
+		wire.CodeInvalidRequest: {"six=1.0"},
 	} {
 		own := installs("python")
 		own.PackageInstall.Deny = deny

@@ -26,7 +26,7 @@ func checkPackages(r *wire.ExecutionRequest, profile string, policies []policy, 
 		}
 	}
 	for _, p := range policies {
-		if refusal := p.checkNames(grammars[ecosystem], specs); refusal != nil {
+		if refusal := p.checkSpecs(ecosystem, specs); refusal != nil {
 			return refusal
 		}
 	}
@@ -45,25 +45,25 @@ func checkRequestPatterns(p *wire.InstallPolicy) *wire.Error {
 		return wire.Errorf(wire.CodeTooLarge, "the request's own policy has %d allow and deny entries; the limit is %d", n, maxRequestPatterns)
 	}
 	known := knownEcosystems(p.Ecosystems)
-	check := func(key string, patterns []string) *wire.Error {
+	check := func(key string, patterns []string, valid func([]string, string) error) *wire.Error {
 		for i, pattern := range patterns {
-			if err := CheckPattern(known, pattern); err != nil {
+			if err := valid(known, pattern); err != nil {
 				return wire.Errorf(wire.CodeInvalidRequest, "package_install.%s[%d] of the request's own policy: %v", key, i, err)
 			}
 		}
 		return nil
 	}
-	if refusal := check("allow", p.Allow); refusal != nil {
+	if refusal := check("allow", p.Allow, CheckPattern); refusal != nil {
 		return refusal
 	}
-	return check("deny", p.Deny)
+	return check("deny", p.Deny, CheckDenyEntry)
 }
 
-// checkNames applies allow and deny.
-func (p policy) checkNames(g grammar, specs []Spec) *wire.Error {
-	rule := newNameRule(p.PackageInstall, g)
+// checkSpecs applies allow and deny.
+func (p policy) checkSpecs(ecosystem string, specs []Spec) *wire.Error {
+	rule := newPackageRule(p.PackageInstall, ecosystem)
 	for i, spec := range specs {
-		if err := rule.check(spec.Name); err != nil {
+		if err := rule.checkSpec(spec, p.filtered); err != nil {
 			return denied("%s does not permit packages[%d] (%v)", p.title, i, err)
 		}
 	}

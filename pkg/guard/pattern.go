@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// CheckPattern refuses an allow or deny entry that is not a name or a glob in
+// CheckPattern refuses an allow entry that is not a name or a glob in
 // any of the ecosystems, such as one with a version: it would match nothing.
 // With no ecosystems, it tries all that have a rule.
 func CheckPattern(ecosystems []string, pattern string) error {
@@ -18,17 +18,43 @@ func CheckPattern(ecosystems []string, pattern string) error {
 	if err := checkBaseline(pattern); err != nil {
 		return fmt.Errorf("it matches no package, since %w", err)
 	}
-	// The first star may have to stand for a host, a scope, or the end of a scope.
-	for _, filler := range []string{"x", "x.x", "@x", "x/x"} {
-		sample := strings.ReplaceAll(strings.Replace(pattern, "*", filler, 1), "*", "x")
-		if slices.ContainsFunc(ecosystems, func(e string) bool { return grammars[e].isName(sample) }) {
-			return nil
-		}
+	if slices.ContainsFunc(ecosystems, func(e string) bool { return isPattern(e, pattern) }) {
+		return nil
 	}
 	if strings.HasPrefix(pattern, "@") && !strings.Contains(pattern, "/") {
 		return errors.New("it matches no package; write a whole npm scope as @scope/*")
 	}
 	return fmt.Errorf("it matches no package of %s; write a name with no version, in which * stands for any text", list(ecosystems))
+}
+
+// CheckDenyEntry is CheckPattern for a deny entry, which may also name a release or a range of them.
+func CheckDenyEntry(ecosystems []string, entry string) error {
+	asName := CheckPattern(ecosystems, entry)
+	if asName == nil || strings.LastIndexAny(entry, "@<>=") <= 0 {
+		return asName
+	}
+	if len(ecosystems) == 0 {
+		ecosystems = Ecosystems()
+	}
+	cause, examples := errNoVersions, []string{}
+	for _, ecosystem := range knownEcosystems(ecosystems) {
+		_, _, err := parseReleases(ecosystem, entry)
+		if err == nil {
+			return nil
+		}
+		if errors.Is(cause, errNoVersions) {
+			cause = err
+		}
+		examples = append(examples, "for "+ecosystem+" "+versionings[ecosystem].examples)
+	}
+	return fmt.Errorf("it matches no package, since %w; write %s", cause, strings.Join(examples, ", "))
+}
+
+func isPattern(ecosystem, pattern string) bool {
+	// The first star may have to stand for a host, a scope, or the end of a scope.
+	return slices.ContainsFunc([]string{"x", "x.x", "@x", "x/x"}, func(filler string) bool {
+		return grammars[ecosystem].isName(strings.ReplaceAll(strings.Replace(pattern, "*", filler, 1), "*", "x"))
+	})
 }
 
 // A matcher tests names against patterns, after normalising both.

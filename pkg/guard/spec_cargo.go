@@ -25,15 +25,19 @@ func parseCargo(text string) (string, error) {
 	if !isCrateName(name) {
 		return "", errors.New("it does not start with a crate's name, followed by nothing or @version")
 	}
-	// cargo reads a requirement only after an operator, or where there is a star.
 	valid := isCrateVersion
-	if strings.IndexAny(version, "<>=^~") == 0 || strings.Contains(version, "*") {
+	if startsCrateRequirement(version) {
 		valid = isCrateRequirement
 	}
 	if versioned && !valid(version) {
 		return "", errors.New("its version is neither in full, as 1.2.3, nor a requirement, as ^1.2")
 	}
 	return name, nil
+}
+
+// startsCrateRequirement reports whether cargo would read a requirement: only after an operator, or where there is a star.
+func startsCrateRequirement(version string) bool {
+	return strings.IndexAny(version, "<>=^~") == 0 || strings.Contains(version, "*")
 }
 
 // foldCrate drops what a registry ignores: case, and the difference between '-' and '_'.

@@ -28,6 +28,7 @@ const (
 
 var (
 	isPythonName    = whole(pyName)
+	isPythonVersion = whole(`(?i)` + pyPublic + pyLocal)
 	isPythonExtras  = whole(separated(pyName, `,`))
 	isPythonClauses = whole(`(?i)` + separated(pyClause, `,`))
 
@@ -45,10 +46,7 @@ func parsePython(text string) (string, error) {
 	if strings.Contains(text, ";") {
 		return "", errors.New("environment markers are not accepted")
 	}
-	name, rest := text, ""
-	if i := strings.IndexAny(text, "[(<>=!~"); i >= 0 {
-		name, rest = text[:i], text[i:]
-	}
+	name, rest := cutPython(text)
 	if !isPythonName(name) {
 		return "", errors.New("it does not start with a valid name, followed by nothing, [extras] or a comparison such as ==")
 	}

@@ -33,7 +33,7 @@ type InstallPolicy struct {
 	// Timeout replaces the Policy's for installs, unless it is zero.
 	Timeout Millis `msgpack:"timeout_ms,omitempty"`
 	// Allow and Deny hold package names or globs. An empty Allow permits any
-	// name, and Deny wins.
+	// name, and Deny wins. An entry of Deny may end in versions, as name==1.2.3 or name@<2.
 	Allow []string `msgpack:"allow,omitempty"`
 	Deny  []string `msgpack:"deny,omitempty"`
 }

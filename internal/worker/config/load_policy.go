@@ -87,15 +87,17 @@ func (l *loader) install(key keyPath, keys *installKeys) *wire.InstallPolicy {
 		keys.Ecosystems = []string{wire.EcosystemPython}
 	}
 	each(key.child("ecosystems"), keys.Ecosystems, l.ecosystem)
-	pattern := func(key keyPath, pattern string) string {
-		if err := guard.CheckPattern(keys.Ecosystems, pattern); err != nil {
-			l.fail(key, "%w", err)
-		}
-		return pattern
+	check := func(name string, list []string, valid func([]string, string) error) {
+		each(key.child(name), list, func(key keyPath, entry string) string {
+			if err := valid(keys.Ecosystems, entry); err != nil {
+				l.fail(key, "%w", err)
+			}
+			return entry
+		})
 	}
 	if l.err == nil {
-		each(key.child("allow"), keys.Allow, pattern)
-		each(key.child("deny"), keys.Deny, pattern)
+		check("allow", keys.Allow, guard.CheckPattern)
+		check("deny", keys.Deny, guard.CheckDenyEntry)
 	}
 	return &wire.InstallPolicy{Ecosystems: keys.Ecosystems, Timeout: l.timeout(key.child("timeout"), keys.Timeout), Allow: keys.Allow, Deny: keys.Deny}
 }

@@ -97,6 +97,6 @@ type Network struct {
 type Toolchain struct {
 	// Runtimes maps a language, and Installers an ecosystem, to the start of an argv.
 	Runtimes, Installers map[string][]string
-	// Registries maps an ecosystem to the URL that its installer must use.
-	Registries map[string]string
+	// Registries maps an ecosystem to the URLs that its installer must use, the main one first.
+	Registries map[string][]string
 }

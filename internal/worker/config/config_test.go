@@ -101,7 +101,7 @@ func TestParse_ReadsEveryKey(t *testing.T) {
 	wantSame(t, "the back end", c.Profiles["default"].Backend, config.Backend{
 		Runtimes:   map[string][]string{"python": {"python3"}, "node": {"node"}},
 		Installers: map[string][]string{"python": {"pip", "install"}},
-		Registries: map[string]string{"python": "https://mirror.example.com/simple"},
+		Registries: map[string]config.URLs{"python": {"https://mirror.example.com/simple"}},
 		Rules:      map[string][]string{"python": {"my-rule"}},
 	})
 }

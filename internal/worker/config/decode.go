@@ -53,6 +53,11 @@ func (d decoder) check(n ast.Node, key keyPath, t reflect.Type, others []string)
 	case t.Kind() == reflect.Pointer && have != kindNull:
 		return d.check(n, key, t.Elem(), nil)
 	case t.Kind() == reflect.Struct && have == kindNull && want == kindMapping: // a section with no keys
+	case t == reflect.TypeFor[URLs]() && have == kindScalar:
+		value, err := d.check(n, key, t.Elem(), nil)
+		list := ast.Sequence(n.GetToken(), false)
+		list.Values = append(list.Values, value)
+		return list, err
 	case have != want:
 		return nil, d.config.Errorf(key, "%s", mismatch(n, key, want))
 	case want == kindScalar:

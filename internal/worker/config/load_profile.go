@@ -103,14 +103,23 @@ func (l *loader) backend(key keyPath, b *Backend) {
 	b.Runtimes = byName(l, key.child("language_runtimes"), b.Runtimes, l.name, prefix)
 	b.Installers = byName(l, key.child("package_installers"), b.Installers, l.ecosystem, prefix)
 	b.Rules = byName(l, key.child("package_rules"), b.Rules, l.ecosystem, func(keyPath, []string) {})
-	b.Registries = byName(l, key.child("package_registries"), b.Registries, l.ecosystem, func(key keyPath, registry string) {
+	b.Registries = byName(l, key.child("package_registries"), b.Registries, l.ecosystem, l.registries)
+}
+
+const maxRegistries = 16
+
+func (l *loader) registries(key keyPath, urls URLs) {
+	if len(urls) == 0 || len(urls) > maxRegistries {
+		l.fail(key, "has %d URLs; write from 1 to %d", len(urls), maxRegistries)
+	}
+	for _, registry := range urls {
 		if registry == "" || registry[0] == '-' {
 			l.fail(key, "is not a URL")
 		}
 		if _, rest, _ := strings.Cut(registry, "://"); strings.Contains(strings.SplitN(rest, "/", 2)[0], "@") {
 			l.fail(key, "holds a user or a password, which the sandbox would see; give them under policy.credentials")
 		}
-	})
+	}
 }
 
 // byName returns m under the keys that normalise gives, and checks its values.

@@ -100,8 +100,19 @@ func (p *Policy) HasPackageRules() bool {
 type Backend struct {
 	Runtimes   map[string][]string `yaml:"language_runtimes,omitzero"`
 	Installers map[string][]string `yaml:"package_installers,omitzero"`
-	Registries map[string]string   `yaml:"package_registries,omitzero"`
+	Registries map[string]URLs     `yaml:"package_registries,omitzero"`
 	Rules      map[string][]string `yaml:"package_rules,omitzero"`
+}
+
+// URLs is a list that may also be written as its one value.
+type URLs []string
+
+// MarshalYAML writes one URL without a list, so that both spellings have one digest.
+func (u URLs) MarshalYAML() (any, error) {
+	if len(u) == 1 {
+		return u[0], nil
+	}
+	return []string(u), nil
 }
 
 var backendKeys = keysOf(reflect.TypeFor[Backend]())

@@ -73,8 +73,10 @@ func firewallOf(c *config.Profile) providers.Network {
 	var sources []source
 	if install := policy.Permissions.PackageInstall; install != nil {
 		for _, ecosystem := range install.Ecosystems {
-			if s, ok := sourceOf(ecosystem, c.Backend.Registries[ecosystem]); ok {
-				sources = append(sources, s)
+			for _, url := range c.Backend.Registries[ecosystem] {
+				if s, ok := sourceOf(ecosystem, url); ok {
+					sources = append(sources, s)
+				}
 			}
 		}
 	}

@@ -89,7 +89,10 @@ func (p *Profile) makeProvider(ctx context.Context) error {
 	settings := o.providerSettings(c.Type)
 	settings.Profile, settings.Env, settings.Path, settings.AttachTo = c.Name, c.Env, c.Path, c.AttachTo
 	settings.ConfigDir, settings.Log = filepath.Dir(o.Config.Path), p.log
-	settings.Toolchain = providers.Toolchain{Runtimes: c.Backend.Runtimes, Installers: c.Backend.Installers, Registries: c.Backend.Registries}
+	settings.Toolchain = providers.Toolchain{Runtimes: c.Backend.Runtimes, Installers: c.Backend.Installers, Registries: map[string][]string{}}
+	for ecosystem, urls := range c.Backend.Registries {
+		settings.Toolchain.Registries[ecosystem] = urls
+	}
 	settings.Limits, settings.Impersonate, settings.Network = c.Policy.Limits, c.Impersonates(), firewallOf(c)
 	settings.WritableRoot, settings.SessionImages = c.Policy.WritableRoot, len(c.Policy.Images) > 0
 	var decoded bool

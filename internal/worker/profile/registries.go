@@ -30,7 +30,7 @@ func registriesOf(c *config.Profile, can wire.Capabilities) registries {
 	r := registries{config: c}
 	if install := c.Policy.Permissions.PackageInstall; install != nil && can.Brokered && c.Policy.NetworkEgress != egress.Deny {
 		r.ecosystems = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(install.Ecosystems))), func(e string) bool {
-			return !slices.Contains(can.Ecosystems, e) && c.Backend.Registries[e] == ""
+			return !slices.Contains(can.Ecosystems, e) && len(c.Backend.Registries[e]) == 0
 		})
 	}
 	return r
@@ -38,7 +38,7 @@ func registriesOf(c *config.Profile, can wire.Capabilities) registries {
 
 // unnamed lists the ecosystems whose registries only a survey can tell.
 func (r registries) unnamed() []string {
-	return slices.DeleteFunc(slices.Clone(r.ecosystems), func(e string) bool { return r.config.Backend.Registries[e] != "" })
+	return slices.DeleteFunc(slices.Clone(r.ecosystems), func(e string) bool { return r.config.Backend.Registries[e] != nil })
 }
 
 // unfiltered lists the ecosystems that have package rules, and whose protocol the broker does not know.
@@ -54,8 +54,11 @@ func (r registries) unfiltered() []string {
 func (r registries) sources(found map[string][]providers.Registry) (sources []source, unreachable []string) {
 	for _, ecosystem := range r.ecosystems {
 		candidates, before := found[ecosystem], len(sources)
-		if named := r.config.Backend.Registries[ecosystem]; named != "" {
-			candidates = []providers.Registry{{URL: named}}
+		if named := r.config.Backend.Registries[ecosystem]; named != nil {
+			candidates = nil
+			for _, url := range named {
+				candidates = append(candidates, providers.Registry{URL: url})
+			}
 		}
 		for _, candidate := range candidates {
 			if s, ok := sourceOf(ecosystem, candidate.URL); ok {

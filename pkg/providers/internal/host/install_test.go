@@ -21,7 +21,7 @@ func code(language, source string) providers.Job {
 
 // useRegistry has an ecosystem's installer use a folder of the workspace.
 func (r *rig) useRegistry(ecosystem, folder string) {
-	r.settings.Toolchain.Registries = map[string]string{ecosystem: "file://" + filepath.Join(r.OK(hosttest.Command(`printf %s "$PWD"`)), folder)}
+	r.settings.Toolchain.Registries = map[string][]string{ecosystem: {"file://" + filepath.Join(r.OK(hosttest.Command(`printf %s "$PWD"`)), folder)}}
 	r.restart(providers.Ref{})
 }
 

@@ -35,7 +35,7 @@ func TestInstall_AddsFlagsOnlyToInstallersThatItKnows(t *testing.T) {
 	} {
 		toolchain, err := program.FromHost(providers.Toolchain{
 			Installers: map[string][]string{"python": strings.Fields(c.installer)},
-			Registries: map[string]string{"python": "URL"},
+			Registries: map[string][]string{"python": {"URL"}},
 		}, nil, nil)
 		if err != nil {
 			t.Fatal(err)

@@ -38,8 +38,11 @@ var registryVariables = map[string][]string{
 
 // registry returns the one that an installer must be told of, or "" to leave it its own.
 func (s *Site) registry(ecosystem string) string {
-	if declared := s.Registries[ecosystem]; declared != "" || ecosystem != wire.EcosystemNode {
-		return declared
+	if declared := s.Registries[ecosystem]; len(declared) > 0 {
+		return declared[0]
+	}
+	if ecosystem != wire.EcosystemNode {
+		return ""
 	}
 	// npm looks for the image's settings beneath its prefix, which is now the home.
 	if i := slices.IndexFunc(s.found[ecosystem], func(r providers.Registry) bool { return r.Scope == "" }); i >= 0 {

@@ -108,18 +108,20 @@ func (f *fleet) metrics(t *testing.T) usage {
 
 var ownCgroup = regexp.MustCompile(`(?m)^\d+:([^:]*):(.*)/(sandyard-[0-9a-f]+-)`)
 
-// sandboxed counts the processes that are the worker's children or see its volumes, and the mounts of
+// sandboxed counts the processes that the worker or its launcher started or that see its volumes, and the mounts of
 // those volumes in any namespace. So it finds a sandbox that the worker has lost, and no other fleet's.
 func (f *fleet) sandboxed() (processes, mounts int) {
 	// Mounts are listed by their path within their file system, which may not be the root's.
 	volumes := []byte(strings.TrimPrefix(f.worker.NodeDir(), os.TempDir()))
-	child := fmt.Appendf(nil, "\nPPid:\t%d\n", f.worker.PID())
+	children := childrenOf(strconv.Itoa(f.worker.PID()))
+	if i := slices.IndexFunc(children, isLauncher); i >= 0 {
+		children = slices.Concat(children[:i], children[i+1:], childrenOf(children[i]))
+	}
 	namespaces := map[string]bool{}
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
-		status, _ := os.ReadFile(dir + "/status")
 		table, _ := os.ReadFile(dir + "/mountinfo")
-		if !bytes.Contains(status, child) && !bytes.Contains(table, volumes) {
+		if !slices.Contains(children, filepath.Base(dir)) && !bytes.Contains(table, volumes) {
 			continue
 		}
 		processes++
@@ -152,4 +154,19 @@ func size(dir string) (files, bytes int) {
 		return nil
 	})
 	return files, bytes
+}
+
+func childrenOf(pid string) (children []string) {
+	files, _ := filepath.Glob("/proc/[0-9]*/status")
+	for _, file := range files {
+		if status, _ := os.ReadFile(file); strings.Contains(string(status), "\nPPid:\t"+pid+"\n") {
+			children = append(children, filepath.Base(filepath.Dir(file)))
+		}
+	}
+	return children
+}
+
+func isLauncher(pid string) bool {
+	command, _ := os.ReadFile("/proc/" + pid + "/cmdline")
+	return string(command) == "sandyard-launcher\x00"
 }

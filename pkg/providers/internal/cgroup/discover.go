@@ -4,13 +4,14 @@ package cgroup
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/launcher"
 )
 
 // A Controller limits one resource.
@@ -44,7 +45,7 @@ type Host struct {
 func (h Host) Has(c Controller) bool { return h.parents[c] != "" }
 
 // Discover finds the controllers that this process may use. Under version 2 it
-// moves the process into a child of its cgroup, if it is alone there.
+// moves the process into a child of its cgroup, if it is alone there but for its launcher.
 func Discover() Host {
 	membership, _ := os.ReadFile("/proc/self/cgroup")
 	mounts, _ := os.ReadFile("/proc/self/mountinfo")
@@ -128,20 +129,25 @@ func delegate(dir string) Host {
 // isRoot reports whether dir is the top of the whole hierarchy, which may hold processes.
 func isRoot(dir string) bool { return !exists(filepath.Join(dir, "cgroup.type")) }
 
-// vacate reports whether dir holds no process, having moved this one if that is all it takes.
+// vacate reports whether dir holds no process, having moved this one and its launcher if that is all it takes.
 func vacate(dir string) bool {
-	self := strconv.Itoa(os.Getpid())
-	switch members := readFields(dir, "cgroup.procs"); {
-	case len(members) == 0:
-		return true
-	case len(members) > 1 || members[0] != self:
+	members := readFields(dir, "cgroup.procs")
+	if slices.ContainsFunc(members, isStranger) {
 		return false
 	}
 	leaf := filepath.Join(dir, workerLeaf)
-	if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, os.ErrExist) {
-		return false
+	for _, pid := range members {
+		if unless(os.ErrExist, os.Mkdir(leaf, 0o755)) != nil || write(leaf, "cgroup.procs", pid) != nil {
+			return false
+		}
 	}
-	return write(leaf, "cgroup.procs", self) == nil
+	return true
+}
+
+// isStranger reports whether a member of a cgroup is neither this process nor its launcher, which an earlier profile may have started.
+func isStranger(member string) bool {
+	pid, _ := strconv.Atoi(member) // zero for one in another pid namespace
+	return pid == 0 || pid != os.Getpid() && pid != launcher.Pid()
 }
 
 func isWritable(path string) bool {

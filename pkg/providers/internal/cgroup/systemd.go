@@ -2,11 +2,9 @@ package cgroup
 
 import (
 	"context"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -17,8 +15,7 @@ const systemctlTimeout = 5 * time.Second
 // A unit that other processes share, such as a terminal's, is not this process's own.
 func undelegatedUnit(dir string) string {
 	unit := filepath.Base(dir)
-	isOther := func(pid string) bool { return pid != strconv.Itoa(os.Getpid()) }
-	if kind := filepath.Ext(unit); kind != ".service" && kind != ".scope" || slices.ContainsFunc(readFields(dir, "cgroup.procs"), isOther) {
+	if kind := filepath.Ext(unit); kind != ".service" && kind != ".scope" || slices.ContainsFunc(readFields(dir, "cgroup.procs"), isStranger) {
 		return ""
 	}
 	manager := "--system"

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/launcher"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -48,72 +48,72 @@ func (l *Launch) Close() {
 	}
 }
 
-// command shares nothing with the worker: no stdio, terminal, folder or variable.
-func (l *Launch) command(ctx context.Context) *exec.Cmd {
+// start returns a guest that waits on its stdin. It shares nothing with the worker: no stdio, terminal, folder or variable.
+func (l *Launch) start(ctx context.Context, log *os.File, asSpare bool) (*launcher.Process, error) {
 	l.Attributes.Setsid = true
-	cmd := exec.CommandContext(ctx, l.Path)
-	cmd.Args = []string{"sandyard-guest", guest.CommandServe}
-	cmd.Env = []string{"GOMAXPROCS=2"}
-	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", l.files, &l.Attributes
-	return cmd
+	started, err := launcher.Start(ctx, launcher.Command{
+		Path: l.Path, Args: []string{"sandyard-guest", guest.CommandServe}, Env: []string{"GOMAXPROCS=2"},
+		Attributes: l.Attributes, SocketStdin: asSpare, Stderr: log, Files: l.files,
+	})
+	if err != nil || l.Started == nil {
+		return started, err
+	}
+	if err := l.Started(ctx, started.Pid); err != nil {
+		discard(started)
+		return nil, err
+	}
+	return started, nil
+}
+
+// discard ends a guest that has not had its Config.
+func discard(started *launcher.Process) {
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	_ = started.Kill(ctx) // it has no jobs, and is of no harm if it lingers
+	started.Close()
 }
 
 // Try has a guest set itself up and exit, and returns why it could not.
 func (l *Launch) Try(ctx context.Context) error {
 	l.Config.Family = process.NewFamily()
-	cmd := l.command(ctx)
-	var output strings.Builder
-	cmd.Stdout, cmd.Stderr = &output, &output
-	config, err := cmd.StdinPipe()
+	output, log, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	if err := l.start(ctx, cmd); err != nil {
-		return err
-	}
-	_, _ = config.Write(wire.Marshal(l.Config)) // a guest that has ended says why
-	config.Close()
-	err = cmd.Wait()
-	if err != nil && output.Len() > 0 {
-		return errors.New(strings.TrimSpace(output.String()))
-	}
-	return err
-}
-
-func (l *Launch) start(ctx context.Context, cmd *exec.Cmd) error {
-	if err := cmd.Start(); err != nil || l.Started == nil {
-		return err
-	}
-	err := l.Started(ctx, cmd.Process.Pid)
+	defer output.Close()
+	started, err := l.start(ctx, log, false)
+	log.Close()
 	if err != nil {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
+		return err
 	}
-	return err
+	defer started.Close()
+	defer context.AfterFunc(ctx, func() { discard(started) })()
+	_, _ = started.Stdin.Write(wire.Marshal(l.Config)) // a guest that has ended says why
+	started.Stdin.Close()
+	said, _ := io.ReadAll(output) // the status says more than a failed read
+	status, err := started.Status()
+	switch {
+	case err != nil, status == 0:
+		return err
+	case len(said) > 0:
+		return errors.New(strings.TrimSpace(string(said)))
+	case status.Signaled():
+		return fmt.Errorf("signal: %v", status.Signal())
+	}
+	return fmt.Errorf("exit status %d", status.ExitStatus())
 }
 
-// spareOrNew returns a guest that has its files, and the stdin on which it waits for its Config.
-func (l *Launch) spareOrNew(ctx context.Context, log *os.File) (*exec.Cmd, io.WriteCloser, error) {
+// spareOrNew returns a guest that has its files, and waits for its Config.
+func (l *Launch) spareOrNew(ctx context.Context, log *os.File) (*launcher.Process, error) {
 	if l.canUseSpare() {
 		if s := spares.take(l.Kind); s != nil {
 			if s.assign(l, log) == nil {
-				return s.cmd, s.stdin, nil
+				return s.guest, nil
 			}
 			go s.discard()
 		}
 	}
-	stdin, config, err := os.Pipe()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer stdin.Close()
-	cmd := l.command(context.WithoutCancel(ctx))
-	cmd.Stdin, cmd.Stderr = stdin, log
-	if err := l.start(ctx, cmd); err != nil {
-		config.Close()
-		return nil, nil, err
-	}
-	return cmd, config, nil
+	return l.start(ctx, log, false)
 }
 
 func (l *Launch) canUseSpare() bool { return l.Kind != nil && len(l.files) <= guest.SpareFiles }
@@ -136,24 +136,17 @@ func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (
 		return record{}, err
 	}
 	defer log.Close()
-	cmd, config, err := l.spareOrNew(ctx, log)
+	waiting, err := l.spareOrNew(ctx, log)
 	if err != nil {
 		return record{}, err
 	}
-	defer config.Close()
-	id, err := process.Identify(cmd.Process.Pid)
-	started := record{Guest: id, Family: l.Config.Family, fingerprints: p.fingerprints, Root: root}
-	if err == nil {
-		err = errors.Join(place.Store(recordFile, started), place.keepCopy(started))
-	}
-	if err != nil {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
+	defer waiting.Close()
+	started := record{Guest: waiting.Identity, Family: l.Config.Family, fingerprints: p.fingerprints, Root: root}
+	if err := errors.Join(place.Store(recordFile, started), place.keepCopy(started)); err != nil {
+		discard(waiting)
 		return record{}, err
 	}
-	// Nobody waits for it: its Identity reaps it.
-	_ = cmd.Process.Release()
-	_, err = config.Write(wire.Marshal(l.Config))
+	_, err = waiting.Stdin.Write(wire.Marshal(l.Config))
 	if l.canUseSpare() {
 		go spares.refill(l.Kind) // now, while this process would only wait for the guest to build its root
 	}

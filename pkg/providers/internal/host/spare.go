@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/launcher"
 )
 
 const (
@@ -88,8 +86,7 @@ func (sh *shelf) take(kind *Kind) *spare {
 // A spare is a guest that has started in its namespaces, and has no sandbox yet.
 // It exits when its stdin closes with no Config, and so when this process ends.
 type spare struct {
-	cmd   *exec.Cmd
-	stdin *net.UnixConn
+	guest *launcher.Process
 	// program and mounts are from before it started. The second is this process's table of mounts, kept open.
 	program os.FileInfo
 	mounts  *os.File
@@ -122,7 +119,7 @@ func startSpare(kind *Kind) (_ *spare, err error) {
 func (s *spare) start(kind *Kind) error {
 	l := &Launch{}
 	defer l.Close()
-	null, err := os.Open(os.DevNull)
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
@@ -132,49 +129,17 @@ func (s *spare) start(kind *Kind) error {
 	if err := kind.Prepare(l); err != nil {
 		return err
 	}
-	ours, theirs, err := socketPair()
-	if err != nil {
-		return err
-	}
-	defer theirs.Close()
-	s.stdin = ours
-	cmd := l.command(context.Background())
-	cmd.Stdin = theirs
 	ctx, cancel := context.WithTimeout(context.Background(), spareLife)
 	defer cancel()
-	if err := l.start(ctx, cmd); err != nil {
-		return err
-	}
-	s.cmd = cmd
-	return nil
-}
-
-func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
-	syscall.ForkLock.RLock()
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err == nil {
-		unix.CloseOnExec(pair[0])
-		unix.CloseOnExec(pair[1])
-	}
-	syscall.ForkLock.RUnlock()
-	if err != nil {
-		return nil, nil, err
-	}
-	first, theirs := os.NewFile(uintptr(pair[0]), "spare"), os.NewFile(uintptr(pair[1]), "stdin")
-	defer first.Close()
-	conn, err := net.FileConn(first)
-	if err != nil {
-		theirs.Close()
-		return nil, nil, err
-	}
-	return conn.(*net.UnixConn), theirs, nil
+	s.guest, err = l.start(ctx, null, true)
+	return err
 }
 
 func (s *spare) awaitAnswer(timeout time.Duration) error {
-	if err := s.stdin.SetReadDeadline(time.Now().Add(timeout)); err != nil {
+	if err := s.guest.Stdin.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return err
 	}
-	_, err := s.stdin.Read(make([]byte, 1))
+	_, err := s.guest.Stdin.Read(make([]byte, 1))
 	return err
 }
 
@@ -197,7 +162,12 @@ func (s *spare) assign(l *Launch, log *os.File) error {
 	for _, f := range l.files {
 		descriptors = append(descriptors, int(f.Fd()))
 	}
-	if _, _, err := s.stdin.WriteMsgUnix([]byte{0}, unix.UnixRights(descriptors...), nil); err != nil {
+	socket, err := launcher.ConnOf(s.guest.Stdin)
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	if _, _, err := socket.WriteMsgUnix([]byte{0}, unix.UnixRights(descriptors...), nil); err != nil {
 		return fmt.Errorf("send the files: %w", err)
 	}
 	if err := s.awaitAnswer(assignTimeout); err != nil {
@@ -209,12 +179,8 @@ func (s *spare) assign(l *Launch, log *os.File) error {
 
 // discard ends a spare, however far its start got.
 func (s *spare) discard() {
-	if s.cmd != nil {
-		_ = s.cmd.Process.Kill()
-		_ = s.cmd.Wait()
-	}
-	if s.stdin != nil {
-		_ = s.stdin.Close()
+	if s.guest != nil {
+		discard(s.guest)
 	}
 	s.mounts.Close()
 }

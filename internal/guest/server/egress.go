@@ -48,6 +48,7 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 		o.files[e.Path(stream.NodeShimFile)] = e.NodeShim
 	}
 	o.write(&s.options, true)
+	s.options.configureCargo(e)
 	if s.options.writableRoot() {
 		s.options.configureSystem(e)
 	}

@@ -72,6 +72,9 @@ type Egress struct {
 	Roots       []byte `msgpack:"roots,omitempty"`
 	PublicRoots []byte `msgpack:"public_roots,omitempty"`
 	NodeShim    string `msgpack:"node_shim,omitempty"`
+	// CargoSettings go in CargoFile, unless that is someone else's. With none, an earlier worker's are removed.
+	CargoFile     string `msgpack:"cargo_file,omitempty"`
+	CargoSettings string `msgpack:"cargo_settings,omitempty"`
 	// InRunFolder asks a guest that has RunFolder for the files there.
 	InRunFolder bool `msgpack:"in_run_folder,omitempty"`
 	// Env holds the proxy's variables, which a writable root keeps for sudo, apt and login shells.

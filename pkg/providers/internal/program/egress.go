@@ -22,7 +22,7 @@ func (s *Site) UseBroker(e *providers.Egress, hasRunFolder bool) stream.Egress {
 		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
 	}
 	trust := s.useRoots(e, &guest)
-	env := s.useRegistries(e)
+	env := s.useRegistries(e, &guest)
 	maps.Copy(env, s.Env)
 	proxy := proxyVariables(e)
 	maps.Copy(proxy, trust)

@@ -2,7 +2,6 @@ package program
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -44,8 +43,8 @@ type installation struct {
 	env  map[string]string
 	dir  string
 
-	prefix   string // where packages go
-	registry string // empty leaves it to the installer
+	prefix     string   // where packages go
+	registries []string // the main one first; none leaves it to the installer
 
 	// After a try that was cut short, these flags are added and what these globs match in the home is removed.
 	// Of what links match, only symlinks are.
@@ -73,7 +72,7 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 	ecosystem := r.InstallEcosystem()
 	in := installation{
 		argv: slices.Clone(s.Installers[ecosystem]), env: map[string]string{},
-		prefix: path.Join(s.Home, prefix), registry: s.registry(ecosystem),
+		prefix: path.Join(s.Home, prefix), registries: s.registries(ecosystem),
 	}
 	if len(in.argv) == 0 {
 		return stream.Program{}, unsupported("an installer for", ecosystem)
@@ -140,8 +139,11 @@ func (in *installation) pip(inVenv, writableRoot, ownConfig bool) {
 	in.env["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
 	// Naming a file that exists makes pip skip the home's. Only the exact name /dev/null makes it skip the image's too.
 	switch {
-	case in.registry != "":
-		in.env["PIP_CONFIG_FILE"], flags = "/dev/null", append(flags, "--index-url="+in.registry)
+	case len(in.registries) > 0:
+		in.env["PIP_CONFIG_FILE"], flags = "/dev/null", append(flags, "--index-url="+in.registries[0])
+		for _, extra := range in.registries[1:] {
+			flags = append(flags, "--extra-index-url="+extra)
+		}
 	case !ownConfig:
 		in.env["PIP_CONFIG_FILE"] = "/dev/./null"
 	}
@@ -158,8 +160,8 @@ func (in *installation) npm(found []providers.Registry) {
 		in.debris = []string{NodeModules + "/.*-????????", NodeModules + "/@*/.*-????????"}
 		in.links = []string{prefix + "/bin/.*-????????"}
 	}
-	if in.registry != "" {
-		flags = append(flags, "--registry="+in.registry)
+	if len(in.registries) > 0 {
+		flags = append(flags, "--registry="+in.registries[0])
 	}
 	for _, registry := range found {
 		if registry.Scope != "" {
@@ -171,26 +173,22 @@ func (in *installation) npm(found []providers.Registry) {
 
 func (in *installation) golang() {
 	in.env["GOBIN"], in.env["GOENV"] = path.Join(in.prefix, "bin"), "off"
-	if in.registry != "" {
-		in.env["GOPROXY"] = in.registry
+	if len(in.registries) > 0 {
+		in.env["GOPROXY"] = goProxy(in.registries)
 	}
 	in.add("-modcacherw")
 }
 
-// cargo reads no settings in the workspace for an install. A registry stands in for the default one, dependencies included.
+// cargo reads no settings in the workspace for an install.
 func (in *installation) cargo() {
 	var flags []string
 	if !in.has("--root") {
 		flags = []string{"--root=" + in.prefix}
 	}
-	if index := in.registry; index != "" {
-		if strings.HasPrefix(index, "http") && !strings.HasSuffix(index, ".git") {
-			index = "sparse+" + index
+	if len(in.registries) > 0 {
+		for _, setting := range cargoSettings(in.registries[0]) {
+			flags = append(flags, "--config="+setting)
 		}
-		if strings.HasPrefix(index, "sparse+") {
-			index = strings.TrimSuffix(index, "/") + "/"
-		}
-		flags = append(flags, `--config=source.crates-io.replace-with="sandyard"`, fmt.Sprintf("--config=source.sandyard.registry=%q", index))
 	}
 	in.add(flags...)
 }

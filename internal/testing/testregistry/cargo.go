@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 )
 
 // Cargo serves a sparse index of binary crates. Its Index starts with "sparse+".
@@ -14,18 +15,28 @@ func (ca *CA) Cargo(t testing.TB, releases ...Release) *Server {
 	files := site{}
 	for _, r := range releases {
 		root := r.Name + "-" + r.Version + "/"
+		manifest := fmt.Sprintf("[package]\nname = %q\nversion = %q\nedition = \"2021\"\n[dependencies]\n", r.Name, r.Version)
+		deps := []object{}
+		for name, versions := range r.dependencies() {
+			manifest += fmt.Sprintf("%s = %q\n", name, versions)
+			deps = append(deps, object{"name": name, "req": versions, "features": []string{}, "optional": false, "default_features": true, "kind": "normal"})
+		}
 		crate := tree{
-			root + "Cargo.toml":  fmt.Sprintf("[package]\nname = %q\nversion = %q\nedition = \"2021\"\n", r.Name, r.Version),
+			root + "Cargo.toml":  manifest,
+			root + "src/lib.rs":  "",
 			root + "src/main.rs": fmt.Sprintf("fn main() { println!(%q); }\n", r.banner()),
 		}.tarball(t)
 		files["/crates/"+r.Name+"/"+r.Version+"/download"] = crate
 
-		entry := encode(object{
+		entry := object{
 			"name": r.Name, "vers": r.Version, "cksum": fmt.Sprintf("%x", sha256.Sum256(crate)),
-			"deps": []object{}, "features": object{}, "yanked": false,
-		})
+			"deps": deps, "features": object{}, "yanked": false,
+		}
+		if !r.Undated {
+			entry["pubtime"] = time.Now().Add(-r.Age).UTC().Format(time.RFC3339)
+		}
 		path := "/index/" + cratePath(strings.ToLower(r.Name))
-		files[path] = fmt.Appendf(files[path], "%s\n", entry)
+		files[path] = fmt.Appendf(files[path], "%s\n", encode(entry))
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/", files)

@@ -9,7 +9,8 @@ import (
 )
 
 // Go serves a GOPROXY. Name is a module's path, such as example.test/hello, and
-// its root is a main package. No checksum database knows it: set GOSUMDB=off.
+// its root is a main package. Its package lib imports that of each module that it
+// requires. No checksum database knows it: set GOSUMDB=off.
 func (ca *CA) Go(t testing.TB, releases ...Release) *Server {
 	t.Helper()
 	files := site{}
@@ -19,13 +20,23 @@ func (ca *CA) Go(t testing.TB, releases ...Release) *Server {
 		version := "v" + strings.TrimPrefix(r.Version, "v")
 		dir, root := "/"+escaped+"/@v/", r.Name+"@"+version+"/"
 		goMod := fmt.Sprintf("module %s\n\ngo 1.18\n", r.Name)
+		library := "package lib\n"
+		for name, required := range r.dependencies() {
+			goMod += fmt.Sprintf("require %s %s\n", name, required)
+			library += fmt.Sprintf("import _ %q\n", name+"/lib")
+		}
+		info := object{"Version": version}
+		if !r.Undated {
+			info["Time"] = r.published()
+		}
 
 		files[dir+"list"] = append(files[dir+"list"], version+"\n"...)
-		files[dir+version+".info"] = encode(object{"Version": version, "Time": r.published()})
+		files[dir+version+".info"] = encode(info)
 		files[dir+version+".mod"] = []byte(goMod)
 		files[dir+version+".zip"] = tree{
-			root + "go.mod":  goMod,
-			root + "main.go": fmt.Sprintf(goProgram, r.banner()+"\n"),
+			root + "go.mod":     goMod,
+			root + "lib/lib.go": library,
+			root + "main.go":    fmt.Sprintf(goProgram, r.Name+"/lib", r.banner()+"\n"),
 		}.zip(t)
 	}
 	return ca.serve(t, "go", "", files)
@@ -35,6 +46,7 @@ func (ca *CA) Go(t testing.TB, releases ...Release) *Server {
 const goProgram = `package main
 
 import "syscall"
+import _ %q
 
 func main() { syscall.Write(1, []byte(%q)) }
 `

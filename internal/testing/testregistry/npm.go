@@ -20,10 +20,7 @@ func (ca *CA) NPM(t testing.TB, releases ...Release) *Server {
 	for _, r := range releases {
 		registry.packages["/"+r.Name] = append(registry.packages["/"+r.Name], r)
 		registry.published[r.banner()] = r.published()
-		registry.tarballs[r.TarballPath()] = tree{
-			"package/package.json": string(encode(r.manifest())),
-			"package/index.js":     fmt.Sprintf("#!/usr/bin/env node\nconsole.log(%q);\n", r.banner()),
-		}.tarball(t)
+		registry.tarballs[r.TarballPath()] = r.tarball(t)
 	}
 	return ca.serve(t, "npm", "/", registry)
 }
@@ -33,16 +30,16 @@ func (r Release) TarballPath() string {
 	return fmt.Sprintf("/%s/-/%s-%s.tgz", r.Name, path.Base(r.Name), r.Version)
 }
 
+func (r Release) tarball(t testing.TB) []byte {
+	t.Helper()
+	return tree{
+		"package/package.json": string(encode(r.manifest())),
+		"package/index.js":     fmt.Sprintf("#!/usr/bin/env node\nconsole.log(%q);\n", r.banner()),
+	}.tarball(t)
+}
+
 func (r Release) manifest() object {
-	dependencies := object{}
-	for _, spec := range r.Requires {
-		if at := strings.LastIndexByte(spec, '@'); at > 0 {
-			dependencies[spec[:at]] = spec[at+1:]
-		} else {
-			dependencies[spec] = "*"
-		}
-	}
-	manifest := object{"name": r.Name, "version": r.Version, "dependencies": dependencies}
+	manifest := object{"name": r.Name, "version": r.Version, "dependencies": r.dependencies()}
 	if r.Program != "" {
 		manifest["bin"] = object{r.Program: "index.js"}
 	}

@@ -22,12 +22,12 @@ type Release struct {
 	Name, Version string
 	// Age is how long ago it was published.
 	Age time.Duration
-	// Undated leaves its date out of a Python or npm index.
+	// Undated leaves its date out of the index.
 	Undated bool
-	// Requires holds Python requirements, or npm's name or name@range.
+	// Requires holds Python requirements, npm's and cargo's name or name@range, or Go's module@version.
 	Requires []string
 	// Program names a console script or an npm bin. Empty means none. A Go
-	// module or a crate is always a program, with the name that its tool gives it.
+	// module or a crate is always a program, with the name that its tool gives it, and a library too.
 	Program string
 	// InstallScript is the shell command of an npm package's postinstall.
 	InstallScript string
@@ -37,6 +37,19 @@ func (r Release) banner() string { return r.Name + " " + r.Version }
 
 func (r Release) published() string {
 	return time.Now().Add(-r.Age).UTC().Format("2006-01-02T15:04:05.000Z")
+}
+
+// dependencies maps each name in Requires to its versions. It is not for Python.
+func (r Release) dependencies() map[string]string {
+	dependencies := map[string]string{}
+	for _, spec := range r.Requires {
+		if at := strings.LastIndexByte(spec, '@'); at > 0 {
+			dependencies[spec[:at]] = spec[at+1:]
+		} else {
+			dependencies[spec] = "*"
+		}
+	}
+	return dependencies
 }
 
 // A tree maps the paths in an archive to their contents.

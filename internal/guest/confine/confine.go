@@ -41,6 +41,8 @@ type Plan struct {
 	ShmBytes int64
 	// Shown are the limits that programs can look up.
 	Shown ShownLimits
+	// Trust is set if the worker has roots for the sandbox. AddRoots sets it.
+	Trust *Trust
 
 	// CgroupTasks are the tasks files of the version 1 cgroups for jobs, and
 	// Cgroup is the folder of the version 2 one.
@@ -77,6 +79,8 @@ type Root struct {
 	Files, Defaults map[string]string
 	// Symlinks are added at the top of a read-only root, where it has nothing of that name.
 	Symlinks map[string]string
+	// NeedsBundle gives a read-only root a bundle of roots if it has none.
+	NeedsBundle bool
 }
 
 func (p *Plan) hasWritableRoot() bool { return p.Root != nil && p.Root.Writable }

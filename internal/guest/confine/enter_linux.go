@@ -32,6 +32,7 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 	if err := buildRoot(plan); err != nil {
 		return nil, err
 	}
+	coverStores(plan)
 	if err := configureNamespaces(); err != nil {
 		return nil, err
 	}

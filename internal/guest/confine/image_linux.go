@@ -119,6 +119,11 @@ func coverWithSkeleton(root *Root, image *os.Root, mounts []Mount) error {
 	if err := errors.Join(writeFiles(skeleton, files), makeReal(skeleton, "/run", true), makeMountPoints(skeleton, mounts)); err != nil {
 		return err
 	}
+	if root.NeedsBundle {
+		if err := addMissingStores(skeleton, image); err != nil {
+			return err
+		}
+	}
 	for path, target := range root.Symlinks {
 		if _, absent := image.Lstat(inRoot(path)); absent != nil {
 			_ = skeleton.Symlink(target, inRoot(path)) // a share may have taken the name

@@ -176,7 +176,7 @@ func furnish(plan *Plan) error {
 		mountScratch("/dev/shm", plan.ShmBytes),
 		mountNew("devpts", "/dev/pts", unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256"),
 	}
-	errs = append(errs, mountNew("tmpfs", runFolder, unix.MS_NODEV, fmt.Sprintf("mode=755,size=%d,nr_inodes=1024", runBytes)))
+	errs = append(errs, mountNew("tmpfs", runFolder, unix.MS_NODEV, fmt.Sprintf("mode=755,size=%d,nr_inodes=1024", 2*runBytes)))
 	if !plan.hasWritableRoot() {
 		errs = append(errs, mountScratch("/run", runBytes))
 		for _, name := range runFolders {

@@ -15,6 +15,7 @@ type egressSetup struct {
 	mu        sync.Mutex
 	listening bool
 	files     map[string]string
+	stores    *trustStores
 }
 
 // serveEgress answers a worker's Egress, and keeps the stream for as long as the worker does.
@@ -43,6 +44,7 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 		o.listening = true
 		go s.serveProxy(listener)
 	}
+	o.stores = s.options.updateStores(e)
 	o.files = s.options.trustFiles(e)
 	if e.NodeShim != "" {
 		o.files[e.Path(stream.NodeShimFile)] = e.NodeShim
@@ -66,6 +68,7 @@ func (o *egressSetup) restore(options *Options) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.write(options, false)
+	o.stores.refresh()
 }
 
 func (o *egressSetup) write(options *Options, replace bool) {

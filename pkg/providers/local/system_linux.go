@@ -20,7 +20,7 @@ var systemPrefixes = []string{"/usr", "/usr/local"}
 var etcPatterns = []string{
 	"alternatives", "ld.so.cache", "ld-musl-*", "localtime", "os-release", "debian_version", "protocols", "services", "mime.types",
 	"ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem",
-	"crypto-policies", "fonts", "terminfo", "python3*", "java*", "matplotlibrc", "R",
+	"pki/java", "crypto-policies", "fonts", "terminfo", "python3*", "java*", "matplotlibrc", "R",
 	"ca-certificates/cert.pem", "openssl*/cert.pem", "openssl*/openssl.cnf", "profile.d/conda.*", "conda/activate.d", "conda/deactivate.d",
 }
 

@@ -131,6 +131,7 @@ func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (
 	if err != nil {
 		return record{}, err
 	}
+	l.planTrust(ref.Egress, p.javaEnv)
 	log, err := os.OpenFile(filepath.Join(place.Run, logFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return record{}, err

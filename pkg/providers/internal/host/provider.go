@@ -58,12 +58,13 @@ type provider struct {
 	capabilities wire.Capabilities
 	dir          string
 	fingerprints fingerprints
+	javaEnv      []string
 }
 
 // New returns a Provider. A guest is replaced when its settings have changed.
 func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) Provider {
 	images, _ := backend.(ImageBackend)
-	return &provider{backend: backend, images: images, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities)}
+	return &provider{backend: backend, images: images, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities), javaEnv: javaEnv(settings)}
 }
 
 func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }

@@ -74,7 +74,7 @@ func canCarrySecret(name string) bool {
 
 // authorize replaces the client's copies of the host's credential headers with the secrets that r's path earns.
 // It returns all of the host's secrets, for masking: an origin can echo on one path what it was sent on another.
-// carried lists the session's own credentials that r now has.
+// carried lists the credentials that r now has.
 func (s *Scope) authorize(r *http.Request, host address.Host, credentials []Credential) (secrets []mask.Secret, carried []Credential, err error) {
 	chosen := choose(credentials, r.URL.EscapedPath())
 	for _, c := range credentials {
@@ -100,8 +100,6 @@ func (s *Scope) authorize(r *http.Request, host address.Host, credentials []Cred
 		if usable && wanted {
 			dropRerouting(r.Header)
 			r.Header.Set(c.Header, secret.Header)
-		}
-		if usable && wanted && c.From == FromSession {
 			carried = append(carried, c)
 		}
 	}

@@ -1,7 +1,9 @@
 package egress
 
 import (
+	"cmp"
 	"compress/gzip"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,21 +21,23 @@ type echoGuard struct {
 	scope *Scope
 	host  address.Host
 	mask  *mask.Mask
+	next  http.RoundTripper
 }
 
-// send sends r, and searches all of the reply. That has to come uncompressed, or in gzip.
-func (g echoGuard) send(next http.RoundTripper, r *http.Request) (*http.Response, error) {
+// RoundTrip changes r, and searches all of the reply. That has to come uncompressed, or in gzip.
+func (g echoGuard) RoundTrip(r *http.Request) (*http.Response, error) {
 	r.Header.Set("Accept-Encoding", "identity")
 	r.Header.Del("Accept-Charset")
+	askForPlainMessages(r.Header)
 	wanted, ranged := parseRange(r)
 	r.Header.Del("Range")
 	if ranged {
-		reply, err := g.sendForPart(next, r, wanted)
+		reply, err := g.sendForPart(r, wanted)
 		if !errors.Is(err, errUnusablePart) {
 			return reply, err
 		}
 	}
-	reply, err := next.RoundTrip(r)
+	reply, err := g.next.RoundTrip(r)
 	if err != nil {
 		return nil, err
 	}
@@ -45,11 +49,25 @@ func (g echoGuard) whole(r *http.Request, reply *http.Response) (*http.Response,
 		return g.finish(reply, reply.Body)
 	}
 	body, err := g.decode(r, reply)
+	var copyMessages messageCopier
+	if err == nil {
+		copyMessages, err = copierFor(reply, g.host)
+	}
 	if err != nil {
 		reply.Body.Close()
 		return nil, err
 	}
-	return g.finish(reply, g.mask.Reader(g.mask.SearchGzip(body, g.scope.broker.limits.BodyBytes)))
+	limit := g.scope.broker.limits.BodyBytes
+	if copyMessages == nil {
+		return g.finish(reply, g.mask.Reader(g.mask.SearchGzip(body, limit)))
+	}
+	masked, feed := io.Pipe()
+	context.AfterFunc(r.Context(), func() { feed.CloseWithError(errCancelled) }) // the context ends with the exchange
+	result, err := g.finish(reply, masked)
+	if err == nil {
+		go func() { feed.CloseWithError(copyMessages(g.mask, feed, body, limit)) }()
+	}
+	return result, err
 }
 
 // decode is for the origin that compresses although it was asked not to.
@@ -84,15 +102,17 @@ func isGzipFile(r *http.Request, reply *http.Response) bool {
 		slices.Contains([]string{".gz", ".tgz", ".crate"}, path.Ext(r.URL.Path))
 }
 
-// finish masks the header, and gives the reply its masked body.
+// finish returns a copy of reply, with the header and the body masked. The transport
+// may write trailers into the original at any time, and the copy gets only masked ones.
 func (g echoGuard) finish(reply *http.Response, body io.Reader) (*http.Response, error) {
-	if err := errors.Join(g.mask.Header(reply.Header), g.mask.Header(reply.Trailer)); err != nil {
+	masked := *reply
+	masked.Status, masked.Trailer = http.StatusText(reply.StatusCode), reply.Trailer.Clone()
+	if err := errors.Join(g.mask.Header(masked.Header), g.mask.Header(masked.Trailer)); err != nil {
 		reply.Body.Close()
 		return nil, g.denialFor(err)
 	}
-	reply.Status = http.StatusText(reply.StatusCode)
-	reply.Body = &maskedBody{Reader: body, Closer: reply.Body, reply: reply, guard: g}
-	return reply, nil
+	masked.Body = &maskedBody{Reader: body, Closer: reply.Body, plain: reply, masked: &masked, guard: g}
+	return &masked, nil
 }
 
 // denialFor returns nil for an error that is not the mask's.
@@ -106,6 +126,11 @@ func (g echoGuard) denialFor(err error) error {
 		return deny(g.host, ruleCredentials, "the reply was broken off, since it holds the secret of this host's credential inside a gzip file")
 	case errors.Is(err, mask.ErrUncheckable):
 		return deny(g.host, ruleInspection, "the reply was broken off, since it is a gzip file that cannot be checked for secrets")
+	case errors.Is(err, mask.ErrFraming):
+		return deny(g.host, ruleInspection, "the stream was broken off, since a message from the origin is malformed, or encoded in a way that cannot be checked for secrets")
+	case errors.Is(err, mask.ErrMessageSize):
+		return deny(g.host, ruleBodyBytes, fmt.Sprintf("the call was broken off, since a compressed message may have at most %d bytes, and expand to %d",
+			mask.MaxCompressedBytes, mask.MaxExpandedBytes)).withRetry("without compression")
 	}
 	return nil
 }
@@ -114,17 +139,15 @@ func (g echoGuard) denialFor(err error) error {
 type maskedBody struct {
 	io.Reader
 	io.Closer
-	reply *http.Response
-	guard echoGuard
+	plain, masked *http.Response
+	guard         echoGuard
 }
 
 func (b *maskedBody) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
-	if err == nil {
-		return n, nil
-	}
-	if inTrailer := b.guard.mask.Header(b.reply.Trailer); inTrailer != nil {
-		err = inTrailer
+	if err == io.EOF {
+		b.masked.Trailer = b.plain.Trailer.Clone()
+		err = cmp.Or(b.guard.mask.Header(b.masked.Trailer), err)
 	}
 	if d := b.guard.denialFor(err); d != nil {
 		b.guard.scope.record(permit{}, d, traffic{})

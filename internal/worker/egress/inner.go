@@ -4,17 +4,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"log"
 	"net/http"
-	"net/url"
+	"net/http/httputil"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
 )
+
+// silent stands in for net/http's log, which would quote the sandbox and the origin, at their pace.
+var silent = log.New(io.Discard, "", 0)
 
 // inner is the leg of the inspected lane that faces the sandbox.
 type inner struct {
@@ -26,57 +28,91 @@ type inner struct {
 }
 
 func (in *inner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	requests := &in.scope.outer().requests
+	underWay := int(requests.Add(1))
+	defer requests.Add(-1)
+
 	controller := http.NewResponseController(w)
 	_ = controller.EnableFullDuplex()
+	w.Header()["Content-Type"] = nil // or net/http would guess one for a reply that has none
 	body := &upload{Reader: r.Body}
-	reply, err := in.forward(r, body)
-	_, refused := errors.AsType[*denial](err)
-	if err != nil {
-		reply = answer(in.host, err)
+	if r.ProtoMajor == 1 {
+		r.Body = io.NopCloser(body) // what is left of it may have to be read below
 	}
-	defer reply.Body.Close()
+	uploading := func() bool { return r.ProtoMajor == 1 && r.ContentLength != 0 && !body.finished.Load() }
 
-	dropHopByHop(reply.Header)
-	maps.Copy(w.Header(), reply.Header)
-	if r.ContentLength != 0 && !body.finished.Load() {
-		w.Header().Set("Connection", "close") // the rest of it stands before the next request
+	refused := false
+	proxy := &httputil.ReverseProxy{Rewrite: in.rewrite, BufferPool: replyBuffers, ErrorLog: silent}
+	proxy.Transport = roundTripFunc(func(out *http.Request) (*http.Response, error) {
+		// The proxy's own context would pass 1xx replies to the client, and no mask sees their headers.
+		reply, err := in.forward(r, out.WithContext(r.Context()), underWay)
+		if err != nil {
+			_, refused = errors.AsType[*denial](err)
+			reply = answer(in.host, err)
+		}
+		return reply, nil
+	})
+	proxy.ModifyResponse = func(reply *http.Response) error {
+		if reply.ContentLength > 0 {
+			reply.Header.Set("Content-Length", strconv.FormatInt(reply.ContentLength, 10))
+		}
+		if reply.ContentLength != 0 {
+			proxy.FlushInterval = -1 // not for an empty reply: gRPC needs that in one frame
+		}
+		if uploading() {
+			reply.Header.Set("Connection", "close") // the rest of it stands before the next request
+		}
+		return nil
 	}
-	if err := writeReply(w, reply); err != nil {
-		in.breakOff()
-		panic(http.ErrAbortHandler) // net/http's way to keep a broken reply from looking whole
-	}
-	if refused && r.ContentLength != 0 {
+
+	whole := false
+	defer func() {
+		if whole {
+			return
+		}
+		// The proxy has panicked, which is net/http's way to abort a reply. In HTTP/2 that resets its stream alone.
+		_ = controller.Flush()
+		if r.ProtoMajor == 1 {
+			in.breakOff()
+		}
+	}()
+	proxy.ServeHTTP(w, r)
+	whole = true
+
+	if refused && uploading() {
 		// Many clients read no answer until they have sent all, and would report only a broken pipe.
 		_ = controller.SetReadDeadline(time.Now().Add(in.scope.broker.limits.Handshake))
 		_, _ = io.Copy(io.Discard, body)
 	}
 }
 
-func (in *inner) forward(r *http.Request, body *upload) (*http.Response, error) {
+func (in *inner) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL = targetOf(r.In, in.host)
+	r.Out.Host, r.Out.RequestURI = r.Out.URL.Host, ""
+	r.Out.Trailer = nil        // no rule looks at a request's
+	r.Out.Header.Del("Expect") // answered here, when the body is first read
+	if r.Out.Body == nil {
+		r.Out.Body = http.NoBody
+	}
+}
+
+// forward checks r, which is as the client sent it, and then sends out in its place.
+func (in *inner) forward(r, out *http.Request, underWay int) (*http.Response, error) {
 	if err := in.scope.audit.pace(r.Context()); err != nil {
 		return nil, sanitize(err)
 	}
-	if err := in.check(r); err != nil {
+	filtered := in.scope.broker.filtered[in.host]
+	err := checkRequest(r, in.host, filtered || in.downloadOnly)
+	if limit := in.scope.broker.limits.Connections; err == nil && underWay > limit {
+		err = deny(in.host, ruleRequests, fmt.Sprintf("the sandbox already has %d requests or streams open to inspected hosts", limit)).
+			withStatus(http.StatusTooManyRequests).withRetry("once some have ended")
+	}
+	if err != nil {
 		in.scope.record(permit{}, err, traffic{})
 		return nil, err
 	}
-	target := &url.URL{
-		Scheme: "https", Host: in.host.String(),
-		Path: r.URL.Path, RawPath: escapeStrays(r.URL.RawPath),
-		RawQuery: r.URL.RawQuery, ForceQuery: r.URL.ForceQuery,
-	}
-	out := &http.Request{
-		Method: r.Method, URL: target, Host: target.Host, ProtoMajor: 1, ProtoMinor: 1,
-		Header: r.Header.Clone(), ContentLength: r.ContentLength, Body: http.NoBody,
-	}
-	if r.ContentLength != 0 {
-		out.Body = io.NopCloser(body)
-	}
-	dropHopByHop(out.Header)
-	out.Header.Del("Expect") // answered here, when the body is first read
-	out = out.WithContext(r.Context())
 	var next http.RoundTripper = in.scope.outer()
-	if in.scope.broker.filtered[in.host] {
+	if filtered {
 		next = in.scope.filtered()
 	}
 	if in.downloadOnly {
@@ -85,93 +121,18 @@ func (in *inner) forward(r *http.Request, body *upload) (*http.Response, error) 
 	return next.RoundTrip(out)
 }
 
-func (in *inner) check(r *http.Request) error {
-	// net/http puts the host of an absolute URL in r.Host, in place of the header's.
-	if host, err := address.Parse(r.Host); err != nil || host != in.host || r.URL.IsAbs() && r.URL.Scheme != "https" {
-		return deny(in.host, ruleHostHeader, "the request names another host than the one that was connected to").
-			withStatus(http.StatusMisdirectedRequest)
-	}
-	// TRACE and TRACK echo a request; the others turn the connection into one that cannot be read.
-	switch strings.ToUpper(r.Method) {
-	case http.MethodTrace, "TRACK", http.MethodConnect:
-		return deny(in.host, ruleInspection, "this host is inspected, so it does not take TRACE, TRACK or CONNECT")
-	}
-	if _, ok := r.Header["Upgrade"]; ok {
-		return deny(in.host, ruleInspection, "this host is inspected, so a connection cannot be upgraded, as for a WebSocket")
-	}
-	if r.URL.Opaque != "" || r.URL.Path != "" && r.URL.Path[0] != '/' {
-		return deny(in.host, ruleMalformed, "the request's target is not a path").withStatus(http.StatusBadRequest)
-	}
-	return nil
-}
+type roundTripFunc func(*http.Request) (*http.Response, error)
 
-// escapeStrays escapes the bytes that may not stand in a path. Given even one,
-// net/url would encode the whole path afresh, and turn %2f into a slash.
-func escapeStrays(rawPath string) string {
-	var path strings.Builder
-	for _, b := range []byte(rawPath) {
-		if b <= ' ' || b > '~' || strings.IndexByte("\"#<>\\^`{|}", b) >= 0 {
-			fmt.Fprintf(&path, "%%%02X", b)
-		} else {
-			path.WriteByte(b)
-		}
-	}
-	return path.String()
-}
-
-// dropHopByHop removes the fields that describe one connection (RFC 9110, section 7.6.1).
-func dropHopByHop(h http.Header) {
-	for _, list := range h["Connection"] {
-		for name := range strings.SplitSeq(list, ",") {
-			h.Del(strings.TrimSpace(name))
-		}
-	}
-	for _, name := range []string{
-		"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
-		"Te", "Trailer", "Transfer-Encoding", "Upgrade",
-	} {
-		h.Del(name)
-	}
-}
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 type replyBuffer [64 << 10]byte
 
-var replyBuffers = sync.Pool{New: func() any { return new(replyBuffer) }}
+var replyBuffers = &bufferPool{sync.Pool{New: func() any { return new(replyBuffer) }}}
 
-// writeReply sends the status, each piece of the body as it comes, and the trailers.
-func writeReply(w http.ResponseWriter, reply *http.Response) error {
-	header := w.Header()
-	if _, ok := header["Content-Type"]; !ok {
-		header["Content-Type"] = nil // or net/http would guess one
-	}
-	if reply.ContentLength > 0 {
-		header.Set("Content-Length", strconv.FormatInt(reply.ContentLength, 10))
-	}
-	w.WriteHeader(reply.StatusCode)
-	out := flusher{w}
-	if _, err := out.Write(nil); err != nil {
-		return err
-	}
-	buf := replyBuffers.Get().(*replyBuffer)
-	defer replyBuffers.Put(buf)
-	if _, err := io.CopyBuffer(out, reply.Body, buf[:]); err != nil {
-		return err
-	}
-	for name, values := range reply.Trailer {
-		header[http.TrailerPrefix+name] = values
-	}
-	return nil
-}
+type bufferPool struct{ pool sync.Pool }
 
-type flusher struct{ w http.ResponseWriter }
-
-func (f flusher) Write(p []byte) (int, error) {
-	n, err := f.w.Write(p)
-	if err != nil {
-		return n, err
-	}
-	return n, http.NewResponseController(f.w).Flush()
-}
+func (p *bufferPool) Get() []byte  { return p.pool.Get().(*replyBuffer)[:] }
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*replyBuffer)(b)) }
 
 // An upload is a request's body, which knows whether it was read to its end.
 type upload struct {

@@ -5,9 +5,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"log"
 	"net"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
@@ -17,6 +18,15 @@ import (
 // fatalAlert is a TLS record for internal_error. crypto/tls has no way to send one, and
 // this one is not encrypted, so a client fails on it whether or not it can read it.
 const fatalAlert = "\x15\x03\x03\x00\x02\x02\x50"
+
+// The bounds on HTTP/2. A window is how much the worker holds that the other side has not taken yet.
+const (
+	maxStreams       = 100 // on one connection of the sandbox
+	maxFrameBytes    = 64 << 10
+	connectionWindow = 1 << 20
+	uploadWindow     = 256 << 10 // below that of the connection, so that one stalled upload does not stop the others
+	replyWindow      = 1 << 20
+)
 
 // inspect stands in for a host: it ends the client's TLS and serves its requests
 // until the connection closes. An error means that it broke off before a request.
@@ -32,32 +42,47 @@ func (s *Scope) inspect(ctx context.Context, c *client, p permit) error {
 		batching.flush()
 		c.Interrupt()
 	}}
-	unparsed := false // bytes have come, and no request has been made of them
+	if parsed := serveConn(ctx, conn, handler, s.broker.limits); !parsed {
+		return deny(p.host, ruleHTTPSOnly, "this host is inspected, so it takes only well-formed HTTP/1.1 and HTTP/2 requests")
+	}
+	return nil
+}
+
+// serveConn returns once conn and its requests have ended. It reports false if the last bytes made no request.
+func serveConn(ctx context.Context, conn *tls.Conn, handler http.Handler, limits Limits) (parsed bool) {
+	var unparsed atomic.Bool
+	var handling sync.RWMutex // a WebSocket's handler, or those of HTTP/2, can outlast the server's hold on conn
+	isHTTP1 := conn.ConnectionState().NegotiatedProtocol != "h2"
 	listener := &soleListener{conn: conn, done: make(chan struct{})}
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			unparsed = false
+			handling.RLock()
+			defer handling.RUnlock()
+			unparsed.Store(false)
 			handler.ServeHTTP(w, r)
 		}),
 		BaseContext:                  func(net.Listener) context.Context { return ctx },
-		MaxHeaderBytes:               s.broker.limits.HeaderBytes,
-		ReadHeaderTimeout:            s.broker.limits.Handshake,
+		MaxHeaderBytes:               limits.HeaderBytes,
+		ReadHeaderTimeout:            limits.Handshake,
 		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     log.New(io.Discard, "", 0), // it would quote the sandbox, at the sandbox's pace
+		ErrorLog:                     silent,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameBytes,
+			MaxReceiveBufferPerConnection: connectionWindow, MaxReceiveBufferPerStream: uploadWindow,
+		},
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateActive {
-				unparsed = true
+			if state == http.StateActive && isHTTP1 {
+				unparsed.Store(true)
 			}
-			if state == http.StateClosed {
+			if state == http.StateClosed || state == http.StateHijacked {
 				close(listener.done)
 			}
 		},
 	}
 	_ = server.Serve(listener) // always the listener's end
-	if unparsed {
-		return deny(p.host, ruleHTTPSOnly, "this host is inspected, so it takes only well-formed HTTP/1.1 requests")
-	}
-	return nil
+	handling.Lock()
+	defer handling.Unlock()
+	return !unparsed.Load()
 }
 
 func (s *Scope) handshake(c *client, over net.Conn, host address.Host) (*tls.Conn, error) {
@@ -66,7 +91,7 @@ func (s *Scope) handshake(c *client, over net.Conn, host address.Host) (*tls.Con
 		return nil, err
 	}
 	conn := tls.Server(over, &tls.Config{
-		NextProtos:                  []string{"http/1.1"},
+		NextProtos:                  []string{"h2", "http/1.1"},
 		SessionTicketsDisabled:      true,
 		DynamicRecordSizingDisabled: true,
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {

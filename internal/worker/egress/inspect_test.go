@@ -215,7 +215,7 @@ func TestInspect_RefusesARequestThatCouldCarryTheSecretOff(t *testing.T) {
 	in.wantRefused("host_header", 421, "GET https://other.test/")
 	in.wantRefused("host_header", 421, "GET http://api.test/")
 	in.wantRefused("inspection", 403, "TRACE /")
-	in.wantRefused("inspection", 403, "GET /", "Upgrade: websocket")
+	in.wantRefused("inspection", 403, "GET /", "Upgrade: websocket") // with no Connection header
 	in.wantRefused("malformed_request", 400, "OPTIONS *")
 }
 

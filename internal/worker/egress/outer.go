@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
@@ -25,6 +26,7 @@ const (
 type outer struct {
 	scope     *Scope
 	transport *http.Transport
+	requests  atomic.Int64 // of the sandbox, under way
 }
 
 func newOuter(s *Scope) *outer {
@@ -48,6 +50,8 @@ func newOuter(s *Scope) *outer {
 		MaxIdleConnsPerHost:    maxIdleOuter,
 		IdleConnTimeout:        min(b.limits.Idle, outerIdleTime),
 		DisableCompression:     true,
+		ForceAttemptHTTP2:      true,
+		HTTP2:                  &http.HTTP2Config{MaxReadFrameSize: maxFrameBytes, MaxReceiveBufferPerStream: replyWindow},
 	}}
 }
 
@@ -71,8 +75,12 @@ func (o *outer) RoundTrip(r *http.Request) (*http.Response, error) {
 			r.Body.Close()
 		}
 		err = sanitize(err)
+		_, denied := errors.AsType[*denial](err)
+		if !denied && r.Context().Err() != nil {
+			err = errCancelled // whatever broke as the client left
+		}
 		o.scope.record(p, err, traffic{})
-		if _, denied := errors.AsType[*denial](err); !denied {
+		if !denied {
 			return nil, err
 		}
 		reply = answer(p.host, err)
@@ -102,66 +110,59 @@ func (o *outer) exchange(r *http.Request, host address.Host) (*http.Response, er
 	if hasBody(r) {
 		r.Body = &cappedBody{ReadCloser: r.Body, left: limit, exceeded: func() error { return tooLarge }}
 	}
-	reply, err := o.send(r, host)
+	reply, toOrigin, err := o.send(r, host)
 	if err != nil {
 		return nil, err
 	}
-	switch {
-	case reply.StatusCode == http.StatusSwitchingProtocols:
-		err = faultError("the origin switched protocols unasked")
-	case reply.ContentLength > limit && r.Method != http.MethodHead:
-		err = tooLarge
-	}
-	if err != nil {
+	if reply.ContentLength > limit && r.Method != http.MethodHead {
 		reply.Body.Close()
-		return nil, err
+		return nil, tooLarge
 	}
-	reply.Body = &cappedBody{ReadCloser: reply.Body, left: limit, exceeded: func() error {
+	exceeded := func() error {
 		o.scope.record(permit{}, tooLarge, traffic{})
 		return tooLarge
-	}}
+	}
+	reply.Body = &cappedBody{ReadCloser: reply.Body, left: limit, exceeded: exceeded}
+	if toOrigin != nil {
+		reply.Body = socket{reply.Body, &cappedWriter{Writer: toOrigin, left: limit, exceeded: exceeded}}
+	}
 	return reply, nil
 }
 
-func (o *outer) send(r *http.Request, host address.Host) (*http.Response, error) {
-	credentials := o.scope.broker.credentials[host]
-	if credentials == nil {
-		return o.transport.RoundTrip(r)
+// send adds any credential, and masks the reply. If that opens a WebSocket, toOrigin is its other direction.
+func (o *outer) send(r *http.Request, host address.Host) (reply *http.Response, toOrigin io.Writer, err error) {
+	var next http.RoundTripper = roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		reply, err := o.transport.RoundTrip(r)
+		if err != nil || reply.StatusCode != http.StatusSwitchingProtocols {
+			return reply, err
+		}
+		conn, writable := reply.Body.(io.ReadWriteCloser)
+		if !writable || !namesWebSocket(r.Header) || !namesWebSocket(reply.Header) {
+			reply.Body.Close()
+			return nil, faultError("the origin switched protocols unasked")
+		}
+		context.AfterFunc(r.Context(), func() { conn.Close() }) // the transport has let go of it
+		toOrigin = conn
+		return reply, nil
+	})
+	var carried []Credential
+	if credentials := o.scope.broker.credentials[host]; credentials != nil {
+		var secrets []mask.Secret
+		if secrets, carried, err = o.scope.authorize(r, host, credentials); err != nil {
+			return nil, nil, err
+		}
+		masked := sync.OnceFunc(func() { o.scope.recordMasking(host) })
+		next = echoGuard{scope: o.scope, host: host, mask: mask.New(masked, secrets...), next: next}
 	}
-	secrets, carried, err := o.scope.authorize(r, host, credentials)
-	if err != nil {
-		return nil, err
-	}
-	masked := sync.OnceFunc(func() { o.scope.recordMasking(host) })
-	guard := echoGuard{scope: o.scope, host: host, mask: mask.New(masked, secrets...)}
-	send := func(r *http.Request) (*http.Response, error) { return guard.send(o.transport, r) }
-	if len(carried) > 0 {
-		return o.scope.sendWhileHeld(r, host, carried, send)
-	}
-	return send(r)
+	watch := watch{scope: o.scope, host: host, carried: carried, twoWay: namesWebSocket(r.Header) || isGRPC(r.Header)}
+	reply, err = watch.send(next, r)
+	return reply, toOrigin, err
+}
+
+// A socket is the body of a reply that opens a WebSocket.
+type socket struct {
+	io.ReadCloser
+	io.Writer
 }
 
 func hasBody(r *http.Request) bool { return r.Body != nil && r.Body != http.NoBody }
-
-// A cappedBody fails once it would pass its limit. Its errors are sanitized.
-type cappedBody struct {
-	io.ReadCloser
-	left     int64
-	exceeded func() error
-	err      error
-}
-
-func (b *cappedBody) Read(p []byte) (int, error) {
-	if b.err != nil {
-		return 0, b.err
-	}
-	n, err := b.ReadCloser.Read(p)
-	switch {
-	case int64(n) > b.left:
-		n, err = int(b.left), b.exceeded()
-	case err != nil && err != io.EOF: //nolint:errorlint // a wrapped one is a broken connection, and may quote a secret
-		err = sanitize(err)
-	}
-	b.left, b.err = b.left-int64(n), err
-	return n, err
-}

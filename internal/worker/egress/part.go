@@ -66,11 +66,11 @@ func (b byteRange) within(size int64) (first, last int64) {
 
 // sendForPart fetches a range with a margin, in which a secret that it cuts
 // through is seen whole, and answers with the range alone.
-func (g echoGuard) sendForPart(next http.RoundTripper, r *http.Request, wanted byteRange) (*http.Response, error) {
+func (g echoGuard) sendForPart(r *http.Request, wanted byteRange) (*http.Response, error) {
 	margin := g.mask.Margin()
 	r = r.Clone(r.Context())
 	r.Header.Set("Range", wanted.widened(margin))
-	reply, err := next.RoundTrip(r)
+	reply, err := g.next.RoundTrip(r)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ package mask
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"iter"
 	"net/http"
@@ -99,13 +100,44 @@ func (m *Mask) field(h http.Header, name string, values []string) error {
 		delete(h, name)
 	}
 	for i, value := range values {
-		masked := []byte(value)
-		if err := m.cover(masked, []byte(value), 0, int64(len(value))); err != nil {
+		if bytes.HasSuffix(lower, []byte("-bin")) {
+			var err error
+			if value, err = m.binary(value); err != nil {
+				return err
+			}
+		}
+		masked, err := m.bytes([]byte(value))
+		if err != nil {
 			return err
 		}
 		values[i] = string(masked)
 	}
 	return nil
+}
+
+// binary masks within gRPC's binary metadata, which is base64. An asterisk in the text itself would fail the call.
+func (m *Mask) binary(list string) (string, error) {
+	items := strings.Split(list, ",")
+	for i, item := range items {
+		plain, err := base64.RawStdEncoding.DecodeString(strings.Trim(item, " ="))
+		if err != nil {
+			continue
+		}
+		masked, err := m.bytes(plain)
+		if err != nil {
+			return "", err
+		}
+		if !bytes.Equal(masked, plain) {
+			items[i] = base64.RawStdEncoding.EncodeToString(masked)
+		}
+	}
+	return strings.Join(items, ","), nil
+}
+
+// bytes returns a masked copy of plain.
+func (m *Mask) bytes(plain []byte) ([]byte, error) {
+	masked := slices.Clone(plain)
+	return masked, m.cover(masked, plain, 0, int64(len(plain)))
 }
 
 // cover stars out of masked each place where plain holds a secret that reaches into

@@ -49,7 +49,7 @@ var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
 func urlSpellings(s string) []string {
 	query := url.QueryEscape(s)
 	component := strings.ReplaceAll(query, "+", "%20")
-	var all []string
+	all := []string{strings.ReplaceAll(s, "%", "%25")} // as in a gRPC status
 	for _, form := range []string{query, component, strings.ReplaceAll(component, "%2F", "/"), url.PathEscape(s)} {
 		all = append(all, form, percentEscape.ReplaceAllStringFunc(form, strings.ToLower))
 	}

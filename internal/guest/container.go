@@ -1,8 +1,6 @@
 package guest
 
 import (
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -43,15 +41,14 @@ type Container struct {
 
 // Args returns the arguments that start such a guest.
 func (c Container) Args() []string {
-	return []string{CommandContainer, base64.RawURLEncoding.EncodeToString(wire.Marshal(c))}
+	return []string{CommandContainer, encodeArgument(c)}
 }
 
 func serveContainer(argument string) error {
 	runtime.GOMAXPROCS(2)
 	var c Container
-	encoded, err := base64.RawURLEncoding.DecodeString(argument)
-	if err := errors.Join(err, wire.Unmarshal(encoded, &c)); err != nil {
-		return fmt.Errorf("read the configuration: %w", err)
+	if err := decodeArgument(argument, &c); err != nil {
+		return err
 	}
 	self, err := os.Executable()
 	if err != nil {
@@ -68,19 +65,8 @@ func serveContainer(argument string) error {
 	if err != nil {
 		return err
 	}
-	var limit *memory.Limit
-	memoryKills := confine.MemoryKills
-	if c.PolledMemoryMB > 0 {
-		limit = memory.Enforce(c.PolledMemoryMB, nil)
-		memoryKills = limit.Kills
-	}
-	config := Config{Workspace: wire.Workspace, Temp: confine.Temp, Executable: self, Pids: c.Pids, Image: image}
-	options := config.serverOptions(supervisor, limit)
-	options.MemoryKills = memoryKills
-	if image == nil {
-		options.ImageEnv = imageEnv()
-	}
-	s := server.New(options)
+	config := &Config{Workspace: wire.Workspace, Temp: confine.Temp, Executable: self, Pids: c.Pids, PolledMemoryMB: c.PolledMemoryMB, Image: image}
+	s := newContainerServer(config, supervisor)
 
 	ended := make(chan error, 1)
 	if c.Address == "" {
@@ -92,6 +78,27 @@ func serveContainer(argument string) error {
 		}
 		go server.Accept(listener, c.onlyWorkers(s.Attach))
 	}
+	return awaitEnd(s, ended)
+}
+
+// newContainerServer is for a guest that shares the container's memory limit with its jobs.
+func newContainerServer(config *Config, supervisor *process.Supervisor) *server.Server {
+	var limit *memory.Limit
+	memoryKills := confine.MemoryKills
+	if config.PolledMemoryMB > 0 {
+		limit = memory.Enforce(config.PolledMemoryMB, nil)
+		memoryKills = limit.Kills
+	}
+	options := config.serverOptions(supervisor, limit)
+	options.MemoryKills = memoryKills
+	if config.Image == nil {
+		options.ImageEnv = imageEnv()
+	}
+	return server.New(options)
+}
+
+// awaitEnd returns when workers have abandoned the guest, or its stdin has ended.
+func awaitEnd(s *server.Server, ended <-chan error) error {
 	select {
 	case <-s.Abandoned():
 		return nil

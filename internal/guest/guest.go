@@ -36,6 +36,11 @@ const (
 	CommandForward = "forward"
 	// CommandContainer serves workers as pid 1 of a container: see Container.Args.
 	CommandContainer = "container"
+	// CommandNest is pid 1 of a container whose sandbox has a writable root: see Nested.Args. It starts CommandNested, which serves workers.
+	CommandNest   = "nest"
+	CommandNested = "nested"
+	// CommandReclaim takes folders that a nested sandbox had, and readies them for one with a read-only root.
+	CommandReclaim = "reclaim"
 	// CommandInstall takes a path to copy the guest to, then folders to make.
 	CommandInstall = "install"
 	// CommandInstallIfCutOff is CommandInstall in a pod that must have no network. It first takes the address of a witness, or "".
@@ -98,6 +103,12 @@ func Main(args []string) error {
 		return server.Forward(args[1], os.Stdin, os.Stdout)
 	case len(args) == 2 && args[0] == CommandContainer:
 		return serveContainer(args[1])
+	case len(args) == 2 && args[0] == CommandNest:
+		return nest(args[1])
+	case len(args) == 2 && args[0] == CommandNested:
+		return serveNested(args[1])
+	case len(args) >= 2 && args[0] == CommandReclaim:
+		return reclaim(args[1:])
 	case len(args) >= 2 && args[0] == CommandInstall:
 		return install(args[1], args[2:])
 	case len(args) >= 3 && args[0] == CommandInstallIfCutOff:

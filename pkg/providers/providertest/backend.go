@@ -10,7 +10,7 @@ import (
 
 // A Backend says how to reach the provider under test. Its functions act on the
 // back end from outside, without the provider, and return when the deed is done.
-// All but CheckNetwork and CPUTime are required, unless AttachTo is set.
+// All but CheckNetwork, HostOwner and CPUTime are required, unless AttachTo is set.
 type Backend struct {
 	// Bin is the folder of the worker, guest and submit programs. The worker may be your own.
 	Bin string
@@ -31,6 +31,8 @@ type Backend struct {
 	// WritableRoot sets writable_root in each profile, and adds the checks of what root can and cannot do.
 	// Block must then name an image whose user is root, and Bin must hold yardctl too.
 	WritableRoot bool
+	// AsksRegistry says that the provider asks the registry for each new session, even of a digest that it has.
+	AsksRegistry bool
 	// KeepsTemp says that a sandbox's TMPDIR is on its volume.
 	KeepsTemp bool
 
@@ -50,6 +52,8 @@ type Backend struct {
 	// CheckNetwork checks that a session's running sandbox is denied the network,
 	// if the provider claims that. Nil requires that it has only a loopback interface.
 	CheckNetwork func(t *testing.T, s *Session)
+	// HostOwner gives the owner, on the host, of a file in a session's workspace. Nil has root make one in a shared folder.
+	HostOwner func(t *testing.T, s *Session, name string) (uid, gid int)
 	// CPUTime gives what a session's running sandbox has used so far. Nil goes by
 	// the sandbox's own clock, which under gVisor counts time spent throttled.
 	CPUTime func(t *testing.T, s *Session) time.Duration

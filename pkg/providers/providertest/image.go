@@ -41,6 +41,8 @@ func (s *suite) tenantsImage(t *testing.T) {
 	Start(t, fleet.Command("yardctl", "keys", "add", "--tenant", "other", "--agent", "a", "--out", other)).Wait().WantStatus(0)
 
 	registry.RequireBasic("someone", "else")
-	run("second", "").WantStatus(0)
+	if !s.AsksRegistry {
+		run("second", "").WantStatus(0)
+	}
 	run("third", other).WantStatus(125).WantInStderr(string(wire.CodePermissionDenied), "login")
 }

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -72,16 +74,28 @@ func (s *suite) rootIsRoot(t *testing.T) {
 }
 
 func (s *suite) rootIsNobody(t *testing.T) {
+	if uid, gid := s.rootOnHost(t); uid == 0 || gid == 0 || uid == os.Geteuid() {
+		t.Errorf("on the host root's file belongs to %d:%d, want neither root nor the worker's user", uid, gid)
+	}
+}
+
+// rootOnHost has root make a file, and returns its owner as the host sees it.
+func (s *suite) rootOnHost(t *testing.T) (uid, gid int) {
+	const create = "touch '%s' && chmod 6755 '%[1]s' && id -u"
+	if s.HostOwner != nil {
+		box := s.session(t)
+		box.Want(fmt.Sprintf(create, "/workspace/made-by-root"), "0\n")
+		return s.HostOwner(t, box, "made-by-root")
+	}
 	shared := t.TempDir()
 	must(t, os.Chmod(shared, 0o777))
 	fleet := s.newFleet(t, map[string]string{"default": fmt.Sprintf("policy: {fs_allow_write: [%q]}", shared)})
 	box, made := fleet.Session(t, "default"), filepath.Join(shared, "made-by-root")
-	box.Want(fmt.Sprintf("touch '%s' && chmod 6755 '%[1]s' && id -u", made), "0\n")
+	box.Want(fmt.Sprintf(create, made), "0\n")
 	info, err := os.Stat(made)
 	must(t, err)
-	if stat, _ := info.Sys().(*syscall.Stat_t); stat.Uid == 0 || stat.Gid == 0 || int(stat.Uid) == os.Geteuid() {
-		t.Errorf("on the host root's file belongs to %d:%d, want neither root nor the worker's user", stat.Uid, stat.Gid)
-	}
+	stat, _ := info.Sys().(*syscall.Stat_t)
+	return int(stat.Uid), int(stat.Gid)
 }
 
 func (s *suite) rootAndGuest(t *testing.T) {
@@ -117,9 +131,14 @@ refused(
 }
 
 func (s *suite) rootAndMounts(t *testing.T) {
-	wantAllRefused(t, s.fleet.Session(t, limitRead), fmt.Sprintf(`
-share, REMOUNT_BIND, DETACH, NEW_MOUNTS, NEW_USERS = %q.encode(), 32 | 4096, 2, 0x20000, 0x10000000
-os.stat(share + b"/note")
+	profile, file := limitRead, filepath.Join(s.readable, "note")
+	if !slices.Contains(s.can.Enforces, wire.LimitFSRead) { // then the guest is the one thing that is shared
+		profile, file = "default", confine.GuestPath
+	}
+	wantAllRefused(t, s.fleet.Session(t, profile), fmt.Sprintf(`
+file, REMOUNT_BIND, DETACH, NEW_MOUNTS, NEW_USERS = %q.encode(), 32 | 4096, 2, 0x20000, 0x10000000
+os.stat(file)
+share = os.path.dirname(file)
 refused(
     lambda: call("mount", b"none", b"/tmp", b"tmpfs", 0, None),
     lambda: call("mount", None, share, None, REMOUNT_BIND, None),
@@ -127,9 +146,9 @@ refused(
     lambda: call("unshare", NEW_MOUNTS),
     lambda: call("unshare", NEW_USERS),
     lambda: os.mknod("/zero", stat.S_IFCHR | 0o600, os.makedev(1, 5)),
-    lambda: open(share + b"/note", "a"),
-    lambda: os.chmod(share + b"/note", 0o666))
-`, s.readable))
+    lambda: open(file, "a"),
+    lambda: os.chmod(file, 0o666))
+`, file))
 	wantUntouched(t, s.readable)
 }
 

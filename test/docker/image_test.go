@@ -15,7 +15,6 @@ import (
 	"github.com/sandyard-project/sandyard/internal/testing/testimage"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // newRegistry has the engine forget its images when the test ends.
@@ -66,10 +65,4 @@ func TestSessionImageComesFromItsMirrorAndIsHeldToTheDiskLimit(t *testing.T) {
 	if want := strings.Replace(ref.Pinned, mirror.Host+"/copies", registry, 1); r.Image != want || !strings.Contains(fmt.Sprint(r.Err(), r.Notices), "disk") {
 		t.Errorf("got %s with %v and %v in %q, want an end at the disk limit in %s", r.Status, r.Err(), r.Notices, r.Image, want)
 	}
-}
-
-func TestWritableRootIsRefusedWithWhatIsLacking(t *testing.T) {
-	t.Parallel()
-	s := newSession(t, "policy: {writable_root: true}", onImage(baseImage)+", runtime: runsc")
-	wantError(t, s.Do(client.Command("true"), client.Options{As: "root"}), wire.StatusRefused, wire.CodePolicyUnenforceable, "cannot keep a changed root")
 }

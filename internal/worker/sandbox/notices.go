@@ -23,7 +23,7 @@ const (
 // Restarted tells of a sandbox that has lost its processes.
 func Restarted(why string, sandbox *queue.SandboxRecord, p *profile.Profile) wire.Notice {
 	kept := "/workspace and the home directory are kept"
-	if sandbox.Image().Pinned != "" && p != nil && p.Public.WritableRoot {
+	if p != nil && p.Public.WritableRoot && (sandbox.Image().Pinned != "" || p.Public.Capabilities.DefaultImage != "") {
 		kept = "/workspace and the changes to its root file system are kept"
 	}
 	return wire.Notice{Code: wire.NoticeSandboxRestarted, Message: why + ": its processes are gone; " + kept}

@@ -1,17 +1,13 @@
 package docker
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"strconv"
 	"strings"
 
-	dockercontainer "github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/system"
 
@@ -60,7 +56,9 @@ func (p *provider) hostVolume(b box) *providers.Volume {
 }
 
 func folders(volume string) []string {
-	return []string{path.Join(volume, container.WorkspaceFolder), path.Join(volume, container.HomeFolder), path.Join(volume, container.TempFolder)}
+	return []string{
+		path.Join(volume, container.WorkspaceFolder), path.Join(volume, container.HomeFolder), path.Join(volume, container.TempFolder), path.Join(volume, rootFolder),
+	}
 }
 
 // measureOnEngine is for a volume that the worker cannot read.
@@ -72,42 +70,38 @@ func (p *provider) measureOnEngine(ctx context.Context, b box) (int64, error) {
 	return strconv.ParseInt(said, 10, 64)
 }
 
-// runOnVolume has the volume's own guest, which no job can write to, measure or erase folders
+// reclaim gives the workspace and the home to the one user of a read-only root, if the sandbox has had a writable one.
+func (p *provider) reclaim(ctx context.Context, b box) error {
+	pin, err := p.roots.pinned(ctx, b)
+	if pin != nil {
+		_, err = p.runOnVolume(ctx, b, guest.CommandReclaim, path.Join(volumePath, container.WorkspaceFolder), path.Join(volumePath, container.HomeFolder))
+	}
+	return err
+}
+
+// runOnVolume has the volume's own guest, which no job can write to, measure, erase or reclaim folders
 // from a container apart. It returns what that printed.
-func (p *provider) runOnVolume(ctx context.Context, b box, command string, folders ...string) (_ string, err error) {
+func (p *provider) runOnVolume(ctx context.Context, b box, command string, folders ...string) (string, error) {
 	imageID, err := p.helperImage(ctx, b)
 	if err != nil {
 		return "", err
 	}
 	config, host := guestConfig(b, imageID, append([]string{command}, folders...)...), confined()
 	config.User, host.CapAdd, host.Mounts = "0:0", []string{"DAC_READ_SEARCH"}, []mount.Mount{wholeVolume(b, true)}
-	if command == guest.CommandErase {
-		host.CapAdd, host.Mounts = []string{"DAC_OVERRIDE", "FOWNER"}, []mount.Mount{wholeVolume(b, false)}
+	if command != guest.CommandMeasure {
+		host.CapAdd, host.Mounts = []string{"DAC_OVERRIDE", "FOWNER", "CHOWN"}, []mount.Mount{wholeVolume(b, false)}
 	}
 
-	// Not cut short, so that the container is always known, and then removed.
-	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
-	defer cancel()
-	c, err := p.engine.ContainerCreate(bounded, config, host, nil, nil, "")
-	if err != nil {
-		return "", err
+	return p.engine.run(ctx, config, host, nil)
+}
+
+// helperImage returns the image of the containers that fill, measure and erase a sandbox's volume.
+// Those are root's, so it is never one that a request chose.
+func (p *provider) helperImage(ctx context.Context, b box) (id string, err error) {
+	v, err := p.engine.VolumeInspect(ctx, b.name)
+	if p.writable || err == nil && v.Labels[container.KeyImage] != "" { // the profile's own image need not exist
+		return p.engine.ensureEmptyImage(ctx)
 	}
-	defer func() { err = errors.Join(err, p.removeContainer(bounded, c.ID)) }()
-	pipes, err := p.stdio(ctx, c.ID, false)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = pipes.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = pipes.Close() })()
-	if err := p.engine.ContainerStart(bounded, c.ID, dockercontainer.StartOptions{}); err != nil {
-		return "", err
-	}
-	said, err := io.ReadAll(io.LimitReader(pipes, 64))
-	if err != nil {
-		return "", err
-	}
-	if complaint := pipes.complaint(); complaint != "" {
-		return "", errors.New(complaint)
-	}
-	return string(bytes.TrimSpace(said)), nil
+	from, err := p.images.ensureImage(ctx, nil)
+	return from.ID, err
 }

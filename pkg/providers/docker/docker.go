@@ -7,18 +7,16 @@ package docker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/versions"
-	"github.com/docker/docker/client"
 
+	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/attached"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
@@ -38,9 +36,10 @@ type keys struct {
 }
 
 type provider struct {
-	engine       *client.Client
+	engine       *daemon
+	images       *imageSource
+	roots        *rootStore
 	settings     providers.Settings
-	image        string
 	runtime      string
 	gVisor       bool
 	cores        int
@@ -53,11 +52,9 @@ type provider struct {
 	mountsSubpaths bool
 	// dataDir is the engine's own folder, or empty if that is on another machine.
 	dataDir string
-	// architecture is the engine's, as images name it.
-	architecture string
-	// rootIsHosts says that uid 0 of a container is that of the engine's machine.
-	rootIsHosts bool
-	importing   sync.Mutex
+	// writable says that sandboxes have a writable root. rootLacks, unless nil, is why this engine cannot give one.
+	writable  bool
+	rootLacks error
 }
 
 // New is the providers.Factory of the type docker.
@@ -75,9 +72,9 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	asking, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	info, err := engine.Info(ctx)
+	info, err := engine.Info(asking)
 	if err != nil {
 		return nil, fmt.Errorf("the engine at %s does not answer: %w", engine.DaemonHost(), err)
 	}
@@ -85,7 +82,9 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		return attached.New(settings, environment{engine, settings.AttachTo}, false), nil
 	}
 
-	p := &provider{engine: engine, settings: settings, image: cmp.Or(k.Image, container.BaseImage), cores: info.NCPU}
+	p := &provider{engine: &daemon{Client: engine}, settings: settings, cores: info.NCPU}
+	p.images = &imageSource{engine: p.engine, settings: settings, name: cmp.Or(k.Image, container.BaseImage), architecture: machines[info.Architecture].goarch}
+	p.roots = &rootStore{engine: p.engine, images: p.images, owner: settings.Owner}
 	p.mountsSubpaths = versions.GreaterThanOrEqualTo(engine.ClientVersion(), subpathAPI)
 	if p.runtime, p.gVisor, err = chooseRuntime(k.Runtime, info); err != nil {
 		return nil, err
@@ -96,11 +95,14 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	if p.guest, err = findGuest(settings.Guest, info.Architecture); err != nil {
 		return nil, err
 	}
-	p.site = container.Site(settings, p.image)
+	p.site = container.Site(settings, p.images.name)
 	p.dataDir = localDataDir(engine.DaemonHost(), info)
 	p.pollsMemory = !info.MemoryLimit && !p.gVisor
-	p.architecture = machines[info.Architecture].goarch
-	p.rootIsHosts = !p.gVisor && !slices.Contains(info.SecurityOptions, "name=userns") && !slices.Contains(info.SecurityOptions, "name=rootless")
+	p.rootLacks = lacksForRoot(info, p.gVisor)
+	if settings.WritableRoot {
+		p.rootLacks = p.CheckWritableRoot(ctx)
+		p.writable = p.rootLacks == nil
+	}
 	p.capabilities = p.claim(info)
 	return p, nil
 }
@@ -112,8 +114,8 @@ func (p *provider) check(info system.Info) error {
 	if !p.mountsSubpaths && strings.Contains(info.OperatingSystem, "Docker Desktop") {
 		return fmt.Errorf("this Docker Desktop has the engine %s, which cannot mount part of a volume; upgrade it to one with 26 or later", info.ServerVersion)
 	}
-	if _, err := reference.ParseAnyReference(p.image); err != nil {
-		return fmt.Errorf("%q is not the name of an image: %w", p.image, err)
+	if _, err := reference.ParseAnyReference(p.images.name); err != nil {
+		return fmt.Errorf("%q is not the name of an image: %w", p.images.name, err)
 	}
 	return nil
 }
@@ -121,6 +123,11 @@ func (p *provider) check(info system.Info) error {
 // claim goes by what the engine says of its kernel: a rootless one may have no cgroups.
 func (p *provider) claim(info system.Info) wire.Capabilities {
 	can := container.Capabilities(p.settings, p.site)
+	if p.writable {
+		can = container.Capabilities(p.settings, container.WritableSite(p.settings))
+		named, _ := guard.NormaliseImage(p.images.name) // it may be an image's id
+		can.WritableRoot, can.DefaultImage = true, cmp.Or(named, p.images.name)
+	}
 	can.Brokered = true
 	can.Isolation, can.Enforces = wire.IsolationContainer, []wire.Limit{wire.LimitNetwork, wire.LimitDisk}
 	if p.gVisor {
@@ -142,12 +149,11 @@ func (p *provider) claim(info system.Info) wire.Capabilities {
 func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }
 
 // CheckWritableRoot implements providers.RootChecker.
-func (p *provider) CheckWritableRoot(context.Context) error {
-	const lack = "the docker provider cannot keep a changed root when it replaces a container, so use the local provider"
-	if p.rootIsHosts {
-		return errors.New("without userns-remap, a rootless engine or gVisor, root in a container is root on the host; and even with one, " + lack)
+func (p *provider) CheckWritableRoot(ctx context.Context) error {
+	if p.rootLacks != nil || p.writable {
+		return p.rootLacks
 	}
-	return errors.New(lack)
+	return rootProbe{p.engine, p.runtime, p.guest, p.settings.Owner}.run(ctx)
 }
 
 func (p *provider) enforces(limit wire.Limit) bool {

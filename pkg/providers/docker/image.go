@@ -15,38 +15,47 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
 
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 )
 
 // hubCredentials is the name under which `docker login` keeps those of the default registry.
 const hubCredentials = "https://index.docker.io/v1/"
 
+// An imageSource has the engine pull a profile's image, and those that its sessions name.
+type imageSource struct {
+	engine   *daemon
+	settings providers.Settings
+	// name is that of the profile's image, and architecture the engine's, as images name it.
+	name, architecture string
+}
+
 // ensureImage pulls the profile's image if the engine lacks it.
-func (p *provider) ensureImage(ctx context.Context, progress func(string)) (image.InspectResponse, error) {
-	found, err := p.engine.ImageInspect(ctx, p.image)
+func (s *imageSource) ensureImage(ctx context.Context, progress func(string)) (image.InspectResponse, error) {
+	found, err := s.engine.ImageInspect(ctx, s.name)
 	if !errdefs.IsNotFound(err) {
 		return found, err
 	}
-	if p.image == container.BaseImage {
-		return found, fmt.Errorf("the engine lacks the image %s: `make image` builds it, or the profile's docker.image can name another", p.image)
+	if s.name == container.BaseImage {
+		return found, fmt.Errorf("the engine lacks the image %s: `make image` builds it, or the profile's docker.image can name another", s.name)
 	}
-	auth, err := registryAuth(config.LoadDefaultConfigFile(io.Discard), p.image)
+	auth, err := registryAuth(config.LoadDefaultConfigFile(io.Discard), s.name)
 	if err == nil {
-		err = p.pull(ctx, p.image, p.image, auth, progress)
+		err = s.pull(ctx, s.name, s.name, auth, progress)
 	}
 	if err != nil {
-		return found, fmt.Errorf("pull the image %s: %w", p.image, err)
+		return found, fmt.Errorf("pull the image %s: %w", s.name, err)
 	}
-	return p.engine.ImageInspect(ctx, p.image)
+	return s.engine.ImageInspect(ctx, s.name)
 }
 
 // pull leaves it to the engine to share the work among sessions that wait for one image.
-func (p *provider) pull(ctx context.Context, name, source, auth string, progress func(string)) error {
+func (s *imageSource) pull(ctx context.Context, name, source, auth string, progress func(string)) error {
 	if progress == nil {
 		progress = func(string) {}
 	}
 	progress("pulling the image " + name)
-	events, err := p.engine.ImagePull(ctx, source, image.PullOptions{RegistryAuth: auth})
+	events, err := s.engine.ImagePull(ctx, source, image.PullOptions{RegistryAuth: auth})
 	if err != nil {
 		return err
 	}

@@ -51,9 +51,7 @@ func (b box) labels() map[string]string {
 	return map[string]string{container.LabelOwner: b.owner, container.LabelScope: b.scope.String()}
 }
 
-func (p *provider) owns(labels map[string]string) bool {
-	return labels[container.LabelOwner] == p.settings.Owner
-}
+func (b box) owns(labels map[string]string) bool { return labels[container.LabelOwner] == b.owner }
 
 // labelled returns the containers and volumes that have all of some labels.
 func (p *provider) labelled(ctx context.Context, labels map[string]string) ([]dockercontainer.Summary, []*volume.Volume, error) {
@@ -113,7 +111,7 @@ func (p *provider) kill(ctx context.Context, b box) error {
 	if err := p.engine.ContainerKill(ctx, c.ID, "KILL"); unlessGone(err) != nil && !errdefs.IsConflict(err) { // a conflict: it has just ended
 		return fmt.Errorf("stop the container: %w", err)
 	}
-	return p.awaitExit(ctx, c.ID, startTimeout)
+	return p.engine.awaitExit(ctx, c.ID, startTimeout)
 }
 
 // Discard implements providers.Discarder.
@@ -122,7 +120,11 @@ func (p *provider) Discard(ctx context.Context, handle providers.Handle) error {
 }
 
 func (p *provider) Destroy(ctx context.Context, handle providers.Handle) error {
-	return p.remove(ctx, handle, true)
+	err := p.remove(ctx, handle, true)
+	if b, ours := p.boxNamed(handle); ours && err == nil {
+		err = p.roots.release(ctx, b)
+	}
+	return err
 }
 
 func (p *provider) remove(ctx context.Context, handle providers.Handle, files bool) error {
@@ -144,7 +146,7 @@ func (p *provider) remove(ctx context.Context, handle providers.Handle, files bo
 func (p *provider) removeOnce(ctx context.Context, b box, files bool) error {
 	containers, volumes, err := p.labelled(ctx, b.labels())
 	for _, c := range containers {
-		err = errors.Join(err, p.removeContainer(ctx, c.ID))
+		err = errors.Join(err, p.engine.removeContainer(ctx, c.ID))
 	}
 	for _, v := range volumes { // views stay behind when someone else removes their container
 		if err == nil && (files || v.Name != b.name) {
@@ -166,7 +168,7 @@ func (p *provider) removeVolume(ctx context.Context, b box, name string) error {
 	}
 	imageID, failure := p.helperImage(ctx, b)
 	if failure == nil {
-		failure = p.seed(ctx, b, imageID)
+		failure = p.seed(ctx, b, imageID, true)
 	}
 	if failure == nil {
 		_, failure = p.runOnVolume(ctx, b, guest.CommandErase, folders(volumePath)...)
@@ -175,20 +177,4 @@ func (p *provider) removeVolume(ctx context.Context, b box, name string) error {
 		return fmt.Errorf("%.300s; then, erasing its files: %w", err.Error(), failure)
 	}
 	return unlessGone(p.engine.VolumeRemove(ctx, name, false))
-}
-
-// removeContainer removes its anonymous volumes too, and never a named one.
-func (p *provider) removeContainer(ctx context.Context, id string) error {
-	err := p.engine.ContainerRemove(ctx, id, dockercontainer.RemoveOptions{Force: true, RemoveVolumes: true})
-	if errdefs.IsConflict(err) { // someone else is removing it
-		return p.await(ctx, id, dockercontainer.WaitConditionRemoved)
-	}
-	return unlessGone(err)
-}
-
-func unlessGone(err error) error {
-	if errdefs.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

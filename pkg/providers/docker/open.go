@@ -30,25 +30,40 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if ref.Existing {
 		return p.reattach(ctx, b, ref)
 	}
-	from, err := p.ensureRoot(ctx, b, ref)
+	choose := p.images.ensureRoot
+	if p.writable {
+		choose = p.roots.choose
+	}
+	from, err := choose(ctx, b, ref)
 	if err != nil {
 		return nil, err
 	}
 	ref.Image = from.pinned
+	if s, err := p.reuse(ctx, b, ref, from); s != nil || err != nil {
+		return s, err
+	}
+	if p.writable {
+		if err := p.roots.ensureCopy(ctx, from, ref.Progress); err != nil {
+			return nil, err
+		}
+	}
+	return p.replace(ctx, b, ref, from)
+}
+
+// reuse returns nil if the sandbox has no container that can serve.
+func (p *provider) reuse(ctx context.Context, b box, ref providers.Ref, from root) (providers.Sandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	c, err := p.inspect(ctx, b)
-	if err != nil {
+	if c == nil || !p.suits(c, from) {
 		return nil, err
 	}
-	if c != nil && p.suits(c, from) {
-		s, err := p.attach(ctx, b, c.ID, ref, c.State, false)
-		if err == nil || ctx.Err() != nil || errors.Is(err, providers.ErrSuperseded) || errors.Is(err, providers.ErrUnresponsive) {
-			return s, err
-		}
-		p.settings.Log.Debug().Err(err).Str("container", b.name).Msg("replacing a container that cannot be used")
+	s, err := p.attach(ctx, b, c, ref, false)
+	if err == nil || ctx.Err() != nil || errors.Is(err, providers.ErrSuperseded) || errors.Is(err, providers.ErrUnresponsive) {
+		return s, err
 	}
-	return p.replace(ctx, b, ref, from)
+	p.settings.Log.Debug().Err(err).Str("container", b.name).Msg("replacing a container that cannot be used")
+	return nil, nil
 }
 
 // inspect returns nil if the sandbox has no container.
@@ -59,7 +74,7 @@ func (p *provider) inspect(ctx context.Context, b box) (*dockercontainer.Inspect
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case !p.owns(c.Config.Labels):
+	case !b.owns(c.Config.Labels):
 		return nil, fmt.Errorf("the container %s is someone else's", b.name)
 	}
 	return &c, nil
@@ -76,8 +91,8 @@ func (p *provider) reattach(ctx context.Context, b box, ref providers.Ref) (prov
 		return nil, providers.ErrGone
 	}
 	ref.Image = c.Config.Labels[container.KeyImage]
-	s, err := p.attach(ctx, b, c.ID, ref, c.State, false)
-	if err != nil && !errors.Is(err, providers.ErrUnresponsive) && p.awaitExit(ctx, c.ID, exitTimeout) == nil {
+	s, err := p.attach(ctx, b, c, ref, false)
+	if err != nil && !errors.Is(err, providers.ErrUnresponsive) && p.engine.awaitExit(ctx, c.ID, exitTimeout) == nil {
 		return nil, providers.ErrGone
 	}
 	return s, err
@@ -85,6 +100,8 @@ func (p *provider) reattach(ctx context.Context, b box, ref providers.Ref) (prov
 
 // replace makes a container in place of whatever the sandbox has, and keeps its volume.
 func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from root) (s providers.Sandbox, err error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
 	if err := p.Discard(ctx, b.handle()); err != nil {
 		return nil, err
 	}
@@ -106,37 +123,47 @@ func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from r
 	}()
 
 	seeder := from.ID
-	if from.pinned != "" {
-		if seeder, err = p.ensureEmptyImage(ctx); err != nil {
+	if from.pinned != "" || p.writable {
+		if seeder, err = p.engine.ensureEmptyImage(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if err := p.seed(ctx, b, seeder); err != nil {
+	if err := p.seed(ctx, b, seeder, !p.writable); err != nil {
 		return nil, fmt.Errorf("put the guest in the volume: %w", err)
+	}
+	if !p.writable && !created {
+		if err := p.reclaim(ctx, b); err != nil {
+			return nil, fmt.Errorf("give the volume back to the sandbox's user: %w", err)
+		}
 	}
 	config, host := p.spec(b, from, v)
 	c, err := p.engine.ContainerCreate(ctx, config, host, nil, nil, b.name)
 	if err != nil {
 		return nil, fmt.Errorf("make the container: %w", err)
 	}
-	return p.attach(ctx, b, c.ID, ref, &dockercontainer.State{}, created)
+	made := &dockercontainer.ContainerJSONBase{ID: c.ID, State: &dockercontainer.State{}}
+	return p.attach(ctx, b, &dockercontainer.InspectResponse{ContainerJSONBase: made, Config: config}, ref, created)
 }
 
 // attach starts the container if it is not running, after it has connected, so as to hear why that fails.
-func (p *provider) attach(ctx context.Context, b box, id string, ref providers.Ref, state *dockercontainer.State, created bool) (providers.Sandbox, error) {
+func (p *provider) attach(ctx context.Context, b box, c *dockercontainer.InspectResponse, ref providers.Ref, created bool) (providers.Sandbox, error) {
+	id, state := c.ID, c.State
 	if state.Paused {
 		return nil, fmt.Errorf("%w: its container is paused", providers.ErrUnresponsive)
 	}
-	pipes, err := p.stdio(ctx, id, true)
+	pipes, err := p.engine.stdio(ctx, id, true)
 	if err != nil {
 		return nil, err
 	}
 	options := sandbox.Options{
 		Handle: b.handle(), Created: created, Generation: ref.Generation, Timeout: attachTimeout, Site: p.site, Egress: ref.Egress, Volume: p.hostVolume(b),
-		MemoryMB: p.settings.Limits.MemoryMB, DiedOfMemory: func(ctx context.Context) bool { return p.diedOfMemory(ctx, id) },
+		MemoryMB: p.settings.Limits.MemoryMB, DiedOfMemory: func(ctx context.Context) bool { return p.engine.diedOfMemory(ctx, id) },
 	}
 	if ref.Image != "" {
 		options.Site, options.Image = container.SessionSite(p.settings), ref.Image
+	}
+	if isNested(c.Config) { // which the profile may have stopped asking for
+		options.Site, options.DeniesNamespaces = container.WritableSite(p.settings), true
 	}
 	if !state.Running {
 		if err := p.engine.ContainerStart(ctx, id, dockercontainer.StartOptions{}); err != nil {
@@ -150,31 +177,4 @@ func (p *provider) attach(ctx context.Context, b box, id string, ref providers.R
 		err = fmt.Errorf("%w: %s", err, complaint)
 	}
 	return s, err
-}
-
-// diedOfMemory is how a kill shows under gVisor, where all of the sandbox is one process to the host.
-func (p *provider) diedOfMemory(ctx context.Context, id string) bool {
-	if p.awaitExit(ctx, id, exitTimeout) != nil {
-		return false
-	}
-	c, err := p.engine.ContainerInspect(ctx, id)
-	return err == nil && c.State.OOMKilled
-}
-
-// awaitExit returns nil once a container has ended or gone.
-func (p *provider) awaitExit(ctx context.Context, id string, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	return p.await(ctx, id, dockercontainer.WaitConditionNotRunning)
-}
-
-// await returns nil once a container meets a condition, or has gone.
-func (p *provider) await(ctx context.Context, id string, condition dockercontainer.WaitCondition) error {
-	met, failed := p.engine.ContainerWait(ctx, id, condition)
-	select {
-	case <-met:
-		return nil
-	case err := <-failed:
-		return unlessGone(err)
-	}
 }

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/docker/cli/cli/config/configfile"
 	"github.com/docker/docker/api/types/image"
 
+	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -22,8 +21,6 @@ const (
 	// resolveTimeout is for a registry to name a digest, and pullTimeout for all of a session's image.
 	resolveTimeout = time.Minute
 	pullTimeout    = time.Hour
-	// emptyImage has no files. The worker makes it.
-	emptyImage = "sandyard-empty"
 )
 
 // A root is the image that a sandbox runs in.
@@ -31,45 +28,47 @@ type root struct {
 	image.InspectResponse
 	// pinned is the name and digest of a session's own image, and empty for the profile's.
 	pinned string
+	// jobs is what the image says of its jobs. It is set only if the root is writable, and then the response holds only the ID.
+	jobs *guest.Image
 }
 
 // ensureRoot pulls a sandbox's image if the engine lacks it.
-func (p *provider) ensureRoot(ctx context.Context, b box, ref providers.Ref) (root, error) {
+func (s *imageSource) ensureRoot(ctx context.Context, b box, ref providers.Ref) (root, error) {
 	if ref.Image == "" {
-		from, err := p.ensureImage(ctx, ref.Progress)
+		from, err := s.ensureImage(ctx, ref.Progress)
 		return root{InspectResponse: from}, err
 	}
 	// Only a sandbox that has had the image may take it from the engine without the registry's word.
-	if v, err := p.engine.VolumeInspect(ctx, b.name); err == nil && p.owns(v.Labels) && v.Labels[container.KeyImage] == ref.Image {
-		if from, err := p.engine.ImageInspect(ctx, container.Source(p.settings, ref.Image)); err == nil {
-			return root{from, ref.Image}, nil
+	if v, err := s.engine.VolumeInspect(ctx, b.name); err == nil && b.owns(v.Labels) && v.Labels[container.KeyImage] == ref.Image {
+		if from, err := s.engine.ImageInspect(ctx, container.Source(s.settings, ref.Image)); err == nil {
+			return root{InspectResponse: from, pinned: ref.Image}, nil
 		}
 	}
-	from, err := p.fetch(ctx, ref.Image, ref.Progress)
+	from, err := s.fetch(ctx, ref.Image, ref.Progress)
 	switch {
 	case ctx.Err() != nil:
 		return root{}, ctx.Err()
 	case err != nil:
 		return root{}, container.PullError(ref.Image, err.Error(), "images.auth_file")
-	case from.Os != "linux" || from.Architecture != p.architecture:
-		return root{}, wire.Errorf(wire.CodeCapabilityUnsupported, "the image %s is built for %.20s/%.20s, and the engine runs linux/%s", ref.Image, from.Os, from.Architecture, p.architecture)
+	case from.Os != "linux" || from.Architecture != s.architecture:
+		return root{}, wire.Errorf(wire.CodeCapabilityUnsupported, "the image %s is built for %.20s/%.20s, and the engine runs linux/%s", ref.Image, from.Os, from.Architecture, s.architecture)
 	}
 	return from, nil
 }
 
 // fetch always asks the registry, since the engine may have the image through someone else's login,
 // and its pull of a digest that it has may ask nobody. It pulls by digest, and so moves no tag of the engine's.
-func (p *provider) fetch(ctx context.Context, name string, progress func(string)) (root, error) {
+func (s *imageSource) fetch(ctx context.Context, name string, progress func(string)) (root, error) {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
-	source := container.Source(p.settings, name)
-	auth, err := p.sessionAuth(source)
+	source := container.Source(s.settings, name)
+	auth, err := s.sessionAuth(source)
 	if err != nil {
 		return root{}, err
 	}
 	resolving, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
-	found, err := p.engine.DistributionInspect(resolving, source, auth)
+	found, err := s.engine.DistributionInspect(resolving, source, auth)
 	if err != nil {
 		return root{}, err
 	}
@@ -77,14 +76,14 @@ func (p *provider) fetch(ctx context.Context, name string, progress func(string)
 	if !container.IsPinned(name) {
 		from.pinned = container.Repository(name) + "@" + found.Descriptor.Digest.String()
 	}
-	source = container.Source(p.settings, from.pinned)
-	if from.InspectResponse, err = p.engine.ImageInspect(ctx, source); !errdefs.IsNotFound(err) {
+	source = container.Source(s.settings, from.pinned)
+	if from.InspectResponse, err = s.engine.ImageInspect(ctx, source); !errdefs.IsNotFound(err) {
 		return from, err
 	}
-	if err := p.pull(ctx, name, source, auth, progress); err != nil {
+	if err := s.pull(ctx, name, source, auth, progress); err != nil {
 		return root{}, err
 	}
-	from.InspectResponse, err = p.engine.ImageInspect(ctx, source)
+	from.InspectResponse, err = s.engine.ImageInspect(ctx, source)
 	return from, err
 }
 
@@ -92,8 +91,8 @@ func (p *provider) fetch(ctx context.Context, name string, progress func(string)
 var errAuthFile = errors.New("the worker cannot read images.auth_file, or the credential helper that it names has failed")
 
 // sessionAuth never uses what `docker login` has stored, which the operator has not offered to requests.
-func (p *provider) sessionAuth(source string) (string, error) {
-	path := p.settings.Images.AuthFile
+func (s *imageSource) sessionAuth(source string) (string, error) {
+	path := s.settings.Images.AuthFile
 	if path == "" {
 		return "", nil
 	}
@@ -107,33 +106,4 @@ func (p *provider) sessionAuth(source string) (string, error) {
 		return "", errAuthFile
 	}
 	return auth, nil
-}
-
-// helperImage returns the image of the containers that fill, measure and erase a sandbox's volume.
-// Those are root's, so it is never one that a request chose.
-func (p *provider) helperImage(ctx context.Context, b box) (id string, err error) {
-	v, err := p.engine.VolumeInspect(ctx, b.name)
-	if err == nil && v.Labels[container.KeyImage] != "" { // the profile's own image need not exist
-		return p.ensureEmptyImage(ctx)
-	}
-	from, err := p.ensureImage(ctx, nil)
-	return from.ID, err
-}
-
-func (p *provider) ensureEmptyImage(ctx context.Context) (id string, err error) {
-	p.importing.Lock()
-	defer p.importing.Unlock()
-	found, err := p.engine.ImageInspect(ctx, emptyImage)
-	if !errdefs.IsNotFound(err) {
-		return found.ID, err
-	}
-	emptyTar := bytes.NewReader(make([]byte, 1024))
-	events, err := p.engine.ImageImport(ctx, image.ImportSource{Source: emptyTar, SourceName: "-"}, emptyImage, image.ImportOptions{})
-	if err != nil {
-		return "", fmt.Errorf("make the image %s: %w", emptyImage, err)
-	}
-	defer events.Close()
-	_, _ = io.Copy(io.Discard, events) // a failure leaves no image
-	found, err = p.engine.ImageInspect(ctx, emptyImage)
-	return found.ID, err
 }

@@ -25,7 +25,8 @@ func (p *provider) configHash(imageID string) string {
 	return confighash.Of(struct {
 		Image, Runtime string
 		Limits         confighash.Limits
-	}{imageID, p.runtime, confighash.LimitsOf(p.settings.Limits)})
+		Writable       bool `msgpack:",omitempty"`
+	}{imageID, p.runtime, confighash.LimitsOf(p.settings.Limits), p.writable})
 }
 
 // suits reports whether a container can serve as it is. One that is running
@@ -52,36 +53,21 @@ func guestConfig(b box, imageID string, args ...string) *dockercontainer.Config 
 	}
 }
 
-func (p *provider) spec(b box, from root, v volume.Volume) (*dockercontainer.Config, *dockercontainer.HostConfig) {
-	limits := p.settings.Limits
-	inside := guest.Container{Pids: limits.Pids, SessionImage: from.pinned != ""}
-	if inside.SessionImage && from.Config != nil {
-		inside.Dir = from.Config.WorkingDir
-	}
+// spec describes a sandbox's container.
+func (p *provider) spec(b box, from root, v volume.Volume) (config *dockercontainer.Config, host *dockercontainer.HostConfig) {
+	limits, threads, polledMB := p.settings.Limits, int64(guestThreads), int64(0)
 	if p.pollsMemory {
-		inside.PolledMemoryMB = limits.MemoryMB
+		polledMB = limits.MemoryMB
 	}
-	config := guestConfig(b, from.ID, inside.Args()...)
-	config.User, config.Hostname = fmt.Sprintf("%d:%d", container.UID, container.UID), "sandbox"
-	config.OpenStdin = true
+	if p.writable {
+		config, host = writableSpec(b, from, guest.Nested{Pids: limits.Pids, PolledMemoryMB: polledMB, ShmBytes: sandbox.ShmBytes(limits)})
+		threads += nestThreads
+	} else {
+		config, host = p.readOnlySpec(b, from, v, guest.Container{Pids: limits.Pids, PolledMemoryMB: polledMB})
+	}
+	config.Hostname, config.OpenStdin, host.Runtime = "sandbox", true, p.runtime
 	config.Labels[container.LabelConfigHash], config.Labels[labelGuest] = p.configHash(from.ID), p.guest.digest
 	config.Labels[container.KeyImage] = from.pinned // even if empty, or the image's own label would be inherited
-
-	host := confined()
-	host.Runtime, host.Mounts = p.runtime, p.mounts(b, v)
-	if p.gVisor { // there, jobs could kill a guest of their own user
-		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID", "SYS_RESOURCE"}
-	}
-
-	host.ShmSize, host.Tmpfs = sandbox.ShmBytes(limits), map[string]string{}
-	if from.Config != nil {
-		for declared := range from.Config.Volumes { // each would be a place to write that nothing measures
-			declared = path.Clean("/" + declared)
-			if declared != container.Temp && declared != wire.Workspace && declared != container.Home {
-				host.Tmpfs[declared] = "ro,size=4096"
-			}
-		}
-	}
 
 	if limits.MemoryMB > 0 && p.enforces(wire.LimitMemory) && !p.pollsMemory {
 		host.Memory, host.MemorySwap = limits.MemoryMB<<20, limits.MemoryMB<<20
@@ -90,7 +76,30 @@ func (p *provider) spec(b box, from root, v volume.Volume) (*dockercontainer.Con
 		host.NanoCPUs = int64(min(limits.CPU, float64(p.cores)) * 1e9)
 	}
 	if limits.Pids > 0 && p.enforces(wire.LimitPids) {
-		host.PidsLimit = new(limits.Pids + guestThreads)
+		host.PidsLimit = new(limits.Pids + threads)
+	}
+	return config, host
+}
+
+func (p *provider) readOnlySpec(b box, from root, v volume.Volume, inside guest.Container) (*dockercontainer.Config, *dockercontainer.HostConfig) {
+	inside.SessionImage = from.pinned != ""
+	if inside.SessionImage && from.Config != nil {
+		inside.Dir = from.Config.WorkingDir
+	}
+	config, host := guestConfig(b, from.ID, inside.Args()...), confined()
+	config.User, host.Mounts = fmt.Sprintf("%d:%d", container.UID, container.UID), p.mounts(b, v)
+	if p.gVisor { // there, jobs could kill a guest of their own user
+		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID", "SYS_RESOURCE"}
+	}
+
+	host.ShmSize, host.Tmpfs = sandbox.ShmBytes(p.settings.Limits), map[string]string{}
+	if from.Config != nil {
+		for declared := range from.Config.Volumes { // each would be a place to write that nothing measures
+			declared = path.Clean("/" + declared)
+			if declared != container.Temp && declared != wire.Workspace && declared != container.Home {
+				host.Tmpfs[declared] = "ro,size=4096"
+			}
+		}
 	}
 	return config, host
 }

@@ -1,15 +1,12 @@
 package docker
 
 import (
-	"context"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"strings"
 	"sync"
 
 	"github.com/docker/docker/api/types"
-	dockercontainer "github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 )
 
@@ -20,14 +17,6 @@ type pipes struct {
 
 	mu     sync.Mutex
 	stderr []byte
-}
-
-func (p *provider) stdio(ctx context.Context, id string, stdin bool) (*pipes, error) {
-	hijacked, err := p.engine.ContainerAttach(ctx, id, dockercontainer.AttachOptions{Stream: true, Stdin: stdin, Stdout: true, Stderr: true})
-	if err != nil {
-		return nil, fmt.Errorf("attach to the container: %w", err)
-	}
-	return &pipes{hijacked: hijacked}, nil
 }
 
 func (p *pipes) Write(b []byte) (int, error) { return p.hijacked.Conn.Write(b) }

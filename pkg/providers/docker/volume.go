@@ -21,7 +21,9 @@ import (
 
 // A sandbox's volume holds the workspace, the home, /tmp and the guest. A container
 // sees all of it read-only at volumePath, and can write only through three views.
+// A writable root keeps its changes there too, in rootFolder.
 const (
+	rootFolder = "root"
 	volumePath = "/.sandyard"
 	guestFile  = "guest"
 	guestPath  = volumePath + "/" + guestFile
@@ -37,7 +39,7 @@ func (p *provider) ensureVolume(ctx context.Context, b box, pinned string) (v vo
 		}
 		v, err = p.engine.VolumeCreate(ctx, volume.CreateOptions{Name: b.name, Labels: labels})
 	}
-	if err == nil && !p.owns(v.Labels) {
+	if err == nil && !b.owns(v.Labels) {
 		err = fmt.Errorf("the volume %s is someone else's", b.name)
 	}
 	return v, created && err == nil, err
@@ -46,8 +48,8 @@ func (p *provider) ensureVolume(ctx context.Context, b box, pinned string) (v vo
 // seed puts the guest and the folders in a volume, and leaves what those
 // hold. The engine copies only into a container, and not into a read-only one,
 // so it takes a container that is never started.
-func (p *provider) seed(ctx context.Context, b box, imageID string) error {
-	archive, err := p.seedArchive()
+func (p *provider) seed(ctx context.Context, b box, imageID string, forAgent bool) error {
+	archive, err := p.guest.seedArchive(forAgent)
 	if err != nil {
 		return err
 	}
@@ -59,21 +61,25 @@ func (p *provider) seed(ctx context.Context, b box, imageID string) error {
 		return err
 	}
 	err = p.engine.CopyToContainer(ctx, seeder.ID, volumePath, archive, dockercontainer.CopyToContainerOptions{})
-	return errors.Join(err, p.removeContainer(ctx, seeder.ID))
+	return errors.Join(err, p.engine.removeContainer(ctx, seeder.ID))
 }
 
-func (p *provider) seedArchive() (*bytes.Buffer, error) {
-	guest, err := os.ReadFile(p.guest.path)
+// seedArchive holds the workspace and the home only if they are to be the one user's. A writable root has owners of its own.
+func (g guestProgram) seedArchive(forAgent bool) (*bytes.Buffer, error) {
+	guest, err := os.ReadFile(g.path)
 	if err != nil {
 		return nil, err
 	}
 	var archive bytes.Buffer
 	w, now := tar.NewWriter(&archive), time.Now()
-	for _, folder := range []string{container.WorkspaceFolder, container.HomeFolder} {
-		err = errors.Join(err, w.WriteHeader(&tar.Header{
-			Typeflag: tar.TypeDir, Name: folder + "/", Mode: 0o755, Uid: container.UID, Gid: container.UID, ModTime: now,
-		}))
+	if forAgent {
+		for _, folder := range []string{container.WorkspaceFolder, container.HomeFolder} {
+			err = errors.Join(err, w.WriteHeader(&tar.Header{
+				Typeflag: tar.TypeDir, Name: folder + "/", Mode: 0o755, Uid: container.UID, Gid: container.UID, ModTime: now,
+			}))
+		}
 	}
+	err = errors.Join(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: rootFolder + "/", Mode: 0o700, ModTime: now}))
 	err = errors.Join(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: container.TempFolder + "/", Mode: 0o1777, ModTime: now}))
 	err = errors.Join(err, w.WriteHeader(&tar.Header{Name: guestFile, Mode: 0o755, Size: int64(len(guest)), ModTime: now}))
 	_, written := w.Write(guest)

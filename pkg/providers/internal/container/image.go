@@ -14,8 +14,13 @@ import (
 const KeyImage = "sandyard.dev/image"
 
 // SessionSite describes a sandbox of a session's own image. Its root is read-only, and it shows no path of the host.
-func SessionSite(settings providers.Settings) program.Site {
-	settings.WritableRoot = false
+func SessionSite(settings providers.Settings) program.Site { return imageSite(settings, false) }
+
+// WritableSite describes a sandbox with a writable root, in the session's image or the profile's.
+func WritableSite(settings providers.Settings) program.Site { return imageSite(settings, true) }
+
+func imageSite(settings providers.Settings, writable bool) program.Site {
+	settings.WritableRoot = writable
 	site := program.ImageSite(settings)
 	site.Shared = nil
 	return site

@@ -15,6 +15,8 @@ const (
 	NoticeNamespacesDenied    NoticeCode = "namespaces_denied" // to a program such as bwrap or unshare
 	NoticeEgressDenied        NoticeCode = "egress_denied"
 	NoticeEgressFailed        NoticeCode = "egress_failed"      // an allowed host could not be reached
+	NoticeReleasesWithheld    NoticeCode = "releases_withheld"  // from an index, by package rules
+	NoticeHostUnfiltered      NoticeCode = "host_unfiltered"    // so a refused package may have come from there
 	NoticeSecretMasked        NoticeCode = "secret_masked"      // in a reply, by the broker
 	NoticeCredentialMissing   NoticeCode = "credential_missing" // so a request went without the session's own
 	NoticeInstallIncomplete   NoticeCode = "install_incomplete"

@@ -8,7 +8,6 @@ package egress
 import (
 	"context"
 	"net"
-	"net/http"
 	"net/netip"
 	"net/url"
 	"time"
@@ -89,23 +88,4 @@ type Limits struct {
 	// BodyBytes caps each inspected request's body, and each response's.
 	BodyBytes             int64
 	Handshake, Dial, Idle time.Duration
-}
-
-// A Filter applies package rules to a registry's own protocol.
-type Filter interface {
-	// Hosts lists those whose requests must pass through it.
-	Hosts() []string
-	// Wrap returns what carries one scope's requests to those hosts. next checks
-	// the allowlist and the address, adds any credential, follows no redirect,
-	// and may be called more than once. Request URLs are absolute.
-	Wrap(next http.RoundTripper, report func(Package)) http.RoundTripper
-}
-
-// A Package is a Filter's decision, for the audit and, if it is a denial, for the job's notices.
-type Package struct {
-	Host, Ecosystem, Name string
-	// Version and File are set for a download.
-	Version, File string
-	// Denied is empty if it was let through, and else names the rule and says why.
-	Denied string
 }

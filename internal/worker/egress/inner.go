@@ -112,7 +112,7 @@ func (in *inner) forward(r, out *http.Request, underWay int) (*http.Response, er
 		return nil, err
 	}
 	var next http.RoundTripper = in.scope.outer()
-	if filtered {
+	if filtered || followsLink(r.Context(), in.scope, in.host) {
 		next = in.scope.filtered()
 	}
 	if in.downloadOnly {

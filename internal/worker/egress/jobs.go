@@ -23,6 +23,7 @@ type job struct {
 	leftOut int
 	// ofCredentials has only a few notices for each credential, so none is left out.
 	ofCredentials []wire.Notice
+	packages      packageNotes
 }
 
 func (js *jobs) begin() *job {
@@ -39,7 +40,7 @@ func (js *jobs) end(j *job) []wire.Notice {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	js.running = slices.DeleteFunc(js.running, func(other *job) bool { return other == j })
-	notices := slices.Concat(j.ofCredentials, j.notices)
+	notices := slices.Concat(j.ofCredentials, j.notices, j.packages.notices())
 	if j.leftOut == 0 {
 		return notices
 	}
@@ -76,6 +77,14 @@ func (js *jobs) notifyRunning(notice wire.Notice) {
 	}
 }
 
+func (js *jobs) notePackages(note func(*packageNotes)) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	for _, j := range js.running {
+		note(&j.packages)
+	}
+}
+
 func withNotice(notices []wire.Notice, notice wire.Notice) []wire.Notice {
 	if slices.Contains(notices, notice) {
 		return notices
@@ -83,8 +92,7 @@ func withNotice(notices []wire.Notice, notice wire.Notice) []wire.Notice {
 	return append(notices, notice)
 }
 
-func (js *jobs) notify(message string) {
-	notice := wire.Notice{Code: wire.NoticeEgressDenied, Message: message}
+func (js *jobs) notify(notice wire.Notice) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	for _, j := range js.running {

@@ -3,7 +3,6 @@ package egress
 import (
 	"errors"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -62,7 +61,9 @@ func (b *Broker) Scope(o ScopeOptions) *Scope {
 	}
 	s.UseSecret(len(b.secrets) - 1)
 	s.outer = sync.OnceValue(func() *outer { return newOuter(s) })
-	s.filtered = sync.OnceValue(func() http.RoundTripper { return b.filter.Wrap(s.outer(), s.recordPackage) })
+	s.filtered = sync.OnceValue(func() http.RoundTripper {
+		return b.filter.Wrap(s.outer(), func(p Package) { recordPackage(s, p) })
+	})
 	return s
 }
 
@@ -116,15 +117,6 @@ func (s *Scope) record(p permit, err error, moved traffic) {
 	s.audit.unreachable(p, err)
 }
 
-func (s *Scope) recordPackage(p Package) {
-	if p.Denied != "" {
-		host, _ := address.Parse(p.Host) // the notice can do without one
-		what := strings.Join(strings.Fields(p.Ecosystem+" package "+p.Name+" "+p.Version), " ")
-		s.tell(deny(host, rulePackages, what+": "+p.Denied))
-	}
-	s.audit.pkg(p)
-}
-
 // recordMasking says that a reply was changed. Like record, it comes before the client has the change.
 func (s *Scope) recordMasking(host address.Host) {
 	s.jobs.notifyMasked("A reply from " + host.String() + " held the secret of its credential, which was replaced by asterisks. " +
@@ -132,8 +124,12 @@ func (s *Scope) recordMasking(host address.Host) {
 	s.audit.masked(host)
 }
 
+func noticeOf(d *denial) wire.Notice {
+	return wire.Notice{Code: wire.NoticeEgressDenied, Message: d.Error()}
+}
+
 func (s *Scope) tell(d *denial) {
-	s.jobs.notify(d.Error())
+	s.jobs.notify(noticeOf(d))
 	if s.OnDenial != nil {
 		s.OnDenial(d.Error())
 	}

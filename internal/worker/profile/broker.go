@@ -12,9 +12,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
-	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
 	"github.com/sandyard-project/sandyard/internal/worker/extension"
-	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -92,6 +90,10 @@ func newBroker(ctx context.Context, p *Profile, progress func(string)) (*broker,
 	if policy := &p.Config.Policy; len(unreachable) > 0 && policy.HasPackageRules() && policy.Strict && others {
 		return nil, cannotEnforce(p.Config, "package rules on "+strings.Join(unreachable, ", ")+", whose registry is not known", "sets package_registries")
 	}
+	if hosts := unfilteredHosts(c); len(hosts) > 0 && p.Config.Policy.HasPackageRules() {
+		p.log.Warn().Str("event", "config_warning").
+			Msgf("package rules are not applied to an index on %s; if there is one, list it in package_registries", strings.Join(hosts, ", "))
+	}
 	b, err := egress.New(c)
 	if err != nil {
 		return nil, err
@@ -131,28 +133,7 @@ func brokerConfig(o *Options, p *config.Profile, sources []source) (egress.Confi
 		}
 	}
 	if policy.HasPackageRules() {
-		applyPackageRules(&c, policy, sources)
+		applyPackageRules(&c, p, sources, o.StateDir)
 	}
 	return c, nil
-}
-
-// applyPackageRules filters the registries that it can. Under strict it withholds the others, or a shell could dodge the rules.
-func applyPackageRules(c *egress.Config, policy *config.Policy, sources []source) {
-	var filtered []registry.Registry
-	for _, s := range sources {
-		if registry.Filters(s.ecosystem) {
-			filtered = append(filtered, registry.Registry{Ecosystem: s.ecosystem, URL: s.url, DownloadHosts: downloadHosts[s.host()]})
-		}
-	}
-	if len(filtered) > 0 {
-		c.Filter = registry.NewFilter(registry.Rules{Permits: guard.NameRule(policy.Permissions.PackageInstall), MinAge: policy.MinAge, Strict: policy.Strict}, filtered)
-	}
-	for _, s := range sources {
-		for _, host := range s.hosts() {
-			// On a host that it shares with a filtered registry, the filter refuses what it does not know.
-			if policy.Strict && !registry.Filters(s.ecosystem) && (c.Filter == nil || !slices.Contains(c.Filter.Hosts(), host)) {
-				c.Withheld[host] = fmt.Sprintf("the profile's package rules cannot be enforced on the registry of %s, and strict is set", s.ecosystem)
-			}
-		}
-	}
 }

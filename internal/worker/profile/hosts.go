@@ -8,6 +8,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // The entries of network_allow that stand for other hosts.
@@ -45,6 +46,8 @@ var downloadHosts = map[string][]string{
 type source struct {
 	ecosystem string
 	url       *url.URL
+	// git says that it is an index of cargo's in a git repository, which no filter can read.
+	git bool
 }
 
 // sourceOf reports false for a URL that the broker cannot reach.
@@ -54,7 +57,19 @@ func sourceOf(ecosystem, registryURL string) (source, bool) {
 		return source{}, false
 	}
 	u.User = nil
-	return source{ecosystem, u}, true
+	git := ecosystem == wire.EcosystemCargo && strings.HasPrefix(registryURL, "https") && strings.HasSuffix(registryURL, ".git")
+	return source{ecosystem, u, git}, true
+}
+
+// installersSource is sourceOf for a URL as the installer itself reads it. To cargo, an index is sparse only if it says so.
+func installersSource(ecosystem, registryURL string) (source, bool) {
+	s, ok := sourceOf(ecosystem, registryURL)
+	s.git = ecosystem == wire.EcosystemCargo && !strings.HasPrefix(registryURL, "sparse+")
+	return s, ok
+}
+
+func (s source) equal(other source) bool {
+	return s.ecosystem == other.ecosystem && s.host() == other.host() && strings.TrimRight(s.url.Path, "/") == strings.TrimRight(other.url.Path, "/")
 }
 
 func (s source) host() string { return strings.TrimSuffix(strings.ToLower(s.url.Host), ":443") }

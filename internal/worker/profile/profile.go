@@ -138,9 +138,6 @@ func (p *Profile) Check(r *wire.ExecutionRequest) (timeout time.Duration, refusa
 	case r.DryRun: // it runs nothing, so the provider has nothing to enforce
 	case p.unenforceable != nil:
 		return 0, p.unenforceable
-	case r.Op == wire.OpInstall && p.Config.Policy.Strict && slices.Contains(p.registries.unfiltered(), r.InstallEcosystem()):
-		return 0, wire.Errorf(wire.CodePolicyUnenforceable, "the profile %q sets package rules (allow, deny or min_age), which cannot be enforced on the "+
-			"dependencies of %s packages; trying again will not help until its operator removes them or sets strict: false", p.Config.Name, r.InstallEcosystem())
 	}
 	return verdict.Timeout, p.checkIdentity(r)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
-	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -41,27 +40,18 @@ func (r registries) unnamed() []string {
 	return slices.DeleteFunc(slices.Clone(r.ecosystems), func(e string) bool { return r.config.Backend.Registries[e] != nil })
 }
 
-// unfiltered lists the ecosystems that have package rules, and whose protocol the broker does not know.
-func (r registries) unfiltered() []string {
-	if !r.config.Policy.HasPackageRules() {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(r.ecosystems), registry.Filters)
-}
-
 // sources joins the registries that the profile names to those that were
 // found, and says which ecosystems are left with none that the broker can reach.
 func (r registries) sources(found map[string][]providers.Registry) (sources []source, unreachable []string) {
 	for _, ecosystem := range r.ecosystems {
-		candidates, before := found[ecosystem], len(sources)
-		if named := r.config.Backend.Registries[ecosystem]; named != nil {
-			candidates = nil
-			for _, url := range named {
-				candidates = append(candidates, providers.Registry{URL: url})
+		before := len(sources)
+		for _, url := range r.config.Backend.Registries[ecosystem] {
+			if s, ok := sourceOf(ecosystem, url); ok {
+				sources = append(sources, s)
 			}
 		}
-		for _, candidate := range candidates {
-			if s, ok := sourceOf(ecosystem, candidate.URL); ok {
+		for _, registry := range found[ecosystem] { // only for an ecosystem that has none named
+			if s, ok := installersSource(ecosystem, registry.URL); ok {
 				sources = append(sources, s)
 			}
 		}

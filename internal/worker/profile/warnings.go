@@ -43,10 +43,6 @@ func warnings(p *Profile) []string {
 		"network_allow restricts nothing, since network_egress: allow opens every public host; allowlist opens only those listed")
 	warn(c.Policy.NetworkEgress == egress.AllowAny && c.Policy.HasPackageRules(),
 		"package rules hold on the profile's registries, but with network_egress: allow a job can fetch packages from any other host")
-	for _, ecosystem := range p.registries.unfiltered() {
-		warn(c.Policy.Strict, "package rules cannot be enforced on %s, so its installs and its registry are refused; see strict", ecosystem)
-		warn(!c.Policy.Strict, "package rules hold for %s only on the packages that an install names, and min_age not at all", ecosystem)
-	}
 
 	if languages := c.Policy.Permissions.Languages; languages != nil {
 		for _, language := range *languages {

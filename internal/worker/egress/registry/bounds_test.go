@@ -21,7 +21,7 @@ func TestReadBody_CountsDecompressedBytes(t *testing.T) {
 		_, _ = w.Write(make([]byte, size))
 		w.Close()
 		resp := &http.Response{Header: http.Header{"Content-Encoding": {"gzip"}}, Body: io.NopCloser(&body)}
-		if _, err := readBody(resp, limit); !errors.Is(err, want) {
+		if err := readBody(&spool{}, resp, limit); !errors.Is(err, want) {
 			t.Errorf("%d bytes: error = %v, want %v", size, err, want)
 		}
 	}
@@ -32,16 +32,17 @@ func TestCache_ForgetsWhenFullOrOld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, src := newCache(), &source{}
 		has := func(i int) bool {
-			_, ok := c.find(src, strconv.Itoa(i), target{})
+			_, ok := c.find(src, target{path: strconv.Itoa(i)})
 			return ok
 		}
 		for i := range cacheSize + 1 {
-			c.add(src, strconv.Itoa(i), []release{{version: "first"}, {version: "second"}})
+			file := target{path: strconv.Itoa(i)}
+			c.add(src, "demo", []release{{file: file, version: "first"}, {file: file, version: "second"}})
 		}
 		if has(0) || !has(1) || !has(cacheSize) {
 			t.Errorf("has the first, the second and the last = %t, %t, %t; want all but the first", has(0), has(1), has(cacheSize))
 		}
-		if got, _ := c.find(src, "1", target{}); got.version != "first" {
+		if got, _ := c.find(src, target{path: "1"}); got.version != "first" {
 			t.Errorf("of two entries for one file, the %s counts", got.version)
 		}
 		time.Sleep(cacheLifetime)

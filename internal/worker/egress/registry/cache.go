@@ -22,8 +22,14 @@ type cache struct{ files *lru.Cache[cacheKey, cached] }
 type cacheKey [sha256.Size]byte
 
 type cached struct {
-	version            string
+	name, version      string
 	published, expires time.Time
+}
+
+// An entry is a release, and the package whose index listed it.
+type entry struct {
+	name string
+	release
 }
 
 func newCache() cache {
@@ -31,22 +37,22 @@ func newCache() cache {
 	return cache{files}
 }
 
-func keyOf(src *source, name string, file target) cacheKey {
-	return sha256.Sum256(fmt.Appendf(nil, "%p %q %q", src, name, file))
+func keyOf(src *source, file target) cacheKey {
+	return sha256.Sum256(fmt.Appendf(nil, "%p %q", src, file))
 }
 
 func (c cache) add(src *source, name string, releases []release) {
 	// Of two entries for one file the first counts, as it does in a search. A concurrent find must never see the second.
 	expires, seen := time.Now().Add(cacheLifetime), map[target]bool{}
 	for _, r := range releases[:min(len(releases), cacheSize)] {
-		if !seen[r.file] {
+		if !seen[r.file] && !r.dateDeferred {
 			seen[r.file] = true
-			c.files.Add(keyOf(src, name, r.file), cached{version: strings.Clone(r.version), published: r.published, expires: expires})
+			c.files.Add(keyOf(src, r.file), cached{name: strings.Clone(name), version: strings.Clone(r.version), published: r.published, expires: expires})
 		}
 	}
 }
 
-func (c cache) find(src *source, name string, file target) (release, bool) {
-	entry, _ := c.files.Get(keyOf(src, name, file))
-	return release{file: file, version: entry.version, published: entry.published}, time.Now().Before(entry.expires)
+func (c cache) find(src *source, file target) (entry, bool) {
+	found, _ := c.files.Get(keyOf(src, file))
+	return entry{found.name, release{file: file, version: found.version, published: found.published}}, time.Now().Before(found.expires)
 }

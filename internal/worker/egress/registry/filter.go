@@ -1,7 +1,9 @@
-// Package registry applies package rules to the protocols of Python and npm
-// registries, so that they hold for whatever asks: an installer resolving a
+// Package registry applies package rules to the protocols of Python, npm, Go and
+// cargo registries, so that they hold for whatever asks: an installer resolving a
 // dependency, or curl. The client and the registry's metadata are both hostile.
-// docs/package-rules.md has the rules.
+//
+// A protocol reads URLs and documents, a judge applies the rules, and a scope
+// joins the two for each request. docs/package-rules.md has the rules.
 package registry
 
 import (
@@ -20,118 +22,92 @@ import (
 // A Registry is a source of one ecosystem's packages.
 type Registry struct {
 	Ecosystem string
-	// URL is what an installer is given: for Python, the simple index.
+	// URL is what an installer is given: for Python the simple index, and for cargo the sparse one.
 	URL *url.URL
-	// DownloadHosts serve its files, as the host of URL may.
+	// DownloadHosts serve its files and nothing else. Other hosts of its files are learnt from its indexes.
 	DownloadHosts []string
 }
 
-// NewFilter returns the filter that applies rules to registries. It ignores
-// those of an ecosystem that it cannot filter.
-func NewFilter(rules Rules, registries []Registry) egress.Filter {
-	f := &filter{rules: rules, sources: map[string][]*source{}, parsing: semaphore.NewWeighted(indexesPerFilter), memory: workerMemory}
+// NewFilter returns the filter that applies rules to registries. It ignores those of an
+// ecosystem that it does not know. Large indexes are kept in nameless files in spoolDir.
+func NewFilter(rules Rules, registries []Registry, spoolDir string) egress.Filter {
+	f := &filter{byHost: map[string][]*source{}, spoolDir: spoolDir, parsing: semaphore.NewWeighted(indexesPerFilter), memory: workerMemory}
+	f.links.exploring = semaphore.NewWeighted(1)
 	for _, r := range registries {
-		if !Filters(r.Ecosystem) {
+		if protocols[r.Ecosystem] == nil {
 			continue
 		}
 		root := &url.URL{Scheme: "https", Host: hostOf(r.URL), Path: strings.TrimRight(r.URL.Path, "/") + "/"}
-		src := &source{protocol: protocols[r.Ecosystem], ecosystem: r.Ecosystem, root: root}
+		root.RawPath = strings.TrimRight(r.URL.EscapedPath(), "/") + "/"
+		src := &source{protocol: protocols[r.Ecosystem], judge: newJudge(rules, r.Ecosystem), root: root}
 		f.add(root.Host, src)
 		for _, host := range r.DownloadHosts {
 			f.add(hostOf(&url.URL{Host: host}), src)
+		}
+		if len(r.DownloadHosts) == 0 {
+			f.links.unexplored = append(f.links.unexplored, src)
 		}
 	}
 	return f
 }
 
+// A filter is what the scopes of one profile share.
 type filter struct {
-	rules Rules
-	// sources holds those that use each host, deepest root first.
-	sources map[string][]*source
-	parsing *semaphore.Weighted
-	memory  *memory
+	// byHost holds the sources that are known to use each host, deepest root first.
+	byHost   map[string][]*source
+	links    links
+	spoolDir string
+	parsing  *semaphore.Weighted
+	memory   *memory
 }
 
 // A source is a Registry, ready for use.
 type source struct {
 	protocol
-	ecosystem string
-	root      *url.URL // its path ends in a slash
-}
-
-// relative returns the part of t's path that lies beneath the root, if it does.
-func (src *source) relative(t target) (string, bool) {
-	rest, ok := strings.CutPrefix(t.path, src.root.Path)
-	return rest, ok && t.host == src.root.Host
+	judge
+	root *url.URL // its path ends in a slash
 }
 
 func (f *filter) add(host string, src *source) {
-	if slices.Contains(f.sources[host], src) {
+	if slices.Contains(f.byHost[host], src) {
 		return
 	}
-	f.sources[host] = append(f.sources[host], src)
-	slices.SortStableFunc(f.sources[host], func(a, b *source) int { return cmp.Compare(len(b.root.Path), len(a.root.Path)) })
+	f.byHost[host] = append(f.byHost[host], src)
+	slices.SortStableFunc(f.byHost[host], func(a, b *source) int { return cmp.Compare(len(b.root.Path), len(a.root.Path)) })
 }
 
-func (f *filter) Hosts() []string { return slices.Sorted(maps.Keys(f.sources)) }
+func (f *filter) Hosts() []string { return slices.Sorted(maps.Keys(f.byHost)) }
 
 func (f *filter) Wrap(next http.RoundTripper, report func(egress.Package)) http.RoundTripper {
-	return &scope{filter: f, next: next, report: report, holding: semaphore.NewWeighted(indexesPerScope), known: newCache()}
+	up := upstream{next: next, spoolDir: f.spoolDir}
+	return &scope{filter: f, upstream: up, loader: newLoader(f, up), reporter: report}
 }
 
-// A scope carries one scope's requests. What it learns stays with it, because
-// its credentials may show it what others cannot see.
-type scope struct {
-	*filter
-	next    http.RoundTripper
-	report  func(egress.Package)
-	holding *semaphore.Weighted
-	known   cache
-}
-
-// RoundTrip takes a request for a package's index or for one of its files, an audit or an upload, and refuses any other.
-func (s *scope) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Body != nil {
-		defer req.Body.Close()
-	}
-	t := targetOf(req.URL)
-	about := egress.Package{Host: t.host}
-	if req.URL.Scheme != "https" || !isPlainPath(req.URL) {
-		return s.refuseUnattributed(req, about), nil
-	}
-	src, rest := s.owner(t)
-	switch {
-	case src != nil && t.query == "" && isNPMAudit(src, req.Method, rest):
-		return s.send(req)
-	case isUpload(req):
-		return s.upload(req)
-	case req.Method != http.MethodGet && req.Method != http.MethodHead:
-		return s.refuseUnattributed(req, about), nil
-	}
-	if src != nil && t.query == "" {
-		if name, ok := src.indexName(rest); ok {
-			return s.serveIndex(req, src, name)
-		}
-	}
-	return s.serveDownload(req, t)
-}
-
-// ownerFirst lists the sources that might hold a file, which need not lie beneath their roots.
-func (f *filter) ownerFirst(t target) []*source {
-	owner, _ := f.owner(t)
-	if owner == nil {
-		return f.sources[t.host]
-	}
-	others := slices.DeleteFunc(slices.Clone(f.sources[t.host]), func(src *source) bool { return src == owner })
-	return slices.Insert(others, 0, owner)
-}
+// covers reports whether requests to a host pass through the filter.
+func (f *filter) covers(host string) bool { return len(f.byHost[host])+len(f.links.sources(host)) > 0 }
 
 // owner returns the source with the deepest root above t, and the path beneath that.
 func (f *filter) owner(t target) (*source, string) {
-	for _, src := range f.sources[t.host] {
-		if rest, ok := src.relative(t); ok {
+	for _, src := range f.byHost[t.host] {
+		if rest, ok := t.beneath(src.root); ok {
 			return src, rest
 		}
 	}
 	return nil, ""
+}
+
+// holders lists the sources that might hold a file, which need not lie beneath their roots. Its owner comes first.
+func (f *filter) holders(t target) (holders []*source) {
+	owner, _ := f.owner(t)
+	for _, src := range slices.Concat([]*source{owner}, f.byHost[t.host], f.links.sources(t.host)) {
+		if src != nil && !slices.Contains(holders, src) {
+			holders = append(holders, src)
+		}
+	}
+	return holders
+}
+
+// isPlain reports whether every server would read u's path as we do. The escapes in a root are the operator's, and are trusted.
+func (f *filter) isPlain(u *url.URL) bool {
+	return slices.ContainsFunc(f.holders(targetOf(u)), func(src *source) bool { return isPlainPath(u, src.root) })
 }

@@ -45,8 +45,8 @@ func TestHosts_AreSpeltAsTheBrokerDoes(t *testing.T) {
 	got := registry.NewFilter(namesOnly, []registry.Registry{
 		at(t, "python", "https://user:pass@Index.example:443/simple", "files.example:8443"),
 		at(t, "node", "https://index.example/npm/"),
-		at(t, "go", "https://go.example"),
-	}).Hosts()
+		at(t, "ruby", "https://gems.example"),
+	}, "").Hosts()
 	if want := []string{"files.example:8443", "index.example"}; !slices.Equal(got, want) {
 		t.Errorf("Hosts() = %q, want %q", got, want)
 	}
@@ -70,14 +70,14 @@ func TestDeniedName_NeverReachesTheRegistry(t *testing.T) {
 	})
 }
 
-func TestMinAge_TrimsQuietlyAndReportsAnEmptyPackage(t *testing.T) {
+func TestMinAge_SaysWhatItTrimsAndRefusesAnEmptyPackage(t *testing.T) {
 	t.Parallel()
 	forEachEcosystem(t, func(t *testing.T, f fixture) {
 		c := newClient(t, f.ca, weekOld, f.registry)
 		c.get(f.Index+"demo").is(http.StatusOK, "1.0.0").lacks("2.0.0")
 		c.get(f.Index + "absent").is(http.StatusNotFound)
-		if got := c.reported(); len(got) != 0 {
-			t.Errorf("reports = %+v, want none", got)
+		if got := c.reported(); len(got) != 1 || !strings.HasPrefix(got[0].Withheld, "2.0.0 (it was published") {
+			t.Errorf("reports = %+v, want only that 2.0.0 is withheld", got)
 		}
 		c.get(f.Index+"fresh").is(http.StatusForbidden, "fresh", "min_age")
 		if got := c.denials(); len(got) != 1 || got[0].Name != "fresh" {
@@ -107,7 +107,7 @@ func TestDownload_IsCheckedWithNoIndexAskedFor(t *testing.T) {
 func TestDates_AreRememberedForOneScopeOnly(t *testing.T) {
 	t.Parallel()
 	forEachEcosystem(t, func(t *testing.T, f fixture) {
-		filter := registry.NewFilter(weekOld, []registry.Registry{f.registry})
+		filter := registry.NewFilter(weekOld, []registry.Registry{f.registry}, t.TempDir())
 		first, second := wrap(t, f.ca, filter), wrap(t, f.ca, filter)
 		for _, c := range []*client{first, first, second} {
 			c.get(f.file(young)).is(http.StatusForbidden)
@@ -143,7 +143,7 @@ func TestUnattributedRequests_AreRefused(t *testing.T) {
 		"/", "/simple/", "/npm/", "/pypi/banned/json", "/simple/demo/?format=x", "/npm/demo?x=banned",
 		"/simple/demo/../banned/", "/simple/demo/%2e%2e/banned/", "/simple//banned/", "/simple/%62anned/",
 		"/simple/demo%2f..%2fbanned/", "/simple/demo;x/", `/simple/demo\..\banned/`, "/simple/demo%00/", "/simple/d%C3%A9mo/",
-		"/npm/demo/1.0.0", "/npm/-/v1/search", "/npm/@banned%252fx", "/npm/@x%2f..%2fbanned", "/npm/demo/-/../../banned",
+		"/npm/demo/1.0.0/x", "/npm/-/v1/search", "/npm/@banned%252fx", "/npm/@x%2f..%2fbanned", "/npm/demo/-/../../banned",
 		"/npm/demo/-/demo-1.0.0.tgz/", "/npm/demo/-/demo-x.tgz",
 	} {
 		c.get(s.URL + path).is(http.StatusForbidden)
@@ -214,7 +214,7 @@ func TestUnreadIndexes_StallOnlyTheirOwnScope(t *testing.T) {
 	t.Parallel()
 	ca := testregistry.NewCA(t)
 	s := ca.NPM(t, releases...)
-	filter := registry.NewFilter(weekOld, []registry.Registry{at(t, "node", s.Index)})
+	filter := registry.NewFilter(weekOld, []registry.Registry{at(t, "node", s.Index)}, t.TempDir())
 	slow := wrap(t, ca, filter)
 	open := func(ctx context.Context) (io.Closer, error) {
 		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, s.Index+"demo", nil)
@@ -239,4 +239,29 @@ func TestUnreadIndexes_StallOnlyTheirOwnScope(t *testing.T) {
 	wrap(t, ca, filter).get(s.Index + "demo").is(http.StatusOK)
 	unread.Close()
 	slow.get(s.Index + "demo").is(http.StatusOK)
+}
+
+func TestDeniedRelease_IsHiddenAndRefused(t *testing.T) {
+	t.Parallel()
+	forEachEcosystem(t, func(t *testing.T, f fixture) {
+		for _, entry := range map[string][]string{"python": {"demo==2.0", "demo>=1.5"}, "node": {"demo@2.0.0", "demo@>=1.5"}}[f.registry.Ecosystem] {
+			c := newClient(t, f.ca, denying(entry), f.registry)
+			c.get(f.file(young)).is(http.StatusForbidden, "demo 2.0.0", "deny[0]")
+			c.get(f.Index+"demo").is(http.StatusOK, "1.0.0").lacks("2.0.0")
+			c.get(f.file(old)).is(http.StatusOK)
+		}
+	})
+}
+
+func TestFailingIndex_IsReportedWithItsCause(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	s := ca.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	for ecosystem, path := range map[string]string{"python": "/demo/", "node": "/demo", "go": "/a.test/demo/@v/list", "cargo": "/de/mo/demo"} {
+		c := newClient(t, ca, weekOld, at(t, ecosystem, s.URL))
+		c.get(s.URL + path).is(http.StatusBadGateway)
+		if got := c.reported(); len(got) != 1 || !strings.Contains(got[0].Failed, "502") {
+			t.Errorf("%s: reports = %+v, want the 502", ecosystem, got)
+		}
+	}
 }

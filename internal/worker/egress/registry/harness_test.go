@@ -13,7 +13,6 @@ import (
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
-	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -30,13 +29,17 @@ var (
 	carrier  = testregistry.Release{Name: "carrier", Version: "1.0.0", Age: 30 * day, Requires: []string{"banned"}}
 	releases = []testregistry.Release{old, young, fresh, banned, carrier}
 
-	namesOnly = registry.Rules{Permits: guard.NameRule(&wire.InstallPolicy{Deny: []string{"banned", "@banned/*"}})}
-	weekOld   = registry.Rules{Permits: namesOnly.Permits, MinAge: 7 * day, Strict: true}
+	namesOnly = denying("banned", "@banned/*")
+	weekOld   = registry.Rules{Policy: namesOnly.Policy, MinAge: 7 * day, Strict: true}
 )
+
+func denying(entries ...string) registry.Rules {
+	return registry.Rules{Policy: wire.InstallPolicy{Deny: entries}}
+}
 
 func at(t *testing.T, ecosystem, index string, downloadHosts ...string) registry.Registry {
 	t.Helper()
-	u, err := url.Parse(index)
+	u, err := url.Parse(strings.TrimPrefix(index, "sparse+"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,7 +56,7 @@ type client struct {
 }
 
 func newClient(t *testing.T, ca *testregistry.CA, rules registry.Rules, registries ...registry.Registry) *client {
-	return wrap(t, ca, registry.NewFilter(rules, registries))
+	return wrap(t, ca, registry.NewFilter(rules, registries, t.TempDir()))
 }
 
 func wrap(t *testing.T, ca *testregistry.CA, filter egress.Filter) *client {

@@ -12,9 +12,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func TestPip_PicksTheOldReleaseAndIsRefusedADependency(t *testing.T) {
@@ -108,4 +110,28 @@ func (sh shell) expect(command string, succeeds bool, want string) {
 	if (err == nil) != succeeds || !strings.Contains(string(output), want) {
 		sh.t.Errorf("%s: %v\n%s\nwant success %t, with %q", command, err, output, succeeds, want)
 	}
+}
+
+// The list ends in direct, as it does by default: a refusal must not send go on to that.
+func TestGo_FindsThePackagesModuleAndStopsAtARefusal(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	s := ca.Go(t,
+		testregistry.Release{Name: "a.test/team/Tool", Version: "1.0.0", Age: 30 * day},
+		testregistry.Release{Name: "a.test/team/Tool", Version: "1.1.0", Age: 20 * day},
+		testregistry.Release{Name: "a.test/team/Tool", Version: "1.2.0", Age: time.Hour},
+		testregistry.Release{Name: "a.test/other", Version: "1.0.0", Age: 30 * day})
+	rules := weekOld
+	rules.Policy = wire.InstallPolicy{Allow: []string{"a.test/team/Tool"}, Deny: []string{"a.test/team/Tool@v1.1.0"}}
+	c := newClient(t, ca, rules, at(t, "go", s.Index))
+	sh := newShell(t, front(t, ca, c),
+		"GOPROXY="+s.Index+",direct", "SSL_CERT_FILE="+ca.File(), "GOSUMDB=off", "GOTOOLCHAIN=local", "GOFLAGS=-modcacherw", "GOVCS=*:off")
+
+	sh.expect("mkdir m && cd m && go mod init m && go get a.test/team/Tool", true, "added a.test/team/Tool v1.0.0")
+	if got := c.denials(); len(got) != 0 {
+		t.Errorf("denials = %+v, want none", got)
+	}
+	sh.expect("go mod download a.test/team/Tool@v1.1.0", false, "package_install.deny[0]")
+	sh.expect("go mod download a.test/team/Tool@v1.2.0", false, "package_install.min_age")
+	sh.expect("go mod download a.test/other@latest", false, "it is not in package_install.allow")
 }

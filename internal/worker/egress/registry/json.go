@@ -8,14 +8,14 @@ import (
 )
 
 // An object is one level of a JSON object. Its values are slices of the
-// document, which may be too large to copy at each level as encoding/json would.
+// text, where encoding/json would copy and check it at each level.
 type object map[string][]byte
 
 // parseDocument checks all of data, as the other functions here require.
 func parseDocument(data []byte) (object, error) {
 	data = bytes.TrimSpace(data)
 	if !json.Valid(data) || data[0] != '{' {
-		return nil, unusable("it is not a JSON object")
+		return nil, errNotObject
 	}
 	return parseObject(data)
 }
@@ -61,7 +61,7 @@ func split(value []byte, opener byte, limit int) ([][]byte, error) {
 			}
 			start = i + 1
 			if len(parts) > limit {
-				return nil, unusable("it has more than %d entries", maxEntries)
+				return nil, errTooManyEntries
 			}
 		case c == '{' || c == '[':
 			depth++

@@ -26,7 +26,7 @@ func (s stub) RoundTrip(*http.Request) (*http.Response, error) {
 
 // openIndex asks for an index in a new scope of a new profile.
 func openIndex(t *testing.T, m *memory, from io.Reader) io.ReadCloser {
-	f := NewFilter(Rules{}, []Registry{{Ecosystem: "node", URL: &url.URL{Scheme: "https", Host: "npm.test"}}}).(*filter)
+	f := NewFilter(Rules{}, []Registry{{Ecosystem: "node", URL: &url.URL{Scheme: "https", Host: "npm.test"}}}, t.TempDir()).(*filter)
 	if f.memory != workerMemory {
 		t.Error("a filter has memory of its own")
 	}

@@ -1,7 +1,9 @@
 package registry_test
 
 import (
+	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,4 +63,38 @@ func TestUpload_PassesAndFetchesNothing(t *testing.T) {
 		}
 	}
 	c.do(http.MethodPost, s.URL+"/banned.git/git-upload-pack").is(http.StatusForbidden)
+}
+
+func TestNPM_LatestNeverMovesUp(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	for want, manifests := range map[string]string{
+		"4.21.0": `"4.20.0": {}, "4.21.0": {"deprecated": ""}`,
+		"4.20.0": `"4.20.0": {}, "4.21.0": {"deprecated": "broken"}`,
+		"4.19.0": `"4.19.0": {"deprecated": "old"}`,
+	} {
+		s := ca.Serve(t, pages{"/demo": fmt.Sprintf(`{
+			"dist-tags": {"latest": "4.21.1", "next": "5.0.0"}, "versions": {%s, "4.21.1": {}, "5.0.0": {}},
+			"time": {"4.19.0": %[2]q, "4.20.0": %[2]q, "4.21.0": %[2]q, "5.0.0": %[2]q, "4.21.1": %[3]q}}`, manifests, ago(30*day), ago(time.Hour))})
+		newClient(t, ca, weekOld, at(t, "node", s.URL)).get(s.URL+"/demo").is(http.StatusOK, `{"latest":"`+want+`","next":"5.0.0"}`)
+	}
+}
+
+func TestNPM_AnswersForOneVersionOrTag(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	for _, name := range []string{"demo", "@acme/-ui"} {
+		first := testregistry.Release{Name: name, Version: "1.0.0", Age: 30 * day}
+		s := ca.NPM(t, first, testregistry.Release{Name: name, Version: "2.0.0", Age: time.Hour})
+		c := newClient(t, ca, weekOld, at(t, "node", s.Index))
+		escaped := strings.Replace(name, "/", "%2f", 1)
+		for _, part := range []string{"/latest", "/1.0.0"} {
+			c.get(s.Index+escaped+part).is(http.StatusOK, `"version":"1.0.0"`).lacks("versions")
+		}
+		c.get(s.Index+name+"/2.0.0").is(http.StatusForbidden, "2.0.0", "min_age")
+		c.get(s.Index + name + "/3.0.0").is(http.StatusNotFound)
+		c.get(s.Index+"-/package/"+escaped+"/dist-tags").is(http.StatusOK, `{"latest":"1.0.0"}`)
+		c.get(s.URL + first.TarballPath()).is(http.StatusOK)
+		c.get(s.Index+"banned/latest").is(http.StatusForbidden, "deny[0]")
+	}
 }

@@ -1,8 +1,7 @@
 package registry
 
 import (
-	"errors"
-	"net/http"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,8 +26,14 @@ var (
 // python is the simple repository API: PEPs 503, 658, 691 and 700.
 type python struct{}
 
-func (python) indexName(path string) (string, bool) {
-	return normalisePython(strings.TrimSuffix(path, "/"))
+func (python) sample() string { return "six" }
+
+func (python) isService(string) bool { return false }
+
+// page takes a name with no slash after it too, unless it is that of a file: some indexes keep those beside their pages.
+func (python) page(path string) (page, bool) {
+	name, ok := normalisePython(strings.TrimSuffix(path, "/"))
+	return page{name: name}, ok && readFilename(strings.TrimSuffix(path, ".metadata")) == nil
 }
 
 func normalisePython(name string) (string, bool) {
@@ -39,14 +44,14 @@ func normalisePython(name string) (string, bool) {
 }
 
 // claims goes by the file's own name, never by the folders above it.
-func (python) claims(_ *source, t target) []claim {
+func (python) claims(_ query, t target) ([]claim, error) {
 	var metadata bool
 	t.path, metadata = strings.CutSuffix(t.path, ".metadata")
 	claims := readFilename(t.filename())
 	for i := range claims {
 		claims[i].file, claims[i].metadata = t, metadata
 	}
-	return claims
+	return claims, nil
 }
 
 // readFilename returns each way to read a name and a version in that of a file.
@@ -64,14 +69,14 @@ func readFilename(filename string) []claim {
 	for i := len(parts) - 1; i > 0 && len(claims) < maxClaims; i-- {
 		name, ok := normalisePython(strings.Join(parts[:i], "-"))
 		if version := strings.Join(parts[i:], "-"); ok && pythonVersion.MatchString(version) {
-			claims = append(claims, claim{name: name, version: version})
+			claims = append(claims, claim{page: page{name: name}, version: version})
 		}
 	}
 	return claims
 }
 
-func (python) load(q query, fetch fetcher) (index, error) {
-	doc, err := fetch(q.root.JoinPath(q.name+"/"), simpleJSON+", "+simpleHTML+"; q=0.2, text/html; q=0.1")
+func (python) load(q query) (index, error) {
+	doc, err := q.fetch(q.root.JoinPath(q.name+"/"), simpleJSON+", "+simpleHTML+"; q=0.2, text/html; q=0.1", maxIndexBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +85,7 @@ func (python) load(q query, fetch fetcher) (index, error) {
 		return nil, err
 	}
 	if q.needDates && slices.ContainsFunc(p.files, func(f projectFile) bool { return f.published.IsZero() }) {
-		dates, err := fetchLegacyDates(q, fetch)
+		dates, err := fetchLegacyDates(q)
 		if err != nil {
 			return nil, err
 		}
@@ -91,9 +96,9 @@ func (python) load(q query, fetch fetcher) (index, error) {
 
 // fetchLegacyDates asks the JSON API that lies beside the index. A registry may
 // well have none, but a transient failure must not be taken for a lack of dates.
-func fetchLegacyDates(q query, fetch fetcher) (map[string]time.Time, error) {
-	doc, err := fetch(q.root.JoinPath("..", "pypi", q.name, "json"), "application/json")
-	if declined, ok := errors.AsType[*statusError](err); ok && !isTransient(declined.code) {
+func fetchLegacyDates(q query) (map[string]time.Time, error) {
+	doc, err := q.fetch(q.root.JoinPath("..", "pypi", q.name, "json"), "application/json", maxIndexBytes)
+	if isDeclined(err) {
 		return nil, nil
 	}
 	if err != nil {
@@ -102,26 +107,26 @@ func fetchLegacyDates(q query, fetch fetcher) (map[string]time.Time, error) {
 	return parseLegacyDates(doc.body), nil
 }
 
-func isTransient(status int) bool {
-	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
-		status >= http.StatusInternalServerError && status != http.StatusNotImplemented
-}
-
 // parseLegacyDates returns the dates that it can find, by file name.
-func parseLegacyDates(data []byte) map[string]time.Time {
+func parseLegacyDates(r io.Reader) map[string]time.Time {
 	dates := map[string]time.Time{}
-	fields, _ := parseDocument(data)
-	releases, _ := parseObject(fields["releases"])
-	for _, list := range releases {
-		files, _ := parseArray(list)
-		for _, value := range files {
-			file, _ := parseObject(value)
-			for _, key := range []string{"upload_time", "upload_time_iso_8601"} {
-				if date := parseDate(parseString(file[key])); !date.IsZero() && len(dates) < maxEntries {
-					dates[parseString(file["filename"])] = date
+	_ = scanObject(r, func(s *scanner, key string) error {
+		if key != "releases" {
+			return s.skip()
+		}
+		return s.members(func(string) error {
+			list, _, err := s.value()
+			files, _ := parseArray(list)
+			for _, value := range files {
+				file, _ := parseObject(value)
+				for _, key := range []string{"upload_time", "upload_time_iso_8601"} {
+					if date := parseDate(parseString(file[key])); !date.IsZero() && len(dates) < maxEntries {
+						dates[parseString(file["filename"])] = date
+					}
 				}
 			}
-		}
-	}
+			return err
+		})
+	})
 	return dates
 }

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,7 +19,7 @@ func isHashName(name string) bool { return slices.Contains(hashNames, name) }
 // readHTML reads the links of a PEP 503 page.
 func (p *project) readHTML(doc document) error {
 	const maxTokenBytes = 1 << 20
-	tokens := html.NewTokenizer(bytes.NewReader(doc.body))
+	tokens := html.NewTokenizer(doc.body)
 	tokens.SetMaxBuf(maxTokenBytes)
 	base := doc.url
 	for len(p.files) <= maxEntries {
@@ -41,7 +40,7 @@ func (p *project) readHTML(doc document) error {
 			}
 		}
 	}
-	return unusable("it has more than %d entries", maxEntries)
+	return errTooManyEntries
 }
 
 func linkOf(tag html.Token) link {
@@ -70,15 +69,15 @@ func linkOf(tag html.Token) link {
 	return l
 }
 
-func renderHTML(links []link) []byte {
-	page := bytes.NewBufferString("<!DOCTYPE html>\n<html><body>\n")
+func renderHTML(w io.Writer, links []link) {
+	fmt.Fprint(w, "<!DOCTYPE html>\n<html><body>\n")
 	attribute := func(name, value string) {
 		if value != "" {
-			fmt.Fprintf(page, ` %s="%s"`, name, html.EscapeString(value))
+			fmt.Fprintf(w, ` %s="%s"`, name, html.EscapeString(value))
 		}
 	}
 	for _, l := range links {
-		page.WriteString("<a")
+		fmt.Fprint(w, "<a")
 		if hash := bestHash(l.Hashes); hash != "" {
 			l.URL += "#" + hash
 		}
@@ -88,12 +87,11 @@ func renderHTML(links []link) []byte {
 		attribute("data-core-metadata", metadataAttribute(l.Metadata))
 		attribute("data-yanked", parseString(l.Yanked))
 		if string(l.Yanked) == "true" {
-			page.WriteString(` data-yanked=""`)
+			fmt.Fprint(w, ` data-yanked=""`)
 		}
-		fmt.Fprintf(page, ">%s</a><br>\n", html.EscapeString(l.Filename))
+		fmt.Fprintf(w, ">%s</a><br>\n", html.EscapeString(l.Filename))
 	}
-	page.WriteString("</body></html>\n")
-	return page.Bytes()
+	fmt.Fprint(w, "</body></html>\n")
 }
 
 // bestHash returns NAME=DIGEST, or nothing.

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"encoding/json"
+	"io"
 	"mime"
 	"net/url"
 	"slices"
@@ -51,18 +52,20 @@ func parseProject(name string, doc document) (*project, error) {
 }
 
 func (p *project) readJSON(doc document) error {
-	fields, err := parseDocument(doc.body)
-	if err != nil {
-		return err
-	}
-	entries, err := parseArray(fields["files"])
-	for _, entry := range entries {
-		var l link
-		if len(entry) <= maxLinkBytes && json.Unmarshal(entry, &l) == nil {
-			p.add(doc.url, l)
+	return scanObject(doc.body, func(s *scanner, key string) error {
+		if key != "files" {
+			return s.skip()
 		}
-	}
-	return err
+		p.files = nil
+		return s.container('[', func() error {
+			entry, _, err := s.value()
+			var l link
+			if len(entry) <= maxLinkBytes && json.Unmarshal(entry, &l) == nil {
+				p.add(doc.url, l)
+			}
+			return err
+		})
+	})
 }
 
 // add leaves out a link that is unusable, or that leads to another project's file.
@@ -86,7 +89,7 @@ func (p *project) add(base *url.URL, l link) {
 	}
 	u.Fragment = ""
 	l.Filename, l.URL = file.filename(), u.String()
-	p.files = append(p.files, projectFile{release{file, claims[at].version, parseDate(l.UploadTime)}, l})
+	p.files = append(p.files, projectFile{release{file: file, version: claims[at].version, published: parseDate(l.UploadTime)}, l})
 }
 
 // addDates fills in those that are missing.
@@ -107,10 +110,10 @@ func (p *project) releases() []release {
 }
 
 // render judges each file by its own date: a wheel can be added to an old release.
-func (p *project) render(accept string, keep func(time.Time) bool) (string, []byte, error) {
+func (p *project) render(w io.Writer, q query) (string, error) {
 	links := []link{}
 	for _, f := range p.files {
-		if !keep(f.published) {
+		if !q.permits(f.release) {
 			continue
 		}
 		f.link.UploadTime = ""
@@ -119,13 +122,13 @@ func (p *project) render(accept string, keep func(time.Time) bool) (string, []by
 		}
 		links = append(links, f.link)
 	}
-	contentType := negotiate(accept)
+	contentType := negotiate(q.accept)
 	if contentType != simpleJSON {
-		return contentType, renderHTML(links), nil
+		renderHTML(w, links)
+		return contentType, nil
 	}
 	// Later versions of the API promise fields that an HTML index cannot supply.
-	body, err := json.Marshal(map[string]any{"meta": map[string]string{"api-version": "1.0"}, "name": p.name, "files": links})
-	return contentType, body, err
+	return contentType, json.NewEncoder(w).Encode(map[string]any{"meta": map[string]string{"api-version": "1.0"}, "name": p.name, "files": links})
 }
 
 // negotiate returns the form that the client likes best, or else plain HTML.

@@ -80,3 +80,29 @@ func TestPython_KeepsWhatAMirrorsLinksSay(t *testing.T) {
 	c.get(s.URL+"/repo/simple/a-2/").is(http.StatusOK, "?t=1&amp;u=2#md5=ab", `data-requires-python="&gt;=3"`, "data-yanked")
 	c.get(s.URL+"/repo/simple/a-2/", "Accept", simpleJSON).is(http.StatusOK, `"md5":"ab"`, `"yanked":true`)
 }
+
+func TestPython_FilesMayLieBesideThePages(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	const wheel = "/whl/demo-1.0-py3-none-any.whl"
+	s := ca.Serve(t, pages{"/whl/demo/": `<a href="` + wheel + `">`, wheel: "wheel", wheel + ".metadata": "about"})
+	c := newClient(t, ca, namesOnly, at(t, "python", s.URL+"/whl"))
+	c.get(s.URL+wheel).is(http.StatusOK, "wheel")
+	c.get(s.URL+wheel+".metadata").is(http.StatusOK, "about")
+	c.get(s.URL+"/whl/banned-1.0-py3-none-any.whl").is(http.StatusForbidden, "deny[0]")
+}
+
+func TestPython_RootKeepsItsEscapes(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	const project = "/projects/group%2Fone/pypi"
+	site := pages{project + "/simple/demo/": `<a href="../../files/demo-1.0.zip">`, project + "/files/demo-1.0.zip": "archive"}
+	s := ca.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.URL.Path = r.URL.EscapedPath()
+		site.ServeHTTP(w, r)
+	}))
+	c := newClient(t, ca, namesOnly, at(t, "python", s.URL+project+"/simple"))
+	c.get(s.URL+project+"/simple/demo/").is(http.StatusOK, project+"/files/demo-1.0.zip")
+	c.get(s.URL+project+"/files/demo-1.0.zip").is(http.StatusOK, "archive")
+	c.get(s.URL + project + "/files%2Fdemo-1.0.zip").is(http.StatusForbidden)
+}

@@ -4,13 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // Rules say which packages may be fetched.
 type Rules struct {
-	// Permits returns an error that names the rule, if one refuses the package. Nil permits all.
-	Permits func(ecosystem, name string) error
+	// Policy has allow and deny. The zero one permits all.
+	Policy wire.InstallPolicy
 	// MinAge withholds younger releases. Zero withholds none.
 	MinAge time.Duration
 	// Strict makes MinAge withhold releases that have no date, too.
@@ -19,40 +23,87 @@ type Rules struct {
 
 var errUndated = errors.New("package_install.min_age cannot be checked because the registry gives no dates for it, and strict is set")
 
-func (r Rules) checkName(ecosystem, name string) error {
-	if r.Permits == nil {
-		return nil
-	}
-	return r.Permits(ecosystem, name)
+// A judge applies Rules to one ecosystem. Its errors name the rule that refuses.
+type judge struct {
+	Rules
+	ecosystem string
+	names     func(ecosystem, name string) error
+	releases  func(ecosystem, name, version string) error
 }
 
-func (r Rules) needDates() bool { return r.MinAge > 0 }
+func newJudge(rules Rules, ecosystem string) judge {
+	return judge{Rules: rules, ecosystem: ecosystem, names: guard.NameRule(&rules.Policy), releases: guard.ReleaseRule(&rules.Policy)}
+}
 
-// checkAge takes the zero time for no date.
-func (r Rules) checkAge(published time.Time) error {
+func (j judge) needDates() bool { return j.MinAge > 0 }
+
+func (j judge) checkName(name string) error { return j.names(j.ecosystem, name) }
+
+// checkVersion checks the name too.
+func (j judge) checkVersion(name, version string) error {
+	return j.releases(j.ecosystem, name, version)
+}
+
+func (j judge) checkAge(r release) error {
 	switch {
-	case !r.needDates():
+	case !j.needDates() || r.dateDeferred:
 		return nil
-	case published.IsZero() && r.Strict:
+	case r.published.IsZero() && j.Strict:
 		return errUndated
-	case !published.IsZero() && time.Since(published) < r.MinAge:
+	case !r.published.IsZero() && time.Since(r.published) < j.MinAge:
 		return fmt.Errorf("it was published at %s, more recently than package_install.min_age (%s) permits",
-			published.UTC().Format(time.RFC3339), r.MinAge)
+			r.published.UTC().Format(time.RFC3339), j.MinAge)
 	}
 	return nil
 }
 
-func (r Rules) oldEnough(published time.Time) bool { return r.checkAge(published) == nil }
-
-// checkAny refuses a package whose releases are all withheld.
-func (r Rules) checkAny(releases []release) error {
-	switch {
-	case len(releases) == 0, slices.ContainsFunc(releases, func(rel release) bool { return r.oldEnough(rel.published) }):
-		return nil
-	case slices.ContainsFunc(releases, func(rel release) bool { return !rel.published.IsZero() }):
-		return fmt.Errorf("it has no release as old as package_install.min_age (%s)", r.MinAge)
+func (j judge) check(name string, r release) error {
+	if err := j.checkVersion(name, r.version); err != nil {
+		return err
 	}
-	return errUndated
+	return j.checkAge(r)
+}
+
+// withheld names the versions that the rules refuse, and says whether they leave none. It is empty if they refuse none.
+func (j judge) withheld(name string, releases []release) (versions string, all bool) {
+	const maxNamed = 3
+	refused := slices.DeleteFunc(slices.Clone(releases), func(r release) bool { return j.check(name, r) == nil })
+	all = len(refused) > 0 && len(refused) == len(releases)
+	slices.Reverse(refused) // so that the newest come first with no dates too
+	slices.SortStableFunc(refused, func(a, b release) int { return b.published.Compare(a.published) })
+	var named []string
+	seen := map[string]bool{}
+	for _, r := range refused {
+		if !seen[r.version] && len(named) < maxNamed {
+			named = append(named, fmt.Sprintf("%s (%v)", r.version, j.check(name, r)))
+		}
+		seen[r.version] = true
+	}
+	if more := len(seen) - len(named); more > 0 {
+		named = append(named, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(named, ", "), all
+}
+
+// liesAboveAllowed reports whether name is only the start of an entry of allow. To find a
+// package's module, the go command asks for each such prefix of its path, and needs no answer.
+func (j judge) liesAboveAllowed(name string) bool {
+	return j.ecosystem == wire.EcosystemGo &&
+		slices.ContainsFunc(j.Policy.Allow, func(entry string) bool { return strings.HasPrefix(entry, name+"/") })
+}
+
+// named returns the first few packages that deny and allow spell out.
+func (j judge) named(limit int) []string {
+	var names []string
+	for _, entry := range slices.Concat(j.Policy.Deny, j.Policy.Allow) {
+		if end := strings.IndexAny(entry[min(1, len(entry)):], "@=<>~!"); end >= 0 {
+			entry = entry[:end+1]
+		}
+		if !strings.Contains(entry, "*") && len(names) < limit {
+			names = append(names, entry)
+		}
+	}
+	return names
 }
 
 // parseDate returns the zero time for what is not a date. One with no zone is in UTC.

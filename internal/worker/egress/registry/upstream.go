@@ -12,11 +12,11 @@ import (
 	"strings"
 )
 
-const (
-	maxRedirects = 5
-	// maxIndexBytes counts them after decompression.
-	maxIndexBytes = 128 << 20
-)
+const maxRedirects = 5
+
+// downloadHeaders are the client's that go with a request for a file. Conditions
+// are safe here, because the rules are applied before the registry is asked.
+var downloadHeaders = []string{"Accept", "Accept-Encoding", "Range", "If-Range", "If-None-Match", "If-Modified-Since"}
 
 // errUnusable marks an answer that rules cannot be applied to.
 var errUnusable = errors.New("the registry's answer is unusable")
@@ -35,9 +35,25 @@ func (e *statusError) Error() string {
 	return fmt.Sprintf("the registry answered %d %s", e.code, http.StatusText(e.code))
 }
 
+func isTransient(status int) bool {
+	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
+		status >= http.StatusInternalServerError && status != http.StatusNotImplemented
+}
+
+// isDeclined reports whether the registry has answered, and would answer the same again.
+func isDeclined(err error) bool {
+	declined, ok := errors.AsType[*statusError](err)
+	return ok && !isTransient(declined.code)
+}
+
+func isMissing(err error) bool {
+	declined, ok := errors.AsType[*statusError](err)
+	return ok && (declined.code == http.StatusNotFound || declined.code == http.StatusGone)
+}
+
 // outbound makes a request on the client's behalf. It takes only the named
 // headers, since there are some that make a server read another path or method.
-func outbound(ctx context.Context, client *http.Request, method string, u *url.URL, headers ...string) *http.Request {
+func outbound(client *http.Request, method string, u *url.URL, headers ...string) *http.Request {
 	bare := &url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath, RawQuery: u.RawQuery}
 	req := &http.Request{Method: method, URL: bare, Host: u.Host, Header: http.Header{}}
 	copyHeaders(req.Header, client.Header, headers...)
@@ -45,7 +61,7 @@ func outbound(ctx context.Context, client *http.Request, method string, u *url.U
 	if hostOf(u) == hostOf(client.URL) {
 		copyHeaders(req.Header, client.Header, "Authorization")
 	}
-	return req.WithContext(ctx)
+	return req.WithContext(client.Context())
 }
 
 func copyHeaders(to, from http.Header, names ...string) {
@@ -56,11 +72,38 @@ func copyHeaders(to, from http.Header, names ...string) {
 	}
 }
 
+// An upstream makes one scope's requests to registries.
+type upstream struct {
+	next     http.RoundTripper
+	spoolDir string
+}
+
+// send passes a request on with its body.
+func (up upstream) send(req *http.Request) (*http.Response, error) {
+	out := outbound(req, req.Method, req.URL, "Accept", "Content-Type", "Content-Encoding", "Npm-Otp")
+	out.Body, out.ContentLength = req.Body, req.ContentLength
+	return up.next.RoundTrip(out)
+}
+
+// upload gives the client only the status, unless that is an error's. A server
+// that ignores the method would answer with any file, or with the way to it.
+func (up upstream) upload(req *http.Request) (*http.Response, error) {
+	resp, err := up.send(req)
+	if err != nil || resp.StatusCode >= http.StatusBadRequest {
+		return resp, err
+	}
+	resp.Body.Close()
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		return explain(req, "", http.StatusBadGateway, "the registry redirected the upload, which Sandyard does not follow while package_install rules apply"), nil
+	}
+	return reply(req, resp.StatusCode, plainText, http.NoBody, 0), nil
+}
+
 // follow sends the request that build makes for u, and again for each redirect
 // that wanted accepts. It returns the last response and the URL that gave it.
-func (s *scope) follow(u *url.URL, build func(*url.URL) *http.Request, wanted func(*url.URL) bool) (*http.Response, *url.URL, error) {
+func (up upstream) follow(u *url.URL, build func(*url.URL) *http.Request, wanted func(*url.URL) bool) (*http.Response, *url.URL, error) {
 	for range maxRedirects + 1 {
-		resp, err := s.next.RoundTrip(build(u))
+		resp, err := up.next.RoundTrip(build(u))
 		if err != nil {
 			return nil, nil, err
 		}
@@ -81,10 +124,11 @@ func (s *scope) follow(u *url.URL, build func(*url.URL) *http.Request, wanted fu
 
 // fetch gets a whole document, whatever conditions or range the client set. It
 // follows every redirect itself, or the client would be sent to an unfiltered
-// copy. It calls admit once the registry has answered, before taking any memory.
-func (s *scope) fetch(ctx context.Context, client *http.Request, u *url.URL, accept string, admit func() error) (document, error) {
-	resp, u, err := s.follow(u, func(u *url.URL) *http.Request {
-		req := outbound(ctx, client, http.MethodGet, u)
+// copy. It calls admit once the registry has answered, before taking any room.
+// The document can be read until the client's context ends.
+func (up upstream) fetch(client *http.Request, u *url.URL, accept string, limit int64, admit func() error) (document, error) {
+	resp, u, err := up.follow(u, func(u *url.URL) *http.Request {
+		req := outbound(client, http.MethodGet, u)
 		req.Header.Set("Accept", accept)
 		req.Header.Set("Accept-Encoding", "gzip")
 		return req
@@ -102,29 +146,35 @@ func (s *scope) fetch(ctx context.Context, client *http.Request, u *url.URL, acc
 	if err := admit(); err != nil {
 		return document{}, err
 	}
-	body, err := readBody(resp, maxIndexBytes)
+	body := &spool{dir: up.spoolDir}
+	err = readBody(body, resp, limit)
+	if body.file != nil {
+		context.AfterFunc(client.Context(), body.close)
+	}
 	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
-	return document{url: u, mediaType: mediaType, body: body}, err
+	return document{url: u, mediaType: mediaType, body: body.reader()}, err
 }
 
-func readBody(resp *http.Response, limit int) ([]byte, error) {
+func readBody(to *spool, resp *http.Response, limit int64) error {
 	var body io.Reader = resp.Body
 	switch encoding := strings.ToLower(resp.Header.Get("Content-Encoding")); encoding {
 	case "", "identity":
 	case "gzip":
 		var err error
 		if body, err = gzip.NewReader(body); err != nil {
-			return nil, unusable("%v", err)
+			return unusable("%v", err)
 		}
 	default:
-		return nil, unusable("it has the encoding %.20q", encoding)
+		return unusable("it has the encoding %.20q", encoding)
 	}
-	data, err := io.ReadAll(io.LimitReader(body, int64(limit)+1))
+	size, err := io.Copy(to, io.LimitReader(body, limit+1))
 	switch {
+	case to.flush() != nil:
+		return to.err
 	case err != nil:
-		return nil, unusable("%v", err)
-	case len(data) > limit:
-		return nil, unusable("it is larger than %d bytes", limit)
+		return unusable("%v", err)
+	case size > limit:
+		return unusable("it is larger than %d bytes", limit)
 	}
-	return data, nil
+	return nil
 }

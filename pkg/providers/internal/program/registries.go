@@ -92,7 +92,7 @@ func cargoSettings(index string) []string {
 	if strings.HasPrefix(index, "sparse+") {
 		index = strings.TrimSuffix(index, "/") + "/"
 	}
-	if index == "sparse+"+cargoIndex { // cargo refuses one source under two names
+	if index == cargoIndex { // cargo refuses one source under two names
 		return nil
 	}
 	return []string{`source.crates-io.replace-with="sandyard"`, fmt.Sprintf("source.sandyard.registry=%q", index)}

@@ -14,7 +14,7 @@ import (
 // pip and cargo do not report their built-in defaults.
 const (
 	pythonIndex = "https://pypi.org/simple"
-	cargoIndex  = "https://index.crates.io/"
+	cargoIndex  = "sparse+https://index.crates.io/"
 )
 
 // A Survey asks an installer for its settings, and needs no network.

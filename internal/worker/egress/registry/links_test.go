@@ -1,0 +1,63 @@
+package registry_test
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
+	"github.com/sandyard-project/sandyard/internal/worker/egress/registry"
+)
+
+func (c *client) linked(host string, registryIsReachable bool) bool {
+	return c.RoundTripper.(egress.LinkFollower).Linked(c.t.Context(), host, func(string) bool { return registryIsReachable })
+}
+
+func TestLinkedHost_IsFoundBeforeAnyIndexIsAskedFor(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	s := ca.PythonWith(t, testregistry.PythonOptions{SeparateFiles: true}, releases...)
+	c := newClient(t, ca, weekOld, at(t, "python", s.Index))
+	if c.linked(s.Files.Host, false) || len(s.Requests().Requests) != 0 {
+		t.Error("a registry that is out of reach was asked")
+	}
+	if !c.linked(s.Files.Host, true) {
+		t.Fatal("the host of the files was not found")
+	}
+	asked := len(s.Requests().Requests)
+	if c.linked("other.test", true) || len(s.Requests().Requests) != asked {
+		t.Error("another host is taken for one of files, or the registry was asked again")
+	}
+	for _, suffix := range []string{"", "/", "/.", ";x", "?x"} {
+		c.get(s.Files.URL + banned.WheelPath() + suffix).is(http.StatusForbidden)
+		c.get(s.Files.URL + young.WheelPath() + suffix).is(http.StatusForbidden)
+	}
+	c.get(s.Files.URL + old.WheelPath()).is(http.StatusOK)
+}
+
+func TestLinkedHost_IsSharedByScopesAndKeepsItsOtherUses(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	files := ca.Serve(t, pages{"/demo-1.0.zip": "demo", "/api/a b": "other", "/tool-1.0.tar.gz": "tool"})
+	s := ca.Serve(t, pages{"/demo/": `<a href="` + files.URL + `/demo-1.0.zip" data-upload-time="` + ago(time.Hour) + `">`})
+	filter := registry.NewFilter(weekOld, []registry.Registry{at(t, "python", s.URL)}, t.TempDir())
+	wrap(t, ca, filter).get(s.URL + "/demo/")
+
+	c := wrap(t, ca, filter)
+	if !c.linked(files.Host, false) {
+		t.Fatal("the host that another scope's index linked to is not known")
+	}
+	c.get(files.URL+"/demo-1.0.zip").is(http.StatusForbidden, "min_age")
+	c.get(files.URL+"/tool-1.0.tar.gz").is(http.StatusOK, "tool")
+	c.do(http.MethodPost, files.URL+"/api/a%20b").is(http.StatusOK, "other")
+}
+
+func TestEachIndex_HasTheRules(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	first, second := ca.Python(t, old), ca.Python(t, releases...)
+	c := newClient(t, ca, weekOld, at(t, "python", first.Index), at(t, "python", second.Index))
+	c.get(second.Index+"banned/").is(http.StatusForbidden, "deny[0]")
+	c.get(second.URL+young.WheelPath()).is(http.StatusForbidden, "min_age")
+}

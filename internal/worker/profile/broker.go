@@ -98,6 +98,9 @@ func newBroker(ctx context.Context, p *Profile, progress func(string)) (*broker,
 	if err != nil {
 		return nil, err
 	}
+	for _, warning := range b.UnusedCredentials() {
+		p.log.Warn().Str("event", "config_warning").Msg(warning)
+	}
 	return &broker{broker: b, found: found, sources: sources, publicRoots: sync.OnceValue(egress.PublicRoots)}, nil
 }
 

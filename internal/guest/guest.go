@@ -21,6 +21,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/memory"
 	"github.com/sandyard-project/sandyard/internal/guest/server"
+	"github.com/sandyard-project/sandyard/internal/guest/standin"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -73,6 +74,8 @@ type Config struct {
 	// Listener is the descriptor of a listening socket. With none, the guest
 	// exits once it is set up, which shows that it can be.
 	Listener int
+	// MustRedirect has such a guest fail if programs could reach the broker only through the proxy.
+	MustRedirect bool
 
 	Family process.Family
 	// Workspace, Temp and Executable are paths as jobs see them.
@@ -131,6 +134,9 @@ func Main(args []string) error {
 func serve() error {
 	// Few threads, whatever the host's size; two, so that a fork holds nothing up.
 	runtime.GOMAXPROCS(2)
+	if os.Getpid() == 1 { // and so in a network namespace of its own
+		go func() { _ = standin.Redirect() }() // while it waits for its sandbox and builds its root
+	}
 	if isSpare() {
 		if err := awaitFiles(); err != nil {
 			return err
@@ -150,6 +156,9 @@ func serve() error {
 	}
 	setLimits()
 	supervisor, err := config.supervise()
+	if err == nil && config.MustRedirect {
+		err = standin.Redirect()
+	}
 	if err != nil || config.Listener == 0 {
 		return err
 	}
@@ -185,6 +194,7 @@ func (c *Config) serverOptions(supervisor *process.Supervisor, limit *memory.Lim
 	return server.Options{
 		Start: start, Survivors: supervisor.Survivors, Began: limit.Wake,
 		Workspace: c.Workspace, Temp: c.Temp, Pids: c.Pids, Linger: linger, Image: c.Image, Confined: c.Plan != nil,
+		Redirected: c.Plan != nil && standin.Redirect() == nil,
 		FileHelper: []string{c.Executable, CommandFile}, ForwardHelper: []string{c.Executable, CommandForward},
 	}
 }

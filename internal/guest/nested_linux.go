@@ -13,6 +13,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/overlay"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/duplex"
+	"github.com/sandyard-project/sandyard/internal/guest/standin"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -86,7 +87,7 @@ func (n *Nested) prepareVolume() error {
 func (n *Nested) config() Config {
 	const cgroups = "/sys/fs/cgroup" // the container's, where runtimes find their limits and the guest counts kills
 	plan := &confine.Plan{
-		Root: &confine.Root{Tree: FirstFile, Writable: true, New: isEmptyFolder(n.upper()), Files: map[string]string{"/etc/hosts": hosts}},
+		Root: &confine.Root{Tree: FirstFile, Writable: true, New: isEmptyFolder(n.upper()), Files: map[string]string{"/etc/hosts": hosts, "/etc/resolv.conf": standin.ResolvConf}},
 		Mounts: []confine.Mount{
 			{Source: n.Workspace, Target: wire.Workspace, Writable: true, Volume: true},
 			{Source: confine.GuestPath, Target: confine.GuestPath},

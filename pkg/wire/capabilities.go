@@ -45,6 +45,8 @@ type Capabilities struct {
 	Collects bool `msgpack:"collects,omitempty"`
 	// Brokered says that its sandboxes can reach the worker's egress broker.
 	Brokered bool `msgpack:"brokered,omitempty"`
+	// Transparent says that programs reach the broker without using the proxy, over any TCP protocol. It needs Brokered.
+	Transparent bool `msgpack:"transparent,omitempty"`
 	// Images says that a session can choose its image, and WritableRoot that its sandboxes have a root user and any other.
 	Images       bool `msgpack:"images,omitempty"`
 	WritableRoot bool `msgpack:"writable_root,omitempty"`

@@ -87,6 +87,12 @@ func (c *Client) Image() *stream.Image { return c.welcome.Image }
 // HasRunFolder reports whether the sandbox has stream.RunFolder.
 func (c *Client) HasRunFolder() bool { return c.welcome.HasRunFolder }
 
+// Transparent reports whether programs in the sandbox reach the broker without using the proxy.
+func (c *Client) Transparent() bool { return c.welcome.Transparent }
+
+// PlainHTTP reports whether the guest's proxy carries requests for http:// URLs.
+func (c *Client) PlainHTTP() bool { return c.welcome.PlainHTTP }
+
 // Lost is closed when the connection has ended.
 func (c *Client) Lost() <-chan struct{} { return c.session.CloseChan() }
 

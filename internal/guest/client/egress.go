@@ -19,8 +19,10 @@ const maxStreams = 320
 
 // Broker has the guest open its proxy, and passes each connection that it
 // brings to serve, until the Client ends. serve's context also ends when its
-// connection's client has vanished. ctx bounds only the asking.
-func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context.Context, net.Conn)) error {
+// connection's client has vanished. allows, if set, answers the guest's lookups,
+// one at a time. ctx bounds only the asking.
+func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context.Context, net.Conn), allows func(stream.Lookup) bool) error {
+	e.Lookups = allows != nil
 	s, err := c.session.OpenStream()
 	if err != nil {
 		return err
@@ -45,11 +47,15 @@ func (c *Client) Broker(ctx context.Context, e stream.Egress, serve func(context
 	go func() { // ends with the session
 		defer release(s)
 		for {
-			var aborted stream.Aborted
-			if _, err := frames.Receive(&aborted); err != nil {
+			var report stream.Report
+			if _, err := frames.Receive(&report); err != nil {
 				return
 			}
-			open.abort(aborted.Stream)
+			if report.Lookup == nil {
+				open.abort(report.Aborted)
+			} else if frames.Send(stream.Verdict{Allowed: allows != nil && allows(*report.Lookup)}, nil) != nil {
+				return
+			}
 		}
 	}()
 	return nil

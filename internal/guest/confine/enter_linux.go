@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/guest/standin"
 	"github.com/sandyard-project/sandyard/pkg/process"
 )
 
@@ -42,6 +43,7 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = standin.Redirect() // a sandbox can do without, and whoever asks again is told why
 	var kept capabilitySets
 	if plan.hasWritableRoot() {
 		if err := errors.Join(dropSavedID(), protectFromRoot()); err != nil {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"io"
 	"net"
 	"sync"
 
@@ -18,17 +17,40 @@ type egressSetup struct {
 	stores    *trustStores
 }
 
-// serveEgress answers a worker's Egress, and keeps the stream for as long as the worker does.
+// serveEgress answers a worker's Egress, and keeps the stream for as long as the worker is attached.
 func (s *Server) serveEgress(st *yamux.Stream, frames *stream.Framer, e *stream.Egress) {
-	to := &brokerLink{session: st.Session(), frames: frames}
+	to := &brokerLink{session: st.Session(), answers: e.Lookups, frames: frames}
 	var answer stream.Equipped
-	to.mu.Lock() // the answer goes before any Aborted
+	to.sending.Lock() // the answer goes before any Report
 	if err := s.equip(to, e); err != nil {
 		answer.Error = err.Error()
 	}
 	_ = frames.Send(answer, nil)
-	to.mu.Unlock()
-	_, _ = io.Copy(io.Discard, st)
+	to.sending.Unlock()
+	<-st.Session().CloseChan()
+}
+
+func (s *Server) brokerLink() *brokerLink {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.brokered
+}
+
+// listen opens the proxy, and beside it the transparent one if the sandbox can have that.
+func (s *Server) listen() error {
+	listener, err := net.Listen("tcp", stream.ProxyAddress)
+	if err != nil {
+		return err
+	}
+	p := newProxy(&s.options, s.brokerLink)
+	if s.options.Redirected {
+		if err := listenTransparently(p); err != nil {
+			listener.Close()
+			return err
+		}
+	}
+	go p.serveAll(listener)
+	return nil
 }
 
 // equip applies a worker's Egress, and from then on sends that worker the proxy's connections.
@@ -37,12 +59,10 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.listening {
-		listener, err := net.Listen("tcp", stream.ProxyAddress)
-		if err != nil {
+		if err := s.listen(); err != nil {
 			return err
 		}
 		o.listening = true
-		go s.serveProxy(listener)
 	}
 	o.stores = s.options.updateStores(e)
 	o.files = s.options.trustFiles(e)
@@ -51,6 +71,9 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 	}
 	o.write(&s.options, true)
 	s.options.configureCargo(e)
+	if e.NpmStarter != "" {
+		s.options.linkNpm(e)
+	}
 	if s.options.writableRoot() {
 		s.options.configureSystem(e)
 	}

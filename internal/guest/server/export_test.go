@@ -5,5 +5,5 @@ import "net"
 // ListenOn has the proxy serve listener, in place of its fixed port.
 func (s *Server) ListenOn(listener net.Listener) {
 	s.egressSetup.listening = true
-	go s.serveProxy(listener)
+	go newProxy(&s.options, s.brokerLink).serveAll(listener)
 }

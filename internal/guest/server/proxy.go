@@ -2,169 +2,148 @@ package server
 
 import (
 	"bufio"
-	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/hashicorp/yamux"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 )
 
-const (
-	// maxProxied is above the broker's own ceiling, whose refusal says more.
-	maxProxied = 288
-	// workerTimeout lets a connection outwait a worker's restart.
-	workerTimeout = 10 * time.Second
-)
+// maxProxied is above the broker's own ceiling, whose refusal says more.
+const maxProxied = 288
 
-// A brokerLink is a worker that takes the proxy's connections.
-type brokerLink struct {
-	session *yamux.Session
+const noWorkerReply = "HTTP/1.1 503 No worker is attached to the sandbox\r\nConnection: close\r\n\r\n"
 
-	mu     sync.Mutex
-	frames *stream.Framer // of the egress stream
+// A proxy passes jobs' connections to the broker, unless they are for the sandbox itself. It allows and denies nothing.
+type proxy struct {
+	options  *Options
+	broker   broker
+	hostname string
+	// room has a token for each connection that is being served.
+	room chan struct{}
 }
 
-// abort has the worker end a stream whose client is gone, and waits until it
-// has, so that the worker never holds more streams than the proxy has room for.
-func (o *brokerLink) abort(st *yamux.Stream) {
-	o.mu.Lock()
-	_ = o.frames.Send(stream.Aborted{Stream: st.StreamID()}, nil) // fails if the worker is gone, or too old to listen
-	o.mu.Unlock()
-	_ = st.SetReadDeadline(time.Now().Add(workerTimeout))
-	_, _ = io.Copy(io.Discard, st)
+func newProxy(options *Options, b broker) *proxy {
+	hostname, _ := os.Hostname()
+	return &proxy{options: options, broker: b, hostname: strings.ToLower(hostname), room: make(chan struct{}, maxProxied)}
 }
 
-// serveProxy passes jobs' connections to the worker. It decides nothing.
-func (s *Server) serveProxy(listener net.Listener) {
-	room := make(chan struct{}, maxProxied)
+func (p *proxy) serveAll(listener net.Listener) {
 	Accept(listener, func(conn net.Conn) {
-		room <- struct{}{}
+		p.room <- struct{}{}
 		go func() {
-			defer func() { <-room }()
+			defer func() { <-p.room }()
 			defer conn.Close()
-			s.proxy(conn)
+			p.serveRequest(conn)
 		}()
 	})
 }
 
-func (s *Server) proxy(conn net.Conn) {
+func (p *proxy) serveRequest(conn net.Conn) {
 	in := bufio.NewReader(conn)
-	if s.options.writableRoot() && asksForPlainPackages(in) {
-		redirectToHTTPS(in, conn)
+	method, target := peekRequest(in)
+	if method != http.MethodConnect && strings.HasPrefix(strings.ToLower(target), "http://") {
+		p.servePlain(conn, in)
 		return
 	}
-	if inside := dialInside(in); inside != nil {
+	if method == http.MethodConnect {
+		if inside, _ := p.dialInside(target); inside != nil {
+			defer inside.Close()
+			if _, err := http.ReadRequest(in); err == nil {
+				_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n") // a failure shows in the splice
+				splice(end{conn, in}, end{inside, inside})
+			}
+			return
+		}
+	}
+	out, err := p.broker.open()
+	if err != nil {
+		_, _ = io.WriteString(conn, noWorkerReply)
+		return
+	}
+	out.carry(end{conn, in}, out.in)
+}
+
+// peekRequest returns the first two words of a connection, or as much of them as fits in the buffer.
+// It does not wait for what cannot be a request, which the broker refuses.
+func peekRequest(in *bufio.Reader) (method, target string) {
+	for {
+		_, err := in.Peek(in.Buffered() + 1)
+		start, _ := in.Peek(in.Buffered())
+		line, _, whole := strings.Cut(string(start), "\n")
+		method, rest, _ := strings.Cut(line, " ")
+		target, _, ended := strings.Cut(rest, " ")
+		if err != nil || whole || ended || strings.ContainsFunc(method, func(r rune) bool { return r < '-' || r > 'z' }) {
+			return method, target
+		}
+	}
+}
+
+func (p *proxy) servePlain(conn net.Conn, in io.Reader) {
+	request, err := readPlainRequest(in)
+	if err != nil {
+		refuse(conn, fmt.Appendf(nil, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\nThe sandbox's proxy refuses this: %v.\n", err))
+		return
+	}
+	inside, own := p.dialInside(request.target())
+	if inside != nil {
 		defer inside.Close()
-		if _, err := http.ReadRequest(in); err == nil {
-			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n") // a failure shows in the splice
-			splice(conn, in, inside)
-		}
+		sent := request.forOrigin()
+		defer sent.Close()
+		splice(end{conn, sent}, end{inside, lastReply(bufio.NewReader(inside))})
 		return
 	}
-	to, out := s.openOutward()
-	if out == nil {
-		_, _ = io.WriteString(conn, "HTTP/1.1 503 No worker is attached to the sandbox\r\nConnection: close\r\n\r\n")
+	if own && !mayBeWorkers(request.URL.Hostname()) {
+		reset(conn)
 		return
 	}
-	defer func() { _ = out.Close() }()
-	if broken := splice(conn, in, out); broken {
-		conn.Close()
-		to.abort(out)
+	if !own && p.options.writableRoot() && isFromApt(request.Request) && !p.takesPlainHTTP(request.target()) {
+		redirectToHTTPS(request, conn)
+		return
+	}
+	tunnel, refusal := p.broker.connect(request.target())
+	switch {
+	case tunnel != nil:
+		sent := request.forOrigin()
+		defer sent.Close()
+		tunnel.carry(end{conn, sent}, lastReply(tunnel.in))
+	case own: // a script that waits for its own server must not take the broker's answer for that server's
+		reset(conn)
+	default:
+		refuse(conn, refusal)
 	}
 }
 
-// dialInside connects a CONNECT for localhost to the sandbox's own server, if it has one on that port.
-func dialInside(in *bufio.Reader) net.Conn {
-	if _, err := in.Peek(1); err != nil {
-		return nil
-	}
-	start, _ := in.Peek(in.Buffered())
-	rest, connect := strings.CutPrefix(string(start), "CONNECT ")
-	target, _, whole := strings.Cut(rest, " ")
+func (p *proxy) takesPlainHTTP(target string) bool {
+	allowed, _ := p.broker.ask(stream.Lookup{Tunnel: target})
+	return allowed
+}
+
+// dialInside connects to the sandbox's own server at "host:port", if there is one. own says that the host is the sandbox.
+func (p *proxy) dialInside(target string) (conn net.Conn, own bool) {
 	host, port, err := net.SplitHostPort(target)
-	if !connect || !whole || err != nil {
-		return nil
+	if err != nil {
+		return nil, false
 	}
-	hosts := loopbacks
-	if address, err := netip.ParseAddr(host); err == nil && address.IsLoopback() {
-		hosts = []string{host}
-	} else if host != "localhost" {
-		return nil
-	}
-	return dialFirst(hosts, port)
+	addresses := p.ownAddresses(host)
+	return dialFirst(addresses, port), addresses != nil
 }
 
-var loopbacks = []string{"127.0.0.1", "::1"}
-
-// dialFirst returns nil if none accepts. A closed port refuses at once, so the timeout is for a server whose backlog is full, or a starved sandbox.
-func dialFirst(hosts []string, port string) net.Conn {
-	const timeout = 10 * time.Second
-	for _, host := range hosts {
-		if conn, err := net.DialTimeout("tcp", net.JoinHostPort(host, port), timeout); err == nil {
-			return conn
-		}
-	}
-	return nil
+// mayBeWorkers reports whether a host of the sandbox's own can also mean the worker's loopback, which a profile can allow.
+func mayBeWorkers(host string) bool {
+	address, _ := netip.ParseAddr(host)
+	return host == "localhost" || address.IsLoopback()
 }
 
-func (s *Server) openOutward() (*brokerLink, *yamux.Stream) {
-	for deadline := time.Now().Add(workerTimeout); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		s.mu.Lock()
-		to := s.brokered
-		s.mu.Unlock()
-		if to == nil {
-			continue
-		}
-		if st, err := to.session.OpenStream(); err == nil {
-			return to, st
-		}
-	}
-	return nil, nil
-}
-
-var spliceBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
-
-// splice copies both ways until both have ended, and reports whether either failed. in is what the job sends.
-func splice(job net.Conn, in io.Reader, other net.Conn) (broken bool) {
-	sent := make(chan error)
-	go func() {
-		err := pass(other, in)
-		if err != nil {
-			_ = other.SetReadDeadline(time.Now())
-		}
-		closeWrite(other)
-		sent <- err
-	}()
-	// The other side has finished; a job that keeps its own half open gets a moment, not for ever.
-	grace := 5 * time.Second
-	if broken = pass(job, other) != nil; broken {
-		grace = 0
-	}
-	closeWrite(job)
-	_ = errors.Join(job.SetReadDeadline(time.Now().Add(grace)), other.SetWriteDeadline(time.Now().Add(grace)))
-	return <-sent != nil || broken
-}
-
-// pass hides the ends' own copying methods, which would use small buffers.
-func pass(to io.Writer, from io.Reader) error {
-	buf, _ := spliceBuffers.Get().(*[128 << 10]byte)
-	defer spliceBuffers.Put(buf)
-	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buf[:])
-	return err
-}
-
-// closeWrite ends one direction, which is all that a yamux stream's Close does.
-func closeWrite(conn net.Conn) {
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.CloseWrite()
-	} else {
-		conn.Close()
-	}
+// refuse sends a reply, and reads on for a moment, since closing on an unread body would reset the connection before the client has it.
+func refuse(conn net.Conn, reply []byte) {
+	_, _ = conn.Write(reply)
+	closeWrite(conn)
+	_ = conn.SetReadDeadline(time.Now().Add(halfOpenTimeout))
+	_, _ = io.Copy(io.Discard, conn)
 }

@@ -55,7 +55,7 @@ func tunnelTo(t *testing.T, origin func(net.Conn)) (job *net.TCPConn, freed <-ch
 	if err := c.Broker(t.Context(), stream.Egress{}, func(ctx context.Context, conn net.Conn) {
 		defer close(served)
 		broker.Scope(egress.ScopeOptions{Log: zerolog.Nop()}).Serve(ctx, conn)
-	}); err != nil {
+	}, nil); err != nil {
 		t.Fatal(err)
 	}
 	conn, err := net.Dial("tcp", proxy.Addr().String())

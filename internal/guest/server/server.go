@@ -42,6 +42,8 @@ type Options struct {
 	Image *Image
 	// Confined says that the guest may hold what its jobs must not reach, so that it follows no link in /proc for them.
 	Confined bool
+	// Redirected says that standin.Redirect has set up the sandbox's network.
+	Redirected bool
 	// MemoryKills, if set, counts the processes that the memory limit has killed.
 	MemoryKills func() int64
 	// Began, if set, is called as each job begins.
@@ -74,7 +76,7 @@ func New(options Options) *Server {
 	if options.writableRoot() {
 		options.prepareRoot()
 	}
-	welcome := stream.Welcome{Boot: rand.Text(), HasRunFolder: options.Confined && isFolder(stream.RunFolder)}
+	welcome := stream.Welcome{Boot: rand.Text(), HasRunFolder: options.Confined && isFolder(stream.RunFolder), Transparent: options.Redirected, PlainHTTP: true}
 	if options.Image != nil {
 		welcome.Image = &stream.Image{Env: options.Image.Env, WritableRoot: options.writableRoot()}
 	}

@@ -44,29 +44,21 @@ func (o *Options) configureApt(e *stream.Egress) {
 	o.writeFile("/etc/apt/apt.conf.d/00sandyard", settings, 0o644, true)
 }
 
-// asksForPlainPackages reports whether a connection to the proxy begins with apt's request for an http:// URL.
-func asksForPlainPackages(in *bufio.Reader) bool {
-	if _, err := in.Peek(1); err != nil {
-		return false
-	}
-	start, _ := in.Peek(in.Buffered())
-	return strings.HasPrefix(string(start), "GET http://") && strings.Contains(string(start), "\r\nUser-Agent: Debian APT")
+func isFromApt(request *http.Request) bool {
+	return request.Method == http.MethodGet && strings.HasPrefix(request.UserAgent(), "Debian APT")
 }
 
-// redirectToHTTPS answers each request with its own URL under https. The broker carries nothing else, and stock images name their sources with http.
-func redirectToHTTPS(in io.Reader, out io.Writer) {
-	const maxRequestBytes = 64 << 10
-	limited := &io.LimitedReader{R: in}
-	for requests := bufio.NewReader(limited); ; {
-		limited.N = maxRequestBytes
-		request, err := http.ReadRequest(requests)
-		if err != nil {
-			return
-		}
+// redirectToHTTPS answers each request of a connection with its own URL under https.
+// Stock images name their sources with http, and a profile seldom allows port 80.
+func redirectToHTTPS(first *plainRequest, out io.Writer) {
+	limited := &io.LimitedReader{R: first.rest}
+	requests := bufio.NewReader(limited)
+	for request, err := first.Request, error(nil); err == nil; request, err = http.ReadRequest(requests) {
 		to := request.URL
 		to.Scheme, to.Host = "https", strings.TrimSuffix(to.Host, ":80")
 		if _, err := fmt.Fprintf(out, "HTTP/1.1 307 Temporary Redirect\r\nLocation: %s\r\nContent-Length: 0\r\n\r\n", to); err != nil {
 			return
 		}
+		limited.N = maxHeadBytes
 	}
 }

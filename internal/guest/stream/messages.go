@@ -33,6 +33,10 @@ type Welcome struct {
 	Image *Image `msgpack:"image,omitempty"`
 	// HasRunFolder says that the sandbox has RunFolder.
 	HasRunFolder bool `msgpack:"has_run_folder,omitempty"`
+	// Transparent says that the guest can carry the connections of programs that do not use its proxy.
+	Transparent bool `msgpack:"transparent,omitempty"`
+	// PlainHTTP says that its proxy turns a request for an http:// URL into a CONNECT.
+	PlainHTTP bool `msgpack:"plain_http,omitempty"`
 }
 
 // A Request is the first frame of a stream, and says what the stream is for.
@@ -64,6 +68,9 @@ const (
 	BundleFile   = "ca.pem"
 	WgetrcFile   = "wgetrc"
 	NodeShimFile = "fetch.js"
+	// ProgramFolder has links to NpmStarterFile.
+	NpmStarterFile = "npm.js"
+	ProgramFolder  = "bin"
 )
 
 // Egress holds the content of the files that go with the proxy, if any do.
@@ -72,6 +79,7 @@ type Egress struct {
 	Roots       []byte `msgpack:"roots,omitempty"`
 	PublicRoots []byte `msgpack:"public_roots,omitempty"`
 	NodeShim    string `msgpack:"node_shim,omitempty"`
+	NpmStarter  string `msgpack:"npm_starter,omitempty"`
 	// CargoSettings go in CargoFile, unless that is someone else's. With none, an earlier worker's are removed.
 	CargoFile     string `msgpack:"cargo_file,omitempty"`
 	CargoSettings string `msgpack:"cargo_settings,omitempty"`
@@ -79,6 +87,8 @@ type Egress struct {
 	InRunFolder bool `msgpack:"in_run_folder,omitempty"`
 	// Env holds the proxy's variables, which a writable root keeps for sudo, apt and login shells.
 	Env []string `msgpack:"env,omitempty"`
+	// Lookups says that the worker answers them.
+	Lookups bool `msgpack:"lookups,omitempty"`
 }
 
 // Path returns where jobs find one of its files.
@@ -94,11 +104,26 @@ type Equipped struct {
 	Error string `msgpack:"error,omitempty"`
 }
 
-// Aborted follows Equipped, once for each proxied connection whose client has
-// vanished. yamux can only half-close a stream, which says that the client
-// sends no more, not that it reads no more.
-type Aborted struct {
-	Stream uint32 `msgpack:"stream"`
+// A Report follows Equipped, any number of times. It has one of its fields.
+type Report struct {
+	// Aborted is the stream of a connection whose client has vanished. yamux can only
+	// half-close a stream, which says that the client sends no more, not that it reads no more.
+	Aborted uint32 `msgpack:"stream,omitempty"`
+	// Lookup is answered with a Verdict.
+	Lookup *Lookup `msgpack:"lookup,omitempty"`
+}
+
+// A Lookup asks the broker about its policy, and gives no leave to connect.
+type Lookup struct {
+	// Name is one that a job wants resolved. A refusal is a denial.
+	Name string `msgpack:"name,omitempty"`
+	// Tunnel, in its place, is a "host:port" that the guest could send plain HTTP to.
+	Tunnel string `msgpack:"tunnel,omitempty"`
+}
+
+// A Verdict answers a Lookup.
+type Verdict struct {
+	Allowed bool `msgpack:"allowed,omitempty"`
 }
 
 // A Job is a Program and the terms that it runs under.

@@ -21,6 +21,7 @@ func WorkerSession(conn io.ReadWriteCloser, invited *atomic.Bool) (*yamux.Sessio
 func GuestSession(conn io.ReadWriteCloser) (*yamux.Session, error) {
 	config := muxConfig()
 	config.MaxStreamWindowSize = 1 << 20 // only here: what a guest can make a worker hold stays small
+	config.StreamCloseTimeout = 0        // a job that has finished sending may go on reading for any time
 	return yamux.Server(conn, config)
 }
 

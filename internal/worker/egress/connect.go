@@ -49,7 +49,7 @@ func parseRequestLine(line string) (address.Host, error) {
 	method, target := words[0], words[1]
 	if method != http.MethodConnect {
 		host := hostOfURL(target)
-		return host, deny(host, ruleHTTPSOnly, "only HTTPS leaves the sandbox, by CONNECT through the proxy, so use an https:// URL").
+		return host, deny(host, ruleHTTPSOnly, "this request must go through the proxy by CONNECT, as that for an https:// URL does").
 			withStatus(http.StatusMethodNotAllowed)
 	}
 	host, err := address.Parse(target)

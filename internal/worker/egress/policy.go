@@ -3,6 +3,7 @@ package egress
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
@@ -85,6 +86,22 @@ func (p *policy) decide(host address.Host) (permit, error) {
 		return permit{host: host, rule: ruleMode}, nil
 	}
 	return permit{}, deny(host, ruleAllowlist, "it is not on this profile's list of allowed hosts")
+}
+
+// portsOf returns the ports on which an entry covers a name, in order.
+func (p *policy) portsOf(name string) (ports []uint16) {
+	for host := range p.exact {
+		if host.Name == name {
+			ports = append(ports, host.Port)
+		}
+	}
+	for host := range p.wildcards {
+		if strings.HasSuffix(name, "."+host.Name) {
+			ports = append(ports, host.Port)
+		}
+	}
+	slices.Sort(ports)
+	return ports
 }
 
 // entryFor returns the rule of the most specific entry that covers host.

@@ -36,10 +36,11 @@ type ScopeOptions struct {
 type Scope struct {
 	ScopeOptions
 
-	broker *Broker
-	audit  audit
-	jobs   jobs
-	open   atomic.Int64 // connections being served
+	broker  *Broker
+	audit   audit
+	jobs    jobs
+	lookups refusedLookups
+	open    atomic.Int64 // connections being served
 	// history is of the session's own secrets. In the broker's, another session could try guesses against them.
 	history secretHistory
 	// generation picks one of authorities.
@@ -56,6 +57,7 @@ type Scope struct {
 // Scope returns the broker for one sandbox. It starts nothing and derives no key.
 func (b *Broker) Scope(o ScopeOptions) *Scope {
 	s := &Scope{ScopeOptions: o, broker: b, audit: audit{o.Log, rate.NewLimiter(rate.Every(auditInterval), auditBurst)}, heldQueries: make(chan struct{}, maxHeldQueries)}
+	s.lookups.budget = rate.NewLimiter(rate.Every(lookupInterval), lookupBurst)
 	for _, secret := range b.secrets {
 		s.authorities = append(s.authorities, sync.OnceValues(func() (*authority.Authority, error) { return authority.Derive(secret, o.Digest) }))
 	}
@@ -101,6 +103,7 @@ func (s *Scope) BeginJob() (end func() []wire.Notice) {
 
 // Close frees idle outer connections. Connections being served end with their contexts.
 func (s *Scope) Close() {
+	s.auditLookupCount()
 	if s.broker.inspectsAny() {
 		s.outer().transport.CloseIdleConnections()
 	}
@@ -113,6 +116,9 @@ func (s *Scope) record(p permit, err error, moved traffic) {
 		s.tell(d)
 		s.audit.denied(d, moved)
 		return
+	}
+	if notice, ok := faultNotice(p.host, err); ok {
+		s.jobs.notify(notice)
 	}
 	s.audit.unreachable(p, err)
 }

@@ -64,7 +64,7 @@ func (s *Scope) Serve(ctx context.Context, conn net.Conn) {
 // carry takes a permitted connection down its lane. An error means that the client has had no answer yet.
 func (s *Scope) carry(ctx context.Context, c *client, p permit) error {
 	p.downloadOnly = s.downloadOnly(p)
-	if p.downloadOnly || s.broker.filtered[p.host] || s.broker.credentials[p.host] != nil || followsLink(ctx, s, p.host) {
+	if s.inspects(p) || followsLink(ctx, s, overHTTPS(p.host)) {
 		s.establish(ctx, c, p, "inspected", func(ctx context.Context) error { return s.inspect(ctx, c, p) })
 		return nil
 	}
@@ -79,6 +79,10 @@ func (s *Scope) carry(ctx context.Context, c *client, p permit) error {
 		return nil
 	})
 	return nil
+}
+
+func (s *Scope) inspects(p permit) bool {
+	return s.downloadOnly(p) || s.broker.filtered[p.host] || s.broker.credentials[p.host] != nil
 }
 
 // establish accepts the CONNECT, runs the lane until it ends or falls idle, and records the outcome.

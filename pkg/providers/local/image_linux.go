@@ -154,7 +154,7 @@ func (b *backend) confineInImage(launch *host.Launch, root *confine.Root) error 
 		switch {
 		case !strings.HasPrefix(path, "/etc/"):
 			plan.Files[path] = content
-		case path == "/etc/hosts", !root.Writable && (path == "/etc/passwd" || path == "/etc/group"):
+		case path == "/etc/hosts", path == "/etc/resolv.conf", !root.Writable && (path == "/etc/passwd" || path == "/etc/group"):
 			root.Files[path] = content
 		case !root.Writable:
 			root.Defaults[path] = content

@@ -73,6 +73,7 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		return nil, err
 	}
 	capabilities.Isolation, capabilities.Brokered = wire.IsolationNamespaces, true
+	capabilities.Transparent = b.transparent
 	capabilities.Enforces = append(b.enforcedLimits(), wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
 	return metered{host.New(settings, capabilities, b), b}, nil
 }
@@ -90,6 +91,8 @@ type backend struct {
 	ids func() layer.IDs
 	// rootLacks says why the profile's writable root cannot be given, if it has one.
 	rootLacks error
+	// transparent says that the kernel lets a sandbox redirect connections.
+	transparent bool
 }
 
 func (b *backend) Prepare(place host.Place, launch *host.Launch) error {

@@ -28,10 +28,10 @@ var obstacles = []struct {
 // probe starts a sandbox with no volume. If only its cgroup fails, the provider
 // goes on without cgroups, and does not claim the limits that need them.
 func (b *backend) probe(ctx context.Context) error {
-	err := b.try(ctx, b.confine)
+	err := b.tryWithRedirect(ctx)
 	if withCgroups := err; err != nil && ctx.Err() == nil {
 		b.cgroups = cgroup.Host{}
-		if err = b.try(ctx, b.confine); err == nil {
+		if err = b.tryWithRedirect(ctx); err == nil {
 			b.settings.Log.Warn().Err(withCgroups).Msg("cgroups do not work here, so memory is polled and CPU cannot be limited")
 		}
 	}

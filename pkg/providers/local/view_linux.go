@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/standin"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
@@ -16,11 +17,11 @@ import (
 )
 
 var ownFiles = map[string]string{
-	"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", confine.User, confine.UID, confine.Home),
-	"/etc/group":  fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", confine.User, confine.UID),
-	"/etc/hosts":  "127.0.0.1 localhost " + confine.Hostname + "\n::1 localhost\n",
-	// With no DNS, looking up any other name fails at once.
-	"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+	"/etc/passwd":        fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", confine.User, confine.UID, confine.Home),
+	"/etc/group":         fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", confine.User, confine.UID),
+	"/etc/hosts":         "127.0.0.1 localhost " + confine.Hostname + "\n::1 localhost\n",
+	"/etc/resolv.conf":   standin.ResolvConf,
+	"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 
 	confine.GitConfigPath: confine.GitConfig,
 }

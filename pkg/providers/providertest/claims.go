@@ -19,7 +19,7 @@ func GuestClaims(isolation wire.Isolation, limits ...wire.Limit) wire.Capabiliti
 // LocalClaims returns the Backend.Claims of the local provider, for this user of this machine.
 func LocalClaims() wire.Capabilities {
 	claims := GuestClaims(wire.IsolationNamespaces, wire.LimitMemory, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
-	claims.Images = true
+	claims.Images, claims.Transparent = true, true
 	if hosttest.HasCgroups() {
 		claims.Enforces = append(claims.Enforces, wire.LimitCPU)
 	}
@@ -38,7 +38,8 @@ func wantClaims(t *testing.T, got, want wire.Capabilities) {
 	}
 	for name, missing := range map[string]bool{
 		"Background": want.Background && !got.Background, "Brokered": want.Brokered && !got.Brokered,
-		"Images": want.Images && !got.Images, "WritableRoot": want.WritableRoot && !got.WritableRoot,
+		"Transparent": want.Transparent && !got.Transparent,
+		"Images":      want.Images && !got.Images, "WritableRoot": want.WritableRoot && !got.WritableRoot,
 		"Collects": want.Collects && !got.Collects, "Movable": want.Movable && !got.Movable, "Attached": want.Attached && !got.Attached,
 	} {
 		if missing {

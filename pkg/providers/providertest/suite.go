@@ -81,6 +81,8 @@ func Run(t *testing.T, b Backend) {
 		{"Isolation", isolation},
 		{"Root", root},
 		{"Egress", egress},
+		{"Egress", plainChecks.skipIf(!s.can.Brokered, "the provider has no broker")},
+		{"Egress", transparentChecks.skipIf(!s.can.Transparent, "the provider claims a network only for programs that use the proxy")},
 	} {
 		for _, name := range slices.Sorted(maps.Keys(topic.checks)) {
 			if b.Select != nil && !b.Select(topic.name+"/"+name) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// HTTPS is the port of a host that names none.
-const HTTPS = 443
+// The ports of the web. HTTPS is that of a host that names none.
+const HTTP, HTTPS = 80, 443
 
 // A Host is a destination in canonical form, so two are the same if they are ==.
 type Host struct {
@@ -46,8 +46,11 @@ func Parse(s string) (Host, error) {
 	return Host{Name: name, Port: uint16(port)}, nil
 }
 
-// String returns what Parse reads, without the port if that is 443.
+// String returns what Parse reads, without the port if that is 443, or is zero, which stands for any.
 func (h Host) String() string {
+	if h.Port == 0 {
+		return h.Name
+	}
 	return strings.TrimSuffix(h.WithPort(), ":443")
 }
 

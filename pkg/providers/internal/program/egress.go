@@ -10,21 +10,33 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers"
 )
 
-//go:embed fetch.js
-var nodeShim string
+var (
+	//go:embed fetch.js
+	nodeShim string
+	//go:embed npm.js
+	npmStarter string
+)
+
+// A Guest says what a sandbox's guest can do for its network, as in stream.Welcome.
+type Guest struct{ HasRunFolder, Transparent, PlainHTTP bool }
 
 // UseBroker points the site's programs at its guest's proxy, so that they work with no flags.
 // It returns what the guest needs to offer that.
-func (s *Site) UseBroker(e *providers.Egress, hasRunFolder bool) stream.Egress {
-	guest := stream.Egress{InRunFolder: hasRunFolder}
-	if e.Open {
+func (s *Site) UseBroker(e *providers.Egress, can Guest) stream.Egress {
+	guest := stream.Egress{InRunFolder: can.HasRunFolder}
+	switch {
+	case !e.Open:
+	case !can.Transparent:
 		guest.NodeShim = nodeShim
 		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
+	case !s.writableRoot(): // which has no /node_modules
+		guest.NpmStarter = npmStarter
+		s.starters = guest.Path(stream.ProgramFolder)
 	}
 	trust := s.useRoots(e, &guest)
 	env := s.useRegistries(e, &guest)
 	maps.Copy(env, s.Env)
-	proxy := proxyVariables(e)
+	proxy := proxyVariables(e, can)
 	maps.Copy(proxy, trust)
 	maps.Copy(env, proxy)
 	s.Env = env
@@ -36,16 +48,18 @@ func (s *Site) UseBroker(e *providers.Egress, hasRunFolder bool) stream.Egress {
 	return guest
 }
 
-func proxyVariables(e *providers.Egress) map[string]string {
+func proxyVariables(e *providers.Egress, can Guest) map[string]string {
 	env := map[string]string{}
 	both := func(name, value string) { env[name], env[strings.ToLower(name)] = value, value }
 	both("HTTPS_PROXY", "http://"+stream.ProxyAddress)
 	both("HTTP_PROXY", "")
 	both("ALL_PROXY", "")
 	both("NO_PROXY", "")
-	// If localhost can be on either side, the guest sorts out HTTPS, and plain HTTP stays inside.
-	if !e.Loopback {
+	if !e.Loopback || can.PlainHTTP {
 		both("HTTP_PROXY", "http://"+stream.ProxyAddress)
+	}
+	// If localhost can be on either side, the guest sorts it out.
+	if !e.Loopback {
 		both("NO_PROXY", "localhost,127.0.0.1,::1,0.0.0.0")
 	}
 	if e.Open {

@@ -40,6 +40,8 @@ type Site struct {
 	// UseBroker sets these.
 	found       map[string][]providers.Registry
 	nodeOptions string
+	// starters is a folder that goes before all others on the PATH.
+	starters string
 }
 
 // For returns the program that carries r out. Its error is a *wire.Error.
@@ -111,6 +113,9 @@ func (s *Site) environment(extra map[string]string) []string {
 	maps.Copy(env, s.Env)
 	if own, set := s.Env["PATH"]; set {
 		env["PATH"] = joinPaths(own, strings.Join(s.installed(), ":"))
+	}
+	if s.starters != "" {
+		env["PATH"] = joinPaths(s.starters, env["PATH"])
 	}
 	maps.Copy(env, extra)
 	s.keepInstalled(env)

@@ -65,7 +65,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 		return nil, fmt.Errorf("%w, or was started for another kind of root", ErrIncompatible)
 	}
 	if e := options.Egress; err == nil && e != nil {
-		if err = guest.Broker(bounded, options.Site.UseBroker(e, guest.HasRunFolder()), e.Serve); err != nil {
+		if err = useBroker(bounded, guest, &options.Site, e); err != nil {
 			_ = guest.Close()
 		}
 	}

@@ -62,6 +62,9 @@ const UnknownCommand = "this program is started by a worker, inside each sandbox
 // FirstFile is the descriptor of the first file that a guest inherits beyond stdio.
 const FirstFile = 3
 
+// umask is that of the guest and its jobs, whatever the worker's.
+const umask = 0o022
+
 // linger is how long a guest stays with no worker and no job.
 const linger = time.Hour
 
@@ -138,6 +141,9 @@ func serve() error {
 		go func() { _ = standin.Redirect() }() // while it waits for its sandbox and builds its root
 	}
 	if isSpare() {
+		if err := prepareSpare(); err != nil {
+			return err
+		}
 		if err := awaitFiles(); err != nil {
 			return err
 		}
@@ -209,7 +215,7 @@ func (c *Config) supervise() (*process.Supervisor, error) {
 // shedInheritance keeps from jobs what the worker happened to have: its umask,
 // its ignored signals, and any descriptors that were leaked to it.
 func shedInheritance(passed int) error {
-	syscall.Umask(0o022)
+	syscall.Umask(umask)
 	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(s) {
 			signal.Notify(make(chan os.Signal, 1), s)

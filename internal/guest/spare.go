@@ -4,8 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // SpareFiles is how many files a spare can be given. It must inherit that many
@@ -18,12 +23,30 @@ func isSpare() bool {
 	return err == nil && info.Mode()&os.ModeSocket != 0
 }
 
+// prepareSpare does what it can of a start without a sandbox. It is sent a frame with a Config, of which only the base of a Plan is set.
+func prepareSpare() error {
+	var common Config
+	if _, err := stream.NewFramer(os.Stdin, stream.MaxRequestBytes).Receive(&common); err != nil {
+		return fmt.Errorf("read the base of the root: %w", err)
+	}
+	rehearse(&stream.Hello{}, &stream.Welcome{}, &stream.Equipped{}, &stream.Request{Job: &stream.Job{}, Egress: &stream.Egress{}}, &stream.Event{Exit: &stream.Exit{}})
+	if common.Plan == nil {
+		return nil
+	}
+	syscall.Umask(umask)
+	return confine.BuildBase(common.Plan)
+}
+
+// rehearse has the codec learn the types of some messages, which takes far longer than any later use of them.
+func rehearse(messages ...any) {
+	for _, message := range messages {
+		_ = wire.Unmarshal(wire.Marshal(message), message) // only the time matters
+	}
+}
+
 // awaitFiles leaves a spare as if it had inherited its sandbox's stderr and files. It sends one
 // byte when it is ready for them, and one when it has them. It fails once the worker has gone.
 func awaitFiles() error {
-	if err := shedInheritance(SpareFiles); err != nil {
-		return err
-	}
 	if _, err := os.Stdin.Write([]byte{0}); err != nil {
 		return err
 	}

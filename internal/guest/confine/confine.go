@@ -29,7 +29,9 @@ const runFolder = "/.sandyard/run"
 type Plan struct {
 	// Root is the image beneath the mounts. With none, the root is empty.
 	Root *Root
-	// Mounts are made in order.
+	// HasBase says that this is the rest of a Split, whose base the guest has built.
+	HasBase bool
+	// Mounts are made in order, but for the optional ones, which may be made first.
 	Mounts []Mount
 	// Overlays makes each folder read-only, and has it show the files of a second one too.
 	Overlays map[string]string

@@ -21,22 +21,13 @@ var Capabilities = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SE
 // network, IPC and UTS namespaces, and must keep its main thread locked. It
 // returns the Supervisor that starts the sandbox's jobs.
 func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
-	if os.Getpid() != 1 {
-		return nil, errors.New("the guest is not pid 1 of a namespace")
-	}
 	// Started through a descriptor, the guest would be listed under its number.
 	_ = os.WriteFile("/proc/self/comm", []byte("guest"), 0)
-	cgroup, err := openCgroup(plan)
+	cgroup, err := buildRoot(plan)
 	if err != nil {
-		return nil, fmt.Errorf("open the jobs' cgroup: %w", err)
-	}
-	if err := buildRoot(plan); err != nil {
 		return nil, err
 	}
 	coverStores(plan)
-	if err := configureNamespaces(); err != nil {
-		return nil, err
-	}
 	options := process.Options{Family: family, PrepareThread: func() error { return prepareForks(plan) }}
 	options.Attributes.UseCgroupFD, options.Attributes.CgroupFD = cgroup != 0, cgroup
 	supervisor, err := process.NewSupervisor(options)
@@ -71,11 +62,15 @@ func Enter(plan *Plan, family process.Family) (*process.Supervisor, error) {
 
 // openCgroup returns a mount with nothing above it, or zero if there is no such cgroup. The kernel forks into no read-only one.
 // Until its exec a job has this descriptor, and could otherwise follow /proc/self/fd to the host's folders.
-func openCgroup(plan *Plan) (int, error) {
+func openCgroup(plan *Plan, clone func(path string) (int, error)) (int, error) {
 	if plan.Cgroup.Source == "" || plan.Cgroup.Tree != 0 {
 		return cmp.Or(plan.Cgroup.Tree, plan.CgroupDir), nil
 	}
-	return CloneTree(plan.Cgroup.Source)
+	tree, err := clone(plan.Cgroup.Source)
+	if err != nil {
+		return 0, fmt.Errorf("open the jobs' cgroup: %w", err)
+	}
+	return tree, nil
 }
 
 func configureNamespaces() error {

@@ -13,6 +13,12 @@ func Enter(*Plan, process.Family) (*process.Supervisor, error) {
 	return nil, errors.New("only Linux can confine a guest")
 }
 
+// BuildBase fails likewise.
+func BuildBase(base *Plan) error {
+	_, err := Enter(base, 0)
+	return err
+}
+
 // PreferForOOM does nothing.
 func PreferForOOM(int) {}
 

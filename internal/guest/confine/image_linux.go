@@ -27,6 +27,35 @@ var ownFolders = []string{"/dev", "/sys", filepath.Dir(GuestPath)}
 // ImageCapabilities are those that Enter needs for a plan with a Root.
 var ImageCapabilities = slices.Concat(Capabilities, overlay.Capabilities, rootJobCapabilities, []uintptr{unix.CAP_SYS_PTRACE})
 
+// buildImageRoot is buildRoot for a plan with a Root.
+func buildImageRoot(plan *Plan) (cgroup int, err error) {
+	if err := leaveHost(); err != nil {
+		return 0, err
+	}
+	if cgroup, err = openCgroup(plan, CloneTree); err != nil {
+		return 0, err
+	}
+	mounts, err := openMounts(withDevices(plan.Mounts), CloneTree)
+	if err != nil {
+		return 0, err
+	}
+	hierarchy := plan.Shown.open()
+	if err := enterImage(plan.Root, mounts); err != nil {
+		return 0, err
+	}
+	// From here on no path, whatever symlinks it holds, can name anything of the host's.
+	if err := furnish(plan, hierarchy); err != nil {
+		return 0, err
+	}
+	if err := attachAll(mounts, false); err != nil {
+		return 0, err
+	}
+	if err := finishRoot(plan, ownFolders...); err != nil {
+		return 0, err
+	}
+	return cgroup, configureNamespaces()
+}
+
 // enterImage makes an image the root, with a real folder or file for each mount to come.
 // Nothing else can change the image meanwhile, since the sandbox has no other process.
 func enterImage(root *Root, mounts []Mount) error {
@@ -55,7 +84,11 @@ func enterImage(root *Root, mounts []Mount) error {
 	if err != nil {
 		return fmt.Errorf("prepare the image: %w", err)
 	}
-	if err := pivot(site); err != nil {
+	// This stacks the old root on the new one, so it needs no folder of its own.
+	if err := changeRoot(site, "."); err != nil {
+		return err
+	}
+	if err := dropHost("."); err != nil {
 		return err
 	}
 	for _, folder := range ownFolders {
@@ -80,7 +113,7 @@ func stageImage(root *Root) (err error) {
 			return err
 		}
 	}
-	if err := errors.Join(freezeHost(), mountNew("tmpfs", stage, unix.MS_NODEV, "mode=755,size=4m")); err != nil {
+	if err := errors.Join(freezeHost("/"), mountNew("tmpfs", stage, unix.MS_NODEV, "mode=755,size=4m")); err != nil {
 		return err
 	}
 	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}

@@ -31,36 +31,34 @@ func CloneTree(path string) (int, error) {
 	return unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 }
 
-// buildRoot replaces the host's file system with one that holds only what the plan names.
-func buildRoot(plan *Plan) error {
+// buildRoot replaces the host's file system with one that holds only what the plan names, and returns the jobs' cgroup.
+func buildRoot(plan *Plan) (cgroup int, err error) {
+	switch {
+	case plan.Root != nil:
+		return buildImageRoot(plan)
+	case plan.HasBase:
+		return completeBase(plan)
+	}
+	base, rest := plan.Split()
+	if err := BuildBase(base); err != nil {
+		return 0, err
+	}
+	return completeBase(rest)
+}
+
+// leaveHost comes before any mount.
+func leaveHost() error {
+	if os.Getpid() != 1 {
+		return errors.New("the guest is not pid 1 of a namespace")
+	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("detach from the host's mounts: %w", err)
 	}
-	mounts, err := openMounts(plan.Mounts)
-	if err != nil {
-		return err
-	}
-	hierarchy := plan.Shown.open()
-	if plan.Root != nil {
-		err = enterImage(plan.Root, mounts)
-	} else {
-		err = enterEmptyRoot()
-	}
-	if err != nil {
-		return err
-	}
-	// From here on no path, whatever symlinks it holds, can name anything of the host's.
-	if err := furnish(plan); err != nil {
-		return err
-	}
-	if err := plan.Shown.show(hierarchy); err != nil {
-		return fmt.Errorf("show the limits: %w", err)
-	}
-	for _, m := range mounts {
-		if err := attach(m, plan.Root == nil); err != nil {
-			return fmt.Errorf("mount %s: %w", m.Target, err)
-		}
-	}
+	return nil
+}
+
+// finishRoot adds what goes over the mounts, and makes the root's own folders read-only.
+func finishRoot(plan *Plan, own ...string) error {
 	for folder, additions := range plan.Overlays {
 		if err := addFiles(folder, additions); err != nil {
 			return fmt.Errorf("add files to %s: %w", folder, err)
@@ -72,10 +70,7 @@ func buildRoot(plan *Plan) error {
 			return fmt.Errorf("hide %s: %w", path, err)
 		}
 	}
-	if plan.Root != nil {
-		return setReadOnly(ownFolders...)
-	}
-	return setReadOnly("/")
+	return setReadOnly(own...)
 }
 
 func setReadOnly(mounts ...string) error {
@@ -87,16 +82,20 @@ func setReadOnly(mounts ...string) error {
 	return nil
 }
 
-// openMounts returns the devices and the planned mounts, each with its Tree.
-func openMounts(planned []Mount) ([]Mount, error) {
-	var all, opened []Mount
+// withDevices puts what every sandbox has of the host's /dev and /sys before the planned mounts.
+func withDevices(planned []Mount) (all []Mount) {
 	for _, device := range slices.Concat(devices, processorFolders) {
 		all = append(all, Mount{Source: device, Target: device, Optional: true})
 	}
-	for _, m := range append(all, planned...) {
+	return append(all, planned...)
+}
+
+// openMounts returns the mounts, each with its Tree.
+func openMounts(planned []Mount, clone func(path string) (int, error)) (opened []Mount, _ error) {
+	for _, m := range planned {
 		var err error
 		if m.Tree == 0 {
-			m.Tree, err = CloneTree(m.Source)
+			m.Tree, err = clone(m.Source)
 		}
 		switch {
 		case err == nil:
@@ -115,17 +114,10 @@ func isOutOfReach(err error) bool {
 // stage is where a new root is put together: any folder that every host has.
 const stage = "/dev"
 
-func enterEmptyRoot() error {
-	if err := errors.Join(freezeHost(), mountEmpty(stage)); err != nil {
-		return err
-	}
-	return pivot(stage)
-}
-
 // freezeHost makes this namespace's copies of the host's mounts read-only, once all that is needed of them has been opened.
 // The guest's program stays on one of them, and a job can start it as /proc/self/exe, and then reach its file.
-func freezeHost() error {
-	if err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+func freezeHost(top string) error {
+	if err := unix.MountSetattr(unix.AT_FDCWD, top, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return fmt.Errorf("make the host's mounts read-only: %w", err)
 	}
 	return nil
@@ -133,8 +125,8 @@ func freezeHost() error {
 
 func mountEmpty(path string) error { return mountNew("tmpfs", path, unix.MS_NODEV, "mode=755,size=1m") }
 
-// pivot gives the mount at site a /proc, and makes it the root.
-func pivot(site string) error {
+// changeRoot gives the mount at site a /proc, makes it the root, and goes there. The old root moves to a path relative to it.
+func changeRoot(site, old string) error {
 	// The kernel allows a new /proc only while the host's is in view, and only with the same rule for access times.
 	if err := mountNew("proc", site+"/proc", unix.MS_NODEV|unix.MS_NOEXEC|accessTimeFlags("/proc"), ""); err != nil {
 		return err
@@ -142,11 +134,14 @@ func pivot(site string) error {
 	if err := os.Chdir(site); err != nil {
 		return err
 	}
-	// This stacks the old root on the new one, so it needs no folder of its own.
-	if err := unix.PivotRoot(".", "."); err != nil {
+	if err := unix.PivotRoot(".", old); err != nil {
 		return fmt.Errorf("change the root: %w", err)
 	}
-	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+	return nil
+}
+
+func dropHost(top string) error {
+	if err := unix.Unmount(top, unix.MNT_DETACH); err != nil {
 		return fmt.Errorf("drop the host's root: %w", err)
 	}
 	return os.Chdir("/")
@@ -169,8 +164,8 @@ func accessTimeFlags(path string) (flags uintptr) {
 	return flags
 }
 
-// furnish makes all that does not come from the host.
-func furnish(plan *Plan) error {
+// furnish makes all that does not come from the host. hierarchy is from plan.Shown.
+func furnish(plan *Plan, hierarchy int) error {
 	errs := []error{
 		os.MkdirAll(Temp, 0o755),
 		mountScratch("/dev/shm", plan.ShmBytes),
@@ -191,6 +186,9 @@ func furnish(plan *Plan) error {
 			errs = append(errs, makeParent(path), os.Symlink(target, path))
 		}
 	}
+	if err := plan.Shown.show(hierarchy); err != nil {
+		errs = append(errs, fmt.Errorf("show the limits: %w", err))
+	}
 	return errors.Join(errs...)
 }
 
@@ -207,6 +205,15 @@ func mountNew(kind, path string, flags uintptr, options string) error {
 	}
 	if err := unix.Mount(kind, path, kind, flags|unix.MS_NOSUID, options); err != nil {
 		return fmt.Errorf("mount %s: %w", kind, err)
+	}
+	return nil
+}
+
+func attachAll(mounts []Mount, followLinks bool) error {
+	for _, m := range mounts {
+		if err := attach(m, followLinks); err != nil {
+			return fmt.Errorf("mount %s: %w", m.Target, err)
+		}
 	}
 	return nil
 }

@@ -165,6 +165,38 @@ func TestSandboxSeesWhatWasMountedAfterTheSpareStarted(t *testing.T) {
 	hosttest.Open(t, p, newRef("")).Want("ls /usr/share", "late\n")
 }
 
+func TestSandboxSeesAFileThatWasReplacedAfterTheSpareStarted(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		t.Skip("it takes root to mount in /usr")
+	}
+	if !testmounts.Own(t) {
+		return
+	}
+	const config = "/usr/local/etc/protocols"
+	must(t, syscall.Mount("tmpfs", "/usr/local", "tmpfs", 0, "mode=755"))
+	must(t, os.Mkdir(filepath.Dir(config), 0o755))
+	must(t, os.WriteFile(config, []byte("old\n"), 0o644))
+	settings := withOwnGuest(t, hosttest.Settings(t))
+	p := hosttest.Provider(t, New, settings)
+	openInSpare(t, p, settings, "").Want("cat "+config, "old\n")
+	awaitSpare(t, settings)
+	must(t, os.WriteFile(config+".new", []byte("new\n"), 0o644))
+	must(t, os.Rename(config+".new", config))
+	hosttest.Open(t, p, newRef("")).Want("cat "+config, "new\n")
+}
+
+func TestSpare_ServesOnlyProfilesWithItsBase(t *testing.T) {
+	t.Parallel()
+	settings := withOwnGuest(t, hosttest.Settings(t))
+	for _, memory := range []int64{128, 256} {
+		settings.StateDir, settings.Limits.MemoryMB = t.TempDir(), memory
+		box := hosttest.Open(t, hosttest.Provider(t, New, settings), newRef(""))
+		box.Want("df -m --output=size /dev/shm | tail -1 | xargs; ls -A /.sandyard | grep -c host; true", fmt.Sprintf("%d\n0\n", memory/8))
+		awaitSpare(t, settings)
+	}
+}
+
 func TestSparesDoNotPileUp(t *testing.T) {
 	t.Parallel()
 	settings := withOwnGuest(t, hosttest.Settings(t))

@@ -103,17 +103,20 @@ func (l *Launch) Try(ctx context.Context) error {
 	return fmt.Errorf("exit status %d", status.ExitStatus())
 }
 
-// spareOrNew returns a guest that has its files, and waits for its Config.
-func (l *Launch) spareOrNew(ctx context.Context, log *os.File) (*launcher.Process, error) {
+// spareOrNew returns a guest that has its files, and the Config that it waits for.
+func (l *Launch) spareOrNew(ctx context.Context, log *os.File) (*launcher.Process, guest.Config, error) {
 	if l.canUseSpare() {
-		if s := spares.take(l.Kind); s != nil {
-			if s.assign(l, log) == nil {
-				return s.guest, nil
-			}
-			go s.discard()
+		base, rest := l.Config.Plan.Split()
+		s := spares.swap(ctx, l.Kind, base)
+		if s != nil && s.assign(l, log) == nil {
+			config := l.Config
+			config.Plan = rest
+			return s.guest, config, nil
 		}
+		go s.discard()
 	}
-	return l.start(ctx, log, false)
+	started, err := l.start(ctx, log, false)
+	return started, l.Config, err
 }
 
 func (l *Launch) canUseSpare() bool { return l.Kind != nil && len(l.files) <= guest.SpareFiles }
@@ -137,7 +140,7 @@ func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (
 		return record{}, err
 	}
 	defer log.Close()
-	waiting, err := l.spareOrNew(ctx, log)
+	waiting, config, err := l.spareOrNew(ctx, log)
 	if err != nil {
 		return record{}, err
 	}
@@ -147,9 +150,6 @@ func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (
 		discard(waiting)
 		return record{}, err
 	}
-	_, err = waiting.Stdin.Write(wire.Marshal(l.Config))
-	if l.canUseSpare() {
-		go spares.refill(l.Kind) // now, while this process would only wait for the guest to build its root
-	}
+	_, err = waiting.Stdin.Write(wire.Marshal(config))
 	return started, err
 }

@@ -1,16 +1,19 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/launcher"
 )
 
@@ -29,79 +32,26 @@ type Kind struct {
 	Prepare func(*Launch) error
 }
 
-type kindKey struct{ program, name string }
-
-// spares has at most one of each kind, and nil while that starts. It is the
-// process's, since a provider is never closed, and a reload makes new ones.
-var spares = shelf{held: map[kindKey]*spare{}}
-
-type shelf struct {
-	mu   sync.Mutex
-	held map[kindKey]*spare
-}
-
-// refill starts a spare unless there is one. If that fails, the next guest is started without.
-func (sh *shelf) refill(kind *Kind) {
-	key := kindKey{kind.Program, kind.Name}
-	sh.mu.Lock()
-	_, present := sh.held[key]
-	if !present {
-		sh.held[key] = nil
-	}
-	sh.mu.Unlock()
-	if present {
-		return
-	}
-	s, err := startSpare(kind)
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	if err != nil {
-		delete(sh.held, key)
-		return
-	}
-	sh.held[key] = s
-	s.expiry = time.AfterFunc(spareLife, func() {
-		sh.mu.Lock()
-		defer sh.mu.Unlock()
-		if sh.held[key] == s {
-			delete(sh.held, key)
-			go s.discard()
-		}
-	})
-}
-
-// take returns nil unless a spare is ready.
-func (sh *shelf) take(kind *Kind) *spare {
-	key := kindKey{kind.Program, kind.Name}
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	s := sh.held[key]
-	if s != nil {
-		delete(sh.held, key)
-		s.expiry.Stop()
-	}
-	return s
-}
-
-// A spare is a guest that has started in its namespaces, and has no sandbox yet.
+// A spare is a guest that has started in its namespaces and built any base of its root, and has no sandbox yet.
 // It exits when its stdin closes with no Config, and so when this process ends.
 type spare struct {
 	guest *launcher.Process
-	// program and mounts are from before it started. The second is this process's table of mounts, kept open.
-	program os.FileInfo
+	// sources and mounts are from before it started. The first has its program and what its base
+	// shows, by path, and nil for what was missing. The second is this process's table of mounts, kept open.
+	sources map[string]fs.FileInfo
 	mounts  *os.File
-	expiry  *time.Timer
 }
 
-func startSpare(kind *Kind) (_ *spare, err error) {
-	s := &spare{}
+func startSpare(kind *Kind, base *confine.Plan) (_ *spare, err error) {
+	s := &spare{sources: map[string]fs.FileInfo{}}
 	defer func() {
 		if err != nil {
 			s.discard()
 		}
 	}()
-	if s.program, err = os.Stat(kind.Program); err != nil {
-		return nil, err
+	s.sources[kind.Program], _ = os.Stat(kind.Program)
+	for _, m := range cmp.Or(base, &confine.Plan{}).Mounts {
+		s.sources[m.Source], _ = os.Stat(m.Source)
 	}
 	// Not os.Open, whose poller would use up the news of a change.
 	mounts, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -112,8 +62,15 @@ func startSpare(kind *Kind) (_ *spare, err error) {
 	if err := s.start(kind); err != nil {
 		return nil, err
 	}
+	_ = s.guest.Stdin.SetWriteDeadline(time.Now().Add(spareLife)) // it fails only on a closed file
+	if err := stream.NewFramer(s.guest.Stdin, 0).Send(guest.Config{Plan: base}, nil); err != nil {
+		return nil, err
+	}
 	// A guest of a release with no spares never answers.
-	return s, s.awaitAnswer(spareLife)
+	if err := s.awaitAnswer(spareLife); err != nil {
+		return nil, err
+	}
+	return s, s.guest.Stdin.SetWriteDeadline(time.Time{})
 }
 
 func (s *spare) start(kind *Kind) error {
@@ -143,19 +100,25 @@ func (s *spare) awaitAnswer(timeout time.Duration) error {
 	return err
 }
 
-// isFresh reports whether a guest that started now would have the same program, and see the same mounts.
-func (s *spare) isFresh(kind *Kind) bool {
-	program, err := os.Stat(kind.Program)
-	if err != nil || !os.SameFile(program, s.program) || !program.ModTime().Equal(s.program.ModTime()) {
-		return false
+// isFresh reports whether a guest that started now would have the same program, and see the same files and mounts.
+func (s *spare) isFresh() bool {
+	for path, then := range s.sources {
+		now, _ := os.Stat(path)
+		if (now == nil) != (then == nil) || now != nil && !isUnchanged(then, now) {
+			return false
+		}
 	}
 	changes, err := unix.Poll([]unix.PollFd{{Fd: int32(s.mounts.Fd()), Events: unix.POLLPRI}}, 0)
 	return err == nil && changes == 0
 }
 
+func isUnchanged(then, now fs.FileInfo) bool {
+	return os.SameFile(then, now) && then.ModTime().Equal(now.ModTime()) && then.Mode() == now.Mode()
+}
+
 // assign gives the spare all that a guest would inherit. It has used none of it until it has its Config.
 func (s *spare) assign(l *Launch, log *os.File) error {
-	if !s.isFresh(l.Kind) {
+	if !s.isFresh() {
 		return errors.New("the spare is out of date")
 	}
 	descriptors := []int{int(log.Fd())}
@@ -177,8 +140,11 @@ func (s *spare) assign(l *Launch, log *os.File) error {
 	return nil
 }
 
-// discard ends a spare, however far its start got.
+// discard ends a spare, however far its start got. s may be nil.
 func (s *spare) discard() {
+	if s == nil {
+		return
+	}
 	if s.guest != nil {
 		discard(s.guest)
 	}

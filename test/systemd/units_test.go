@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -90,6 +92,17 @@ func TestUnits(t *testing.T) {
 		want(t, kills, "oom_kill 1")
 		want(t, sameSandbox, "awake")
 		want(t, mainPID, before)
+	})
+	t.Run("ASpareBringsItsCgroupAndLimits", func(t *testing.T) {
+		session := 0
+		await(t, "a sandbox in a spare's cgroup", func() bool {
+			session++
+			return regexp.MustCompile(`-[A-Z2-7]{26}/jobs`).MatchString(sh(t, `submit run --session "s$1" -- 'cat /proc/self/cgroup'`, strconv.Itoa(session)))
+		})
+		name := "s" + strconv.Itoa(session)
+		want(t, strings.Replace(overrun, "run", "run --session "+name, 1), "memory")
+		want(t, kills+" | grep -c 'oom_kill 1'", "2")
+		sh(t, "submit destroy "+name)
 	})
 	t.Run("ARestartKeepsASandboxAndItsLimits", func(t *testing.T) {
 		sh(t, "systemctl daemon-reload; systemctl restart sandyard-worker")

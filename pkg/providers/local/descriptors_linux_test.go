@@ -1,9 +1,6 @@
 package local
 
 import (
-	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,8 +9,6 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/testing/testids"
 	"github.com/sandyard-project/sandyard/pkg/providers"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/hosttest"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -37,36 +32,10 @@ func wantProgramReadOnly(t *testing.T, box hosttest.Box) {
 	box.Want(fmt.Sprintf("test -e /proc/%d/exe && ! chmod 777 /proc/%[1]d/exe", <-started), "")
 }
 
-// inLeaves forks jobs into a version 2 cgroup that has no controller, which a host with version 1 can give too.
-type inLeaves struct {
-	*backend
-	group cgroup.Group
-}
-
-func (b inLeaves) Prepare(place host.Place, launch *host.Launch) error {
-	return errors.Join(b.backend.Prepare(place, launch), b.joinLeaves(b.group, launch))
-}
-
 func TestGuest_CgroupLeadsToNothingOfTheHost(t *testing.T) {
 	t.Parallel()
-	dir := filepath.Join(cgroup.UnifiedMount(), "sandyard-test-"+rand.Text())
-	if os.Geteuid() != 0 || cgroup.UnifiedMount() == "" || os.Mkdir(dir, 0o755) != nil {
-		if os.Geteuid() == 0 && os.Getenv("CI") == "true" {
-			t.Fatal("cannot make a cgroup of version 2")
-		}
-		t.Skip("it takes root, and cgroups of version 2")
-	}
-	group := cgroup.Group{Unified: true, Dirs: map[cgroup.Controller]string{cgroup.Pids: dir}}
-	t.Cleanup(func() { must(t, group.Remove(context.Background())) })
-	guest, jobs, _ := group.Leaves()
-	settings := withOwnGuest(t, hosttest.Settings(t))
-	p := hosttest.Provider(t, New, settings)
-	b := p.(metered).backend
-	hosttest.Open(t, p, newRef(""))
-	awaitSpare(t, settings) // which is in this process's cgroup, and so of no use
-	must(t, errors.Join(os.Mkdir(guest, 0o755), os.Mkdir(jobs, 0o755),
-		os.Chown(dir+"/cgroup.procs", b.user.uid, -1), os.Chown(jobs+"/cgroup.procs", b.user.uid, -1)))
-	box := hosttest.Open(t, host.New(b.settings, wire.Capabilities{}, inLeaves{b, group}), providers.Ref{})
+	p, _, _ := providerInLeaves(t)
+	box := hosttest.Open(t, p, providers.Ref{})
 	box.Want("grep -c '^0::.*/guest$' /proc/1/cgroup", "1\n")
 	box.Want("grep -c '^0::.*/jobs$' /proc/self/cgroup", "1\n")
 	hosts := testids.Install(t, testids.Dir(t), "/bin/true")

@@ -70,25 +70,34 @@ func kernelAtLeast(wantMajor, wantMinor int) bool {
 	return major > wantMajor || major == wantMajor && minor >= wantMinor
 }
 
-// group names a cgroup that no other worker's sandbox has.
 func (b *backend) group(name string) cgroup.Group {
+	return b.cgroups.Group(b.groupName(name), b.settings.Limits)
+}
+
+// groupName is one that no other worker's sandbox has.
+func (b *backend) groupName(name string) string {
 	hash := wire.NewContentHash()
 	fmt.Fprintf(hash, "%q %q", b.settings.Owner, b.settings.StateDir)
-	return b.cgroups.Group(fmt.Sprintf("sandyard-%x-%.32s", hash.Sum(nil)[:6], name), b.settings.Limits)
+	return fmt.Sprintf("sandyard-%x-%.32s", hash.Sum(nil)[:6], name)
 }
 
 // limit records the sandbox's cgroup before it makes it, so that a crash leaks none.
 func (b *backend) limit(place host.Place, launch *host.Launch) error {
-	group := b.group(place.Scope.String())
-	if err := place.Store(groupFile, group); err != nil {
-		return err
-	}
 	if limit := b.settings.Limits.MemoryMB; limit > 0 && !b.cgroups.Has(cgroup.Memory) {
 		tally, err := os.OpenFile(filepath.Join(place.Run, tallyFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 		if err != nil {
 			return err
 		}
 		launch.Config.PolledMemoryMB, launch.Config.MemoryTally = limit, launch.Pass(tally)
+	}
+	group := b.group(place.Scope.String())
+	if _, _, unified := group.Leaves(); unified {
+		b.planLimits(launch)
+		b.leaves(launch.Config.Plan).prepare(place, launch)
+		return nil
+	}
+	if err := place.Store(groupFile, group); err != nil {
+		return err
 	}
 	return b.join(group, launch)
 }
@@ -105,20 +114,38 @@ func (b *backend) shownLimits() confine.ShownLimits {
 	return confine.ShownLimits{Hierarchy: cgroup.UnifiedMount(), Files: cgroup.Describe(limits)}
 }
 
-// join makes a cgroup, and has the guest start its jobs there.
-func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
-	limits, plan := b.settings.Limits, launch.Config.Plan
-	launch.Config.Pids = limits.Pids
-	plan.Shown = b.shownLimits()
+func (b *backend) planLimits(launch *host.Launch) {
+	pids, plan := b.settings.Limits.Pids, launch.Config.Plan
+	launch.Config.Pids, plan.Shown = pids, b.shownLimits()
 	if !b.cgroups.Has(cgroup.Pids) && countsProcessesPerNamespace() {
-		plan.Processes = limits.Pids
+		plan.Processes = pids
 	}
-	guestUID := b.user.uid
+}
+
+func (b *backend) leaves(plan *confine.Plan) leaves {
+	limits, guestUID := b.settings.Limits, b.user.uid
 	if plan.Root != nil && plan.Root.Writable && b.user.dedicated {
 		guestUID, _ = b.ids().Host(0)
 	}
-	if err := group.Create(limits, guestUID); err != nil {
-		return fmt.Errorf("make a cgroup: %w", err)
+	create := func(group cgroup.Group) error {
+		if err := group.Create(limits, guestUID); err != nil {
+			return fmt.Errorf("make a cgroup: %w", err)
+		}
+		return nil
+	}
+	return leaves{kind: fmt.Sprint(b.group(""), limits, guestUID), group: b.group, create: create, open: b.openTree}
+}
+
+// join makes a cgroup, and has the guest start its jobs there.
+func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
+	b.planLimits(launch)
+	plan := launch.Config.Plan
+	leaves := b.leaves(plan)
+	if err := leaves.create(group); err != nil {
+		return err
+	}
+	if _, _, unified := group.Leaves(); unified {
+		return leaves.join(group, launch)
 	}
 	for _, path := range group.TasksFiles() {
 		tasks, err := os.OpenFile(path, os.O_WRONLY, 0)
@@ -127,25 +154,7 @@ func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
 		}
 		plan.CgroupTasks = append(plan.CgroupTasks, launch.Pass(tasks))
 	}
-	return b.joinLeaves(group, launch)
-}
-
-// joinLeaves is for version 2, under which the guest and its jobs are forked into their cgroups.
-func (b *backend) joinLeaves(group cgroup.Group, launch *host.Launch) error {
-	guestPath, jobsPath, ok := group.Leaves()
-	if !ok {
-		return nil
-	}
-	guest, err := os.Open(guestPath)
-	if err != nil {
-		return err
-	}
-	launch.Hold(guest)
-	launch.Kind = nil // to move a spare here would take longer than to start a guest
-	launch.Attributes.UseCgroupFD, launch.Attributes.CgroupFD = true, int(guest.Fd())
-	jobs, _, err := b.openTree(launch, confine.Mount{Source: jobsPath})
-	launch.Config.Plan.Cgroup = jobs
-	return err
+	return nil
 }
 
 func (b *backend) Release(ctx context.Context, place host.Place) error {

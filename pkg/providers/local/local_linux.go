@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/image/layer"
@@ -39,6 +40,7 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	}
 	b := &backend{settings: settings, user: hostUser(), cgroups: cgroup.Discover()}
 	b.ids = sync.OnceValue(func() layer.IDs { return layer.FindIDs(context.WithoutCancel(ctx)) })
+	b.cgroups.Sweep(unscopedGroup, time.Now())
 	if unit := b.cgroups.Undelegated; unit != "" {
 		settings.Log.Warn().Str("event", "config_warning").Msgf("the systemd unit %s is not delegated, so systemd may lift the sandboxes' limits, "+
 			"or stop the worker when a job passes memory_mb; use the units in deploy/systemd, or set Delegate=yes", unit)

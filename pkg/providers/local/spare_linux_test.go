@@ -93,9 +93,6 @@ func TestSpare_BecomesAGuestLikeAnyOther(t *testing.T) {
 	}
 	settings := withOwnGuest(t, limited(t))
 	p := hosttest.Provider(t, New, settings)
-	if _, _, unified := p.(metered).backend.group("").Leaves(); unified {
-		t.Skip("a sandbox with a version 2 cgroup uses no spare")
-	}
 	first := hosttest.Open(t, p, newRef(""))
 	second := openInSpare(t, p, settings, "")
 	if got, want := fmt.Sprint(descriptors(settings, second)), fmt.Sprint(descriptors(settings, first)); got != want {

@@ -14,6 +14,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/launcher"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -27,6 +28,10 @@ type Launch struct {
 	Started func(ctx context.Context, pid int) error
 	// Kind, if set, lets a spare stand in for a new process, and has another started for the next Launch.
 	Kind *Kind
+	// Cgroup is one that Kind.Prepare has made for a spare. It is removed with the spare, unless JoinCgroup has taken it over.
+	Cgroup *cgroup.Group
+	// JoinCgroup, if set, completes the Launch, and may pass one file. It gets the Cgroup of the spare, or nil if there is none.
+	JoinCgroup func(*cgroup.Group) error
 
 	files, held []*os.File
 }
@@ -105,21 +110,41 @@ func (l *Launch) Try(ctx context.Context) error {
 
 // spareOrNew returns a guest that has its files, and the Config that it waits for.
 func (l *Launch) spareOrNew(ctx context.Context, log *os.File) (*launcher.Process, guest.Config, error) {
+	var s *spare
 	if l.canUseSpare() {
-		base, rest := l.Config.Plan.Split()
-		s := spares.swap(ctx, l.Kind, base)
-		if s != nil && s.assign(l, log) == nil {
-			config := l.Config
-			config.Plan = rest
-			return s.guest, config, nil
-		}
-		go s.discard()
+		base, _ := l.Config.Plan.Split()
+		s = spares.swap(ctx, l.Kind, base)
+	}
+	err := l.joinCgroup(s)
+	if err == nil && s != nil && s.assign(l, log) == nil {
+		config := l.Config
+		_, config.Plan = config.Plan.Split()
+		return s.guest, config, nil
+	}
+	go s.discard()
+	if err != nil {
+		return nil, guest.Config{}, err
 	}
 	started, err := l.start(ctx, log, false)
 	return started, l.Config, err
 }
 
-func (l *Launch) canUseSpare() bool { return l.Kind != nil && len(l.files) <= guest.SpareFiles }
+// joinCgroup takes a nil spare if there is none. If a spare turns out to be unfit, its cgroup serves the new guest.
+func (l *Launch) joinCgroup(s *spare) error {
+	if l.JoinCgroup == nil {
+		return nil
+	}
+	if s == nil {
+		return l.JoinCgroup(nil)
+	}
+	err := l.JoinCgroup(s.cgroup)
+	if err == nil {
+		s.cgroup = nil
+	}
+	return err
+}
+
+func (l *Launch) canUseSpare() bool { return l.Kind != nil && len(l.files) < guest.SpareFiles }
 
 // launch starts a guest that outlives this process. Its socket listens at once.
 func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (record, error) {

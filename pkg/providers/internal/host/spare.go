@@ -14,6 +14,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/launcher"
 )
 
@@ -35,7 +36,8 @@ type Kind struct {
 // A spare is a guest that has started in its namespaces and built any base of its root, and has no sandbox yet.
 // It exits when its stdin closes with no Config, and so when this process ends.
 type spare struct {
-	guest *launcher.Process
+	guest  *launcher.Process
+	cgroup *cgroup.Group // may be nil
 	// sources and mounts are from before it started. The first has its program and what its base
 	// shows, by path, and nil for what was missing. The second is this process's table of mounts, kept open.
 	sources map[string]fs.FileInfo
@@ -83,7 +85,9 @@ func (s *spare) start(kind *Kind) error {
 	for range guest.SpareFiles {
 		l.Pass(null)
 	}
-	if err := kind.Prepare(l); err != nil {
+	err = kind.Prepare(l)
+	s.cgroup = l.Cgroup
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), spareLife)
@@ -147,6 +151,11 @@ func (s *spare) discard() {
 	}
 	if s.guest != nil {
 		discard(s.guest)
+	}
+	if s.cgroup != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+		defer cancel()
+		_ = s.cgroup.Remove(ctx) // or else a later worker sweeps it away
 	}
 	s.mounts.Close()
 }

@@ -2,6 +2,7 @@ package confine
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -57,11 +58,16 @@ func copyPublic(from, to string) error {
 		return err
 	}
 	defer file.Close()
-	content, err := trust.Read(file)
+	size, err := trust.Size(file)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(to, content, 0o644)
+	copied, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyN(copied, file, size)
+	return errors.Join(err, copied.Close())
 }
 
 // copyAnchors fails unless it can copy everything, so that none of the system's roots is hidden.

@@ -13,8 +13,7 @@ import (
 type egressSetup struct {
 	mu        sync.Mutex
 	listening bool
-	files     map[string]string
-	stores    *trustStores
+	files     egressFiles
 }
 
 // serveEgress answers a worker's Egress, and keeps the stream for as long as the worker is attached.
@@ -64,19 +63,7 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 		}
 		o.listening = true
 	}
-	o.stores = s.options.updateStores(e)
-	o.files = s.options.trustFiles(e)
-	if e.NodeShim != "" {
-		o.files[e.Path(stream.NodeShimFile)] = e.NodeShim
-	}
-	o.write(&s.options, true)
-	s.options.configureCargo(e)
-	if e.NpmStarter != "" {
-		s.options.linkNpm(e)
-	}
-	if s.options.writableRoot() {
-		s.options.configureSystem(e)
-	}
+	o.files.apply(&s.options, e)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -84,18 +71,4 @@ func (s *Server) equip(to *brokerLink, e *stream.Egress) error {
 		s.brokered = to
 	}
 	return nil
-}
-
-// restore puts back the files that a job has removed, as it may along with the rest of /tmp.
-func (o *egressSetup) restore(options *Options) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.write(options, false)
-	o.stores.refresh()
-}
-
-func (o *egressSetup) write(options *Options, replace bool) {
-	for path, content := range o.files {
-		options.writeFile(path, content, 0o444, replace)
-	}
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -85,5 +86,22 @@ func (o *Options) writeFile(path, content string, mode fs.FileMode, replace bool
 	_, err = file.WriteString(content)
 	if errors.Join(err, file.Chmod(mode), file.Close()) != nil || os.Rename(file.Name(), dir.join(filepath.Base(path))) != nil {
 		_ = os.Remove(file.Name())
+	}
+}
+
+// writeLink is writeFile for a symlink.
+func (o *Options) writeLink(path, target string, replace bool) {
+	dir, err := o.makeFolder(filepath.Dir(path), 0o755)
+	if err != nil {
+		return
+	}
+	defer dir.close()
+	link := dir.join(filepath.Base(path))
+	if err := os.Symlink(target, link); !errors.Is(err, fs.ErrExist) || !replace {
+		return
+	}
+	draft := dir.join(".new-" + rand.Text())
+	if os.Symlink(target, draft) != nil || os.Rename(draft, link) != nil {
+		_ = os.Remove(draft)
 	}
 }

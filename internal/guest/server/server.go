@@ -252,7 +252,7 @@ func (s *Server) run(j *job, spec *stream.Job) {
 	if s.options.Began != nil {
 		s.options.Began()
 	}
-	s.egressSetup.restore(&s.options)
+	s.egressSetup.files.restore(&s.options)
 	exit := s.carryOut(j, spec)
 	if exit.Code != 0 && s.options.MemoryKills != nil {
 		kills := s.options.MemoryKills()

@@ -18,6 +18,8 @@ type trustStores struct {
 	roots   []trust.Root
 	// updated holds how each file looked when it last got the roots.
 	updated map[string]fileState
+	// readOnlyBundle is the path of a system bundle that has the roots and that no job can remove, if there is one.
+	readOnlyBundle string
 }
 
 type fileState struct {
@@ -34,7 +36,9 @@ func (o *Options) updateStores(e *stream.Egress) *trustStores {
 			if store.Kind == trust.Bundle && !hasContent(store.Path) {
 				t.fillCopy(store.Path, e.PublicRoots)
 			}
-			t.update(store)
+			if t.update(store) && store.Kind == trust.Bundle && t.readOnlyBundle == "" {
+				t.readOnlyBundle = coveredBy(store.Path)
+			}
 		}
 	case len(t.roots) > 0 || len(rootsIn(trust.LocalAnchors)) > 0:
 		t.prepareWritableRoot(e.PublicRoots)
@@ -66,18 +70,33 @@ func (t *trustStores) prepareWritableRoot(public []byte) {
 	t.updateAnchors(trust.LocalAnchors)
 	t.removeOthers(index)
 	for _, root := range t.roots {
-		t.link(filepath.Join(index, root.Name()+".pem"), filepath.Join(trust.LocalAnchors, root.Name()+".crt"))
+		t.options.writeLink(filepath.Join(index, root.Name()+".pem"), filepath.Join(trust.LocalAnchors, root.Name()+".crt"), false)
 	}
-	t.link(trust.OpenSSLBundle, trust.DefaultBundle)
+	if isFolder(filepath.Dir(trust.OpenSSLBundle)) {
+		t.options.writeLink(trust.OpenSSLBundle, trust.DefaultBundle, false)
+	}
 }
 
-func (t *trustStores) update(store trust.Store) {
+// update reports whether the store has got the roots.
+func (t *trustStores) update(store trust.Store) bool {
 	if store.Kind == trust.Anchors {
 		t.updateAnchors(store.Path)
-		return
+		return true
 	}
-	_ = store.Kind.Update(func(flags int) (*os.File, error) { return t.options.openFile(store.Path, flags) }, t.roots)
+	err := store.Kind.Update(func(flags int) (*os.File, error) { return t.options.openFile(store.Path, flags) }, t.roots)
 	t.updated[store.Path] = stateOf(store.Path)
+	return err == nil
+}
+
+// coveredBy returns the system's bundle on which a copy is mounted, or "".
+func coveredBy(copied string) string {
+	ours, _ := os.Stat(copied)
+	for _, path := range trust.Bundles {
+		if shown, err := os.Stat(path); err == nil && os.SameFile(ours, shown) {
+			return path
+		}
+	}
+	return ""
 }
 
 // fillCopy is for the empty bundle that a read-only image is given if it has none.
@@ -110,14 +129,6 @@ func (t *trustStores) removeOthers(path string) {
 		if !wanted[strings.TrimSuffix(filepath.Base(file), filepath.Ext(file))] {
 			_ = os.Remove(file)
 		}
-	}
-}
-
-// link makes a symlink if its folder exists and has nothing of that name.
-func (t *trustStores) link(path, target string) {
-	if dir, err := t.options.openFolder(filepath.Dir(path)); err == nil {
-		_ = os.Symlink(target, dir.join(filepath.Base(path)))
-		dir.close()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 )
 
 // MaxStoreBytes is many times a real bundle or key store. A larger one is left as it is.
@@ -38,20 +39,43 @@ func (k Kind) With(content []byte, roots []Root) ([]byte, error) {
 	return bundleWith(content, roots)
 }
 
-// Read returns the content of a store's file. It refuses one that some user could not read, which is no store.
-func Read(file *os.File) ([]byte, error) {
+// Size returns that of a store's file. It refuses one that some user could not read, which is no store.
+func Size(file *os.File) (int64, error) {
 	info, err := file.Stat()
 	switch {
 	case err != nil:
-		return nil, err
+		return 0, err
 	case !info.Mode().IsRegular() || info.Mode()&0o004 == 0:
-		return nil, errors.New("it is not a file that every user can read")
+		return 0, errors.New("it is not a file that every user can read")
 	case info.Size() > MaxStoreBytes:
-		return nil, fmt.Errorf("it is over the limit of %d bytes", MaxStoreBytes)
+		return 0, fmt.Errorf("it is over the limit of %d bytes", MaxStoreBytes)
 	}
-	content := make([]byte, info.Size())
+	return info.Size(), nil
+}
+
+func read(file *os.File) ([]byte, error) {
+	size, err := Size(file)
+	if err != nil {
+		return nil, err
+	}
+	content := make([]byte, size)
 	_, err = io.ReadFull(file, content)
 	return content, err
+}
+
+// holds reports whether a store's file has this content. It reads a piece at a time, since new memory is what makes a start slow.
+func holds(file *os.File, content []byte) bool {
+	if size, err := Size(file); err != nil || size != int64(len(content)) {
+		return false
+	}
+	buffer := make([]byte, 16<<10)
+	for want := range slices.Chunk(content, len(buffer)) {
+		got := buffer[:len(want)]
+		if _, err := io.ReadFull(file, got); err != nil || !bytes.Equal(got, want) {
+			return false
+		}
+	}
+	return true
 }
 
 // Update gives a Bundle or a KeyStore these roots. It writes in place, so that the file keeps its owner, and a mount of it
@@ -62,7 +86,7 @@ func (k Kind) Update(open func(flags int) (*os.File, error), roots []Root) error
 		return err
 	}
 	defer file.Close()
-	old, err := Read(file)
+	old, err := read(file)
 	if err != nil {
 		return err
 	}
@@ -76,8 +100,8 @@ func (k Kind) Update(open func(flags int) (*os.File, error), roots []Root) error
 	}
 	defer writable.Close()
 	// A job may have put another file there meanwhile. An overlay's copy of the same one can have a new inode, so the content decides.
-	if present, err := Read(writable); err != nil || !bytes.Equal(present, old) {
-		return errors.Join(err, errors.New("it has changed meanwhile"))
+	if !holds(writable, old) {
+		return errors.New("it has changed meanwhile")
 	}
 	// What needs new room goes first, so that a full disk leaves the store whole.
 	kept := min(len(old), len(content))

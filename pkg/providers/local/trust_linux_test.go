@@ -66,6 +66,8 @@ func TestTrust_TheHostsStoreGetsEachWorkersRoots(t *testing.T) {
 	box.Require("openssl")
 	wantVerified(box, "", first, true)
 	box.Want("test -w "+trust.DefaultBundle+" || echo read-only", "read-only\n")
+	box.Want("rm -r /tmp/.sandyard $SSL_CERT_FILE", "")
+	wantVerified(box, "-no-CApath -CAfile /tmp/.sandyard/ca.pem", first, true)
 
 	box = hosttest.Open(t, p, providers.Ref{Handle: box.Info().Handle, Generation: 1, Egress: second.egress()})
 	wantVerified(box, "", first, false)
@@ -108,7 +110,7 @@ func TestImage_StoresGetEachWorkersRoots(t *testing.T) {
 				wantVerified(box, options, absent, false)
 			}
 			box.Want("cat /etc/pki/ca-trust/source/anchors/*", own.root+string(trust.Root(present.der()).PEM()))
-			box.Want("cat $SSL_CERT_FILE", present.root+"\n"+own.root)
+			box.Want(`grep -v -e "^#" -e "^$" $SSL_CERT_FILE`, present.root+own.root)
 			for _, path := range keyStores {
 				wantInKeyStore(t, box, path, own, present)
 			}

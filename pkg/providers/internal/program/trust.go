@@ -17,7 +17,10 @@ func (s *Site) useRoots(e *providers.Egress, guest *stream.Egress) map[string]st
 	if guest.Roots == nil {
 		return nil
 	}
-	env := map[string]string{"SYSTEM_WGETRC": guest.Path(stream.WgetrcFile)} // built with GnuTLS, wget reads none of the others
+	env := map[string]string{
+		"SYSTEM_WGETRC":                    guest.Path(stream.WgetrcFile), // built with GnuTLS, wget reads none of the others
+		"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": guest.Path(stream.BundleFile), // gRPC for Python brings roots of its own
+	}
 	for _, name := range wire.CAVariables() {
 		env[name] = guest.Path(stream.BundleFile)
 	}

@@ -8,9 +8,11 @@ import (
 	"io"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
 	dockercontainer "github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
@@ -73,7 +75,8 @@ func (c imageCopy) withContainer(ctx context.Context, role, imageID string, moun
 			return err
 		}
 	}
-	labels := map[string]string{container.LabelOwner: c.owner, container.LabelScope: ""} // or the image's own label would be inherited
+	// An empty scope, or the image's own label would be inherited.
+	labels := map[string]string{container.LabelOwner: c.owner, container.LabelScope: "", labelRootImage: c.imageID}
 	made, err := c.engine.ContainerCreate(ctx,
 		&dockercontainer.Config{Image: imageID, Entrypoint: []string{guestPath}, WorkingDir: "/", Labels: labels, NetworkDisabled: true},
 		&dockercontainer.HostConfig{NetworkMode: "none", Mounts: mounts}, nil, nil, name)
@@ -81,6 +84,18 @@ func (c imageCopy) withContainer(ctx context.Context, role, imageID string, moun
 		return err
 	}
 	return errors.Join(use(made.ID), c.engine.removeContainer(ctx, made.ID))
+}
+
+// removeStaleCopiers removes the containers of a copy that was cut short and never tried again. They keep its image and its volume in use.
+func removeStaleCopiers(ctx context.Context, engine *daemon, owner string) error {
+	filter := filters.NewArgs(filters.Arg("label", container.LabelOwner+"="+owner), filters.Arg("label", labelRootImage))
+	all, err := engine.ContainerList(ctx, dockercontainer.ListOptions{All: true, Filters: filter})
+	for _, c := range all {
+		if c.Labels[container.LabelScope] == "" && time.Since(time.Unix(c.Created, 0)) > pullTimeout {
+			err = errors.Join(err, engine.removeContainer(ctx, c.ID))
+		}
+	}
+	return err
 }
 
 func (c imageCopy) write(ctx context.Context, from, to string) error {
@@ -97,7 +112,7 @@ func (c imageCopy) write(ctx context.Context, from, to string) error {
 
 // shiftArchive turns the archive of a container's files into that of a copy.
 func shiftArchive(to io.Writer, from io.Reader) error {
-	in, out := tar.NewReader(from), tar.NewWriter(to)
+	in, out := tar.NewReader(untilTrailer{from}), tar.NewWriter(to)
 	if err := out.WriteHeader(shiftHeader(&tar.Header{Typeflag: tar.TypeDir, Mode: 0o755})); err != nil {
 		return err
 	}
@@ -118,6 +133,20 @@ func shiftArchive(to io.Writer, from io.Reader) error {
 			return err
 		}
 	}
+}
+
+// untilTrailer makes the end of a stream an error. Package tar stops at an archive's trailer, but also accepts one that ends between two files.
+type untilTrailer struct{ io.Reader }
+
+func (r untilTrailer) Read(b []byte) (int, error) {
+	n, err := r.Reader.Read(b)
+	if errors.Is(err, io.EOF) {
+		if n > 0 {
+			return n, nil
+		}
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
 }
 
 // shiftHeader returns nil for a device. It keeps no extended attribute but file capabilities, since an overlay obeys some.

@@ -151,6 +151,9 @@ func (s *rootStore) release(ctx context.Context, b box) error {
 
 // prune removes the copies that no sandbox needs and whose image has been removed, and the pins that outlived their sandbox.
 func (s *rootStore) prune(ctx context.Context) error {
+	if err := removeStaleCopiers(ctx, s.engine, s.owner); err != nil {
+		return err
+	}
 	list, err := s.engine.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", container.LabelOwner+"="+s.owner))})
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ func lacksForRoot(info system.Info, gVisor bool) error {
 	const fewIDs = "has too few ids to give a sandbox %d of its own, from %d up; use an ordinary engine, or the local provider"
 	switch {
 	case gVisor:
-		return errors.New("gVisor lacks the mounts with which the guest makes a writable root; use the runtime runc")
+		return errors.New("under gVisor a job that is root could kill the guest; use the runtime runc")
 	case slices.Contains(info.SecurityOptions, "name=rootless"):
 		return fmt.Errorf("a rootless engine "+fewIDs, guest.NestedIDs, guest.FirstNestedID)
 	case slices.Contains(info.SecurityOptions, "name=userns"):

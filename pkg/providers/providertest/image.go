@@ -35,6 +35,7 @@ func (s *suite) tenantsImage(t *testing.T) {
 		}
 		return Start(t, cmd).Wait()
 	}
+	defer fleet.Submit(t, "destroy", "first") // an engine outlasts the fleet
 	run("first", "").WantStatus(0)
 	other := filepath.Join(t.TempDir(), "other.creds")
 	Start(t, fleet.Command("yardctl", "tenants", "add", "other")).Wait().WantStatus(0)

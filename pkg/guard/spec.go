@@ -64,6 +64,12 @@ func errNoRule(ecosystem string) error {
 	return fmt.Errorf("the ecosystem %.40q has no built-in rule (these have: %s)", ecosystem, list(Ecosystems()))
 }
 
+// CheckSpec refuses text that no policy would accept as a spec. Its error reads on from a subject, as "breaks the baseline rule".
+func CheckSpec(ecosystem, text string) error {
+	_, err := parseSpec(ecosystem, text)
+	return err
+}
+
 // parseSpec checks text against the baseline and then the ecosystem's grammar.
 // Its error names the rule that was broken, and never quotes text.
 func parseSpec(ecosystem, text string) (Spec, error) {
@@ -72,11 +78,11 @@ func parseSpec(ecosystem, text string) (Spec, error) {
 		return Spec{}, errNoRule(ecosystem)
 	}
 	if err := checkBaseline(text); err != nil {
-		return Spec{}, fmt.Errorf("breaks the baseline rule: %w", err)
+		return Spec{}, fmt.Errorf("breaks the baseline rule: %w%s", err, adviceFor(ecosystem, text))
 	}
 	name, err := g.parse(text)
 	if err != nil {
-		return Spec{}, fmt.Errorf("breaks the %s rule: %w", ecosystem, err)
+		return Spec{}, fmt.Errorf("breaks the %s rule: %w%s", ecosystem, err, adviceFor(ecosystem, text))
 	}
 	return Spec{Ecosystem: ecosystem, Text: text, Name: name}, nil
 }

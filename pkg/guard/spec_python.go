@@ -46,6 +46,9 @@ func parsePython(text string) (string, error) {
 	if strings.Contains(text, ";") {
 		return "", errors.New("environment markers are not accepted")
 	}
+	if isRequirementsFile(text) {
+		return "", errors.New("it is named like a file; write a package of that name with '-' for the dot")
+	}
 	name, rest := cutPython(text)
 	if !isPythonName(name) {
 		return "", errors.New("it does not start with a valid name, followed by nothing, [extras] or a comparison such as ==")

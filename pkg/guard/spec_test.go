@@ -99,3 +99,28 @@ func FuzzParseSpec(f *testing.F) {
 		}
 	})
 }
+
+func TestCheckSpec_SaysWhatWorksInPlaceOfACommonMistake(t *testing.T) {
+	t.Parallel()
+	const fromFile = "`submit install -r FILE`"
+	for _, c := range []struct{ ecosystem, spec, want string }{
+		{"python", "tinypkg >= 1.0", "no spaces, as name>=1.0,<2"},
+		{"node", "left right", "no spaces, as name@^1.2"},
+		{"python", "-r", fromFile},
+		{"python", "-r requirements.txt", fromFile},
+		{"python", "--requirement=dev", fromFile},
+		{"python", "requirements.txt", fromFile},
+		{"python", "Requirements-Dev.IN", fromFile},
+		{"python", "./deps/base.txt", fromFile},
+		{"python", "--upgrade", "none of the installer's options"},
+	} {
+		if err := guard.CheckSpec(c.ecosystem, c.spec); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%q: error = %v, want %q", c.spec, err, c.want)
+		}
+	}
+	for _, spec := range []string{"todo-txt", "todo.txt==1.0", "zc.lockfile"} {
+		if err := guard.CheckSpec("python", spec); err != nil {
+			t.Errorf("%q: error = %v, want none", spec, err)
+		}
+	}
+}

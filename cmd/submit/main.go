@@ -77,10 +77,11 @@ func run(args []string) int {
 // what it has not reported as a result.
 type app struct {
 	json      bool
-	promoting bool   // so a result's extension is shown
-	namesOnly bool   // of a listing
-	outDir    string // for a cell's outputs
-	status    int    // to exit with
+	promoting bool        // so a result's extension is shown
+	namesOnly bool        // of a listing
+	outDir    string      // for a cell's outputs
+	status    int         // to exit with
+	failure   *wire.Error // of the last result
 	client    *client.Client
 }
 

@@ -86,22 +86,3 @@ func (c *codeCommand) source() (string, error) {
 func decodeText(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
-
-type installCommand struct {
-	sandboxFlags
-	Ecosystem string   `short:"e" placeholder:"NAME" help:"python (the default), node, go or cargo."`
-	DryRun    bool     `help:"Give the guard's verdict, and install nothing."`
-	Specs     []string `arg:"" name:"spec" help:"After --: packages of the ecosystem's registry, with or without versions."`
-}
-
-func (c *installCommand) Run(a *app) error {
-	action := client.Install
-	if c.DryRun {
-		action = client.CheckInstall
-	}
-	err := a.do(action(c.Ecosystem, c.Specs...), c.options())
-	if err == nil && c.DryRun && !c.Detach && !a.json && a.status == 0 {
-		fmt.Println("allowed")
-	}
-	return err
-}

@@ -74,6 +74,7 @@ func (a *app) report(r *client.Result) {
 	if streams.isBroken() {
 		return
 	}
+	a.failure = r.Error
 	if status := exitStatus(r); status != 0 {
 		a.status = status
 	}

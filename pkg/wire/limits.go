@@ -14,6 +14,7 @@ const (
 	MaxSpecBytes    = 256       // one package of an install
 	MaxImageBytes   = 512       // a reference to an image
 	MaxNameBytes    = 256       // an id, or the name of a session, profile, user or group
+	MaxPackages     = 256       // the specs of one install
 )
 
 // What a sandbox keeps of output that is too long for a result.
@@ -27,7 +28,6 @@ const (
 	maxArgs     = 16384
 	maxEnvBytes = 64 << 10 // names and values in all
 	maxGroups   = 256
-	maxPackages = 256
 )
 
 const (

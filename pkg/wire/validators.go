@@ -119,8 +119,8 @@ func validateInstall(r *ExecutionRequest) error {
 	switch {
 	case len(r.Packages) == 0:
 		return invalid("install needs at least one package")
-	case len(r.Packages) > maxPackages:
-		return Errorf(CodeTooLarge, "there are %d packages; the limit is %d", len(r.Packages), maxPackages)
+	case len(r.Packages) > MaxPackages:
+		return Errorf(CodeTooLarge, "there are %d packages; the limit is %d", len(r.Packages), MaxPackages)
 	}
 	for i, spec := range r.Packages {
 		if len(spec) > MaxSpecBytes {

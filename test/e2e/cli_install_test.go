@@ -25,6 +25,9 @@ profiles:
   npm:
     policy: {package_install: {ecosystems: [node]}}
     local: {package_registries: {node: "http://127.0.0.1:4873"}}
+  echo:
+    policy: {package_install: {deny: ["bad==1.0"]}}
+    local: {package_installers: {python: [echo]}}
   slow:
     policy: {package_install: {timeout: 1}}
     local: {package_installers: {python: [sh, -c, sleep 300]}}
@@ -80,6 +83,13 @@ func TestInstall(t *testing.T) {
 			until [ -s log ]; do sleep 0.05; done`, manifest)).WantStatus(0)
 		sh.submit("install", "-e", "node", "demo@^1").WantStatus(0)
 		sh.submit("code", "-l", "node", "console.log(require('demo').answer)").Want(0, "42\n")
+	})
+	subtest(t, f, "ReadsARequirementsFile", func(_ *testing.T, sh shell) {
+		sh = sh.with("--profile", "echo")
+		sh.feed("\ufeff# tools\r\ndemo [x] >= 1.0\r\nbad\r\n", "install", "-r", "-", "--", "first").Want(0, "first demo[x]>=1.0 bad\n")
+		sh.feed("demo\n\nbad == 1.0.0\n", "install", "-r", "-", "--", "first").WantStatus(125).WantInStderr("deny[0]", "packages[2] is at stdin:3")
+		sh.feed("demo\nold; python_version < '3'\n", "install", "-r", "-").WantStatus(125).WantInStderr("stdin:2: ", "marker")
+		sh.submit("install", "--", "-r", "requirements.txt").WantStatus(125).WantInStderr("submit install -r FILE")
 	})
 	subtest(t, f, "HasATimeoutOfItsOwn", func(_ *testing.T, sh shell) {
 		sh.submit("install", "--profile", "slow", "demo").WantStatus(124).WantInStderr(string(wire.NoticeInstallIncomplete))

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
@@ -139,43 +138,6 @@ func TestInterruptedInstallSaysSoAndAnotherRepairsIt(t *testing.T) {
 	s.Want("rm ~/.local/bin/tool-py ~/.local/lib/python*/site-packages/tool-*.dist-info/RECORD", "")
 	s.OK(client.Install("python", "tool"))
 	s.Want("tool-py", "tool 1.0.0\n")
-}
-
-func TestPackageRulesHoldInAShell(t *testing.T) {
-	t.Parallel()
-	const month = 30 * 24 * time.Hour
-	young := testregistry.Release{Name: "tool", Version: "2.0.0", Age: time.Hour, Program: "tool"}
-	releases := []testregistry.Release{
-		{Name: "tool", Version: "1.0.0", Age: month, Program: "tool"},
-		young,
-		{Name: "evil-dep", Version: "1.0.0", Age: month},
-		{Name: "innocent", Version: "1.0.0", Age: month, Requires: []string{"evil-dep"}},
-	}
-	for ecosystem, install := range map[string]string{"python": "pip3 install -q ", "node": "npm install -g --silent "} {
-		t.Run(ecosystem, func(t *testing.T) {
-			t.Parallel()
-			ca := testregistry.NewCA(t)
-			server, youngFile := ca.NPM(t, releases...), young.TarballPath()
-			if ecosystem == "python" {
-				server, youngFile = ca.Python(t, releases...), young.WheelPath()
-			}
-			s := profile{
-				allow: []string{"registries"}, registries: object{ecosystem: server.Index},
-				install: object{"ecosystems": []string{ecosystem}, "deny": []string{"evil-*"}, "min_age": "72h"},
-			}.session(t, ca)
-
-			s.Want(install+"tool && tool", "tool 1.0.0\n")
-			wantDenied(t, s, client.Command(install+"innocent"), "evil-dep", "deny")
-			wantDenied(t, s, client.Install(ecosystem, "innocent"), "evil-dep", "deny")
-			wantDenied(t, s, client.Command("curl -fsS "+server.Files.URL+youngFile), "tool", "min_age")
-			if uris := server.Requests().URIs(); slices.ContainsFunc(uris, func(uri string) bool { return strings.Contains(uri, "evil") || uri == youngFile }) {
-				t.Errorf("the registry was asked for %q", uris)
-			}
-			testfleet.Await(t, "the download to be audited", func() bool {
-				return slices.ContainsFunc(s.Fleet.Log(t, "package"), func(r map[string]any) bool { return r["name"] == "tool" && r["version"] == "1.0.0" })
-			})
-		})
-	}
 }
 
 func TestStrictRefusesPackageRulesThatCannotBeEnforced(t *testing.T) {

@@ -72,12 +72,13 @@ type profile struct {
 	credentials []object
 	registries  object
 	env         object
+	read        []string
 	lax         bool
 }
 
 func (p profile) config(t *testing.T, ca *testregistry.CA) string {
 	policy := object{
-		"timeout": "5m", "strict": !p.lax, "fs_allow_read": prefixes,
+		"timeout": "5m", "strict": !p.lax, "fs_allow_read": slices.Concat(prefixes, p.read),
 		"network_egress": "allowlist", "network_allow": p.allow, "network_allow_private": []string{"127.0.0.1/32"},
 	}
 	env, path := object{"GOSUMDB": "off", "GOTOOLCHAIN": "local"}, []string{}

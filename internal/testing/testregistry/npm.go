@@ -38,6 +38,11 @@ func (r Release) tarball(t testing.TB) []byte {
 	}.tarball(t)
 }
 
+func integrity(tarball []byte) string {
+	digest := sha512.Sum512(tarball)
+	return "sha512-" + base64.StdEncoding.EncodeToString(digest[:])
+}
+
 func (r Release) manifest() object {
 	manifest := object{"name": r.Name, "version": r.Version, "dependencies": r.dependencies()}
 	if r.Program != "" {
@@ -67,11 +72,10 @@ func (n npmRegistry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	versions, times := object{}, object{}
 	for _, release := range releases {
-		digest := sha512.Sum512(n.tarballs[release.TarballPath()])
 		manifest := release.manifest()
 		manifest["dist"] = object{
 			"tarball":   "https://" + r.Host + release.TarballPath(),
-			"integrity": "sha512-" + base64.StdEncoding.EncodeToString(digest[:]),
+			"integrity": integrity(n.tarballs[release.TarballPath()]),
 		}
 		versions[release.Version] = manifest
 		if !release.Undated {

@@ -134,7 +134,7 @@ func TestCheck_RefusesASpecThatWouldGetADeniedRelease(t *testing.T) {
 	t.Parallel()
 	denying := func() wire.Policy {
 		p := installs("python", "node", "go", "cargo")
-		p.PackageInstall.Deny = []string{"p==1.2.3", "@s/p@1.2.3", "example.com/m@v1.2.3", "c@1.2.3"}
+		p.PackageInstall.Deny = []string{"p==1.2.3", "p==2.1+cpu", "@s/p@1.2.3", "example.com/m@v1.2.3", "c@1.2.3"}
 		return p
 	}
 	brokered := func(p wire.Policy) *wire.Profile {
@@ -143,7 +143,7 @@ func TestCheck_RefusesASpecThatWouldGetADeniedRelease(t *testing.T) {
 		return profile
 	}
 	for _, tc := range []struct{ ecosystem, pinsDenied, open, fine string }{
-		{"python", "p==1.2.3 P[x]==1.2.3.0 p(===1.2.3) p>=1,==1.2.3+cpu", "p p>=1 p==1.2.* p!=1.0", "p==1.2.4 q q==1.2.3"},
+		{"python", "p==1.2.3 P[x]==1.2.3.0 p(===1.2.3) p>=1,==1.2.3+cpu", "p p>=1 p==1.2.* p!=1.0 p==2.1", "p==1.2.4 p==2.1+gpu q q==1.2.3"},
 		{"node", "@s/p@1.2.3 @s/p@=v1.2.3", "@s/p @s/p@latest @s/p@^1.2.3 @s/p@1.2 @s/p@1.2.3||1.2.4", "@s/p@1.2.4 @s/q"},
 		{"go", "example.com/m@v1.2.3 example.com/m/cmd/x@v1.2.3", "example.com/m@latest example.com/m/x@v1.2 example.com/m@abcdef0", "example.com/m@v1.2.4 example.com/mm@latest"},
 		{"cargo", "c@1.2.3 C@=1.2.3", "c c@^1.2.3 c@=1.2", "c@1.2.4 d"},

@@ -52,6 +52,8 @@ type deniedReleases struct {
 	// beneath also matches the packages of a Go module that name matches.
 	name, beneath matcher
 	holds         versionSet
+	// label is what follows a + in the entry, as in torch==2.1+cpu.
+	label string
 }
 
 func newPackageRules(p *wire.InstallPolicy) map[string]packageRule {
@@ -68,7 +70,8 @@ func newPackageRule(p *wire.InstallPolicy, ecosystem string) packageRule {
 	for i, entry := range p.Deny {
 		if name, holds, err := parseReleases(ecosystem, entry); err == nil { // or it is a name, or another ecosystem's
 			names := []string{name}
-			r.releases = append(r.releases, deniedReleases{i, newMatcher(names, g.alike, false), newMatcher(names, g.alike, g.nested), holds})
+			_, label, _ := strings.Cut(entry, "+")
+			r.releases = append(r.releases, deniedReleases{i, newMatcher(names, g.alike, false), newMatcher(names, g.alike, g.nested), holds, strings.TrimSpace(label)})
 		}
 	}
 	return r
@@ -132,11 +135,17 @@ func (r packageRule) checkSpec(spec Spec, filtered bool) error {
 	}
 	entries := r.releasesOf(spec.Name, true)
 	_, versions := r.versioning.cut(spec.Text)
-	if version := r.versioning.pinned(versions); version != "" {
-		return r.checkVersion(entries, version)
+	version := r.versioning.pinned(versions)
+	if version != "" {
+		if err := r.checkVersion(entries, version); err != nil {
+			return err
+		}
 	}
-	if len(entries) > 0 && !filtered {
-		return fmt.Errorf("the installer could pick a release that package_install.deny[%d] names, so the spec must pin one version", entries[0].index)
+	for _, entry := range entries {
+		build, isBuild := r.versioning.parse(version + "+" + entry.label) // which pip would take for that version
+		if !filtered && (version == "" || isBuild && entry.holds(build)) {
+			return fmt.Errorf("the installer could pick a release that package_install.deny[%d] names, so the spec must pin one version", entry.index)
+		}
 	}
 	return nil
 }

@@ -139,25 +139,3 @@ func TestInterruptedInstallSaysSoAndAnotherRepairsIt(t *testing.T) {
 	s.OK(client.Install("python", "tool"))
 	s.Want("tool-py", "tool 1.0.0\n")
 }
-
-func TestStrictRefusesPackageRulesThatCannotBeEnforced(t *testing.T) {
-	t.Parallel()
-	ca := testregistry.NewCA(t)
-	undated := ca.PythonWith(t, testregistry.PythonOptions{NoDates: true}, testregistry.Release{Name: "tool", Version: "1.0.0"})
-	modules := ca.Go(t, testregistry.Release{Name: "example.test/tool", Version: "v1.0.0"})
-	p := profile{
-		allow: []string{"registries"}, registries: object{"python": undated.Index, "go": modules.Index},
-		install: object{"ecosystems": []string{"python", "go"}, "min_age": "72h"},
-	}
-	s := p.session(t, ca)
-	wantDenied(t, s, client.Install("python", "tool"), "date")
-	wantDenied(t, s, client.Command("go install example.test/tool@latest"), modules.Host, "strict")
-	if r := s.Do(client.Install("go", "example.test/tool@latest"), client.Options{}); wire.CodeOf(r.Err()) != wire.CodePolicyUnenforceable {
-		t.Errorf("a Go install got %s with %v, want %s", r.Status, r.Err(), wire.CodePolicyUnenforceable)
-	}
-
-	p.lax = true
-	s = p.session(t, ca)
-	s.OK(client.Install("python", "tool"))
-	s.OK(client.Command("curl -fsS " + modules.Index + "/example.test/tool/@v/list"))
-}

@@ -36,6 +36,7 @@ func (s spelling) releases() []testregistry.Release {
 		return testregistry.Release{Name: fmt.Sprintf(s.name, name), Version: version, Age: age, Requires: requires}
 	}
 	return []testregistry.Release{
+		{Name: fmt.Sprintf(s.name, "dateless"), Version: "1.0.0", Undated: true},
 		release("tool", "1.0.0", 90*day, fmt.Sprintf(s.anyRelease, "part")),
 		release("tool", "1.1.0", 80*day, fmt.Sprintf(s.anyRelease, "part")),
 		release("tool", "1.2.0", 70*day), // denied
@@ -84,13 +85,6 @@ func serve(t *testing.T, ca *testregistry.CA, ecosystem string, releases ...test
 	}[ecosystem](t, releases...)
 }
 
-func underRules(t *testing.T, ca *testregistry.CA, registries object) *providertest.Fleet {
-	return providertest.NewFleet(t, bin, profile{
-		allow: []string{"registries"}, registries: registries, env: object{"FETCHED": fetched}, read: []string{fetched},
-		install: object{"ecosystems": everyEcosystem["ecosystems"], "deny": denied, "min_age": "720h"},
-	}.config(t, ca))
-}
-
 func (in installer) command(name string) client.Action {
 	return client.Command(fmt.Sprintf("mkdir %[1]s; cd %[1]s; ", name) + fmt.Sprintf(in.install, name))
 }
@@ -109,11 +103,11 @@ func (in installer) wantTheRulesToHold(t *testing.T, s *providertest.Session) {
 	}
 }
 
-// wantNothingRefusedFetched allows for a go.mod, which go reads for every module of its graph.
+// wantNothingRefusedFetched allows for the date of a Go release, which the broker reads, and its go.mod, which go needs for its graph.
 func wantNothingRefusedFetched(t *testing.T, server *testregistry.Server) {
 	for _, uri := range server.Requests().URIs() {
-		refused := slices.ContainsFunc([]string{"evil", "1.6.6", "1.2.0", "1.3.0"}, func(word string) bool { return strings.Contains(uri, word) })
-		if refused && !strings.HasSuffix(uri, ".mod") && !strings.HasSuffix(uri, ".info") {
+		withheld := slices.ContainsFunc([]string{"1.6.6", "1.2.0", "1.3.0"}, func(version string) bool { return strings.Contains(uri, version) })
+		if strings.Contains(uri, "evil") || withheld && !strings.HasSuffix(uri, ".mod") && !strings.HasSuffix(uri, ".info") {
 			t.Errorf("%s was asked for %s", server.Host, uri)
 		}
 	}
@@ -130,7 +124,10 @@ func TestEveryInstallerKeepsToThePackageRules(t *testing.T) {
 			registries[ecosystem] = []string{serve(t, ca, ecosystem).Index, server.Index}
 		}
 	}
-	fleet := underRules(t, ca, registries)
+	fleet := providertest.NewFleet(t, bin, profile{
+		allow: []string{"registries"}, registries: registries, env: object{"FETCHED": fetched}, read: []string{fetched},
+		install: object{"ecosystems": everyEcosystem["ecosystems"], "deny": denied, "min_age": "720h"},
+	}.config(t, ca))
 	for _, in := range installers {
 		t.Run(in.name, func(t *testing.T) {
 			t.Parallel()
@@ -144,6 +141,9 @@ func TestEveryInstallerKeepsToThePackageRules(t *testing.T) {
 		wantDenied(t, s, client.Install("python", "by-name"), "evil-dep", "deny")
 		s.OK(client.Install("python", "tool>=1"))
 		s.Want("python3 -c 'import tool, part'", "tool 1.1.0\npart 1.0.0\n")
+		for ecosystem, spec := range map[string]string{"python": "dateless", "node": "dateless", "go": "example.test/dateless@latest", "cargo": "dateless"} {
+			wantDenied(t, s, client.Install(ecosystem, spec), "min_age", " date")
+		}
 		young := testregistry.Release{Name: "tool", Version: "1.3.0"}
 		wantDenied(t, s, client.Command("curl -fsS ${npm_config_registry%/}"+young.TarballPath()), "tool", "min_age")
 		testfleet.Await(t, "the download to be audited", func() bool {
@@ -162,4 +162,13 @@ func TestNPMKeepsToThePackageRulesOnVerdaccio(t *testing.T) {
 	}.config(t, ca))
 	npmInstaller.wantTheRulesToHold(t, fleet.Session(t, "default"))
 	wantNothingRefusedFetched(t, server)
+}
+
+func TestAReleaseWithNoDatePassesWithoutStrict(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	undated := ca.PythonWith(t, testregistry.PythonOptions{NoDates: true}, testregistry.Release{Name: "tool", Version: "1.0.0"})
+	profile{
+		allow: []string{"registries"}, registries: object{"python": undated.Index}, install: object{"min_age": "72h"}, lax: true,
+	}.session(t, ca).OK(client.Install("python", "tool"))
 }

@@ -1,7 +1,7 @@
 //go:build tools
 
-// Package tools tests the broker with the real pip, npm, git, curl, go and
-// cargo, in local sandboxes, against servers on loopback. `make test-tools` runs it.
+// Package tools tests the broker with the real installers and
+// clients, in local sandboxes, against servers on loopback. `make test-tools` runs it.
 package tools
 
 import (

@@ -12,7 +12,7 @@ import (
 func TestADeniedReleaseIsNeverIgnored(t *testing.T) {
 	t.Parallel()
 	const config = `profiles: {default: {policy: {package_install: {deny: ["bad==1.0"]}}, local: {package_installers: {python: [echo]}}}}`
-	providertest.NewFleet(t, releasedDir, config).Worker(t, "check").WantStatus(2).WantInStderr("package_install.deny[0]")
+	providertest.NewFleet(t, releasedDir, config).Worker(t, "check").WantStatus(1).WantInStderr("package_install.deny[0]")
 
 	// The last release's agent takes the entry for a name that nothing has, and leaves the refusal to the worker.
 	cluster := rig.NewCluster(t, binDir, 1)

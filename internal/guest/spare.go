@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"syscall"
 
@@ -34,7 +35,14 @@ func prepareSpare() error {
 		return nil
 	}
 	syscall.Umask(umask)
-	return confine.BuildBase(common.Plan)
+	if err := confine.BuildBase(common.Plan); err != nil {
+		return err
+	}
+	// The first listener has the runtime probe the network, which is up by now.
+	if listener, err := net.Listen("tcp", "127.0.0.1:0"); err == nil {
+		listener.Close()
+	}
+	return nil
 }
 
 // rehearse has the codec learn the types of some messages, which takes far longer than any later use of them.

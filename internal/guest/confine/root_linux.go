@@ -179,11 +179,11 @@ func furnish(plan *Plan, hierarchy int) error {
 		}
 	}
 	for path, content := range plan.Files {
-		errs = append(errs, makeParent(path), os.WriteFile(path, []byte(content), 0o644))
+		errs = append(errs, withParent(path, func() error { return os.WriteFile(path, []byte(content), 0o644) }))
 	}
 	for _, links := range []map[string]string{deviceLinks, plan.Symlinks} {
 		for path, target := range links {
-			errs = append(errs, makeParent(path), os.Symlink(target, path))
+			errs = append(errs, withParent(path, func() error { return os.Symlink(target, path) }))
 		}
 	}
 	if err := plan.Shown.show(hierarchy); err != nil {
@@ -193,6 +193,17 @@ func furnish(plan *Plan, hierarchy int) error {
 }
 
 func makeParent(path string) error { return os.MkdirAll(filepath.Dir(path), 0o755) }
+
+// withParent calls create again if path's folder had to be made. Most exist, and looking first would double the calls.
+func withParent(path string, create func() error) error {
+	if err := create(); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeParent(path); err != nil {
+		return err
+	}
+	return create()
+}
 
 // mountScratch bounds the number of files too, as each takes the kernel's memory.
 func mountScratch(path string, size int64) error {
@@ -242,17 +253,18 @@ func attach(m Mount, followLinks bool) error {
 	return unix.MoveMount(m.Tree, "", unix.AT_FDCWD, m.Target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
 }
 
+// makeMountPoint leaves whatever is there already.
 func makeMountPoint(m Mount) error {
-	if _, err := os.Stat(m.Target); err == nil {
+	err := withParent(m.Target, func() error {
+		if m.isFolder() {
+			return os.Mkdir(m.Target, 0o755)
+		}
+		return unix.Mknod(m.Target, unix.S_IFREG|0o444, 0)
+	})
+	if errors.Is(err, fs.ErrExist) {
 		return nil
 	}
-	if m.isFolder() {
-		return os.MkdirAll(m.Target, 0o755)
-	}
-	if err := makeParent(m.Target); err != nil {
-		return err
-	}
-	return unix.Mknod(m.Target, unix.S_IFREG|0o444, 0)
+	return err
 }
 
 func (m Mount) isFolder() bool {

@@ -108,25 +108,43 @@ func (l *Launch) Try(ctx context.Context) error {
 	return fmt.Errorf("exit status %d", status.ExitStatus())
 }
 
-// spareOrNew returns a guest that has its files, and the Config that it waits for.
-func (l *Launch) spareOrNew(ctx context.Context, log *os.File) (*launcher.Process, guest.Config, error) {
+// run gives a spare or a new guest its Config, once keep has recorded that guest. keep may be called again, for another.
+func (l *Launch) run(ctx context.Context, log *os.File, keep func(process.Identity) error) error {
 	var s *spare
 	if l.canUseSpare() {
 		base, _ := l.Config.Plan.Split()
-		s = spares.swap(ctx, l.Kind, base)
+		var refill func()
+		s, refill = spares.take(ctx, l.Kind, base)
+		defer refill() // last, when this process would only wait for the guest
 	}
 	err := l.joinCgroup(s)
-	if err == nil && s != nil && s.assign(l, log) == nil {
+	// The record is written while the spare takes its files.
+	if err == nil && s != nil && s.sendFiles(l, log) == nil && keep(s.guest.Identity) == nil && s.awaitAnswer(assignTimeout) == nil {
+		s.mounts.Close()
 		config := l.Config
 		_, config.Plan = config.Plan.Split()
-		return s.guest, config, nil
+		return configure(s.guest, config)
 	}
 	go s.discard()
 	if err != nil {
-		return nil, guest.Config{}, err
+		return err
 	}
 	started, err := l.start(ctx, log, false)
-	return started, l.Config, err
+	if err != nil {
+		return err
+	}
+	if err := keep(started.Identity); err != nil {
+		discard(started)
+		return err
+	}
+	return configure(started, l.Config)
+}
+
+// configure leaves the guest to itself.
+func configure(started *launcher.Process, config guest.Config) error {
+	defer started.Close()
+	_, err := started.Stdin.Write(wire.Marshal(config))
+	return err
 }
 
 // joinCgroup takes a nil spare if there is none. If a spare turns out to be unfit, its cgroup serves the new guest.
@@ -165,16 +183,10 @@ func (p *provider) launch(ctx context.Context, place Place, ref providers.Ref) (
 		return record{}, err
 	}
 	defer log.Close()
-	waiting, config, err := l.spareOrNew(ctx, log)
-	if err != nil {
-		return record{}, err
-	}
-	defer waiting.Close()
-	started := record{Guest: waiting.Identity, Family: l.Config.Family, fingerprints: p.fingerprints, Root: root}
-	if err := errors.Join(place.Store(recordFile, started), place.keepCopy(started)); err != nil {
-		discard(waiting)
-		return record{}, err
-	}
-	_, err = waiting.Stdin.Write(wire.Marshal(config))
+	started := record{Family: l.Config.Family, fingerprints: p.fingerprints, Root: root}
+	err = l.run(ctx, log, func(id process.Identity) error {
+		started.Guest = id
+		return errors.Join(place.Store(recordFile, started), place.keepCopy(started))
+	})
 	return started, err
 }

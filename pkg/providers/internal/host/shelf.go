@@ -31,8 +31,8 @@ type order struct {
 	awaited atomic.Bool
 }
 
-// swap returns the spare that was on the shelf, or nil, and has another started for the next sandbox.
-func (sh *shelf) swap(ctx context.Context, kind *Kind, base *confine.Plan) (taken *spare) {
+// take returns the spare that is on the shelf, or nil. refill must be called, and has another started unless one is starting.
+func (sh *shelf) take(ctx context.Context, kind *Kind, base *confine.Plan) (taken *spare, refill func()) {
 	key := shelfKey{kind.Program, kind.Name, string(wire.Marshal(base))}
 	sh.await(ctx, key)
 	sh.mu.Lock()
@@ -42,17 +42,18 @@ func (sh *shelf) swap(ctx context.Context, kind *Kind, base *confine.Plan) (take
 		case <-held.done:
 			taken = held.spare
 		default:
-			return nil
+			return nil, func() {}
 		}
 	}
 	next := &order{done: make(chan struct{})}
 	sh.held[key] = next
-	go func() {
-		next.spare, _ = startSpare(kind, base) // the new guest that starts in its place says why
-		close(next.done)
-		time.AfterFunc(spareLife, func() { sh.expire(key, next) })
-	}()
-	return taken
+	return taken, func() {
+		go func() {
+			next.spare, _ = startSpare(kind, base) // the new guest that starts in its place says why
+			close(next.done)
+			time.AfterFunc(spareLife, func() { sh.expire(key, next) })
+		}()
+	}
 }
 
 // await waits for a spare that is starting, unless another sandbox has.

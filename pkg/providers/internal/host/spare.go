@@ -120,8 +120,8 @@ func isUnchanged(then, now fs.FileInfo) bool {
 	return os.SameFile(then, now) && then.ModTime().Equal(now.ModTime()) && then.Mode() == now.Mode()
 }
 
-// assign gives the spare all that a guest would inherit. It has used none of it until it has its Config.
-func (s *spare) assign(l *Launch, log *os.File) error {
+// sendFiles gives the spare all that a guest would inherit. It has used none of it until it has its Config.
+func (s *spare) sendFiles(l *Launch, log *os.File) error {
 	if !s.isFresh() {
 		return errors.New("the spare is out of date")
 	}
@@ -137,10 +137,6 @@ func (s *spare) assign(l *Launch, log *os.File) error {
 	if _, _, err := socket.WriteMsgUnix([]byte{0}, unix.UnixRights(descriptors...), nil); err != nil {
 		return fmt.Errorf("send the files: %w", err)
 	}
-	if err := s.awaitAnswer(assignTimeout); err != nil {
-		return err
-	}
-	s.mounts.Close()
 	return nil
 }
 

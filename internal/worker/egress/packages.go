@@ -78,28 +78,36 @@ func followsLink(ctx context.Context, s *Scope, host address.Host) bool {
 }
 
 const (
-	maxNotedPackages = 1024
+	maxNotedPackages = 2048
 	// maxNamed is how many packages, or hosts, a job's notices name.
 	maxNamed = 5
 )
 
 // packageNotes gathers what is news only once a job has ended.
 type packageNotes struct {
-	// withheld has the indexes that lost releases, and after which nothing of the package was downloaded. The filter
-	// never sees a version's pin: this is the trace of one that could not be met.
-	withheld   []Package
+	// withheld has the indexes that lost releases, of packages of which nothing was downloaded or refused.
+	// The filter never sees a version's pin: this is the trace of one that could not be met.
+	withheld []Package
+	// answered holds the others' ecosystems and names. The go command reads an index after a download too.
+	answered   map[[2]string]bool
 	denied     bool
 	unfiltered []string
 }
 
 func (n *packageNotes) add(p Package) {
+	key := [2]string{p.Ecosystem, p.Name}
 	n.denied = n.denied || p.Denied != ""
-	if p.Failed != "" {
+	if p.Failed != "" || n.answered[key] {
 		return
 	}
 	n.withheld = slices.DeleteFunc(n.withheld, func(q Package) bool { return q.Ecosystem == p.Ecosystem && q.Name == p.Name })
-	if p.Withheld != "" {
+	switch {
+	case p.Withheld != "":
 		n.withheld = append(n.withheld[max(0, len(n.withheld)+1-maxNotedPackages):], p)
+	case n.answered == nil:
+		n.answered = map[[2]string]bool{key: true}
+	case len(n.answered) < maxNotedPackages:
+		n.answered[key] = true
 	}
 }
 

@@ -37,7 +37,7 @@ func TestPackageRules_GiveEachJobItsNotices(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ urls, want []string }{
 		"a file on a linked host": {[]string{"other.test/banned-1.zip"}, []string{"egress_denied: deny[0]"}},
-		"an older release":        {[]string{"api.test/simple/demo/", "other.test/demo-1.zip", "proxy.test/"}, nil},
+		"an older release":        {[]string{"api.test/simple/demo/", "other.test/demo-1.zip", "api.test/simple/demo/", "proxy.test/"}, nil},
 		"a pin that is hidden":    {[]string{"api.test/simple/demo/"}, []string{"releases_withheld: demo from the installer: 2 (it was published at 2901"}},
 		"a failing index":         {[]string{"api.test/simple/broken/"}, []string{"egress_failed: broken: the registry answered 502"}},
 		"an index that is not listed": {

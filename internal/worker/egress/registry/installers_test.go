@@ -2,7 +2,9 @@ package registry_test
 
 import (
 	"bufio"
+	"crypto/rand"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +15,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/mod/sumdb"
+	"golang.org/x/mod/sumdb/note"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
@@ -134,4 +139,23 @@ func TestGo_FindsThePackagesModuleAndStopsAtARefusal(t *testing.T) {
 	sh.expect("go mod download a.test/team/Tool@v1.1.0", false, "package_install.deny[0]")
 	sh.expect("go mod download a.test/team/Tool@v1.2.0", false, "package_install.min_age")
 	sh.expect("go mod download a.test/other@latest", false, "it is not in package_install.allow")
+}
+
+func TestGo_VerifiesChecksumsThroughTheFilter(t *testing.T) {
+	t.Parallel()
+	const name, version = "a.test/Tool", "v1.0.0"
+	ca := testregistry.NewCA(t)
+	s := ca.Go(t, testregistry.Release{Name: name, Version: version, Age: 30 * day})
+	signer, verifier, err := note.GenerateKey(rand.Reader, "sum.test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Its sums are wrong, so a mismatch shows that go has had the signed record and its proof.
+	database := ca.Serve(t, sumdb.NewServer(sumdb.NewTestServer(signer, func(path, version string) ([]byte, error) {
+		return fmt.Appendf(nil, "%s %s h1:wrong\n%[1]s %[2]s/go.mod h1:wrong\n", path, version), nil
+	})))
+	c := newClient(t, ca, weekOld, at(t, "go", s.Index), at(t, "go", database.URL))
+	sh := newShell(t, front(t, ca, c),
+		"GOPROXY="+s.Index, "SSL_CERT_FILE="+ca.File(), "GOSUMDB="+verifier+" "+database.URL, "GOTOOLCHAIN=local", "GOFLAGS=-modcacherw")
+	sh.expect("go mod download "+name+"@"+version, false, "sum.test: h1:wrong")
 }

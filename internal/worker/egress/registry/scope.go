@@ -95,15 +95,7 @@ func (s *scope) serveIndex(req *http.Request, src *source, p page) (*http.Respon
 	}
 	var resp *http.Response
 	done, err := s.loader.with(req, src, p, func(x index, q query) (err error) {
-		withheld, all := src.withheld(p.name, x.releases())
-		if all {
-			resp = s.reporter.refuse(req, about, fmt.Errorf("no release is left: %s", withheld)) //nolint:bodyclose // it is returned
-			return nil
-		}
-		if withheld != "" && p.part == "" {
-			s.reporter.withhold(about, withheld)
-		}
-		resp, err = s.render(req, x, q) //nolint:bodyclose // it is returned
+		resp, err = s.answer(req, src, about, x, q) //nolint:bodyclose // it is returned
 		return err
 	})
 	if err != nil {
@@ -112,6 +104,21 @@ func (s *scope) serveIndex(req *http.Request, src *source, p page) (*http.Respon
 	}
 	resp.Body = heldBody{resp.Body, done}
 	return resp, nil
+}
+
+// answer refuses a page of which the rules leave nothing.
+func (s *scope) answer(req *http.Request, src *source, about egress.Package, x index, q query) (*http.Response, error) {
+	releases := x.releases()
+	switch withheld, all := src.withheld(q.name, releases); {
+	case all && q.part != "":
+		about.Version = releases[0].version
+		return s.reporter.refuse(req, about, src.check(q.name, releases[0])), nil
+	case all:
+		return s.reporter.refuse(req, about, fmt.Errorf("no release is left: %s", withheld)), nil
+	case withheld != "":
+		s.reporter.withhold(about, withheld)
+	}
+	return s.render(req, x, q)
 }
 
 func (s *scope) render(req *http.Request, x index, q query) (*http.Response, error) {

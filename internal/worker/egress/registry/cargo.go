@@ -59,7 +59,7 @@ func (cargo) claims(q query, t target) ([]claim, error) {
 	if !ok {
 		return nil, nil
 	}
-	return []claim{{page: page{name: strings.ToLower(name)}, version: version, file: t}}, nil
+	return []claim{{page: page{name: strings.ToLower(name), version: version}, file: t}}, nil
 }
 
 // A crate is cargo's index of a package: a line of JSON for each version.

@@ -24,12 +24,16 @@ func (golang) page(path string) (page, bool) {
 	name, file, ok := splitGoPath(path)
 	switch {
 	case file == "latest":
-		return page{name, goLatest}, ok
+		return page{name: name, part: goLatest}, ok
 	case file == "v/list":
 		return page{name: name}, ok
 	}
 	revision, isInfo := goVersionOf(file, ".info")
-	return page{name, revision}, ok && isInfo
+	p := page{name: name, part: revision}
+	if isGoVersion(revision) {
+		p.version = revision
+	}
+	return p, ok && isInfo
 }
 
 // claims takes only full versions. A proxy might serve any for a branch's name, and the go command never asks for one.
@@ -43,7 +47,7 @@ func (golang) claims(q query, t target) ([]claim, error) {
 		if version, ok := goVersionOf(file, suffix); ok && isGoVersion(version) {
 			q.name = name
 			isMod := suffix == ".mod"
-			return []claim{{page: page{name, version}, version: version, file: goZip(q, version), certain: true, metadata: isMod, forGraph: isMod}}, nil
+			return []claim{{page: page{name: name, part: version, version: version}, file: goZip(q, version), certain: true, metadata: isMod, forGraph: isMod}}, nil
 		}
 	}
 	return nil, nil

@@ -80,12 +80,13 @@ func TestGo_RefusesWhatItCannotAttribute(t *testing.T) {
 func TestGo_DeniedVersionKeepsItsPlaceInTheGraph(t *testing.T) {
 	t.Parallel()
 	site := pages{"/a.test/demo/@latest": goInfo("v1.2.0", day)}.withModule("/a.test/demo", map[string]time.Duration{"v1.0.0": day, "v1.2.0": day})
-	c, s := goClient(t, denying("a.test/demo@v1.2.0"), site)
+	c, s := goClient(t, denying("a.test/demo@>=v1.2.0"), site)
 	module := s.URL + "/a.test/demo"
 	c.get(module+"/@v/list").is(http.StatusOK, "v1.0.0").lacks("v1.2.0")
 	c.get(module+"/@latest").is(http.StatusOK, "v1.0.0")
 	c.get(module+"/@v/v1.2.0.info").is(http.StatusForbidden, "deny[0]")
 	c.get(module+"/@v/v1.2.0.zip").is(http.StatusForbidden, "deny[0]")
+	c.get(module+"/@v/v1.3.0.info").is(http.StatusForbidden, "deny[0]") // the proxy's 404 would send go elsewhere
 	c.get(module + "/@v/v1.2.0.mod").is(http.StatusOK)
 }
 

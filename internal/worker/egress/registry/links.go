@@ -84,7 +84,7 @@ func samples(src *source) (pages []page) {
 		return nil
 	}
 	for _, name := range src.named(samplesPerSource) {
-		if p, ok := src.page(name); ok && p.part == "" {
+		if p, ok := src.page(name); ok && p.part == "" { // never a crate, whose settings are enough
 			pages = append(pages, p)
 		}
 	}

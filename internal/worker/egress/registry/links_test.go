@@ -49,8 +49,28 @@ func TestLinkedHost_IsSharedByScopesAndKeepsItsOtherUses(t *testing.T) {
 		t.Fatal("the host that another scope's index linked to is not known")
 	}
 	c.get(files.URL+"/demo-1.0.zip").is(http.StatusForbidden, "min_age")
+	c.do(http.MethodPost, files.URL+"/demo-1.0.zip").is(http.StatusForbidden, "min_age")
 	c.get(files.URL+"/tool-1.0.tar.gz").is(http.StatusOK, "tool")
 	c.do(http.MethodPost, files.URL+"/api/a%20b").is(http.StatusOK, "other")
+}
+
+func TestLinkedHost_OfNPMAndCargo(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	files := ca.Serve(t, pages{})
+	for ecosystem, c := range map[string]struct {
+		site pages
+		file string
+	}{
+		"node":  {pages{"/banned": `{"versions": {"1.0.0": {"dist": {"tarball": "` + files.URL + `/f/banned-1.0.0.tgz"}}}}`}, "/f/banned-1.0.0.tgz"},
+		"cargo": {pages{"/config.json": `{"dl": "` + files.URL + `/f"}`}, "/f/banned/1.0.0/download"},
+	} {
+		client := newClient(t, ca, namesOnly, at(t, ecosystem, ca.Serve(t, c.site).URL))
+		if !client.linked(files.Host, true) {
+			t.Errorf("%s: the host of the files was not found", ecosystem)
+		}
+		client.get(files.URL+c.file).is(http.StatusForbidden, "deny[0]")
+	}
 }
 
 func TestEachIndex_HasTheRules(t *testing.T) {

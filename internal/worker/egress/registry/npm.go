@@ -49,7 +49,7 @@ func isNPMAudit(method, path string) bool {
 func (npm) page(path string) (page, bool) {
 	for _, form := range []*regexp.Regexp{npmPage, npmTagsPage} {
 		if m := form.FindStringSubmatch(path); m != nil && !strings.HasSuffix(m[2], ".tgz") {
-			return page{m[1], m[2]}, len(m[1]) <= maxNameBytes
+			return page{name: m[1], part: m[2]}, len(m[1]) <= maxNameBytes
 		}
 	}
 	return page{}, false
@@ -58,7 +58,7 @@ func (npm) page(path string) (page, bool) {
 func (npm) claims(q query, t target) ([]claim, error) {
 	if rest, ok := t.beneath(q.root); ok && t.query == "" {
 		if name, version, ok := parseTarballPath(rest); ok {
-			return []claim{{page: page{name: name}, version: version, file: usualTarball(q.root, name, version), certain: true}}, nil
+			return []claim{{page: page{name: name, version: version}, file: usualTarball(q.root, name, version), certain: true}}, nil
 		}
 	}
 	for _, hint := range npmNameHints {

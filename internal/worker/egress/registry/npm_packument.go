@@ -15,7 +15,7 @@ import (
 type packument struct {
 	document    *io.SectionReader
 	fields      map[string]span
-	versions    map[string]manifest
+	versions    map[string]*manifest
 	times, tags object
 }
 
@@ -34,7 +34,7 @@ func parsePackument(q query, doc document) (*packument, error) {
 			return s.skip()
 		}
 		if key == "versions" {
-			p.fields[key], p.versions = span{}, map[string]manifest{}
+			p.fields[key], p.versions = span{}, map[string]*manifest{}
 			return s.members(func(version string) error {
 				text, at, err := s.value()
 				if version != "" && len(version) <= maxVersionBytes {
@@ -52,15 +52,14 @@ func parsePackument(q query, doc document) (*packument, error) {
 	})
 	for version, m := range p.versions {
 		m.published = parseDate(parseString(p.times[version]))
-		p.versions[version] = m
 	}
 	return p, err
 }
 
-func parseManifest(q query, doc document, version string, text []byte, at span) manifest {
+func parseManifest(q query, doc document, version string, text []byte, at span) *manifest {
 	fields, _ := parseObject(text)
 	dist, _ := parseObject(fields["dist"])
-	m := manifest{release: release{file: usualTarball(q.root, q.name, version), version: version}, at: at}
+	m := &manifest{release: release{file: usualTarball(q.root, q.name, version), version: version}, at: at}
 	m.deprecated = parseString(fields["deprecated"]) != "" || string(fields["deprecated"]) == "true"
 	if u := resolve(doc.url, parseString(dist["tarball"])); u != nil && targetOf(u) != m.file {
 		m.elsewhere = targetOf(u)
@@ -78,13 +77,13 @@ func (p *packument) narrow(q query) error {
 	if !ok {
 		return &statusError{code: http.StatusNotFound}
 	}
-	p.versions = map[string]manifest{version: m}
+	p.versions = map[string]*manifest{version: m}
 	return nil
 }
 
 func (p *packument) releases() []release {
 	// Those elsewhere go last, so that one version cannot lend its date to another's usual URL.
-	var usual, elsewhere []release
+	usual, elsewhere := make([]release, 0, len(p.versions)), []release(nil)
 	for _, version := range slices.Sorted(maps.Keys(p.versions)) {
 		m := p.versions[version]
 		usual = append(usual, m.release)
@@ -149,15 +148,18 @@ func (p *packument) tagsUnder(q query) object {
 // bestBelow returns the highest permitted version that is not above limit, or nothing: a higher one is not
 // meant for everyone yet. It prefers one that is not deprecated, and takes a prerelease only if limit is one.
 func (p *packument) bestBelow(q query, limit string) string {
-	var best manifest
+	var best *manifest
 	for version, m := range p.versions {
 		stable := semver.Prerelease("v"+version) == ""
 		if !semver.IsValid("v"+version) || compareNPM(version, limit) > 0 || !stable && semver.Prerelease("v"+limit) == "" || !q.permits(m.release) {
 			continue
 		}
-		if best.version == "" || best.deprecated && !m.deprecated || best.deprecated == m.deprecated && compareNPM(version, best.version) > 0 {
+		if best == nil || best.deprecated && !m.deprecated || best.deprecated == m.deprecated && compareNPM(version, best.version) > 0 {
 			best = m
 		}
+	}
+	if best == nil {
+		return ""
 	}
 	return best.version
 }

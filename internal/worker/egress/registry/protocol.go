@@ -34,6 +34,8 @@ type protocol interface {
 type page struct {
 	name string
 	part string // empty for the whole index
+	// version is set if the URL spells it out.
+	version string
 }
 
 // A query is what a protocol gets to work with for one request.
@@ -79,8 +81,7 @@ type release struct {
 type claim struct {
 	// page has no name if the URL has none. The file must then have been listed lately.
 	page
-	version string
-	file    target
+	file target
 	// certain says that the protocol reserves this URL for the release, so only its date is in doubt.
 	certain bool
 	// metadata says that the request is for a description of the file.

@@ -69,7 +69,7 @@ func readFilename(filename string) []claim {
 	for i := len(parts) - 1; i > 0 && len(claims) < maxClaims; i-- {
 		name, ok := normalisePython(strings.Join(parts[:i], "-"))
 		if version := strings.Join(parts[i:], "-"); ok && pythonVersion.MatchString(version) {
-			claims = append(claims, claim{page: page{name: name}, version: version})
+			claims = append(claims, claim{page: page{name: name, version: version}})
 		}
 	}
 	return claims

@@ -44,6 +44,14 @@ func (j judge) checkVersion(name, version string) error {
 	return j.releases(j.ecosystem, name, version)
 }
 
+// checkPage needs no registry, so it also refuses what the registry lacks and an installer would seek elsewhere.
+func (j judge) checkPage(p page) error {
+	if p.version == "" {
+		return j.checkName(p.name)
+	}
+	return j.checkVersion(p.name, p.version)
+}
+
 func (j judge) checkAge(r release) error {
 	switch {
 	case !j.needDates() || r.dateDeferred:
@@ -67,15 +75,19 @@ func (j judge) check(name string, r release) error {
 // withheld names the versions that the rules refuse, and says whether they leave none. It is empty if they refuse none.
 func (j judge) withheld(name string, releases []release) (versions string, all bool) {
 	const maxNamed = 3
-	refused := slices.DeleteFunc(slices.Clone(releases), func(r release) bool { return j.check(name, r) == nil })
+	var refused []*release
+	for i, r := range slices.Backward(releases) { // so that the newest come first with no dates too
+		if j.check(name, r) != nil {
+			refused = append(refused, &releases[i])
+		}
+	}
 	all = len(refused) > 0 && len(refused) == len(releases)
-	slices.Reverse(refused) // so that the newest come first with no dates too
-	slices.SortStableFunc(refused, func(a, b release) int { return b.published.Compare(a.published) })
+	slices.SortStableFunc(refused, func(a, b *release) int { return b.published.Compare(a.published) })
 	var named []string
 	seen := map[string]bool{}
 	for _, r := range refused {
 		if !seen[r.version] && len(named) < maxNamed {
-			named = append(named, fmt.Sprintf("%s (%v)", r.version, j.check(name, r)))
+			named = append(named, fmt.Sprintf("%s (%v)", r.version, j.check(name, *r)))
 		}
 		seen[r.version] = true
 	}

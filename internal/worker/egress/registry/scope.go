@@ -68,11 +68,8 @@ func (s *scope) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // serveLinked serves a host that an index links to. It may have other uses, so only packages' files are judged.
 func (s *scope) serveLinked(req *http.Request, t target) (*http.Response, error) {
-	if !isFetch(req) {
-		return s.upstream.next.RoundTrip(req)
-	}
 	d := s.attribute(req, t.cleaned())
-	if d.standing == unknown {
+	if d.standing == unknown || !isFetch(req) && d.refusal == nil {
 		return s.upstream.next.RoundTrip(req)
 	}
 	if req.Body != nil {
@@ -86,8 +83,8 @@ func (s *scope) serveLinked(req *http.Request, t target) (*http.Response, error)
 
 // serveIndex answers with what the rules leave of a package's index.
 func (s *scope) serveIndex(req *http.Request, src *source, p page) (*http.Response, error) {
-	about := egress.Package{Host: src.root.Host, Ecosystem: src.ecosystem, Name: p.name}
-	if err := src.checkName(p.name); err != nil {
+	about := egress.Package{Host: src.root.Host, Ecosystem: src.ecosystem, Name: p.name, Version: p.version}
+	if err := src.checkPage(p); err != nil {
 		if src.liesAboveAllowed(p.name) {
 			return refusal(req, about, err), nil
 		}

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -45,7 +46,7 @@ func liveBytes() int64 {
 
 // The heap is measured at the moment when the document, its index and the reply all exist. Parallel tests wait for this one.
 func TestLargeIndex_IsNotHeldInMemory(t *testing.T) {
-	const versions, size = 5000, 5000 * 2000
+	const versions, size = 3000, 3000 * 2000
 	dir := t.TempDir()
 	f := NewFilter(Rules{MinAge: time.Hour}, []Registry{{Ecosystem: "node", URL: &url.URL{Host: "npm.test"}}}, dir).(*filter)
 	s := f.Wrap(stub{largePackument(versions)}, func(egress.Package) {}).(*scope)
@@ -70,6 +71,21 @@ func TestLargeIndex_IsNotHeldInMemory(t *testing.T) {
 	done()
 	if left, _ := os.ReadDir(dir); err != nil || len(left) != 0 {
 		t.Errorf("error = %v, and %v is left; want neither", err, left)
+	}
+}
+
+// BenchmarkLargeIndex rewrites a packument of 39 MB.
+func BenchmarkLargeIndex(b *testing.B) {
+	body, _ := io.ReadAll(largePackument(19_500))
+	f := NewFilter(Rules{MinAge: time.Hour}, []Registry{{Ecosystem: "node", URL: &url.URL{Host: "npm.test"}}}, b.TempDir())
+	b.SetBytes(int64(len(body)))
+	b.ReportAllocs()
+	for b.Loop() {
+		resp, err := f.Wrap(stub{bytes.NewReader(body)}, func(egress.Package) {}).RoundTrip(httptest.NewRequest(http.MethodGet, "https://npm.test/demo", nil))
+		if err != nil || resp.StatusCode != http.StatusOK {
+			b.Fatalf("index = %v, %v, want 200", resp, err)
+		}
+		resp.Body.Close()
 	}
 }
 

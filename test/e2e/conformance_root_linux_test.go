@@ -19,7 +19,8 @@ func TestConformance_LocalWritableRoot(t *testing.T) {
 	ref := testimage.NewRegistry(t).Push(t, "python:v1", testimage.Image{Layers: testimage.Python(t)})
 	backend := providertest.ImageBackend(binDir, ref.Tagged, true)
 	backend.Select = func(check string) bool {
-		return strings.HasPrefix(check, "Root/") || strings.HasPrefix(check, "Isolation/") || check == "Egress/AJobKeepsItsPortsAndNoMore"
+		return strings.HasPrefix(check, "Root/") || strings.HasPrefix(check, "Isolation/") ||
+			check == "Egress/AJobKeepsItsPortsAndNoMore" || check == "Egress/PlainHTTPIsTunnelled"
 	}
 	providertest.Run(t, backend)
 }

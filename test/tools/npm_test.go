@@ -20,9 +20,17 @@ func TestNPMInAShellInstallsWhereItRunsAfterAnInstall(t *testing.T) {
 	s.Want(`node --input-type=module -e 'await import("left"); await import("right")' >/dev/null`, "")
 }
 
+func TestNPMInAShellInstallsWhereItRunsAfterAGlobalInstall(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	npm := ca.NPM(t, testregistry.Release{Name: "left", Version: "1.0.0"}, testregistry.Release{Name: "right", Version: "1.0.0", Program: "right"})
+	s := profile{allow: []string{npm.Host}, registries: object{"node": npm.Index}}.session(t, ca)
+	s.Want("npm install --silent -g left && npm install --silent --no-audit right && ls node_modules && npx right", "right\nright 1.0.0\n")
+}
+
 func TestNodeAndCertificatesOutlastAnEmptiedTemp(t *testing.T) {
 	t.Parallel()
 	ca := testregistry.NewCA(t)
 	s := profile{allow: []string{ca.NPM(t).Host}}.session(t, ca)
-	s.Want(`find /tmp -mindepth 1 -delete; node -p 1 2>&1; test -s "$SSL_CERT_FILE"`, "1\n")
+	s.Want(`find /tmp -mindepth 1 -delete; node -p 1 2>&1; test -s "$SSL_CERT_FILE" -a -z "$NODE_OPTIONS"`, "1\n")
 }

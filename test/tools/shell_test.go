@@ -97,7 +97,8 @@ func TestLocalhostIsTheSandboxsOwnUnlessNothingListensThere(t *testing.T) {
 		node -e 'fetch("http://localhost:8000/page").then(r => r.text()).then(t => process.stdout.write(t))'`, "inside\ninside\ninside\n")
 	s.Want("curl -fsS https://"+asLocalhost(allowed), "hello there")
 	wantDenied(t, s, client.Command("curl -fsS https://"+asLocalhost(forbidden)), asLocalhost(forbidden), "network_allow")
-	s.Want("curl -s -o /dev/null -w '%{http_code}' -x $HTTPS_PROXY http://"+asLocalhost(allowed), "405")
+	s.Want("curl -s http://"+asLocalhost(allowed), "Client sent an HTTP request to an HTTPS server.\n")
+	s.Want("curl -s http://"+asLocalhost(forbidden)+" || echo no reply", "no reply\n")
 	if seen := forbidden.Requests().Connections; seen > 0 {
 		t.Errorf("the origin that is not allowed saw %d connections", seen)
 	}

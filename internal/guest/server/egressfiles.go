@@ -1,8 +1,10 @@
 package server
 
 import (
+	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
@@ -30,11 +32,9 @@ func (f *egressFiles) apply(o *Options, e *stream.Egress) {
 		if e.NodeShim != "" {
 			f.contents[e.Path(stream.NodeShimFile)] = e.NodeShim
 		}
+		maps.Copy(f.contents, npmStarters(e))
 		f.write(o, true)
 		o.configureCargo(e)
-		if e.NpmStarter != "" {
-			o.linkNpm(e)
-		}
 		if o.writableRoot() {
 			o.configureSystem(e)
 		}
@@ -66,7 +66,11 @@ func (f *egressFiles) planBundle(o *Options, e *stream.Egress) {
 
 func (f *egressFiles) write(o *Options, replace bool) {
 	for path, content := range f.contents {
-		o.writeFile(path, content, 0o444, replace)
+		mode := os.FileMode(0o444)
+		if strings.HasPrefix(content, "#!") {
+			mode = 0o555
+		}
+		o.writeFile(path, content, mode, replace)
 	}
 	for path, target := range f.links {
 		if present, _ := os.Readlink(path); present != target {

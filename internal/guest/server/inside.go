@@ -34,7 +34,7 @@ func (p *proxy) ownAddresses(host string) []string {
 
 // ownInHosts returns the sandbox's own addresses that a hosts file gives a name.
 func ownInHosts(hosts []byte, name string) (own []string) {
-	for line := range bytes.Lines(hosts) {
+	for line := range bytes.Lines(bytes.TrimPrefix(hosts, []byte("\ufeff"))) {
 		entry, _, _ := strings.Cut(strings.ToLower(string(line)), "#")
 		fields := strings.Fields(entry)
 		if len(fields) < 2 || !slices.Contains(fields[1:], name) {

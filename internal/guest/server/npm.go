@@ -1,24 +1,20 @@
 package server
 
 import (
-	"os"
-	"strings"
-
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/pkg/process"
 )
 
-// linkNpm writes the program that starts npm and npx, and links to it under both names. The links lead through
-// /node_modules and back to the root, so they dangle, and no shell finds them, until that leads to installed packages.
-func (o *Options) linkNpm(e *stream.Egress) {
-	const maxDepth = 16
-	starter := e.Path(stream.NpmStarterFile)
-	o.writeFile(starter, e.NpmStarter, 0o555, true)
-	dir, err := o.makeFolder(e.Path(stream.ProgramFolder), 0o755)
-	if err != nil {
-		return
+// npmStarters returns, by path, a starter for each of npm's programs that the sandbox has. One for a program that it lacks would make that seem to be there.
+func npmStarters(e *stream.Egress) map[string]string {
+	starters := map[string]string{}
+	if e.NpmStarter == "" {
+		return starters
 	}
-	defer dir.close()
 	for _, name := range []string{"npm", "npx"} {
-		_ = os.Symlink("/node_modules"+strings.Repeat("/..", maxDepth)+starter, dir.join(name)) // an earlier worker has made it
+		if _, err := lookPath(process.Spec{Argv: []string{name}, Env: []string{"PATH=" + e.NpmPath}, Dir: "/"}); err == nil {
+			starters[e.Path(stream.StarterFolder)+"/"+name] = e.NpmStarter
+		}
 	}
+	return starters
 }

@@ -5,10 +5,12 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"strings"
 )
 
@@ -48,25 +50,55 @@ func (r *plainRequest) target() string {
 
 // forOrigin returns the request as its origin expects it. That ends when the client stops sending. The caller closes it.
 func (r *plainRequest) forOrigin() io.ReadCloser {
-	r.Header.Del("Proxy-Connection")
-	r.Header.Del("Proxy-Authorization")
-	if r.UserAgent() == "" {
-		r.Header.Set("User-Agent", "") // or Go would name itself
-	}
 	reader, writer := io.Pipe()
 	var after io.Writer = writer
 	if r.Header.Get("Upgrade") == "" {
-		r.Header.Del("Connection")
-		r.Close, after = true, io.Discard
+		r.Header.Set("Connection", "close")
+		after = io.Discard
 	}
 	go func() {
-		err := r.Write(writer)
+		_, err := writer.Write(r.head())
+		if err == nil {
+			err = r.copyBody(writer)
+		}
 		if err == nil {
 			_, err = io.Copy(after, r.rest)
 		}
 		writer.CloseWithError(err)
 	}()
 	return reader
+}
+
+// head keeps the client's version of HTTP and its spelling of the path, which http.Request.Write would not.
+func (r *plainRequest) head() []byte {
+	_, authorityOn, _ := strings.Cut(r.RequestURI, "//")
+	path := "/"
+	if i := strings.IndexAny(authorityOn, "/?"); i >= 0 {
+		path += strings.TrimPrefix(authorityOn[i:], "/")
+	}
+	head := bytes.NewBuffer(fmt.Appendf(nil, "%s %s %s\r\nHost: %s\r\n", r.Method, path, r.Proto, r.Host))
+	if r.isChunked() {
+		head.WriteString("Transfer-Encoding: chunked\r\n")
+	}
+	_ = r.Header.WriteSubset(head, map[string]bool{"Proxy-Connection": true, "Proxy-Authorization": true})
+	return append(head.Bytes(), "\r\n"...)
+}
+
+func (r *plainRequest) isChunked() bool { return len(r.TransferEncoding) > 0 }
+
+func (r *plainRequest) copyBody(to io.Writer) error {
+	if !r.isChunked() {
+		return pass(to, r.Body)
+	}
+	chunks := httputil.NewChunkedWriter(to)
+	if err := pass(chunks, r.Body); err != nil {
+		return err
+	}
+	err := errors.Join(chunks.Close(), r.Trailer.Write(to))
+	if err == nil {
+		_, err = io.WriteString(to, "\r\n")
+	}
+	return err
 }
 
 // lastReply passes on an origin's reply, with a header that tells the client not to use the connection again.

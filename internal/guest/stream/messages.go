@@ -65,12 +65,10 @@ const (
 	TempFolder = "/tmp/.sandyard"
 	RunFolder  = "/.sandyard/run"
 
-	BundleFile   = "ca.pem"
-	WgetrcFile   = "wgetrc"
-	NodeShimFile = "fetch.js"
-	// ProgramFolder has links to NpmStarterFile.
-	NpmStarterFile = "npm.js"
-	ProgramFolder  = "bin"
+	BundleFile    = "ca.pem"
+	WgetrcFile    = "wgetrc"
+	NodeShimFile  = "fetch.js"
+	StarterFolder = "bin"
 )
 
 // Egress holds the content of the files that go with the proxy, if any do.
@@ -79,7 +77,9 @@ type Egress struct {
 	Roots       []byte `msgpack:"roots,omitempty"`
 	PublicRoots []byte `msgpack:"public_roots,omitempty"`
 	NodeShim    string `msgpack:"node_shim,omitempty"`
-	NpmStarter  string `msgpack:"npm_starter,omitempty"`
+	// NpmStarter goes in StarterFolder, as npm and as npx, if NpmPath has those.
+	NpmStarter string `msgpack:"npm_starter,omitempty"`
+	NpmPath    string `msgpack:"npm_path,omitempty"`
 	// CargoSettings go in CargoFile, unless that is someone else's. With none, an earlier worker's are removed.
 	CargoFile     string `msgpack:"cargo_file,omitempty"`
 	CargoSettings string `msgpack:"cargo_settings,omitempty"`

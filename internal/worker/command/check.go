@@ -13,6 +13,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/common/display"
+	"github.com/sandyard-project/sandyard/internal/worker/egress"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 type checkCommand struct {
@@ -58,6 +60,9 @@ func (c *checkCommand) Run(p program) error {
 		} else if !audience.IsZero() {
 			fmt.Printf("\nprofile %s: serves only the tenants %s\n", profile.Name, strings.Join(audience.Tenants, ", "))
 		}
+		if reach := describeReach(profile); reach != "" {
+			fmt.Printf("\nprofile %s: %s\n", profile.Name, reach)
+		}
 		expansions, err := w.Expansions(context.Background(), profile.Name, func(progress string) { fmt.Fprintln(os.Stderr, display.Text(progress)) })
 		if err != nil {
 			return err
@@ -67,6 +72,17 @@ func (c *checkCommand) Run(p program) error {
 		}
 	}
 	return nil
+}
+
+// describeReach says which programs get the network that a profile has from the broker, if it has one.
+func describeReach(p wire.Profile) string {
+	switch mode := p.Limits[string(wire.LimitNetwork)]; {
+	case !p.Capabilities.Brokered || mode == "" || mode == string(egress.Deny):
+		return ""
+	case p.Capabilities.Transparent:
+		return "any program reaches the allowed hosts, in a sandbox that this release has started"
+	}
+	return "only programs that use HTTPS_PROXY or HTTP_PROXY reach the allowed hosts, since its sandboxes cannot redirect connections"
 }
 
 // warningPrinter turns the worker's log records into lines for a person.

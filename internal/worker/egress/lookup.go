@@ -10,6 +10,8 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/egress/address"
 )
 
+const ruleStandIn = "stand_in"
+
 // A scope's refused lookups are audited up to this rate, and beyond it only counted.
 const (
 	lookupBurst    = 100

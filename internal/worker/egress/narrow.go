@@ -2,10 +2,7 @@ package egress
 
 import "github.com/sandyard-project/sandyard/internal/worker/egress/address"
 
-const (
-	ruleTerms   = "terms"
-	ruleStandIn = "stand_in"
-)
+const ruleTerms = "terms"
 
 func allowlistOf(hosts []string) (*policy, error) {
 	c := Config{Mode: Allowlist}

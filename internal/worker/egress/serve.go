@@ -72,12 +72,21 @@ func (s *Scope) carry(ctx context.Context, c *client, p permit) error {
 	if err != nil {
 		return sanitize(err)
 	}
-	s.establish(ctx, c, p, "tunnel", func(ctx context.Context) error {
-		if err := tunnel.Run(ctx, c, origin, p.host, s.broker.limits.Handshake); err != nil {
-			return deny(p.host, ruleServerName, err.Error())
-		}
-		return nil
-	})
+	s.establish(ctx, c, p, "tunnel", func(ctx context.Context) error { return s.tunnel(ctx, c, origin, p.host) })
+	return nil
+}
+
+// tunnel relays until the connection ends, or the scope's network no longer has its host. Its error is a denial.
+func (s *Scope) tunnel(ctx context.Context, c *client, origin net.Conn, host address.Host) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go watch{scope: s, host: host}.run(ctx, stop)
+	if err := tunnel.Run(ctx, c, origin, host, s.broker.limits.Handshake); err != nil {
+		return deny(host, ruleServerName, err.Error())
+	}
+	if d, denied := errors.AsType[*denial](context.Cause(ctx)); denied {
+		return d
+	}
 	return nil
 }
 

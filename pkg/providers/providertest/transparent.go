@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,8 +17,8 @@ import (
 )
 
 var plainChecks = checks{
-	"PlainHTTPIsTunnelled":      inPlainWorld((*plainWorld).plainHTTP),
-	"OwnNamesStayInsideAsPlain": inPlainWorld((*plainWorld).ownNames),
+	"PlainHTTPIsTunnelled": inPlainWorld((*plainWorld).plainHTTP),
+	"OwnNamesStayInside":   inPlainWorld((*plainWorld).ownNames),
 }
 
 var transparentChecks = checks{
@@ -25,6 +26,7 @@ var transparentChecks = checks{
 	"WhatIsNotAllowedGetsANotice":    inPlainWorld((*plainWorld).refusals),
 	"ANarrowedNetworkHoldsAllPaths":  inPlainWorld((*plainWorld).narrowed),
 	"AStandInFollowsTheWorkersRules": inPlainWorld((*plainWorld).revoked),
+	"AFloodIsRefused":                inPlainWorld((*plainWorld).flood),
 	"AJobKeepsItsPortsAndNoMore":     inPlainWorld((*plainWorld).ports),
 }
 
@@ -108,8 +110,22 @@ func (w *plainWorld) wantDenied(t *testing.T, box *Session, action client.Action
 }
 
 func (w *plainWorld) plainHTTP(t *testing.T, box *Session) {
+	reach := "only programs that use HTTPS_PROXY"
+	if box.capabilities().Transparent {
+		reach = "any program reaches"
+	}
+	w.fleet.Worker(t, "check").WantStatus(0).WantInStdout(reach)
 	wantPrinted(t, box, fetch(`print(urllib.request.urlopen("http://web.localhost:%d/a%%2Fb?c", b" d").read().decode())`, w.web), "POST /a%2Fb?c d\n")
 	w.wantDenied(t, box, fetch(`get("http://other.localhost:%d/")`, w.web), "failed: HTTP Error 403: Forbidden\n", "other.localhost")
+	if w.root { // apt is sent to HTTPS only where plain HTTP would be refused
+		wantPrinted(t, box, fetch(`
+import http.client
+for url in "http://web.localhost:%d/", "http://web.localhost/":
+    proxy = http.client.HTTPConnection(os.environ["HTTP_PROXY"][7:])
+    proxy.request("GET", url, headers={"User-Agent": "Debian APT-HTTP/1.3"})
+    reply = proxy.getresponse()
+    print(reply.status, reply.getheader("Location"))`, w.web), "200 None\n307 https://web.localhost/\n")
+	}
 }
 
 func (w *plainWorld) ownNames(t *testing.T, box *Session) {
@@ -163,6 +179,26 @@ func (w *plainWorld) revoked(t *testing.T, box *Session) {
 	w.fleet.Configure(t, strings.Replace(w.config, "db.localhost", "new.localhost", 1))
 	w.fleet.KillWorker(t) // the next one reads that
 	w.wantDenied(t, box, w.talk("greet(%q)", address), "refused\n", "db.localhost")
+}
+
+// flood holds its connections open, so one that was made to wait would never be answered.
+func (w *plainWorld) flood(t *testing.T, box *Session) {
+	wantPrinted(t, box, w.talk(`
+import contextlib
+for i in range(1000):
+    with contextlib.suppress(socket.gaierror):
+        print(socket.gethostbyname(f"name{i}.localhost"))
+address, held, greeted = socket.gethostbyname("db.localhost"), [], 0
+for _ in range(400):
+    with contextlib.suppress(OSError):
+        held.append(socket.create_connection((address, %d)))
+        greeted += len(held[-1].recv(1))
+print(greeted)`, w.greeterPort), "256\n")
+	Eventually(t, "a connection to pass again", func() bool { return box.OK(w.talk(`greet("db.localhost")`)) == "hello again\n" })
+	lookups := slices.DeleteFunc(w.fleet.Log(t, "egress"), func(record map[string]any) bool { return record["rule"] != "network_allow" })
+	if len(lookups) == 0 || len(lookups) > 500 {
+		t.Errorf("1,000 refused names left %d audit records, want about 100", len(lookups))
+	}
 }
 
 func (w *plainWorld) ports(t *testing.T, box *Session) {

@@ -30,8 +30,8 @@ func (s *Site) UseBroker(e *providers.Egress, can Guest) stream.Egress {
 		guest.NodeShim = nodeShim
 		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
 	case !s.writableRoot(): // which has no /node_modules
-		guest.NpmStarter = npmStarter
-		s.starters = guest.Path(stream.ProgramFolder)
+		guest.NpmStarter, guest.NpmPath = npmStarter, s.searchPath()
+		s.starters = guest.Path(stream.StarterFolder)
 	}
 	trust := s.useRoots(e, &guest)
 	env := s.useRegistries(e, &guest)
@@ -46,6 +46,16 @@ func (s *Site) UseBroker(e *providers.Egress, can Guest) stream.Egress {
 		}
 	}
 	return guest
+}
+
+// searchPath returns the PATH that jobs get.
+func (s *Site) searchPath() string {
+	for _, variable := range s.environment(nil) {
+		if value, found := strings.CutPrefix(variable, "PATH="); found {
+			return value
+		}
+	}
+	return ""
 }
 
 func proxyVariables(e *providers.Egress, can Guest) map[string]string {

@@ -1,11 +1,11 @@
 #!/usr/bin/env node
-// Stands before npm and npx on the PATH, once Node packages have been installed in the sandbox.
+// Stands before npm and npx on the PATH, where nothing is preloaded into Node.
 // npm takes the nearest folder with a node_modules for its project. Ours, through which import
 // finds installed packages, would make that the root for every folder outside a project.
 "use strict";
 const fs = require("fs"), path = require("path");
 
-const name = path.basename(process.argv[1]);
+const name = path.basename(__filename);
 const isOther = (file) => fs.existsSync(file) && fs.realpathSync(file) !== __filename;
 const next = process.env.PATH.split(":").map((folder) => path.resolve(folder, name)).find(isOther);
 if (!next) {
@@ -20,7 +20,7 @@ if (/\/np[mx]-cli\.js$/.test(fs.realpathSync(next))) {
   process.nextTick(require("module").runMain, next);
 } else {
   // A version manager's script, which may look on the PATH in its turn.
-  const PATH = process.env.PATH.split(":").filter((folder) => folder !== path.dirname(process.argv[1])).join(":");
+  const PATH = process.env.PATH.split(":").filter((folder) => folder !== __dirname).join(":");
   const { status } = require("child_process").spawnSync(next, process.argv.slice(2), { stdio: "inherit", env: { ...process.env, PATH } });
   process.exit(status ?? 1);
 }

@@ -71,7 +71,7 @@ func (b *bench) measureCluster(count int) []string {
 
 	var guests []int
 	for _, pid := range workers {
-		guests = append(guests, children(pid)...)
+		guests = append(guests, guestsOf(pid)...)
 	}
 	groups := [][]int{{os.Getpid()}, servers[:1], servers[1:2], servers[2:], workers, guests}
 	cost := make([]time.Duration, len(groups))

@@ -42,7 +42,14 @@ func cpuTime(pids ...int) (total time.Duration) {
 	return total
 }
 
-// children lists a process's own. A worker's are its guests.
+// guestsOf lists a worker's guests, and the launcher that is their parent.
+func guestsOf(worker int) (pids []int) {
+	for _, child := range children(worker) {
+		pids = append(append(pids, child), children(child)...)
+	}
+	return pids
+}
+
 func children(pid int) (pids []int) {
 	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range stats {

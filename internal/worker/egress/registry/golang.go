@@ -22,10 +22,10 @@ func (golang) isService(path string) bool { return goChecksums.MatchString(path)
 
 func (golang) page(path string) (page, bool) {
 	name, file, ok := splitGoPath(path)
-	switch {
-	case file == "latest":
+	switch file {
+	case "latest":
 		return page{name: name, part: goLatest}, ok
-	case file == "v/list":
+	case "v/list":
 		return page{name: name}, ok
 	}
 	revision, isInfo := goVersionOf(file, ".info")

@@ -3,6 +3,7 @@ package standin
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 )
 
@@ -13,7 +14,8 @@ var ErrNoRedirect = errors.New("the kernel refused the sandbox's nftables rules"
 // namespace must be a sandbox's own. The first call needs CAP_NET_ADMIN. Later ones wait for it, and return its outcome.
 var Redirect = sync.OnceValue(func() error {
 	if err := addRules(); err != nil {
-		return fmt.Errorf("%w: %w", ErrNoRedirect, err)
+		cause, _, _ := strings.Cut(err.Error(), "\n") // the rest follows from it
+		return fmt.Errorf("%w: %s", ErrNoRedirect, cause)
 	}
 	return nil
 })

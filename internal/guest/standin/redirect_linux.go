@@ -6,11 +6,16 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
+
+// kernelTimeout leaves time to load modules on a busy host.
+const kernelTimeout = 10 * time.Second
 
 // addRules does what nft would with this:
 //
@@ -24,7 +29,17 @@ import (
 //
 // The second chain keeps the sandbox's own traffic out of the kernel's table of connections, which a load test would fill.
 func addRules() error {
-	var conn nftables.Conn
+	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		return socket.SetDeadline(time.Now().Add(kernelTimeout))
+	}))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.CloseLasting() }()
+	// A kernel without nf_tables answers a whole batch with one error, and Flush would wait for one for each message.
+	if _, err := conn.ListTablesOfFamily(nftables.TableFamilyIPv4); err != nil {
+		return err
+	}
 	table := conn.AddTable(&nftables.Table{Name: "sandyard", Family: nftables.TableFamilyIPv4})
 	addChain := func(name string, kind nftables.ChainType, priority *nftables.ChainPriority, rules ...[]expr.Any) {
 		chain := conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: nftables.ChainHookOutput, Priority: priority})

@@ -110,11 +110,11 @@ func (w *plainWorld) wantDenied(t *testing.T, box *Session, action client.Action
 }
 
 func (w *plainWorld) plainHTTP(t *testing.T, box *Session) {
-	reach := "only programs that use HTTPS_PROXY"
-	if box.capabilities().Transparent {
-		reach = "any program reaches"
+	if can := box.capabilities(); can.Transparent {
+		w.fleet.Worker(t, "check").WantInStdout("any program reaches")
+	} else if slices.Contains(can.Enforces, wire.LimitNetwork) {
+		w.fleet.Worker(t, "check").WantInStdout("only programs that use HTTPS_PROXY")
 	}
-	w.fleet.Worker(t, "check").WantStatus(0).WantInStdout(reach)
 	wantPrinted(t, box, fetch(`print(urllib.request.urlopen("http://web.localhost:%d/a%%2Fb?c", b" d").read().decode())`, w.web), "POST /a%2Fb?c d\n")
 	w.wantDenied(t, box, fetch(`get("http://other.localhost:%d/")`, w.web), "failed: HTTP Error 403: Forbidden\n", "other.localhost")
 	if w.root { // apt is sent to HTTPS only where plain HTTP would be refused

@@ -9,7 +9,7 @@ import (
 
 var (
 	// A package could have such a name, but whoever types one means a file. The package's can be spelt with '-'.
-	isRequirementsFile   = whole(`(?i)[^<>=/]*\.(?:txt|in|toml|lock)`)
+	isRequirementsFile   = whole(`(?i)[^<>=/]*\.txt|requirements[\w.-]*\.(?:in|lock)|pyproject\.toml`)
 	isRequirementsOption = whole(`-r.*|--requirement.*`)
 
 	unspacedExamples = map[string]string{

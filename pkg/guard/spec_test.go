@@ -118,7 +118,7 @@ func TestCheckSpec_SaysWhatWorksInPlaceOfACommonMistake(t *testing.T) {
 			t.Errorf("%q: error = %v, want %q", c.spec, err, c.want)
 		}
 	}
-	for _, spec := range []string{"todo-txt", "todo.txt==1.0", "zc.lockfile"} {
+	for _, spec := range []string{"todo-txt", "todo.txt==1.0", "flufl.lock"} {
 		if err := guard.CheckSpec("python", spec); err != nil {
 			t.Errorf("%q: error = %v, want none", spec, err)
 		}

@@ -42,7 +42,7 @@ func parsePythonRange(versions string) (versionSet, error) {
 	}
 	for _, low := range clauses {
 		above := func(high pythonClause) bool {
-			return strings.Contains("<==", high.operator) && strings.Contains(">==", low.operator) &&
+			return slices.Contains([]string{">", ">=", "=="}, low.operator) && slices.Contains([]string{"<", "<=", "=="}, high.operator) &&
 				low.version.Compare(high.version) > 0 && !high.holds(low.version)
 		}
 		if slices.ContainsFunc(clauses, above) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func TestEgress_CurlSpeaksHTTP2ToAnInspectedHost(t *testing.T) {
@@ -41,6 +43,19 @@ profiles:
 	got := s.OK(client.Command(fmt.Sprintf("head -c %d /dev/zero | curl -fsS --data-binary @- -o reply -w '%%{http_version} ' %s && sha256sum <reply", size, origin.URL)))
 	want := sha256.Sum256(append(make([]byte, size), strings.Repeat("*", len(token))...))
 	wantEqual(t, "the version and the reply's digest", strings.TrimSpace(got), fmt.Sprintf("2 %x  -", want))
+}
+
+func TestEgress_AParentProxysRefusalIsANotice(t *testing.T) {
+	t.Parallel()
+	parent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusProxyAuthRequired) }))
+	t.Cleanup(parent.Close)
+	origin := testregistry.NewCA(t).Serve(t, http.NotFoundHandler())
+	s := newFleet(t, fmt.Sprintf(`egress: {upstream_proxy: %q}
+profiles: {default: {policy: {network_egress: allowlist, network_allow: [%q], network_allow_private: [127.0.0.1/32]}}}
+`, parent.URL, origin.Host)).Session(t, "default")
+	if r := s.Do(sendRequest("GET", origin.URL, "None", ""), client.Options{}); !hasBrokerNotice(r, wire.NoticeEgressFailed, "407") {
+		t.Errorf("the job printed %q with the notices %v, want one of the proxy's 407", r.Stderr, r.Notices)
+	}
 }
 
 func TestCheck_NamesACredentialThatCanNeverApply(t *testing.T) {

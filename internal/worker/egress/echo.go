@@ -145,7 +145,7 @@ type maskedBody struct {
 
 func (b *maskedBody) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // a wrapped one is a broken connection
 		b.masked.Trailer = b.plain.Trailer.Clone()
 		err = cmp.Or(b.guard.mask.Header(b.masked.Trailer), err)
 	}

@@ -8,12 +8,14 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/client"
 )
 
-// download reads a whole stream from a port, through the proxy if it has one, and checks its size.
+// download reads a whole stream from a port, in one of three ways, and checks its size.
 const download = `
 import os, socket, sys
 port, size = int(sys.argv[1]), int(sys.argv[2])
 if sys.argv[3] == "direct":
     s = socket.create_connection(("127.0.0.1", port))
+elif sys.argv[3] == "name":
+    s = socket.create_connection(("bench.localhost", port))
 else:
     s = socket.create_connection(("127.0.0.1", int(os.environ["HTTPS_PROXY"].rsplit(":", 1)[1])))
     s.sendall(f"CONNECT bench.localhost:{port} HTTP/1.1\r\nHost: bench.localhost:{port}\r\n\r\n".encode())
@@ -41,9 +43,11 @@ func tunnel(b *bench) {
 	size, growth := strconv.Itoa(gibibyte), watchGrowth(f.pid())
 	direct := timed("1 GiB over loopback, no sandbox", program(systemPython, "-c", download, port, size, "direct"))
 	brokered := timed("1 GiB through the tunnel", f.step(client.Argv(systemPython, "-c", download, port, size, "proxy")))
-	compare(3, direct, brokered)
+	transparent := timed("1 GiB by name, with no proxy", f.step(client.Argv(systemPython, "-c", download, port, size, "name")))
+	compare(5, direct, brokered, transparent)
 	fmt.Printf("  directly, in MB/s: %.0f; the worker grew by %.0f MB\n", direct.megabytesASecond(), growth())
 	atLeast("through the tunnel, in MB/s", brokered.megabytesASecond(), 300)
+	atLeast("a transparent connection's share of the tunnel's rate", transparent.megabytesASecond()/brokered.megabytesASecond(), 0.8)
 }
 
 func serveZeros(listener net.Listener) {

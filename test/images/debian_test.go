@@ -42,6 +42,11 @@ func TestDebian_InstallsServicesAndKeepsThem(t *testing.T) {
 	// sudo clears the environment, and apt must still find the broker.
 	as("dev", "sudo apt-get install -y nginx curl >&2", "")
 	s.OK(client.Command("apt-get install -y postgresql"))
+	// The worker's roots outlast a new bundle, and join the distribution's.
+	fetch := "env -i https_proxy=$https_proxy wget -q -O /dev/null " + packages.URL + "/Packages"
+	s.Want("apt-get install -y wget >&2 && "+fetch, "")
+	s.Want("apt-get install -y ca-certificates >&2 && update-ca-certificates --fresh >&2 && "+fetch, "")
+	as("dev", "sudo "+fetch+" && openssl verify -no-CAfile /usr/local/share/ca-certificates/* >&2 && test $(grep -c BEGIN /etc/ssl/certs/ca-certificates.crt) -gt 100", "")
 	if got := packages.Requests().URIs(); !slices.ContainsFunc(got, func(uri string) bool { return filepath.Base(uri) == "postgresql.deb" }) {
 		t.Errorf("the repository was asked for %q, want postgresql.deb among them", got)
 	}

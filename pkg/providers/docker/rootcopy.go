@@ -105,7 +105,7 @@ func (c imageCopy) write(ctx context.Context, from, to string) error {
 	}
 	defer files.Close()
 	shifted, pipe := io.Pipe()
-	defer shifted.Close()
+	defer func() { _ = shifted.Close() }() // which ends the goroutine if the engine stops reading
 	go func() { pipe.CloseWithError(shiftArchive(pipe, files)) }()
 	return c.engine.CopyToContainer(ctx, to, copyPath, shifted, dockercontainer.CopyToContainerOptions{})
 }

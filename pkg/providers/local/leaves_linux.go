@@ -17,10 +17,10 @@ var unscopedGroup = regexp.MustCompile(`^sandyard-[0-9a-f]{12}-[A-Z2-7]{26}$`)
 // a spare would take longer than to start a guest. So each is born in a cgroup of its own, which its sandbox takes over.
 type leaves struct {
 	// kind is the same only if group and create do the same.
-	kind   string
-	group  func(name string) cgroup.Group
-	create func(cgroup.Group) error
-	open   func(*host.Launch, confine.Mount) (confine.Mount, *os.File, error)
+	kind    string
+	group   func(name string) cgroup.Group
+	create  func(cgroup.Group) error
+	mounter mounter
 }
 
 // prepare leaves the choice of the sandbox's cgroup until it is known whether it has a spare.
@@ -58,7 +58,7 @@ func (l leaves) join(group cgroup.Group, launch *host.Launch) error {
 		return err
 	}
 	_, path, _ := group.Leaves()
-	jobs, _, err := l.open(launch, confine.Mount{Source: path})
+	jobs, _, err := l.mounter.openTree(launch, confine.Mount{Source: path})
 	launch.Config.Plan.Cgroup = jobs
 	return err
 }

@@ -18,7 +18,7 @@ import (
 
 // inLeaves gives sandboxes version 2 cgroups that have no controller, which a host with version 1 can give too.
 type inLeaves struct {
-	*backend
+	backend
 	parent string
 }
 
@@ -31,7 +31,7 @@ func (b inLeaves) Prepare(place host.Place, launch *host.Launch) error {
 	v2.create = func(group cgroup.Group) error {
 		guest, jobs, _ := group.Leaves()
 		return errors.Join(os.MkdirAll(guest, 0o755), os.Mkdir(jobs, 0o755),
-			os.Chown(filepath.Dir(jobs)+"/cgroup.procs", b.user.uid, -1), os.Chown(jobs+"/cgroup.procs", b.user.uid, -1))
+			os.Chown(filepath.Dir(jobs)+"/cgroup.procs", v2.mounter.user.uid, -1), os.Chown(jobs+"/cgroup.procs", v2.mounter.user.uid, -1))
 	}
 	v2.prepare(place, launch)
 	return err
@@ -50,8 +50,8 @@ func providerInLeaves(t *testing.T) (providers.Provider, providers.Settings, fun
 	t.Cleanup(func() {
 		hosttest.Eventually(t, "every cgroup to go, the unused spare's too", func() bool { return syscall.Rmdir(parent) == nil })
 	})
-	b := hosttest.Provider(t, New, settings).(metered).backend
-	return host.New(b.settings, wire.Capabilities{}, inLeaves{b, parent}), settings, func() (names []string) {
+	b := hosttest.Provider(t, New, settings).(provider).backend
+	return host.New(b.limiter.settings, wire.Capabilities{}, inLeaves{b, parent}), settings, func() (names []string) {
 		entries, _ := os.ReadDir(parent)
 		for _, entry := range entries {
 			if entry.IsDir() {
@@ -86,7 +86,7 @@ func TestSpare_BringsItsVersionTwoCgroup(t *testing.T) {
 
 func TestUnscopedGroup_MatchesNoSandboxsOwnName(t *testing.T) {
 	t.Parallel()
-	b := &backend{}
+	b := &limiter{}
 	for name, want := range map[string]bool{rand.Text(): true, newRef("").Scope.String(): false, "22222222222222222222222222222222": false} {
 		if got := unscopedGroup.MatchString(b.groupName(name)); got != want {
 			t.Errorf("%s matches: %v, want %v", b.groupName(name), got, want)

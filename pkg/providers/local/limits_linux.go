@@ -6,10 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/image/layer"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
@@ -26,35 +29,43 @@ const (
 	tallyFile = "memory-kills"
 )
 
+// A limiter holds a profile's sandboxes to its limits on memory, CPU and processes.
+type limiter struct {
+	settings providers.Settings
+	mounter  mounter
+	cgroups  cgroup.Host
+	ids      func() layer.IDs
+}
+
+func newLimiter(settings providers.Settings, mounter mounter, ids func() layer.IDs) *limiter {
+	l := &limiter{settings: settings, mounter: mounter, cgroups: cgroup.Discover(), ids: ids}
+	l.cgroups.Sweep(unscopedGroup, time.Now())
+	if unit := l.cgroups.Undelegated; unit != "" {
+		settings.Log.Warn().Str("event", "config_warning").Msgf("the systemd unit %s is not delegated, so systemd may lift the sandboxes' limits, "+
+			"or stop the worker when a job passes memory_mb; use the units in deploy/systemd, or set Delegate=yes", unit)
+	}
+	return l
+}
+
 // enforcedLimits lists those that the kernel holds.
-func (b *backend) enforcedLimits() []wire.Limit {
+func (l *limiter) enforcedLimits() []wire.Limit {
 	var limits []wire.Limit
-	if b.cgroups.Has(cgroup.Memory) {
+	if l.cgroups.Has(cgroup.Memory) {
 		limits = append(limits, wire.LimitMemory)
 	}
-	if b.cgroups.Has(cgroup.CPU) {
+	if l.cgroups.Has(cgroup.CPU) {
 		limits = append(limits, wire.LimitCPU)
 	}
 	// RLIMIT_NPROC counts for each user, and root can be any number of them.
-	if b.cgroups.Has(cgroup.Pids) || countsProcessesPerNamespace() && !b.settings.WritableRoot {
+	if l.cgroups.Has(cgroup.Pids) || countsProcessesPerNamespace() && !l.settings.WritableRoot {
 		limits = append(limits, wire.LimitPids)
 	}
 	return limits
 }
 
-// Capabilities adds the memory limit that the guest polls. The inner provider
-// is not told of it, since that would change its running sandboxes' fingerprint.
-func (m metered) Capabilities() wire.Capabilities {
-	can := m.Provider.Capabilities()
-	if !m.backend.cgroups.Has(cgroup.Memory) {
-		can.Enforces = append([]wire.Limit{wire.LimitMemory}, can.Enforces...)
-	}
-	return can
-}
-
-func (b *backend) warnOfMissingCgroups() {
-	if b.settings.Limits.CPU > 0 && !b.cgroups.Has(cgroup.CPU) {
-		b.settings.Log.Warn().Msg("CPU cannot be limited, since the worker has no cgroup to itself; " +
+func (l *limiter) warnOfMissingCgroups() {
+	if l.settings.Limits.CPU > 0 && !l.cgroups.Has(cgroup.CPU) {
+		l.settings.Log.Warn().Msg("CPU cannot be limited, since the worker has no cgroup to itself; " +
 			"to give it one, start it under `systemd-run --user --scope -p Delegate=yes`, or with cgroups v1 as root")
 	}
 }
@@ -70,42 +81,42 @@ func kernelAtLeast(wantMajor, wantMinor int) bool {
 	return major > wantMajor || major == wantMajor && minor >= wantMinor
 }
 
-func (b *backend) group(name string) cgroup.Group {
-	return b.cgroups.Group(b.groupName(name), b.settings.Limits)
+func (l *limiter) group(name string) cgroup.Group {
+	return l.cgroups.Group(l.groupName(name), l.settings.Limits)
 }
 
 // groupName is one that no other worker's sandbox has.
-func (b *backend) groupName(name string) string {
+func (l *limiter) groupName(name string) string {
 	hash := wire.NewContentHash()
-	fmt.Fprintf(hash, "%q %q", b.settings.Owner, b.settings.StateDir)
+	fmt.Fprintf(hash, "%q %q", l.settings.Owner, l.settings.StateDir)
 	return fmt.Sprintf("sandyard-%x-%.32s", hash.Sum(nil)[:6], name)
 }
 
 // limit records the sandbox's cgroup before it makes it, so that a crash leaks none.
-func (b *backend) limit(place host.Place, launch *host.Launch) error {
-	if limit := b.settings.Limits.MemoryMB; limit > 0 && !b.cgroups.Has(cgroup.Memory) {
+func (l *limiter) limit(place host.Place, launch *host.Launch) error {
+	if limit := l.settings.Limits.MemoryMB; limit > 0 && !l.cgroups.Has(cgroup.Memory) {
 		tally, err := os.OpenFile(filepath.Join(place.Run, tallyFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 		if err != nil {
 			return err
 		}
 		launch.Config.PolledMemoryMB, launch.Config.MemoryTally = limit, launch.Pass(tally)
 	}
-	group := b.group(place.Scope.String())
+	group := l.group(place.Scope.String())
 	if _, _, unified := group.Leaves(); unified {
-		b.planLimits(launch)
-		b.leaves(launch.Config.Plan).prepare(place, launch)
+		l.planLimits(launch)
+		l.leaves(launch.Config.Plan).prepare(place, launch)
 		return nil
 	}
 	if err := place.Store(groupFile, group); err != nil {
 		return err
 	}
-	return b.join(group, launch)
+	return l.join(group, launch)
 }
 
 // shownLimits has memory however that is held, since a runtime sizes its heap by it.
-func (b *backend) shownLimits() confine.ShownLimits {
-	limits := b.settings.Limits
-	if !b.cgroups.Has(cgroup.CPU) {
+func (l *limiter) shownLimits() confine.ShownLimits {
+	limits := l.settings.Limits
+	if !l.cgroups.Has(cgroup.CPU) {
 		limits.CPU = 0
 	}
 	if limits.MemoryMB == 0 && limits.CPU == 0 {
@@ -114,18 +125,18 @@ func (b *backend) shownLimits() confine.ShownLimits {
 	return confine.ShownLimits{Hierarchy: cgroup.UnifiedMount(), Files: cgroup.Describe(limits)}
 }
 
-func (b *backend) planLimits(launch *host.Launch) {
-	pids, plan := b.settings.Limits.Pids, launch.Config.Plan
-	launch.Config.Pids, plan.Shown = pids, b.shownLimits()
-	if !b.cgroups.Has(cgroup.Pids) && countsProcessesPerNamespace() {
+func (l *limiter) planLimits(launch *host.Launch) {
+	pids, plan := l.settings.Limits.Pids, launch.Config.Plan
+	launch.Config.Pids, plan.Shown = pids, l.shownLimits()
+	if !l.cgroups.Has(cgroup.Pids) && countsProcessesPerNamespace() {
 		plan.Processes = pids
 	}
 }
 
-func (b *backend) leaves(plan *confine.Plan) leaves {
-	limits, guestUID := b.settings.Limits, b.user.uid
-	if plan.Root != nil && plan.Root.Writable && b.user.dedicated {
-		guestUID, _ = b.ids().Host(0)
+func (l *limiter) leaves(plan *confine.Plan) leaves {
+	limits, guestUID := l.settings.Limits, l.mounter.user.uid
+	if plan.Root != nil && plan.Root.Writable && l.mounter.user.dedicated {
+		guestUID, _ = l.ids().Host(0)
 	}
 	create := func(group cgroup.Group) error {
 		if err := group.Create(limits, guestUID); err != nil {
@@ -133,14 +144,14 @@ func (b *backend) leaves(plan *confine.Plan) leaves {
 		}
 		return nil
 	}
-	return leaves{kind: fmt.Sprint(b.group(""), limits, guestUID), group: b.group, create: create, open: b.openTree}
+	return leaves{kind: fmt.Sprint(l.group(""), limits, guestUID), group: l.group, create: create, mounter: l.mounter}
 }
 
 // join makes a cgroup, and has the guest start its jobs there.
-func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
-	b.planLimits(launch)
+func (l *limiter) join(group cgroup.Group, launch *host.Launch) error {
+	l.planLimits(launch)
 	plan := launch.Config.Plan
-	leaves := b.leaves(plan)
+	leaves := l.leaves(plan)
 	if err := leaves.create(group); err != nil {
 		return err
 	}
@@ -157,17 +168,17 @@ func (b *backend) join(group cgroup.Group, launch *host.Launch) error {
 	return nil
 }
 
-func (b *backend) Release(ctx context.Context, place host.Place) error {
+func (l *limiter) Release(ctx context.Context, place host.Place) error {
 	var group cgroup.Group
 	if place.Load(groupFile, &group) != nil || group.Dirs == nil {
-		group = b.group(place.Scope.String()) // in case the record was deleted
+		group = l.group(place.Scope.String()) // in case the record was deleted
 	}
 	return group.Remove(ctx)
 }
 
 // Observer blames memory kills on the first job to end after them. It stores
 // the blame, so that a worker which collects that job again says the same.
-func (*backend) Observer(place host.Place) func(uint64) []wire.Notice {
+func (*limiter) Observer(place host.Place) func(uint64) []wire.Notice {
 	var group cgroup.Group
 	_ = place.Load(groupFile, &group) // at worst a notice is missing
 	countKills := group.OOMKills

@@ -31,7 +31,13 @@ var machineSettings = []string{
 // distributionMaintainer matches the line of a package that Debian or Ubuntu publishes. A site's own package may ship a secret.
 var distributionMaintainer = regexp.MustCompile(`[@.](debian\.org|debian\.net|ubuntu\.com)>\s*$`)
 
-func (b *backend) packagedDir() string { return filepath.Join(b.settings.StateDir, "etc") }
+// A packagedConfig is the copy of the packages' settings.
+type packagedConfig struct {
+	mounter mounter
+	dir     string
+	// names are those at its top.
+	names []string
+}
 
 // copyPackagedConfig copies to dir the files in /etc that are as the distribution's packages shipped them, and so hold no secret.
 // Unlike a mount, the copy shows no later edit. It returns the names at the top.
@@ -105,24 +111,24 @@ func publish(dir, name string, content []byte) error {
 	return os.Rename(draft, path)
 }
 
-// planPackagedConfig links each name that neither the sandbox's own files nor a share needs.
-func (b *backend) planPackagedConfig(launch *host.Launch, plan *confine.Plan, view *view) error {
-	if _, err := os.Stat(b.packagedDir()); err != nil {
+// plan links each name that neither the sandbox's own files nor a share needs.
+func (c packagedConfig) plan(launch *host.Launch, plan *confine.Plan, view *view) error {
+	if _, err := os.Stat(c.dir); err != nil {
 		return nil //nolint:nilerr // the host has no such packages
 	}
-	m, err := b.openMount(launch, confine.Mount{Source: b.packagedDir(), Target: packagedFolder})
+	m, err := c.mounter.openMount(launch, confine.Mount{Source: c.dir, Target: packagedFolder})
 	if err != nil {
 		return err
 	}
 	plan.Mounts = append(plan.Mounts, m)
-	for _, name := range b.packaged {
-		b.linkPackaged(plan, view, name)
+	for _, name := range c.names {
+		c.link(plan, view, name)
 	}
 	return nil
 }
 
-// linkPackaged links a folder's entries one by one if a share lies in it.
-func (b *backend) linkPackaged(plan *confine.Plan, view *view, name string) {
+// link links a folder's entries one by one if a share lies in it.
+func (c packagedConfig) link(plan *confine.Plan, view *view, name string) {
 	path := "/etc/" + name
 	if _, taken := plan.Files[path]; taken || slices.ContainsFunc(view.shares, func(share confine.Mount) bool { return share.Target == path }) {
 		return
@@ -131,8 +137,8 @@ func (b *backend) linkPackaged(plan *confine.Plan, view *view, name string) {
 		plan.Symlinks[path] = filepath.Join(packagedFolder, name)
 		return
 	}
-	entries, _ := os.ReadDir(filepath.Join(b.packagedDir(), name)) // a file has none
+	entries, _ := os.ReadDir(filepath.Join(c.dir, name)) // a file has none
 	for _, entry := range entries {
-		b.linkPackaged(plan, view, filepath.Join(name, entry.Name()))
+		c.link(plan, view, filepath.Join(name, entry.Name()))
 	}
 }

@@ -9,6 +9,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/rs/zerolog"
+
+	"github.com/sandyard-project/sandyard/internal/guest/standin"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 )
@@ -25,31 +28,51 @@ var obstacles = []struct {
 	{"kernel.apparmor_restrict_unprivileged_userns", "1", "install the worker and its AppArmor profile as the top of deploy/apparmor/sandyard says", true},
 }
 
-// probe starts a sandbox with no volume. If only its cgroup fails, the provider
+// A prober starts throwaway sandboxes, which have no volume, to learn what the host allows.
+type prober struct {
+	limiter *limiter
+	log     zerolog.Logger
+}
+
+// probe fails if the host can have no sandbox. If only the cgroup fails, the provider
 // goes on without cgroups, and does not claim the limits that need them.
-func (b *backend) probe(ctx context.Context) error {
-	err := b.tryWithRedirect(ctx)
+func (p prober) probe(ctx context.Context, prepare func(*host.Launch) error) (transparent bool, err error) {
+	transparent, err = p.tryWithRedirect(ctx, prepare)
 	if withCgroups := err; err != nil && ctx.Err() == nil {
-		b.cgroups = cgroup.Host{}
-		if err = b.tryWithRedirect(ctx); err == nil {
-			b.settings.Log.Warn().Err(withCgroups).Msg("cgroups do not work here, so memory is polled and CPU cannot be limited")
+		p.limiter.cgroups = cgroup.Host{}
+		if transparent, err = p.tryWithRedirect(ctx, prepare); err == nil {
+			p.log.Warn().Err(withCgroups).Msg("cgroups do not work here, so memory is polled and CPU cannot be limited")
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("this host cannot start a local sandbox: %w%s", err, advice(err, readSysctl))
+		return false, fmt.Errorf("this host cannot start a local sandbox: %w%s", err, advice(err, readSysctl))
 	}
-	return nil
+	return transparent, nil
 }
 
-func (b *backend) try(ctx context.Context, prepare func(*host.Launch) error) (err error) {
+// tryWithRedirect starts a throwaway sandbox, and learns from it whether programs can do without the proxy.
+func (p prober) tryWithRedirect(ctx context.Context, prepare func(*host.Launch) error) (transparent bool, err error) {
+	err = p.try(ctx, func(launch *host.Launch) error {
+		launch.Config.MustRedirect = true
+		return prepare(launch)
+	})
+	if err == nil || !strings.Contains(err.Error(), standin.ErrNoRedirect.Error()) { // the guest's errors come as text
+		return err == nil, err
+	}
+	p.log.Warn().Err(err).Msg("only programs that use HTTPS_PROXY can reach the network from a sandbox; " +
+		"the others need the kernel's modules nf_tables, nft_chain_nat, nft_nat and nft_ct")
+	return false, nil
+}
+
+func (p prober) try(ctx context.Context, prepare func(*host.Launch) error) (err error) {
 	launch := &host.Launch{}
 	defer launch.Close()
 	if err := prepare(launch); err != nil {
 		return err
 	}
-	group := b.group(rand.Text())
+	group := p.limiter.group(rand.Text())
 	defer func() { err = errors.Join(err, group.Remove(ctx)) }()
-	if err := b.join(group, launch); err != nil {
+	if err := p.limiter.join(group, launch); err != nil {
 		return err
 	}
 	return launch.Try(ctx)

@@ -52,11 +52,11 @@ func TestPackagedConfig_StaysBesideASharedFile(t *testing.T) {
 	t.Parallel()
 	root := packagedTree(t, map[string][]string{"team@debian.org": {"etc/tool/main", "etc/tool/sub/more", "etc/tool/sub/settings"}})
 	p := hosttest.Provider(t, New, hosttest.Settings(t))
-	b := p.(metered).backend
+	b := p.(provider).backend
 	var err error
-	b.packaged, err = copyPackagedConfig(root, b.packagedDir())
+	b.packaged.names, err = copyPackagedConfig(root, b.packaged.dir)
 	must(t, err)
-	view := b.views.latest()
+	view := b.latest()
 	view.shares = []confine.Mount{{Source: tree(t, "edited") + "/edited", Target: "/etc/tool/sub/settings"}}
 	hosttest.Open(t, p, providers.Ref{}).Want("cd /etc/tool; cat main sub/more sub/settings", "etc/tool/main\netc/tool/sub/more\nedited\n")
 }

@@ -1,7 +1,6 @@
 package local
 
 import (
-	"context"
 	"path/filepath"
 	"slices"
 
@@ -17,29 +16,34 @@ const (
 	hookFolder = "/.sandyard/python"
 )
 
-// chooseVenvHook prefers the inner hook, which no variable can undo. That takes an
-// overlay, which would make a writable share read-only or hide one inside it, and which a host may refuse.
-func (b *backend) chooseVenvHook(ctx context.Context) {
-	venv := b.site.Venv
-	if venv.Root == "" {
+// A venvHook adds a session's packages to the host's virtual environment, if the profile's Python is in one.
+type venvHook struct {
+	venv  program.Venv
+	hooks program.VenvHooks
+}
+
+// choose prefers the inner hook, which no variable can undo. That takes an overlay, which would make a writable
+// share read-only or hide one inside it, and which a host may refuse. try starts a sandbox with the present choice.
+func (v *venvHook) choose(shares []confine.Mount, try func() error) {
+	if v.venv.Root == "" {
 		return
 	}
-	b.hooks = program.VenvHooks{Inner: true}
-	inTheWay := slices.ContainsFunc(b.views.latest().shares, func(m confine.Mount) bool {
-		return m.Writable && contains(m.Target, venv.SitePackages()) || contains(venv.SitePackages(), m.Target)
+	v.hooks = program.VenvHooks{Inner: true}
+	inTheWay := slices.ContainsFunc(shares, func(m confine.Mount) bool {
+		return m.Writable && contains(m.Target, v.venv.SitePackages()) || contains(v.venv.SitePackages(), m.Target)
 	})
-	if inTheWay || b.try(ctx, b.confine) != nil {
-		b.hooks = program.VenvHooks{Outer: hookFolder}
+	if inTheWay || try() != nil {
+		v.hooks = program.VenvHooks{Outer: hookFolder}
 	}
 }
 
-func (b *backend) planVenvHook(plan *confine.Plan) {
+func (v *venvHook) plan(plan *confine.Plan) {
 	var files map[string]string
-	switch venv := b.site.Venv; {
-	case b.hooks.Inner:
+	switch venv := v.venv; {
+	case v.hooks.Inner:
 		files = venv.InnerHook(confine.Home)
 		plan.Overlays = map[string]string{venv.SitePackages(): hookFolder}
-	case b.hooks.Outer != "":
+	case v.hooks.Outer != "":
 		files = venv.OuterHook(confine.Home)
 	}
 	for name, content := range files {
@@ -47,18 +51,16 @@ func (b *backend) planVenvHook(plan *confine.Plan) {
 	}
 }
 
-func (b *backend) recordVenvHook(place host.Place) error {
-	if b.site.Venv.Root == "" {
+func (v *venvHook) record(place host.Place) error {
+	if v.venv.Root == "" {
 		return nil
 	}
-	return place.Store(hooksFile, b.hooks)
+	return place.Store(hooksFile, v.hooks)
 }
 
-// Site goes by the hooks that the running sandbox was started with.
-func (b *backend) Site(place host.Place) program.Site {
-	site := b.site
-	if site.Venv.Root != "" {
-		_ = place.Load(hooksFile, &site.VenvHooks) // with none, PYTHONPATH stands in
+func (v *venvHook) recorded(place host.Place) (hooks program.VenvHooks) {
+	if v.venv.Root != "" {
+		_ = place.Load(hooksFile, &hooks) // with none, PYTHONPATH stands in
 	}
-	return site
+	return hooks
 }

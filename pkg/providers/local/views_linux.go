@@ -54,9 +54,9 @@ func prefixTimes() []int64 {
 
 // Exposed looks into the running sandbox, whose covers may have been made for
 // other paths, have followed a rename, or have gone with a file that was replaced.
-func (b *backend) Exposed(guest process.Identity) []string {
+func (vs *views) Exposed(guest process.Identity) []string {
 	var exposed []string
-	for _, cover := range b.views.latest().covers {
+	for _, cover := range vs.latest().covers {
 		if cover.isExposed(func() (fs.FileInfo, error) { return os.Stat(rootOf(guest) + cover.inside) }) {
 			exposed = append(exposed, cover.inside)
 		}
@@ -65,9 +65,9 @@ func (b *backend) Exposed(guest process.Identity) []string {
 }
 
 // ExposedInImage follows no symlink, since an image's could lead the worker anywhere on the host.
-func (b *backend) ExposedInImage(guest process.Identity) []string {
+func (vs *views) ExposedInImage(guest process.Identity) []string {
 	var exposed []string
-	for _, cover := range b.views.latest().covers {
+	for _, cover := range vs.latest().covers {
 		if cover.shared && cover.isExposed(func() (fs.FileInfo, error) { return statWithin(rootOf(guest), cover.inside) }) {
 			exposed = append(exposed, cover.inside)
 		}

@@ -133,7 +133,7 @@ func (s *spare) sendFiles(l *Launch, log *os.File) error {
 	if err != nil {
 		return err
 	}
-	defer socket.Close()
+	defer func() { _ = socket.Close() }()
 	if _, _, err := socket.WriteMsgUnix([]byte{0}, unix.UnixRights(descriptors...), nil); err != nil {
 		return fmt.Errorf("send the files: %w", err)
 	}

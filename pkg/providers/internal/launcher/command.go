@@ -39,7 +39,7 @@ type Process struct {
 // Close closes Stdin, and leaves the process running.
 func (p *Process) Close() {
 	p.Stdin.Close()
-	p.conn.Close()
+	_ = p.conn.Close()
 }
 
 // Status waits for the process to end. It fails if the launcher ends first.
@@ -68,7 +68,7 @@ func (c Command) startFrom(ctx context.Context, control *net.UnixConn, deadline 
 	}
 	p := &Process{Stdin: ours, conn: conn, replies: json.NewDecoder(conn)}
 	_ = conn.SetDeadline(deadline) // it fails only once the connection is closed
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	err = sendFiles(control, int(theirs.Fd()))
 	theirs.Close()
 	var answer reply

@@ -101,7 +101,7 @@ func (l *launcher) instance() (*instance, error) {
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // out of reach of a terminal's signals
 	}
 	if err := cmd.Start(); err != nil {
-		control.Close()
+		_ = control.Close()
 		return nil, err
 	}
 	l.current = &instance{cmd: cmd, control: control}
@@ -116,7 +116,7 @@ func (l *launcher) discard(lost *instance) {
 		return
 	}
 	l.current = nil
-	lost.control.Close()
+	_ = lost.control.Close()
 	_ = lost.cmd.Process.Kill()
 	go func() { _ = lost.cmd.Wait() }() // one that hangs on a disk may take long to die
 }

@@ -82,7 +82,7 @@ func (s *server) answer(socket *os.File) {
 	if err != nil {
 		return
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	if pid := s.start(conn); pid != 0 {
 		_, _ = io.Copy(io.Discard, conn) // until the worker hangs up
 		s.awaited.CompareAndDelete(pid, conn)

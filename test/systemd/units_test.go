@@ -61,6 +61,11 @@ func install(t *testing.T) {
 	t.Cleanup(nats.Shutdown)
 	await(t, "NATS", func() bool { return nats.ReadyForConnections(time.Second) })
 	sh(t, "systemctl start sandyard-worker")
+	awaitWorker(t)
+}
+
+func awaitWorker(t *testing.T) {
+	t.Helper()
 	await(t, "the worker", func() bool { return exec.Command("submit", "run", "--", "true").Run() == nil })
 }
 
@@ -142,6 +147,7 @@ func TestUnits(t *testing.T) {
 	})
 	t.Run("StoppingTheSandboxesKeepsTheirFiles", func(t *testing.T) {
 		sh(t, "submit run -- 'echo kept > f'; systemctl stop sandyard-sandboxes; systemctl start sandyard-worker")
+		awaitWorker(t)
 		want(t, "submit run -- '! test -e /dev/shm/mark && cat f'", "kept")
 	})
 }

@@ -37,6 +37,10 @@ type Container struct {
 	SessionImage bool `msgpack:"session_image,omitempty"`
 	// Dir is that directory, if the worker knows it. Otherwise it is the one that the guest starts in, unless that is the root.
 	Dir string `msgpack:"dir,omitempty"`
+	// Resolves says that resolv.conf names the guest, and that a worker has CommandRedirect run before it allows a name.
+	Resolves bool `msgpack:"resolves,omitempty"`
+	// Stores, if set, is the path of a trust.Snapshot whose folders the engine has covered.
+	Stores string `msgpack:"stores,omitempty"`
 }
 
 // Args returns the arguments that start such a guest.
@@ -66,7 +70,11 @@ func serveContainer(argument string) error {
 		return err
 	}
 	config := &Config{Workspace: wire.Workspace, Temp: confine.Temp, Executable: self, Pids: c.Pids, PolledMemoryMB: c.PolledMemoryMB, Image: image}
-	s := newContainerServer(config, supervisor)
+	options := containerOptions(config, supervisor)
+	if err := c.prepareEgress(&options); err != nil {
+		return err
+	}
+	s := server.New(options)
 
 	ended := make(chan error, 1)
 	if c.Address == "" {
@@ -81,8 +89,8 @@ func serveContainer(argument string) error {
 	return awaitEnd(s, ended)
 }
 
-// newContainerServer is for a guest that shares the container's memory limit with its jobs.
-func newContainerServer(config *Config, supervisor *process.Supervisor) *server.Server {
+// containerOptions are for a guest that shares the container's memory limit with its jobs.
+func containerOptions(config *Config, supervisor *process.Supervisor) server.Options {
 	var limit *memory.Limit
 	memoryKills := confine.MemoryKills
 	if config.PolledMemoryMB > 0 {
@@ -94,7 +102,7 @@ func newContainerServer(config *Config, supervisor *process.Supervisor) *server.
 	if config.Image == nil {
 		options.ImageEnv = imageEnv()
 	}
-	return server.New(options)
+	return options
 }
 
 // awaitEnd returns when workers have abandoned the guest, or its stdin has ended.

@@ -42,6 +42,11 @@ const (
 	CommandNested = "nested"
 	// CommandReclaim takes folders that a nested sandbox had, and readies them for one with a read-only root.
 	CommandReclaim = "reclaim"
+	// CommandRedirect adds the rules of standin.Redirect to a container's network, which it has joined. CommandProbeRedirect tries that in its own.
+	CommandRedirect      = "redirect"
+	CommandProbeRedirect = "probe-redirect"
+	// CommandStores takes variables beside the image's, and prints a trust.Snapshot.
+	CommandStores = "stores"
 	// CommandInstall takes a path to copy the guest to, then folders to make.
 	CommandInstall = "install"
 	// CommandInstallIfCutOff is CommandInstall in a pod that must have no network. It first takes the address of a witness, or "".
@@ -115,6 +120,12 @@ func Main(args []string) error {
 		return serveNested(args[1])
 	case len(args) >= 2 && args[0] == CommandReclaim:
 		return reclaim(args[1:])
+	case len(args) == 1 && args[0] == CommandRedirect:
+		return standin.Redirect()
+	case len(args) == 1 && args[0] == CommandProbeRedirect:
+		return probeRedirect()
+	case len(args) >= 1 && args[0] == CommandStores:
+		return printStores(args[1:])
 	case len(args) >= 2 && args[0] == CommandInstall:
 		return install(args[1], args[2:])
 	case len(args) >= 3 && args[0] == CommandInstallIfCutOff:

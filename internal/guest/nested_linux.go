@@ -13,6 +13,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/overlay"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/duplex"
+	"github.com/sandyard-project/sandyard/internal/guest/server"
 	"github.com/sandyard-project/sandyard/internal/guest/standin"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -125,7 +126,7 @@ func serveNested(argument string) error {
 	if err != nil || nested.Probe {
 		return err
 	}
-	s := newContainerServer(config, supervisor)
+	s := server.New(containerOptions(config, supervisor))
 	ended := make(chan error, 1)
 	go func() { ended <- duplex.Serve(os.Stdin, os.Stdout, duplex.DefaultTiming, s.Attach) }()
 	return awaitEnd(s, ended)

@@ -11,7 +11,7 @@ type Egress struct {
 	// Serve speaks HTTP CONNECT on conn, and closes it. It returns when ctx ends.
 	Serve func(ctx context.Context, conn net.Conn)
 	// AllowsName reports whether a name is allowed on some port, and records a denial if not. AllowsTunnel
-	// reports whether "host:port" may be sent plain HTTP. Neither waits, and Serve judges each connection again.
+	// reports whether "host:port" may be sent plain HTTP. The broker's do not wait, and Serve judges each connection again.
 	AllowsName, AllowsTunnel func(string) bool
 	// Open says that some host is allowed. Otherwise the proxy only explains its refusals.
 	Open bool

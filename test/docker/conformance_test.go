@@ -18,7 +18,13 @@ import (
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	providertest.Run(t, backend("", providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork)))
+	providertest.Run(t, backend("", runcClaims()))
+}
+
+func runcClaims() wire.Capabilities {
+	claims := providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork)
+	claims.Transparent = true
+	return claims
 }
 
 func TestConformance_GVisor(t *testing.T) {

@@ -58,7 +58,7 @@ func TestConformance_WritableRoot(t *testing.T) {
 	t.Parallel()
 	t.Cleanup(func() { forget(t, "127.0.0.1:*/private") }) // from a registry of the suite's
 	ref := newRootRegistry(t).Push(t, "python:v1", ownImage(t, testimage.Python(t)...))
-	b := backend("", providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork))
+	b := backend("", runcClaims())
 	b.Block = fmt.Sprintf("image: %q", ref.Tagged)
 	b.WritableRoot, b.Claims.WritableRoot, b.AsksRegistry, b.KeepsTemp = true, true, true, false
 	b.HostOwner = func(t *testing.T, s *providertest.Session, name string) (uid, gid int) {
@@ -71,7 +71,7 @@ func TestConformance_WritableRoot(t *testing.T) {
 	}
 	b.Select = func(check string) bool {
 		return os.Getenv("SANDYARD_TEST_ALL") != "" || strings.HasPrefix(check, "Root/") || strings.HasPrefix(check, "Isolation/") ||
-			check == "Limits/TheGuestOutlivesAFullPidTable"
+			check == "Limits/TheGuestOutlivesAFullPidTable" || check == "Egress/AJobKeepsItsPortsAndNoMore"
 	}
 	providertest.Run(t, b)
 }

@@ -43,7 +43,7 @@ func (s *Server) listen() error {
 	}
 	p := newProxy(&s.options, s.brokerLink)
 	if s.options.Redirected {
-		if err := listenTransparently(p); err != nil {
+		if err := listenTransparently(p, s.options.Queries); err != nil {
 			listener.Close()
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/internal/guest/trust"
 	"github.com/sandyard-project/sandyard/pkg/process"
 )
 
@@ -42,8 +43,12 @@ type Options struct {
 	Image *Image
 	// Confined says that the guest may hold what its jobs must not reach, so that it follows no link in /proc for them.
 	Confined bool
-	// Redirected says that standin.Redirect has set up the sandbox's network.
+	// Redirected says that standin.Redirect has set up the sandbox's network, or will have before a name is allowed.
 	Redirected bool
+	// Queries, if set, brings the DNS queries that come before that.
+	Queries net.PacketConn
+	// Stores are trust stores that the guest can write, although the root is read-only.
+	Stores []trust.Store
 	// MemoryKills, if set, counts the processes that the memory limit has killed.
 	MemoryKills func() int64
 	// Began, if set, is called as each job begins.

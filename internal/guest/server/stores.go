@@ -32,11 +32,11 @@ func (o *Options) updateStores(e *stream.Egress) *trustStores {
 	t := &trustStores{options: o, roots: trust.Parse(e.Roots), updated: map[string]fileState{}}
 	switch {
 	case !o.writableRoot():
-		for _, store := range trust.Copies() {
+		for _, store := range slices.Concat(trust.Copies(), o.Stores) {
 			if store.Kind == trust.Bundle && !hasContent(store.Path) {
 				t.fillCopy(store.Path, e.PublicRoots)
 			}
-			if t.update(store) && store.Kind == trust.Bundle && t.readOnlyBundle == "" {
+			if t.update(store) && store.Kind == trust.Bundle && t.readOnlyBundle == "" && o.Stores == nil {
 				t.readOnlyBundle = coveredBy(store.Path)
 			}
 		}

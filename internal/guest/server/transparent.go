@@ -15,8 +15,8 @@ type transparentProxy struct {
 	resolver standin.Resolver
 }
 
-// listenTransparently starts one, which shares p's room. The guest must have called standin.Redirect.
-func listenTransparently(p *proxy) error {
+// listenTransparently starts one, which shares p's room. It needs Options.Redirected.
+func listenTransparently(p *proxy, early net.PacketConn) error {
 	t := &transparentProxy{proxy: p, resolver: standin.Resolver{
 		Table: new(standin.Table), Hostname: p.hostname,
 		Allows: func(name string) (bool, error) { return p.broker.ask(stream.Lookup{Name: name}) },
@@ -31,6 +31,9 @@ func listenTransparently(p *proxy) error {
 		return err
 	}
 	go t.resolver.ServeUDP(queries)
+	if early != nil {
+		go t.resolver.ServeUDP(early)
+	}
 	go Accept(listener, t.admit)
 	return nil
 }

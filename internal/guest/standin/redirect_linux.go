@@ -41,6 +41,7 @@ func addRules() error {
 		return err
 	}
 	table := conn.AddTable(&nftables.Table{Name: "sandyard", Family: nftables.TableFamilyIPv4})
+	conn.FlushTable(table) // each worker that takes a container over adds them again
 	addChain := func(name string, kind nftables.ChainType, priority *nftables.ChainPriority, rules ...[]expr.Any) {
 		chain := conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: nftables.ChainHookOutput, Priority: priority})
 		for _, rule := range rules {

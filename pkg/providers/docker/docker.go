@@ -39,6 +39,8 @@ type provider struct {
 	engine       *daemon
 	images       *imageSource
 	roots        *rootStore
+	stores       *storeReader
+	redirector   redirector
 	settings     providers.Settings
 	runtime      string
 	gVisor       bool
@@ -103,7 +105,10 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		p.rootLacks = p.CheckWritableRoot(ctx)
 		p.writable = p.rootLacks == nil
 	}
+	p.stores = newStoreReader(p.engine, p.runtime, p.guest, settings)
+	p.redirector = redirector{p.engine, p.runtime, settings.Log}
 	p.capabilities = p.claim(info)
+	p.capabilities.Transparent = !p.gVisor && p.redirector.works(ctx, info, p.guest, settings)
 	return p, nil
 }
 

@@ -88,37 +88,43 @@ func (d *daemon) stdio(ctx context.Context, id string, stdin bool) (*pipes, erro
 
 // run runs a container to its end, removes it, and returns the little that it printed. Anything on its stderr is an error.
 // files, unless nil, is a tar archive to unpack in its volume first.
-func (d *daemon) run(ctx context.Context, config *dockercontainer.Config, host *dockercontainer.HostConfig, files io.Reader) (_ string, err error) {
+func (d *daemon) run(ctx context.Context, config *dockercontainer.Config, host *dockercontainer.HostConfig, files io.Reader) (string, error) {
+	said, err := d.output(ctx, config, host, files, 64)
+	return string(bytes.TrimSpace(said)), err
+}
+
+// output is run for a container that prints up to limit bytes.
+func (d *daemon) output(ctx context.Context, config *dockercontainer.Config, host *dockercontainer.HostConfig, files io.Reader, limit int64) (_ []byte, err error) {
 	// Not cut short, so that the container is always known, and then removed.
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
 	defer cancel()
 	c, err := d.ContainerCreate(bounded, config, host, nil, nil, "")
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer func() { err = errors.Join(err, d.removeContainer(bounded, c.ID)) }()
 	if files != nil {
 		if err := d.CopyToContainer(bounded, c.ID, volumePath, files, dockercontainer.CopyToContainerOptions{}); err != nil {
-			return "", err
+			return nil, err
 		}
 	}
 	pipes, err := d.stdio(ctx, c.ID, false)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer func() { _ = pipes.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = pipes.Close() })()
 	if err := d.ContainerStart(bounded, c.ID, dockercontainer.StartOptions{}); err != nil {
-		return "", err
+		return nil, err
 	}
-	said, err := io.ReadAll(io.LimitReader(pipes, 64))
+	said, err := io.ReadAll(io.LimitReader(pipes, limit))
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	if complaint := pipes.complaint(); complaint != "" {
-		return "", errors.New(complaint)
+		return nil, errors.New(complaint)
 	}
-	return string(bytes.TrimSpace(said)), nil
+	return said, nil
 }
 
 func unlessGone(err error) error {

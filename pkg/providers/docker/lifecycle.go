@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -34,6 +35,13 @@ type box struct {
 
 func (p *provider) boxOf(scope wire.Digest) box {
 	return box{owner: p.settings.Owner, scope: scope, name: "sandyard-" + p.settings.Owner + "-" + scope.String()}
+}
+
+// throwawayBox has no name, so that its volume goes with its container, and a scope, so that a sweep removes that if this process dies.
+func throwawayBox(owner string) box {
+	b := box{owner: owner}
+	rand.Read(b.scope[:])
+	return b
 }
 
 // boxNamed reports false for a name that is not one of this node's.
@@ -168,7 +176,7 @@ func (p *provider) removeVolume(ctx context.Context, b box, name string) error {
 	}
 	imageID, failure := p.helperImage(ctx, b)
 	if failure == nil {
-		failure = p.seed(ctx, b, imageID, true)
+		failure = p.seed(ctx, b, imageID, true, nil)
 	}
 	if failure == nil {
 		_, failure = p.runOnVolume(ctx, b, guest.CommandErase, folders(volumePath)...)

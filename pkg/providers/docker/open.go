@@ -46,6 +46,8 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 		if err := p.roots.ensureCopy(ctx, from, ref.Progress); err != nil {
 			return nil, err
 		}
+	} else if needsStores(ref.Egress) {
+		from.stores = p.stores.of(ctx, b, from)
 	}
 	return p.replace(ctx, b, ref, from)
 }
@@ -55,7 +57,7 @@ func (p *provider) reuse(ctx context.Context, b box, ref providers.Ref, from roo
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	c, err := p.inspect(ctx, b)
-	if c == nil || !p.suits(c, from) {
+	if c == nil || !p.suits(c, from, ref.Egress) {
 		return nil, err
 	}
 	s, err := p.attach(ctx, b, c, ref, false)
@@ -128,7 +130,7 @@ func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from r
 			return nil, err
 		}
 	}
-	if err := p.seed(ctx, b, seeder, !p.writable); err != nil {
+	if err := p.seed(ctx, b, seeder, !p.writable, from.stores.encoded); err != nil {
 		return nil, fmt.Errorf("put the guest in the volume: %w", err)
 	}
 	if !p.writable && !created {
@@ -164,6 +166,8 @@ func (p *provider) attach(ctx context.Context, b box, c *dockercontainer.Inspect
 	}
 	if isNested(c.Config) { // which the profile may have stopped asking for
 		options.Site, options.DeniesNamespaces = container.WritableSite(p.settings), true
+	} else {
+		options.Egress = p.redirector.onFirstLookup(ref.Egress, b, id)
 	}
 	if !state.Running {
 		if err := p.engine.ContainerStart(ctx, id, dockercontainer.StartOptions{}); err != nil {

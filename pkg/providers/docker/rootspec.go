@@ -2,7 +2,6 @@ package docker
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"path"
@@ -84,14 +83,13 @@ func (r rootProbe) run(ctx context.Context) error {
 	if _, err := r.engine.ensureEmptyImage(ctx); err != nil {
 		return err
 	}
-	files, err := r.guest.seedArchive(false)
+	files, err := r.guest.seedArchive(false, nil)
 	if err != nil {
 		return err
 	}
-	b := box{owner: r.owner}
-	rand.Read(b.scope[:]) // so that a sweep removes the container if this process dies
+	b := throwawayBox(r.owner)
 	config, host := nestSpec(b, guest.Nested{Probe: true, Lower: path.Join(volumePath, container.TempFolder), ShmBytes: 1 << 20})
-	host.Runtime, host.Mounts = r.runtime, []mount.Mount{wholeVolume(b, false)} // which has no name, and so goes with the container
+	host.Runtime, host.Mounts = r.runtime, []mount.Mount{wholeVolume(b, false)}
 	if _, err := r.engine.run(ctx, config, host, files); err != nil {
 		return fmt.Errorf("a container could not make a user namespace and an overlay, for which the engine must allow SYS_ADMIN, "+
 			"on Linux 5.12 or later, with its volumes on a file system such as ext4 or XFS: %w", err)

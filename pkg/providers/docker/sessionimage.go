@@ -30,6 +30,8 @@ type root struct {
 	pinned string
 	// jobs is what the image says of its jobs. It is set only if the root is writable, and then the response holds only the ID.
 	jobs *guest.Image
+	// stores is set only if the root is read-only, and the sandbox has roots to trust.
+	stores imageStores
 }
 
 // ensureRoot pulls a sandbox's image if the engine lacks it.

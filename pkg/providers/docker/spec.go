@@ -8,6 +8,7 @@ import (
 	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
@@ -20,6 +21,13 @@ const guestThreads = 15
 // labelGuest holds a digest of the guest program in a container's volume.
 const labelGuest = "sandyard.dev/guest"
 
+// labelEgress says what a container was given for its network: see egressLabel.
+const labelEgress = "sandyard.dev/egress"
+
+func (p *provider) egressLabel(hasStores bool) string {
+	return fmt.Sprintf("resolver=%t,stores=%t", p.capabilities.Transparent, hasStores && !p.writable)
+}
+
 // configHash digests all that makes an existing container outdated.
 func (p *provider) configHash(imageID string) string {
 	return confighash.Of(struct {
@@ -30,11 +38,11 @@ func (p *provider) configHash(imageID string) string {
 }
 
 // suits reports whether a container can serve as it is. One that is running
-// keeps an older guest, so that upgrading the worker ends no process.
-func (p *provider) suits(c *dockercontainer.InspectResponse, from root) bool {
+// keeps an older guest and network, so that upgrading the worker ends no process.
+func (p *provider) suits(c *dockercontainer.InspectResponse, from root, e *providers.Egress) bool {
 	labels := c.Config.Labels
 	return labels[container.LabelConfigHash] == p.configHash(from.ID) && labels[container.KeyImage] == from.pinned &&
-		(c.State.Running || labels[labelGuest] == p.guest.digest)
+		(c.State.Running || labels[labelGuest] == p.guest.digest && labels[labelEgress] == p.egressLabel(needsStores(e)))
 }
 
 // confined is what every container of ours that runs has.
@@ -67,6 +75,7 @@ func (p *provider) spec(b box, from root, v volume.Volume) (config *dockercontai
 	}
 	config.Hostname, config.OpenStdin, host.Runtime = "sandbox", true, p.runtime
 	config.Labels[container.LabelConfigHash], config.Labels[labelGuest] = p.configHash(from.ID), p.guest.digest
+	config.Labels[labelEgress] = p.egressLabel(from.stores.encoded != nil)
 	config.Labels[container.KeyImage] = from.pinned // even if empty, or the image's own label would be inherited
 
 	if limits.MemoryMB > 0 && p.enforces(wire.LimitMemory) && !p.pollsMemory {
@@ -82,7 +91,10 @@ func (p *provider) spec(b box, from root, v volume.Volume) (config *dockercontai
 }
 
 func (p *provider) readOnlySpec(b box, from root, v volume.Volume, inside guest.Container) (*dockercontainer.Config, *dockercontainer.HostConfig) {
-	inside.SessionImage = from.pinned != ""
+	inside.SessionImage, inside.Resolves = from.pinned != "", p.capabilities.Transparent
+	if from.stores.encoded != nil {
+		inside.Stores = path.Join(volumePath, storesFile)
+	}
 	if inside.SessionImage && from.Config != nil {
 		inside.Dir = from.Config.WorkingDir
 	}
@@ -92,14 +104,24 @@ func (p *provider) readOnlySpec(b box, from root, v volume.Volume, inside guest.
 		config.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID", "SYS_RESOURCE"}
 	}
 
-	host.ShmSize, host.Tmpfs = sandbox.ShmBytes(p.settings.Limits), map[string]string{}
+	host.ShmSize, host.Tmpfs = sandbox.ShmBytes(p.settings.Limits), emptyVolumes(from)
+	from.stores.cover(host)
+	if inside.Resolves {
+		useResolver(host)
+	}
+	return config, host
+}
+
+// emptyVolumes covers those that an image declares. Each would be a place to write that nothing measures.
+func emptyVolumes(from root) map[string]string {
+	tmpfs := map[string]string{}
 	if from.Config != nil {
-		for declared := range from.Config.Volumes { // each would be a place to write that nothing measures
+		for declared := range from.Config.Volumes {
 			declared = path.Clean("/" + declared)
 			if declared != container.Temp && declared != wire.Workspace && declared != container.Home {
-				host.Tmpfs[declared] = "ro,size=4096"
+				tmpfs[declared] = "ro,size=4096"
 			}
 		}
 	}
-	return config, host
+	return tmpfs
 }

@@ -48,8 +48,8 @@ func (p *provider) ensureVolume(ctx context.Context, b box, pinned string) (v vo
 // seed puts the guest and the folders in a volume, and leaves what those
 // hold. The engine copies only into a container, and not into a read-only one,
 // so it takes a container that is never started.
-func (p *provider) seed(ctx context.Context, b box, imageID string, forAgent bool) error {
-	archive, err := p.guest.seedArchive(forAgent)
+func (p *provider) seed(ctx context.Context, b box, imageID string, forAgent bool, stores []byte) error {
+	archive, err := p.guest.seedArchive(forAgent, stores)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (p *provider) seed(ctx context.Context, b box, imageID string, forAgent boo
 }
 
 // seedArchive holds the workspace and the home only if they are to be the one user's. A writable root has owners of its own.
-func (g guestProgram) seedArchive(forAgent bool) (*bytes.Buffer, error) {
+func (g guestProgram) seedArchive(forAgent bool, stores []byte) (*bytes.Buffer, error) {
 	guest, err := os.ReadFile(g.path)
 	if err != nil {
 		return nil, err
@@ -81,9 +81,16 @@ func (g guestProgram) seedArchive(forAgent bool) (*bytes.Buffer, error) {
 	}
 	err = errors.Join(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: rootFolder + "/", Mode: 0o700, ModTime: now}))
 	err = errors.Join(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: container.TempFolder + "/", Mode: 0o1777, ModTime: now}))
-	err = errors.Join(err, w.WriteHeader(&tar.Header{Name: guestFile, Mode: 0o755, Size: int64(len(guest)), ModTime: now}))
-	_, written := w.Write(guest)
-	return &archive, errors.Join(err, written, w.Close())
+	add := func(name string, mode int64, content []byte) {
+		err = errors.Join(err, w.WriteHeader(&tar.Header{Name: name, Mode: mode, Size: int64(len(content)), ModTime: now}))
+		_, written := w.Write(content)
+		err = errors.Join(err, written)
+	}
+	add(guestFile, 0o755, guest)
+	if stores != nil {
+		add(storesFile, 0o644, stores)
+	}
+	return &archive, errors.Join(err, w.Close())
 }
 
 func wholeVolume(b box, readOnly bool) mount.Mount {

@@ -147,7 +147,7 @@ func (w *plainWorld) anyProtocol(t *testing.T, box *Session) {
 get("http://web.localhost:%d/direct")`, w.web), "GET /direct\n")
 	wantPrinted(t, box, w.talk(`
 query = bytes.fromhex("0001 0100 0001 0000 0000 0000") + b"\2db\11localhost\0\0\1\0\1"
-with socket.create_connection((open("/etc/resolv.conf").read().split()[1], 53)) as conn:
+with socket.create_connection((open("/etc/resolv.conf").read().rpartition("nameserver ")[2].split()[0], 53)) as conn:
     conn.sendall(len(query).to_bytes(2, "big") + query)
     conn.shutdown(socket.SHUT_WR)
     greet(socket.inet_ntoa(conn.makefile("rb").read()[-4:]))`), "hello again\n")

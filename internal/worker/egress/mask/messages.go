@@ -39,7 +39,7 @@ func (ms messages) copy(header []byte, payload io.Reader) error {
 	masked := ms.masked(payload)
 	for filled := copy(ms.buf, header); ; {
 		n, err := masked.Read(ms.buf[filled:])
-		if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a broken connection
+		if err != nil && err != io.EOF {
 			return err
 		}
 		if filled += n; filled > 0 && (err != nil || filled == len(ms.buf)) {

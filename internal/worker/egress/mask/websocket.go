@@ -77,7 +77,7 @@ func (ws *webSocket) copyFragments(first frame) error {
 	masked := ws.masked(&fragments{ws: ws, payload: exactReader{ws.src, first.length}})
 	for out := (frame{opcode: first.opcode}); !out.final; out.opcode = opContinuation {
 		n, err := masked.Read(ws.buf)
-		if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a broken connection
+		if err != nil && err != io.EOF {
 			return err
 		}
 		out.final, out.length = err != nil, int64(n)

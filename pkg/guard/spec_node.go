@@ -8,6 +8,8 @@ import (
 const (
 	// No part of a name, and no tag, starts with a dot: npm would read a folder.
 	nodeWord = `[A-Za-z0-9_][A-Za-z0-9._-]*`
+	// After an @, a hyphen cannot be taken for an option's.
+	nodeScopedWord = `[A-Za-z0-9_-][A-Za-z0-9._-]*`
 
 	nodeNumber  = `\d{1,15}`
 	nodeLabels  = `[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*`
@@ -19,7 +21,7 @@ const (
 )
 
 var (
-	hasNodeNameForm = whole(`[A-Za-z0-9][A-Za-z0-9._-]*|@` + nodeWord + `/` + nodeWord)
+	hasNodeNameForm = whole(`[A-Za-z0-9][A-Za-z0-9._-]*|@` + nodeScopedWord + `/` + nodeScopedWord)
 	isNodeRange     = whole(separated(`(?:[\^~=]|[<>]=?)?v?(?:`+nodeVersion+`|`+nodePartial+`)`, `\|\|`))
 	isNodeTag       = whole(nodeWord)
 	// Some versions of npm take any character between "tar" and "gz".

@@ -53,7 +53,7 @@ func TestParseSpec_FollowsTheGrammars(t *testing.T) {
 				`bzr+lp:foo foo==1.0+a.tar.lz ` + strings.Repeat("a", 257),
 		},
 		"node": {
-			accept: `@scope/_foo foo@1.x-lts foo@^v1.2.3 foo@~1 foo@1||2||^3.1.0-rc.1 foo@X ` + strings.Repeat("a", 214),
+			accept: `@scope/_foo @acme/-ui @-/ui@1 foo@1.x-lts foo@^v1.2.3 foo@~1 foo@1||2||^3.1.0-rc.1 foo@X ` + strings.Repeat("a", 214),
 			refuse: `foo@... foo@.1 @scope/.x @/foo foo@c:bar foo@1.0.0+build.tar foo.tgz@1 foo@1,2 foo@^ foo@1|2 foo@<*.1 foo@>=1<2 _foo ` + strings.Repeat("a", 215),
 		},
 		"go": {

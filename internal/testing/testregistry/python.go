@@ -4,8 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -38,6 +40,7 @@ func (ca *CA) PythonWith(t testing.TB, options PythonOptions, releases ...Releas
 	files := site{}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /simple/{name}/", index.serveProject)
+	mux.HandleFunc("GET /simple/{$}", index.serveRoot)
 	if options.LegacyAPI {
 		mux.HandleFunc("GET /pypi/{name}/json", index.serveLegacy)
 	}
@@ -112,6 +115,14 @@ type pythonIndex struct {
 	PythonOptions
 	projects map[string][]wheel // by module
 	filesURL string
+}
+
+func (x *pythonIndex) serveRoot(w http.ResponseWriter, r *http.Request) {
+	var page []byte
+	for _, name := range slices.Sorted(maps.Keys(x.projects)) {
+		page = fmt.Appendf(page, "<a href=\"%s/\">%[1]s</a>\n", name)
+	}
+	sendIndex(w, r, "text/html", page)
 }
 
 func (x *pythonIndex) serveProject(w http.ResponseWriter, r *http.Request) {

@@ -13,7 +13,7 @@ type standing int
 const (
 	unknown  standing = iota // no package has this name
 	unlisted                 // the package exists, and has no such file
-	doubtful                 // the reading was refused by name, or could not be checked
+	doubtful                 // the reading was refused by name or version, or could not be checked
 	settled                  // it is a release's file
 )
 
@@ -48,7 +48,7 @@ func judgeClaim(src *source, c claim, about egress.Package, find func() (entry, 
 			return download{standing: settled, about: about, metadata: c.metadata, refusal: err}
 		}
 	case c.name != "":
-		if err := src.checkName(c.name); err != nil {
+		if err := src.checkPage(c.page); err != nil {
 			return download{standing: doubtful, about: about, refusal: err}
 		}
 	}

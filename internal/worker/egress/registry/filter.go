@@ -29,10 +29,12 @@ type Registry struct {
 }
 
 // NewFilter returns the filter that applies rules to registries. It ignores those of an
-// ecosystem that it does not know. Large indexes are kept in nameless files in spoolDir.
-func NewFilter(rules Rules, registries []Registry, spoolDir string) egress.Filter {
-	f := &filter{byHost: map[string][]*source{}, spoolDir: spoolDir, parsing: semaphore.NewWeighted(indexesPerFilter), memory: workerMemory}
-	f.links.exploring = semaphore.NewWeighted(1)
+// ecosystem that it does not know. stateDir holds the hosts that indexes link to, and large indexes in nameless files.
+func NewFilter(rules Rules, registries []Registry, stateDir string) egress.Filter {
+	f := &filter{
+		byHost: map[string][]*source{}, links: newLinks(stateDir), spoolDir: stateDir,
+		parsing: semaphore.NewWeighted(indexesPerFilter), memory: workerMemory,
+	}
 	for _, r := range registries {
 		if protocols[r.Ecosystem] == nil {
 			continue
@@ -41,6 +43,7 @@ func NewFilter(rules Rules, registries []Registry, spoolDir string) egress.Filte
 		root.RawPath = strings.TrimRight(r.URL.EscapedPath(), "/") + "/"
 		src := &source{protocol: protocols[r.Ecosystem], judge: newJudge(rules, r.Ecosystem), root: root}
 		f.add(root.Host, src)
+		f.links.recall(src)
 		for _, host := range r.DownloadHosts {
 			f.add(hostOf(&url.URL{Host: host}), src)
 		}
@@ -55,7 +58,7 @@ func NewFilter(rules Rules, registries []Registry, spoolDir string) egress.Filte
 type filter struct {
 	// byHost holds the sources that are known to use each host, deepest root first.
 	byHost   map[string][]*source
-	links    links
+	links    *links
 	spoolDir string
 	parsing  *semaphore.Weighted
 	memory   *memory

@@ -81,3 +81,64 @@ func TestEachIndex_HasTheRules(t *testing.T) {
 	c.get(second.Index+"banned/").is(http.StatusForbidden, "deny[0]")
 	c.get(second.URL+young.WheelPath()).is(http.StatusForbidden, "min_age")
 }
+
+func TestLinkedHost_OfAPrivateIndexIsFoundFromItsListOfProjects(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	files := ca.Serve(t, pages{"/ours-1.0.zip": "ours"})
+	s := ca.Serve(t, pages{
+		"/simple/":      `<a href="../">up</a> <a href="/simple/Ours/">Ours</a>`,
+		"/simple/ours/": `<a href="` + files.URL + `/ours-1.0.zip" data-upload-time="` + ago(time.Hour) + `">`,
+	})
+	c := newClient(t, ca, weekOld, at(t, "python", s.URL+"/simple"))
+	if !c.linked(files.Host, true) {
+		t.Fatal("the host of the files was not found")
+	}
+	c.get(files.URL+"/ours-1.0.zip").is(http.StatusForbidden, "min_age")
+}
+
+func TestLinkedHost_IsFoundPastAnUnusableIndexAndFromALinkWithNoTLS(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	s := ca.Serve(t, pages{"/banned/": "plain text", "/demo/": `<a href="http://files.test/demo-1.0.zip">`})
+	if !newClient(t, ca, denying("banned", "demo == 1.0"), at(t, "python", s.URL)).linked("files.test", true) {
+		t.Error("the host of the files was not found")
+	}
+}
+
+// A registry takes a malicious package down, and lock files still name its files.
+func TestLinkedHost_RefusesADeniedReleaseThatHasLeftTheIndex(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	files := ca.Serve(t, pages{"/gone-1.0.0.zip": "bad", "/gone-1.0.0.tgz": "bad"})
+	for ecosystem, c := range map[string]struct {
+		site pages
+		file string
+	}{
+		"python": {pages{"/six/": `<a href="` + files.URL + `/six-1.0.zip">`}, "/gone-1.0.0.zip"},
+		"node":   {pages{"/ms": `{"versions": {"1.0.0": {"dist": {"tarball": "` + files.URL + `/ms-1.0.0.tgz"}}}}`}, "/gone-1.0.0.tgz"},
+	} {
+		client := newClient(t, ca, denying("gone==1.0.0", "gone@1.0.0"), at(t, ecosystem, ca.Serve(t, c.site).URL))
+		client.linked(files.Host, true)
+		client.get(files.URL+c.file).is(http.StatusForbidden, "gone 1.0.0", "deny")
+	}
+}
+
+func TestLinkedHost_OutlastsARestartForItsOwnRegistryOnly(t *testing.T) {
+	t.Parallel()
+	ca, stateDir := testregistry.NewCA(t), t.TempDir()
+	s := ca.PythonWith(t, testregistry.PythonOptions{SeparateFiles: true}, old, young)
+	start := func(index string) *client {
+		return wrap(t, ca, registry.NewFilter(weekOld, []registry.Registry{at(t, "python", index)}, stateDir))
+	}
+	start(s.Index).get(s.Index + "demo/").is(http.StatusOK)
+
+	c := start(s.Index)
+	if !c.linked(s.Files.Host, false) {
+		t.Fatal("the host of the files was forgotten")
+	}
+	c.get(s.Files.URL+young.WheelPath()).is(http.StatusForbidden, "min_age")
+	if start(s.URL+"/other/").linked(s.Files.Host, false) {
+		t.Error("another registry has the host too")
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -84,8 +85,31 @@ func (l *loader) with(req *http.Request, src *source, p page, use func(index, qu
 	return done, use(x, q)
 }
 
+// sample reads a few of a source's indexes for their links, and reports whether it answered for each.
+func (l *loader) sample(ctx context.Context, src *source) (answered bool) {
+	req := (&http.Request{URL: src.root}).WithContext(ctx)
+	answered, found := true, false
+	read := func(pages []page) {
+		for _, p := range pages {
+			done, err := l.with(req, src, p, func(index, query) error { return nil })
+			done()
+			answered, found = answered && (err == nil || isDeclined(err)), found || err == nil
+		}
+	}
+	read(samples(src))
+	if private, canList := src.protocol.(lister); canList && answered && !found {
+		pages, err := private.list(l.query(req, src, page{}, admitAtOnce), samplesPerSource)
+		answered = err == nil || isDeclined(err) || errors.Is(err, errUnusable)
+		read(pages)
+	}
+	return answered
+}
+
+func admitAtOnce() error { return nil }
+
 // link reports whether the filter covers a host of src's files.
 func (l *loader) link(host string, src *source) bool {
+	host = strings.TrimSuffix(host, ":80") // the broker refuses port 80 of a name that is covered
 	return slices.Contains(l.filter.byHost[host], src) || l.filter.links.add(host, src)
 }
 
@@ -106,7 +130,7 @@ func (l *loader) settingsOf(req *http.Request, src *source, u *url.URL) ([]byte,
 	if kept, ok := l.settings.Load(src); ok && time.Now().Before(kept.(remembered).expires) {
 		return kept.(remembered).data, nil
 	}
-	doc, err := l.upstream.fetch(req, u, "application/json", maxSmallBytes, func() error { return nil })
+	doc, err := l.upstream.fetch(req, u, "application/json", maxSmallBytes, admitAtOnce)
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ var (
 	// Where other layouts put the name.
 	npmNameHints = []*regexp.Regexp{
 		regexp.MustCompile(`/(` + npmScopedName + `)/`),
-		regexp.MustCompile(`/(` + npmBareName + `?)-` + npmVersion + `\.tgz$`),
+		regexp.MustCompile(`/(` + npmBareName + `?)-(?P<version>` + npmVersion + `)\.tgz$`),
 	}
 )
 
@@ -63,7 +63,11 @@ func (npm) claims(q query, t target) ([]claim, error) {
 	}
 	for _, hint := range npmNameHints {
 		if m := hint.FindStringSubmatch(t.path); m != nil && len(m[1]) <= maxNameBytes {
-			return []claim{{page: page{name: m[1]}, file: t}}, nil
+			c := claim{page: page{name: m[1]}, file: t}
+			if at := hint.SubexpIndex("version"); at >= 0 && len(m[at]) <= maxVersionBytes {
+				c.version = m[at]
+			}
+			return []claim{c}, nil
 		}
 	}
 	return nil, nil

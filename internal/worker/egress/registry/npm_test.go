@@ -98,3 +98,17 @@ func TestNPM_AnswersForOneVersionOrTag(t *testing.T) {
 		c.get(s.Index+"banned/latest").is(http.StatusForbidden, "deny[0]")
 	}
 }
+
+func TestNPM_TarballWithNoNameInItsURLIsKnownFromThePackument(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	s := ca.Serve(t, pages{
+		"/demo":       `{"versions": {"1.0.0": {"dist": {"tarball": "/blobs/0/aa"}}, "2.0.0": {"dist": {"tarball": "/blobs/0/bb"}}}}`,
+		"/blobs/0/aa": "good", "/blobs/0/bb": "bad",
+	})
+	c := newClient(t, ca, denying("demo@2.0.0"), at(t, "node", s.URL))
+	c.get(s.URL + "/blobs/0/aa").is(http.StatusForbidden)
+	c.get(s.URL + "/demo").is(http.StatusOK)
+	c.get(s.URL+"/blobs/0/aa").is(http.StatusOK, "good")
+	c.get(s.URL+"/blobs/0/bb").is(http.StatusForbidden, "deny[0]")
+}

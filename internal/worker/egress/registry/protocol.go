@@ -30,6 +30,12 @@ type protocol interface {
 	sample() string
 }
 
+// A lister is a protocol whose registries name their packages. A private one may have none that we could guess.
+type lister interface {
+	// list returns the pages of the first few. q names no page.
+	list(q query, limit int) ([]page, error)
+}
+
 // A page is a package's index, or what that says of one version or tag.
 type page struct {
 	name string

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strings"
 
@@ -41,6 +42,22 @@ func (p *project) readHTML(doc document) error {
 		}
 	}
 	return errTooManyEntries
+}
+
+// list reads the root, which links to each project.
+func (py python) list(q query, limit int) (pages []page, err error) {
+	doc, err := q.fetch(q.root, "text/html", maxValueBytes)
+	if err != nil {
+		return nil, err
+	}
+	for tokens := html.NewTokenizer(doc.body); len(pages) < limit && tokens.Next() != html.ErrorToken; {
+		if tag := tokens.Token(); tag.Data == "a" {
+			if p, ok := py.page(path.Base(linkOf(tag).URL)); ok {
+				pages = append(pages, p)
+			}
+		}
+	}
+	return pages, nil
 }
 
 func linkOf(tag html.Token) link {

@@ -108,7 +108,7 @@ func (j judge) liesAboveAllowed(name string) bool {
 func (j judge) named(limit int) []string {
 	var names []string
 	for _, entry := range slices.Concat(j.Policy.Deny, j.Policy.Allow) {
-		if end := strings.IndexAny(entry[min(1, len(entry)):], "@=<>~!"); end >= 0 {
+		if end := strings.IndexAny(entry[min(1, len(entry)):], "@=<>~! "); end >= 0 {
 			entry = entry[:end+1]
 		}
 		if !strings.Contains(entry, "*") && len(names) < limit {

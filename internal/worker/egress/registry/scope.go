@@ -25,12 +25,7 @@ var _ egress.LinkFollower = (*scope)(nil)
 // Linked implements egress.LinkFollower.
 func (s *scope) Linked(ctx context.Context, host string, reachable func(host string) bool) bool {
 	if !s.filter.covers(host) {
-		s.filter.links.explore(ctx, reachable, func(ctx context.Context, src *source, p page) bool {
-			req := (&http.Request{URL: src.root}).WithContext(ctx)
-			done, err := s.loader.with(req, src, p, func(index, query) error { return nil })
-			done()
-			return err == nil || isDeclined(err)
-		})
+		s.filter.links.explore(ctx, reachable, s.loader.sample)
 	}
 	return s.filter.covers(host)
 }
@@ -135,6 +130,9 @@ func (s *scope) attribute(req *http.Request, t target) (best download) {
 		claims, err := src.claims(s.loader.query(req, src, page{}, nil), t)
 		if err != nil {
 			best = best.or(download{standing: doubtful, about: about, failure: err})
+		}
+		if _, listed := s.loader.known.find(src, t); listed { // whatever its URL reads as
+			claims = append(claims, claim{file: t})
 		}
 		about.File = t.filename()
 		for _, c := range claims {

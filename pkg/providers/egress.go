@@ -17,6 +17,8 @@ type Egress struct {
 	Open bool
 	// Loopback says that the worker's own loopback is among them, so that localhost can mean either side.
 	Loopback bool
+	// Filtered says that package rules apply, so an installer must not seek elsewhere what a registry refuses.
+	Filtered bool
 	// Roots is PEM that jobs must trust beside the public roots, or nil.
 	// PublicRoots stands in for those in a sandbox that has none.
 	Roots, PublicRoots []byte

@@ -31,6 +31,7 @@ func (p *Profile) Egress(ctx context.Context, o egress.ScopeOptions, progress fu
 	policy, scope := &p.Config.Policy, b.broker.Scope(o)
 	out := &providers.Egress{Serve: scope.Serve, AllowsName: scope.AllowsName, AllowsTunnel: scope.AllowsTunnel, Open: policy.NetworkEgress != egress.Deny, Registries: b.found}
 	if out.Open {
+		out.Filtered = policy.HasPackageRules()
 		out.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {
 			return private.Overlaps(netip.MustParsePrefix("127.0.0.0/8")) || private.Contains(netip.IPv6Loopback())
 		})

@@ -30,7 +30,7 @@ func (s *Site) UseBroker(e *providers.Egress, can Guest) stream.Egress {
 		guest.NodeShim = nodeShim
 		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
 	case !s.writableRoot(): // which has no /node_modules
-		guest.NpmStarter, guest.NpmPath = npmStarter, s.searchPath()
+		guest.NpmStarter, guest.NpmPath = npmStarter, s.variable("PATH")
 		s.starters = guest.Path(stream.StarterFolder)
 	}
 	trust := s.useRoots(e, &guest)
@@ -40,6 +40,9 @@ func (s *Site) UseBroker(e *providers.Egress, can Guest) stream.Egress {
 	maps.Copy(proxy, trust)
 	maps.Copy(env, proxy)
 	s.Env = env
+	if proxies := s.variable("GOPROXY"); e.Filtered && strings.Contains(proxies, "|") {
+		s.Env["GOPROXY"] = goProxy(strings.Split(proxies, "|"))
+	}
 	if s.writableRoot() {
 		for _, name := range slices.Sorted(maps.Keys(proxy)) {
 			guest.Env = append(guest.Env, name+"="+proxy[name])
@@ -48,10 +51,10 @@ func (s *Site) UseBroker(e *providers.Egress, can Guest) stream.Egress {
 	return guest
 }
 
-// searchPath returns the PATH that jobs get.
-func (s *Site) searchPath() string {
+// variable returns the value that jobs get.
+func (s *Site) variable(name string) string {
 	for _, variable := range s.environment(nil) {
-		if value, found := strings.CutPrefix(variable, "PATH="); found {
+		if value, found := strings.CutPrefix(variable, name+"="); found {
 			return value
 		}
 	}

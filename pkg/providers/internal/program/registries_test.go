@@ -61,3 +61,14 @@ func TestUseBroker_PointsEachToolAtTheRegistries(t *testing.T) {
 		}
 	}
 }
+
+func TestUseBroker_MakesARefusalFinalForGoOnlyUnderPackageRules(t *testing.T) {
+	t.Parallel()
+	for filtered, want := range map[bool]string{true: "a,b,direct", false: "a,b|direct"} {
+		site := program.Site{Env: map[string]string{"GOPROXY": "a,b|direct"}}
+		site.UseBroker(&providers.Egress{Open: true, Filtered: filtered}, program.Guest{})
+		if got := site.Env["GOPROXY"]; got != want {
+			t.Errorf("with rules %t: GOPROXY = %q, want %q", filtered, got, want)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
@@ -256,6 +257,10 @@ func (s *sandboxJob) egressNotices() (notices []wire.Notice) {
 
 func (s *sandboxJob) Complete(result *wire.Result) {
 	result.Notices = append(result.Notices, s.egressNotices()...)
+	if s.job.Request.Heading.Op == wire.OpInstall && result.Status == wire.StatusCompleted && result.ExitCode == 0 {
+		// The installer had what it wanted in its cache. A command's exit code says less: it may be that of tail.
+		result.Notices = slices.DeleteFunc(result.Notices, func(n wire.Notice) bool { return n.Code == wire.NoticeReleasesWithheld })
+	}
 	if s.channel == nil {
 		return
 	}

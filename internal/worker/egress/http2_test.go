@@ -186,6 +186,30 @@ func TestHTTP2_StreamsCountAgainstTheScope(t *testing.T) {
 	in.wantRecord("deny", "request_limit")
 }
 
+func TestHTTP2_RefusalsThatAreNotReadDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	in := inspectOver(t, 2, func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+	}, func(c *egress.Config, _ *egress.Credential) { c.Limits.Connections = 2 })
+	client := in.clientOver(2)
+	client.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 1} // so each refusal waits for its reader
+	for _, want := range []int{http.StatusOK, http.StatusOK, http.StatusTooManyRequests, http.StatusTooManyRequests} {
+		reply := must(client.RoundTrip(newRequest(t, http.MethodGet, "/", nil)))
+		defer reply.Body.Close()
+		if reply.StatusCode != want {
+			t.Fatalf("status = %d, want %d", reply.StatusCode, want)
+		}
+	}
+	if reply, err := client.RoundTrip(newRequest(t, http.MethodPost, "/", io.MultiReader())); err == nil {
+		reply.Body.Close()
+		t.Errorf("the fifth request got %s, want the connection to end", reply.Status)
+	}
+	for range 3 {
+		in.wantRecord("deny", "request_limit")
+	}
+}
+
 func TestHTTP2_DownloadOnlyHolds(t *testing.T) {
 	t.Parallel()
 	in := downloading(t, nil)

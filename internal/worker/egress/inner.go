@@ -25,12 +25,23 @@ type inner struct {
 	downloadOnly bool
 	// breakOff fails the client's TLS. Some clients, such as Python's, take a body that merely stops for whole.
 	breakOff func()
+	// drop ends the connection at once. flooded says that it was called, for a client that opens requests faster than they are refused.
+	drop    func()
+	flooded atomic.Bool
 }
 
 func (in *inner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	requests := &in.scope.outer().requests
 	underWay := int(requests.Add(1))
 	defer requests.Add(-1)
+	// A refusal waits for the audit and for the client, and HTTP/2 would let 100 wait on each connection.
+	if underWay > 2*in.scope.broker.limits.Connections {
+		if !in.flooded.Swap(true) {
+			in.scope.record(permit{}, in.tooMany(), traffic{})
+			in.drop()
+		}
+		panic(http.ErrAbortHandler)
+	}
 
 	controller := http.NewResponseController(w)
 	_ = controller.EnableFullDuplex()
@@ -103,9 +114,8 @@ func (in *inner) forward(r, out *http.Request, underWay int) (*http.Response, er
 	}
 	filtered := in.scope.broker.filtered[in.host]
 	err := checkRequest(r, in.host, filtered || in.downloadOnly)
-	if limit := in.scope.broker.limits.Connections; err == nil && underWay > limit {
-		err = deny(in.host, ruleRequests, fmt.Sprintf("the sandbox already has %d requests or streams open to inspected hosts", limit)).
-			withStatus(http.StatusTooManyRequests).withRetry("once some have ended")
+	if err == nil && underWay > in.scope.broker.limits.Connections {
+		err = in.tooMany()
 	}
 	if err != nil {
 		in.scope.record(permit{}, err, traffic{})
@@ -119,6 +129,11 @@ func (in *inner) forward(r, out *http.Request, underWay int) (*http.Response, er
 		return in.scope.download(next, out, in.host)
 	}
 	return next.RoundTrip(out)
+}
+
+func (in *inner) tooMany() error {
+	return deny(in.host, ruleRequests, fmt.Sprintf("the sandbox already has %d requests or streams open to inspected hosts", in.scope.broker.limits.Connections)).
+		withStatus(http.StatusTooManyRequests).withRetry("once some have ended")
 }
 
 type roundTripFunc func(*http.Request) (*http.Response, error)

@@ -37,7 +37,7 @@ func (s *Scope) inspect(ctx context.Context, c *client, p permit) error {
 	if err != nil {
 		return err
 	}
-	handler := &inner{scope: s, host: p.host, downloadOnly: p.downloadOnly, breakOff: func() {
+	handler := &inner{scope: s, host: p.host, downloadOnly: p.downloadOnly, drop: c.Interrupt, breakOff: func() {
 		_, _ = io.WriteString(batching, fatalAlert) // a client that has gone needs no telling
 		batching.flush()
 		c.Interrupt()

@@ -119,6 +119,34 @@ func TestServe_AnotherPortIsNoWayRoundAHostsRules(t *testing.T) {
 	}
 }
 
+func TestServe_PlainHTTPReachesNoOtherHostAndNoRegistry(t *testing.T) {
+	t.Parallel()
+	cfg := allow("web.test:80", "web.test:8080", "index.test", "index.test:8081")
+	cfg.Filter, cfg.Secret = onlyHosts{"index.test"}, []byte("a secret of the fleet")
+	get := func(host string) string { return "GET / HTTP/1.1\r\nHost: " + host + "\r\n\r\n" }
+	for _, c := range []struct{ target, sent, rule string }{
+		{"web.test:80", get("web.test"), ""},
+		{"web.test:80", get("index.test"), "host_header"},
+		{"web.test:8080", get("site.test"), ""},
+		{"index.test:8081", get("index.test:8081"), "https_only"},
+		{"index.test:8081", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "https_only"},
+		{"index.test:8081", "SSH-2.0-client\r\n", ""},
+	} {
+		r := newRig(t, cfg, listen(t, echo))
+		conn := r.connect(c.target, 200)
+		must(io.WriteString(conn, c.sent))
+		_ = conn.CloseWrite()
+		want := c.sent
+		if c.rule != "" {
+			want = ""
+			r.wantRecord("deny", c.rule)
+		}
+		if got, _ := io.ReadAll(conn.in); string(got) != want {
+			t.Errorf("%s echoed %q of %q, want %q", c.target, got, c.sent, want)
+		}
+	}
+}
+
 func TestServe_ANarrowedNetworkEndsAnOpenTunnel(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, allow("db.test:5432"), listen(t, echo))

@@ -9,7 +9,7 @@ func (b *Broker) checkOtherPort(p permit) error {
 		return nil // inspected, and so over HTTPS
 	}
 	plain := p.host.Port == address.HTTP
-	hasRules := hasName(b.filtered, p.host.Name) || hasName(b.policy.withheld, p.host.Name)
+	hasRules := b.hasPackageRules(p.host.Name)
 	switch {
 	case plain && (hasRules || hasName(b.credentials, p.host.Name)):
 		return deny(p.host, ruleHTTPSOnly, "this host has a credential or package rules, so it takes no plain HTTP; use an https:// URL")
@@ -19,6 +19,11 @@ func (b *Broker) checkOtherPort(p permit) error {
 		return deny(p.host, rulePackages, "this host is a registry under package rules, so its other ports must be listed in network_allow")
 	}
 	return nil
+}
+
+// hasPackageRules reports whether a name is, on any port, a registry that is filtered, or withheld because it cannot be.
+func (b *Broker) hasPackageRules(name string) bool {
+	return hasName(b.filtered, name) || hasName(b.policy.withheld, name)
 }
 
 // overHTTPS returns the host whose rules hold for port 80 of its name, or else host itself.

@@ -81,7 +81,13 @@ func (s *Scope) tunnel(ctx context.Context, c *client, origin net.Conn, host add
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	go watch{scope: s, host: host}.run(ctx, stop)
-	if err := tunnel.Run(ctx, c, origin, host, s.broker.limits.Handshake); err != nil {
+	rules := tunnel.Rules{Host: host, Handshake: s.broker.limits.Handshake, NoPlainHTTP: s.broker.hasPackageRules(host.Name)}
+	switch err := tunnel.Run(ctx, c, origin, rules); {
+	case errors.Is(err, tunnel.ErrPlainHTTP):
+		return deny(host, ruleHTTPSOnly, err.Error())
+	case errors.Is(err, tunnel.ErrHostHeader), errors.Is(err, tunnel.ErrRequest):
+		return deny(host, ruleHostHeader, err.Error())
+	case err != nil:
 		return deny(host, ruleServerName, err.Error())
 	}
 	if d, denied := errors.AsType[*denial](context.Cause(ctx)); denied {

@@ -1,9 +1,10 @@
 // Package tunnel carries opaque bytes between a sandbox and an origin, and holds
-// TLS to the host that was asked for. It is given two connections and a host, so
-// no secret is within its reach.
+// TLS, and HTTP on port 80, to the host that was asked for. It is given two
+// connections and a host, so no secret is within its reach.
 package tunnel
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -23,22 +24,48 @@ type Client interface {
 	Interrupt()
 }
 
+// A refusalError says why a client's bytes were kept from the origin.
+type refusalError string
+
+func (r refusalError) Error() string { return string(r) }
+
 // The refusals.
-var (
-	ErrServerName = errors.New("the TLS server name is missing or is not the host that was asked for")
-	ErrHello      = errors.New("the TLS ClientHello is malformed, too large or too slow, so its server name cannot be checked")
+const (
+	ErrServerName = refusalError("the TLS server name is missing or is not the host that was asked for")
+	ErrHello      = refusalError("the TLS ClientHello is malformed, too large or too slow, so its server name cannot be checked")
+	ErrHostHeader = refusalError("the request names another host than the one that was connected to")
+	ErrRequest    = refusalError("the HTTP request is malformed or its header is over 64 KiB, so its host cannot be checked")
+	ErrPlainHTTP  = refusalError("this host is under package rules, so it takes no plain HTTP on any port; use an https:// URL")
 )
+
+// Rules say what a client may send.
+type Rules struct {
+	Host address.Host
+	// Handshake is the time within which a ClientHello, once begun, must arrive.
+	Handshake   time.Duration
+	NoPlainHTTP bool
+}
+
+func (r Rules) relay(origin, client net.Conn) error {
+	checked := newGate(client, r.Host, r.Handshake)
+	switch {
+	case r.NoPlainHTTP:
+		return relayUnlessHTTP(origin, bufio.NewReader(checked))
+	case r.Host.Port == address.HTTP:
+		return relayRequests(origin, bufio.NewReader(checked), r.Host)
+	}
+	return relay(origin, checked)
+}
 
 type buffer [256 << 10]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// Run relays until both sides have finished, either fails, or ctx ends, and
-// closes origin. A ClientHello, once begun, must arrive within the handshake time.
+// Run relays until both sides have finished, either fails, or ctx ends, and closes origin.
 //
 // The error is a refusal or nil: a broken connection is the two ends' business.
 // A refusal leaves client open, so that the caller can record it first.
-func Run(ctx context.Context, client Client, origin net.Conn, host address.Host, handshake time.Duration) error {
+func Run(ctx context.Context, client Client, origin net.Conn, rules Rules) error {
 	defer origin.Close()
 	abort := func() {
 		client.Interrupt()
@@ -52,12 +79,12 @@ func Run(ctx context.Context, client Client, origin net.Conn, host address.Host,
 			abort()
 		}
 	})
-	err := relay(origin, newGate(client, host, handshake))
+	err := rules.relay(origin, client)
 	if err != nil || closeWrite(origin) != nil {
 		abort()
 	}
 	download.Wait()
-	if errors.Is(err, ErrServerName) || errors.Is(err, ErrHello) {
+	if _, refused := errors.AsType[refusalError](err); refused {
 		return err
 	}
 	return nil

@@ -161,12 +161,13 @@ func (w *Worker) Expansions(ctx context.Context, profile string, progress func(s
 	return w.profiles.Expansions(ctx, profile, progress)
 }
 
-// CheckWritableRoot says, for each type of provider that can give root on some hosts, what this one lacks. That is nil if it can.
+// CheckWritableRoot says, for each profile whose provider can give root on some hosts, what it lacks here. That is nil if it can.
+// Profiles of one type may differ, as in their engine or runtime.
 func (w *Worker) CheckWritableRoot(ctx context.Context) map[string]error {
 	lacks := map[string]error{}
 	for _, p := range w.profiles.All() {
-		if _, checked := lacks[p.Config.Type]; !checked && p.Abilities.RootChecker != nil {
-			lacks[p.Config.Type] = p.Abilities.RootChecker.CheckWritableRoot(ctx)
+		if checker := p.Abilities.RootChecker; checker != nil {
+			lacks[p.Config.Name] = checker.CheckWritableRoot(ctx)
 		}
 	}
 	return lacks

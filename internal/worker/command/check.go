@@ -47,14 +47,12 @@ func (c *checkCommand) Run(p program) error {
 		return err
 	}
 	lacks := w.CheckWritableRoot(context.Background())
-	for _, provider := range slices.Sorted(maps.Keys(lacks)) {
-		if lack := lacks[provider]; lack != nil {
-			fmt.Printf("\nthis host cannot give root inside a %s sandbox (writable_root): %s\n", provider, display.Text(lack.Error()))
-		} else {
-			fmt.Printf("\nthis host can give root inside a %s sandbox (writable_root)\n", provider)
-		}
-	}
 	for _, profile := range advert.Profiles {
+		if lack, checked := lacks[profile.Name]; lack != nil {
+			fmt.Printf("\nprofile %s: this host cannot give root inside a %s sandbox (writable_root): %s\n", profile.Name, profile.Type, display.Text(lack.Error()))
+		} else if checked {
+			fmt.Printf("\nprofile %s: this host can give root inside a %s sandbox (writable_root)\n", profile.Name, profile.Type)
+		}
 		if audience := profile.Audience; audience.FirstOnly {
 			fmt.Printf("\nprofile %s: serves only the fleet's first tenant, unless `tenants` names others\n", profile.Name)
 		} else if !audience.IsZero() {

@@ -67,7 +67,8 @@ func (c Command) startFrom(ctx context.Context, control *net.UnixConn, deadline 
 		return nil, err
 	}
 	p := &Process{Stdin: ours, conn: conn, replies: json.NewDecoder(conn)}
-	_ = conn.SetDeadline(deadline) // it fails only once the connection is closed
+	_ = conn.SetDeadline(deadline)         // it fails only once the connection is closed
+	_ = control.SetWriteDeadline(deadline) // a launcher that hangs lets its socket fill up
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	err = sendFiles(control, int(theirs.Fd()))
 	theirs.Close()

@@ -148,6 +148,26 @@ func TestStart_ReplacesALauncherThatIsLost(t *testing.T) {
 	}
 }
 
+// Starts that are given up in time blame no launcher, but each leaves a message in its socket.
+func TestStart_ReplacesALauncherWhoseSocketIsFull(t *testing.T) {
+	t.Parallel()
+	deaf, theirs, err := connect()
+	must(t, err)
+	defer theirs.Close()
+	defer deaf.Close()
+	must(t, deaf.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+	for err == nil {
+		_, err = deaf.Write(make([]byte, 4096))
+	}
+	must(t, deaf.SetWriteDeadline(time.Time{}))
+	defer time.AfterFunc(waitTimeout, func() { deaf.Close() }).Stop()
+
+	_, err = Command{Stderr: os.Stderr}.startFrom(t.Context(), deaf, time.Now().Add(10*time.Millisecond))
+	if !errors.Is(err, errLost) || !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("got %v, want the launcher lost at the deadline", err)
+	}
+}
+
 func TestStart_EndsWithItsContextAndKeepsTheLauncher(t *testing.T) {
 	t.Parallel()
 	l := ownLauncher(t)

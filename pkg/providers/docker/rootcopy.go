@@ -47,7 +47,8 @@ type imageCopy struct {
 	owner, imageID string
 }
 
-// ensure writes the copy unless it is whole. One that was cut short is written over.
+// ensure writes the copy unless it is whole. One that a crash cut short is written over.
+// One that fails is removed, since it may be what has filled the disk.
 func (c imageCopy) ensure(ctx context.Context) error {
 	if v, err := c.engine.VolumeInspect(ctx, copyName(c.owner, c.imageID)); err == nil && v.Labels[container.LabelOwner] != c.owner {
 		return fmt.Errorf("the volume %s is someone else's", v.Name)
@@ -56,15 +57,28 @@ func (c imageCopy) ensure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.withContainer(ctx, "to", empty, []mount.Mount{copyMount(c.owner, c.imageID, false)}, func(to string) error {
+	var begun bool
+	err = c.withContainer(ctx, "to", empty, []mount.Mount{copyMount(c.owner, c.imageID, false)}, func(to string) error {
 		if _, err := c.engine.ContainerStatPath(ctx, to, path.Join(copyPath, copyMark)); !errdefs.IsNotFound(err) {
 			return err
 		}
+		begun = true
 		if _, err := c.engine.ImageInspect(ctx, c.imageID); errdefs.IsNotFound(err) {
 			return errImageGone
 		}
 		return c.withContainer(ctx, "from", c.imageID, nil, func(from string) error { return c.write(ctx, from, to) })
 	})
+	if err != nil && begun {
+		ctx, cancel := forCleanUp(ctx)
+		defer cancel()
+		err = errors.Join(err, unlessGone(c.engine.VolumeRemove(ctx, copyName(c.owner, c.imageID), false)))
+	}
+	return err
+}
+
+// forCleanUp gives a step its time even if the work before it has used up ctx.
+func forCleanUp(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
 }
 
 // withContainer gives its container the same name each time, so that one that a crash left is found and removed.
@@ -83,19 +97,26 @@ func (c imageCopy) withContainer(ctx context.Context, role, imageID string, moun
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(made.ID), c.engine.removeContainer(ctx, made.ID))
+	err = use(made.ID)
+	ctx, cancel := forCleanUp(ctx)
+	defer cancel()
+	return errors.Join(err, c.engine.removeContainer(ctx, made.ID))
 }
 
 // removeStaleCopiers removes the containers of a copy that was cut short and never tried again. They keep its image and its volume in use.
-func removeStaleCopiers(ctx context.Context, engine *daemon, owner string) error {
+// It returns the images of those that were being read, whose copies are not to be kept.
+func removeStaleCopiers(ctx context.Context, engine *daemon, owner string) (cutShort []string, _ error) {
 	filter := filters.NewArgs(filters.Arg("label", container.LabelOwner+"="+owner), filters.Arg("label", labelRootImage))
 	all, err := engine.ContainerList(ctx, dockercontainer.ListOptions{All: true, Filters: filter})
 	for _, c := range all {
 		if c.Labels[container.LabelScope] == "" && time.Since(time.Unix(c.Created, 0)) > pullTimeout {
 			err = errors.Join(err, engine.removeContainer(ctx, c.ID))
+			if id := c.Labels[labelRootImage]; c.ImageID == id {
+				cutShort = append(cutShort, id)
+			}
 		}
 	}
-	return err
+	return cutShort, err
 }
 
 func (c imageCopy) write(ctx context.Context, from, to string) error {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -149,9 +150,11 @@ func (s *rootStore) release(ctx context.Context, b box) error {
 	return nil
 }
 
-// prune removes the copies that no sandbox needs and whose image has been removed, and the pins that outlived their sandbox.
+// prune removes the copies that no sandbox needs, if their image has been removed or a crash cut them short.
+// It also removes the pins that outlived their sandbox.
 func (s *rootStore) prune(ctx context.Context) error {
-	if err := removeStaleCopiers(ctx, s.engine, s.owner); err != nil {
+	cutShort, err := removeStaleCopiers(ctx, s.engine, s.owner)
+	if err != nil {
 		return err
 	}
 	list, err := s.engine.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", container.LabelOwner+"="+s.owner))})
@@ -172,7 +175,7 @@ func (s *rootStore) prune(ctx context.Context) error {
 		if id == "" || needed[v.Name] {
 			continue
 		}
-		if v.Name == copyName(s.owner, id) {
+		if v.Name == copyName(s.owner, id) && !slices.Contains(cutShort, id) {
 			if _, err := s.engine.ImageInspect(ctx, id); !errdefs.IsNotFound(err) {
 				continue
 			}

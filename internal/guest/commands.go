@@ -7,7 +7,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 )
@@ -57,4 +59,12 @@ func measure(folders []string) error {
 		_, err = fmt.Println(bytes)
 	}
 	return err
+}
+
+// erase follows no link, since a job may have put one in the place of a writable root's /tmp.
+func erase(folders []string) error {
+	return archive.Empty(slices.DeleteFunc(folders, func(folder string) bool {
+		info, err := os.Lstat(folder)
+		return os.IsNotExist(err) || err == nil && !info.IsDir()
+	})...)
 }

@@ -16,7 +16,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/memory"
@@ -57,7 +56,7 @@ const (
 	CommandRelay = "relay"
 	// CommandMeasure takes folders, and prints the bytes that they take up.
 	CommandMeasure = "measure"
-	// CommandErase takes folders, and removes what they hold.
+	// CommandErase takes folders, and removes what they hold. It skips any that is missing or a link.
 	CommandErase = "erase"
 )
 
@@ -140,7 +139,7 @@ func Main(args []string) error {
 	case len(args) >= 2 && args[0] == CommandMeasure:
 		return measure(args[1:])
 	case len(args) >= 2 && args[0] == CommandErase:
-		return archive.Empty(args[1:]...)
+		return erase(args[1:])
 	}
 	return errors.New(UnknownCommand + "; to run something, use submit")
 }

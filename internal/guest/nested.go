@@ -17,6 +17,9 @@ const (
 	NestedIDs     = 65536
 )
 
+// UpperFolder is the part of Nested.Changes that has the changed files, each at its path in the sandbox.
+const UpperFolder = "upper"
+
 // Nested describes a sandbox with a writable root, in namespaces of its own inside a container. The container's pid 1 starts
 // as root, makes the sandbox, and then only waits for it. This travels as an argument, which jobs can read.
 type Nested struct {

@@ -70,7 +70,7 @@ func nest(argument string) error {
 	return err
 }
 
-func (n *Nested) upper() string { return filepath.Join(n.Changes, "upper") }
+func (n *Nested) upper() string { return filepath.Join(n.Changes, UpperFolder) }
 func (n *Nested) work() string  { return filepath.Join(n.Changes, "work") }
 
 func (n *Nested) prepareVolume() error {

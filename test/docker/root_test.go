@@ -60,7 +60,7 @@ func TestConformance_WritableRoot(t *testing.T) {
 	ref := newRootRegistry(t).Push(t, "python:v1", ownImage(t, testimage.Python(t)...))
 	b := backend("", runcClaims())
 	b.Block = fmt.Sprintf("image: %q", ref.Tagged)
-	b.WritableRoot, b.Claims.WritableRoot, b.AsksRegistry, b.KeepsTemp = true, true, true, false
+	b.WritableRoot, b.Claims.WritableRoot, b.AsksRegistry = true, true, true
 	b.HostOwner = func(t *testing.T, s *providertest.Session, name string) (uid, gid int) {
 		archive, _, err := engine.CopyFromContainer(t.Context(), containerOf(t, s).ID, "/.sandyard/workspace/"+name)
 		check(t, err)

@@ -70,6 +70,20 @@ func (p *provider) measureOnEngine(ctx context.Context, b box) (int64, error) {
 	return strconv.ParseInt(said, 10, 64)
 }
 
+// emptyTemp empties the volume's /tmp, and removes what jobs have changed in that of a writable root.
+func (p *provider) emptyTemp(ctx context.Context, b box) error {
+	pin, err := p.roots.pinned(ctx, b)
+	if err != nil {
+		return err
+	}
+	temps := []string{path.Join(volumePath, container.TempFolder)}
+	if pin != nil { // otherwise the guest may be an older one, which fails on a missing folder
+		temps = append(temps, path.Join(volumePath, rootFolder, guest.UpperFolder, container.Temp))
+	}
+	_, err = p.runOnVolume(ctx, b, guest.CommandErase, temps...)
+	return err
+}
+
 // reclaim gives the workspace and the home to the one user of a read-only root, if the sandbox has had a writable one.
 func (p *provider) reclaim(ctx context.Context, b box) error {
 	pin, err := p.roots.pinned(ctx, b)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -104,10 +103,7 @@ func (p *provider) Stop(ctx context.Context, handle providers.Handle) error {
 	if err := p.kill(ctx, b); err != nil {
 		return err
 	}
-	sandbox.EmptyTempIfFull(ctx, p.settings, p, handle, func() error {
-		_, err := p.runOnVolume(ctx, b, guest.CommandErase, path.Join(volumePath, container.TempFolder))
-		return err
-	})
+	sandbox.EmptyTempIfFull(ctx, p.settings, p, handle, func() error { return p.emptyTemp(ctx, b) })
 	return nil
 }
 

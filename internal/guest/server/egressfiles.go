@@ -32,7 +32,7 @@ func (f *egressFiles) apply(o *Options, e *stream.Egress) {
 		if e.NodeShim != "" {
 			f.contents[e.Path(stream.NodeShimFile)] = e.NodeShim
 		}
-		maps.Copy(f.contents, npmStarters(e))
+		maps.Copy(f.contents, npmStarters(o, e))
 		f.write(o, true)
 		o.configureCargo(e)
 		if o.writableRoot() {

@@ -4,10 +4,15 @@ package docker
 
 import (
 	"bytes"
+	"context"
 	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -117,6 +122,8 @@ tcp, udp = create_server(("", 53)), socket(type=SOCK_DGRAM)
 udp.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)
 udp.bind(("", 53))
 print(gethostbyname("db.localhost")[:4])'`, "127.\n")
+	s.Want("rm -r /tmp/.sandyard", "")
+	s.Want("command -v npm", "/tmp/.sandyard/bin/npm\n")
 	c := containerOf(t, s)
 	if host := c.HostConfig; c.Config.User != "1000:1000" || len(host.CapAdd) > 0 || host.NetworkMode != "none" || !host.ReadonlyRootfs ||
 		!slices.Equal(host.SecurityOpt, []string{"no-new-privileges"}) {
@@ -128,6 +135,44 @@ print(gethostbyname("db.localhost")[:4])'`, "127.\n")
 	if containerOf(t, s).ID != c.ID {
 		t.Error("waking replaced the container")
 	}
+}
+
+func TestEgress_AnImageWithNoStoreGetsOne(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	s := providertest.NewFleet(t, bin, networked(ca, startGreeter(t), "", "image: "+pauseImage)).Session(t, "default")
+	if bundle := s.OK(client.ReadFile("/etc/ssl/certs/ca-certificates.crt")); !strings.Contains(bundle, string(ca.PEM())) {
+		t.Errorf("the bundle has %d bytes, and not the worker's root", len(bundle))
+	}
+}
+
+// startStrictEngine returns the host of an engine that denies NET_ADMIN, as an authorization plugin might.
+func startStrictEngine(t *testing.T) string {
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "engine"})
+	proxy.Transport = &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return engine.Dialer()(ctx) }}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/containers/create") {
+			body, _ := io.ReadAll(r.Body)
+			if bytes.Contains(body, []byte("NET_ADMIN")) {
+				http.Error(w, "denied by a plugin", http.StatusForbidden)
+				return
+			}
+			r.Body = io.NopCloser(bytes.NewReader(body))
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+	return "tcp://" + server.Listener.Addr().String()
+}
+
+func TestEgress_AnEngineThatDeniesNetAdminLeavesTheProxy(t *testing.T) {
+	t.Parallel()
+	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
+	t.Cleanup(origin.Close)
+	port := origin.Listener.Addr().(*net.TCPAddr).Port
+	fleet := providertest.NewFleet(t, bin, networked(testregistry.NewCA(t), port, "", onImage(baseImage)+", host: "+startStrictEngine(t)))
+	fleet.Worker(t, "check").WantStatus(0).WantInStdout("only programs that use HTTPS_PROXY").WantInStderr("allows NET_ADMIN")
+	fleet.Session(t, "default").Want(fmt.Sprintf(`curl -s http://db.localhost:%d; echo " ${NODE_OPTIONS%%%%=*}"`, port), "hello --require\n")
 }
 
 func TestEgress_UnderGVisorHasTheRootsAndOnlyTheProxy(t *testing.T) {

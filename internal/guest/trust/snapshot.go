@@ -13,7 +13,7 @@ import (
 // The limits of a Snapshot. A folder that would take it past one is left out.
 const (
 	MaxSnapshotBytes = 8 << 20
-	maxSnapshotFiles = 4096
+	maxSnapshotFiles = 2048
 	maxFolders       = 32
 )
 
@@ -70,14 +70,20 @@ func (s *Snapshot) addMissing(file File) bool {
 	return true
 }
 
-// addFolder takes all that the sandbox's user can read there, or else nothing, so that no file of the image's is hidden.
+// addFolder reports whether a folder is covered. It takes none that a symlink leads to, or that holds one of the others.
 func (s *Snapshot) addFolder(folder string) bool {
 	if s.covers(folder) {
 		return true
 	}
-	if !canCover(folder) || len(s.Folders) == maxFolders {
+	if resolved, exists := resolve(folder); exists && resolved != folder {
 		return false
 	}
+	holds := func(other string) bool { return within(other, folder) }
+	return canCover(folder) && len(s.Folders) < maxFolders && !slices.ContainsFunc(s.Folders, holds) && s.readFolder(folder)
+}
+
+// readFolder takes all that the sandbox's user can read there, or else nothing, so that no file of the image's is hidden.
+func (s *Snapshot) readFolder(folder string) bool {
 	files, room := s.Files, int64(MaxSnapshotBytes)
 	for _, file := range files {
 		room -= int64(len(file.Content))

@@ -40,7 +40,7 @@ func probeRedirect() error {
 	if err != nil {
 		return err
 	}
-	defer queries.Close()
+	_ = queries.Close()
 	return standin.Redirect()
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -61,6 +62,7 @@ func TestConformance_WritableRoot(t *testing.T) {
 	b := backend("", runcClaims())
 	b.Block = fmt.Sprintf("image: %q", ref.Tagged)
 	b.WritableRoot, b.Claims.WritableRoot, b.AsksRegistry = true, true, true
+	b.Parallel = runtime.NumCPU() // each fleet copies the image, so more at once only time out
 	b.HostOwner = func(t *testing.T, s *providertest.Session, name string) (uid, gid int) {
 		archive, _, err := engine.CopyFromContainer(t.Context(), containerOf(t, s).ID, "/.sandyard/workspace/"+name)
 		check(t, err)

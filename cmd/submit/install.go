@@ -24,15 +24,15 @@ func (c *installCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	specs := c.Specs
+	specs, conditions := c.Specs, make([]wire.Condition, len(c.Specs))
 	for _, requirement := range listed {
-		specs = append(specs, requirement.Spec)
+		specs, conditions = append(specs, requirement.Spec), append(conditions, requirement.Condition)
 	}
 	action := client.Install
 	if c.DryRun {
 		action = client.CheckInstall
 	}
-	if err := a.do(action(c.Ecosystem, specs...), c.options()); err != nil || a.json {
+	if err := a.do(action(c.Ecosystem, specs...).WithConditions(conditions...), c.options()); err != nil || a.json {
 		return err
 	}
 	for i, requirement := range listed {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -53,6 +54,14 @@ func Install(ecosystem string, specs ...string) Action {
 func CheckInstall(ecosystem string, specs ...string) Action {
 	a := Install(ecosystem, specs...)
 	a.request.DryRun = true
+	return a
+}
+
+// WithConditions gives each spec of a Python install, in order, an environment marker and hashes. Either may be empty.
+func (a Action) WithConditions(conditions ...wire.Condition) Action {
+	if slices.ContainsFunc(conditions, func(c wire.Condition) bool { return c.Marker != "" || len(c.Hashes) > 0 }) { // or older workers can serve it
+		a.request.Conditions = conditions
+	}
 	return a
 }
 

@@ -135,6 +135,8 @@ func checkCapabilities(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Er
 		return unsupported("the provider of profile %q cannot run background jobs", profile.Name)
 	case r.Op == wire.OpInstall && !slices.Contains(can.Ecosystems, r.InstallEcosystem()):
 		return missingProgram("installer", r.InstallEcosystem(), can.Ecosystems, profile, "package_installers")
+	case len(r.Conditions) > 0 && !can.Conditions:
+		return unsupported("the provider of profile %q cannot install with environment markers or hashes, though pip can in a command", profile.Name)
 	}
 	return nil
 }

@@ -25,6 +25,11 @@ func checkPackages(r *wire.ExecutionRequest, profile string, policies []policy, 
 			return wire.Errorf(wire.CodeInvalidRequest, "packages[%d] %v; under profile %q, as under any, trying again will not help until it is rewritten", i, err, profile)
 		}
 	}
+	for i, condition := range r.Conditions {
+		if err := CheckCondition(condition); err != nil {
+			return wire.Errorf(wire.CodeInvalidRequest, "the condition of packages[%d] is refused: %v", i, err)
+		}
+	}
 	for _, p := range policies {
 		if refusal := p.checkSpecs(ecosystem, specs); refusal != nil {
 			return refusal

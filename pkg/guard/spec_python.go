@@ -44,7 +44,7 @@ func parsePython(text string) (string, error) {
 		return "", errors.New("a slash, '@' or ':' makes it a path or a URL; write a version as name==1.2.3")
 	}
 	if strings.Contains(text, ";") {
-		return "", errors.New("environment markers are not accepted")
+		return "", errors.New("environment markers are not accepted in a spec; `submit install -r FILE` takes them")
 	}
 	if isRequirementsFile(text) {
 		return "", errors.New("it is named like a file; write a package of that name with '-' for the dot")

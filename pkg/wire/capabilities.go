@@ -37,6 +37,8 @@ type Capabilities struct {
 	Enforces   []Limit   `msgpack:"enforces,omitempty"`
 	// Contexts lists the languages that can keep their variables.
 	Contexts []string `msgpack:"contexts,omitempty"`
+	// Conditions says that an install heeds those of its request, or else refuses it.
+	Conditions bool `msgpack:"conditions,omitempty"`
 	// Background says that it can run background jobs.
 	Background bool `msgpack:"background,omitempty"`
 	// Movable says that any worker can reach a sandbox, not only the node that made it.

@@ -5,7 +5,7 @@ import "time"
 // Size limits. Past one, a request is refused with CodeTooLarge.
 const (
 	MaxMessageBytes = 896 << 10 // one signed message
-	MaxSourceBytes  = 512 << 10 // a command, an argv in all, or source code
+	MaxSourceBytes  = 512 << 10 // a command, an argv in all, source code, or an install's conditions
 	MaxInlineBytes  = 128 << 10 // input inside a request; more goes over the channel
 	MaxOutputBytes  = 256 << 10 // kept in a result, for each stream
 	MaxDisplayBytes = 8 << 20   // the outputs of one cell

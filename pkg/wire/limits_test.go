@@ -79,3 +79,22 @@ func TestUnmarshal_LimitsShape(t *testing.T) {
 		}
 	}
 }
+
+func TestRequest_HasOneConditionForEachPythonPackage(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		ecosystem  string
+		conditions []wire.Condition
+		want       wire.Code
+	}{
+		"at the limit": {"", []wire.Condition{{Marker: strings.Repeat("m", wire.MaxSourceBytes)}}, ""},
+		"past it":      {"", []wire.Condition{{Marker: strings.Repeat("m", wire.MaxSourceBytes), Hashes: []string{"h"}}}, wire.CodeTooLarge},
+		"one too many": {"", []wire.Condition{{}, {}}, wire.CodeInvalidRequest},
+		"for node":     {"node", []wire.Condition{{}}, wire.CodeInvalidRequest},
+	} {
+		r := inSession(wire.ExecutionRequest{Op: wire.OpInstall, Ecosystem: c.ecosystem, Packages: []string{"a"}, Conditions: c.conditions})
+		if err := r.Validate(); wire.CodeOf(err) != c.want || r.Protocol() != wire.Protocol9 {
+			t.Errorf("%s: error = %v at protocol %d, want %q at 9", name, err, r.Protocol(), c.want)
+		}
+	}
+}

@@ -73,7 +73,7 @@ const commonFields = "op profile session user groups timeout_ms policy retry_saf
 var operations = map[Op]operation{
 	OpRun:     {Protocol1, classCode, "image as command argv env cwd input stream_input background", validateRun},
 	OpCode:    {Protocol1, classCode, "image as language code env cwd input stream_input background context", validateCode},
-	OpInstall: {Protocol1, classCode, "image as ecosystem packages dry_run", validateInstall},
+	OpInstall: {Protocol1, classCode, "image as ecosystem packages dry_run conditions", validateInstall},
 
 	OpPut:    {Protocol1, classFile, "image as anywhere path file input stream_input", validatePut},
 	OpGet:    {Protocol1, classFile, "image as anywhere path", validateFile},

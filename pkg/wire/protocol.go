@@ -19,7 +19,7 @@ const (
 	Protocol7 = 7
 	// Protocol8 adds a session's own credentials.
 	Protocol8 = 8
-	// Protocol9 adds a session's image, the user that a job runs as, and the put of a folder outside the workspace.
+	// Protocol9 adds a session's image, the user that a job runs as, an install's conditions, and the put of a folder outside the workspace.
 	Protocol9 = 9
 	// NewestProtocol is the highest version that this build serves.
 	NewestProtocol = Protocol9
@@ -31,7 +31,7 @@ func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol
 // fieldsProtocol returns the version that brought the newest of the fields that r sets.
 func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
-	case r.Image != "", r.As != "", r.Anywhere && r.File != nil && r.File.Folder:
+	case r.Image != "", r.As != "", len(r.Conditions) > 0, r.Anywhere && r.File != nil && r.File.Folder:
 		return Protocol9
 	case r.Credential != "", r.Sealed != nil, len(r.Fingerprint) > 0, r.Remove:
 		return Protocol8

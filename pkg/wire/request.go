@@ -46,6 +46,8 @@ type ExecutionRequest struct {
 	Ecosystem string   `msgpack:"ecosystem,omitempty"` // empty means Python
 	Packages  []string `msgpack:"packages,omitempty"`
 	DryRun    bool     `msgpack:"dry_run,omitempty"`
+	// Conditions is empty, or has one for each of Packages.
+	Conditions []Condition `msgpack:"conditions,omitempty"`
 
 	Path string   `msgpack:"path,omitempty"` // relative to the workspace, or absolute within it
 	To   string   `msgpack:"to,omitempty"`
@@ -78,6 +80,14 @@ type ExecutionRequest struct {
 	Purge bool   `msgpack:"purge,omitempty"` // destroy the stored results too
 	Force bool   `msgpack:"force,omitempty"` // destroy although the session's node is gone
 	After string `msgpack:"after,omitempty"` // continues a list of sessions
+}
+
+// A Condition is what a requirements file can say of a Python package, beyond its spec.
+type Condition struct {
+	// Marker is a PEP 508 environment marker. Where it is false, the package is left out.
+	Marker string `msgpack:"marker,omitempty"`
+	// Hashes are those that its file may have, each as "sha256:HEX".
+	Hashes []string `msgpack:"hashes,omitempty"`
 }
 
 // InstallEcosystem returns the ecosystem that an install is for.

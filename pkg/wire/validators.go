@@ -127,7 +127,28 @@ func validateInstall(r *ExecutionRequest) error {
 			return Errorf(CodeTooLarge, "packages[%d] has %d bytes; the limit is %d", i, len(spec), MaxSpecBytes)
 		}
 	}
-	return text("ecosystem", r.Ecosystem, MaxNameBytes)
+	return cmp.Or(text("ecosystem", r.Ecosystem, MaxNameBytes), validateConditions(r))
+}
+
+func validateConditions(r *ExecutionRequest) error {
+	size := 0
+	for _, c := range r.Conditions {
+		size += len(c.Marker)
+		for _, hash := range c.Hashes {
+			size += len(hash)
+		}
+	}
+	switch {
+	case len(r.Conditions) == 0:
+		return nil
+	case r.InstallEcosystem() != EcosystemPython:
+		return invalid("only an install for python takes conditions")
+	case len(r.Conditions) != len(r.Packages):
+		return invalid("there are %d conditions for %d packages; give one for each", len(r.Conditions), len(r.Packages))
+	case size > MaxSourceBytes:
+		return tooLarge("the text of the markers and hashes", size, MaxSourceBytes)
+	}
+	return nil
 }
 
 func validateFile(r *ExecutionRequest) error { return r.validatePath("path", r.Path) }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"archive/zip"
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"testing"
@@ -88,8 +89,17 @@ func TestInstall(t *testing.T) {
 		sh = sh.with("--profile", "echo")
 		sh.feed("\ufeff# tools\r\ndemo [x] >= 1.0\r\nbad\r\n", "install", "-r", "-", "--", "first").Want(0, "first demo[x]>=1.0 bad\n")
 		sh.feed("demo\n\nbad == 1.0.0\n", "install", "-r", "-", "--", "first").WantStatus(125).WantInStderr("deny[0]", "packages[2] is at stdin:3")
-		sh.feed("demo\nold; python_version < '3'\n", "install", "-r", "-").WantStatus(125).WantInStderr("stdin:2: ", "marker")
+		sh.feed("demo\nold; python_version < '3'\n", "install", "-r", "-").WantStatus(125).WantInStderr("markers and hashes need pip")
 		sh.submit("install", "--", "-r", "requirements.txt").WantStatus(125).WantInStderr("submit install -r FILE")
+	})
+	subtest(t, f, "HeedsALockFilesMarkersAndHashes", func(t *testing.T, sh shell) {
+		f.Session(t, "pip").Require("pip3")
+		const locked = "absent==1.0 ; sys_platform == 'win32' \\\n    --hash=sha256:%064[1]x\ndemo==1.0 ; python_version >= \"3\" \\\n    --hash=sha256:%064[1]x\n"
+		wheel := demoWheel(t)
+		sh.feed(wheel, "put", "-", "demo-1.0-py3-none-any.whl").WantStatus(0)
+		sh.feed(fmt.Sprintf(locked, 0), "install", "-r", "-").WantStatus(1).WantInStderr("DO NOT MATCH THE HASHES")
+		sh.feed(fmt.Sprintf(locked, sha256.Sum256([]byte(wheel))), "install", "-r", "-").WantStatus(0)
+		sh.submit("code", "import demo; print(demo.answer)").Want(0, "42\n")
 	})
 	subtest(t, f, "HasATimeoutOfItsOwn", func(_ *testing.T, sh shell) {
 		sh.submit("install", "--profile", "slow", "demo").WantStatus(124).WantInStderr(string(wire.NoticeInstallIncomplete))

@@ -1,6 +1,6 @@
 // Package requirements reads pip's requirements files into the specs of an install.
 //
-// A spec is only a name, extras and versions. A line that says more is refused, since to
+// A line may have a spec, a marker and hashes. One that says more is refused, since to
 // drop the rest would install something else. No error quotes a line, which can hold a token.
 package requirements
 
@@ -24,8 +24,17 @@ const (
 	maxFiles = 32
 )
 
-// A Requirement is a spec, and where it was written, as "FILE:LINE".
-type Requirement struct{ Spec, Place string }
+// A Requirement is what one line asks for.
+type Requirement struct {
+	Spec      string
+	Condition wire.Condition
+	// Place is where it was written, as "FILE:LINE".
+	Place string
+}
+
+func (r Requirement) repeats(other Requirement) bool {
+	return r.Spec == other.Spec && r.Condition.Marker == other.Condition.Marker && slices.Equal(r.Condition.Hashes, other.Condition.Hashes)
+}
 
 // Read returns the requirements in some files and in those that they include, in order and once each. The path "-" is stdin.
 func Read(stdin io.Reader, paths ...string) ([]Requirement, error) {
@@ -89,7 +98,8 @@ func (r *reader) read(path string, from io.Reader) error {
 }
 
 func (r *reader) add(dir, place, line string) error {
-	spec, include, err := parseLine(line)
+	requirement, include, err := parseLine(line)
+	requirement.Place = place
 	switch {
 	case err != nil:
 		return err
@@ -97,12 +107,12 @@ func (r *reader) add(dir, place, line string) error {
 		return r.readFile(include)
 	case include != "":
 		return r.readFile(filepath.Join(dir, include))
-	case slices.ContainsFunc(r.found, func(earlier Requirement) bool { return earlier.Spec == spec }):
+	case slices.ContainsFunc(r.found, requirement.repeats):
 		return nil
 	case len(r.found) == wire.MaxPackages:
 		return fmt.Errorf("one install takes at most %d packages; split the file", wire.MaxPackages)
 	}
-	r.found = append(r.found, Requirement{spec, place})
+	r.found = append(r.found, requirement)
 	return nil
 }
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"reflect"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -25,8 +25,14 @@ numpy \
 requests>=2.31,<3
 six \`
 
-var sampleSpecs = []Requirement{
-	{"requests>=2.31,<3", "stdin:2"}, {"celery[redis,auth](~=5.3)", "stdin:4"}, {"torch==2.1.0+cpu", "stdin:5"}, {"numpy==1.26.4", "stdin:6"}, {"six", "stdin:10"},
+const sampleSpecs = "requests>=2.31,<3 stdin:2, celery[redis,auth](~=5.3) stdin:4, torch==2.1.0+cpu stdin:5, numpy==1.26.4 stdin:6, six stdin:10"
+
+func specsAndPlaces(found []Requirement) string {
+	var texts []string
+	for _, r := range found {
+		texts = append(texts, r.Spec+" "+r.Place)
+	}
+	return strings.Join(texts, ", ")
 }
 
 func inUTF16(order binary.AppendByteOrder, text string) string {
@@ -45,17 +51,40 @@ func TestRead_GivesTheSameSpecsHoweverTheFileWasSaved(t *testing.T) {
 		"PowerShell": inUTF16(binary.LittleEndian, "\ufeff"+windows), "UTF-16BE": inUTF16(binary.BigEndian, "\ufeff"+sample),
 		"Latin-1": strings.ReplaceAll(sample, "é", "\xe9"), "trailing blanks": strings.ReplaceAll(sample, "\n", " \t\n"),
 	} {
-		if got, err := Read(strings.NewReader(text), "-"); err != nil || !slices.Equal(got, sampleSpecs) {
+		if got, err := Read(strings.NewReader(text), "-"); err != nil || specsAndPlaces(got) != sampleSpecs {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, sampleSpecs)
 		}
+	}
+}
+
+var (
+	hashA, hashB = "sha256:" + strings.Repeat("a", 64), "sha512:" + strings.Repeat("b", 128)
+	locked       = `numpy==2.0.2 ; python_full_version < '3.10' \
+    --hash=` + hashA + ` \
+    --hash ` + hashB + `
+    # via demo
+numpy==2.0.2;(os_name=="nt" or 'linux' not in sys_platform) and platform_machine != "x86-64"
+`
+)
+
+func TestRead_KeepsTheMarkersAndHashesOfALockFile(t *testing.T) {
+	t.Parallel()
+	want := []Requirement{
+		{"numpy==2.0.2", wire.Condition{Marker: "python_full_version < '3.10'", Hashes: []string{hashA, hashB}}, "stdin:1"},
+		{"numpy==2.0.2", wire.Condition{Marker: `(os_name=="nt" or 'linux' not in sys_platform) and platform_machine != "x86-64"`}, "stdin:5"},
+	}
+	if got, err := Read(strings.NewReader(locked+locked), "-"); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
 }
 
 func TestRead_NamesTheLineAndTheCauseAndQuotesNothing(t *testing.T) {
 	t.Parallel()
 	for line, cause := range map[string]string{
-		`secret ; sys_platform == "win32"`:          "environment marker; to have pip read",
-		"secret==1 \\\n  --hash=sha256:00":          "hashes; to have pip read",
+		`secret ; os_name == "${secret}"`:           "environment marker",
+		"secret ;":                                  "no environment marker",
+		"--hash=sha256:secret":                      "options",
+		"secret==1 \\\n  --hash=sha256:00":          "whole digest",
 		"-e ./secret":                               "options",
 		"-c secret.txt":                             "options",
 		"secret --config-settings=a=b":              "options",
@@ -102,8 +131,8 @@ func TestRead_FollowsIncludesWithinItsLimits(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	const all = "[{a all:1} {b sub/base:1} {c sub/with space:1} {d all:4}]"
-	if got, err := Read(nil, filepath.Join(dir, "all")); err != nil || strings.ReplaceAll(fmt.Sprint(got), dir+"/", "") != all {
+	const all = "a all:1, b sub/base:1, c sub/with space:1, d all:4"
+	if got, err := Read(nil, filepath.Join(dir, "all")); err != nil || strings.ReplaceAll(specsAndPlaces(got), dir+"/", "") != all {
 		t.Errorf("got %q, %v; want %s", got, err, all)
 	}
 	for name, want := range map[string]string{
@@ -120,6 +149,8 @@ func TestRead_FollowsIncludesWithinItsLimits(t *testing.T) {
 func FuzzLines(f *testing.F) {
 	f.Add(sample)
 	f.Add("-r 'a b'\r\nx ; y\n--hash")
+	f.Add(locked)
+	bare := func(text string) int { return len(strings.Join(strings.Fields(strings.ReplaceAll(text, ";", "")), "")) }
 	f.Fuzz(func(t *testing.T, text string) {
 		last := 0
 		for number, line := range logicalLines(text) {
@@ -127,12 +158,13 @@ func FuzzLines(f *testing.F) {
 				t.Errorf("line %d follows line %d", number, last)
 			}
 			last = number
-			spec, include, err := parseLine(line)
+			r, include, err := parseLine(line)
 			if err != nil || include != "" {
 				continue
 			}
-			if want := strings.Join(strings.Fields(line), ""); spec != want || guard.CheckSpec(wire.EcosystemPython, spec) != nil {
-				t.Errorf("%q gave %q, want a valid spec that lacks only its spaces", line, spec)
+			said := r.Spec + r.Condition.Marker + strings.Join(r.Condition.Hashes, "")
+			if bare(said) != bare(hashOption.ReplaceAllString(line, "$1")) || guard.CheckSpec(wire.EcosystemPython, r.Spec) != nil {
+				t.Errorf("%q gave %q, want a valid spec, and nothing lost but spaces", line, r)
 			}
 		}
 	})

@@ -96,7 +96,16 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 		in.env["PATH"] = cmp.Or(s.Env["PATH"], strings.Join(slices.Concat(s.Path, s.SystemPath), ":"))
 	}
 
-	p := stream.Program{Argv: slices.Concat(in.argv, r.Packages), Env: s.environment(in.env), Dir: in.dir, Needs: s.needs(in.argv)}
+	p := stream.Program{Env: s.environment(in.env), Dir: in.dir, Needs: s.needs(in.argv)}
+	specs := r.Packages
+	if len(r.Conditions) > 0 {
+		if tool != toolPip && tool != toolPythonPip {
+			return stream.Program{}, wire.Errorf(wire.CodeCapabilityUnsupported, "environment markers and hashes need pip, and this profile has another installer")
+		}
+		in.add("--requirement=/dev/stdin")
+		in.argv, specs, p.Source = append([]string{"sh", "-c", sourceAsStdin, "sandyard"}, in.argv...), nil, requirementsOf(r)
+	}
+	p.Argv = slices.Concat(in.argv, specs)
 	if in.repairFlags != nil || in.debris != nil {
 		name := wire.SessionDigest(strings.Join(append(slices.Sorted(slices.Values(r.Packages)), ecosystem), " "))
 		p.Repair = &stream.Repair{
@@ -105,6 +114,25 @@ func (s *Site) install(r *wire.ExecutionRequest) (stream.Program, error) {
 		}
 	}
 	return p, nil
+}
+
+// sourceAsStdin runs its arguments. They could not open the source by a name: its pipe may be another user's.
+const sourceAsStdin = "exec \"$@\" <<END\n$(cat <&3)\nEND"
+
+// requirementsOf returns an install as a requirements file, the only place where pip takes hashes.
+func requirementsOf(r *wire.ExecutionRequest) string {
+	var file strings.Builder
+	for i, c := range r.Conditions {
+		file.WriteString(r.Packages[i])
+		if c.Marker != "" {
+			file.WriteString(" ; " + c.Marker)
+		}
+		for _, hash := range c.Hashes {
+			file.WriteString(" --hash=" + hash)
+		}
+		file.WriteString("\n")
+	}
+	return file.String()
 }
 
 // has reports whether the command holds one of these words or flags.

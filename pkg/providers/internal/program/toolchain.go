@@ -25,7 +25,7 @@ func (t Toolchain) Capabilities() wire.Capabilities {
 	}
 	return wire.Capabilities{
 		Operations: append(wire.SandboxOps(), wire.ConcurrentOps()...),
-		Collects:   true, Background: true, Contexts: contexts,
+		Collects:   true, Background: true, Conditions: true, Contexts: contexts,
 		Languages:  slices.Sorted(maps.Keys(t.Runtimes)),
 		Ecosystems: slices.Sorted(maps.Keys(t.Installers)),
 	}

@@ -43,6 +43,7 @@ var releaseCases = []struct{ ecosystem, name, entry, refused, permitted string }
 	{"go", "example.com/m", "example.com/m@<v0.17.0", "v0.9.0 v0.0.0-20240101000000-abcdefabcdef v0.17.0-rc.1", "v0.17.0"},
 	{"go", "example.com/m", "example.com/m@>v1.2, <=v1.4.0", "v1.2.1 v1.2.1-0.20240101000000-abcdefabcdef v1.4.0", "v1.2.0 v1.4.1"},
 	{"go", "example.com/m", "example.com/m@v0.0.0-20240101000000-abcdefabcdef", "v0.0.0-20240101000000-abcdefabcdef", "v0.0.0-20240102000000-abcdefabcdef"},
+	{"go", "example.com/m/v2", "example.com/m@v2.1.0", "v2.1.0", "v2.1.1"},
 	{"go", "example.com/m/other", "example.com/m@v1.2.3", "", "v1.2.3"},
 	{"cargo", "Bad_crate", "bad-crate@1.2.3", "1.2.3 1.2.3+zlib.1", "1.2.4 1.3.0 1.2.3-rc.1"},
 	{"cargo", "c", "c@>=1.9, <1.11", "1.9.0 1.10.0-alpha 1.10.5", "1.8.0 1.11.0"},

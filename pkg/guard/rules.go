@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"golang.org/x/mod/module"
+
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -41,6 +43,7 @@ func ReleaseRule(p *wire.InstallPolicy) func(ecosystem, name, version string) er
 // A packageRule is allow and deny, compiled for one ecosystem.
 // Its errors point at a deny entry by its index, because the entry may be the very text of a spec.
 type packageRule struct {
+	ecosystem   string
 	versioning  versioning
 	allow, deny matcher
 	releases    []deniedReleases
@@ -66,7 +69,10 @@ func newPackageRules(p *wire.InstallPolicy) map[string]packageRule {
 
 func newPackageRule(p *wire.InstallPolicy, ecosystem string) packageRule {
 	g := grammars[ecosystem]
-	r := packageRule{versioning: versionings[ecosystem], allow: newMatcher(p.Allow, g.same, g.nested), deny: newMatcher(p.Deny, g.alike, g.nested)}
+	r := packageRule{
+		ecosystem: ecosystem, versioning: versionings[ecosystem],
+		allow: newMatcher(p.Allow, g.same, g.nested), deny: newMatcher(p.Deny, g.alike, g.nested),
+	}
 	for i, entry := range p.Deny {
 		if name, holds, err := parseReleases(ecosystem, entry); err == nil { // or it is a name, or another ecosystem's
 			names := []string{name}
@@ -104,8 +110,12 @@ func (r packageRule) checkName(name string) error {
 // releasesOf returns the entries that deny releases of a package. A spec for Go
 // does not say where its module's path ends, so for one every module above it counts.
 func (r packageRule) releasesOf(name string, inSpec bool) (entries []deniedReleases) {
+	family := name
+	if r.ecosystem == wire.EcosystemGo { // m@v2.1.0 means the release of m/v2
+		family, _, _ = module.SplitPathVersion(name)
+	}
 	for _, entry := range r.releases {
-		if entry.name.index(name) >= 0 || inSpec && entry.beneath.index(name) >= 0 {
+		if entry.name.index(name) >= 0 || entry.name.index(family) >= 0 || inSpec && entry.beneath.index(name) >= 0 {
 			entries = append(entries, entry)
 		}
 	}

@@ -17,6 +17,7 @@ func (p *Profile) ServedAt(protocol int) wire.Profile {
 	})
 	can.Contexts = slices.DeleteFunc(slices.Clone(can.Contexts), func(name string) bool { return tooNew(wire.ExecutionRequest{Context: name}) })
 	can.Background = can.Background && !tooNew(wire.ExecutionRequest{Background: true})
+	can.Conditions = can.Conditions && !tooNew(wire.ExecutionRequest{Conditions: []wire.Condition{{}}})
 	if tooNew(wire.ExecutionRequest{Op: wire.OpCredential}) {
 		public.Credentials = nil
 	}

@@ -17,6 +17,8 @@ type Egress struct {
 	Open bool
 	// Loopback says that the worker's own loopback is among them, so that localhost can mean either side.
 	Loopback bool
+	// NeedsProxy says that the profile lists a host that can have no stand-in: an IP address, or localhost.
+	NeedsProxy bool
 	// Filtered says that package rules apply, so an installer must not seek elsewhere what a registry refuses.
 	Filtered bool
 	// Roots is PEM that jobs must trust beside the public roots, or nil.

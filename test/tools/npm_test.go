@@ -3,6 +3,7 @@
 package tools
 
 import (
+	"net"
 	"testing"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
@@ -26,6 +27,17 @@ func TestNPMInAShellInstallsWhereItRunsAfterAGlobalInstall(t *testing.T) {
 	npm := ca.NPM(t, testregistry.Release{Name: "left", Version: "1.0.0"}, testregistry.Release{Name: "right", Version: "1.0.0", Program: "right"})
 	s := profile{allow: []string{npm.Host}, registries: object{"node": npm.Index}}.session(t, ca)
 	s.Want("npm install --silent -g left && npm install --silent --no-audit right && ls node_modules && npx right", "right\nright 1.0.0\n")
+}
+
+func TestFetchReachesAListedAddressAndTheWorkersLocalhost(t *testing.T) {
+	t.Parallel()
+	ca := testregistry.NewCA(t)
+	_, port, _ := net.SplitHostPort(ca.Serve(t, greet).Host)
+	for _, name := range []string{"127.0.0.1", "localhost"} {
+		host := net.JoinHostPort(name, port)
+		s := profile{allow: []string{host}}.session(t, ca)
+		s.Want(`find /tmp -mindepth 1 -delete; node -e 'fetch("https://`+host+`").then(r => r.text()).then(t => process.stdout.write(t))'`, greeting(""))
+	}
 }
 
 func TestNodeAndCertificatesOutlastAnEmptiedTemp(t *testing.T) {

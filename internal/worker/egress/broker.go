@@ -70,6 +70,16 @@ func GitHubHosts() []string {
 	}
 }
 
+// NeedsProxy reports whether an allowed host is one that the sandbox's resolver is never asked about: an IP address, or localhost.
+func (b *Broker) NeedsProxy() bool {
+	for host := range b.policy.exact {
+		if _, literal := host.IP(); literal || host.Name == "localhost" {
+			return true
+		}
+	}
+	return false
+}
+
 func (b *Broker) inspectsAny() bool {
 	return len(b.filtered)+len(b.credentials)+len(b.policy.downloadOnly) > 0
 }

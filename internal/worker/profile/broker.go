@@ -35,7 +35,7 @@ func (p *Profile) Egress(ctx context.Context, o egress.ScopeOptions, progress fu
 		out.Loopback = slices.ContainsFunc(policy.NetworkAllowPrivate, func(private netip.Prefix) bool {
 			return private.Overlaps(netip.MustParsePrefix("127.0.0.0/8")) || private.Contains(netip.IPv6Loopback())
 		})
-		out.Roots = scope.Roots()
+		out.NeedsProxy, out.Roots = b.broker.NeedsProxy(), scope.Roots()
 	}
 	if out.Roots != nil || out.Open && policy.WritableRoot {
 		out.PublicRoots = b.publicRoots()

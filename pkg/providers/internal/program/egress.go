@@ -26,7 +26,7 @@ func (s *Site) UseBroker(e *providers.Egress, can Guest) stream.Egress {
 	guest := stream.Egress{InRunFolder: can.HasRunFolder}
 	switch {
 	case !e.Open:
-	case !can.Transparent:
+	case !can.Transparent, e.NeedsProxy && can.HasRunFolder: // in /tmp a job could remove the shim, and Node would not start
 		guest.NodeShim = nodeShim
 		s.nodeOptions = "--require=" + guest.Path(stream.NodeShimFile)
 	case !s.writableRoot(): // which has no /node_modules

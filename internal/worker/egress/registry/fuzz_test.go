@@ -181,3 +181,20 @@ func agreesWithEncodingJSON(t *testing.T, data []byte) {
 		t.Fatalf("scanObject = %q, %v; want %q", got, err, want)
 	}
 }
+
+func FuzzProjectList(f *testing.F) {
+	f.Add(`<a href="/simple/A_b/">A_b</a><a href=../><a href="c"><a href="d/">`)
+	f.Fuzz(func(t *testing.T, text string) {
+		pages, err := python{}.list(query{fetch: func(*url.URL, string, int64) (document, error) {
+			return document{body: io.NewSectionReader(strings.NewReader(text), 0, int64(len(text)))}, nil
+		}}, 2)
+		if err != nil || len(pages) > 2 {
+			t.Errorf("got %v, %v; want at most 2 pages", pages, err)
+		}
+		for _, p := range pages {
+			if name, ok := normalisePython(p.name); !ok || name != p.name {
+				t.Errorf("%q is not a project's name", p.name)
+			}
+		}
+	})
+}

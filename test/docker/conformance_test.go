@@ -5,7 +5,10 @@ package docker
 import (
 	"encoding/hex"
 	"encoding/json"
+	"os"
 	"runtime"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,10 +30,19 @@ func runcClaims() wire.Capabilities {
 	return claims
 }
 
+// only selects the checks whose names have one of the prefixes, or all of them with SANDYARD_TEST_ALL=1.
+func only(prefixes ...string) func(check string) bool {
+	return func(check string) bool {
+		return os.Getenv("SANDYARD_TEST_ALL") != "" ||
+			slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(check, prefix) })
+	}
+}
+
 func TestConformance_GVisor(t *testing.T) {
 	t.Parallel()
 	b := backend("\nruntime: runsc", providertest.GuestClaims(wire.IsolationGVisor, wire.LimitMemory, wire.LimitCPU, wire.LimitDisk, wire.LimitNetwork))
 	b.Parallel = runtime.NumCPU() // each sandbox keeps a core busy, so more at once only time out
+	b.Select = only("Isolation/", "Limits/", "Timeouts/", "Egress/", "Recovery/")
 	providertest.Run(t, b)
 }
 

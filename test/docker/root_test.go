@@ -54,7 +54,7 @@ func ownImage(t *testing.T, layers ...testimage.Layer) testimage.Image {
 	return testimage.Image{Layers: layers, Env: []string{"MADE_FOR=" + t.Name()}}
 }
 
-// The checks that are left out do not depend on the root. SANDYARD_TEST_ALL=1 runs them too.
+// The checks that are left out do not depend on the root.
 func TestConformance_WritableRoot(t *testing.T) {
 	t.Parallel()
 	t.Cleanup(func() { forget(t, "127.0.0.1:*/private") }) // from a registry of the suite's
@@ -71,10 +71,7 @@ func TestConformance_WritableRoot(t *testing.T) {
 		check(t, err)
 		return header.Uid, header.Gid
 	}
-	b.Select = func(check string) bool {
-		return os.Getenv("SANDYARD_TEST_ALL") != "" || strings.HasPrefix(check, "Root/") || strings.HasPrefix(check, "Isolation/") ||
-			check == "Limits/TheGuestOutlivesAFullPidTable" || check == "Egress/AJobKeepsItsPortsAndNoMore"
-	}
+	b.Select = only("Root/", "Isolation/", "Limits/TheGuestOutlivesAFullPidTable", "Egress/AJobKeepsItsPortsAndNoMore")
 	providertest.Run(t, b)
 }
 

@@ -10,7 +10,10 @@ import (
 )
 
 // The ports of the web. HTTPS is that of a host that names none.
-const HTTP, HTTPS = 80, 443
+const (
+	HTTP  = 80
+	HTTPS = 443
+)
 
 // A Host is a destination in canonical form, so two are the same if they are ==.
 type Host struct {

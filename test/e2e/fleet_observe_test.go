@@ -122,7 +122,7 @@ func TestTenThousandKnownSessionsCostNoTraffic(t *testing.T) {
 	known, err := fleet.Admin.Catalog().All(testfleet.Context(t))
 	check(t, err)
 	wantEqual(t, "the known sessions", len(known), 10_000)
-	node := rig.NewWorker(t, raceDir, fleet.Worker.Path)
+	node := rig.NewWorker(t, binDir, fleet.Worker.Path) // the race detector makes ten thousand signatures slow
 	node.Env = []string{"SANDYARD_LOG=debug"}
 	node.Start(fleetPlainConfig)
 	testfleet.Await(t, "the first sweep", func() bool { return node.Count("sweep") > 0 })

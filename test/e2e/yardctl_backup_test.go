@@ -37,8 +37,10 @@ func TestBackup_RestoredRunsNothingAgainAndRevivesNoKey(t *testing.T) {
 				check(t, err)
 				return task
 			}
+			records := func() int { return strings.Count(c.Yardctl("audit", "--json").Stdout, `"id":"before"`) }
 
 			agent.wantResult(tally("before"), wire.StatusCompleted, "")
+			testfleet.Await(t, "the first job's audit record, which follows its result", func() bool { return records() > 0 })
 			server := agent.start(client.Command("read line; echo $line"), client.Options{Background: true})
 			gate := agent.start(client.Command("sleep 600"), client.Options{})
 			waiting := tally("waiting")
@@ -88,7 +90,7 @@ func TestBackup_RestoredRunsNothingAgainAndRevivesNoKey(t *testing.T) {
 				wantEqual(t, "the job that ran through it", string(agent.wantResult(server, wire.StatusCompleted, "").Stdout), "fed\n")
 			}
 			awaitJobs(t, c, "")
-			wantEqual(t, "the first job's audit records", strings.Count(c.Yardctl("audit", "--json").Stdout, `"id":"before"`), 1)
+			wantEqual(t, "the first job's audit records", records(), 1)
 		})
 	}
 }

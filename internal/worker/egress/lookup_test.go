@@ -67,7 +67,8 @@ func TestAllowsName_AFloodLeavesFewRecordsAndNotices(t *testing.T) {
 		t.Errorf("got %d records, want the first 100 and few more", records)
 	}
 	end = r.BeginJob()
-	if r.AllowsName("late.test"); len(end()) != 1 {
+	r.AllowsName("late.test")
+	if len(end()) != 1 {
 		t.Error("the next job is not told of its own denial")
 	}
 	r.connect("api.test:443", 200)

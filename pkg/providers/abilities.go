@@ -12,6 +12,7 @@ type Abilities struct {
 	Comparer     Comparer
 	Impersonator Impersonator
 	RootChecker  RootChecker
+	Snapshotter  Snapshotter
 	Firewalled   bool
 	GrantsRights bool
 }
@@ -46,6 +47,9 @@ func Make(ctx context.Context, factory Factory, settings Settings) (Provider, Ab
 	}
 	if checker, ok := provider.(RootChecker); ok {
 		abilities.RootChecker = checker
+	}
+	if snapshotter, ok := provider.(Snapshotter); ok {
+		abilities.Snapshotter = snapshotter
 	}
 	if _, ok := provider.(Firewalled); ok {
 		abilities.Firewalled = true

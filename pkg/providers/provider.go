@@ -73,6 +73,8 @@ type Ref struct {
 	// Image is the session's own, as a normalised reference, if the provider has Capabilities.Images. Once
 	// the sandbox has been made it is Info.Image. Empty means the profile's.
 	Image string
+	// Base is set for a Snapshotter, in each Open of a session that was made from snapshots, restored or moved.
+	Base *Base
 	// Caller made the request that needs the sandbox.
 	Caller Caller
 	// As is the user to act as, under Settings.Impersonate. Nil means the worker itself.

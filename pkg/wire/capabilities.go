@@ -54,6 +54,9 @@ type Capabilities struct {
 	WritableRoot bool `msgpack:"writable_root,omitempty"`
 	// DefaultImage is the normalised reference of the image that a session gets if it chooses none. It needs Images.
 	DefaultImage string `msgpack:"default_image,omitempty"`
+	// Snapshots says that a session can be made into a snapshot and start from one, and Mounts that it can mount one.
+	Snapshots bool `msgpack:"snapshots,omitempty"`
+	Mounts    bool `msgpack:"mounts,omitempty"`
 	// Attached says that jobs run in someone else's environment, where nothing is ever killed.
 	Attached bool `msgpack:"attached,omitempty"`
 }

@@ -1,10 +1,18 @@
 package wire
 
+import "encoding/hex"
+
+// A SHA256 names content as OCI images do.
+type SHA256 [32]byte
+
+// String returns "sha256:" and the hash in hexadecimal.
+func (s SHA256) String() string { return "sha256:" + hex.EncodeToString(s[:]) }
+
 // A Layer is a blob in the snapshot store: an OCI tar of changes, in zstd.
 type Layer struct {
-	// Digest is the SHA-256 of the blob, and DiffID that of the plain tar.
-	Digest Digest `msgpack:"digest"`
-	DiffID Digest `msgpack:"diff_id"`
+	// Digest is the hash of the blob, and DiffID that of the plain tar.
+	Digest SHA256 `msgpack:"digest"`
+	DiffID SHA256 `msgpack:"diff_id"`
 	// Size is the length of the blob.
 	Size int64 `msgpack:"size"`
 }

@@ -17,6 +17,16 @@ const (
 	MaxPackages     = 256       // the specs of one install
 )
 
+// Limits of snapshots.
+const (
+	MaxSnapshotNameBytes = 128
+	MaxMounts            = 8 // of one session
+	MaxMountPathBytes    = 256
+	MaxImageConfigBytes  = 64 << 10 // as it is encoded
+	// SnapshotTimeout takes the place of a profile's timeout, if that is shorter, where all of a snapshot's files may be moved.
+	SnapshotTimeout = time.Hour
+)
+
 // What a sandbox keeps of output that is too long for a result.
 const (
 	MaxKeptOutputBytes  = 64 << 20 // the end of each stream of a job

@@ -8,6 +8,7 @@ const (
 	NoticeSandboxRestarted    NoticeCode = "sandbox_restarted"  // processes gone, files kept
 	NoticeSandboxRecreated    NoticeCode = "sandbox_recreated"  // files gone too
 	NoticeProcessesEnded      NoticeCode = "processes_ended"    // by the stop of an idle sandbox
+	NoticeFilesRestored       NoticeCode = "files_restored"     // to a snapshot, which ended the processes
 	NoticeSandboxExpired      NoticeCode = "sandbox_expired"    // its files were removed, after destroy_after or its lifetime
 	NoticeDestroyIncomplete   NoticeCode = "destroy_incomplete" // it failed midway, and some files may be gone
 	NoticeFilesElsewhere      NoticeCode = "files_elsewhere"    // under a profile that has been renamed or changed

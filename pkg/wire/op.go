@@ -37,6 +37,14 @@ const (
 
 	OpCredential Op = "credential" // sets the session's Credential to a Sealed value, or removes it
 
+	OpSnapshot       Op = "snapshot"    // stores the session's files, as Save says
+	OpFork           Op = "fork"        // makes the session from Snapshot, and starts nothing
+	OpRestore        Op = "restore"     // replaces the session's files with Snapshot, and returns a snapshot of the old ones
+	OpSnapshots      Op = "snapshots"   // a query for those that the caller may use
+	OpRemoveSnapshot Op = "snapshot_rm" // hides Snapshot from all but the sessions that are made from it
+	OpExport         Op = "export"      // writes Snapshot to stdout, as the tar of an OCI image layout
+	OpImport         Op = "import"      // stores such a tar, its input, as Save says
+
 	OpJobs     Op = "jobs" // lists the session's background jobs and shells
 	OpKeep     Op = "keep" // sets the sandbox's Lifetime, or pauses it; with Terms, makes it first
 	OpCancel   Op = "cancel"
@@ -71,19 +79,19 @@ const (
 const commonFields = "op profile session user groups timeout_ms policy retry_safe existing"
 
 var operations = map[Op]operation{
-	OpRun:     {Protocol1, classCode, "image as command argv env cwd input stream_input background", validateRun},
-	OpCode:    {Protocol1, classCode, "image as language code env cwd input stream_input background context", validateCode},
-	OpInstall: {Protocol1, classCode, "image as ecosystem packages dry_run conditions", validateInstall},
+	OpRun:     {Protocol1, classCode, "image snapshot mounts as command argv env cwd input stream_input background", validateRun},
+	OpCode:    {Protocol1, classCode, "image snapshot mounts as language code env cwd input stream_input background context", validateCode},
+	OpInstall: {Protocol1, classCode, "image snapshot mounts as ecosystem packages dry_run conditions", validateInstall},
 
-	OpPut:    {Protocol1, classFile, "image as anywhere path file input stream_input", validatePut},
-	OpGet:    {Protocol1, classFile, "image as anywhere path", validateFile},
-	OpList:   {Protocol1, classFile, "image as anywhere path", validateFile},
-	OpStat:   {Protocol1, classFile, "image as anywhere path", validateFile},
-	OpMkdir:  {Protocol1, classFile, "image as anywhere path", validateFile},
-	OpMove:   {Protocol1, classFile, "image as anywhere path to", validateMove},
-	OpRemove: {Protocol1, classFile, "image as anywhere path", validateFile},
+	OpPut:    {Protocol1, classFile, "image snapshot mounts as anywhere path file input stream_input", validatePut},
+	OpGet:    {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
+	OpList:   {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
+	OpStat:   {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
+	OpMkdir:  {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
+	OpMove:   {Protocol1, classFile, "image snapshot mounts as anywhere path to", validateMove},
+	OpRemove: {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
 
-	OpShell:   {Protocol3, classCode, "image as command argv env cwd stream_input terminal", validateShell},
+	OpShell:   {Protocol3, classCode, "image snapshot mounts as command argv env cwd stream_input terminal", validateShell},
 	OpForward: {Protocol3, classOther, "port stream_input", validateForward},
 
 	OpSignal: {Protocol3, classControl, "target target_hash signal", validateSignal},
@@ -97,8 +105,16 @@ var operations = map[Op]operation{
 
 	OpCredential: {Protocol8, classOther, "credential sealed fingerprint lifetime_ms remove", validateCredential},
 
+	OpSnapshot:       {Protocol10, classOther, "save", validateSave},
+	OpFork:           {Protocol10, classOther, "snapshot mounts", validateSource},
+	OpRestore:        {Protocol10, classOther, "snapshot", validateSource},
+	OpSnapshots:      {Protocol10, classQuery, "snapshot after steps", validateSessions},
+	OpRemoveSnapshot: {Protocol10, classSession, "snapshot", validateSource},
+	OpExport:         {Protocol10, classOther, "snapshot", validateSource},
+	OpImport:         {Protocol10, classOther, "save file input stream_input", validateSave},
+
 	OpJobs:     {Protocol3, classSession, "", nil},
-	OpKeep:     {Protocol5, classOther, "image terms lifetime_ms extend pause", validateKeep},
+	OpKeep:     {Protocol5, classOther, "image snapshot mounts terms lifetime_ms extend pause", validateKeep},
 	OpCancel:   {Protocol1, classSession, "target target_hash", validateTarget},
 	OpDestroy:  {Protocol1, classSession, "purge force", nil},
 	OpSessions: {Protocol1, classQuery, "after", validateSessions},
@@ -130,6 +146,14 @@ func (o Op) RunsCode() bool { return operations[o].class == classCode }
 
 // IsQuery reports whether any worker answers o, and it is not logged.
 func (o Op) IsQuery() bool { return operations[o].class == classQuery }
+
+// MakesSandbox reports whether a request for o says what the session's sandbox is made from, if it has none yet.
+func (o Op) MakesSandbox() bool { return o.Takes("mounts") }
+
+// MovesSnapshot reports whether o may have to read or write all of a snapshot's files.
+func (o Op) MovesSnapshot() bool {
+	return o == OpSnapshot || o == OpRestore || o == OpExport || o == OpImport
+}
 
 // NeedsProfile reports whether o is judged by its profile's policy.
 func (o Op) NeedsProfile() bool { return operations[o].class != classSession && !o.IsQuery() }

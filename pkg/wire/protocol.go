@@ -21,8 +21,10 @@ const (
 	Protocol8 = 8
 	// Protocol9 adds a session's image, the user that a job runs as, an install's conditions, and the put of a folder outside the workspace.
 	Protocol9 = 9
+	// Protocol10 adds snapshots.
+	Protocol10 = 10
 	// NewestProtocol is the highest version that this build serves.
-	NewestProtocol = Protocol9
+	NewestProtocol = Protocol10
 )
 
 // Protocol returns the lowest version that can express r.
@@ -31,6 +33,8 @@ func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol
 // fieldsProtocol returns the version that brought the newest of the fields that r sets.
 func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
+	case r.Snapshot != "", len(r.Mounts) > 0, r.Save != nil, r.Steps:
+		return Protocol10
 	case r.Image != "", r.As != "", len(r.Conditions) > 0, r.Anywhere && r.File != nil && r.File.Folder:
 		return Protocol9
 	case r.Credential != "", r.Sealed != nil, len(r.Fingerprint) > 0, r.Remove:

@@ -20,6 +20,10 @@ type ExecutionRequest struct {
 	Existing bool `msgpack:"existing,omitempty"`
 	// Image is what the session's sandbox is made from. A session keeps the one that it was made with.
 	Image string `msgpack:"image,omitempty"`
+	// Snapshot is an id or a name. Where Image could be set, it is what the sandbox is made from instead.
+	Snapshot string `msgpack:"snapshot,omitempty"`
+	// Mounts are fixed when the sandbox is made, too.
+	Mounts []Mount `msgpack:"mounts,omitempty"`
 	// As is the Unix user in the sandbox, by name or uid, perhaps with :GROUP.
 	As string `msgpack:"as,omitempty"`
 
@@ -77,9 +81,12 @@ type ExecutionRequest struct {
 	Fingerprint []byte `msgpack:"fingerprint,omitempty"`
 	Remove      bool   `msgpack:"remove,omitempty"`
 
+	Save  *SnapshotOptions `msgpack:"save,omitempty"`
+	Steps bool             `msgpack:"steps,omitempty"` // lists the caches of builds too
+
 	Purge bool   `msgpack:"purge,omitempty"` // destroy the stored results too
 	Force bool   `msgpack:"force,omitempty"` // destroy although the session's node is gone
-	After string `msgpack:"after,omitempty"` // continues a list of sessions
+	After string `msgpack:"after,omitempty"` // continues a list of sessions or snapshots
 }
 
 // A Condition is what a requirements file can say of a Python package, beyond its spec.

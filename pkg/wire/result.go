@@ -38,7 +38,11 @@ type Result struct {
 
 	File     *Content      `msgpack:"file,omitempty"` // what a get wrote to stdout
 	Sessions []SessionInfo `msgpack:"sessions,omitempty"`
-	Next     string        `msgpack:"next,omitempty"` // the After of the next page of Sessions
+	Next     string        `msgpack:"next,omitempty"` // the After of the next page of Sessions or Snapshots
+
+	// Snapshot is the one that was made, forked, exported or removed. For a restore, it holds what was replaced.
+	Snapshot  *SnapshotInfo  `msgpack:"snapshot,omitempty"`
+	Snapshots []SnapshotInfo `msgpack:"snapshots,omitempty"`
 
 	// Extensions answers that query, or holds the one build that was promoted or invoked.
 	Extensions []ExtensionInfo `msgpack:"extensions,omitempty"`
@@ -72,6 +76,8 @@ type SessionInfo struct {
 	LastUsed Instant `msgpack:"last_used"`
 	// Image is the one that it is pinned to, with its digest.
 	Image string `msgpack:"image,omitempty"`
+	// From is the id of the snapshot that it was made from, or last restored to.
+	From string `msgpack:"from,omitempty"`
 	// Tenure is nil unless a keep has set one.
 	Tenure *Tenure `msgpack:"tenure,omitempty"`
 	// NodeDown says that the only node that can reach the sandbox is not running. Awake is then false.

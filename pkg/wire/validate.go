@@ -14,7 +14,8 @@ func (r *ExecutionRequest) Validate() error {
 	if !known {
 		return invalid("the operation %.40q is unknown", r.Op)
 	}
-	err := cmp.Or(r.validateFields(), r.validateNames(), r.validateTimeouts(), r.validateInput(), text("image", r.Image, MaxImageBytes), text("as", r.As, MaxNameBytes))
+	err := cmp.Or(r.validateFields(), r.validateNames(), r.validateTimeouts(), r.validateInput(), r.validateBase(),
+		text("image", r.Image, MaxImageBytes), text("as", r.As, MaxNameBytes))
 	if err != nil || row.validate == nil {
 		return err
 	}

@@ -18,8 +18,9 @@ type Image struct {
 
 const chosenBySession, chosenByProfile = "session's", "profile's"
 
-// SetType records the type of the sandbox's provider, and its image.
+// SetType records the type of the sandbox's provider, and its image. Its Base stays.
 func (s *SandboxRecord) SetType(provider string, image Image) {
+	defer s.SetBase(s.Base())
 	s.Type = provider
 	if image.Pinned == "" {
 		return
@@ -48,10 +49,11 @@ func (s *SandboxRecord) Image() Image {
 
 // splitType leaves whole a Type that it cannot read, which is then no provider's.
 func (s *SandboxRecord) splitType() (provider string, image Image) {
-	provider, rest, _ := strings.Cut(s.Type, " (")
+	kind, _ := s.splitBase()
+	provider, rest, _ := strings.Cut(kind, " (")
 	words := strings.Fields(strings.TrimSuffix(rest, ")"))
 	if len(words) != 5 || words[1] != "image" || words[3] != "at" {
-		return s.Type, Image{}
+		return kind, Image{}
 	}
 	return provider, Image{Named: words[2], Pinned: words[4], Chosen: words[0] != chosenByProfile}
 }

@@ -49,7 +49,11 @@ type batch struct {
 	openBytes *semaphore.Weighted
 	// interrupted says that no line is submitted any more.
 	interrupted atomic.Bool
-	images      batchImages
+	// calls is the context of the lines that are not one request. An interruption ends it.
+	calls    context.Context
+	endCalls context.CancelFunc
+	images   batchImages
+	order    batchOrder
 
 	mu       sync.Mutex
 	sessions map[string]*batchSession
@@ -59,11 +63,16 @@ type batch struct {
 
 // A line is one request of a batch, or the refusal of what is none.
 type line struct {
-	number     int
-	size       int64
-	op         wire.Op
-	action     client.Action
-	options    client.Options
+	number  int
+	size    int64
+	op      wire.Op
+	action  client.Action
+	options client.Options
+	// call, if set, is made in place of the action.
+	call api.Call
+	// into has the sessions that a fork makes.
+	into       []string
+	place      place
 	writesHere bool
 	// outOfTurn says that a worker would not keep it behind the session's earlier lines, so the batch must.
 	outOfTurn bool
@@ -117,6 +126,8 @@ func (c *batchCommand) Run(a *app) error {
 		window: make(chan struct{}, batchWindow), openBytes: semaphore.NewWeighted(maxOpenBytes),
 		images: batchImages{sessions: map[[3]string]*namedImage{}},
 	}
+	b.calls, b.endCalls = context.WithCancel(traced(context.Background()))
+	defer b.endCalls()
 	signals := catchStopSignals()
 	defer signal.Stop(signals)
 	done := make(chan error, 1)
@@ -158,6 +169,7 @@ func (b *batch) serve(defaults *batchCommand) (err error) {
 func (b *batch) interrupt() {
 	var cancels conc.WaitGroup
 	b.interrupted.Store(true)
+	b.endCalls()
 	b.mu.Lock()
 	for _, s := range b.sessions {
 		cancels.Go(s.cancel)
@@ -186,12 +198,13 @@ func (b *batch) parse(text []byte, number int, defaults *batchCommand) *line {
 	if err != nil {
 		l.refusal = api.Refusal(r, err)
 	}
-	if r.Image != "" { // its pull may take minutes
+	if r.Image != "" || r.From != "" || r.Mounts != nil || r.Op == wire.OpRestore { // fetching its layers may take minutes
 		l.options.Progress = func(message string) { say(fmt.Sprintf("line %d: %s", number, message)) }
 	}
-	l.op = r.Op
-	l.writesHere = r.Op == wire.OpGet && r.Local != ""
-	l.outOfTurn = r.Op == wire.OpCredential
+	l.op, l.call, l.into = r.Op, b.caller.Call(r), r.Into
+	l.writesHere = (r.Op == wire.OpGet || r.Op == wire.OpExport) && r.Local != ""
+	l.outOfTurn = r.Op == wire.OpCredential || l.call != nil
+	l.place = placeOf(r, l.options)
 	return l
 }
 
@@ -206,6 +219,8 @@ func (b *batch) add(l *line) {
 		b.write(l, l.refusal)
 		return
 	}
+
+	b.order.enter(&l.place)
 
 	// The profile is not part of the key: a line that names none means one that another may name.
 	key := l.options.User + "\x00" + l.options.Session
@@ -223,6 +238,7 @@ func (b *batch) add(l *line) {
 // submit sends a session's lines, from l on, until there are none.
 func (b *batch) submit(key string, s *batchSession, l *line) {
 	for l != nil {
+		l.place.await()
 		if l.outOfTurn && s.last != nil {
 			<-s.last
 		}
@@ -250,6 +266,8 @@ func (b *batch) start(key string, s *batchSession, l *line) {
 			result, _ = task.Wait(context.Background()) // the result holds the error
 		}
 		l.answered(result)
+		b.images.forked(l, result)
+		b.order.leave(&l.place)
 		if earlier != nil {
 			<-earlier
 		}
@@ -271,6 +289,9 @@ func (b *batch) send(s *batchSession, l *line) (*client.Task, *client.Result) {
 		return nil, l.refusal
 	}
 	l.options.Ahead = len(b.window) - 1 // a line must not expire because the batch's other sessions fill the fleet
+	if l.call != nil {
+		return nil, l.call(b.calls, l.options)
+	}
 	task, result, err := b.caller.Start(traced(context.Background()), l.action, l.options)
 	if err != nil || l.options.Detach || l.options.Background {
 		return nil, result

@@ -31,7 +31,13 @@ func (c *putCommand) Run(a *app) error {
 	if c.Local != "-" {
 		return a.do(client.Put(string(c.Local), string(c.Remote)), c.options())
 	}
-	// The request carries the content's hash, so all of it must be read first.
+	return withStdin(func(content *io.SectionReader) error {
+		return a.do(client.WriteFrom(string(c.Remote), content, 0o644), c.options())
+	})
+}
+
+// withStdin reads all of stdin before it calls use, since a request carries its content's hash.
+func withStdin(use func(*io.SectionReader) error) error {
 	spool, err := os.CreateTemp("", "sandyard-put-")
 	if err != nil {
 		return err
@@ -44,7 +50,7 @@ func (c *putCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	return a.do(client.WriteFrom(string(c.Remote), io.NewSectionReader(spool, 0, size), 0o644), c.options())
+	return use(io.NewSectionReader(spool, 0, size))
 }
 
 type getCommand struct {

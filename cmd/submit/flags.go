@@ -52,8 +52,20 @@ func (f *requestFlags) options() client.Options { return f.optionsFor(f.Session)
 
 // imageFlags are those of every command that may make the session's sandbox.
 type imageFlags struct {
-	Image string `placeholder:"REF" help:"Make the session's sandbox from this image. The session keeps it."`
-	As    string `placeholder:"USER" help:"The Unix user in the sandbox, by name or uid."`
+	Image    string `placeholder:"REF" help:"Make the session's sandbox from this image. The session keeps it."`
+	Snapshot string `name:"from" placeholder:"SNAPSHOT" help:"Make the session from this snapshot, by its id or name."`
+	mountFlag
+	As string `placeholder:"USER" help:"The Unix user in the sandbox, by name or uid."`
+}
+
+type mountFlag struct {
+	Mount []api.Mount `placeholder:"SNAPSHOT:/PATH" sep:"none" help:"Give a new session that snapshot's /workspace, read-only, at the path; may be repeated."`
+}
+
+// addTo returns options with the flags' values.
+func (f *imageFlags) addTo(o client.Options) client.Options {
+	o.Image, o.As, o.From, o.Mounts = f.Image, f.As, f.Snapshot, api.WireMounts(f.Mount)
+	return o
 }
 
 // sandboxFlags are those of every request that a sandbox carries out in its session's turn.
@@ -62,11 +74,7 @@ type sandboxFlags struct {
 	imageFlags
 }
 
-func (f *sandboxFlags) options() client.Options {
-	o := f.requestFlags.options()
-	o.Image, o.As = f.Image, f.As
-	return o
-}
+func (f *sandboxFlags) options() client.Options { return f.addTo(f.requestFlags.options()) }
 
 // sessionFlags name a session, for a command that does not take its turn.
 type sessionFlags struct {

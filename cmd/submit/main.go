@@ -40,6 +40,10 @@ type commands struct {
 	Mv    mvCommand    `cmd:"" help:"Rename a path." group:"Files" example:"mv draft.md final.md"`
 	Rm    rmCommand    `cmd:"" help:"Remove paths, and all below them." group:"Files" example:"rm out"`
 
+	Snapshot snapshotCommand `cmd:"" help:"Store a session's files, and list, remove, export or import what is stored." group:"Snapshots"`
+	Fork     forkCommand     `cmd:"" help:"Take a snapshot of a session, and start new sessions from it. They get its files, and none of its processes." group:"Snapshots" example:"fork prepared try-1 try-2 try-3"`
+	Restore  restoreCommand  `cmd:"" help:"End a session's processes, put its files back to a snapshot, and print a snapshot of how they were." group:"Snapshots" example:"restore before-upgrade --session analysis"`
+
 	Promote    promoteCommand    `cmd:"" help:"Ask for a WebAssembly module in the sandbox to become a tool." group:"Extensions" example:"promote tool.wasm --name words --request http:example.com/docs/"`
 	Invoke     invokeCommand     `cmd:"" help:"Run an approved extension." group:"Extensions" example:"invoke words '{\"text\": \"one two\"}'"`
 	Extensions extensionsCommand `cmd:"" help:"List the tenant's extensions." group:"Extensions" example:"extensions"`
@@ -76,13 +80,14 @@ func run(args []string) int {
 // An app is what every command shares. A command returns an error only for
 // what it has not reported as a result.
 type app struct {
-	json      bool
-	promoting bool        // so a result's extension is shown
-	namesOnly bool        // of a listing
-	outDir    string      // for a cell's outputs
-	status    int         // to exit with
-	failure   *wire.Error // of the last result
-	client    *client.Client
+	json          bool
+	promoting     bool        // so a result's extension is shown
+	knowsSnapshot bool        // so a result's is not shown
+	namesOnly     bool        // of a listing
+	outDir        string      // for a cell's outputs
+	status        int         // to exit with
+	failure       *wire.Error // of the last result
+	client        *client.Client
 }
 
 func (a *app) connect() (_ *client.Client, err error) {

@@ -119,6 +119,10 @@ func (a *app) printText(r *client.Result) error {
 		_, err := fmt.Fprintln(streams.stdout, r.Task)
 		return err
 	}
+	if r.Snapshot != nil && !a.knowsSnapshot && len(r.Stdout) == 0 { // an export's stdout is only the tar
+		_, err := fmt.Fprintln(streams.stdout, r.Snapshot.ID)
+		return err
+	}
 	if r.Extension != nil && a.promoting {
 		return printExtensions([]wire.ExtensionInfo{*r.Extension})
 	}

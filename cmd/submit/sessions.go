@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/agent/api"
@@ -51,9 +52,17 @@ func (c *sessionsCommand) Run(a *app, fleet *client.Client) error {
 		return err
 	}
 	rows, table := []api.Session{}, [][]string{{"SESSION", "PROFILE", "STATE", "LAST USED"}}
+	anyFrom := slices.ContainsFunc(sessions, func(s wire.SessionInfo) bool { return s.From != "" })
+	if anyFrom {
+		table[0] = append(table[0], "FROM")
+	}
 	for _, s := range sessions {
 		row, name := api.SessionOf(s), cmp.Or(s.Session, "("+string(wire.PerRuntime)+")")
-		rows, table = append(rows, row), append(table, []string{name, s.Profile, row.State, row.LastUsed.Local().Format(time.DateTime)})
+		cells := []string{name, s.Profile, row.State, row.LastUsed.Local().Format(time.DateTime)}
+		if anyFrom {
+			cells = append(cells, cmp.Or(row.From, "-"))
+		}
+		rows, table = append(rows, row), append(table, cells)
 	}
 	if a.json {
 		return printJSON(rows)

@@ -36,7 +36,7 @@ func terminalSize() wire.Terminal {
 func (c *shellCommand) Run(a *app, fleet *client.Client) error {
 	o := c.options()
 	o.Stdin, o.Timeout, o.Cwd, o.Env = os.Stdin, time.Duration(c.Timeout), c.Cwd, map[string]string{}
-	o.Image, o.As = c.Image, c.As
+	o = c.addTo(o)
 	if name := os.Getenv("TERM"); name != "" {
 		o.Env["TERM"] = name
 	}

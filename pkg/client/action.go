@@ -15,9 +15,13 @@ import (
 // A relative path in a sandbox starts where commands do, and ~ is the home.
 type Action struct {
 	request wire.ExecutionRequest
-	local   string            // the source of a Put, or the destination of a Get
-	content *io.SectionReader // of a WriteFrom
+	local   string            // the source of a Put or an Import, or the destination of a Get or an Export
+	content *io.SectionReader // of a WriteFrom or an ImportFrom
 	secret  *string           // of a SetCredential; a pointer, so that printing the Action does not show it
+}
+
+func (a Action) openContent() (io.ReadCloser, error) {
+	return io.NopCloser(io.NewSectionReader(a.content, 0, a.content.Size())), nil
 }
 
 // Command runs a line of shell.

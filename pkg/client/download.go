@@ -98,6 +98,8 @@ func (d *download) deliver(stored *wire.Result, result *Result) error {
 		}
 		_, err = io.Copy(out, content)
 		return errors.Join(err, out.Close())
+	case d.export:
+		return d.place(filepath.Join(d.staging, "content"), d.target, &wire.Content{Mode: 0o666}, nil, result)
 	case stored.File.Folder:
 		return d.placeFolder(content, stored.File, result)
 	}

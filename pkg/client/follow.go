@@ -49,7 +49,7 @@ func newFollower(ctx context.Context, r *request, s *streams, sink receiver) *fo
 	f := &follower{request: r, streams: s, sink: sink, finished: make(chan struct{}), waiting: ctx}
 	f.ctx, f.end = context.WithCancel(ctx)
 	f.stdout, f.stderr = newLanes(f.ctx, r, s, sink.stdout(), s.from)
-	if s.op == wire.OpGet && s.transferred != nil {
+	if s.downloads() && s.transferred != nil {
 		f.stdout.moved = func(done int64) { s.transferred(done, 0) }
 	}
 	return f

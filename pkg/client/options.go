@@ -37,6 +37,10 @@ type Options struct {
 	// Image is what the session's sandbox is made from, if the profile permits it. A session keeps
 	// the one that it was made with, so later requests may leave it out, and cannot name another.
 	Image string
+	// From is a snapshot that the session is made from, with its files and its image. It lasts as Image does.
+	From string
+	// Mounts are snapshots whose workspaces the session sees, read-only. They last as Image does.
+	Mounts []wire.Mount
 	// As is the Unix user in the sandbox, by name or uid. It needs a profile with a writable root.
 	As string
 
@@ -64,7 +68,7 @@ type Options struct {
 	Stdout, Stderr io.Writer
 	// Progress, if set, is told what holds the job up, such as the pull of an image, an outage or a node that is down.
 	Progress func(message string)
-	// Transferred, if set, is told how much of a large Put or Get has gone. A Get's total is zero.
+	// Transferred, if set, is told how much of a large transfer has gone. The total of a Get or an Export is zero.
 	Transferred func(done, total int64)
 }
 

@@ -58,15 +58,20 @@ func (c *Client) Session(ctx context.Context, o Options) (*wire.SessionInfo, err
 
 // Extensions lists the tenant's extensions. A name can have two builds: the approved one, and then one that waits.
 func (c *Client) Extensions(ctx context.Context) ([]wire.ExtensionInfo, error) {
-	// Any worker may get the query, and while their configurations differ some cannot answer it.
+	result, err := c.queryAble(ctx, &wire.ExecutionRequest{Op: wire.OpExtensions})
+	if err != nil {
+		return nil, err
+	}
+	return result.Extensions, nil
+}
+
+// queryAble asks again until a worker can answer. Any may get a query, and their versions and configurations may differ.
+func (c *Client) queryAble(ctx context.Context, request *wire.ExecutionRequest) (*wire.Result, error) {
 	const tries = 16
 	for try := 1; ; try++ {
-		result, err := c.query(ctx, &wire.ExecutionRequest{Op: wire.OpExtensions})
-		if err == nil {
-			return result.Extensions, nil
-		}
+		result, err := c.query(ctx, request)
 		if code := wire.CodeOf(err); try == tries || code != wire.CodeUnsupportedProtocol && code != wire.CodePermissionDenied {
-			return nil, err
+			return result, err
 		}
 	}
 }

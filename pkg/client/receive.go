@@ -65,7 +65,7 @@ func newReceiver(s *streams) (receiver, error) {
 		return newDownload(s.files)
 	case s.files.source != "":
 		return upload{plain{s.stdout}, s.files}, nil
-	case s.op == wire.OpGet && s.stdout != nil:
+	case s.downloads() && s.stdout != nil:
 		return newChecked(s.stdout), nil
 	case s.op == wire.OpList, s.op == wire.OpStat:
 		return &listing{}, nil

@@ -39,6 +39,12 @@ type Result struct {
 	Exception *wire.Exception
 	// Extension is the build that was promoted or invoked.
 	Extension *wire.ExtensionInfo
+	// Snapshot is the one that the request made, or acted on. After a Restore it holds the files that were replaced.
+	Snapshot *Snapshot
+	// Snapshots answers a batch line that asks for the list.
+	Snapshots []Snapshot
+	// Forks has the result for each new session of a Fork.
+	Forks []*Result
 
 	// Image is the one that the job ran in, with its digest. It is empty unless the worker pulled one.
 	Image string
@@ -76,6 +82,9 @@ func (r *Result) fill(stored *wire.Result) *Result {
 	if len(stored.Extensions) > 0 {
 		r.Extension = &stored.Extensions[0]
 	}
+	if stored.Snapshot != nil {
+		r.Snapshot = &Snapshot{*stored.Snapshot}
+	}
 	if o := stored.Stdout; o != nil {
 		r.Stdout, r.StdoutDropped = slices.Concat(o.Head, o.Tail), o.Dropped
 	}
@@ -104,6 +113,9 @@ func (r Result) MarshalJSON() ([]byte, error) {
 		Outputs       []wire.Display      `json:"outputs,omitempty"`
 		Exception     *wire.Exception     `json:"exception,omitempty"`
 		Extension     *wire.ExtensionInfo `json:"extension,omitempty"`
+		Snapshot      *Snapshot           `json:"snapshot,omitempty"`
+		Snapshots     []Snapshot          `json:"snapshots,omitzero"`
+		Forks         []*Result           `json:"forks,omitempty"`
 		Image         string              `json:"image,omitempty"`
 		Duration      int64               `json:"duration_ms"`
 		Worker        string              `json:"worker"`
@@ -113,6 +125,7 @@ func (r Result) MarshalJSON() ([]byte, error) {
 		ID: r.ID, Task: r.Task, Session: r.Session, Repeated: r.Repeated, Status: r.Status,
 		Stdout: string(r.Stdout), Stderr: string(r.Stderr), StdoutBase64: unlessText(r.Stdout), StderrBase64: unlessText(r.Stderr),
 		StdoutDropped: r.StdoutDropped, StderrDropped: r.StderrDropped, Entries: r.Entries, Outputs: r.Outputs, Image: r.Image,
+		Snapshot: r.Snapshot, Snapshots: r.Snapshots, Forks: r.Forks,
 		Exception: r.Exception, Extension: r.Extension, Duration: r.Duration.Milliseconds(), Worker: r.Worker, Notices: append([]wire.Notice{}, r.Notices...), Error: r.Error,
 	}
 	if r.Status == wire.StatusCompleted || r.ExitCode > 0 {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,9 @@ func (s *streams) wantsOutput() bool {
 	return s.stdout != nil || s.stderr != nil || s.files.destination != "" || s.op == wire.OpList
 }
 
+// downloads reports whether the job's stdout is a file, which its result describes.
+func (s *streams) downloads() bool { return s.op == wire.OpGet || s.op == wire.OpExport }
+
 func (s *streams) mayRunCode() bool { return s.op == "" || s.op.RunsCode() }
 
 // localFiles is this machine's side of a Put or a Get.
@@ -43,6 +47,7 @@ type localFiles struct {
 	destination string // of a Get
 	name        string // the last element of the Get's path
 	force       bool
+	export      bool // so it is one file of the caller's own, with no mode or time from a sandbox
 
 	copies copyLog
 }
@@ -60,6 +65,12 @@ func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Option
 		err = errors.New("a get cannot be detached: nobody would receive the file")
 	case r.Op == wire.OpGet && action.local != "":
 		s.files = localFiles{destination: action.local, name: path.Base(action.request.Path), force: o.Force, copies: c.copyLog(r)}
+	case r.Op == wire.OpExport && detached:
+		err = errors.New("an export cannot be detached: nobody would receive the file")
+	case r.Op == wire.OpExport && action.local != "":
+		s.files, err = localFiles{destination: action.local, export: true}, refuseFolder(action.local)
+	case r.Op == wire.OpImport:
+		err = s.attachTar(r, action)
 	case r.Op == wire.OpPut:
 		s.files = localFiles{source: action.local, read: time.Now(), skipped: &atomic.Int64{}}
 		err = s.attachContent(r, action)
@@ -115,12 +126,9 @@ func sizeOf(r io.Reader) (int64, bool) {
 	return 0, false
 }
 
-// attachContent reads a put's content once for its hash, which the request
-// must carry. Unless it is short, it is read again as it is sent.
+// attachContent makes a put's file or folder the request's input.
 func (s *streams) attachContent(r *wire.ExecutionRequest, action Action) error {
-	open := func() (io.ReadCloser, error) {
-		return io.NopCloser(io.NewSectionReader(action.content, 0, action.content.Size())), nil
-	}
+	open := action.openContent
 	var content wire.Content
 	if action.local == "" {
 		content = *r.File
@@ -141,7 +149,29 @@ func (s *streams) attachContent(r *wire.ExecutionRequest, action Action) error {
 		}
 		content = wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Modified: wire.ModifiedAt(info.ModTime())}
 	}
+	return s.attachHashed(r, content, open)
+}
 
+// attachTar makes an import's tar the request's input.
+func (s *streams) attachTar(r *wire.ExecutionRequest, action Action) error {
+	if action.local == "" {
+		return s.attachHashed(r, wire.Content{}, action.openContent)
+	}
+	info, err := os.Stat(action.local)
+	switch {
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a plain file; an import takes a tar of an OCI image layout", action.local)
+	case info.Size() > wire.MaxFileBytes:
+		return errTooLarge(action.local)
+	}
+	return s.attachHashed(r, wire.Content{}, func() (io.ReadCloser, error) { return os.Open(action.local) })
+}
+
+// attachHashed reads content once for its hash, which the request
+// must carry. Unless it is short, it is read again as it is sent.
+func (s *streams) attachHashed(r *wire.ExecutionRequest, content wire.Content, open func() (io.ReadCloser, error)) error {
 	source, err := open()
 	if err != nil {
 		return err
@@ -184,6 +214,14 @@ func openFolder(name string, skipped *atomic.Int64) (io.ReadCloser, error) {
 		w.CloseWithError(err)
 	}()
 	return r, nil
+}
+
+// refuseFolder is for a destination that must be a file, since what arrives has no name of its own.
+func refuseFolder(destination string) error {
+	if info, err := os.Stat(destination); err == nil && info.IsDir() || strings.HasSuffix(destination, "/") {
+		return fmt.Errorf("%s is a folder; name the file to write", destination)
+	}
+	return nil
 }
 
 func errTooLarge(what string) error {

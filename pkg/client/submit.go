@@ -103,13 +103,16 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	body.Session, body.User, body.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
 	body.Timeout, body.Policy, body.RetrySafe, body.Env, body.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
 	body.Background, body.Context, body.Existing, body.Anywhere = o.Background, o.Context, o.Existing, o.Anywhere
-	body.Image, body.As = o.Image, o.As
+	body.Image, body.As, body.Mounts, body.Snapshot = o.Image, o.As, o.Mounts, cmp.Or(body.Snapshot, o.From)
 	body.Profile = cmp.Or(o.Profile, "default") // stands in until the fleet has named its own
 	r := &request{client: c, ref: reference{id: cmp.Or(o.ID, newID()), session: body.Session}, progress: &progress{show: o.Progress}, mayBeRetry: o.ID != ""}
 
 	wait := cmp.Or(wire.ChosenWait(o.StartWithin), wire.DefaultWait(o.Ahead))
 	if wait < 0 || wait > wire.MaxStartDeadline {
 		return r, nil, wire.Errorf(wire.CodeInvalidRequest, "the start deadline must be above zero and at most %v", wire.MaxStartDeadline)
+	}
+	if o.From != "" && !body.Op.Takes("image") {
+		return r, nil, wire.Errorf(wire.CodeInvalidRequest, "%s does not take a snapshot to start from", body.Op)
 	}
 	if err := cmp.Or(c.closedError(), contextError(ctx), wire.ValidateID(r.ref.id)); err != nil {
 		return r, nil, err

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,11 +24,12 @@ func readTags() (keysOf map[wire.Op][]string, namingKeys []string) {
 	keysOf = map[wire.Op][]string{}
 	for field := range reflect.TypeFor[Request]().Fields() {
 		key, listed := field.Tag.Get("json"), field.Tag.Get("ops")
+		onWire := cmp.Or(field.Tag.Get("wire"), key)
 		if field.Tag.Get("name") != "" {
 			namingKeys = append(namingKeys, key)
 		}
 		for _, op := range ops {
-			if op.Takes(key) || listed == "*" || slices.Contains(strings.Fields(listed), string(op)) {
+			if op.Takes(onWire) || listed == "*" || slices.Contains(strings.Fields(listed), string(op)) {
 				keysOf[op] = append(keysOf[op], key)
 			}
 		}

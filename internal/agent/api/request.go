@@ -17,8 +17,8 @@ import (
 
 // A Request is a line of a batch. To add a field, name it here and pass it on in options or in action.
 //
-// An operation takes a key if its row in package wire has a field of that name, or if the tag
-// "ops" lists it or is "*". A key with the tag "name" must not be empty: that is usually a variable
+// An operation takes a key if its row in package wire has a field of that name, or of the name in the tag
+// "wire", or if the tag "ops" lists it or is "*". A key with the tag "name" must not be empty: that is usually a variable
 // that was not set, and taken for absent it would reach another sandbox or user, or run a request twice.
 type Request struct {
 	Command     string            `json:"command"`
@@ -39,7 +39,7 @@ type Request struct {
 	Path string `json:"path"`
 	To   string `json:"to"`
 	// Local is a path on this machine, so a surface that serves other machines must refuse it.
-	Local         string  `json:"local"          name:"true" ops:"put get"`
+	Local         string  `json:"local"          name:"true" ops:"put get import export"`
 	Content       *string `json:"content"        ops:"put"`
 	ContentBase64 []byte  `json:"content_base64" ops:"put"`
 	Mode          string  `json:"mode"           ops:"put"`
@@ -52,6 +52,13 @@ type Request struct {
 	Purge bool `json:"purge"`
 	Force bool `json:"force" ops:"get"`
 
+	Snapshot string   `json:"snapshot" name:"true" wire:"-" ops:"restore export snapshot_rm"`
+	Name     string   `json:"name" name:"true" ops:"snapshot fork import"`
+	Shared   bool     `json:"shared" ops:"snapshot fork import"`
+	Keep     Duration `json:"keep" ops:"snapshot fork import"`
+	// Into has the new sessions of a fork.
+	Into []string `json:"into" ops:"fork"`
+
 	ID          string   `json:"id"           name:"true" ops:"*"`
 	Op          wire.Op  `json:"op"`
 	Profile     string   `json:"profile"      name:"true"`
@@ -60,6 +67,8 @@ type Request struct {
 	Groups      []string `json:"groups"`
 	Image       string   `json:"image"        name:"true"`
 	As          string   `json:"as"           name:"true"`
+	From        string   `json:"from" name:"true" wire:"image"`
+	Mounts      []Mount  `json:"mounts"`
 	Timeout     Duration `json:"timeout"      ops:"*"`
 	StartWithin Duration `json:"start_within" ops:"*"`
 	Detach      bool     `json:"detach"       ops:"*"`
@@ -71,6 +80,7 @@ func (r *Request) options() (client.Options, error) {
 		ID: r.ID, Profile: r.Profile, Session: r.Session, User: r.User, Groups: r.Groups,
 		Timeout: time.Duration(r.Timeout), StartWithin: time.Duration(r.StartWithin), Detach: r.Detach, RetrySafe: r.RetrySafe,
 		Background: r.Background, Context: r.Context, Env: r.Env, Cwd: r.Cwd, Force: r.Force, Image: r.Image, As: r.As,
+		From: r.From, Mounts: WireMounts(r.Mounts),
 	}
 	stdin, given, err := either("stdin", r.Stdin, r.StdinBase64)
 	if given {
@@ -83,6 +93,7 @@ func (r *Request) options() (client.Options, error) {
 var ops = []wire.Op{
 	wire.OpCode, wire.OpCredential, wire.OpDestroy, wire.OpGet, wire.OpInstall,
 	wire.OpList, wire.OpMkdir, wire.OpMove, wire.OpPut, wire.OpRemove, wire.OpRun, wire.OpStat,
+	wire.OpSnapshot, wire.OpSnapshots, wire.OpRemoveSnapshot, wire.OpFork, wire.OpRestore, wire.OpExport, wire.OpImport,
 }
 
 func (r *Request) action() (client.Action, error) {
@@ -124,7 +135,7 @@ func (r *Request) action() (client.Action, error) {
 	case wire.OpDestroy:
 		return client.Destroy(client.DestroyOptions{Purge: r.Purge, Force: r.Force}), nil
 	default:
-		return client.Action{}, unknownOp(r.Op)
+		return r.snapshotAction()
 	}
 }
 

@@ -45,17 +45,21 @@ func TestRequest_EachOperationTakesItsDocumentedKeys(t *testing.T) {
 		wire.OpMove:       "path to",
 		wire.OpDestroy:    "purge force",
 		wire.OpCredential: "credential value for remove",
+		wire.OpSnapshot:   "name shared keep", wire.OpFork: "name shared keep into", wire.OpImport: "local name shared keep",
+		wire.OpRestore: "snapshot", wire.OpRemoveSnapshot: "snapshot", wire.OpExport: "local snapshot", wire.OpSnapshots: "",
 	}
 	for _, op := range wire.Ops() {
 		own, offered := documented[op]
 		common := common
-		if op != wire.OpDestroy && op != wire.OpCredential {
-			common = strings.Replace(common, "groups", "groups image as", 1)
+		if slices.Contains(wire.SandboxOps(), op) {
+			common = strings.Replace(common, "groups", "groups image as from mounts", 1)
+		} else if op == wire.OpFork {
+			common = strings.Replace(common, "groups", "groups mounts", 1)
 		}
 		if offered && !slices.Equal(keysOf[op], strings.Fields(own+common)) {
 			t.Errorf("%s takes %q, want %q", op, keysOf[op], own+common)
 		}
-		_, err := (&Request{Op: op, Local: "f", Credential: "git", Remove: true}).action()
+		_, err := (&Request{Op: op, Local: "f", Into: []string{"a"}, Credential: "git", Remove: true}).action()
 		if _, decodes := keysOf[op]; decodes != offered || (err == nil) != offered {
 			t.Errorf("%s decodes: %v, and its action gives %v; want both only if it is documented", op, decodes, err)
 		}
@@ -72,7 +76,8 @@ func TestRequest_EachKeyHasAnEffect(t *testing.T) {
 	for op, keys := range keysOf {
 		for field := range reflect.TypeFor[Request]().Fields() {
 			key := field.Tag.Get("json")
-			if key == "op" || !slices.Contains(keys, key) {
+			if key == "op" || op == wire.OpFork || // a fork is a Call, which test/e2e makes
+				!slices.Contains(keys, key) {
 				continue
 			}
 			plain := Request{Op: op}
@@ -82,11 +87,14 @@ func TestRequest_EachKeyHasAnEffect(t *testing.T) {
 			if op == wire.OpCredential {
 				plain.Credential, plain.Remove = "git", key == "credential"
 			}
+			if key != "local" && (op == wire.OpImport || op == wire.OpExport) {
+				plain.Local = "f"
+			}
 			if key == "for" {
 				plain.Value = new("token")
 			}
 			changed := plain
-			for _, value := range []string{`"7"`, `true`, `["a"]`, `{"a":"b"}`, `"YQ=="`} {
+			for _, value := range []string{`"7"`, `true`, `["a:/b"]`, `{"a":"b"}`, `"YQ=="`} {
 				trial := plain
 				trial.Content = nil // or the decoder would write through it
 				if json.Unmarshal([]byte(`{"`+key+`":`+value+`}`), &trial) == nil {
@@ -110,6 +118,7 @@ func FuzzDecode(f *testing.F) {
 		`{"op":"put","path":"f","content":"","mode":"755","groups":["g"]}`,
 		`{"op":"ls","session":"a","\u017fession":"b","timeout":1e300}`,
 		`{"op":"install","packages":["a"],"user":"bob"}`,
+		`{"op":"fork","into":["a"],"mounts":["corpus:/data"],"keep":"30d"}`,
 	} {
 		f.Add([]byte(seed))
 	}

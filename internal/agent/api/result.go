@@ -33,6 +33,7 @@ type Session struct {
 	State    string    `json:"state"` // awake, stopped or unreachable
 	Node     string    `json:"node,omitempty"`
 	Image    string    `json:"image,omitempty"`
+	From     string    `json:"from,omitempty"` // the id of the snapshot that it was made from, or last restored to
 	Created  time.Time `json:"created"`
 	LastUsed time.Time `json:"last_used"`
 }
@@ -45,5 +46,5 @@ func SessionOf(s wire.SessionInfo) Session {
 	} else if s.NodeDown {
 		state = "unreachable"
 	}
-	return Session{s.Session, s.Profile, s.User, state, s.Node, s.Image, s.Created.Time().UTC(), s.LastUsed.Time().UTC()}
+	return Session{s.Session, s.Profile, s.User, state, s.Node, s.Image, s.From, s.Created.Time().UTC(), s.LastUsed.Time().UTC()}
 }

@@ -53,11 +53,14 @@ func judge(r *wire.ExecutionRequest, profile *wire.Profile, policies []policy, r
 			return refusal
 		}
 	}
-	if refusal := cmp.Or(checkImage(r, profile), checkUser(r, profile)); refusal != nil {
+	if refusal := cmp.Or(checkImage(r, profile), checkUser(r, profile), checkBase(r, profile)); refusal != nil {
 		return refusal
 	}
 	if r.Op == wire.OpPromote || r.Op == wire.OpInvoke {
 		return checkExtension(r, profile)
+	}
+	if r.Op.MovesSnapshot() || r.Op == wire.OpFork {
+		return checkSnapshotOperation(r, profile)
 	}
 	if r.Op == wire.OpCredential {
 		return checkCredential(r, profile)

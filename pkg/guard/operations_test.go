@@ -11,7 +11,7 @@ import (
 // An operation that is new, or unknown, is refused until a profile offers it.
 func TestCheck_AnEmptyProfileAllowsOnlyWhatStopsOrListsWork(t *testing.T) {
 	t.Parallel()
-	unguarded := []wire.Op{wire.OpCancel, wire.OpDestroy, wire.OpJobs, wire.OpSessions, wire.OpExtensions}
+	unguarded := []wire.Op{wire.OpCancel, wire.OpDestroy, wire.OpJobs, wire.OpSessions, wire.OpExtensions, wire.OpSnapshots, wire.OpRemoveSnapshot}
 	for _, op := range append(wire.Ops(), "unknown") {
 		verdict := guard.Check(&wire.ExecutionRequest{Op: op}, &wire.Profile{}, guard.Chain{})
 		if want := slices.Contains(unguarded, op); verdict.Allowed != want {

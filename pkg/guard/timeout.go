@@ -10,6 +10,8 @@ import (
 // timeout where that applies and is set, and otherwise p's own. Zero means no bound.
 func effectiveTimeout(p wire.Policy, r *wire.ExecutionRequest) time.Duration {
 	switch {
+	case r.Op.MovesSnapshot(): // no program of the agent's runs, and the time depends on the size of the tree
+		return max(p.Timeout.Duration(), wire.SnapshotTimeout)
 	case r.LongRunning() && p.BackgroundTimeout > 0:
 		return p.BackgroundTimeout.Duration()
 	case r.Op == wire.OpInstall && p.PackageInstall != nil && p.PackageInstall.Timeout > 0:

@@ -11,12 +11,15 @@ type Base struct {
 	// Snapshot is the id of the one that the sandbox's files lie on, if there is one.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Serial rises each time that the files are replaced. See providers.Base.
-	Serial uint64  `json:"serial,omitempty"`
-	Mounts []Mount `json:"mounts,omitempty"`
-	// Origin is the snapshot that the session was made from, and Restored the id of the one that it was
-	// last restored to. They only say how the session came about, so they keep no snapshot from being collected.
+	Serial uint64 `json:"serial,omitempty"`
+	// Pending says that no sandbox has been opened under this Serial, so that the session's files are just the snapshot's.
+	Pending bool    `json:"pending,omitempty"`
+	Mounts  []Mount `json:"mounts,omitempty"`
+	// Origin is the snapshot that the session was made from. Restored is the id of the one that it was last restored to, and
+	// Replaced that of the files which it had until then. These only tell its history, so they keep no snapshot from being collected.
 	Origin   Source `json:"origin,omitzero"`
 	Restored string `json:"restored,omitempty"`
+	Replaced string `json:"replaced,omitempty"`
 }
 
 // A Source is a snapshot as a request named it, and the id that this stood for then.
@@ -49,6 +52,7 @@ func (b Base) Snapshots() (ids []string) {
 // The serial is a time, so that it is above that of any volume which an earlier sandbox of the session has left.
 func (b Base) On(snapshot string) Base {
 	b.Snapshot, b.Serial = snapshot, max(uint64(time.Now().UnixMilli()), b.Serial+1) //nolint:gosec // the clock is past 1970
+	b.Pending = true
 	return b
 }
 

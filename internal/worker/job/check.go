@@ -29,7 +29,7 @@ func checkRecord(r *admission.Request, traits schedule.Traits, record queue.Reco
 	switch {
 	case r.Seq < record.LostBefore:
 		return wire.Errorf(wire.CodeSessionUnavailable, "the session's node was gone, and the session has been destroyed; nothing ran")
-	case traits.Destroys:
+	case traits.Destroys, traits.Apart:
 		return nil
 	}
 	tenure, now := sandbox.TenureOf(record), time.Now()

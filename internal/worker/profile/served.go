@@ -24,5 +24,8 @@ func (p *Profile) ServedAt(protocol int) wire.Profile {
 	if protocol < wire.Protocol9 {
 		public.Images = nil
 	}
+	if protocol < wire.Protocol10 {
+		can.Snapshots, can.Mounts = false, false
+	}
 	return public
 }

@@ -38,7 +38,7 @@ func obstacleTo(e *Entry, open []*Entry, hasSandbox bool) obstacle {
 	case e.Traits.SetsCredential, destroy != nil && (e.Traits.Sandbox == FirstSandbox || last != destroy):
 		return obstacle{entry: destroy}
 	}
-	if first != nil && (first.Traits.Sandbox != NoSandbox || first.Traits.Destroys) {
+	if first != nil && (first.Traits.Sandbox != NoSandbox || first.Traits.Destroys || first.Traits.SetsFiles) {
 		next = append(next, first)
 	}
 	for _, other := range next {

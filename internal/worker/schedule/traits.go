@@ -30,6 +30,10 @@ type Traits struct {
 	AwaitsDestroy bool
 	// Destroys says that it ends the sandbox, whatever state that is in.
 	Destroys bool
+	// SetsFiles says that it gives the session a snapshot's files, so later requests do not pass it as they do others that need no sandbox.
+	SetsFiles bool
+	// Apart says that it has nothing to do with the session's sandbox, whose state therefore cannot refuse or cancel it.
+	Apart bool
 }
 
 // An Order says what a request waits for, and what waits for it.

@@ -33,6 +33,7 @@ type Config struct {
 	Results        Results             `yaml:"results,omitzero"`
 	Egress         Egress              `yaml:"egress,omitzero"`
 	Images         Images              `yaml:"images,omitzero"`
+	Snapshots      Snapshots           `yaml:"snapshots,omitzero"`
 	Profiles       map[string]*Profile `yaml:"-"`
 
 	root ast.Node // the file as written, for the lines of its keys
@@ -85,6 +86,12 @@ type Images struct {
 	AuthFile string            `yaml:"auth_file,omitzero"`
 	Mirrors  map[string]string `yaml:"mirrors,omitzero"`
 	CacheMB  int64             `yaml:"cache_mb,omitzero"` // zero means defaultCacheMB
+}
+
+// Snapshots says where their layers are kept.
+type Snapshots struct {
+	// Store is s3://BUCKET/PREFIX, or empty for JetStream.
+	Store string `yaml:"store,omitzero"`
 }
 
 // Load reads the file at path. An empty path gives the built-in configuration.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/common/duration"
 	"github.com/sandyard-project/sandyard/pkg/guard"
+	"github.com/sandyard-project/sandyard/internal/fleet/snapshot/bucket"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -51,8 +52,20 @@ func (l *loader) load() {
 	}
 	l.extensions(keyPath{"extensions"}, &l.Extensions)
 	l.images(keyPath{"images"}, &l.Images)
+	l.snapshots(keyPath{"snapshots"}, &l.Snapshots)
 	l.profiles()
 	l.chooseDefault()
+}
+
+func (l *loader) snapshots(key keyPath, s *Snapshots) {
+	if s.Store == "" || s.Store == "jetstream" {
+		s.Store = ""
+		return
+	}
+	var err error
+	if s.Store, err = bucket.Normalise(s.Store); err != nil {
+		l.fail(key.child("store"), "is not jetstream, and %w", err)
+	}
 }
 
 func (l *loader) extensions(key keyPath, e *Extensions) {

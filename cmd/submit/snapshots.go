@@ -33,6 +33,14 @@ func (f *saveFlags) save() wire.SnapshotOptions {
 	return wire.SnapshotOptions{Name: f.Name, Shared: f.Shared, Keep: wire.MillisOf(time.Duration(f.Keep))}
 }
 
+// storeFlags are those of a request that uses no sandbox.
+type storeFlags struct {
+	Session string `placeholder:"NAME" help:"Wait for this session's earlier requests."`
+	turnFlags
+}
+
+func (f *storeFlags) options() client.Options { return f.optionsFor(f.Session) }
+
 type snapshotArg struct {
 	Snapshot string `arg:"" help:"Its id or name."`
 }
@@ -78,7 +86,7 @@ func (c *snapshotListCommand) Run(a *app, fleet *client.Client) error {
 
 type snapshotRmCommand struct {
 	snapshotArg
-	requestFlags
+	storeFlags
 }
 
 func (c *snapshotRmCommand) Run(a *app) error {
@@ -89,7 +97,7 @@ func (c *snapshotRmCommand) Run(a *app) error {
 type snapshotExportCommand struct {
 	snapshotArg
 	File pathArg `arg:"" help:"The file to write, whole or not at all, or - for stdout."`
-	requestFlags
+	storeFlags
 }
 
 func (c *snapshotExportCommand) Run(a *app) error {
@@ -108,7 +116,7 @@ func (c *snapshotExportCommand) Run(a *app) error {
 type snapshotImportCommand struct {
 	File pathArg `arg:"" help:"The tar, or - for stdin."`
 	saveFlags
-	requestFlags
+	storeFlags
 }
 
 func (c *snapshotImportCommand) Run(a *app) error {

@@ -9,7 +9,8 @@ import (
 
 // Options say where and how an Action is done. The zero value is fine.
 type Options struct {
-	// Profile is the fleet's default if empty, and Session is "default".
+	// Profile is the fleet's default if empty, and Session is "default". A request that exports,
+	// imports or removes a snapshot has a session of its own if it names none.
 	Profile, Session string
 	// User is the end user acted for, whose sessions no other user sees.
 	User   string

@@ -3,6 +3,8 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
@@ -100,7 +102,7 @@ func (c *Client) Start(ctx context.Context, action Action, o Options) (*Task, *R
 // prepare validates, guards and signs. It returns a request even with an error, to describe that.
 func (c *Client) prepare(ctx context.Context, action Action, o Options) (*request, *streams, error) {
 	body := action.request
-	body.Session, body.User, body.Groups = cmp.Or(o.Session, DefaultSession), o.User, o.Groups
+	body.Session, body.User, body.Groups = sessionOf(body.Op, o), o.User, o.Groups
 	body.Timeout, body.Policy, body.RetrySafe, body.Env, body.Cwd = wire.MillisOf(o.Timeout), o.Policy, o.RetrySafe, o.Env, o.Cwd
 	body.Background, body.Context, body.Existing, body.Anywhere = o.Background, o.Context, o.Existing, o.Anywhere
 	body.Image, body.As, body.Mounts, body.Snapshot = o.Image, o.As, o.Mounts, cmp.Or(body.Snapshot, o.From)
@@ -148,6 +150,15 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	}
 	r.ref, r.message = ref, message
 	return r, s, nil
+}
+
+// sessionOf returns the session that a request goes to. One that uses no sandbox gets a session of
+// its own unless it names one, so that it waits for no job and no node. A retry gets the same.
+func sessionOf(op wire.Op, o Options) string {
+	if o.Session != "" || op != wire.OpExport && op != wire.OpImport && op != wire.OpRemoveSnapshot {
+		return cmp.Or(o.Session, DefaultSession)
+	}
+	return fmt.Sprintf("snapshots-%.8x", sha256.Sum256([]byte(cmp.Or(o.ID, newID()))))
 }
 
 // seal derives a request's scope and signs it.

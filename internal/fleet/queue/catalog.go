@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/semaphore"
@@ -114,6 +115,21 @@ func (c *Catalog) All(ctx context.Context) (map[Place]Record, error) {
 			}
 		}
 	})
+}
+
+// Snapshots returns the ids of those that a tenant's sessions need, and whether it could believe all of their records.
+func (c *Catalog) Snapshots(ctx context.Context, tenant string) (ids map[string]bool, complete bool, err error) {
+	ids, complete = map[string]bool{}, true
+	err = c.fresh(ctx, func() {
+		for _, l := range c.byTenant[tenant] {
+			sandbox := l.Record.Sandbox
+			complete = complete && c.believes(l) && (sandbox == nil || !strings.Contains(sandbox.Provider(), baseMark))
+			for _, id := range sandbox.Base().Snapshots() {
+				ids[id] = true
+			}
+		}
+	})
+	return ids, complete, err
 }
 
 // sandboxes counts a tenant's, and the reservations that were written before a revision.

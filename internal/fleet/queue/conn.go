@@ -175,6 +175,9 @@ func (c *Conn) AuditTrail() AuditTrail { return AuditTrail{c} }
 // Extensions returns the store of all tenants' extensions.
 func (c *Conn) Extensions() Extensions { return Extensions{c} }
 
+// SnapshotIndex returns the rows that say what snapshots the tenants have.
+func (c *Conn) SnapshotIndex() SnapshotIndex { return SnapshotIndex{c} }
+
 // Catalog returns a new view of the sessions' records.
 func (c *Conn) Catalog() *Catalog { return newCatalog(c, true) }
 

@@ -43,6 +43,12 @@ func (m *meter) set(used, limit int64) {
 	m.used, m.limit = used, limit
 }
 
+func (m *meter) figures() (used, limit int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.used, m.limit
+}
+
 // add counts bytes until the next measurement.
 func (m *meter) add(bytes int) {
 	m.mu.Lock()

@@ -47,6 +47,8 @@ type Node struct {
 	Memory      *Memory
 	Tenants     *Tenants
 	Revocations *RevocationKeeper
+	// SnapshotBytes, if it is set before Run, says how much of a tenant's quota its snapshots take.
+	SnapshotBytes func(ctx context.Context, tenant string) (int64, error)
 
 	conn    *Conn
 	id      string

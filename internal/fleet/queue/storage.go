@@ -38,8 +38,8 @@ func (t *Tenancy) CheckStorage(ctx context.Context) *wire.Error {
 	}
 	switch {
 	case t.stored.over(ctx):
-		return OverQuota("the tenant's stored requests and results are over its quota of %d bytes; nothing ran. "+
-			"Destroying a session with purge frees its share, and old results age out", t.Quotas().StoredBytes)
+		return OverQuota("the tenant's stored requests, results and snapshots are over its quota of %d bytes; nothing ran. "+
+			"Removing a snapshot or destroying a session with purge frees its share, and old results age out", t.Quotas().StoredBytes)
 	case t.node.disks.over(ctx):
 		return errDisksFull
 	}
@@ -57,8 +57,14 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 		return 0, 0, err
 	}
 	logged, results := int64(log.CachedInfo().State.Bytes), int64(state.CachedInfo().State.Bytes)
+	var snapshots int64
+	if limit > 0 && t.node.SnapshotBytes != nil {
+		brief, cancel := context.WithTimeout(ctx, callTimeout/2)
+		snapshots, _ = t.node.SnapshotBytes(brief, t.Name) // the log must be measured even if they cannot be
+		cancel()
+	}
 	room := log.CachedInfo().Config.MaxBytes
-	crowded := room > 0 && logged > room/4 || limit > 0 && logged+results >= limit || t.node.disks.full()
+	crowded := room > 0 && logged > room/4 || limit > 0 && logged+results+snapshots >= limit || t.node.disks.full()
 	t.shut.Store(limit > 0 && results >= limit+max(limit/4, room))
 	if crowded && !t.shut.Load() {
 		consumer, err := log.Consumer(ctx, consumerDispatch)
@@ -76,7 +82,7 @@ func (t *Tenancy) measure(ctx context.Context) (used, limit int64, err error) {
 			t.node.log.Debug().Err(err).Str("tenant", t.Name).Msg("could not resize a log")
 		}
 	}
-	return logged + results, limit, nil
+	return logged + results + snapshots, limit, nil
 }
 
 func (t *Tenancy) measureIfCrowded(ctx context.Context) {

@@ -191,6 +191,23 @@ func (s store) publish(ctx context.Context, subject string, header nats.Header, 
 	})
 }
 
+// purgeSubjects succeeds if there is no such stream.
+func (s store) purgeSubjects(ctx context.Context, name, filter string) error {
+	if s.conn.readOnly() {
+		return ErrReadOnly
+	}
+	return s.conn.persist(ctx, "purge "+name, func(ctx context.Context) error {
+		stream, err := s.conn.js.Stream(ctx, name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		return stream.Purge(ctx, jetstream.WithPurgeSubject(filter))
+	})
+}
+
 func isWrongSequence(err error) bool {
 	const writeInFlight = 10164
 	api, ok := errors.AsType[*jetstream.APIError](err)

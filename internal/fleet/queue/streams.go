@@ -18,6 +18,8 @@ const (
 	streamControl    = "SY_CONTROL"
 	streamAudit      = "SY_AUDIT"
 	streamExtensions = "SY_EXTENSIONS"
+	streamSnapshots  = "SY_SNAPSHOTS"
+	streamBlobs      = "SY_BLOBS"
 	consumerDispatch = "dispatch"
 
 	// LogAge is the longest that a request stays in its session's log.
@@ -35,7 +37,7 @@ const (
 	// ackWait is how often an entry that is not settled comes round again.
 	ackWait = 5 * time.Second
 
-	// layoutVersion rises with each change to the settings below.
+	// layoutVersion rises with each change to the settings of a stream that exists.
 	layoutVersion = 1
 	layoutKey     = "sandyard.layout"
 )
@@ -54,16 +56,16 @@ func republish(from, to string) *jetstream.RePublish {
 // ensureShared makes the streams that all tenants share. It tries until ctx ends.
 func (s Streams) ensureShared(ctx context.Context, keep Retention) error {
 	return s.conn.persist(ctx, "set up the fleet's streams", func(ctx context.Context) error {
-		if err := s.ensureStream(ctx, tuning{}, jetstream.StreamConfig{
-			Name: streamControl, Subjects: []string{prefixControl + ".>"}, RePublish: republish(prefixControl, prefixChange),
-			MaxMsgsPerSubject: 1, AllowMsgTTL: true, AllowDirect: true,
-		}); err != nil {
-			return err
-		}
-		if err := s.ensureStream(ctx, tuning{}, jetstream.StreamConfig{
-			Name: streamExtensions, Subjects: []string{prefixExtension + ".>"}, MaxMsgsPerSubject: 1,
-		}); err != nil {
-			return err
+		for _, keyed := range []jetstream.StreamConfig{
+			{Name: streamControl, Subjects: []string{prefixControl + ".>"}, RePublish: republish(prefixControl, prefixChange), AllowMsgTTL: true, AllowDirect: true},
+			{Name: streamExtensions, Subjects: []string{prefixExtension + ".>"}},
+			{Name: streamSnapshots, Subjects: []string{prefixSnapshot + ".>"}, AllowMsgTTL: true, AllowDirect: true},
+			{Name: streamBlobs, Subjects: []string{prefixBlob + ".>"}, AllowDirect: true},
+		} {
+			keyed.MaxMsgsPerSubject = 1
+			if err := s.ensureStream(ctx, tuning{}, keyed); err != nil {
+				return err
+			}
 		}
 		return s.ensureStream(ctx, tuning{age: keep.Audit}, jetstream.StreamConfig{
 			Name: streamAudit, Subjects: []string{prefixAudit + ".>"}, MaxAge: auditAge, AllowDirect: true,

@@ -30,6 +30,9 @@ const (
 	prefixEntry     = "sy.ext.entry"  // .TENANT.NAME
 	prefixModule    = "sy.ext.module" // .TENANT.KEY.PART
 
+	prefixSnapshot = "sy.snap" // .TENANT.KEY: a Row
+	prefixBlob     = "sy.blob" // .TENANT.KEY.PART
+
 	subjectCatalog = "sy.catalog" // asks any worker for the records that are in use
 
 	subjectDisks    = "sy.servers.disks"    // each NATS server tells of its store

@@ -18,7 +18,7 @@ type Quotas struct {
 	Background int `json:"background" msgpack:"background,omitempty"`
 	// Sandboxes counts the sessions that have one, awake or not.
 	Sandboxes int `json:"sandboxes" msgpack:"sandboxes,omitempty"`
-	// StoredBytes counts requests and results.
+	// StoredBytes counts requests, results and snapshots.
 	StoredBytes int64 `json:"stored_bytes" msgpack:"stored_bytes,omitempty"`
 }
 

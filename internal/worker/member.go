@@ -7,7 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sourcegraph/conc"
+
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
 	"github.com/sandyard-project/sandyard/internal/worker/capacity"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
@@ -29,10 +32,11 @@ const handOverAgain = 5 * time.Second
 
 // A member is a Worker for the length of one lease. It is the queue's Handler.
 type member struct {
-	worker   *Worker
-	node     *queue.Node
-	services *job.Services
-	sweeper  *sweep.Sweeper
+	worker    *Worker
+	node      *queue.Node
+	services  *job.Services
+	sweeper   *sweep.Sweeper
+	snapshots *snapshot.Service
 
 	mu       sync.Mutex
 	leaving  bool
@@ -40,10 +44,14 @@ type member struct {
 	tenants  map[string]*capacity.Tenant
 }
 
-func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime *extension.Runtime) *member {
+func newMember(w *Worker, node *queue.Node, snapshots *snapshot.Service, registry extension.Registry, runtime *extension.Runtime) *member {
 	id, trust := w.advert.Node, w.credentials.Trust
 	node.Revocations.Path = filepath.Join(w.options.StateDir, RevocationsFile)
 	node.Memory.Dir = filepath.Join(w.options.StateDir, "sessions")
+	node.SnapshotBytes = func(ctx context.Context, tenant string) (int64, error) {
+		usage, err := snapshots.Usage(ctx, tenant)
+		return usage.Bytes, err
+	}
 	admitter := &admission.Admitter{
 		Keys: node.Keys, Slots: node.Slots, Trust: trust, Profiles: w.profiles, Protocol: w.advert.Protocol, FirstTenant: node.Tenants.FirstTenant, Log: w.log,
 		LostBefore: node.Tenants.LostBefore,
@@ -51,7 +59,7 @@ func newMember(w *Worker, node *queue.Node, registry extension.Registry, runtime
 	auditor := &report.Auditor{Node: id, Add: node.AuditLog.Add, Commands: w.options.Config.Audit.Record == "command"}
 	stranded := sweep.NewStranded(node, &w.advert)
 	return &member{
-		worker: w, node: node, sessions: map[*queue.Session]*session.Session{}, tenants: map[string]*capacity.Tenant{},
+		worker: w, node: node, snapshots: snapshots, sessions: map[*queue.Session]*session.Session{}, tenants: map[string]*capacity.Tenant{},
 		sweeper: &sweep.Sweeper{NodeID: id, Node: node, Profiles: w.profiles, Pool: w.pool, Locks: &w.locks, Stranded: stranded, Log: w.log},
 		services: &job.Services{
 			Config: w.options.Config, StateDir: w.options.StateDir, Admitter: admitter, Output: w.output, Pins: &w.pins,
@@ -121,6 +129,9 @@ func (m *member) served() map[*queue.Session]*session.Session {
 }
 
 func (m *member) ServeTenant(ctx context.Context, tenancy *queue.Tenancy) {
+	var collector conc.WaitGroup
+	defer collector.Wait()
+	collector.Go(func() { snapshot.Collector{Service: m.snapshots, Sessions: m.node.Catalog}.Run(ctx, tenancy.Name) })
 	m.tenantOf(tenancy).KeepShare(ctx)
 }
 

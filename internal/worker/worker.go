@@ -237,6 +237,11 @@ func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err
 		return err
 	}
 	warnOfRetention(ctx, conn, keep, w.log)
+	snapshots, release, err := w.openSnapshots(ctx, conn)
+	if err != nil {
+		return err
+	}
+	defer release()
 	registry := extension.Registry{Store: conn.Extensions(), Trust: w.credentials.Trust}
 	var runtime *extension.Runtime
 	if settings.Extensions.Enabled {
@@ -271,7 +276,7 @@ func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err
 		}
 	})
 	for {
-		m := newMember(w, queue.NewNode(conn, w.advert, keep), registry, runtime)
+		m := newMember(w, queue.NewNode(conn, w.advert, keep), snapshots, registry, runtime)
 		err := m.node.Run(staying, m, func() {
 			w.member.Store(m)
 			joined()

@@ -60,9 +60,8 @@ type Image struct {
 	// Reference is the normalised name and the digest.
 	Reference string
 	// Layers are folders, the bottom one first. There may be none.
-	Layers           []string
-	User, WorkingDir string
-	Env              []string
+	Layers []string
+	wire.ImageConfig
 }
 
 // Open returns the cache in a folder, which it makes if need be.
@@ -140,10 +139,14 @@ func (c *Cache) Held(holder string) (*Image, error) {
 	return c.store.image(c.store.path(holdsDir, keyOf(holder)))
 }
 
-// Release ends a holder's hold, if it has one, and removes what the cache then has no room for.
-func (c *Cache) Release(holder string) error {
-	released, err := c.store.release(holder)
-	if released {
+// Release ends the holds that these holders have, and removes what the cache then has no room for.
+func (c *Cache) Release(holders ...string) (err error) {
+	var freed bool
+	for _, holder := range holders {
+		released, failure := c.store.release(holder)
+		freed, err = freed || released, errors.Join(err, failure)
+	}
+	if freed {
 		c.store.trim()
 	}
 	return err

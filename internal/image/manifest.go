@@ -40,11 +40,14 @@ type description struct {
 	diffIDs []digest.Digest
 }
 
-// settings are the part of an image's configuration that applies to jobs.
+// settings are the part of an image's configuration that applies to jobs, or that a snapshot keeps.
 type settings struct {
-	User       string   `json:"User,omitempty"`
-	WorkingDir string   `json:"WorkingDir,omitempty"`
-	Env        []string `json:"Env,omitempty"`
+	Env        []string          `json:"Env,omitempty"`
+	WorkingDir string            `json:"WorkingDir,omitempty"`
+	User       string            `json:"User,omitempty"`
+	Entrypoint []string          `json:"Entrypoint,omitempty"`
+	Cmd        []string          `json:"Cmd,omitempty"`
+	Labels     map[string]string `json:"Labels,omitempty"`
 }
 
 // describe reads and checks the manifest and the configuration of this machine's image.

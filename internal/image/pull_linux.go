@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -37,30 +36,13 @@ type pull struct {
 
 // run pulls the image, or waits for whoever is pulling it, and holds it.
 func (p *pull) run(ctx context.Context, reference string, at digest.Digest, holder string) (*Image, error) {
-	unlock, err := p.store.lock(ctx, p.key, p.progress.waiting)
-	if err != nil {
-		return nil, err
-	}
-	got, err := p.store.hold(p.key, holder)
-	if !errors.Is(err, fs.ErrNotExist) {
-		unlock()
-		return got, err
-	}
-	p.store.sweep()
-	if err = p.fetch(ctx, reference, at); err == nil {
-		got, err = p.store.hold(p.key, holder)
-	}
-	unlock()
-	switch {
-	case err == nil:
-		p.progress.done()
-		p.store.trim()
-	case explain(err).Retryable && !errors.Is(err, unix.ENOSPC):
-		p.store.trim() // its whole layers serve the next try
-	default:
-		p.store.discard(p.key)
-	}
-	return got, err
+	return p.store.obtain(ctx, p.key, holder, p.progress.waiting, func() error {
+		err := p.fetch(ctx, reference, at)
+		if err == nil {
+			p.progress.done()
+		}
+		return err
+	})
 }
 
 // A step is one layer of a pull. If the layer is missing, the step has its lock and its download.

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
@@ -13,9 +14,11 @@ import (
 	"time"
 
 	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/internal/image/layer"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // The folders of a store. Each entry is named by a key.
@@ -96,7 +99,7 @@ func (s *store) image(path string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := &Image{Reference: r.Reference, User: r.Settings.User, WorkingDir: r.Settings.WorkingDir, Env: r.Settings.Env}
+	found := &Image{Reference: r.Reference, ImageConfig: wire.ImageConfig(r.Settings)}
 	for _, key := range r.Layers {
 		root := s.path(layersDir, key, rootName)
 		if _, err := os.Lstat(root); err != nil {
@@ -107,7 +110,7 @@ func (s *store) image(path string) (*Image, error) {
 	return found, nil
 }
 
-// hold keeps an image for a holder. The error is fs.ErrNotExist unless the image is whole.
+// hold keeps an image for a holder, if that is not empty. The error is fs.ErrNotExist unless the image is whole.
 func (s *store) hold(key, holder string) (*Image, error) {
 	unlock, err := s.lockShared()
 	if err != nil {
@@ -119,7 +122,34 @@ func (s *store) hold(key, holder string) (*Image, error) {
 		return nil, err
 	}
 	touch(s.path(imagesDir, key))
+	if holder == "" {
+		return found, nil
+	}
 	return found, s.link(s.path(holdsDir, keyOf(holder)), key)
+}
+
+// obtain is hold that first has fetch bring what the store lacks, or waits for whoever is doing so.
+func (s *store) obtain(ctx context.Context, key, holder string, waiting func(), fetch func() error) (*Image, error) {
+	unlock, err := s.lock(ctx, key, waiting)
+	if err != nil {
+		return nil, err
+	}
+	got, err := s.hold(key, holder)
+	if !errors.Is(err, fs.ErrNotExist) {
+		unlock()
+		return got, err
+	}
+	s.sweep()
+	if err = fetch(); err == nil {
+		got, err = s.hold(key, holder)
+	}
+	unlock()
+	if err == nil || explain(err).Retryable && !errors.Is(err, unix.ENOSPC) {
+		s.trim() // after a failure, its whole layers serve the next try
+	} else {
+		s.discard(key)
+	}
+	return got, err
 }
 
 func (s *store) release(holder string) (released bool, err error) {

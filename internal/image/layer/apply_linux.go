@@ -14,6 +14,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandyard-project/sandyard/internal/common/changes"
 )
 
 // MaxLayers is the height of the tallest stack of layers.
@@ -21,17 +23,19 @@ const MaxLayers = 128
 
 // The ways in which a layer itself can be at fault.
 var (
-	ErrDigest   = errors.New("the layer does not match its digest")
-	ErrTooLarge = errors.New("the layer is too large")
-	ErrInvalid  = errors.New("the layer is not valid")
+	ErrDigest   = changes.ErrDigest
+	ErrTooLarge = changes.ErrTooLarge
+	ErrInvalid  = changes.ErrInvalid
 )
 
 // A Layer is an archive of changes, and where to unpack it. Its paths are absolute.
 type Layer struct {
 	// Blob is a tar, plain or in gzip or zstd. A Read that blocks must end with Apply's context.
 	Blob io.Reader
-	// Digest is that of Blob, and DiffID that of the plain tar.
+	// Digest is that of Blob, or empty if Blob checks itself. DiffID is that of the plain tar.
 	Digest, DiffID digest.Digest
+	// FromSnapshot says that package changes wrote it, and that it is to come back exactly as it was.
+	FromSnapshot bool
 	// Parents are the Dirs of the layers beneath, bottom first. The result is valid only on top of these.
 	Parents []string
 	// Dir must not exist. It will hold set-user-ID files, so a folder above it must be closed to other users.
@@ -62,11 +66,10 @@ type Usage struct{ Bytes, Entries int64 }
 
 // Apply unpacks a layer in a confined child. Dir appears whole, checked and
 // synced to disk, or not at all. An error of Blob's is returned wrapped.
-func Apply(ctx context.Context, ids IDs, l Layer) (_ Usage, err error) {
+//
+// Any layers above are unpacked into the same Dir, in order. Only their blobs and digests count.
+func Apply(ctx context.Context, ids IDs, l Layer, above ...Layer) (_ Usage, err error) {
 	l.Limits = Limits{Bytes: cmp.Or(l.Limits.Bytes, DefaultLimits.Bytes), Entries: cmp.Or(l.Limits.Entries, DefaultLimits.Entries)}
-	if err := cmp.Or(l.Digest.Validate(), l.DiffID.Validate()); err != nil {
-		return Usage{}, fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
 	if len(l.Parents) >= MaxLayers {
 		return Usage{}, fmt.Errorf("%w: an image may have %d layers", ErrTooLarge, MaxLayers)
 	}
@@ -83,8 +86,11 @@ func Apply(ctx context.Context, ids IDs, l Layer) (_ Usage, err error) {
 	if err := errors.Join(os.Mkdir(upper, 0o700), os.Chmod(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return Usage{}, err
 	}
-	if err := l.unpack(ctx, ids, upper, work); err != nil {
-		return Usage{}, err
+	for _, next := range append([]Layer{l}, above...) {
+		l.Blob, l.Digest, l.DiffID = next.Blob, next.Digest, next.DiffID
+		if err := l.unpack(ctx, ids, upper, work); err != nil {
+			return Usage{}, err
+		}
 	}
 	usage, err := ids.measure(ctx, upper)
 	if err := cmp.Or(err, l.Limits.check(usage)); err != nil {
@@ -98,11 +104,17 @@ func Apply(ctx context.Context, ids IDs, l Layer) (_ Usage, err error) {
 
 // unpack feeds the blob to a child, and checks its digest.
 func (l Layer) unpack(ctx context.Context, ids IDs, upper, work string) error {
+	if err := cmp.Or(cmp.Or(l.Digest, l.DiffID).Validate(), l.DiffID.Validate()); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
 	// The top stays 1000's, since a rootless worker could not rename another user's folder.
-	u := unpacking{Target: ids.overlayOwnedBy(agentID, l.Parents, upper, work), Ranged: ids.Ranged(), DiffID: l.DiffID, Limits: l.Limits}
+	u := unpacking{Target: ids.overlayOwnedBy(agentID, l.Parents, upper, work), Ranged: ids.Ranged(), FromSnapshot: l.FromSnapshot, DiffID: l.DiffID, Limits: l.Limits}
 	u.Target.Volatile = true
-	verifier := l.Digest.Verifier()
-	blob := &limitedReader{source: io.TeeReader(l.Blob, verifier), limits: l.Limits}
+	blob, verified := &limitedReader{source: l.Blob, limits: l.Limits}, func() bool { return true }
+	if l.Digest != "" {
+		verifier := l.Digest.Verifier()
+		blob.source, verified = io.TeeReader(l.Blob, verifier), verifier.Verified
+	}
 	t := task{Do: doUnpack, feed: func(stdin io.Writer) { _, _ = io.Copy(stdin, blob) }}
 	if ids.privileged {
 		fd, err := u.mount()
@@ -130,7 +142,7 @@ func (l Layer) unpack(ctx context.Context, ids IDs, upper, work string) error {
 	switch {
 	case blob.err != nil && !errors.Is(blob.err, io.EOF):
 		return fmt.Errorf("read the layer: %w", blob.err)
-	case blob.err != nil && !verifier.Verified():
+	case blob.err != nil && !verified():
 		return fmt.Errorf("%w %s", ErrDigest, l.Digest)
 	case blob.err == nil && err == nil:
 		return fmt.Errorf("%w: something follows its end", ErrInvalid)

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
+	"github.com/sandyard-project/sandyard/internal/common/changes"
 	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/common/overlay"
 )
@@ -40,6 +41,7 @@ const (
 	doMeasure
 	doRemove
 	doEmpty
+	doPack
 )
 
 // A task is what a child does. It is the first line of the child's input.
@@ -47,8 +49,9 @@ type task struct {
 	Do     action
 	Paths  []string
 	Unpack unpacking
+	Pack   packing
 
-	// feed writes the rest of the input, and tree becomes the descriptor treeFD.
+	// feed writes the rest of the input, and tree becomes the descriptor treeFD: the mount to unpack to, or the file to pack to.
 	feed func(io.Writer)
 	tree *os.File
 }
@@ -58,6 +61,7 @@ const treeFD = 3
 // A reply is the child's whole output.
 type reply struct {
 	Usage   diskusage.Usage
+	Packed  changes.Packed
 	Failure *failure
 }
 
@@ -69,7 +73,7 @@ type failure struct {
 	Errno syscall.Errno
 }
 
-var kinds = []error{ErrDigest, ErrTooLarge, ErrInvalid}
+var kinds = []error{ErrDigest, ErrTooLarge, ErrInvalid, changes.ErrIndex}
 
 func newFailure(err error) *failure {
 	const maxText = 1000 // an error may quote a layer's names
@@ -94,26 +98,26 @@ func (f *failure) Unwrap() error {
 }
 
 // run has a child do a task. The child has ended when it returns.
-func (ids IDs) run(ctx context.Context, t task) (diskusage.Usage, error) {
+func (ids IDs) run(ctx context.Context, t task) (reply, error) {
 	if len(ids.uids) == 0 {
-		return diskusage.Usage{}, errors.New("the ids are not from FindIDs")
+		return reply{}, errors.New("the ids are not from FindIDs")
 	}
 	line, err := json.Marshal(t)
 	if err != nil {
-		return diskusage.Usage{}, err
+		return reply{}, err
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := ids.command(ctx, t)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
-		return diskusage.Usage{}, err
+		return reply{}, err
 	}
 	// A child that unpacks is killed when the thread that started it ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
-		return diskusage.Usage{}, fmt.Errorf("start a process in a user namespace: %w", err)
+		return reply{}, fmt.Errorf("start a process in a user namespace: %w", err)
 	}
 	unmapped := ids.Finish(ctx, cmd.Process.Pid)
 	if unmapped == nil {
@@ -126,16 +130,16 @@ func (ids IDs) run(ctx context.Context, t task) (diskusage.Usage, error) {
 	stdin.Close()
 	exit := cmd.Wait()
 	if err := cmp.Or(context.Cause(ctx), unmapped); err != nil {
-		return diskusage.Usage{}, err
+		return reply{}, err
 	}
 	var r reply
 	if err := cmp.Or(exit, json.Unmarshal(stdout.Bytes(), &r)); err != nil {
-		return diskusage.Usage{}, fmt.Errorf("%s failed: %w: %.500s", childName, err, bytes.TrimSpace(stderr.Bytes()))
+		return reply{}, fmt.Errorf("%s failed: %w: %.500s", childName, err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	if r.Failure != nil {
-		return diskusage.Usage{}, r.Failure
+		return reply{}, r.Failure
 	}
-	return r.Usage, nil
+	return r, nil
 }
 
 func (ids IDs) command(ctx context.Context, t task) *exec.Cmd {
@@ -161,8 +165,7 @@ func childMain() int {
 	if line, err := input.ReadBytes('\n'); err != nil || json.Unmarshal(line, &t) != nil {
 		return 1
 	}
-	usage, err := t.do(input)
-	r := reply{Usage: usage}
+	r, err := t.do(input)
 	if err != nil {
 		r.Failure = newFailure(err)
 	}
@@ -172,17 +175,19 @@ func childMain() int {
 	return 0
 }
 
-func (t task) do(input *bufio.Reader) (usage diskusage.Usage, err error) {
+func (t task) do(input *bufio.Reader) (r reply, err error) {
 	switch t.Do {
 	case doNothing:
 	case doUnpack:
 		err = t.Unpack.run(input)
 	case doMeasure:
-		usage, err = measureHere(context.Background(), t.Paths)
+		r.Usage, err = measureHere(context.Background(), t.Paths)
 	case doRemove:
 		err = archive.RemovePath(t.Paths[0])
 	case doEmpty:
 		err = archive.Empty(t.Paths...)
+	case doPack:
+		r.Packed, err = t.Pack.run(context.Background(), os.NewFile(treeFD, "layer"))
 	}
-	return usage, err
+	return r, err
 }

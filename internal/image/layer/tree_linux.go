@@ -67,5 +67,6 @@ func (ids IDs) runOn(ctx context.Context, do action, paths ...string) (diskusage
 		}
 		t.Paths = append(t.Paths, absolute)
 	}
-	return ids.run(ctx, t)
+	r, err := ids.run(ctx, t)
+	return r.Usage, err
 }

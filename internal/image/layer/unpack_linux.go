@@ -2,26 +2,21 @@ package layer
 
 import (
 	"bufio"
-	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 	mobyarchive "github.com/moby/go-archive"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/common/changes"
 	"github.com/sandyard-project/sandyard/internal/common/overlay"
 )
 
-const (
-	bufferBytes = 256 << 10
-	// maxWindowBytes is the memory that zstd may ask for: what its own program allows by default.
-	maxWindowBytes = 128 << 20
-)
+const bufferBytes = 256 << 10
 
 // hostErrors are no fault of a layer's.
 var hostErrors = []error{unix.ENOSPC, unix.EDQUOT, unix.EIO, unix.EROFS, unix.ENOMEM, unix.ENFILE}
@@ -30,10 +25,11 @@ var hostErrors = []error{unix.ENOSPC, unix.EDQUOT, unix.EIO, unix.EROFS, unix.EN
 type unpacking struct {
 	Target overlay.Spec
 	// Mounted says that the worker has mounted Target, as treeFD.
-	Mounted bool
-	Ranged  bool
-	DiffID  digest.Digest
-	Limits  Limits
+	Mounted      bool
+	Ranged       bool
+	FromSnapshot bool
+	DiffID       digest.Digest
+	Limits       Limits
 }
 
 func (u unpacking) run(blob *bufio.Reader) error {
@@ -49,6 +45,10 @@ func (u unpacking) run(blob *bufio.Reader) error {
 
 // extract shows the library only a tar that filter has written.
 func (u unpacking) extract(blob *bufio.Reader) error {
+	if u.FromSnapshot {
+		tree := changes.Tree{Folders: []changes.Folder{{Path: targetDir}}, Owners: changes.Owners{AgentOnly: !u.Ranged}, Limits: changes.Limits(u.Limits)}
+		return changes.UnpackBlob(context.Background(), blob, u.DiffID, tree)
+	}
 	filtered, w := io.Pipe()
 	go func() { w.CloseWithError(u.decode(w, blob)) }()
 	defer func() { _ = filtered.Close() }()
@@ -62,7 +62,7 @@ func (u unpacking) extract(blob *bufio.Reader) error {
 
 // decode decompresses, filters and checks the blob.
 func (u unpacking) decode(w io.Writer, blob *bufio.Reader) error {
-	decompressed, err := decompress(blob)
+	decompressed, err := changes.Decompress(blob)
 	if err != nil {
 		return err
 	}
@@ -79,16 +79,4 @@ func (u unpacking) decode(w io.Writer, blob *bufio.Reader) error {
 		return fmt.Errorf("%w %s, once decompressed", ErrDigest, u.DiffID)
 	}
 	return buffered.Flush()
-}
-
-func decompress(blob *bufio.Reader) (io.Reader, error) {
-	start, _ := blob.Peek(4) // a shorter blob is read as a tar
-	switch {
-	case bytes.HasPrefix(start, []byte("\x1f\x8b\x08")):
-		return gzip.NewReader(blob)
-	// The second form is a frame that zstd skips.
-	case string(start) == "\x28\xb5\x2f\xfd", len(start) == 4 && start[0]&0xf0 == 0x50 && string(start[1:]) == "\x2a\x4d\x18":
-		return zstd.NewReader(blob, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes), zstd.WithDecoderMaxMemory(maxWindowBytes))
-	}
-	return blob, nil
 }

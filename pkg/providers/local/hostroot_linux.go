@@ -17,13 +17,14 @@ type hostRoot struct {
 	starter
 	views    *views
 	limiter  *limiter
+	storage  storage
 	site     program.Site
 	packaged packagedConfig
 	hook     venvHook
 }
 
-func newHostRoot(settings providers.Settings, start starter, views *views, limiter *limiter) (_ *hostRoot, err error) {
-	h := &hostRoot{starter: start, views: views, limiter: limiter}
+func newHostRoot(settings providers.Settings, start starter, views *views, limiter *limiter, storage storage) (_ *hostRoot, err error) {
+	h := &hostRoot{starter: start, views: views, limiter: limiter, storage: storage}
 	h.packaged = packagedConfig{mounter: start.mounter, dir: filepath.Join(settings.StateDir, "etc")}
 	h.site = program.Site{
 		User: confine.User, Home: confine.Home, Temp: confine.Temp,
@@ -56,20 +57,28 @@ func (h *hostRoot) Prepare(place host.Place, launch *host.Launch) error {
 	if err := h.confine(launch); err != nil {
 		return err
 	}
+	volume, err := h.storage.openVolume(place)
+	if err != nil {
+		return err
+	}
+	defer volume.close()
 	for target, source := range map[string]string{wire.Workspace: place.Workspace(), confine.Home: place.Home(), confine.Temp: place.Temp()} {
 		if h.user.dedicated {
-			if err := os.Lchown(source, h.user.uid, h.user.gid); err != nil {
+			if err := os.Chown(volume.shown(source), h.user.uid, h.user.gid); err != nil {
 				return err
 			}
 		}
-		m, err := h.openMount(launch, confine.Mount{Source: source, Target: target, Writable: true})
+		m, err := h.openMount(launch, confine.Mount{Source: source, Target: target, Writable: true, Tree: volume.pass(launch, source, target)})
 		if err != nil {
 			return err
 		}
 		// The volume goes first, since a share may lie under /tmp.
 		launch.Config.Plan.Mounts = slices.Insert(launch.Config.Plan.Mounts, 0, m)
 	}
-	if err := clearMountPoints(place, launch.Config.Plan); err != nil {
+	if err := clearMountPoints(place, volume.shown(place.Temp()), launch.Config.Plan); err != nil {
+		return err
+	}
+	if err := h.mountSnapshots(launch, volume.origin.Mounts); err != nil {
 		return err
 	}
 	if err := h.hook.record(place); err != nil {

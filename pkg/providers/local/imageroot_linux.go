@@ -51,14 +51,26 @@ func (r *imageRoot) PrepareImage(ctx context.Context, place host.Place, wanted h
 	if err != nil {
 		return nil, err
 	}
-	root := &confine.Root{Writable: r.settings.WritableRoot, New: wanted.Reference == ""}
-	launch.Config.Image = &guest.Image{Env: held.Env, Dir: held.WorkingDir}
+	volume, err := r.storage.openVolume(place)
+	if err != nil {
+		return nil, err
+	}
+	defer volume.close()
+	origin, layers := volume.origin, held.Layers
+	if origin.RootLowers != nil {
+		layers = origin.RootLowers
+	}
+	// A snapshot's volume has had the image's files already, and the root that was captured with it has had the sandbox's own.
+	captured := len(origin.Tree.Volume) > 0
+	root := &confine.Root{Writable: r.settings.WritableRoot, New: wanted.Reference == "" && !captured}
+	config := cmp.Or(origin.Config, &held.ImageConfig)
+	launch.Config.Image = &guest.Image{Env: config.Env, Dir: config.WorkingDir}
 	if root.Writable {
-		launch.Config.Image.User = cmp.Or(held.User, "root")
-		root.Unchanged = isUnchanged(place)
-		root.Overlay, err = writableOverlay(r.ids(), held.Layers, place)
+		launch.Config.Image.User = cmp.Or(config.User, "root")
+		root.Unchanged = isUnchanged(place) && (!captured || origin.RootLowers == nil)
+		root.Overlay, err = writableOverlay(r.ids(), layers, place)
 	} else {
-		root.Overlay, err = r.readOnlyOverlay(held.Layers, place)
+		root.Overlay, err = r.readOnlyOverlay(layers, place)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("make the root: %w", err)
@@ -66,7 +78,10 @@ func (r *imageRoot) PrepareImage(ctx context.Context, place host.Place, wanted h
 	if err := r.confineInImage(launch, root); err != nil {
 		return nil, err
 	}
-	if err := r.mountVolumeInImage(place, launch); err != nil {
+	if err := r.mountVolumeInImage(place, volume, launch); err != nil {
+		return nil, err
+	}
+	if err := r.mountSnapshots(launch, origin.Mounts); err != nil {
 		return nil, err
 	}
 	wanted.Reference = held.Reference
@@ -129,24 +144,24 @@ func (r *imageRoot) confineInImage(launch *host.Launch, root *confine.Root) erro
 }
 
 // mountVolumeInImage leaves /tmp and the homes to a writable root.
-func (r *imageRoot) mountVolumeInImage(place host.Place, launch *host.Launch) error {
+func (r *imageRoot) mountVolumeInImage(place host.Place, volume *openVolume, launch *host.Launch) error {
 	plan := launch.Config.Plan
 	folders := map[string]string{wire.Workspace: place.Workspace()}
 	if !plan.Root.Writable {
 		maps.Copy(folders, map[string]string{confine.Home: place.Home(), confine.Temp: place.Temp(), varTemp: place.Temp()})
-		if err := clearMountPoints(place, plan); err != nil {
+		if err := clearMountPoints(place, volume.shown(place.Temp()), plan); err != nil {
 			return err
 		}
-	} else if entries, err := os.ReadDir(place.Home()); err != nil || len(entries) > 0 { // from before the root was writable
+	} else if entries, err := os.ReadDir(volume.shown(place.Home())); err != nil || len(entries) > 0 { // from before the root was writable
 		folders[confine.Home] = place.Home()
 	}
 	for target, source := range folders {
 		if r.user.dedicated && isOurs(source) { // or else it is the sandbox's already
-			if err := os.Lchown(source, r.user.uid, r.user.gid); err != nil {
+			if err := os.Chown(volume.shown(source), r.user.uid, r.user.gid); err != nil {
 				return err
 			}
 		}
-		m, _, err := r.openTree(launch, confine.Mount{Source: source, Target: target, Writable: true, Volume: true})
+		m, _, err := r.openTree(launch, confine.Mount{Source: source, Target: target, Writable: true, Volume: true, Tree: volume.pass(launch, source, target)})
 		if err != nil {
 			return err
 		}

@@ -37,10 +37,11 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	if b.views, err = newViews(settings); err != nil {
 		return nil, err
 	}
-	if b.hostRoot, err = newHostRoot(settings, start, b.views, b.limiter); err != nil {
+	if b.hostRoot, err = newHostRoot(settings, start, b.views, b.limiter, b.storage); err != nil {
 		return nil, err
 	}
 	b.imageRoot = &imageRoot{starter: start, settings: settings, views: b.views, limiter: b.limiter, storage: b.storage, ids: ids}
+	b.bases = newBases(b.storage)
 
 	prober := prober{b.limiter, settings.Log}
 	transparent, err := prober.probe(ctx, b.confine)
@@ -77,16 +78,20 @@ func offer(onHost, inImage program.Site, image string, sessionImages bool) (can 
 	return onHost.Capabilities(), nil
 }
 
-// A backend has each of its parts answer for its own share of host.Backend and host.ImageBackend.
+// A backend has each of its parts answer for its own share of host.Backend, host.ImageBackend and host.BaseBackend.
 type backend struct {
 	*hostRoot
 	*imageRoot
 	*views
 	*limiter
 	storage
+	*bases
 }
 
-var _ host.ImageBackend = backend{}
+var (
+	_ host.ImageBackend = backend{}
+	_ host.BaseBackend  = backend{}
+)
 
 // Kill relies on the kernel, which ends all of a pid namespace before its pid 1.
 func (backend) Kill(ctx context.Context, guest process.Identity, _ process.Family) error {

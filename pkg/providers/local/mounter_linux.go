@@ -26,7 +26,7 @@ type mounter struct {
 // openTree readies a mount for the guest's plan. A root worker opens the source
 // itself, since the dedicated user may be unable to reach it, and returns that too.
 func (mt mounter) openTree(launch *host.Launch, m confine.Mount) (confine.Mount, *os.File, error) {
-	if !mt.user.dedicated {
+	if !mt.user.dedicated || m.Tree != 0 {
 		return m, nil, nil
 	}
 	fd, err := confine.CloneTree(m.Source)
@@ -36,6 +36,18 @@ func (mt mounter) openTree(launch *host.Launch, m confine.Mount) (confine.Mount,
 	tree := os.NewFile(uintptr(fd), m.Source)
 	m.Tree = launch.Pass(tree)
 	return m, tree, nil
+}
+
+// mountSnapshots adds the read-only folders that a session has asked for.
+func (mt mounter) mountSnapshots(launch *host.Launch, mounts []confine.Mount) error {
+	for _, m := range mounts {
+		m, _, err := mt.openTree(launch, m)
+		if err != nil {
+			return err
+		}
+		launch.Config.Plan.Mounts = append(launch.Config.Plan.Mounts, m)
+	}
+	return nil
 }
 
 // openMount is openTree for what may be closed to the dedicated user.

@@ -1,16 +1,20 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"path/filepath"
 
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/pause"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// A provider adds providers.Meter and providers.RootChecker to what it shares with subprocess.
+// A provider adds providers.Meter, providers.RootChecker and providers.Snapshotter to what it shares with subprocess.
 type provider struct {
 	host.Provider
 	settings providers.Settings
@@ -28,8 +32,45 @@ func (p provider) Capabilities() wire.Capabilities {
 	return can
 }
 
+func (p provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
+	if err := p.resume(handleOf(ref)); err != nil {
+		return nil, err
+	}
+	if ref.Base != nil && !ref.Existing {
+		if err := checkMounts(ref.Base.Mounts, p.backend.views.latest()); err != nil {
+			return nil, err
+		}
+	}
+	return p.Provider.Open(ctx, ref)
+}
+
+func handleOf(ref providers.Ref) providers.Handle {
+	return cmp.Or(ref.Handle, providers.Handle(ref.Scope.String()))
+}
+
+// resume ends a pause whose worker was killed along with its children. A frozen process cannot even be killed.
+func (p provider) resume(handle providers.Handle) error {
+	place, err := host.PlaceOf(p.settings.StateDir, handle)
+	if err != nil {
+		return nil // nothing runs under a name that is not one of ours
+	}
+	return pause.Resume(filepath.Join(place.Run, pauseFile))
+}
+
+func (p provider) Capture(ctx context.Context, ref providers.Ref, store providers.LayerWriter) (providers.Captured, error) {
+	place, err := host.PlaceOf(p.settings.StateDir, handleOf(ref))
+	if err != nil {
+		return providers.Captured{}, err
+	}
+	return capture{p.backend.bases, place, store}.run(ctx, ref, p.backend.pausable(place))
+}
+
+func (p provider) Destroy(ctx context.Context, handle providers.Handle) error {
+	return errors.Join(p.resume(handle), p.Provider.Destroy(ctx, handle))
+}
+
 func (p provider) Stop(ctx context.Context, handle providers.Handle) error {
-	err := p.Provider.Stop(ctx, handle)
+	err := errors.Join(p.resume(handle), p.Provider.Stop(ctx, handle))
 	if place, notOurs := host.PlaceOf(p.settings.StateDir, handle); err == nil && notOurs == nil {
 		sandbox.EmptyTempIfFull(ctx, p.settings, p, handle, func() error { return p.backend.emptyTemp(ctx, place) })
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
+	"github.com/sandyard-project/sandyard/internal/common/changes"
 	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/guest"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
@@ -40,6 +41,9 @@ func (s storage) cache() (*image.Cache, error) {
 
 // hold returns a sandbox's image, which stays in the cache until the sandbox is destroyed.
 func (s storage) hold(ctx context.Context, place host.Place, wanted host.Image, progress func(string)) (*image.Image, error) {
+	if wanted.Asked == host.Scratch {
+		return &image.Image{Reference: host.Scratch}, nil
+	}
 	cache, err := s.cache()
 	if err != nil {
 		return nil, err
@@ -53,24 +57,40 @@ func (s storage) hold(ctx context.Context, place host.Place, wanted host.Image, 
 	return cache.Get(ctx, image.Request{Reference: cmp.Or(wanted.Reference, wanted.Asked), Tenant: wanted.Tenant, Holder: holder, Progress: progress})
 }
 
-// RemoveVolume lets go of the image first, since nothing would once the volume has gone.
+// RemoveVolume lets go of the image and the snapshots first, since nothing would once the volume has gone.
 func (s storage) RemoveVolume(ctx context.Context, place host.Place) error {
-	if _, err := os.Lstat(s.cacheDir()); errors.Is(err, fs.ErrNotExist) && archive.RemovePath(place.Volume) == nil {
-		return nil
+	warming.cancel(place)
+	if !exists(s.cacheDir()) && archive.RemovePath(place.Volume) == nil {
+		return archive.RemovePath(stagingOf(place))
 	}
 	cache, err := s.cache()
 	if err == nil {
-		err = cache.Release(place.Scope.String())
+		err = cache.Release(holdersOf(place)...)
 	}
-	return errors.Join(err, s.ids().Remove(ctx, place.Volume))
+	return errors.Join(err, s.ids().Remove(ctx, stagingOf(place)), s.ids().Remove(ctx, place.Volume))
+}
+
+// isSimple reports whether a volume holds little but jobs' files, all of them the sandbox's one user's.
+func isSimple(place host.Place) bool {
+	image, _ := place.Image()
+	return image.Reference == "" && place.Files() == place.Volume && !exists(lastCaptureOf(place.Volume, volumeStack))
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // emptyTemp empties the volume's /tmp, and removes what jobs have changed in that of a writable root.
 func (s storage) emptyTemp(ctx context.Context, place host.Place) error {
-	if image, _ := place.Image(); image.Reference == "" {
+	if isSimple(place) {
 		return archive.Empty(place.Temp())
 	}
-	err := s.ids().Empty(ctx, place.Temp())
+	var err error
+	if isLayered(place) { // or what jobs have removed of the snapshot's would come back
+		err = unix.Lsetxattr(place.Temp(), string(changes.TrustedMarks)+"opaque", []byte("y"), 0)
+	}
+	err = errors.Join(err, s.ids().Empty(ctx, place.Temp()))
 	inRoot := filepath.Join(upperOf(place), confine.Temp)
 	if info, absent := os.Lstat(inRoot); absent == nil && info.IsDir() {
 		err = errors.Join(err, s.ids().Empty(ctx, inRoot))
@@ -79,7 +99,7 @@ func (s storage) emptyTemp(ctx context.Context, place host.Place) error {
 }
 
 func (s storage) measure(ctx context.Context, place host.Place) (int64, error) {
-	if image, _ := place.Image(); image.Reference != "" {
+	if !isSimple(place) {
 		// An overlay's work folder holds nothing for long, and is closed even to its owner.
 		return s.ids().DiskUsage(ctx, place.Workspace(), place.Home(), place.Temp(), upperOf(place))
 	}

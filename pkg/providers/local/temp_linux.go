@@ -18,8 +18,8 @@ const varTemp = "/var/tmp"
 
 // clearMountPoints removes what jobs have put in the way of the shares under /tmp.
 // A symlink there would lead a share away from the covers of its hidden paths.
-func clearMountPoints(place host.Place, plan *confine.Plan) error {
-	temp, err := os.OpenRoot(place.Temp())
+func clearMountPoints(place host.Place, shownTemp string, plan *confine.Plan) error {
+	temp, err := os.OpenRoot(shownTemp)
 	if err != nil {
 		return err
 	}

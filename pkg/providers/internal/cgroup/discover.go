@@ -37,6 +37,8 @@ const ParentVariable = "SANDYARD_CGROUP"
 type Host struct {
 	parents map[Controller]string
 	unified bool
+	// Freezer is this process's version 1 freezer, if it may make others there.
+	Freezer string
 	// Undelegated names the systemd unit whose cgroup this is, if that lacks Delegate=yes.
 	Undelegated string
 }
@@ -56,6 +58,9 @@ func Discover() Host {
 		if dir := own[string(c)]; dir != "" && isWritable(dir) && (c != CPU || exists(filepath.Join(dir, "cpu.cfs_quota_us"))) {
 			h.parents[c] = dir
 		}
+	}
+	if dir := own["freezer"]; dir != "" && isWritable(dir) {
+		h.Freezer = dir
 	}
 	if len(h.parents) > 0 || own[""] == "" {
 		return h

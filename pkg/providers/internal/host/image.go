@@ -42,6 +42,16 @@ type Image struct {
 	Tenant string `json:"tenant,omitempty"`
 }
 
+// Scratch stands for the image of a sandbox whose root is all in a snapshot's layers.
+const Scratch = "scratch"
+
+func (i Image) shown() string {
+	if i.Reference == Scratch {
+		return ""
+	}
+	return i.Reference
+}
+
 // A Root describes that of a running guest with an image.
 type Root struct {
 	Image    Image `json:"image"`
@@ -101,18 +111,26 @@ func (p Place) runsItsImage(root *Root, ref providers.Ref) bool {
 	return err == nil && kept == root.Image
 }
 
+// imageFor returns the sandbox's image, which has no Reference if it is new to it. The zero Image stands for the host's programs.
+func (p *provider) imageFor(kept Image, ref providers.Ref) Image {
+	switch {
+	case kept.Reference != "":
+		return kept
+	case ref.Image != "":
+		return Image{Asked: ref.Image, Tenant: ref.Caller.Tenant}
+	case ref.Base != nil && len(ref.Base.Tree.Root) > 0:
+		return Image{Asked: Scratch}
+	}
+	return Image{Asked: p.capabilities.DefaultImage}
+}
+
 // prepare returns a nil Root for a sandbox with the host's programs.
 func (p *provider) prepare(ctx context.Context, place Place, ref providers.Ref, launch *Launch) (*Root, error) {
-	image, err := place.Image()
-	isNew := image.Reference == ""
-	switch {
-	case err != nil:
+	kept, err := place.Image()
+	if err != nil {
 		return nil, err
-	case isNew && ref.Image != "":
-		image = Image{Asked: ref.Image, Tenant: ref.Caller.Tenant}
-	case isNew:
-		image = Image{Asked: p.capabilities.DefaultImage}
 	}
+	image := p.imageFor(kept, ref)
 	if image.Asked == "" {
 		return nil, p.backend.Prepare(place, launch)
 	}
@@ -121,7 +139,7 @@ func (p *provider) prepare(ctx context.Context, place Place, ref providers.Ref, 
 	}
 	root, err := p.images.PrepareImage(ctx, place, image, ref.Progress, launch)
 	if err == nil {
-		root.isNew = isNew
+		root.isNew = kept.Reference == ""
 	}
 	return root, err
 }

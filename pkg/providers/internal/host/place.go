@@ -27,22 +27,35 @@ const (
 // copyFile repeats the record in Place.Volume, so that no volume is taken for unused because Place.Run is damaged or deleted.
 const copyFile = "guest.copy.json"
 
+// FilledFolder holds the jobs' files in a volume that was made from a snapshot, so that no layer can name one of the worker's.
+const FilledFolder = "files"
+
 // A Place is where one sandbox's files are on the host.
 type Place struct {
 	Scope wire.Digest
 	// Volume lasts until the sandbox is destroyed, and Run until it is stopped.
 	// They are apart so that a guest is still found when its volume is deleted.
 	Volume, Run string
+	// filled says that the volume was made from a snapshot.
+	filled bool
+}
+
+// Files returns the folder that holds Workspace, Home and Temp.
+func (p Place) Files() string {
+	if p.filled {
+		return filepath.Join(p.Volume, FilledFolder)
+	}
+	return p.Volume
 }
 
 // Workspace returns the folder that jobs start in.
-func (p Place) Workspace() string { return filepath.Join(p.Volume, "workspace") }
+func (p Place) Workspace() string { return filepath.Join(p.Files(), "workspace") }
 
 // Home returns the home folder of the sandbox's user.
-func (p Place) Home() string { return filepath.Join(p.Volume, "home") }
+func (p Place) Home() string { return filepath.Join(p.Files(), "home") }
 
 // Temp returns the folder for the sandbox's temporary files.
-func (p Place) Temp() string { return filepath.Join(p.Volume, "tmp") }
+func (p Place) Temp() string { return filepath.Join(p.Files(), "tmp") }
 
 // PlaceOf returns the place of a sandbox in a state directory.
 func PlaceOf(dir string, handle providers.Handle) (Place, error) {
@@ -53,20 +66,26 @@ func PlaceOf(dir string, handle providers.Handle) (Place, error) {
 	if place.Scope.String() != name {
 		return Place{}, fmt.Errorf("%.80q is not the handle of a sandbox on this machine", name)
 	}
-	return place, nil
+	return place.Refreshed(), nil
+}
+
+// Refreshed returns the place as it is once its volume has been replaced.
+func (p Place) Refreshed() Place {
+	p.filled = exists(filepath.Join(p.Volume, FilledFolder))
+	return p
 }
 
 func allPlaces(dir string) ([]Place, error) {
 	var places []Place
-	seen := map[Place]bool{}
+	seen := map[wire.Digest]bool{}
 	for _, folder := range []string{volumesFolder, guestsFolder} {
 		entries, err := os.ReadDir(filepath.Join(dir, folder))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 		for _, entry := range entries {
-			if place, err := PlaceOf(dir, providers.Handle(entry.Name())); err == nil && !seen[place] {
-				places, seen[place] = append(places, place), true
+			if place, err := PlaceOf(dir, providers.Handle(entry.Name())); err == nil && !seen[place.Scope] {
+				places, seen[place.Scope] = append(places, place), true
 			}
 		}
 	}
@@ -80,10 +99,9 @@ func exists(path string) bool {
 
 func (p Place) intact() bool { return exists(p.Workspace()) && exists(p.Home()) }
 
-// make makes what is missing, and reports whether the workspace was.
-func (p Place) make() (created bool, err error) {
-	created = !exists(p.Workspace())
-	return created, errors.Join(
+// make makes what is missing.
+func (p Place) make() error {
+	return errors.Join(
 		os.MkdirAll(p.Run, 0o700), os.MkdirAll(p.Volume, 0o700), os.MkdirAll(p.Home(), 0o755), os.MkdirAll(p.Workspace(), 0o755),
 		os.MkdirAll(p.Temp(), 0o700), os.Chmod(p.Temp(), 0o777|fs.ModeSticky), // a job may have closed it
 	)

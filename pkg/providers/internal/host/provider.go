@@ -55,6 +55,7 @@ type Provider interface {
 type provider struct {
 	backend      Backend
 	images       ImageBackend // nil if the backend is none
+	bases        BaseBackend  // likewise
 	capabilities wire.Capabilities
 	dir          string
 	fingerprints fingerprints
@@ -64,7 +65,8 @@ type provider struct {
 // New returns a Provider. A guest is replaced when its settings have changed.
 func New(settings providers.Settings, capabilities wire.Capabilities, backend Backend) Provider {
 	images, _ := backend.(ImageBackend)
-	return &provider{backend: backend, images: images, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities), javaEnv: javaEnv(settings)}
+	bases, _ := backend.(BaseBackend)
+	return &provider{backend: backend, images: images, bases: bases, capabilities: capabilities, dir: settings.StateDir, fingerprints: fingerprintsOf(settings, capabilities), javaEnv: javaEnv(settings)}
 }
 
 func (p *provider) Capabilities() wire.Capabilities { return p.capabilities }
@@ -78,7 +80,11 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if err != nil {
 		return nil, err
 	}
-	if err := place.checkImage(ref); err != nil {
+	replace, err := p.isReplaced(place, ref)
+	if err == nil && !replace {
+		err = place.checkImage(ref)
+	}
+	if err != nil {
 		return nil, err
 	}
 	record, err := place.readRecord()
@@ -96,7 +102,7 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 
 	// Even a guest that is to be replaced is asked first, as it knows the newest generation.
 	s, err := p.attach(ctx, place, ref, record.Root, attachTimeout, false)
-	usable := p.isCurrent(place, record) && place.intact() && place.runsItsImage(record.Root, ref)
+	usable := !replace && p.isCurrent(place, record) && place.intact() && place.runsItsImage(record.Root, ref)
 	switch {
 	case ctx.Err() != nil && err != nil, errors.Is(err, providers.ErrSuperseded):
 		return nil, err
@@ -133,7 +139,7 @@ func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, r
 		DeniesNamespaces: p.capabilities.Isolation == wire.IsolationNamespaces,
 	}
 	if root != nil && p.images != nil {
-		options.Site, options.Image = p.images.ImageSite(root.Writable), root.Image.Reference
+		options.Site, options.Image = p.images.ImageSite(root.Writable), root.Image.shown()
 	}
 	if !ref.Existing || place.intact() {
 		options.Intact = place.intact
@@ -146,12 +152,15 @@ func (p *provider) start(ctx context.Context, place Place, ref providers.Ref) (p
 	if err := p.stop(ctx, place); err != nil {
 		return nil, err
 	}
-	created, err := place.make()
-	if err != nil {
-		return nil, fmt.Errorf("make the volume: %w", err)
+	var (
+		s       providers.Sandbox
+		started record
+		created = !exists(place.Workspace())
+	)
+	place, err := p.makeVolume(ctx, place, ref)
+	if err == nil {
+		started, err = p.launch(ctx, place, ref)
 	}
-	var s providers.Sandbox
-	started, err := p.launch(ctx, place, ref)
 	if err == nil {
 		s, err = p.attach(ctx, place, ref, started.Root, started.Root.startTimeout(), created)
 	}

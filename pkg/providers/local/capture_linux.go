@@ -1,0 +1,279 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/sandyard-project/sandyard/internal/common/changes"
+	"github.com/sandyard-project/sandyard/internal/image"
+	"github.com/sandyard-project/sandyard/internal/image/layer"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/pause"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// maxDepth is the height at which a stack is packed afresh, since each layer slows a fork's first look at each file.
+const maxDepth = 16
+
+// A lastCapture says how a stack's files looked when they were the same as these layers.
+type lastCapture struct {
+	Layers []wire.Layer
+	Index  changes.Index
+}
+
+func lastCaptureOf(volume, stack string) string { return filepath.Join(volume, stack+".captured") }
+
+// keep may fail, since an earlier record is as true as this one, and without any the next capture only stores more.
+func (l lastCapture) keep(volume, stack string) {
+	path := lastCaptureOf(volume, stack)
+	if os.WriteFile(path+".new", wire.Marshal(l), 0o600) != nil || os.Rename(path+".new", path) != nil {
+		_ = os.Remove(path + ".new")
+	}
+}
+
+func readLastCapture(volume, stack string) (l lastCapture) {
+	data, err := os.ReadFile(lastCaptureOf(volume, stack))
+	if err != nil || msgpack.Unmarshal(data, &l) != nil {
+		return lastCapture{}
+	}
+	return l
+}
+
+// A capture takes one snapshot of a sandbox.
+type capture struct {
+	bases *bases
+	place host.Place
+	store providers.LayerWriter
+}
+
+// A stack is the volume's or the root's part of a capture.
+type stack struct {
+	name   string
+	source layer.Source
+	// base has the layers under an overlay's upper folder.
+	base []wire.Layer
+
+	// state is what the new layer builds on, and in the end includes it. merged says that it takes the place of base too.
+	state   lastCapture
+	merged  bool
+	spool   *os.File
+	changed bool
+}
+
+func (c capture) run(ctx context.Context, ref providers.Ref, jobs pause.Sandbox) (providers.Captured, error) {
+	o, err := readOrigin(c.place)
+	if err != nil {
+		return providers.Captured{}, err
+	}
+	if base := ref.Base; base != nil && (base.Serial > o.Serial || !exists(c.place.Volume)) { // no Open has given it these files yet
+		return providers.Captured{Tree: base.Tree, Config: base.Config}, c.mustReuse(ctx, slices.Concat(base.Tree.Volume, base.Tree.Root))
+	}
+	if !exists(c.place.Workspace()) {
+		return providers.Captured{}, wire.Errorf(wire.CodeNotFound, "the sandbox's files are not on this node")
+	}
+	img, err := c.image(ctx)
+	if err != nil {
+		return providers.Captured{}, err
+	}
+	volume, root := c.stacks(o, img)
+	defer func() { volume.spool.Close(); root.spool.Close() }()
+	if err := c.take(ctx, jobs, volume, root); err != nil {
+		return providers.Captured{}, explainCapture(err)
+	}
+	captured := providers.Captured{Tree: wire.Tree{Volume: volume.state.Layers, Root: root.state.Layers}}
+	var beneath []string
+	if img != nil {
+		captured.Config, beneath = cmp.Or(o.Config, &img.ImageConfig), img.Layers
+	}
+	tenant := ref.Caller.Tenant
+	if ref.Base != nil {
+		tenant = ref.Base.Tenant
+	}
+	if c.bases.canLayer() {
+		c.warm(tenant, volume, nil)
+	}
+	c.warm(tenant, root, beneath)
+	return captured, nil
+}
+
+// image returns nil for a sandbox with the host's programs.
+func (c capture) image(ctx context.Context) (*image.Image, error) {
+	kept, err := c.place.Image()
+	if err != nil || kept.Reference == "" {
+		return nil, err
+	}
+	return c.bases.storage.hold(ctx, c.place, kept, nil)
+}
+
+// stacks leaves the root without a source if it has never been writable.
+func (c capture) stacks(o origin, img *image.Image) (volume, root *stack) {
+	volume = &stack{name: volumeStack, source: layer.Source{Dir: c.place.Files(), Names: volumeFolders, Skip: notInVolume}}
+	if isLayered(c.place) {
+		volume.base, volume.source.Upper, volume.source.Lowers = o.Tree.Volume, true, o.Lowers
+	}
+	root = &stack{name: rootStack, base: o.Tree.Root}
+	if img != nil && !isUnchanged(c.place) {
+		root.source = layer.Source{Dir: upperOf(c.place), Upper: true, Lowers: img.Layers, Skip: notInRoot}
+		if o.RootLowers != nil {
+			root.source.Lowers = o.RootLowers
+		}
+	}
+	return volume, root
+}
+
+// take holds the jobs only while the changes are copied to files on this disk.
+func (c capture) take(ctx context.Context, jobs pause.Sandbox, volume, root *stack) error {
+	if err := cmp.Or(c.planVolume(ctx, volume), c.planRoot(ctx, root)); err != nil {
+		return err
+	}
+	err := jobs.During(ctx, func() error {
+		if err := c.pack(ctx, volume); err != nil {
+			return err
+		}
+		return c.pack(ctx, root)
+	})
+	if err != nil {
+		return err
+	}
+	if err := c.add(ctx, volume); err != nil {
+		return err
+	}
+	return c.add(ctx, root)
+}
+
+// planVolume builds on the last capture, or else on the base, or else on nothing.
+func (c capture) planVolume(ctx context.Context, s *stack) error {
+	last := readLastCapture(c.place.Volume, s.name)
+	if ok, err := c.buildOn(ctx, s, last, maxDepth); ok || err != nil {
+		return err
+	}
+	limit := maxDepth
+	if len(last.Layers) >= maxDepth { // a tall base would soon bring it here again
+		limit /= 2
+	}
+	ok, err := c.buildOn(ctx, s, lastCapture{Layers: s.base}, limit)
+	s.merged = !ok && s.source.Upper
+	return err
+}
+
+// planRoot builds on the last capture, or else on the base.
+func (c capture) planRoot(ctx context.Context, s *stack) error {
+	room := layer.MaxLayers - len(s.source.Lowers)
+	if s.source.Dir != "" && room <= 0 {
+		return wire.Errorf(wire.CodeTooLarge, "the sandbox's root lies on %d layers, which is the limit", layer.MaxLayers)
+	}
+	limit := min(max(maxDepth, len(s.base)+2), len(s.base)+room)
+	if ok, err := c.buildOn(ctx, s, readLastCapture(c.place.Volume, s.name), limit); ok || err != nil {
+		return err
+	}
+	s.state = lastCapture{Layers: s.base}
+	return c.mustReuse(ctx, s.base)
+}
+
+// buildOn reports false unless there are some layers, fewer than the limit, and the store still has them.
+func (c capture) buildOn(ctx context.Context, s *stack, last lastCapture, limit int) (bool, error) {
+	if len(last.Layers) == 0 || len(last.Layers) >= limit {
+		return false, nil
+	}
+	ok, err := c.store.Reuse(ctx, last.Layers)
+	if ok {
+		s.state = last
+	}
+	return ok, err
+}
+
+func (c capture) mustReuse(ctx context.Context, layers []wire.Layer) error {
+	if len(layers) == 0 {
+		return nil
+	}
+	ok, err := c.store.Reuse(ctx, layers)
+	if err == nil && !ok {
+		return wire.Errorf(wire.CodeNotFound, "the store has lost a layer of the snapshot that the sandbox was made from")
+	}
+	return err
+}
+
+func (c capture) pack(ctx context.Context, s *stack) (err error) {
+	if s.source.Dir == "" {
+		return nil
+	}
+	// Without a name, the file ends with the process.
+	if s.spool, err = os.CreateTemp(c.place.Volume, "spool-"); err != nil {
+		return err
+	}
+	if err := os.Remove(s.spool.Name()); err != nil {
+		return err
+	}
+	var packed changes.Packed
+	if ids := c.bases.storage.ids(); s.merged {
+		packed, err = ids.PackMerged(ctx, s.spool, s.source)
+	} else if packed, err = ids.Pack(ctx, s.spool, s.source, s.state.Index); errors.Is(err, changes.ErrIndex) {
+		s.state = lastCapture{Layers: s.base}
+		if err = c.mustReuse(ctx, s.base); err == nil {
+			packed, err = ids.Pack(ctx, s.spool, s.source, nil)
+		}
+	}
+	s.state.Index, s.changed = packed.Index, packed.Entries > 0
+	return err
+}
+
+func (c capture) add(ctx context.Context, s *stack) error {
+	if !s.changed {
+		return nil
+	}
+	tar := readSpool(s.name, s.spool)
+	defer tar.Close()
+	added, err := c.store.Add(ctx, tar)
+	if err != nil {
+		return err
+	}
+	s.state.Layers = append(slices.Clone(s.state.Layers), added)
+	s.state.keep(c.place.Volume, s.name)
+	return nil
+}
+
+// readSpool returns the layer that a spool makes, which is the same each time.
+func readSpool(stack string, spool *os.File) io.ReadCloser {
+	tar := io.NewSectionReader(spool, 0, math.MaxInt64)
+	if stack == rootStack {
+		return withoutWorkersRoots(tar)
+	}
+	return io.NopCloser(tar)
+}
+
+// warm takes a stack's spool, and unpacks it to the cache in the background, so that the first fork here finds it ready.
+func (c capture) warm(tenant string, s *stack, beneath []string) {
+	cache, err := c.bases.storage.cache()
+	if err != nil || !s.changed {
+		return
+	}
+	spool, layers := s.spool, s.state.Layers
+	s.spool = nil
+	open := func(_ context.Context, l wire.Layer) (io.ReadCloser, error) {
+		if l != layers[len(layers)-1] {
+			return nil, errors.New("an earlier layer is not in the cache")
+		}
+		return readSpool(s.name, spool), nil
+	}
+	warming.start(c.place, func(ctx context.Context) {
+		defer spool.Close()
+		_, _ = cache.Lowers(ctx, image.Stack{Tenant: tenant, Layers: layers, Open: open}, beneath) // or else a fork fetches it
+	})
+}
+
+func explainCapture(err error) error {
+	if errors.Is(err, changes.ErrTooLarge) {
+		return wire.Errorf(wire.CodeTooLarge, "the sandbox's files are too large for a snapshot: %.400v", err)
+	}
+	return fmt.Errorf("capture the sandbox's files: %w", err)
+}

@@ -110,7 +110,7 @@ func (s *store) image(path string) (*Image, error) {
 	return found, nil
 }
 
-// hold keeps an image for a holder, if that is not empty. The error is fs.ErrNotExist unless the image is whole.
+// hold keeps an image for a holder. The error is fs.ErrNotExist unless the image is whole.
 func (s *store) hold(key, holder string) (*Image, error) {
 	unlock, err := s.lockShared()
 	if err != nil {
@@ -122,9 +122,6 @@ func (s *store) hold(key, holder string) (*Image, error) {
 		return nil, err
 	}
 	touch(s.path(imagesDir, key))
-	if holder == "" {
-		return found, nil
-	}
 	return found, s.link(s.path(holdsDir, keyOf(holder)), key)
 }
 

@@ -32,9 +32,9 @@ var (
 type Layer struct {
 	// Blob is a tar, plain or in gzip or zstd. A Read that blocks must end with Apply's context.
 	Blob io.Reader
-	// Digest is that of Blob, or empty if Blob checks itself. DiffID is that of the plain tar.
+	// Digest is that of Blob, and DiffID that of the plain tar.
 	Digest, DiffID digest.Digest
-	// FromSnapshot says that package changes wrote it, and that it is to come back exactly as it was.
+	// FromSnapshot says that it is to come back exactly as it was, and has no Digest, since its store checks that.
 	FromSnapshot bool
 	// Parents are the Dirs of the layers beneath, bottom first. The result is valid only on top of these.
 	Parents []string
@@ -104,14 +104,18 @@ func Apply(ctx context.Context, ids IDs, l Layer, above ...Layer) (_ Usage, err 
 
 // unpack feeds the blob to a child, and checks its digest.
 func (l Layer) unpack(ctx context.Context, ids IDs, upper, work string) error {
-	if err := cmp.Or(cmp.Or(l.Digest, l.DiffID).Validate(), l.DiffID.Validate()); err != nil {
+	err := l.DiffID.Validate()
+	if !l.FromSnapshot {
+		err = cmp.Or(l.Digest.Validate(), err)
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	// The top stays 1000's, since a rootless worker could not rename another user's folder.
 	u := unpacking{Target: ids.overlayOwnedBy(agentID, l.Parents, upper, work), Ranged: ids.Ranged(), FromSnapshot: l.FromSnapshot, DiffID: l.DiffID, Limits: l.Limits}
 	u.Target.Volatile = true
 	blob, verified := &limitedReader{source: l.Blob, limits: l.Limits}, func() bool { return true }
-	if l.Digest != "" {
+	if !l.FromSnapshot {
 		verifier := l.Digest.Verifier()
 		blob.source, verified = io.TeeReader(l.Blob, verifier), verifier.Verified
 	}
@@ -132,7 +136,7 @@ func (l Layer) unpack(ctx context.Context, ids IDs, upper, work string) error {
 		defer close(watched)
 		stop(l.watch(ctx, ids, upper, work))
 	}()
-	_, err := ids.run(ctx, t)
+	_, err = ids.run(ctx, t)
 	stop(nil)
 	<-watched
 

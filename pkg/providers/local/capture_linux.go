@@ -267,7 +267,9 @@ func (c capture) warm(tenant string, s *stack, beneath []string) {
 	}
 	warming.start(c.place, func(ctx context.Context) {
 		defer spool.Close()
-		_, _ = cache.Lowers(ctx, image.Stack{Tenant: tenant, Layers: layers, Open: open}, beneath) // or else a fork fetches it
+		holder := holderOf(c.place, capturedHold)
+		_, _ = cache.Lowers(ctx, image.Stack{Tenant: tenant, Holder: holder, Layers: layers, Open: open}, beneath) // or else a fork fetches it
+		_ = cache.Release(holder)                                                                                  // or else it goes with the sandbox
 	})
 }
 

@@ -52,11 +52,12 @@ func isLayered(place host.Place) bool { return exists(filepath.Join(place.Volume
 // stagingOf returns where a volume's replacement is put together, and where the old one then waits for its removal.
 func stagingOf(place host.Place) string { return place.Volume + ".new" }
 
-// The names of a sandbox's two stacks of layers, and of its hold on the blobs that it is being filled from.
+// The names of a sandbox's two stacks of layers, and of its brief holds: on the blobs that it is copied from, and on what it has just captured.
 const (
-	volumeStack = "volume"
-	rootStack   = "root"
-	blobsHold   = "blobs"
+	volumeStack  = "volume"
+	rootStack    = "root"
+	blobsHold    = "blobs"
+	capturedHold = "captured"
 )
 
 // holderOf names one of a sandbox's holds in the cache.
@@ -64,7 +65,10 @@ func holderOf(place host.Place, part any) string { return fmt.Sprint(place.Scope
 
 // holdersOf names them all. That of the image has only the scope, and each mount has its number.
 func holdersOf(place host.Place) []string {
-	holders := []string{place.Scope.String(), holderOf(place, volumeStack), holderOf(place, rootStack), holderOf(place, blobsHold)}
+	holders := []string{place.Scope.String()}
+	for _, part := range []string{volumeStack, rootStack, blobsHold, capturedHold} {
+		holders = append(holders, holderOf(place, part))
+	}
 	for i := range wire.MaxMounts {
 		holders = append(holders, holderOf(place, i))
 	}

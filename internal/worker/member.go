@@ -70,7 +70,7 @@ func newMember(w *Worker, node *queue.Node, snapshots *snapshot.Service, registr
 			},
 			Host: &sandbox.Host{
 				Node: id, Profiles: w.profiles, Limiter: w.sandboxes, Pool: w.pool, Space: &w.space, Halting: w.halting,
-				AwaitLease: node.Lease.Await, Serves: admitter.Serves, Adverts: node.Members.Adverts, Expired: auditor.Expired,
+				AwaitLease: node.Lease.Await, Serves: admitter.Serves, Adverts: node.Members.Adverts, Expired: auditor.Expired, Snapshots: snapshots,
 			},
 		},
 	}

@@ -196,6 +196,9 @@ func resultVectors() []messageVector {
 			r.Status, r.Error = wire.StatusFailed, &wire.Error{Code: "later", Message: "from a newer worker", Retryable: true}
 		}),
 		result("get", func(r *wire.Result) { r.File, r.Stdout = contentOf("hi"), &wire.Output{Head: []byte("hi")} }),
+		result("snapshot", func(r *wire.Result) {
+			r.Snapshot = &wire.SnapshotInfo{ID: wire.SnapshotID(), Name: "base", Profile: "default", Session: "s1", Created: e.Issued, Bytes: 2048, Added: 512}
+		}),
 		result("sessions", func(r *wire.Result) {
 			r.Next = "page-2"
 			r.Sessions = []wire.SessionInfo{{Session: "s1", Profile: "default", Awake: true, Node: "node-1", Created: e.Issued, LastUsed: e.Deadline}}

@@ -54,6 +54,11 @@ func goodRequests() []messageVector {
 	good := func(name string, r wire.ExecutionRequest) messageVector {
 		return inEnvelope(name, envelopeOf(inSession(r)), inSession(r))
 	}
+	newest := func(name string, r wire.ExecutionRequest) messageVector {
+		v := good(name, r)
+		v.MaxProtocol = wire.Protocol10
+		return v
+	}
 	sessions := &wire.ExecutionRequest{Op: wire.OpSessions, After: "page-2"}
 	wide := envelopeOf(echo)
 	wide.Body = with(replace(wide.Body, "\xa3run", "\xdb\x00\x00\x00\x03run"), "timeout_ms", raw("\xd3\x00\x00\x00\x00\x00\x00\x00\x00"))
@@ -79,6 +84,12 @@ func goodRequests() []messageVector {
 		good("rm", wire.ExecutionRequest{Op: wire.OpRemove, Path: "b"}),
 		good("cancel", wire.ExecutionRequest{Op: wire.OpCancel, Target: "job-0"}),
 		good("destroy", wire.ExecutionRequest{Op: wire.OpDestroy, Purge: true, Force: true}),
+		newest("snapshot", wire.ExecutionRequest{Op: wire.OpSnapshot, Save: &wire.SnapshotOptions{
+			Name: "base", Shared: true, Keep: 60_000, Config: &wire.ImageConfig{Env: []string{"A=1"}, WorkingDir: "/src"},
+		}}),
+		newest("fork", wire.ExecutionRequest{Op: wire.OpFork, Snapshot: "base", Mounts: []wire.Mount{{Snapshot: "data", Path: "/data"}}}),
+		newest("run from a snapshot", wire.ExecutionRequest{Op: wire.OpRun, Command: "true", Snapshot: "base"}),
+		newest("restore", wire.ExecutionRequest{Op: wire.OpRestore, Snapshot: wire.SnapshotID()}),
 		inEnvelope("sessions", envelopeOf(sessions), sessions),
 		inEnvelope("wide formats and an explicit zero", wide, echo),
 		at(issued.Add(wire.DefaultStartDeadline-time.Microsecond), good("just before the deadline", *echo)),
@@ -121,6 +132,7 @@ func badEnvelopes() []messageVector {
 		bad("future protocol", sealed(func(e *wire.Envelope) { e.Protocol, e.Body = 99, with(e.Body, "later", 1) }), unsupported),
 		pinned(bad("protocol 2 at a worker of protocol 1", envelopeOf(nodeInstall).Seal(agent), unsupported)),
 		pinned(bad("understated protocol at a worker of protocol 1", understated, unsupported)),
+		bad("a snapshot at an older worker", envelopeOf(inSession(wire.ExecutionRequest{Op: wire.OpRun, Command: "true", Snapshot: "base"})).Seal(agent), unsupported),
 		bad("understated protocol", understated, invalid),
 	}
 	for _, bomb := range bombs {

@@ -51,6 +51,10 @@ type Record struct {
 	Extension     string `json:"extension,omitempty"`
 	ExtensionHash string `json:"extension_hash,omitempty"`
 
+	// Snapshot is the id of the one that the result names. Uses has the ids or names of those that the request does.
+	Snapshot string   `json:"snapshot,omitempty"`
+	Uses     []string `json:"uses,omitempty"`
+
 	Status   wire.Status `json:"status"`
 	ExitCode int         `json:"exit_code"`
 	Error    wire.Code   `json:"error,omitempty"`
@@ -71,11 +75,24 @@ func (r *Record) SetOutcome(result *wire.Result) {
 	if len(result.Extensions) == 1 {
 		r.Extension, r.ExtensionHash = result.Extensions[0].Name, result.Extensions[0].Hash
 	}
+	if result.Snapshot != nil {
+		r.Snapshot = result.Snapshot.ID
+	}
 	if e := result.Error; e != nil {
 		r.Error = e.Code
 		if e.Code == wire.CodePermissionDenied {
 			r.Reason = e.Message
 		}
+	}
+}
+
+// SetUses takes the snapshots that a valid request names.
+func (r *Record) SetUses(request *wire.ExecutionRequest) {
+	if request.Snapshot != "" {
+		r.Uses = append(r.Uses, request.Snapshot)
+	}
+	for _, m := range request.Mounts {
+		r.Uses = append(r.Uses, m.Snapshot)
 	}
 }
 

@@ -78,8 +78,8 @@ func (s *SandboxRecord) SetBase(base Base) {
 
 // splitBase leaves whole a Type that it cannot read, which is then no provider's.
 func (s *SandboxRecord) splitBase() (kind string, base Base) {
-	kind, encoded, found := strings.Cut(s.Type, baseMark)
-	if !found || json.Unmarshal([]byte(encoded), &base) != nil {
+	kind, encoded, found := strings.Cut(s.Type, baseMark+"{")
+	if !found || json.Unmarshal([]byte("{"+encoded), &base) != nil {
 		return s.Type, Base{}
 	}
 	return kind, base

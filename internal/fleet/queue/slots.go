@@ -36,6 +36,8 @@ type Claim struct {
 	// Boot names the start of the sandbox that was asked to run it.
 	Boot    string      `msgpack:"boot,omitempty"`
 	Timeout wire.Millis `msgpack:"timeout_ms,omitempty"`
+	// Snapshot is the id that the request's name for one stood for.
+	Snapshot string `msgpack:"snapshot,omitempty"`
 	// Renumbered says that the sandbox knows the job by the time of its entry, having used Seq for another.
 	Renumbered bool `msgpack:"renumbered,omitempty"`
 	// Restored says that a restore wrote it, for a request that may have run. It has no Seq, so no worker starts or collects the job.

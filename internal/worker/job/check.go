@@ -3,8 +3,6 @@ package job
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"slices"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
@@ -56,7 +54,7 @@ func checkNetwork(op wire.Op, record queue.Record, asked *wire.Digest) *wire.Err
 	switch {
 	case asked == nil, op.Controls():
 		return nil
-	case terms.Narrowed && (len(terms.Hosts) == 0 || *NetworkOf(terms) == *asked):
+	case sandbox.Within(terms, *asked):
 		return nil
 	case record.Sandbox == nil:
 		return wire.Errorf(wire.CodeNotFound, "the session was to have a sandbox with a narrowed network, but its create did not succeed "+
@@ -66,12 +64,4 @@ func checkNetwork(op wire.Op, record queue.Record, asked *wire.Digest) *wire.Err
 	}
 	return wire.Errorf(wire.CodeInvalidRequest, "the session's last create asked for a narrowed network that its sandbox does not have; nothing ran. "+
 		"Use another session, destroy this one, or send a create that asks for the network that it has")
-}
-
-// NetworkOf returns the digest of the hosts that terms narrow the network to, or nil if they leave it as the profile has it.
-func NetworkOf(terms wire.Terms) *wire.Digest {
-	if !terms.Narrowed {
-		return nil
-	}
-	return new(wire.Digest(sha256.Sum256(wire.Marshal(slices.Compact(slices.Sorted(slices.Values(terms.Hosts)))))))
 }

@@ -22,8 +22,8 @@ const (
 	heldUpAfter = 250 * time.Millisecond
 	// repeatProgress is how often the latest progress is sent again, for whoever has begun to wait since.
 	repeatProgress = time.Second
-	// maxAttempts caps the runs of a retry-safe job, which may be what kills its sandbox.
-	maxAttempts = 3
+	// MaxAttempts caps the runs of a retry-safe job, which may be what kills its sandbox.
+	MaxAttempts = 3
 )
 
 // A Job is a request whose turn has come. One goroutine serves it, and closes it.
@@ -58,6 +58,9 @@ func (j *Job) Check(ctx context.Context) error {
 	if refusal := checkRecord(r, j.Entry.Traits, log.Record(), log.AskedNetwork(r.Seq)); refusal != nil {
 		return refusal
 	}
+	if err := sandbox.CheckSource(ctx, j.Services.Host.Snapshots, r, log.Record().Sandbox); err != nil {
+		return err
+	}
 	key, err := j.Services.Admitter.Keys.AgentKey(ctx, r.Place, r.Envelope.Key)
 	if err != nil {
 		return err
@@ -76,7 +79,8 @@ func asError(refusal *wire.Error) error {
 // Acquire gets all that the job's traits say it needs. A *wire.Error refuses the request.
 func (j *Job) Acquire(ctx context.Context) error {
 	traits, owner := j.Entry.Traits, j.Session.Sandbox
-	exists := j.Session.Log.Record().Sandbox != nil
+	has := j.Session.Log.Record().Sandbox
+	exists := has != nil
 	if traits.Sandbox == schedule.FirstSandbox && exists {
 		traits.Sandbox, traits.Uncounted = schedule.NoSandbox, true
 	}
@@ -105,8 +109,8 @@ func (j *Job) Acquire(ctx context.Context) error {
 	if err := j.awaitCapacity(ctx, traits); err != nil {
 		return err
 	}
-	if !exists && (j.Entry.Image != "" || j.Request.Profile.Public.Capabilities.DefaultImage != "") {
-		if err := j.makeFromImage(ctx, traits); err != nil {
+	if has.Base().Pending || !exists && (!j.Entry.Source.IsZero() || j.Request.Profile.Public.Capabilities.DefaultImage != "") {
+		if err := j.fetchAndOpen(ctx, traits); err != nil {
 			return err
 		}
 	}
@@ -119,9 +123,9 @@ func (j *Job) Acquire(ctx context.Context) error {
 	return nil
 }
 
-// makeFromImage makes the sandbox, which may take a long pull. Meanwhile the job has no
+// fetchAndOpen opens a sandbox whose image or snapshots may take long to fetch. Meanwhile the job has no
 // permit to run, which other sessions may need, and its default start deadline moves.
-func (j *Job) makeFromImage(ctx context.Context, traits schedule.Traits) error {
+func (j *Job) fetchAndOpen(ctx context.Context, traits schedule.Traits) error {
 	j.Entry.Usage.StopRunning()
 	j.Entry.Deadline.Suspend()
 	err := j.open(ctx, traits)
@@ -220,7 +224,7 @@ func (j *Job) open(ctx context.Context, traits schedule.Traits) (err error) {
 	if err := j.authorize(ctx); err != nil {
 		return err
 	}
-	j.Connection, err = owner.Open(ctx, sandbox.Need{Request: j.Request, Image: j.Entry.Image, AsItIs: traits.Sandbox == schedule.ExistingSandbox, Opening: j.opening})
+	j.Connection, err = owner.Open(ctx, sandbox.Need{Request: j.Request, Source: j.Entry.Source, AsItIs: traits.Sandbox == schedule.ExistingSandbox, Opening: j.opening})
 	if err != nil {
 		return err
 	}
@@ -295,7 +299,7 @@ func (j *Job) ForceAcquire() {
 // MayRunAgain reports whether a job that was lost under its claim can have another attempt.
 func (j *Job) MayRunAgain() bool {
 	r := j.Request
-	return r.Refusal == nil && !event.Closed(j.Entry.Cancelled()) && r.Body.RetrySafe && !r.Body.StreamInput && j.Claim.Attempt < maxAttempts
+	return r.Refusal == nil && !event.Closed(j.Entry.Cancelled()) && r.Body.RetrySafe && !r.Body.StreamInput && j.Claim.Attempt < MaxAttempts
 }
 
 // ReleaseSandbox ends the job's use of the sandbox, if it has one.

@@ -25,7 +25,7 @@ func newDestroy(j *job.Job) job.Operation { return &destroy{job: j} }
 
 // Prepare refuses a destroy of nothing before its claim, which a successor must take to mean that there was something.
 func (d *destroy) Prepare(ctx context.Context) error {
-	if len(d.earlier()) > 0 { // they may yet make a sandbox
+	if len(earlier(d.job)) > 0 { // they may yet make a sandbox
 		return nil
 	}
 	if err := d.find(ctx); err != nil || d.found {
@@ -78,7 +78,7 @@ func (d *destroy) Run(ctx context.Context) (job.Outcome, error) {
 
 func (d *destroy) destroy(ctx context.Context) (_ *wire.Result, err error) {
 	r, session := d.job.Request, d.job.Session
-	if err := d.cancelEarlier(ctx); err != nil {
+	if err := cancelEarlier(ctx, d.job); err != nil {
 		return nil, err
 	}
 	if err := d.find(ctx); err != nil {
@@ -102,19 +102,19 @@ func (d *destroy) destroy(ctx context.Context) (_ *wire.Result, err error) {
 	return completed(), err
 }
 
-// earlier returns the concurrent requests that came before.
-func (d *destroy) earlier() []*schedule.Entry {
-	return slices.DeleteFunc(d.job.Session.Schedule.Concurrent(), func(e *schedule.Entry) bool { return e.Request.Seq > d.job.Request.Seq })
+// earlier returns the concurrent requests that came before a job.
+func earlier(j *job.Job) []*schedule.Entry {
+	return slices.DeleteFunc(j.Session.Schedule.Concurrent(), func(e *schedule.Entry) bool { return e.Request.Seq > j.Request.Seq })
 }
 
-// cancelEarlier ends those, since one that has yet to be served would make a new sandbox.
-func (d *destroy) cancelEarlier(ctx context.Context) error {
-	earlier := d.earlier()
-	for _, e := range earlier {
+// cancelEarlier ends those, since one that has yet to be served would start the sandbox again.
+func cancelEarlier(ctx context.Context, j *job.Job) error {
+	entries := earlier(j)
+	for _, e := range entries {
 		e.Cancel(nil)
 	}
-	for _, e := range earlier {
-		if err := event.Await(ctx, e.Settled.Done(), d.job.Services.Host.Halting.Done()); err != nil {
+	for _, e := range entries {
+		if err := event.Await(ctx, e.Settled.Done(), j.Services.Host.Halting.Done()); err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,7 @@ func listSessions(ctx context.Context, services *job.Services, r *admission.Requ
 		down := s.Node != "" && !services.Lives(s.Node)
 		result.Sessions = append(result.Sessions, wire.SessionInfo{
 			Session: s.Session, Profile: s.Profile, User: s.User, Awake: s.Boot != "" && !down, NodeDown: down, Node: s.Node,
-			Created: s.Created, LastUsed: s.LastUsed, Tenure: s.Tenure, Image: s.Image().Pinned,
+			Created: s.Created, LastUsed: s.LastUsed, Tenure: s.Tenure, Image: s.Image().Pinned, From: cmp.Or(s.Base().Restored, s.Base().Origin.ID),
 		})
 		if s.Tenure != nil {
 			size += len(wire.Marshal(s.Tenure.Terms))

@@ -55,6 +55,7 @@ func (a *Auditor) result(r *admission.Request, result *wire.Result, slot queue.S
 	}
 	if r.Body != nil {
 		record.Extension = cmp.Or(record.Extension, r.Body.Extension)
+		record.SetUses(r.Body)
 	}
 	if a.Commands && r.Body != nil && result.Status != wire.StatusRefused {
 		record.SetWhatRan(r.Body)

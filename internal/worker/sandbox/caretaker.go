@@ -80,7 +80,7 @@ func (c *caretaker) run(ctx context.Context, release func() bool) error {
 func (c *caretaker) plan(ctx context.Context, now time.Time) (next plan) {
 	record := c.driver.Records.Record()
 	tenure := TenureOf(record)
-	if c.destroying || c.renewing == 0 && tenure.Lapsed(now) {
+	if c.clearing || c.renewing == 0 && tenure.Lapsed(now) {
 		if cancels := c.demand.takeCancels(); cancels != nil {
 			return plan{chore: func() error {
 				for _, cancel := range cancels {
@@ -91,7 +91,7 @@ func (c *caretaker) plan(ctx context.Context, now time.Time) (next plan) {
 		}
 	}
 	switch {
-	case c.state.changing():
+	case c.state.changing(), c.capturing:
 	case c.restart != "":
 		boot := c.restart
 		c.restart = ""
@@ -102,7 +102,7 @@ func (c *caretaker) plan(ctx context.Context, now time.Time) (next plan) {
 		return c.plan(ctx, now)
 	case c.driver.lastUseIsStale():
 		return plan{chore: func() error { return c.driver.save(func(*queue.SandboxRecord) {}) }}
-	case len(c.demand.uses) > 0, c.renewing > 0, c.destroying:
+	case len(c.demand.uses) > 0, c.renewing > 0, c.clearing:
 	case c.state.Asleep():
 		next = c.planAsleep(ctx, record, now)
 	default:

@@ -30,18 +30,18 @@ type disk struct {
 
 func overLimit(limitBytes int64, outcome string) *wire.Error {
 	return wire.Errorf(wire.CodeQuotaExceeded, "the session's files are over the limit of %d MiB (disk_mb), so %s; "+
-		"until some are removed, only ls, stat, get, rm and destroy work", limitBytes>>20, outcome)
+		"until some are removed, only ls, stat, get, rm, snapshot, restore and destroy work", limitBytes>>20, outcome)
 }
 
 func spaceUsedUp(outcome string) *wire.Error {
 	return wire.Errorf(wire.CodeQuotaExceeded, "the session was using up the free space or inodes of the worker's disk, so %s; "+
-		"until it removes what it wrote or the disk has room, only ls, stat, get, rm and destroy work", outcome)
+		"until it removes what it wrote or the disk has room, only ls, stat, get, rm, snapshot, restore and destroy work", outcome)
 }
 
 func (d *disk) check(ctx context.Context, p *profile.Profile, sandbox *queue.SandboxRecord) *wire.Error {
 	limit, meter := p.DiskLimit()
 	switch {
-	case sandbox == nil:
+	case sandbox == nil, sandbox.Base().Pending: // the files that were measured are about to be replaced
 		return nil
 	case d.space.Blocked(ctx, d.name):
 		return spaceUsedUp("nothing ran")

@@ -138,14 +138,13 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 		return nil, wire.Errorf(wire.CodeInvalidRequest, "the session has a %s sandbox, which is no longer the kind that its profile makes; "+
 			"use another session, or destroy this one", before.Provider())
 	}
-	image, err := imageToOpen(before, need)
+	ref, origin, err := d.describe(ctx, need)
 	if err != nil {
 		return nil, err
 	}
 	progress, done := need.Opening()
 	defer done()
-	ref := d.remote.ref(r.Caller())
-	ref.As, ref.Progress, ref.Image = p.Identity(r.Body), progress, image
+	ref.Progress = progress
 	noWayOut := d.connectBroker(ctx, p, progress)
 	if noWayOut != nil && (r.Body.Op.RunsCode() || ctx.Err() != nil) { // files need none, and the next job opens the sandbox again
 		return nil, d.refusal(ctx, noWayOut)
@@ -153,10 +152,7 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	authority := d.chooseAuthority(p, before)
 	ref.Egress = d.egress
 	var spare *pool.Spare
-	if before == nil {
-		ref.Scope = nameFor(d.Place.Scope, r.Body.Terms)
-	}
-	if before == nil && image == "" { // a spare has the profile's
+	if before == nil && need.Source.IsZero() { // a spare is as the profile makes it
 		spare = d.host.Pool.Take(p, ref.Scope)
 	}
 	if spare != nil {
@@ -169,13 +165,13 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 		return nil, d.refusal(ctx, err)
 	}
 	info := sandbox.Info()
-	if image != "" && (info.Image == "" || before != nil && info.Image != image) {
+	if ref.Image != "" && (info.Image == "" || origin.image.Pinned != "" && info.Image != ref.Image) {
 		_ = sandbox.Close() // the refusal says more
-		return nil, wire.Errorf(wire.CodeInternal, "the provider did not open the sandbox in the session's image %s; nothing ran", image)
+		return nil, wire.Errorf(wire.CodeInternal, "the provider did not open the sandbox in the session's image %s; nothing ran", ref.Image)
 	}
-	opened := imageOpened(before, need, info, info.Created || spare != nil)
+	origin.image = imageOpened(before, origin.image, need, info, info.Created || spare != nil || origin.base.Pending)
 	err = d.Records.Update(d.ctx, func(record *queue.Record) {
-		recordStart(record, r, info, opened, d.host.Node, authority)
+		recordStart(record, r, info, origin, d.host.Node, authority)
 		if ref.Scope != d.Place.Scope {
 			record.Sandbox.Alias = new(ref.Scope)
 		}
@@ -189,6 +185,23 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 		return nil, err
 	}
 	return d.connected(sandbox, noWayOut != nil), nil
+}
+
+// describe says which sandbox a request needs, and what that is made from or is to be.
+func (d *driver) describe(ctx context.Context, need Need) (ref providers.Ref, origin Origin, err error) {
+	r, before := need.Request, d.sandbox()
+	ref, origin = d.remote.ref(r.Caller()), originOf(before)
+	ref.As = r.Profile.Identity(r.Body)
+	if before == nil {
+		if origin, err = Resolve(ctx, d.host.Snapshots, r, need.Source); err != nil {
+			return ref, origin, err
+		}
+		ref.Scope = nameFor(d.Place.Scope, r.Body.Terms, origin.base.Snapshot)
+	}
+	if ref.Image, err = imageToOpen(before, origin.image, need); err == nil {
+		ref.Base, err = origin.load(ctx, d.host.Snapshots, d.Place, r.Profile)
+	}
+	return ref, origin, err
 }
 
 // refusal turns the error of an open into the request's answer, unless it is fatal.
@@ -219,6 +232,7 @@ func (d *driver) attach(ctx context.Context, attaching func(*egress.Scope)) (*Co
 	}
 	ref := d.remote.ref(providers.Caller{Tenant: d.Place.Tenant, Agent: d.Place.Agent, User: record.User})
 	ref.Egress, ref.Existing = d.egress, true
+	ref.Base, _ = originOf(record).load(briefly, d.host.Snapshots, d.Place, nil) // what is running has its files already
 	sandbox, err := d.remote.open(ctx, provider, ref)
 	if err != nil {
 		return nil, err
@@ -314,7 +328,7 @@ func (d *driver) destroy(ctx context.Context, change func(*queue.Record)) (err e
 		err = d.saveRecord(func(r *queue.Record) { r.Sandbox.PartlyDestroyed, r.Credentials = true, nil })
 	}
 	if sandbox != nil && err == nil {
-		err = d.remote.cleanUp(ctx, providers.Provider.Destroy)
+		err = d.remote.destroy(ctx)
 	}
 	if err != nil {
 		return cmp.Or(Fatal(ctx, err), error(wire.AsError(err, wire.CodeProviderUnavailable)))

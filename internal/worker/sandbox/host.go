@@ -18,11 +18,12 @@ import (
 
 // A Host has what all of one worker's sandboxes share.
 type Host struct {
-	Node     string
-	Profiles *profile.Set
-	Limiter  *capacity.SandboxLimiter
-	Pool     *pool.Pool
-	Space    *diskspace.Watcher
+	Node      string
+	Profiles  *profile.Set
+	Limiter   *capacity.SandboxLimiter
+	Pool      *pool.Pool
+	Space     *diskspace.Watcher
+	Snapshots Snapshots
 	// Halting is set when every sandbox is to be stopped.
 	Halting *event.Latch
 	// AwaitLease returns once no other worker can have taken this one's sessions.
@@ -55,8 +56,7 @@ type Records interface {
 // A Need says what a request wants of the sandbox.
 type Need struct {
 	Request *admission.Request
-	// Image is the normalised reference of what to make it from. Empty leaves that to the profile.
-	Image string
+	Source  admission.Source
 	// AsItIs takes a sandbox that is running, even under settings that have changed since.
 	AsItIs bool
 	// Opening is called if the provider has to be. It returns where to tell of progress, and what to call at the end.

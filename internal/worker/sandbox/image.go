@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"cmp"
+
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/worker/profile"
 	"github.com/sandyard-project/sandyard/pkg/guard"
@@ -33,28 +35,35 @@ func CheckImage(sandbox *queue.SandboxRecord, p *profile.Profile, r *wire.Execut
 	return nil
 }
 
-// imageToOpen returns the Ref.Image of a sandbox, which is nil if it has yet to be made.
-func imageToOpen(sandbox *queue.SandboxRecord, need Need) (string, error) {
-	p, image := need.Request.Profile, need.Image
-	if sandbox != nil {
-		image = sandbox.Image().Pinned
+// imageToOpen returns the Ref.Image of a sandbox, which is nil if it has yet to be made. has is the image that it is pinned to.
+func imageToOpen(sandbox *queue.SandboxRecord, has queue.Image, need Need) (string, error) {
+	image := has.Pinned
+	if sandbox == nil {
+		image = cmp.Or(image, need.Source.Image)
+	} else if image == "" {
+		return "", nil
 	}
+	return image, checkImageSupport(image, need.Request.Profile)
+}
+
+// checkImageSupport refuses an image, or the lack of one, that a profile could not make a sandbox with.
+func checkImageSupport(image string, p *profile.Profile) error {
 	switch can := p.Public.Capabilities; {
 	case image != "" && !can.Images:
-		return "", wire.Errorf(wire.CodeCapabilityUnsupported, "the session has the image %s, and the provider of profile %q cannot run one", image, p.Config.Name)
-	case image == "" && can.DefaultImage == "" && can.WritableRoot && sandbox == nil:
-		return "", wire.Errorf(wire.CodeInvalidRequest, "the profile %q has a writable root and no image of its own, so a session's first request must name an image", p.Config.Name)
+		return wire.Errorf(wire.CodeCapabilityUnsupported, "the session has the image %s, and the provider of profile %q cannot run one", image, p.Config.Name)
+	case image == "" && can.DefaultImage == "" && can.WritableRoot:
+		return wire.Errorf(wire.CodeInvalidRequest, "the profile %q has a writable root and no image of its own, so a session's first request must name an image", p.Config.Name)
 	}
-	return image, nil
+	return nil
 }
 
 // imageOpened returns what to record of the image of a sandbox that has just been opened. fresh says that no session has had it.
-func imageOpened(before *queue.SandboxRecord, need Need, info providers.Info, fresh bool) queue.Image {
+func imageOpened(before *queue.SandboxRecord, has queue.Image, need Need, info providers.Info, fresh bool) queue.Image {
 	switch own := need.Request.Profile.Public.Capabilities.DefaultImage; {
-	case before.Image().Pinned != "":
-		return before.Image()
-	case before == nil && need.Image != "":
-		return queue.Image{Named: need.Image, Pinned: info.Image, Chosen: true}
+	case has.Pinned != "":
+		return has
+	case before == nil && need.Source.Image != "":
+		return queue.Image{Named: need.Source.Image, Pinned: info.Image, Chosen: true}
 	case fresh && own != "":
 		return queue.Image{Named: own, Pinned: info.Image}
 	}

@@ -33,6 +33,12 @@ func Restarted(why string, sandbox *queue.SandboxRecord, p *profile.Profile) wir
 func whatWasLost(before *queue.SandboxRecord, now providers.Info, p *profile.Profile) []wire.Notice {
 	switch {
 	case before.Attached: // nothing there is ours to lose
+	case before.Base().Pending: // all its files were in the snapshot
+	case now.Created && before.Base().Snapshot != "":
+		return []wire.Notice{{
+			Code:    wire.NoticeSandboxRecreated,
+			Message: "the session's sandbox had been removed, and this is a new one: it has the files of its snapshot, and all changes since are gone",
+		}}
 	case now.Created:
 		return []wire.Notice{{
 			Code:    wire.NoticeSandboxRecreated,

@@ -2,12 +2,14 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
 	"github.com/sandyard-project/sandyard/internal/worker/capacity"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
@@ -32,8 +34,11 @@ type Owner struct {
 	// restart is the boot that must be stopped whatever uses it.
 	restart string
 	// renewing counts the changes of its lifetime and credentials that are under way. It is not stopped meanwhile.
-	renewing   int
-	destroying bool
+	renewing int
+	// clearing says that the jobs are being ended, for a change that needs the sandbox to itself.
+	clearing bool
+	// capturing says that a snapshot is being taken. Jobs go on, but nobody else may call the provider.
+	capturing bool
 }
 
 // NewOwner takes over what the session's record says. ctx lasts for as long as the worker has the session.
@@ -154,7 +159,7 @@ func (o *Owner) Reserve(ctx context.Context) error {
 func (o *Owner) Acquire(ctx context.Context, party capacity.Party, cancel func()) (use *Use, err error) {
 	err = o.when(ctx, func() bool {
 		d := &o.demand
-		if o.state == Stopping || o.restart != "" || o.destroying {
+		if o.state == Stopping || o.restart != "" || o.clearing {
 			return false
 		}
 		if len(d.uses) == 0 && !o.state.Asleep() && (!d.keepSlot() || event.Closed(o.driver.disk.full())) {
@@ -225,6 +230,8 @@ func (o *Owner) connect(ctx context.Context, suits func(*Connection) bool, dial 
 				return false
 			case o.state == Running && suits(o.connection):
 				connection = o.connection
+			case o.capturing:
+				return false
 			default:
 				finish = o.begin(ctx, Starting)
 			}
@@ -295,21 +302,62 @@ func (o *Owner) SetLifetime(ctx context.Context, r *wire.ExecutionRequest) error
 // Destroy cancels the jobs that use the sandbox, waits for them, and removes it with its files. The write
 // that records this also applies change. A *wire.Error says that it failed, and that some files may be gone.
 func (o *Owner) Destroy(ctx context.Context, change func(*queue.Record)) error {
-	o.change(func() { o.destroying = true })
-	defer o.change(func() { o.destroying = false })
+	return o.exclusively(ctx, func(ctx context.Context, old *Connection) (*Connection, error) {
+		old.close()
+		return nil, o.driver.destroy(ctx, change)
+	})
+}
+
+// exclusively cancels the jobs that use the sandbox, waits for them, and runs work while it is Stopping. The caller must have no Use.
+func (o *Owner) exclusively(ctx context.Context, work transition) error {
+	o.change(func() { o.clearing = true })
+	defer o.change(func() { o.clearing = false })
 	var finish func(transition) error
 	if err := o.when(ctx, func() bool {
-		if !o.state.changing() && len(o.demand.uses)+o.renewing == 0 {
+		if !o.state.changing() && !o.capturing && len(o.demand.uses)+o.renewing == 0 {
 			finish = o.begin(ctx, Stopping)
 		}
 		return finish != nil
 	}); err != nil {
 		return err
 	}
-	return finish(func(ctx context.Context, old *Connection) (*Connection, error) {
-		old.close()
-		return nil, o.driver.destroy(ctx, change)
+	return finish(work)
+}
+
+// Capture makes a snapshot of the sandbox's files, and leaves its state as it is.
+func (o *Owner) Capture(ctx context.Context, draft snapshot.Draft) (*snapshot.Record, error) {
+	if err := o.when(ctx, func() bool {
+		free := !o.state.changing() && !o.capturing && o.restart == ""
+		o.capturing = o.capturing || free
+		return free
+	}); err != nil {
+		return nil, err
+	}
+	defer o.change(func() { o.capturing = false })
+	return files{o.driver}.capture(ctx, draft)
+}
+
+// Fork gives a session that has no sandbox one that is only a record. Its error may be ErrHasSandbox.
+func (o *Owner) Fork(ctx context.Context, r *admission.Request, origin Origin) error {
+	var finish func(transition) error
+	if err := o.when(ctx, func() bool {
+		if o.state == Absent {
+			finish = o.begin(ctx, Starting)
+		}
+		return finish != nil || !o.state.changing()
+	}); err != nil || finish == nil {
+		return cmp.Or(err, error(ErrHasSandbox))
+	}
+	return finish(func(context.Context, *Connection) (*Connection, error) { return nil, files{o.driver}.fork(r, origin) })
+}
+
+// Restore ends the sandbox's jobs and processes, keeps a snapshot of its files, and gives it those of target. The caller must have no Use.
+func (o *Owner) Restore(ctx context.Context, target string, keep snapshot.Draft) (kept *snapshot.Record, err error) {
+	err = o.exclusively(ctx, func(ctx context.Context, old *Connection) (_ *Connection, err error) {
+		kept, err = files{o.driver}.restore(ctx, old, target, keep)
+		return nil, err
 	})
+	return kept, err
 }
 
 // Maintain stops the sandbox when that is due, and keeps watch over it in between. It returns nil once the sandbox has

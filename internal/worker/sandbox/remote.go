@@ -34,22 +34,30 @@ func (r *remote) ref(caller providers.Caller) providers.Ref {
 	return ref
 }
 
-// open is the provider's Open. A sandbox that has seen a newer generation is offered
+// asOwner makes a call that carries the generation. A sandbox that has seen a newer one is offered
 // a higher one, for as long as a write of the record shows that the session is still ours.
-func (r *remote) open(ctx context.Context, provider providers.Provider, ref providers.Ref) (providers.Sandbox, error) {
+func (r *remote) asOwner(ctx context.Context, ref providers.Ref, call func(providers.Ref) error) error {
 	for {
 		boost := r.boost.Load()
 		ref.Generation = r.session.Generation + boost
-		sandbox, err := provider.Open(ctx, ref)
-		if !errors.Is(err, providers.ErrSuperseded) || boost >= maxGenerationBoost {
-			return sandbox, err
+		if err := call(ref); !errors.Is(err, providers.ErrSuperseded) || boost >= maxGenerationBoost {
+			return err
 		}
 		if err := r.session.Records.Update(ctx, func(*queue.Record) {}); err != nil {
-			return nil, err
+			return err
 		}
 		// Every owner takes the same steps, so a later one never needs a higher step than an earlier one.
 		r.boost.Store(max(1, 2*boost))
 	}
+}
+
+// open is the provider's Open.
+func (r *remote) open(ctx context.Context, provider providers.Provider, ref providers.Ref) (sandbox providers.Sandbox, err error) {
+	err = r.asOwner(ctx, ref, func(ref providers.Ref) (err error) {
+		sandbox, err = provider.Open(ctx, ref)
+		return err
+	})
+	return sandbox, err
 }
 
 // openOrRestart is open, and stops a sandbox that does not answer before it tries once more.
@@ -79,5 +87,22 @@ func (r *remote) cleanUp(ctx context.Context, step func(providers.Provider, cont
 			return err
 		}
 		return step(provider, ctx, providers.Handle(sandbox.Handle))
+	})
+}
+
+// destroy removes the sandbox. One that is only a record has no handle, but a start that was cut short may have left a volume.
+func (r *remote) destroy(ctx context.Context) error {
+	if !r.session.Records.Record().Sandbox.Unplaced() {
+		return r.cleanUp(ctx, providers.Provider.Destroy)
+	}
+	scope := r.ref(providers.Caller{}).Scope
+	return r.cleanUp(ctx, func(provider providers.Provider, ctx context.Context, _ providers.Handle) error {
+		listings, err := provider.List(ctx)
+		for _, listing := range listings {
+			if listing.Scope == scope {
+				err = errors.Join(err, provider.Destroy(ctx, listing.Handle))
+			}
+		}
+		return err
 	})
 }

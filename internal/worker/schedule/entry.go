@@ -18,8 +18,8 @@ type Entry struct {
 	Shelved, Unreadable bool
 	// Groups are the request's, for those that control its job.
 	Groups []string
-	// Image is what the sandbox is made from, if this request makes it. Empty leaves that to the profile.
-	Image string
+	// Source is what the sandbox is made from, if this request makes it.
+	Source admission.Source
 	// Listing is set for a job that `jobs` shows.
 	Listing *wire.JobInfo
 

@@ -22,10 +22,11 @@ type scenario struct {
 }
 
 var (
-	command  = &wire.ExecutionRequest{Op: wire.OpRun, Command: "true"}
-	server   = &wire.ExecutionRequest{Op: wire.OpRun, Command: "serve", Background: true}
-	terminal = &wire.Terminal{Columns: 80, Rows: 24}
-	hour     = wire.MillisOf(time.Hour)
+	command      = &wire.ExecutionRequest{Op: wire.OpRun, Command: "true"}
+	server       = &wire.ExecutionRequest{Op: wire.OpRun, Command: "serve", Background: true}
+	terminal     = &wire.Terminal{Columns: 80, Rows: 24}
+	forkTemplate = wire.ExecutionRequest{Op: wire.OpFork, Snapshot: template}
+	hour         = wire.MillisOf(time.Hour)
 
 	// setCredential gets its value when it is sealed, in simulated time.
 	setCredential = wire.ExecutionRequest{Op: wire.OpCredential, Credential: "git", Lifetime: hour, Fingerprint: make([]byte, wire.FingerprintBytes)}
@@ -62,6 +63,11 @@ var scenarios = []scenario{
 	{name: "credential beside a job", earlier: server, subject: setCredential, unseen: true},
 	{name: "remove a credential", earlier: &setCredential, subject: removeCredential, unseen: true},
 	{earlier: server, subject: wire.ExecutionRequest{Op: wire.OpDestroy}},
+	{earlier: command, subject: wire.ExecutionRequest{Op: wire.OpSnapshot}, unseen: true},
+	{subject: forkTemplate, unseen: true},
+	{name: "run in a fork", earlier: &forkTemplate, subject: *command},
+	{earlier: server, subject: wire.ExecutionRequest{Op: wire.OpRestore, Snapshot: template}, unseen: true},
+	{subject: wire.ExecutionRequest{Op: wire.OpRemoveSnapshot, Snapshot: template}, unseen: true},
 }
 
 // atEachStep runs a trial with its fault at the first step, then at the second, and so on until the worker has none left.
@@ -83,6 +89,9 @@ func TestClaimLoop_GivesOneResultAndAtMostOneRun(t *testing.T) {
 			t.Parallel()
 			trials := 0
 			for _, guest := range []bool{true, false} {
+				if !guest && s.unseen && s.earlier != server { // no job is left for a guest to hold
+					continue
+				}
 				for _, f := range []fault{crash, crashWithSandbox, lostLease} {
 					atEachStep(t, trial{scenario: s, guest: guest, fault: f}, func(tr trial, seen outcome) {
 						trials++

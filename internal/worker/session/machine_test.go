@@ -28,6 +28,9 @@ type machine struct {
 	ends            map[uint64]time.Time // of this boot's jobs
 	runs            map[string]int
 	faults          []string
+	// files stands for the volume's, and opened is the last Ref.
+	files  wire.Tree
+	opened providers.Ref
 }
 
 // act counts something that cannot be undone. It needs the mutex.
@@ -53,7 +56,7 @@ type provider struct {
 func (p provider) Capabilities() wire.Capabilities {
 	return wire.Capabilities{
 		Operations: slices.Concat(wire.SandboxOps(), wire.ConcurrentOps()), Languages: []string{"python"}, Ecosystems: []string{"python"},
-		Background: true, Movable: true, Collects: p.guest, Brokered: p.brokered,
+		Background: true, Movable: true, Collects: p.guest, Brokered: p.brokered, Snapshots: true, Mounts: true,
 	}
 }
 
@@ -77,6 +80,10 @@ func (p provider) open(ref providers.Ref) (providers.Sandbox, error) {
 	if p.guest && ref.Generation < p.newest {
 		return nil, providers.ErrSuperseded
 	}
+	if ref.Base != nil && (p.opened.Base == nil || ref.Base.Serial > p.opened.Base.Serial) {
+		p.files = ref.Base.Tree
+	}
+	p.opened = ref
 	created := !p.exists
 	p.exists, p.newest = true, ref.Generation
 	return &connection{provider: p, generation: ref.Generation, info: providers.Info{Handle: "box", Boot: strconv.Itoa(p.boot), Created: created}}, nil
@@ -98,6 +105,13 @@ func (p provider) Destroy(context.Context, providers.Handle) error {
 	p.exists, p.running = false, false
 	p.mu.Unlock()
 	return p.process.step()
+}
+
+func (p provider) Capture(context.Context, providers.Ref, providers.LayerWriter) (providers.Captured, error) {
+	p.mu.Lock()
+	files := p.files
+	p.mu.Unlock()
+	return providers.Captured{Tree: files}, p.process.step()
 }
 
 func (provider) List(context.Context) ([]providers.Listing, error) { return nil, nil }

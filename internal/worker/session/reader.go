@@ -11,8 +11,8 @@ import (
 	"github.com/sandyard-project/sandyard/internal/worker/diskspace"
 	"github.com/sandyard-project/sandyard/internal/worker/job"
 	"github.com/sandyard-project/sandyard/internal/worker/op"
+	"github.com/sandyard-project/sandyard/internal/worker/sandbox"
 	"github.com/sandyard-project/sandyard/internal/worker/schedule"
-	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -29,7 +29,7 @@ type reader struct {
 	handOver *handOver
 
 	expiries schedule.ExpiryTracker
-	// naming is the last request with an image since a destroy, or nil.
+	// naming is the last request with a Source since a destroy, or nil.
 	naming *schedule.Entry
 	// skipped says that an entry has been left for a successor.
 	skipped bool
@@ -105,7 +105,7 @@ func (r *reader) noteNetwork(request *admission.Request) {
 	case request.Heading.Op == wire.OpDestroy:
 		r.log.AskNetwork(request.Seq, nil)
 	case request.Heading.Op == wire.OpKeep && wire.Unmarshal(request.Envelope.Body, &body) == nil && body.Terms != nil:
-		r.log.AskNetwork(request.Seq, job.NetworkOf(*body.Terms))
+		r.log.AskNetwork(request.Seq, sandbox.NetworkOf(*body.Terms))
 	}
 }
 
@@ -149,7 +149,7 @@ func (r *reader) checkSpace(ctx context.Context, e *schedule.Entry) *wire.Error 
 		return refusal
 	}
 	if !e.Traits.FreesDisk && diskspace.Exhausted(r.services.StateDir) {
-		return queue.OverQuota("the worker's disk is nearly full, so nothing ran; until it has room, only ls, stat, get, rm and destroy work")
+		return queue.OverQuota("the worker's disk is nearly full, so nothing ran; until it has room, only ls, stat, get, rm, snapshot, restore and destroy work")
 	}
 	return nil
 }
@@ -177,26 +177,25 @@ func (r *reader) refuse(ctx context.Context, e *schedule.Entry, why *wire.Error)
 	return nil
 }
 
-// chooseImage gives a request that names no image that of an earlier one which is still open. Its sender counts
-// on that image, so it must not get another sandbox if the earlier one fails, is cancelled or is overtaken.
-func (r *reader) chooseImage(e *schedule.Entry) {
-	switch body := e.Request.Body; {
-	case e.Traits.Destroys:
+// chooseSource gives a request that names no image or snapshot those of an earlier one which is still open. Its sender
+// counts on them, so it must not get another sandbox if the earlier one fails, is cancelled or is overtaken.
+func (r *reader) chooseSource(e *schedule.Entry) {
+	if e.Traits.Destroys {
 		r.naming = nil
 		return
-	case body != nil && body.Image != "":
-		e.Image, _ = guard.NormaliseImage(body.Image) // one that has none is refused
-	case r.naming != nil && !r.naming.Settled.IsSet():
-		e.Image = r.naming.Image
 	}
-	if e.Image != "" && e.Request.Refusal == nil {
+	e.Source = e.Request.Source()
+	if e.Source.IsZero() && r.naming != nil && !r.naming.Settled.IsSet() {
+		e.Source = r.naming.Source
+	}
+	if !e.Source.IsZero() && e.Request.Refusal == nil {
 		r.naming = e
 	}
 }
 
 func (r *reader) schedule(e *schedule.Entry, size int) {
 	key := e.Request.Envelope.Key
-	r.chooseImage(e)
+	r.chooseSource(e)
 	e.Settled.Then(r.shared.Sandbox.Expect())
 	r.shared.Schedule.Add(e, size)
 	e.Settled.Then(r.services.Admitter.Keys.OnRevoke(key, func() { e.Cancel(queue.ErrRevoked) }))

@@ -104,6 +104,7 @@ type trial struct {
 	config   *config.Config
 	fleet    *fleet
 	machine  *machine
+	shelf    *shelf
 	registry extension.Registry
 	runtime  *extension.Runtime
 }
@@ -172,7 +173,8 @@ func (tr *trial) setUp(t *testing.T) {
 	tr.config, err = config.Parse("config.yaml", []byte(text))
 	check(t, err)
 	tr.fleet = newFleet()
-	tr.machine = &machine{fleet: tr.fleet, guest: tr.guest, brokered: brokered, runs: map[string]int{}}
+	tr.machine = &machine{fleet: tr.fleet, guest: tr.guest, brokered: brokered, runs: map[string]int{}, files: ownFiles}
+	tr.shelf = newShelf()
 	tr.registry = extension.Registry{Store: &memoryStore{entries: map[string][]byte{}, revisions: map[string]uint64{}}, Trust: trust}
 	if tr.subject.Op == wire.OpInvoke {
 		tr.runtime = approveTool(t, tr.registry)
@@ -202,6 +204,9 @@ func (tr *trial) judge(t *testing.T, seen *outcome) {
 		}
 	}
 	seen.result = tr.result(t, subjectID)
+	if !tr.snapshotsAreRight(seen.result) {
+		seen.faults = append(seen.faults, "in the end the snapshots or the session's files are wrong")
+	}
 	if held := decode(tr.fleet.record).Credential(tr.subject.Credential) != nil; tr.subject.Op == wire.OpCredential && held == tr.subject.Remove {
 		seen.faults = append(seen.faults, fmt.Sprintf("in the end the session holds the credential: %v", held))
 	}
@@ -265,6 +270,7 @@ func (tr *trial) services(t *testing.T, p *process) *job.Services {
 			Node: node, Profiles: profiles, Limiter: capacity.NewSandboxLimiter(1), Space: &diskspace.Watcher{}, Halting: event.NewLatch(),
 			Pool:       pool.New(node, filepath.Join(stateDir, "no-pool"), profiles.All(), zerolog.Nop()),
 			AwaitLease: p.awaitLease, Serves: admitter.Serves, Adverts: func() []*wire.Advert { return tr.adverts }, Expired: auditor.Expired,
+			Snapshots: snapshotStore{shelf: tr.shelf, process: p},
 		},
 	}
 }

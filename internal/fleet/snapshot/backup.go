@@ -16,7 +16,7 @@ type Saved struct {
 	Record *Record `msgpack:"record"`
 	// Names has the keys of the names that it still has.
 	Names []string `msgpack:"names,omitempty"`
-	// Store is where its layers were. It is empty if it has none.
+	// Store is where its layers were, and JetStream only if all were there. It is empty if it has none.
 	Store string `msgpack:"store,omitempty"`
 }
 
@@ -38,7 +38,7 @@ func (b Backups) All(ctx context.Context, tenant string) (saved []Saved, refused
 			return all.pointers[key].value == nil || all.pointers[key].value.ID != at.value.ID
 		})
 		for _, layer := range at.value.Layers() {
-			if blob := all.locations[blobKey(layer.Digest)].value; blob != nil {
+			if blob := all.locations[blobKey(layer.Digest)].value; blob != nil && (one.Store == "" || blob.Store != JetStream) {
 				one.Store = blob.Store
 			}
 		}

@@ -62,8 +62,8 @@ func (c Collector) takeTurn(ctx context.Context, tenant string) error {
 // Collect makes one pass. A removed snapshot takes a few: its record goes first, then its blobs are doomed, and then they go.
 func (c Collector) Collect(ctx context.Context, tenant string) error {
 	s := c.Service
-	// The keys come first, so the inventory has the upload or the location of each. Records expire even if the store is down.
-	keys, unlisted := s.options.Blobs.List(ctx, tenant)
+	// The keys come first, so the inventory has the upload or the location of each. Records expire even if a store is down.
+	keys, unlisted := c.keys(ctx, tenant)
 	all, err := takeInventory(ctx, s.index, tenant)
 	if err != nil || all.blank { // with no rows at all, the blobs may be waiting for a restore
 		return err
@@ -81,7 +81,22 @@ func (c Collector) Collect(ctx context.Context, tenant string) error {
 			Msg("a snapshot's record does not verify, so none of the tenant's blobs are collected")
 		return nil
 	}
-	return errors.Join(unlisted, p.pointers(ctx), p.locations(ctx), p.strays(ctx, keys))
+	err = errors.Join(unlisted, p.pointers(ctx), p.locations(ctx))
+	for store, blobs := range s.stores {
+		err = errors.Join(err, p.strays(ctx, blobs, keys[store]))
+	}
+	return err
+}
+
+// keys lists each store that answers.
+func (c Collector) keys(ctx context.Context, tenant string) (keys map[string][]string, failures error) {
+	keys = map[string][]string{}
+	for store, blobs := range c.Service.stores {
+		var err error
+		keys[store], err = blobs.List(ctx, tenant)
+		failures = errors.Join(failures, err)
+	}
+	return keys, failures
 }
 
 // A pass acts on one inventory. A write that loses to another is left for the next pass.
@@ -158,10 +173,9 @@ func (p *pass) pointers(ctx context.Context) error {
 // locations dooms the blobs that no record needs, and deletes those that were doomed before. An upload that saw
 // one of those undoomed had pinned it by then, so the inventory has its pin. One that sees it doomed races for the row.
 func (p *pass) locations(ctx context.Context) error {
-	options := p.service.options
 	for key, at := range p.all.locations {
 		blob := at.value
-		if blob == nil || blob.Store != options.Store || p.needed[key] && !blob.Doomed {
+		if blob == nil || p.service.stores[blob.Store] == nil || p.needed[key] && !blob.Doomed {
 			continue
 		}
 		var next *location
@@ -171,8 +185,8 @@ func (p *pass) locations(ctx context.Context) error {
 		}
 		won, err := at.swap(ctx, p.service.index, next)
 		if won && next == nil {
-			options.Count(p.tenant, EventBytesCollected, blob.Size)
-			err = options.Blobs.Delete(ctx, p.tenant, blob.Key)
+			p.service.options.Count(p.tenant, EventBytesCollected, blob.Size)
+			err = p.service.stores[blob.Store].Delete(ctx, p.tenant, blob.Key)
 		}
 		if err != nil {
 			return err
@@ -182,17 +196,18 @@ func (p *pass) locations(ctx context.Context) error {
 }
 
 // strays deletes the blobs that no location names, which a killed upload or collector has left.
-func (p *pass) strays(ctx context.Context, keys []string) error {
+func (p *pass) strays(ctx context.Context, blobs Blobs, keys []string) error {
 	for _, key := range keys {
 		digest, ours := digestIn(key)
-		at, layer := p.all.locations[blobKey(digest)], blobKey(digest)
+		layer := blobKey(digest)
+		at := p.all.locations[layer]
 		located := at.value != nil && at.value.Key == key
-		// It may be the only copy of a layer whose location is lost, or in a store that is being copied.
-		unsure := p.needed[layer] && (at.value == nil || at.value.Store != p.service.options.Store)
+		// It may be the only copy of a layer whose location is lost, or is in a store that this worker does not know.
+		unsure := p.needed[layer] && (at.value == nil || p.service.stores[at.value.Store] == nil)
 		if !ours || located || unsure || p.uploading[layer] {
 			continue
 		}
-		if err := p.service.options.Blobs.Delete(ctx, p.tenant, key); err != nil {
+		if err := blobs.Delete(ctx, p.tenant, key); err != nil {
 			return err
 		}
 	}

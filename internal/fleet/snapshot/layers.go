@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -47,6 +48,11 @@ type layers struct {
 	tenant  string
 }
 
+// blobs tries the store for new layers in place of one that it does not know, since that may have been copied there.
+func (l layers) blobs(store string) Blobs {
+	return cmp.Or(l.service.stores[store], l.service.stores[l.service.options.Store])
+}
+
 func (l layers) locate(ctx context.Context, layer wire.Layer) (row[location], error) {
 	return read[location](ctx, l.service.index, l.tenant, blobKey(layer.Digest))
 }
@@ -64,12 +70,11 @@ func (l layers) Open(ctx context.Context, layer wire.Layer) (io.ReadCloser, erro
 }
 
 func (l layers) openAt(ctx context.Context, layer wire.Layer, at *location) (io.ReadCloser, error) {
-	options := l.service.options
-	blob, err := options.Blobs.Get(ctx, l.tenant, at.Key)
+	blob, err := l.blobs(at.Store).Get(ctx, l.tenant, at.Key)
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && at.Store != options.Store:
+	case errors.Is(err, fs.ErrNotExist) && l.service.stores[at.Store] == nil:
 		return nil, wire.Errorf(wire.CodeInternal, "the snapshot's layer %s is kept in the store %s, but this is set up for %s; "+
-			"all workers need the same `snapshots.store`", layer.Digest, at.Store, options.Store)
+			"all workers need the same `snapshots.store`", layer.Digest, at.Store, l.service.options.Store)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, l.broken(layer, "missing")
 	case err != nil:
@@ -119,7 +124,7 @@ func (l layers) reuse(ctx context.Context, layer wire.Layer) (bool, error) {
 	if err != nil || at.value == nil {
 		return false, err
 	}
-	has, err := l.service.options.Blobs.Has(ctx, l.tenant, at.value.Key, layer.Size)
+	has, err := l.blobs(at.value.Store).Has(ctx, l.tenant, at.value.Key, layer.Size)
 	return has, storeError(ctx, err)
 }
 
@@ -138,8 +143,8 @@ func (l layers) put(ctx context.Context, layer wire.Layer, blob io.ReaderAt) (ad
 	}
 	options := l.service.options
 	ours := &location{Store: options.Store, Key: newKey(layer.Digest), Size: layer.Size}
-	if err := options.Blobs.Put(ctx, l.tenant, ours.Key, blob, layer.Size); err != nil {
-		l.discard(ctx, ours.Key)
+	if err := l.blobs(ours.Store).Put(ctx, l.tenant, ours.Key, blob, layer.Size); err != nil {
+		l.discard(ctx, ours)
 		return false, storeError(ctx, err)
 	}
 	for at.value == nil || at.value.Key == unsound || at.value.Doomed {
@@ -148,17 +153,17 @@ func (l layers) put(ctx context.Context, layer wire.Layer, blob io.ReaderAt) (ad
 		}
 	}
 	if at.value.Key != ours.Key { // a rival was first
-		l.discard(ctx, ours.Key)
+		l.discard(ctx, ours)
 		return false, nil
 	}
 	options.Count(l.tenant, EventBytesStored, layer.Size)
 	return true, nil
 }
 
-func (l layers) discard(ctx context.Context, key string) {
+func (l layers) discard(ctx context.Context, at *location) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
-	_ = l.service.options.Blobs.Delete(ctx, l.tenant, key)
+	_ = l.blobs(at.Store).Delete(ctx, l.tenant, at.Key)
 }
 
 // A checkedBlob holds back the end of a blob that does not match its digest, since a reader may stop at a tar's or a frame's last byte.

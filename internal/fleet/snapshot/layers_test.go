@@ -66,25 +66,54 @@ func TestLayers_ABrokenBlobIsNamedAndTheSameBytesMendIt(t *testing.T) {
 }
 
 // elsewhere is another store.
-type elsewhere struct{ *queue.Blobs }
+type elsewhere struct{ blobs *queue.Blobs }
+
+func (e elsewhere) Put(ctx context.Context, _, key string, blob io.ReaderAt, size int64) error {
+	return e.blobs.Put(ctx, "elsewhere", key, blob, size)
+}
 
 func (e elsewhere) Get(ctx context.Context, _, key string) (io.ReadCloser, error) {
-	return e.Blobs.Get(ctx, "elsewhere", key)
+	return e.blobs.Get(ctx, "elsewhere", key)
+}
+
+func (e elsewhere) Has(ctx context.Context, _, key string, size int64) (bool, error) {
+	return e.blobs.Has(ctx, "elsewhere", key, size)
+}
+
+func (e elsewhere) Delete(ctx context.Context, _, key string) error {
+	return e.blobs.Delete(ctx, "elsewhere", key)
 }
 
 func (e elsewhere) List(ctx context.Context, _ string) ([]string, error) {
-	return e.Blobs.List(ctx, "elsewhere")
+	return e.blobs.List(ctx, "elsewhere")
 }
 
-func TestLayers_AWorkerWithAnotherStoreSaysSoAndCollectsNone(t *testing.T) {
+func TestLayers_AFleetThatLeavesJetStreamKeepsItsSnapshots(t *testing.T) {
 	r := newRig(t)
-	record := r.create(alice, "a", options{}, "text")
-	r.remove(record)
-	ours := r.service
-	r.service = r.serviceWith(snapshot.Options{Conn: r.conn, Blobs: elsewhere{r.blobs}, Store: "s3://bucket"})
-	wantError(t, r.service.Verify(r.ctx, tenant, record.Tree), wire.CodeInternal, "in the store jetstream, but this is set up for s3://bucket")
+	bucket := elsewhere{r.blobs}
+	before, after := r.service, r.serviceWith(snapshot.Options{Conn: r.conn, Blobs: bucket, Store: "s3://bucket"})
+	older := r.create(alice, "older", options{}, "old")
+	r.service = after
+	newer, err := after.Create(r.ctx, draft(alice, "newer", options{}), r.reusing(older.Tree.Volume[0], "not reused", "new"))
+	check(t, err)
 	r.collectAll()
-	check(t, ours.Verify(r.ctx, tenant, record.Tree))
+	r.wantTexts(newer.ID, "old", "new")
+	saved, _, err := snapshot.Backups{Service: after}.All(r.ctx, tenant)
+	check(t, err)
+	wantEqual(t, "the stores", []string{saved[0].Store, saved[1].Store}, []string{"jetstream", "s3://bucket"})
+	wantError(t, before.Verify(r.ctx, tenant, newer.Tree), wire.CodeInternal, "in the store s3://bucket, but this is set up for jetstream")
+
+	r.remove(newer)
+	r.service = before
+	r.collectAll()
+	check(t, after.Verify(r.ctx, tenant, newer.Tree))
+	r.service = after
+	r.remove(older)
+	r.collectAll()
+	r.wantEmpty()
+	left, err := bucket.List(r.ctx, tenant)
+	check(t, err)
+	wantEqual(t, "the bucket's blobs", len(left), 0)
 }
 
 func TestBlobs_StopWellBeforeTheServersAreFull(t *testing.T) {

@@ -41,7 +41,10 @@ const (
 type Options struct {
 	// Conn is a worker's or an operator's, whose key signs the records.
 	Conn *queue.Conn
-	// Blobs is required. Store says where it keeps them, as the configuration does; empty means JetStream.
+	// Bulk carries the blobs that are in JetStream. Nil means Conn.
+	Bulk *queue.Conn
+	// Blobs, if set, gets new layers in JetStream's place, and Store says where it is, as the configuration does.
+	// The layers that JetStream has already are still read, reused and collected.
 	Blobs Blobs
 	Store string
 	// SpoolDir is where layers wait for their upload. Empty means the system's folder for temporary files.
@@ -55,6 +58,7 @@ type Options struct {
 // Its calls try to reach NATS until ctx ends. Any refusal is a *wire.Error.
 type Service struct {
 	options      Options
+	stores       map[string]Blobs
 	index        index
 	now          func() wire.Instant
 	maxSnapshots int
@@ -67,11 +71,15 @@ type Service struct {
 // New touches nothing yet.
 func New(o Options) *Service {
 	o.Store = cmp.Or(o.Store, JetStream)
+	stores := map[string]Blobs{JetStream: queue.NewBlobs(cmp.Or(o.Bulk, o.Conn))}
+	if o.Blobs != nil {
+		stores[o.Store] = o.Blobs
+	}
 	if o.Count == nil {
 		o.Count = func(string, Event, int64) {}
 	}
 	return &Service{
-		options: o, index: o.Conn.SnapshotIndex(), now: func() wire.Instant { return wire.InstantOf(time.Now()) },
+		options: o, stores: stores, index: o.Conn.SnapshotIndex(), now: func() wire.Instant { return wire.InstantOf(time.Now()) },
 		maxSnapshots: maxSnapshots, renewEvery: grace / 4, views: map[string]*view{},
 	}
 }

@@ -59,6 +59,7 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 		can.WritableRoot = b.rootLacks == nil
 	}
 	can.Isolation, can.Images, can.Brokered, can.Transparent = wire.IsolationNamespaces, true, true, transparent
+	can.Snapshots, can.Mounts = true, true
 	can.Enforces = append(b.enforcedLimits(), wire.LimitDisk, wire.LimitNetwork, wire.LimitFSRead, wire.LimitFSWrite)
 	return provider{host.New(settings, can, b), settings, b, prober}, nil
 }

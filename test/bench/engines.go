@@ -45,6 +45,8 @@ func engines(b *bench) {
 	run.before = first.before
 	compare(15, first, run)
 	atLeast("new sessions in the time of one docker run", run.median()/first.median(), 10)
+
+	snapshotsBesideDocker(b, image)
 }
 
 // startFleet is not strict, since the testbed does not enforce NetworkPolicy.

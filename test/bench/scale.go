@@ -25,18 +25,12 @@ func scale(b *bench) {
 		{"stored results", 3000, func(f *fleet, n int) error { return together(8, n, f.inSession) }},
 		{"MB of output", 200, func(f *fleet, n int) error { return f.output(n * 1e6)() }},
 	} {
-		var took [2]time.Duration
-		var growth [2]float64
+		var costs [2]cost
 		for i, size := range []int{work.usual, 10 * work.usual} {
 			f := b.startFleet(fewAwake)
-			watch := watchGrowth(f.pid())
-			took[i] = elapsed(func() error { return work.do(f, size) })
-			growth[i], grown[work.name] = watch(), f
+			costs[i], grown[work.name] = costOf(f, func() error { return work.do(f, size) }), f
 		}
-		rows = append(rows, []string{
-			strconv.Itoa(work.usual) + " " + work.name, fmt.Sprintf("%.2f s, %.0f MB", took[0].Seconds(), growth[0]), fmt.Sprintf("%.2f s, %.0f MB", took[1].Seconds(), growth[1]),
-			fmt.Sprintf("%.1f times", float64(took[1])/float64(took[0])), fmt.Sprintf("%.1f times", growth[1]/growth[0]),
-		})
+		rows = append(rows, growthRow(strconv.Itoa(work.usual)+" "+work.name, costs))
 	}
 	check(display.Table(os.Stdout, rows))
 
@@ -45,6 +39,28 @@ func scale(b *bench) {
 	few, many := timed("warm true, with 10 sessions known", small.step(doTrue)), timed("with 10,000", grown["sessions"].step(doTrue))
 	compare(*samples, few, many, timed("with 30,000 stored results", grown["stored results"].step(doTrue)))
 	atMost("with 10,000 sessions, as a multiple of that with 10", many.median()/few.median(), 1.2)
+
+	snapshotsAtScale(b)
+}
+
+// A cost is the time of some work, and the MB that the worker grew by.
+type cost struct {
+	took   time.Duration
+	growth float64
+}
+
+func costOf(f *fleet, work func() error) cost {
+	watch := watchGrowth(f.pid())
+	took := elapsed(work)
+	return cost{took, watch()}
+}
+
+func (c cost) String() string { return fmt.Sprintf("%.2f s, %.0f MB", c.took.Seconds(), c.growth) }
+
+// growthRow takes the costs at the usual size and at ten times that.
+func growthRow(name string, costs [2]cost) []string {
+	usual, large := costs[0], costs[1]
+	return []string{name, usual.String(), large.String(), fmt.Sprintf("%.1f times", float64(large.took)/float64(usual.took)), fmt.Sprintf("%.1f times", large.growth/usual.growth)}
 }
 
 // deepQueue lets requests pile up behind one, and then waits for the last.

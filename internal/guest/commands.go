@@ -8,10 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/diskusage"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/volume"
 )
 
 // install readies a pod before its image starts: it copies this program to
@@ -59,6 +61,24 @@ func measure(folders []string) error {
 		_, err = fmt.Println(bytes)
 	}
 	return err
+}
+
+// VolumeArgs returns the arguments of CommandVolume. lower is a Nested.Lower, or empty for a read-only root.
+func VolumeArgs(path, lower string) []string {
+	return []string{CommandVolume, encodeArgument(volume.Volume{Path: path, Lower: lower, FirstID: FirstNestedID, IDs: NestedIDs})}
+}
+
+func serveVolume(argument string) error {
+	var v volume.Volume
+	if err := decodeArgument(argument, &v); err != nil {
+		return err
+	}
+	syscall.Umask(umask)
+	_ = v.Serve(struct { // the worker has been told of any failure, or has gone
+		io.Reader
+		io.Writer
+	}{os.Stdin, os.Stdout})
+	return nil
 }
 
 // erase follows no link, since a job may have put one in the place of a writable root's /tmp.

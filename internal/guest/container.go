@@ -16,6 +16,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest/memory"
 	"github.com/sandyard-project/sandyard/internal/guest/server"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
+	"github.com/sandyard-project/sandyard/internal/guest/volume"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -41,6 +42,10 @@ type Container struct {
 	Resolves bool `msgpack:"resolves,omitempty"`
 	// Stores, if set, is the path of a trust.Snapshot whose folders the engine has covered.
 	Stores string `msgpack:"stores,omitempty"`
+	// Config, if set, takes the place of the variables and the working directory of a session's image.
+	Config *Image `msgpack:"config,omitempty"`
+	// Volume, if set, is where the guest sees all of its volume, and so can capture and fill it.
+	Volume string `msgpack:"volume,omitempty"`
 }
 
 // Args returns the arguments that start such a guest.
@@ -74,6 +79,9 @@ func serveContainer(argument string) error {
 	if err := c.prepareEgress(&options); err != nil {
 		return err
 	}
+	if c.Volume != "" {
+		options.ServeVolume = volume.Volume{Path: c.Volume}.Serve
+	}
 	s := server.New(options)
 
 	ended := make(chan error, 1)
@@ -98,7 +106,7 @@ func containerOptions(config *Config, supervisor *process.Supervisor) server.Opt
 		memoryKills = limit.Kills
 	}
 	options := config.serverOptions(supervisor, limit)
-	options.MemoryKills = memoryKills
+	options.MemoryKills, options.Pause = memoryKills, process.PauseNamespace
 	if config.Image == nil {
 		options.ImageEnv = imageEnv()
 	}
@@ -145,11 +153,14 @@ func (c Container) image() (*Image, error) {
 		return nil, nil
 	}
 	image := &Image{Env: imageEnv(), Dir: c.Dir}
-	if len(wire.Marshal(image.Env)) > stream.MaxImageEnvBytes {
-		return nil, fmt.Errorf("the image's variables are over the limit of %d bytes", stream.MaxImageEnvBytes)
-	}
 	if dir, err := syscall.Getwd(); err == nil && dir != "/" {
 		image.Dir = dir
+	}
+	if c.Config != nil {
+		image.Env, image.Dir = c.Config.Env, c.Config.Dir
+	}
+	if len(wire.Marshal(image.Env)) > stream.MaxImageEnvBytes {
+		return nil, fmt.Errorf("the image's variables are over the limit of %d bytes", stream.MaxImageEnvBytes)
 	}
 	return image, os.Chdir("/")
 }

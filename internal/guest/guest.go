@@ -58,6 +58,8 @@ const (
 	CommandMeasure = "measure"
 	// CommandErase takes folders, and removes what they hold. It skips any that is missing or a link.
 	CommandErase = "erase"
+	// CommandVolume captures or fills a volume for the worker on its stdio: see VolumeArgs.
+	CommandVolume = "volume"
 )
 
 // UnknownCommand begins the error that every version gives for a subcommand that it lacks.
@@ -140,6 +142,8 @@ func Main(args []string) error {
 		return measure(args[1:])
 	case len(args) >= 2 && args[0] == CommandErase:
 		return erase(args[1:])
+	case len(args) == 2 && args[0] == CommandVolume:
+		return serveVolume(args[1])
 	}
 	return errors.New(UnknownCommand + "; to run something, use submit")
 }

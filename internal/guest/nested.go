@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/volume"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -18,7 +19,7 @@ const (
 )
 
 // UpperFolder is the part of Nested.Changes that has the changed files, each at its path in the sandbox.
-const UpperFolder = "upper"
+const UpperFolder = volume.Upper
 
 // Nested describes a sandbox with a writable root, in namespaces of its own inside a container. The container's pid 1 starts
 // as root, makes the sandbox, and then only waits for it. This travels as an argument, which jobs can read.

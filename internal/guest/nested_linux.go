@@ -15,6 +15,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/guest/duplex"
 	"github.com/sandyard-project/sandyard/internal/guest/server"
 	"github.com/sandyard-project/sandyard/internal/guest/standin"
+	"github.com/sandyard-project/sandyard/internal/guest/volume"
 	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -71,7 +72,7 @@ func nest(argument string) error {
 }
 
 func (n *Nested) upper() string { return filepath.Join(n.Changes, UpperFolder) }
-func (n *Nested) work() string  { return filepath.Join(n.Changes, "work") }
+func (n *Nested) work() string  { return filepath.Join(n.Changes, volume.Work) }
 
 func (n *Nested) prepareVolume() error {
 	err := errors.Join(os.MkdirAll(n.Changes, 0o700), os.MkdirAll(n.upper(), 0o755), os.MkdirAll(n.work(), 0o700))
@@ -99,10 +100,18 @@ func (n *Nested) config() Config {
 	if !isEmptyFolder(n.Home) {
 		plan.Mounts = append(plan.Mounts, confine.Mount{Source: n.Home, Target: confine.Home, Writable: true, Volume: true})
 	}
+	if exists(filepath.Join(n.Changes, volume.FilledMark)) { // what the snapshot lacks must not come back from the image
+		plan.Root.New, plan.Root.Unchanged = false, !exists(filepath.Join(n.upper(), "etc/resolv.conf"))
+	}
 	return Config{
 		Files: 1, Workspace: wire.Workspace, Temp: confine.Temp, Executable: confine.GuestPath,
 		Pids: n.Pids, PolledMemoryMB: n.PolledMemoryMB, Image: &n.Image, Plan: plan,
 	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 func isEmptyFolder(path string) bool {

@@ -93,6 +93,9 @@ func (c *Client) Transparent() bool { return c.welcome.Transparent }
 // PlainHTTP reports whether the guest's proxy carries requests for http:// URLs.
 func (c *Client) PlainHTTP() bool { return c.welcome.PlainHTTP }
 
+// Pauses reports whether the guest can pause its jobs.
+func (c *Client) Pauses() bool { return c.welcome.Pauses }
+
 // Lost is closed when the connection has ended.
 func (c *Client) Lost() <-chan struct{} { return c.session.CloseChan() }
 

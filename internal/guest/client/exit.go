@@ -36,15 +36,20 @@ func checkExit(e *stream.Exit) (stream.Exit, error) {
 		if e.Error == nil {
 			return stream.Exit{}, errors.New("the guest gave no reason for a failure")
 		}
-		exit.Lacking = e.Lacking
-		exit.Error = &wire.Error{Code: wire.CodeInternal, Message: printable(e.Error.Message), Retryable: e.Error.Retryable}
-		if slices.Contains(guestCodes, e.Error.Code) {
-			exit.Error.Code = e.Error.Code
-		}
+		exit.Lacking, exit.Error = e.Lacking, checkError(e.Error)
 	default:
 		return stream.Exit{}, fmt.Errorf("the guest sent the status %.40q", e.Status)
 	}
 	return exit, nil
+}
+
+// checkError rebuilds a guest's error from what a guest may say.
+func checkError(e *wire.Error) *wire.Error {
+	checked := &wire.Error{Code: wire.CodeInternal, Message: printable(e.Message), Retryable: e.Retryable}
+	if slices.Contains(guestCodes, e.Code) {
+		checked.Code = e.Code
+	}
+	return checked
 }
 
 // printable makes text short, valid UTF-8 and safe to show on a terminal.

@@ -53,6 +53,10 @@ type Options struct {
 	MemoryKills func() int64
 	// Began, if set, is called as each job begins.
 	Began func()
+	// Pause, if set, stops every process of every job.
+	Pause func() (resume func(), err error)
+	// ServeVolume, if set, captures and fills the sandbox's volume for a worker.
+	ServeVolume func(io.ReadWriter) error
 }
 
 // A Server serves one worker at a time.
@@ -62,6 +66,7 @@ type Server struct {
 	idle        *time.Timer
 	egressSetup egressSetup
 	contexts    contexts
+	pauser      *pauser
 	kills       atomic.Int64 // for memory, that a job has been blamed for
 
 	mu         sync.Mutex
@@ -85,7 +90,10 @@ func New(options Options) *Server {
 	if options.Image != nil {
 		welcome.Image = &stream.Image{Env: options.Image.Env, WritableRoot: options.writableRoot()}
 	}
-	return &Server{options: options, welcome: welcome, idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}
+	welcome.Pauses, welcome.HasVolume = options.Pause != nil, options.ServeVolume != nil
+	pauser := &pauser{pause: options.Pause}
+	options.Start = pauser.guard(options.Start)
+	return &Server{options: options, welcome: welcome, pauser: pauser, idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}
 }
 
 // Abandoned yields when no worker has been attached, and no job has run, for Linger.
@@ -180,6 +188,14 @@ func (s *Server) serveStream(st *yamux.Stream) {
 	}
 	if request.Egress != nil {
 		s.serveEgress(st, frames, request.Egress)
+		return
+	}
+	if request.Pause && s.welcome.Pauses {
+		s.pauser.serve(st, frames)
+		return
+	}
+	if request.Volume && s.welcome.HasVolume {
+		serveVolume(st, s.options.ServeVolume)
 		return
 	}
 	if request.Processes && s.options.Survivors != nil {

@@ -37,6 +37,9 @@ type Welcome struct {
 	Transparent bool `msgpack:"transparent,omitempty"`
 	// PlainHTTP says that its proxy turns a request for an http:// URL into a CONNECT.
 	PlainHTTP bool `msgpack:"plain_http,omitempty"`
+	// Pauses and HasVolume say that it takes Request.Pause and Request.Volume.
+	Pauses    bool `msgpack:"pauses,omitempty"`
+	HasVolume bool `msgpack:"has_volume,omitempty"`
 }
 
 // A Request is the first frame of a stream, and says what the stream is for.
@@ -52,6 +55,10 @@ type Request struct {
 	Egress *Egress `msgpack:"egress,omitempty"`
 	// Processes asks what jobs have left running. EventProcesses comes back, or from an older guest EventForgotten.
 	Processes bool `msgpack:"processes,omitempty"`
+	// Pause stops every job's processes. A Part comes back, the worker sends Holds, and another Part answers the last.
+	Pause bool `msgpack:"pause,omitempty"`
+	// Volume begins an exchange about the sandbox's files. A Part comes back, and then Held.
+	Volume bool `msgpack:"volume,omitempty"`
 }
 
 // MaxProcessNames bounds Event.Names.

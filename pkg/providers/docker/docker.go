@@ -133,7 +133,7 @@ func (p *provider) claim(info system.Info) wire.Capabilities {
 		named, _ := guard.NormaliseImage(p.images.name) // it may be an image's id
 		can.WritableRoot, can.DefaultImage = true, cmp.Or(named, p.images.name)
 	}
-	can.Brokered = true
+	can.Brokered, can.Snapshots = true, true
 	can.Isolation, can.Enforces = wire.IsolationContainer, []wire.Limit{wire.LimitNetwork, wire.LimitDisk}
 	if p.gVisor {
 		can.Isolation = wire.IsolationGVisor

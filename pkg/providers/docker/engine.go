@@ -94,37 +94,47 @@ func (d *daemon) run(ctx context.Context, config *dockercontainer.Config, host *
 }
 
 // output is run for a container that prints up to limit bytes.
-func (d *daemon) output(ctx context.Context, config *dockercontainer.Config, host *dockercontainer.HostConfig, files io.Reader, limit int64) (_ []byte, err error) {
+func (d *daemon) output(ctx context.Context, config *dockercontainer.Config, host *dockercontainer.HostConfig, files io.Reader, limit int64) (said []byte, err error) {
+	err = d.talk(ctx, config, host, files, func(stdio io.ReadWriter) (err error) {
+		said, err = io.ReadAll(io.LimitReader(stdio, limit))
+		return err
+	})
+	return said, err
+}
+
+// talk runs a container for as long as do uses its stdio, and then removes it.
+func (d *daemon) talk(ctx context.Context, config *dockercontainer.Config, host *dockercontainer.HostConfig, files io.Reader, do func(io.ReadWriter) error) (err error) {
 	// Not cut short, so that the container is always known, and then removed.
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
 	defer cancel()
 	c, err := d.ContainerCreate(bounded, config, host, nil, nil, "")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer func() { err = errors.Join(err, d.removeContainer(bounded, c.ID)) }()
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
+		defer cancel()
+		err = errors.Join(err, d.removeContainer(ctx, c.ID))
+	}()
 	if files != nil {
 		if err := d.CopyToContainer(bounded, c.ID, volumePath, files, dockercontainer.CopyToContainerOptions{}); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	pipes, err := d.stdio(ctx, c.ID, false)
+	pipes, err := d.stdio(ctx, c.ID, config.OpenStdin)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = pipes.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = pipes.Close() })()
 	if err := d.ContainerStart(bounded, c.ID, dockercontainer.StartOptions{}); err != nil {
-		return nil, err
+		return err
 	}
-	said, err := io.ReadAll(io.LimitReader(pipes, limit))
-	if err != nil {
-		return nil, err
-	}
+	err = do(pipes)
 	if complaint := pipes.complaint(); complaint != "" {
-		return nil, errors.New(complaint)
+		return errors.Join(err, errors.New(complaint))
 	}
-	return said, nil
+	return err
 }
 
 func unlessGone(err error) error {

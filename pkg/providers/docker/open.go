@@ -30,12 +30,18 @@ func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandb
 	if ref.Existing {
 		return p.reattach(ctx, b, ref)
 	}
+	if err := container.CheckBase(ref.Base, p.writable); err != nil {
+		return nil, err
+	}
 	choose := p.images.ensureRoot
 	if p.writable {
 		choose = p.roots.choose
 	}
 	from, err := choose(ctx, b, ref)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkBeneath(ref.Base, from); err != nil {
 		return nil, err
 	}
 	ref.Image = from.pinned
@@ -57,7 +63,7 @@ func (p *provider) reuse(ctx context.Context, b box, ref providers.Ref, from roo
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	c, err := p.inspect(ctx, b)
-	if c == nil || !p.suits(c, from, ref.Egress) {
+	if c == nil || !p.suits(c, from, ref.Egress) || !isFilled(c.Config.Labels, ref.Base) {
 		return nil, err
 	}
 	s, err := p.attach(ctx, b, c, ref, false)
@@ -102,7 +108,11 @@ func (p *provider) reattach(ctx context.Context, b box, ref providers.Ref) (prov
 
 // replace makes a container in place of whatever the sandbox has, and keeps its volume.
 func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from root) (s providers.Sandbox, err error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	timeout := stepTimeout
+	if ref.Base != nil {
+		timeout += pullTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := p.Discard(ctx, b.handle()); err != nil {
 		return nil, err
@@ -138,7 +148,10 @@ func (p *provider) replace(ctx context.Context, b box, ref providers.Ref, from r
 			return nil, fmt.Errorf("give the volume back to the sandbox's user: %w", err)
 		}
 	}
-	config, host := p.spec(b, from, v)
+	if err := p.fill(ctx, b, ref, from); err != nil {
+		return nil, fmt.Errorf("fill the volume from its snapshot: %w", err)
+	}
+	config, host := p.spec(b, from, v, ref.Base)
 	c, err := p.engine.ContainerCreate(ctx, config, host, nil, nil, b.name)
 	if err != nil {
 		return nil, fmt.Errorf("make the container: %w", err)

@@ -25,7 +25,7 @@ var nestCapabilities = []string{"SYS_ADMIN", "SETUID", "SETGID", "CHOWN", "DAC_O
 
 // writableSpec describes the container of a sandbox with a writable root.
 func writableSpec(b box, from root, inside guest.Nested) (*dockercontainer.Config, *dockercontainer.HostConfig) {
-	inside.Image, inside.Lower = *from.jobs, path.Join(copyPath, copyFiles)
+	inside.Lower = path.Join(copyPath, copyFiles)
 	config, host := nestSpec(b, inside)
 	host.Mounts = []mount.Mount{wholeVolume(b, false), copyMount(b.owner, from.ID, true), pinMount(b, from)}
 	return config, host

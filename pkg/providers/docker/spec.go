@@ -1,8 +1,10 @@
 package docker
 
 import (
+	"cmp"
 	"fmt"
 	"path"
+	"strconv"
 
 	dockercontainer "github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/volume"
@@ -62,21 +64,26 @@ func guestConfig(b box, imageID string, args ...string) *dockercontainer.Config 
 }
 
 // spec describes a sandbox's container.
-func (p *provider) spec(b box, from root, v volume.Volume) (config *dockercontainer.Config, host *dockercontainer.HostConfig) {
+func (p *provider) spec(b box, from root, v volume.Volume, base *providers.Base) (config *dockercontainer.Config, host *dockercontainer.HostConfig) {
 	limits, threads, polledMB := p.settings.Limits, int64(guestThreads), int64(0)
 	if p.pollsMemory {
 		polledMB = limits.MemoryMB
 	}
 	if p.writable {
-		config, host = writableSpec(b, from, guest.Nested{Pids: limits.Pids, PolledMemoryMB: polledMB, ShmBytes: sandbox.ShmBytes(limits)})
+		jobs := cmp.Or(container.ImageOf(base), from.jobs)
+		config, host = writableSpec(b, from, guest.Nested{Image: *jobs, Pids: limits.Pids, PolledMemoryMB: polledMB, ShmBytes: sandbox.ShmBytes(limits)})
 		threads += nestThreads
 	} else {
-		config, host = p.readOnlySpec(b, from, v, guest.Container{Pids: limits.Pids, PolledMemoryMB: polledMB})
+		config, host = p.readOnlySpec(b, from, v, guest.Container{Pids: limits.Pids, PolledMemoryMB: polledMB, Config: container.ImageOf(base)})
 	}
 	config.Hostname, config.OpenStdin, host.Runtime = "sandbox", true, p.runtime
 	config.Labels[container.LabelConfigHash], config.Labels[labelGuest] = p.configHash(from.ID), p.guest.digest
 	config.Labels[labelEgress] = p.egressLabel(from.stores.encoded != nil)
 	config.Labels[container.KeyImage] = from.pinned // even if empty, or the image's own label would be inherited
+	config.Labels[container.KeySerial] = ""
+	if base != nil {
+		config.Labels[container.KeySerial] = strconv.FormatUint(base.Serial, 10)
+	}
 
 	if limits.MemoryMB > 0 && p.enforces(wire.LimitMemory) && !p.pollsMemory {
 		host.Memory, host.MemorySwap = limits.MemoryMB<<20, limits.MemoryMB<<20

@@ -15,6 +15,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/volume"
 
+	guestvolume "github.com/sandyard-project/sandyard/internal/guest/volume"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -23,7 +24,7 @@ import (
 // sees all of it read-only at volumePath, and can write only through three views.
 // A writable root keeps its changes there too, in rootFolder.
 const (
-	rootFolder = "root"
+	rootFolder = guestvolume.Root
 	volumePath = "/.sandyard"
 	guestFile  = "guest"
 	guestPath  = volumePath + "/" + guestFile
@@ -81,6 +82,9 @@ func (g guestProgram) seedArchive(forAgent bool, stores []byte) (*bytes.Buffer, 
 	}
 	err = errors.Join(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: rootFolder + "/", Mode: 0o700, ModTime: now}))
 	err = errors.Join(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: container.TempFolder + "/", Mode: 0o1777, ModTime: now}))
+	err = errors.Join(err, w.WriteHeader(&tar.Header{
+		Typeflag: tar.TypeDir, Name: guestvolume.State + "/", Mode: 0o700, Uid: container.UID, Gid: container.UID, ModTime: now,
+	}))
 	add := func(name string, mode int64, content []byte) {
 		err = errors.Join(err, w.WriteHeader(&tar.Header{Name: name, Mode: mode, Size: int64(len(content)), ModTime: now}))
 		_, written := w.Write(content)

@@ -17,6 +17,7 @@ func imageOf(pod *corev1.Pod) string { return pod.Annotations[container.KeyImage
 // runAndPin makes the sandbox's pod, and returns it once it runs and any image of the session's is known by its digest.
 func (o *opening) runAndPin(ctx context.Context) (*corev1.Pod, error) {
 	pod := o.newPod(o.at, o.ref.Scope, o.image)
+	o.allowSnapshots(&pod.Spec, o.ref)
 	pod.OwnerReferences = ownedBy(o.claim) // EKS applies no policy to a pod that has no owner
 	pod.Annotations[annotationGeneration] = o.generation()
 	if err := o.runPod(ctx, pod); err != nil || o.image == "" || container.IsPinned(o.image) {

@@ -18,6 +18,7 @@ var (
 	_ providers.Discarder    = (*provider)(nil)
 	_ providers.Granting     = (*provider)(nil)
 	_ providers.Impersonator = (*provider)(nil)
+	_ providers.Snapshotter  = (*provider)(nil)
 )
 
 type provider struct {
@@ -62,6 +63,7 @@ func (p *provider) GrantsRights() bool {
 func (p *provider) Capabilities() wire.Capabilities {
 	capabilities := container.Capabilities(p.settings, p.site)
 	capabilities.Isolation, capabilities.Movable, capabilities.Brokered = wire.IsolationContainer, true, true
+	capabilities.Snapshots = true
 	capabilities.Enforces = []wire.Limit{wire.LimitMemory, wire.LimitCPU}
 	if p.probesNetwork() || p.keys.NetworkPolicy {
 		capabilities.Enforces = append(capabilities.Enforces, wire.LimitNetwork)

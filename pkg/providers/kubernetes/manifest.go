@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandyard-project/sandyard/internal/guest"
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/confighash"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
@@ -27,6 +28,8 @@ const (
 	guestPath   = guestFolder + "/guest"
 	// claimFolder is where the init container sees all of the claim.
 	claimFolder = "/volume"
+	// guestClaim is where the guest does.
+	guestClaim = guestFolder + "/volume"
 
 	// Sandboxes are mostly idle, so they reserve little of a node.
 	requestMB, requestMilliCPU = 64, 25
@@ -108,6 +111,21 @@ func moveTempToClaim(spec *corev1.PodSpec) {
 	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == "tmp" })
 }
 
+// allowSnapshots shows the guest all of the claim, and gives it what a snapshot says of jobs. It too comes after the hash.
+func (p *provider) allowSnapshots(spec *corev1.PodSpec, ref providers.Ref) {
+	installer, server := &spec.InitContainers[0], &spec.Containers[0]
+	installer.Command = append(installer.Command, guestClaim)
+	server.VolumeMounts = append(server.VolumeMounts, corev1.VolumeMount{Name: "files", MountPath: guestClaim})
+	inside := p.inside(ref.Scope, ref.Image != "")
+	inside.Volume, inside.Config = guestClaim, container.ImageOf(ref.Base)
+	server.Command = append([]string{guestPath}, inside.Args()...)
+}
+
+func (p *provider) inside(scope wire.Digest, sessionImage bool) guest.Container {
+	way := ways[p.keys.Connect]
+	return guest.Container{Network: way.network, Address: way.address, Fleet: p.settings.Fleet, Scope: scope, SessionImage: sessionImage}
+}
+
 // installer also makes the claim's folders, which the kubelet would give to root.
 func (p *provider) installer() corev1.Container {
 	c := p.confined("install", p.keys.GuestImage)
@@ -120,14 +138,12 @@ func (p *provider) installer() corev1.Container {
 }
 
 func (p *provider) server(scope wire.Digest, sessionImage bool) corev1.Container {
-	way := ways[p.keys.Connect]
 	c := p.confined(mainContainer, p.keys.Image)
 	if sessionImage {
 		// The node may have the image through someone else's login, so the registry is always asked.
 		c.Image, c.ImagePullPolicy, c.WorkingDir = "", corev1.PullAlways, ""
 	}
-	inside := guest.Container{Network: way.network, Address: way.address, Fleet: p.settings.Fleet, Scope: scope, SessionImage: sessionImage}
-	c.Command = append([]string{guestPath}, inside.Args()...)
+	c.Command = append([]string{guestPath}, p.inside(scope, sessionImage).Args()...)
 	c.VolumeMounts = []corev1.VolumeMount{
 		{Name: "guest", MountPath: guestFolder, ReadOnly: true},
 		{Name: "files", MountPath: wire.Workspace, SubPath: container.WorkspaceFolder},

@@ -28,6 +28,9 @@ type opening struct {
 }
 
 func (p *provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
+	if err := container.CheckBase(ref.Base, false); err != nil {
+		return nil, err
+	}
 	asUser, err := p.cluster.as(ref.As)
 	if err != nil {
 		return nil, err
@@ -61,7 +64,8 @@ func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (_ providers.Sand
 	if err != nil {
 		return nil, err
 	}
-	suits := o.claim != nil && o.claim.DeletionTimestamp == nil && (!o.probesNetwork() || pod.Annotations[annotationUnprobed] == "") &&
+	suits := o.claim != nil && o.claim.DeletionTimestamp == nil && !needsFill(o.claim, o.ref.Base) &&
+		(!o.probesNetwork() || pod.Annotations[annotationUnprobed] == "") &&
 		imageOf(pod) == o.image && (o.image == "" || container.IsPinned(o.image)) &&
 		pod.Labels[container.LabelConfigHash] == o.newPod(o.at, o.ref.Scope, o.image).Labels[container.LabelConfigHash]
 
@@ -82,7 +86,14 @@ func (o *opening) resume(ctx context.Context, pod *corev1.Pod) (_ providers.Sand
 
 // finish is the last step of an Open that jobs may follow.
 func (o *opening) finish(ctx context.Context, s providers.Sandbox) (providers.Sandbox, error) {
-	if err := o.markUsed(ctx); err != nil {
+	var err error
+	if needsFill(o.claim, o.ref.Base) {
+		err = o.fill(ctx)
+	}
+	if err == nil {
+		err = o.markUsed(ctx)
+	}
+	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}

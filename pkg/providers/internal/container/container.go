@@ -3,6 +3,7 @@ package container
 
 import (
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
+	"github.com/sandyard-project/sandyard/internal/guest/volume"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/program"
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -17,9 +18,9 @@ const (
 
 // The folders of a volume that become wire.Workspace, Home and Temp.
 const (
-	WorkspaceFolder = "workspace"
-	HomeFolder      = "home"
-	TempFolder      = "tmp"
+	WorkspaceFolder = volume.Workspace
+	HomeFolder      = volume.Home
+	TempFolder      = volume.Temp
 )
 
 // BaseImage is the one that `make image` builds, and the default.

@@ -71,6 +71,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 	}
 	switch {
 	case err == nil:
+		remember(options.Handle, guest)
 		return &sandbox{guest: guest, options: options}, nil
 	case errors.Is(err, client.ErrSuperseded):
 		return nil, providers.ErrSuperseded

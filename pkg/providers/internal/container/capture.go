@@ -1,0 +1,118 @@
+package container
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/sandyard-project/sandyard/internal/guest/client"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/scrub"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// maxLayers is the depth at which a stack is packed whole again.
+const maxLayers = 16
+
+// LayerLimit bounds a layer's plain tar, for a volume of diskMB, or of no stated size. It leaves room for headers and holes.
+func LayerLimit(diskMB int64) int64 {
+	const unstatedMB, slackMB = 128 << 10, 1 << 10
+	if diskMB <= 0 {
+		diskMB = unstatedMB
+	}
+	return (2*min(diskMB, 1<<40) + slackMB) << 20
+}
+
+// WithGuest calls do with the connection of a sandbox. If that is not open it is opened for the call, and then left as it was found.
+func WithGuest(ctx context.Context, p providers.Provider, ref providers.Ref, found providers.Listing, do func(*client.Client) error) (err error) {
+	if guest := sandbox.GuestOf(found.Handle); guest != nil && found.Running {
+		return do(guest)
+	}
+	ref.Existing = false
+	s, err := p.Open(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = s.Close()
+		if !found.Running {
+			err = errors.Join(err, p.Stop(context.WithoutCancel(ctx), found.Handle))
+		}
+	}()
+	guest := sandbox.GuestOf(found.Handle)
+	if guest == nil {
+		return providers.ErrGone
+	}
+	return do(guest)
+}
+
+// A Capture is one snapshot of a sandbox.
+type Capture struct {
+	Guest  *client.Client
+	Volume *client.Volume
+	Store  providers.LayerWriter
+	// Since is what the volume's index describes, if the sandbox is known to have a right to those layers.
+	Since wire.Tree
+	// Root takes the changes to a writable root too.
+	Root bool
+	// Limit is a LayerLimit.
+	Limit int64
+}
+
+// Run stores the sandbox's files, and keeps their index for the next time.
+func (c Capture) Run(ctx context.Context) (tree wire.Tree, err error) {
+	if tree.Volume, err = c.reuse(ctx, c.Since.Volume); err != nil {
+		return tree, err
+	}
+	if tree.Root, err = c.reuse(ctx, c.Since.Root); err != nil {
+		return tree, err
+	}
+	err = c.Guest.WhilePaused(ctx, func() (err error) {
+		if tree.Volume, err = c.add(ctx, false, tree.Volume); err == nil && c.Root {
+			tree.Root, err = c.add(ctx, true, tree.Root)
+		}
+		return err
+	})
+	if err != nil {
+		return wire.Tree{}, err
+	}
+	return tree, c.Volume.Keep(tree)
+}
+
+// reuse returns a stack if a layer can go on top of it, and else nil.
+func (c Capture) reuse(ctx context.Context, stack []wire.Layer) ([]wire.Layer, error) {
+	if len(stack) == 0 || len(stack) >= maxLayers {
+		return nil, nil
+	}
+	if kept, err := c.Store.Reuse(ctx, stack); !kept || err != nil {
+		return nil, err
+	}
+	return slices.Clone(stack), nil
+}
+
+// add puts what has changed on top of a stack.
+func (c Capture) add(ctx context.Context, root bool, stack []wire.Layer) ([]wire.Layer, error) {
+	packed, err := c.Volume.Pack(root, len(stack) == 0, c.Limit)
+	if err != nil {
+		return nil, err
+	}
+	const emptyTarBytes = 1024
+	tar := bufio.NewReader(packed)
+	if start, err := tar.Peek(emptyTarBytes + 1); errors.Is(err, io.EOF) && len(bytes.Trim(start, "\x00")) == 0 {
+		return stack, nil
+	}
+	content := io.NopCloser(tar)
+	if root {
+		content = scrub.WithoutWorkersRoots(tar)
+	}
+	defer content.Close()
+	layer, err := c.Store.Add(ctx, content)
+	if err == nil { // the guest's verdict follows the tar's own end
+		_, err = io.Copy(io.Discard, tar)
+	}
+	return append(stack, layer), err
+}

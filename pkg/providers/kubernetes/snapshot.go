@@ -1,0 +1,92 @@
+package kubernetes
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sandyard-project/sandyard/internal/guest/client"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/container"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// annotationTree holds a hash of a claim's last snapshot. Jobs can write all of a claim, so only this
+// shows that the layers which its index names are its own, and only container.KeySerial that it has been filled.
+const annotationTree = "sandyard.dev/tree"
+
+func hashOf(tree wire.Tree) string { return wire.SHA256(sha256.Sum256(wire.Marshal(tree))).String() }
+
+// Capture implements providers.Snapshotter.
+func (p *provider) Capture(ctx context.Context, ref providers.Ref, store providers.LayerWriter) (captured providers.Captured, err error) {
+	at := p.locate(ref)
+	pod, err := get[corev1.Pod](ctx, p.cluster, pods, at)
+	if err != nil {
+		return captured, p.cluster.explain("look for the pod", err)
+	}
+	if ref.Base != nil && ref.Image != "" {
+		captured.Config = ref.Base.Config
+	}
+	err = container.WithGuest(ctx, p, ref, providers.Listing{Handle: at.handle(), Running: isRunning(pod)}, func(guest *client.Client) error {
+		claim, err := get[corev1.PersistentVolumeClaim](ctx, p.cluster, claims, at)
+		if claim == nil || err != nil {
+			return errors.Join(errors.New("the sandbox's claim was not found"), err)
+		}
+		return withVolume(ctx, guest, func(v *client.Volume) (err error) {
+			capture := container.Capture{Guest: guest, Volume: v, Store: store, Limit: container.LayerLimit(p.keys.StorageMB)}
+			if held := hashOf(v.Held.Tree); held == claim.Annotations[annotationTree] || ref.Base != nil && held == hashOf(ref.Base.Tree) {
+				capture.Since = v.Held.Tree
+			}
+			if captured.Tree, err = capture.Run(ctx); err != nil {
+				return err
+			}
+			return p.cluster.explain("note the snapshot on the claim", p.cluster.annotate(ctx, claims, claim, annotationTree, new(hashOf(captured.Tree))))
+		})
+	})
+	return captured, err
+}
+
+// withVolume ends the guest's connection if ctx ends first.
+func withVolume(ctx context.Context, guest *client.Client, do func(*client.Volume) error) error {
+	defer context.AfterFunc(ctx, func() { _ = guest.Close() })()
+	conn, err := guest.OpenVolume()
+	if errors.Is(err, errors.ErrUnsupported) {
+		return wire.Errorf(wire.CodeCapabilityUnsupported, "the sandbox's guest is too old for snapshots; "+
+			"pause the session, which ends its processes, and try again once the profile's guest_image is the worker's own version")
+	} else if err != nil {
+		return err
+	}
+	defer conn.Close()
+	v, err := client.NewVolume(conn)
+	if err != nil {
+		return err
+	}
+	return do(v)
+}
+
+// needsFill reports whether the files of a claim must give way to a base.
+func needsFill(claim *corev1.PersistentVolumeClaim, base *providers.Base) bool {
+	serial, err := strconv.ParseUint(claim.Annotations[container.KeySerial], 10, 64)
+	return container.NeedsFill(base, err == nil, serial)
+}
+
+// fill is for a pod that has run no job. If it is cut short, the next Open does it again, in a new pod.
+func (o *opening) fill(ctx context.Context) error {
+	guest, base := sandbox.GuestOf(o.at.handle()), o.ref.Base
+	if guest == nil {
+		return providers.ErrGone
+	}
+	o.report("copying the snapshot's files to the sandbox")
+	err := withVolume(ctx, guest, func(v *client.Volume) error {
+		return container.Fill(ctx, v, base, container.LayerLimit(o.keys.StorageMB))
+	})
+	if err != nil {
+		return err
+	}
+	serial := strconv.FormatUint(base.Serial, 10)
+	return o.cluster.explain("mark the claim as filled", o.cluster.annotate(ctx, claims, o.claim.DeepCopy(), container.KeySerial, &serial))
+}

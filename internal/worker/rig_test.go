@@ -53,6 +53,9 @@ type puppet struct {
 	pull func(context.Context, providers.Ref) (string, error)
 	// image is the profile's own.
 	image string
+	// snapshots says that it has them. capturing, if set, gives the error of each Capture.
+	snapshots bool
+	capturing func(context.Context) error
 }
 
 func (p *puppet) note(call string) {
@@ -77,6 +80,7 @@ func (p *puppet) Capabilities() wire.Capabilities {
 	can := wire.Capabilities{Operations: wire.SandboxOps(), Ecosystems: []string{"python", "node"}, Background: true}
 	can.Brokered, can.Movable, can.Collects = p.brokered, p.movable, p.collects
 	can.Images, can.DefaultImage = p.pull != nil, p.image
+	can.Snapshots, can.Mounts = p.snapshots, p.snapshots
 	if p.brokered {
 		can.Enforces = []wire.Limit{wire.LimitNetwork}
 	}

@@ -88,11 +88,7 @@ func listSnapshots(ctx context.Context, services *job.Services, r *admission.Req
 		result.Snapshots = page
 		return result, err
 	}
-	find := store.Find
-	if r.Body.Steps {
-		find = store.FindStep
-	}
-	found, err := find(ctx, owner, r.Body.Snapshot)
+	found, err := store.Find(ctx, owner, r.Body.Snapshot)
 	if err == nil {
 		result.Snapshots = append(result.Snapshots, found.Info())
 	} else if wire.CodeOf(err) != wire.CodeNotFound {

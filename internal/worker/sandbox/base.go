@@ -17,7 +17,6 @@ import (
 type Snapshots interface {
 	Create(ctx context.Context, draft snapshot.Draft, fill func(providers.LayerWriter) (snapshot.Content, error)) (*snapshot.Record, error)
 	Find(ctx context.Context, owner snapshot.Owner, idOrName string) (*snapshot.Record, error)
-	FindStep(ctx context.Context, owner snapshot.Owner, idOrName string) (*snapshot.Record, error)
 	Get(ctx context.Context, tenant, agent, id string) (*snapshot.Record, error)
 	List(ctx context.Context, owner snapshot.Owner, after uint64, steps bool) (page []wire.SnapshotInfo, next uint64, err error)
 	Remove(ctx context.Context, owner snapshot.Owner, idOrName string) (*snapshot.Record, error)

@@ -48,6 +48,8 @@ func checkRunnable(s *snapshot.Record, p *profile.Profile) error {
 	case len(s.Tree.Root) > 0 && !p.Public.WritableRoot:
 		return wire.Errorf(wire.CodePermissionDenied,
 			"the snapshot holds changes to a root file system, which the policy of profile %q does not permit (writable_root); trying again will not help", p.Config.Name)
+	case len(s.Tree.Root) > 0 && s.Image == "" && s.Provider != p.Config.Type:
+		return wire.Errorf(wire.CodeCapabilityUnsupported, "the snapshot holds changes to an image that only its own back end, %.40s, can find", s.Provider)
 	}
 	return nil
 }

@@ -33,6 +33,9 @@ type lastCapture struct {
 
 func lastCaptureOf(volume, stack string) string { return filepath.Join(volume, stack+".captured") }
 
+// before names the record of the capture that a stack's last one built on. The store may refuse a snapshot after its capture.
+func before(stack string) string { return stack + "-before" }
+
 // keep may fail, since an earlier record is as true as this one, and without any the next capture only stores more.
 func (l lastCapture) keep(volume, stack string) {
 	path := lastCaptureOf(volume, stack)
@@ -68,6 +71,8 @@ type stack struct {
 	merged  bool
 	spool   *os.File
 	changed bool
+	// onLast says that state began as the last capture, whose layers are therefore stored.
+	onLast bool
 }
 
 func (c capture) run(ctx context.Context, ref providers.Ref, jobs pause.Sandbox) (providers.Captured, error) {
@@ -154,7 +159,7 @@ func (c capture) take(ctx context.Context, jobs pause.Sandbox, volume, root *sta
 // planVolume builds on the last capture, or else on the base, or else on nothing.
 func (c capture) planVolume(ctx context.Context, s *stack) error {
 	last := readLastCapture(c.place.Volume, s.name)
-	if ok, err := c.buildOn(ctx, s, last, maxDepth); ok || err != nil {
+	if ok, err := c.buildOnCapture(ctx, s, last, maxDepth); ok || err != nil {
 		return err
 	}
 	limit := maxDepth
@@ -173,11 +178,20 @@ func (c capture) planRoot(ctx context.Context, s *stack) error {
 		return wire.Errorf(wire.CodeTooLarge, "the sandbox's root lies on %d layers, which is the limit", layer.MaxLayers)
 	}
 	limit := min(max(maxDepth, len(s.base)+2), len(s.base)+room)
-	if ok, err := c.buildOn(ctx, s, readLastCapture(c.place.Volume, s.name), limit); ok || err != nil {
+	if ok, err := c.buildOnCapture(ctx, s, readLastCapture(c.place.Volume, s.name), limit); ok || err != nil {
 		return err
 	}
 	s.state = lastCapture{Layers: s.base}
 	return c.mustReuse(ctx, s.base)
+}
+
+// buildOnCapture builds on the last capture, or on the one before if the store never got that.
+func (c capture) buildOnCapture(ctx context.Context, s *stack, last lastCapture, limit int) (ok bool, err error) {
+	s.onLast, err = c.buildOn(ctx, s, last, limit)
+	if s.onLast || err != nil || len(last.Layers) >= limit {
+		return s.onLast, err
+	}
+	return c.buildOn(ctx, s, readLastCapture(c.place.Volume, before(s.name)), limit)
 }
 
 // buildOn reports false unless there are some layers, fewer than the limit, and the store still has them.
@@ -238,6 +252,11 @@ func (c capture) add(ctx context.Context, s *stack) error {
 		return err
 	}
 	s.state.Layers = append(slices.Clone(s.state.Layers), added)
+	if s.onLast { // if this fails, the next capture only stores more
+		earlier := lastCaptureOf(c.place.Volume, before(s.name))
+		_ = os.Remove(earlier)
+		_ = os.Link(lastCaptureOf(c.place.Volume, s.name), earlier)
+	}
 	s.state.keep(c.place.Volume, s.name)
 	return nil
 }

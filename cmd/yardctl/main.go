@@ -33,7 +33,7 @@ type commands struct {
 	Workers   workersCommands   `cmd:"" help:"Manage workers' keys."`
 	Operators operatorsCommands `cmd:"" help:"Manage operators' keys."`
 	Status    statusCommand     `cmd:"" help:"Show the workers, the queue and what needs attention." example:"status --check"`
-	Drain     drainCommand      `cmd:"" help:"Have a node take no new sessions, and give away those that can move." example:"drain $node"`
+	Drain     drainCommand      `cmd:"" help:"Have a node take no new sessions, and move those that it has to other nodes, with their files." example:"drain $node"`
 	Undrain   undrainCommand    `cmd:"" help:"Let a drained node take sessions again." example:"undrain $node"`
 	Sessions  sessionsCommands  `cmd:"" help:"List, destroy and mend sessions."`
 	Jobs      jobsCommand       `cmd:"" help:"List what runs and what waits." example:"jobs --tenant acme"`

@@ -17,8 +17,9 @@ spec:
     spec:
       serviceAccountName: worker
       enableServiceLinks: false
-      # A hand-over takes moments, but waits for a download, and for a job in an attached pod.
-      terminationGracePeriodSeconds: 150
+      # A hand-over takes moments, but waits for a download, and for a job in an attached pod. A move waits for its
+      # session's running job, and then stores its files. So allow the longest policy.timeout, and the time for those.
+      terminationGracePeriodSeconds: 600
       securityContext:
         runAsNonRoot: true
         runAsUser: 1000
@@ -34,7 +35,8 @@ spec:
         - name: worker
           image: sandyard-worker
           imagePullPolicy: IfNotPresent
-          command: [worker, run, --config, /etc/sandyard/config/config.yaml]
+          # Its state ends with the pod. So if a local or Docker profile is added, those sessions must leave first.
+          command: [worker, run, --move-on-sigterm, --config, /etc/sandyard/config/config.yaml]
           env:
             - {name: SANDYARD_HOME, value: /var/lib/sandyard/state}
           ports:

@@ -79,10 +79,12 @@ func (ss Sessions) List(ctx context.Context, pick Selection) ([]Session, error) 
 			})
 		}
 	}
-	slices.SortFunc(sessions, func(a, b Session) int {
-		return slices.CompareFunc([]string{a.Tenant, a.Agent, a.User, a.Profile, a.Session}, []string{b.Tenant, b.Agent, b.User, b.Profile, b.Session}, strings.Compare)
-	})
+	slices.SortFunc(sessions, byName)
 	return sessions, nil
+}
+
+func byName(a, b Session) int {
+	return slices.CompareFunc([]string{a.Tenant, a.Agent, a.User, a.Profile, a.Session}, []string{b.Tenant, b.Agent, b.User, b.Profile, b.Session}, strings.Compare)
 }
 
 // Destroy sends each session a destroy, which waits its turn, and returns what became of each.

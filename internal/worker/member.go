@@ -2,12 +2,14 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/sourcegraph/conc"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
@@ -37,6 +39,7 @@ type member struct {
 	services  *job.Services
 	sweeper   *sweep.Sweeper
 	snapshots *snapshot.Service
+	uploads   *semaphore.Weighted // of the sessions that are moving
 
 	mu       sync.Mutex
 	leaving  bool
@@ -60,6 +63,7 @@ func newMember(w *Worker, node *queue.Node, snapshots *snapshot.Service, registr
 	stranded := sweep.NewStranded(node, &w.advert)
 	return &member{
 		worker: w, node: node, snapshots: snapshots, sessions: map[*queue.Session]*session.Session{}, tenants: map[string]*capacity.Tenant{},
+		uploads: semaphore.NewWeighted(movesAtOnce),
 		sweeper: &sweep.Sweeper{NodeID: id, Node: node, Profiles: w.profiles, Pool: w.pool, Locks: &w.locks, Stranded: stranded, Log: w.log},
 		services: &job.Services{
 			Config: w.options.Config, StateDir: w.options.StateDir, Admitter: admitter, Output: w.output, Pins: &w.pins,
@@ -103,7 +107,7 @@ func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 		return err
 	}
 	defer m.worker.locks.Unlock(owned.Place.Scope)
-	if err := m.sweeper.DestroyAbandoned(ctx, owned.Place.Scope); err != nil {
+	if err := errors.Join(m.sweeper.DestroyAbandoned(ctx, owned.Place.Scope), m.sweeper.DestroyMoved(ctx, owned.Place)); err != nil {
 		event.Sleep(ctx, time.Second) // its entries bring the session straight back
 		return err
 	}
@@ -119,7 +123,13 @@ func (m *member) Serve(ctx context.Context, owned *queue.Session) error {
 		defer m.mu.Unlock()
 		delete(m.sessions, owned)
 	}()
-	return s.Serve()
+	err := s.Serve()
+	if owned.Record().Sandbox.Unplaced() { // before the hand-over, so that a drain which has ended has left nothing
+		if err := m.sweeper.DestroyMoved(ctx, owned.Place); err != nil && ctx.Err() == nil {
+			m.worker.log.Warn().Err(err).Msg("left the copy of a session that has moved for the next sweep")
+		}
+	}
+	return err
 }
 
 func (m *member) served() map[*queue.Session]*session.Session {
@@ -166,6 +176,9 @@ func (m *member) Query(ctx context.Context, place queue.Place, message []byte) (
 func (m *member) Maintain(ctx context.Context) {
 	for {
 		next := m.sweeper.Sweep(ctx)
+		if m.moveDue(ctx) {
+			next = min(next, time.Second)
+		}
 		if m.node.Members.Draining() {
 			m.handOverMovable()
 			next = min(next, handOverAgain)

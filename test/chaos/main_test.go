@@ -20,6 +20,7 @@ var (
 	seed     = flag.Uint64("seed", 1, "chooses the faults, their order and the duplicates")
 	requests = flag.Int("requests", 10_000, "how many to send, at least")
 	rounds   = flag.Int("rounds", 1, "how often to go through the faults")
+	moves    = flag.Bool("moves", false, "run only the scenario of snapshots, forks, restores and moves")
 
 	binDir      = os.Getenv("SANDYARD_TEST_BIN")
 	releasedDir = os.Getenv("SANDYARD_RELEASED_BIN")
@@ -31,6 +32,10 @@ func TestMain(m *testing.M) {
 	if binDir == "" || releasedDir == "" {
 		fmt.Fprintln(os.Stderr, "SANDYARD_TEST_BIN or SANDYARD_RELEASED_BIN is not set; `make chaos` sets both")
 		os.Exit(1)
+	}
+	flag.Parse()
+	if *moves {
+		_ = flag.Set("test.run", "^TestMoves$") // the flag exists, and takes any text
 	}
 	m.Run()
 }

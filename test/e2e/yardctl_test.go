@@ -160,7 +160,7 @@ func TestStatusDrainAndSessions(t *testing.T) {
 	yardctl("status", "--check").WantStatus(1).WantInStdout("disagree about the profile default", "do not upgrade agents")
 
 	yardctl("drain", "nobody").WantStatus(1).WantInStderr("no node")
-	yardctl("drain", first.ID()).WantStatus(0)
+	yardctl("drain", first.ID(), "--stay").WantStatus(0)
 	yardctl("status").WantStatus(0).WantInStdout("draining")
 	wantEqual(t, "a new session's worker", ada.run("new \x1b[31m", "true").Worker, second.ID())
 	wantEqual(t, "an old session's worker", ada.run("pinned", "ls file").Worker, first.ID())

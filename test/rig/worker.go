@@ -18,9 +18,9 @@ import (
 
 // A Worker is a node's state directory, and the `worker run` process that has it now.
 type Worker struct {
-	// Bin is the folder of the programs, and Env further variables, for the next Start.
-	Bin string
-	Env []string
+	// Bin is the folder of the programs, and Env further variables, for the next Start. Flags are those of its `worker run`.
+	Bin        string
+	Env, Flags []string
 
 	t                 testing.TB
 	home, credentials string
@@ -38,7 +38,7 @@ func NewWorker(t testing.TB, bin, credentials string) *Worker {
 func (w *Worker) Start(config string) *Worker {
 	w.t.Helper()
 	joined, earlier := w.Count("ready"), len(w.Log())
-	w.cmd = w.Command(config, "run")
+	w.cmd = w.Command(config, append([]string{"run"}, w.Flags...)...)
 	startLogged(w.t, w.cmd, filepath.Join(w.home, "log"))
 	testfleet.Await(w.t, "the worker to join", func() bool {
 		if log := w.Log()[earlier:]; strings.Contains("\n"+log, "\nworker: ") {

@@ -33,11 +33,13 @@ func (m *Memory) Covers(s *SandboxRecord) bool {
 }
 
 // Places lists the sessions that it has a file for.
-func (m *Memory) Places() map[Place]bool {
+func (m *Memory) Places() map[Place]bool { return m.places(memoryPrefix) }
+
+func (m *Memory) places(prefix string) map[Place]bool {
 	files, _ := os.ReadDir(m.Dir) // there is none before the first sandbox
 	places := map[Place]bool{}
 	for _, file := range files {
-		if place, ok := parsePlace(file.Name(), memoryPrefix); ok {
+		if place, ok := parsePlace(file.Name(), prefix); ok {
 			places[place] = true
 		}
 	}

@@ -22,6 +22,8 @@ func (n *Node) isBehind(ctx context.Context, place Place, found recordVersion, k
 	switch r := found.record; {
 	case kept.Sandbox == nil:
 		return false, nil
+	case r.Sandbox.precedes(kept.Sandbox):
+		return true, nil
 	case r.Sandbox != nil: // this node's clock gave both times
 		return r.Sandbox.Node == n.id && r.Sandbox.LastUsed < kept.Sandbox.LastUsed, nil
 	case found.data != nil && found.signer == nil: // the first release destroys a sandbox and leaves the file
@@ -32,6 +34,27 @@ func (n *Node) isBehind(ctx context.Context, place Place, found recordVersion, k
 	m, err := n.conn.store.last(ctx, streamControl, place.subject(join(prefixAbandoned, n.id)))
 	note := openNote(n.conn.creds.Trust, m)
 	return err == nil && (note == nil || note.Created != kept.Sandbox.Created), err
+}
+
+// precedes reports whether s is the sandbox that a node has, as it was before it was moved there, started there or restored. s may be nil.
+func (s *SandboxRecord) precedes(kept *SandboxRecord) bool {
+	if s == nil || kept == nil || s.Created != kept.Created {
+		return false
+	}
+	was, is := s.Base().Serial, kept.Base().Serial
+	return was < is || was == is && s.Unplaced()
+}
+
+var noticeMoveRepeated = wire.Notice{
+	Code:    wire.NoticeSandboxRecreated,
+	Message: "the session's record went back to before a move, so its files are as they were at that move, and any later changes are missing",
+}
+
+// repeatMove mends a record that has gone back to before a departure, and so names a copy that is gone.
+func repeatMove(r *Record, d Departure) {
+	s := r.Sandbox
+	s.Type, s.Alias, s.Handle, s.Node, s.Boot = d.Moved.Type, d.Moved.Alias, "", "", ""
+	r.Credentials, r.Notices = nil, []wire.Notice{noticeMoveRepeated}
 }
 
 // Mend takes a session whose record has lost the sandbox that this node remembers, and writes that back.

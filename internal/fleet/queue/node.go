@@ -45,6 +45,8 @@ type Node struct {
 	Placement   *Placement
 	Catalog     *Catalog
 	Memory      *Memory
+	Departures  Departures
+	Moves       Moves
 	Tenants     *Tenants
 	Revocations *RevocationKeeper
 	// SnapshotBytes, if it is set before Run, says how much of a tenant's quota its snapshots take.
@@ -82,6 +84,7 @@ func NewNode(conn *Conn, advert wire.Advert, keep Retention) *Node {
 		record: leaseRecord{Boot: rand.Text(), Advert: advert.Seal(conn.creds.Signer)}, wake: newSignal(), renewed: make(chan struct{}),
 	}
 	n.Memory = &Memory{node: n.id, log: n.log}
+	n.Departures, n.Moves = Departures{n.Memory}, Moves{n}
 	n.Catalog.onRefused, n.Catalog.elsewhere = n.reportRefused, &elsewhere{self: n.id}
 	n.Tenants = &Tenants{node: n, byName: map[string]*Tenancy{}}
 	n.Slots = &Slots{conn: conn, tenants: n.Tenants}

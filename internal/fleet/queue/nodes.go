@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -39,7 +40,22 @@ func (n Nodes) List(ctx context.Context) ([]Worker, error) {
 
 // Drain orders a node to give away the sessions that can move and to take no new ones, or lifts that order.
 func (n Nodes) Drain(ctx context.Context, node string, drain bool) error {
-	return put(ctx, n.conn.store, join(prefixDrain, node), drainOrder{drain})
+	return put(ctx, n.conn.store, join(prefixDrain, node), drainOrder{Drain: drain})
+}
+
+// OrderMove is Drain, and also has the node move the sessions whose files it holds.
+func (n Nodes) OrderMove(ctx context.Context, node string) error {
+	return put(ctx, n.conn.store, join(prefixDrain, node), drainOrder{Drain: true, Move: rand.Text()})
+}
+
+// MoveOrder names the order of OrderMove that a node is under. It is empty if there is none.
+func (n Nodes) MoveOrder(ctx context.Context, node string) (string, error) {
+	m, err := n.conn.store.last(ctx, streamControl, join(prefixDrain, node))
+	var order drainOrder
+	if err == nil && m.Seq != 0 {
+		err = wire.Unmarshal(m.Data, &order)
+	}
+	return order.Move, err
 }
 
 // Await returns once a condition holds of the nodes. It tests that at each change of a lease, and

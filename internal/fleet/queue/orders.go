@@ -1,10 +1,12 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -12,6 +14,8 @@ import (
 // A drainOrder tells a node to take no new sessions. It outlasts the node's restarts.
 type drainOrder struct {
 	Drain bool `msgpack:"drain"`
+	// Move, if set, has it also move the sessions whose files it holds. It is new for each order, so that each tries them all.
+	Move string `msgpack:"move,omitempty"`
 }
 
 // orders follows what operators have told the fleet, of tenants and of drains.
@@ -21,6 +25,9 @@ type orders struct {
 	lease   *Lease
 	tenants *Tenants
 	wake    signal
+
+	// standing is nil until the node has had a drain order.
+	standing atomic.Pointer[drainOrder]
 
 	mu    sync.Mutex
 	after uint64 // how far it has read
@@ -67,11 +74,21 @@ func (o *orders) obey(ctx context.Context, m stored) error {
 		return o.tenants.put(ctx, tenant)
 	case strings.HasPrefix(m.Subject, prefixTenant+".") && removalIn(m) != 0:
 		o.tenants.remove(strings.TrimPrefix(m.Subject, prefixTenant+"."))
-	case m.Subject == join(prefixDrain, o.members.self) && wire.Unmarshal(m.Data, &order) == nil && o.members.drained.Load() != order.Drain:
-		o.members.drained.Store(order.Drain)
-		o.conn.log.Info().Str("event", "drain").Bool("drain", order.Drain).Msg("an operator drained or undrained this node")
-		o.lease.wake.send()
-		o.members.changed.send()
+	case m.Subject == join(prefixDrain, o.members.self) && wire.Unmarshal(m.Data, &order) == nil:
+		o.setDrain(order)
 	}
 	return nil
+}
+
+func (o *orders) drain() drainOrder { return *cmp.Or(o.standing.Load(), &drainOrder{}) }
+
+func (o *orders) setDrain(order drainOrder) {
+	if o.drain() == order {
+		return
+	}
+	o.members.drained.Store(order.Drain)
+	o.standing.Store(&order)
+	o.conn.log.Info().Str("event", "drain").Bool("drain", order.Drain).Bool("move", order.Move != "").Msg("this node is drained or undrained")
+	o.lease.wake.send()
+	o.members.changed.send()
 }

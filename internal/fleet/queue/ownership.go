@@ -123,6 +123,9 @@ func (n *Node) Owned() []*Session {
 	return slices.Collect(maps.Values(n.owned.byPlace))
 }
 
+// Session returns one of Owned, or nil.
+func (n *Node) Session(place Place) *Session { return n.owned.get(place) }
+
 func (own *ownedSessions) acquire(ctx context.Context, s *Session, o offer) (err error) {
 	n := own.node
 	if s.Tenancy, err = n.Tenants.find(ctx, s.Place.Tenant); err != nil {
@@ -132,7 +135,15 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, o offer) (err
 	if err != nil {
 		return err
 	}
+	departure, err := n.Departures.Read(s.Place)
+	if err != nil {
+		return err
+	}
 	record := found.record
+	departed := !behind && departure.Done && record.pinnedTo() == n.id && departure.Follows(record.Sandbox)
+	if behind && record.Sandbox.precedes(s.record.kept.Sandbox) {
+		record.Sandbox = s.record.kept.Sandbox // the node that it names has only what the session moved away from
+	}
 	for _, holder := range []string{record.Owner, record.pinnedTo()} {
 		if holder == "" || holder == n.id {
 			continue
@@ -147,7 +158,7 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, o offer) (err
 	if abandon && !n.isForcedDestroy(ctx, s.Place, o.Force) {
 		return errNoOwner
 	}
-	s.inherited = record.unfinished() || behind
+	s.inherited = record.unfinished() || behind || departed
 	s.record.current.Store(&found)
 	s.Generation, err = s.record.update(ctx, func(r *Record) {
 		if abandon {
@@ -157,6 +168,10 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, o offer) (err
 			r.HeldTerms = r.HeldTerms || r.hasTerms()
 			r.Sandbox, r.Network, r.Credentials, r.Notices = s.record.kept.Sandbox, nil, nil, nil
 		}
+		if departed {
+			r.HeldTerms = r.HeldTerms || r.hasTerms()
+			repeatMove(r, departure)
+		}
 		r.Owner, r.Reserved, r.HandedOver, r.Protocol = n.id, false, false, 0
 	})
 	if err == nil && abandon {
@@ -165,7 +180,7 @@ func (own *ownedSessions) acquire(ctx context.Context, s *Session, o offer) (err
 	if err != nil {
 		return err
 	}
-	if behind {
+	if behind || departed {
 		n.reportMended(s.Place)
 	}
 	return s.listen()

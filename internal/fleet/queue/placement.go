@@ -104,6 +104,7 @@ func (p *Placement) place(ctx context.Context, d delivery) error {
 	if err != nil {
 		return err
 	}
+	want.protocol = max(want.protocol, record.leastProtocol())
 	held := false
 	if holder := record.Holder(); holder != "" {
 		if held, err = n.Members.alive(ctx, holder); err != nil {

@@ -56,6 +56,9 @@ func planFor(r Record, held bool, want demand, workers []*member) plan {
 	able := capable(workers, want.profile, want.protocol)
 	// If the worker that an earlier owner had in mind is gone, any will do, and refuse what it must.
 	able = prefer(able, func(m *member) bool { return m.advert.Protocol >= r.Protocol })
+	if !r.Sandbox.Base().IsZero() {
+		able = prefer(able, func(m *member) bool { return lacksFor(m.advert, r.Sandbox) == "" })
+	}
 	// If no worker's profile serves the tenant, the one that is chosen refuses.
 	able = prefer(able, func(m *member) bool {
 		return m.advert.Profile(want.profile).Audience.Includes(want.tenant, want.firstTenant)
@@ -68,7 +71,15 @@ func planRehome(r Record, workers []*member) plan {
 	if node := r.pinnedTo(); node != "" {
 		return plan{nodes: []string{node}, held: true}
 	}
-	return plan{nodes: nodesOf(capable(workers, r.Sandbox.Profile, r.Protocol))}
+	return plan{nodes: nodesOf(capable(workers, r.Sandbox.Profile, max(r.Protocol, r.leastProtocol())))}
+}
+
+// leastProtocol is the lowest that can serve the session's sandbox, whatever its requests need.
+func (r Record) leastProtocol() int {
+	if r.Sandbox.Base().IsZero() {
+		return wire.Protocol1
+	}
+	return wire.Protocol10
 }
 
 // open lists the workers that would take a new session: first those with room, then those that must stop an idle

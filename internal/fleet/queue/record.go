@@ -38,6 +38,8 @@ type Record struct {
 	HeldTerms bool `msgpack:"held_terms,omitempty"`
 	// Notices wait for the session's next job.
 	Notices []wire.Notice `msgpack:"notices,omitempty"`
+	// Stay is set if the last try to move the session failed.
+	Stay *Stay `msgpack:"stay,omitempty"`
 }
 
 // A SandboxRecord describes a session's sandbox.

@@ -52,8 +52,14 @@ func (w *recordWriter) update(ctx context.Context, change func(*Record)) (uint64
 
 func (w *recordWriter) write(ctx context.Context, next *recordVersion) error {
 	conn, memory := w.node.conn, w.node.Memory
+	before, after := w.current.Load().record.Sandbox, next.record.Sandbox
+	if memory.Covers(before) && after.Unplaced() {
+		if err := w.node.Departures.begin(w.place, before, after); err != nil {
+			return fmt.Errorf("note that the session is moving: %w", err)
+		}
+	}
 	// The memory is never ahead of the record: it forgets first, and remembers last.
-	if memory.Covers(w.current.Load().record.Sandbox) && next.record.Sandbox == nil {
+	if memory.Covers(before) && (after == nil || after.Unplaced()) {
 		if err := memory.Forget(w.place); err != nil {
 			return fmt.Errorf("forget the session's sandbox: %w", err)
 		}

@@ -103,7 +103,7 @@ func (s *Session) ReserveSandbox(ctx context.Context) error {
 // CanMove reports whether another worker would take a session of this profile that needs this protocol.
 func (s *Session) CanMove(profile string, protocol int) bool {
 	isPeer := func(m *member) bool { return m.node != s.node.id }
-	return s.Record().pinnedTo() == "" && slices.ContainsFunc(capable(s.node.Members.live(), profile, protocol), isPeer)
+	return s.Record().pinnedTo() == "" && slices.ContainsFunc(capable(s.node.Members.live(), profile, max(protocol, s.Record().leastProtocol())), isPeer)
 }
 
 func (s *Session) listen() error {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
@@ -18,6 +19,8 @@ import (
 type runCommand struct {
 	configFlag
 	Listen string `placeholder:"HOST:PORT" help:"Serve /metrics, /healthz and /readyz there. Default: worker.listen."`
+
+	MoveOnSigterm bool `help:"On SIGTERM, first move the local and Docker sessions to other workers, with their files. For a node that will not come back."`
 }
 
 // nodeOptions are those of a worker that joins a fleet. Its state is apart from the local fleet's.
@@ -53,9 +56,14 @@ type fleetNode struct {
 func (c *runCommand) Run(p program) (err error) {
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP) // for good: one that came during the hand-over would end the process
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	var current atomic.Pointer[worker.Worker]
+	ctx, stop := untilSignal(func(ctx context.Context, received os.Signal) {
+		if w := current.Load(); w != nil && c.MoveOnSigterm && received == syscall.SIGTERM {
+			signal.Ignore(syscall.SIGHUP) // the worker of a reload would take sessions again
+			w.MoveSessions(ctx)
+		}
+	})
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal does not wait for the hand-over
 	home, path, err := c.locate()
 	if err != nil {
 		return err
@@ -71,6 +79,7 @@ func (c *runCommand) Run(p program) (err error) {
 	}
 	defer func() { err = errors.Join(err, n.stop()) }()
 	for err = n.start(ctx, first, nil); err == nil; {
+		current.Store(n.worker)
 		select {
 		case err := <-n.left:
 			return n.ended(err)
@@ -79,6 +88,24 @@ func (c *runCommand) Run(p program) (err error) {
 		}
 	}
 	return err
+}
+
+// untilSignal returns a context that ends once SIGINT or SIGTERM has come, and first has returned. A second signal ends the process at once.
+func untilSignal(first func(context.Context, os.Signal)) (context.Context, context.CancelFunc) {
+	ctx, stop := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		defer stop()
+		select {
+		case received := <-signals:
+			signal.Stop(signals)
+			first(ctx, received)
+		case <-ctx.Done():
+			signal.Stop(signals)
+		}
+	}()
+	return ctx, stop
 }
 
 // reload keeps the worker that it has if the new configuration is bad.

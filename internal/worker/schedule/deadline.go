@@ -112,6 +112,13 @@ func (d *Deadline) Claim() {
 	d.claimed = !d.missed
 }
 
+// Claimed reports whether the request has started in time.
+func (d *Deadline) Claimed() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.claimed
+}
+
 func (d *Deadline) drop() {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -32,6 +32,8 @@ type Schedule struct {
 	concurrent map[*Entry]struct{} // those of open
 	// later has, for each open destroy, the slots of the entries behind it.
 	later map[*Entry][]queue.Slot
+	// paused says that something other than a request has the turn.
+	paused bool
 }
 
 // New returns an empty schedule. It calls busy, which must not block, every BusyEvery while a request waits behind another.
@@ -77,7 +79,7 @@ func (s *Schedule) CheckRoom(e *Entry) (behind bool, refusal *wire.Error) {
 func (s *Schedule) Add(e *Entry, size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	behind := len(s.open) > len(s.concurrent)
+	behind := s.paused || len(s.open) > len(s.concurrent)
 	for other := range s.concurrent {
 		behind = behind || !other.Started.IsSet()
 	}
@@ -97,6 +99,21 @@ func (s *Schedule) Add(e *Entry, size int) {
 		s.later[e] = nil
 	}
 	e.Deadline.watch(behind, s.busy, func(why *wire.Error) { e.Withdraw(admission.Refused(why)) })
+}
+
+// Pause has requests count as waiting behind their session's own work, so that their default deadlines move, until resume is called.
+func (s *Schedule) Pause() (resume func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.paused = true
+	for _, e := range s.open {
+		e.Deadline.Suspend()
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.paused = false
+	}
 }
 
 // Settle takes out a request that needs nothing more from this worker. It may be called again, and for one that was never added.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/worker/admission"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
@@ -18,10 +20,13 @@ import (
 // saveEveryTurns bounds how much of the log a new owner must read again.
 const saveEveryTurns = 256
 
+// allRequests is more than a session ever executes at once.
+const allRequests = 1 << 30
+
 // Why a request stops waiting.
 var (
 	errWithdrawn = errors.New("the request was cancelled or expired while it waited")
-	errHalting   = errors.New("the worker is halting")
+	errHalting   = errors.New("the worker is halting, or the session is moving")
 )
 
 // A runner serves a session's requests: those that take turns in one goroutine, and each of the others in its own.
@@ -34,18 +39,23 @@ type runner struct {
 	// begun is set once the whole backlog has been read, so that its cancels count before anything runs.
 	begun  *event.Latch
 	served atomic.Uint64
+
+	// A move takes the turn between two requests. It then sets halted, and takes all of executing, of which each request holds one.
+	turn, executing *semaphore.Weighted
+	halted          *event.Latch
 }
 
 // takeTurns returns when ctx ends or the worker halts.
 func (r *runner) takeTurns(ctx context.Context) {
 	ctx, stop := r.services.Host.Halting.Until(ctx, errHalting)
 	defer stop()
-	for e := r.shared.Schedule.NextTurn(ctx); e != nil; e = r.shared.Schedule.NextTurn(ctx) {
+	for e := r.shared.Schedule.NextTurn(ctx); e != nil && r.turn.Acquire(ctx, 1) == nil; e = r.shared.Schedule.NextTurn(ctx) {
 		if e.Traits.Order == schedule.UntilStarted {
 			r.serveUntilStarted(ctx, e)
 		} else {
 			r.tasks.Do(func(ctx context.Context) error { return r.serve(ctx, e) })
 		}
+		r.turn.Release(1)
 	}
 }
 
@@ -77,6 +87,8 @@ func (r *runner) serve(ctx context.Context, e *schedule.Entry) error {
 	if e.Traits.Order != schedule.AtOnce {
 		waiting, stop = r.services.Host.Halting.Until(waiting, errHalting)
 		defer stop()
+		waiting, stop = r.halted.Until(waiting, errHalting)
+		defer stop()
 	}
 	err := r.shared.Schedule.AwaitEarlier(waiting, e, func() bool { return r.log.Record().Sandbox != nil })
 	if err == nil {
@@ -92,6 +104,12 @@ func (r *runner) serve(ctx context.Context, e *schedule.Entry) error {
 }
 
 func (r *runner) execute(ctx, waiting context.Context, e *schedule.Entry) error {
+	if e.Traits.Order != schedule.AtOnce {
+		if r.executing.Acquire(waiting, 1) != nil {
+			return context.Cause(waiting)
+		}
+		defer r.executing.Release(1)
+	}
 	request, err := r.wholeRequest(ctx, e)
 	if err != nil {
 		return cmp.Or(context.Cause(waiting), err)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
@@ -61,6 +62,7 @@ type Session struct {
 	reader     *reader
 	runner     *runner
 	handOver   *handOver
+	mover      *mover
 	savingBusy atomic.Bool
 }
 
@@ -82,7 +84,11 @@ func New(ctx context.Context, services *job.Services, o Options) *Session {
 			Place: o.Place, Budget: services.Output, Keys: services.Admitter.Keys, Signer: services.Reporter.Signer, Tasks: tasks, Pipe: o.Log.Pipe, Pin: s.handOver.pin,
 		},
 	}
-	s.runner = &runner{services: services, shared: s.shared, log: o.Log, generation: o.Generation, tasks: tasks, begun: event.NewLatch()}
+	s.runner = &runner{
+		services: services, shared: s.shared, log: o.Log, generation: o.Generation, tasks: tasks, begun: event.NewLatch(),
+		turn: semaphore.NewWeighted(1), executing: semaphore.NewWeighted(allRequests), halted: event.NewLatch(),
+	}
+	s.mover = &mover{shared: s.shared, runner: s.runner, handOver: s.handOver}
 	s.reader = &reader{services: services, shared: s.shared, log: o.Log, tenant: o.Tenant, runner: s.runner, handOver: s.handOver}
 	return s
 }
@@ -163,6 +169,9 @@ func (s *Session) Demand() (jobs, sandboxes int) {
 
 // HandOver lets go of the session as soon as no job needs this worker. One that is running is left to its guest.
 func (s *Session) HandOver() { s.handOver.request(0) }
+
+// Move moves the session to another node after its running job, or records why it stays. It does not block: the channel is closed at the end.
+func (s *Session) Move(order MoveOrder) (ended <-chan struct{}) { return s.mover.start(order) }
 
 // saveBusy lets a dispatcher, or the next owner, count default deadlines as this one does.
 func (s *Session) saveBusy() {

@@ -67,7 +67,8 @@ func (s *Sweeper) memoryDiffers(place queue.Place, r queue.Record) bool {
 	}
 	kept, err := s.Node.Memory.Recall(place)
 	if kept.Sandbox == nil {
-		return err == nil && r.Sandbox.Tenure != nil && r.Sandbox.Tenure.Terms.Narrowed
+		departure, _ := s.Node.Departures.Read(place) // destroyAllMoved has told of a failure
+		return err == nil && (departure.Follows(r.Sandbox) || r.Sandbox.Tenure != nil && r.Sandbox.Tenure.Terms.Narrowed)
 	}
 	return !kept.Sandbox.Equal(r.Sandbox)
 }

@@ -47,7 +47,7 @@ func (s *Sweeper) Sweep(ctx context.Context) (next time.Duration) {
 		if err := s.Stranded.refresh(ctx); err != nil { // first, since a provider may be slow to list
 			return err
 		}
-		failure := s.destroyAllAbandoned(ctx)
+		failure := errors.Join(s.destroyAllAbandoned(ctx), s.destroyAllMoved(ctx))
 		unsure, err = s.sweep(ctx)
 		return errors.Join(failure, err)
 	})

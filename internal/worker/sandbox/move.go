@@ -1,0 +1,73 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
+	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// A Move takes a sandbox's files off its node.
+type Move struct{ Owner *Owner }
+
+// moveDraft is of a snapshot that no quota refuses, and that is collected once no session lies on it.
+func moveDraft() snapshot.Draft {
+	return snapshot.Draft{ID: wire.SnapshotID([]byte(rand.Text())), Hidden: true}
+}
+
+// Prepare stores the files of a sandbox that is awake, and leaves it running. So a store
+// that cannot take them costs it no process, and Finish has only the latest changes to store.
+func (m Move) Prepare(ctx context.Context) error {
+	if state, _ := m.Owner.State(); state.Asleep() {
+		return nil
+	}
+	if _, err := m.Owner.Capture(ctx, moveDraft()); err != nil {
+		return fmt.Errorf("its files could not be stored: %w", err)
+	}
+	return nil
+}
+
+// Finish stops the sandbox, and leaves the session with only a record and a snapshot. The
+// caller must keep jobs away from then on, and have the node's copy destroyed.
+func (m Move) Finish(ctx context.Context) error { return m.Owner.exclusively(ctx, m.moveOut) }
+
+func (m Move) moveOut(ctx context.Context, old *Connection) (*Connection, error) {
+	d := m.Owner.driver
+	sandbox := d.sandbox()
+	if sandbox == nil { // it has expired meanwhile
+		return nil, nil
+	}
+	p := d.host.Profiles.Of(sandbox)
+	var ended []wire.Notice
+	if sandbox.Boot != "" {
+		ended = append(ended, Restarted("the sandbox was stopped to move the session to another node", sandbox, p))
+	}
+	if err := d.endCompute(ctx, old, ended); errors.Is(err, errAbandoned) {
+		return nil, errors.New("its sandbox could not be stopped")
+	} else if err != nil {
+		return nil, err
+	}
+	lastUsed := d.lastUsed.Load()
+	stored, err := files{d}.capture(ctx, moveDraft())
+	d.lastUsed.Store(lastUsed) // a move does not put destroy_after off
+	if err == nil {
+		err = d.host.Snapshots.Verify(ctx, d.Place.Tenant, stored.Tree) // it is about to be the only copy
+	}
+	if err != nil {
+		return nil, fmt.Errorf("its files could not be stored: %w", err)
+	}
+	err = d.saveRecord(func(r *queue.Record) {
+		r.Notices, r.Stay = withNotices(r.Notices, whatWasLost(r.Sandbox, providers.Info{}, p)), nil
+		r.Sandbox.SetBase(r.Sandbox.Base().On(stored.ID))
+		r.Sandbox.Handle, r.Sandbox.Node, r.Sandbox.Alias = "", "", new(nameFor(d.Place.Scope, termsOf(r.Sandbox), stored.ID))
+	})
+	if err == nil {
+		d.Log.Info().Str("event", "moved").Str("snapshot", stored.ID).Msg("moved a session off this node")
+	}
+	return nil, err
+}

@@ -153,3 +153,23 @@ func TestSnapshot_OfANarrowedSessionStaysNarrowed(t *testing.T) {
 	r.want(create, client.Options{Session: "fork", From: "base"}, wire.StatusCompleted, "")
 	r.do(client.Restore("base"))
 }
+
+func TestSnapshot_IsHiddenFromAKeyThatMayNotUseItsProfile(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "  other: {type: puppet}\n", &puppet{snapshots: true})
+	r.takeSnapshot()
+	r.do(client.CreateSnapshot(wire.SnapshotOptions{Name: "template", Shared: true}))
+	held := r.fleet.Register(wire.GenerateKey(), wire.KeyRecord{Role: wire.RoleAgent, Tenant: testfleet.Tenant, Name: "ada", Profiles: []string{"other"}})
+	var err error
+	r.client, err = client.Connect(t.Context(), client.Config{Credentials: held.Path})
+	testfleet.Check(t, err)
+	t.Cleanup(r.client.Close)
+	o := client.Options{Profile: "other"}
+	for _, action := range []client.Action{client.StartFrom("base"), client.RemoveSnapshot("base")} {
+		r.want(action, o, wire.StatusRefused, wire.CodeNotFound)
+	}
+	r.want(client.StartFrom("template"), o, wire.StatusCompleted, "")
+	if all, err := r.client.Snapshots(o).List(testfleet.Context(t)); err != nil || len(all) != 1 || !all[0].Shared {
+		t.Errorf("it lists %v (%v), want only the shared one", all, err)
+	}
+}

@@ -204,7 +204,12 @@ func (s *Service) find(ctx context.Context, who Owner, snapshot string, keys ...
 			return at, nil
 		}
 	}
-	return row[Record]{}, wire.Errorf(wire.CodeNotFound, "there is no snapshot %.140q; `submit snapshot list` shows those that you can use", snapshot)
+	return row[Record]{}, NotFound(snapshot)
+}
+
+// NotFound is the refusal of a snapshot that does not exist, or that its caller may not see.
+func NotFound(snapshot string) error {
+	return wire.Errorf(wire.CodeNotFound, "there is no snapshot %.140q; `submit snapshot list` shows those that you can use", snapshot)
 }
 
 // Get returns a snapshot that a session's record names, whoever owns it and even if it is hidden.

@@ -42,7 +42,7 @@ func (r repeatable) Recover(ctx context.Context) (job.Outcome, error) {
 
 var errTimedOut = errors.New("the job's time is up")
 
-// bounded runs work until the job is cancelled or its time is up, and makes a result of its error.
+// bounded runs work until the job is cancelled, its time is up or the worker halts, and makes a result of its error.
 func bounded(ctx context.Context, j *job.Job, work func(context.Context) (*wire.Result, error)) (job.Outcome, error) {
 	defer j.Report.StartSpan("sandyard.run").End()
 	began := time.Now()
@@ -50,7 +50,7 @@ func bounded(ctx context.Context, j *job.Job, work func(context.Context) (*wire.
 	defer stop()
 	go func() {
 		defer stop()
-		_ = event.Await(running, j.Entry.Cancelled(), nil)
+		_ = event.Await(running, j.Entry.Cancelled(), j.Services.Host.Halting.Done())
 	}()
 	result, err := work(running)
 	switch fatal := sandbox.Fatal(ctx, err); {
@@ -59,7 +59,7 @@ func bounded(ctx context.Context, j *job.Job, work func(context.Context) (*wire.
 		return job.Outcome{}, fatal
 	case j.Entry.CancelReason() != nil:
 		result = &wire.Result{Status: wire.StatusFailed, Error: j.Entry.CancelReason()}
-	case event.Closed(j.Entry.Cancelled()):
+	case event.Closed(j.Entry.Cancelled()), j.Services.Host.Halting.IsSet():
 		result = &wire.Result{Status: wire.StatusCancelled}
 	case errors.Is(context.Cause(running), errTimedOut):
 		result = &wire.Result{Status: wire.StatusTimedOut}

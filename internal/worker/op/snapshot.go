@@ -3,6 +3,7 @@ package op
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
@@ -51,7 +52,7 @@ func newRemoval(j *job.Job) job.Operation { return &removal{job: j} }
 // Prepare puts the id in the claim, since by a second attempt the name may stand for another snapshot.
 func (r *removal) Prepare(ctx context.Context) (err error) {
 	request := r.job.Request
-	if r.found, err = r.job.Services.Host.Snapshots.Find(ctx, sandbox.SnapshotOwner(request), request.Body.Snapshot); err == nil {
+	if r.found, err = sandbox.FindSnapshot(ctx, r.job.Services.Host.Snapshots, request, request.Body.Snapshot); err == nil {
 		r.job.Claim.Snapshot = r.found.ID
 	}
 	return err
@@ -78,17 +79,17 @@ func (r *removal) Run(ctx context.Context) (job.Outcome, error) {
 
 // listSnapshots lists those that one agent and user may use, or the one that the query names if there is such a one.
 func listSnapshots(ctx context.Context, services *job.Services, r *admission.Request) (*wire.Result, error) {
-	store, owner, result := services.Host.Snapshots, sandbox.SnapshotOwner(r), completed()
+	store, result := services.Host.Snapshots, completed()
 	if r.Body.Snapshot == "" {
 		after, _ := strconv.ParseUint(r.Body.After, 10, 64) // empty starts at the beginning
-		page, next, err := store.List(ctx, owner, after, r.Body.Steps)
+		page, next, err := store.List(ctx, sandbox.SnapshotOwner(r), after, r.Body.Steps)
 		if next != 0 {
 			result.Next = strconv.FormatUint(next, 10)
 		}
-		result.Snapshots = page
+		result.Snapshots = slices.DeleteFunc(page, func(s wire.SnapshotInfo) bool { return !sandbox.MayUse(r, s) })
 		return result, err
 	}
-	found, err := store.Find(ctx, owner, r.Body.Snapshot)
+	found, err := sandbox.FindSnapshot(ctx, store, r, r.Body.Snapshot)
 	if err == nil {
 		result.Snapshots = append(result.Snapshots, found.Info())
 	} else if wire.CodeOf(err) != wire.CodeNotFound {

@@ -29,6 +29,21 @@ func SnapshotOwner(r *admission.Request) snapshot.Owner {
 	return snapshot.Owner{Tenant: r.Place.Tenant, Agent: r.Place.Agent, User: r.Heading.User}
 }
 
+// MayUse reports whether a request's key may use one of its owner's snapshots. A key that
+// is held to some profiles gets the files of no other's sessions, unless they have been shared.
+func MayUse(r *admission.Request, s wire.SnapshotInfo) bool {
+	return s.Shared || r.Key.MayUse(s.Profile)
+}
+
+// FindSnapshot looks up an id or a name for a request. One that its sender may not use is not found.
+func FindSnapshot(ctx context.Context, store Snapshots, r *admission.Request, idOrName string) (*snapshot.Record, error) {
+	found, err := store.Find(ctx, SnapshotOwner(r), idOrName)
+	if err == nil && !MayUse(r, found.Info()) {
+		return nil, snapshot.NotFound(idOrName)
+	}
+	return found, err
+}
+
 // An Origin is what a sandbox is made from, with every snapshot looked up and judged.
 type Origin struct {
 	// Snapshot is nil unless it has just been looked up.
@@ -41,7 +56,7 @@ type Origin struct {
 // Resolve looks up what a request would make a new sandbox from. A *wire.Error refuses the request.
 func Resolve(ctx context.Context, store Snapshots, r *admission.Request, source admission.Source) (origin Origin, err error) {
 	for _, m := range source.Mounts {
-		mounted, err := find(ctx, store, r, m.Snapshot, r.Body.Terms)
+		mounted, err := findFor(ctx, store, r, m.Snapshot, r.Body.Terms)
 		if err != nil {
 			return Origin{}, err
 		}
@@ -50,7 +65,7 @@ func Resolve(ctx context.Context, store Snapshots, r *admission.Request, source 
 	if source.Snapshot == "" {
 		return origin, nil
 	}
-	if origin.Snapshot, err = find(ctx, store, r, source.Snapshot, r.Body.Terms); err != nil {
+	if origin.Snapshot, err = findFor(ctx, store, r, source.Snapshot, r.Body.Terms); err != nil {
 		return Origin{}, err
 	}
 	origin.base = origin.base.On(origin.Snapshot.ID)
@@ -63,7 +78,7 @@ func Resolve(ctx context.Context, store Snapshots, r *admission.Request, source 
 
 // ResolveRestore looks up what a request would restore a sandbox to. A *wire.Error refuses the request.
 func ResolveRestore(ctx context.Context, store Snapshots, r *admission.Request, sandbox *queue.SandboxRecord) (*snapshot.Record, error) {
-	target, err := find(ctx, store, r, r.Body.Snapshot, termsOf(sandbox))
+	target, err := findFor(ctx, store, r, r.Body.Snapshot, termsOf(sandbox))
 	if err != nil {
 		return nil, err
 	}
@@ -77,9 +92,9 @@ func ResolveRestore(ctx context.Context, store Snapshots, r *admission.Request, 
 	return target, nil
 }
 
-// find returns a snapshot that the request's sender may give to a sandbox with these terms.
-func find(ctx context.Context, store Snapshots, r *admission.Request, idOrName string, terms *wire.Terms) (*snapshot.Record, error) {
-	found, err := store.Find(ctx, SnapshotOwner(r), idOrName)
+// findFor returns a snapshot that the request's sender may give to a sandbox with these terms.
+func findFor(ctx context.Context, store Snapshots, r *admission.Request, idOrName string, terms *wire.Terms) (*snapshot.Record, error) {
+	found, err := FindSnapshot(ctx, store, r, idOrName)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +112,7 @@ func CheckSource(ctx context.Context, store Snapshots, r *admission.Request, san
 		if named == has.Named || named == has.ID || named == otherID {
 			return nil
 		}
-		found, err := store.Find(ctx, SnapshotOwner(r), named)
+		found, err := FindSnapshot(ctx, store, r, named)
 		if err != nil || found.ID == has.ID || found.ID == otherID {
 			return err
 		}

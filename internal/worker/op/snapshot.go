@@ -28,7 +28,7 @@ func (c capture) Prepare(ctx context.Context) error {
 func (c capture) Run(ctx context.Context) (job.Outcome, error) {
 	r := c.job.Request
 	return bounded(ctx, c.job, func(ctx context.Context) (*wire.Result, error) {
-		return withSnapshot(c.job.Session.Sandbox.Capture(ctx, snapshot.Draft{ID: snapshotID(r), Options: *cmp.Or(r.Body.Save, &wire.SnapshotOptions{})}))
+		return withSnapshot(c.job.Session.Sandbox.Capture(ctx, r, snapshot.Draft{ID: snapshotID(r), Options: *cmp.Or(r.Body.Save, &wire.SnapshotOptions{})}))
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/worker/admission"
 	"github.com/sandyard-project/sandyard/internal/worker/egress"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
 	"github.com/sandyard-project/sandyard/internal/worker/pool"
@@ -58,6 +59,8 @@ func (d *driver) close() {
 }
 
 func (d *driver) sandbox() *queue.SandboxRecord { return d.Records.Record().Sandbox }
+
+func (d *driver) filesFor(r *admission.Request) files { return files{d, r.Profile.Identity(r.Body)} }
 
 // save changes what the record says of the sandbox, if it has one, and adds notices for the next job.
 func (d *driver) save(change func(*queue.SandboxRecord), notices ...wire.Notice) error {

@@ -19,7 +19,11 @@ var ErrHasSandbox = wire.Errorf(wire.CodeInvalidRequest, "the session has a sand
 
 // files does the I/O that makes a snapshot of a session's files, or gives it those of a snapshot.
 // As with the driver, the Owner must first have kept everyone else away from the provider.
-type files struct{ *driver }
+type files struct {
+	*driver
+	// as is the user that the back end acts as, or nil for the worker itself.
+	as *providers.Identity
+}
 
 // capture stores the files, whether the sandbox is awake, stopped or only a record. It stores nothing if the draft's id exists.
 func (f files) capture(ctx context.Context, draft snapshot.Draft) (*snapshot.Record, error) {
@@ -42,6 +46,7 @@ func (f files) capture(ctx context.Context, draft snapshot.Draft) (*snapshot.Rec
 
 func (f files) read(ctx context.Context, sandbox *queue.SandboxRecord, store providers.LayerWriter) (captured providers.Captured, err error) {
 	ref := f.remote.ref(providers.Caller{Tenant: f.Place.Tenant, Agent: f.Place.Agent, User: sandbox.User})
+	ref.As = f.as
 	if ref.Base, err = originOf(sandbox).load(ctx, f.host.Snapshots, f.Place, nil); err != nil {
 		return captured, err
 	}

@@ -325,7 +325,7 @@ func (o *Owner) exclusively(ctx context.Context, work transition) error {
 }
 
 // Capture makes a snapshot of the sandbox's files, and leaves its state as it is.
-func (o *Owner) Capture(ctx context.Context, draft snapshot.Draft) (*snapshot.Record, error) {
+func (o *Owner) Capture(ctx context.Context, r *admission.Request, draft snapshot.Draft) (*snapshot.Record, error) {
 	if err := o.when(ctx, func() bool {
 		free := !o.state.changing() && !o.capturing && o.restart == ""
 		o.capturing = o.capturing || free
@@ -334,7 +334,7 @@ func (o *Owner) Capture(ctx context.Context, draft snapshot.Draft) (*snapshot.Re
 		return nil, err
 	}
 	defer o.change(func() { o.capturing = false })
-	return files{o.driver}.capture(ctx, draft)
+	return o.driver.filesFor(r).capture(ctx, draft)
 }
 
 // Fork gives a session that has no sandbox one that is only a record. Its error may be ErrHasSandbox.
@@ -348,13 +348,15 @@ func (o *Owner) Fork(ctx context.Context, r *admission.Request, origin Origin) e
 	}); err != nil || finish == nil {
 		return cmp.Or(err, error(ErrHasSandbox))
 	}
-	return finish(func(context.Context, *Connection) (*Connection, error) { return nil, files{o.driver}.fork(r, origin) })
+	return finish(func(context.Context, *Connection) (*Connection, error) {
+		return nil, o.driver.filesFor(r).fork(r, origin)
+	})
 }
 
 // Restore ends the sandbox's jobs and processes, keeps a snapshot of its files, and gives it those of target. The caller must have no Use.
-func (o *Owner) Restore(ctx context.Context, target string, keep snapshot.Draft) (kept *snapshot.Record, err error) {
+func (o *Owner) Restore(ctx context.Context, r *admission.Request, target string, keep snapshot.Draft) (kept *snapshot.Record, err error) {
 	err = o.exclusively(ctx, func(ctx context.Context, old *Connection) (_ *Connection, err error) {
-		kept, err = files{o.driver}.restore(ctx, old, target, keep)
+		kept, err = o.driver.filesFor(r).restore(ctx, old, target, keep)
 		return nil, err
 	})
 	return kept, err

@@ -42,6 +42,8 @@ type Base struct {
 	// the volume's files with Tree, whole or not at all. Otherwise they stay as they are.
 	Serial uint64
 	Tree   wire.Tree
+	// Fork says that Tree is what the session was made from, and not its own files, restored or moved. Many may start from it.
+	Fork bool
 	// Config, if set, takes the place of the image's own.
 	Config *wire.ImageConfig
 	Mounts []Mount

@@ -163,7 +163,7 @@ func (o Origin) load(ctx context.Context, store Snapshots, place queue.Place, p 
 			return nil, err
 		}
 	}
-	base.Tree = s.Tree
+	base.Tree, base.Fork = s.Tree, s.ID == o.base.Origin.ID
 	if s.Image != "" && s.Image == o.image.Pinned {
 		base.Config = s.Config
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 
@@ -60,14 +61,19 @@ func mountsRenamingOverlay(s storage) bool {
 }
 
 func (*bases) Serial(place host.Place) (uint64, error) {
-	o, err := readOrigin(place)
-	return o.Serial, err
+	serial, err := os.Readlink(filepath.Join(place.Volume, serialLink))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return strconv.ParseUint(serial, 10, 64)
 }
 
 func (b *bases) Fill(ctx context.Context, place host.Place, ref providers.Ref, img host.Image) (err error) {
 	base, staging := ref.Base, stagingOf(place)
-	layered := base.Serial == 0 && len(base.Tree.Volume) > 0 && b.canLayer()
-	o, err := b.held(ctx, place, ref, img, origin{Serial: base.Serial, Tree: base.Tree}, layered)
+	layered := base.Fork && len(base.Tree.Volume) > 0 && b.canLayer()
+	o, err := b.held(ctx, place, ref, img, origin{Tree: base.Tree}, layered)
 	if err != nil {
 		return err
 	}
@@ -76,6 +82,9 @@ func (b *bases) Fill(ctx context.Context, place host.Place, ref providers.Ref, i
 	}
 	// What stays is no part of the sandbox, and goes at its next start or with it.
 	defer func() { _ = b.storage.ids().Remove(context.WithoutCancel(ctx), staging) }()
+	if err := os.Symlink(strconv.FormatUint(base.Serial, 10), filepath.Join(staging, serialLink)); err != nil {
+		return err
+	}
 	if layered {
 		err = errors.Join(makeUpper(staging, o.Lowers), os.WriteFile(filepath.Join(staging, originFile), wire.Marshal(o), 0o600))
 	} else {

@@ -80,8 +80,15 @@ func (c capture) run(ctx context.Context, ref providers.Ref, jobs pause.Sandbox)
 	if err != nil {
 		return providers.Captured{}, err
 	}
-	if base := ref.Base; base != nil && (base.Serial > o.Serial || !exists(c.place.Volume)) { // no Open has given it these files yet
+	serial, err := c.bases.Serial(c.place)
+	if err != nil {
+		return providers.Captured{}, err
+	}
+	if base := ref.Base; base != nil && (base.Serial > serial || !exists(c.place.Volume)) { // no Open has given it these files yet
 		return providers.Captured{Tree: base.Tree, Config: base.Config}, c.mustReuse(ctx, slices.Concat(base.Tree.Volume, base.Tree.Root))
+	}
+	if isLayered(c.place) && o.Lowers == nil {
+		return providers.Captured{}, wire.Errorf(wire.CodeProviderUnavailable, "the node has crashed since the sandbox was made; run a command in it first")
 	}
 	if !exists(c.place.Workspace()) {
 		return providers.Captured{}, wire.Errorf(wire.CodeNotFound, "the sandbox's files are not on this node")

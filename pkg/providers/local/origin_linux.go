@@ -17,6 +17,8 @@ import (
 // In a volume's folder.
 const (
 	originFile = "origin"
+	// serialLink has the volume's serial as its target. Unlike a file's content, that needs no sync to outlast a crash along with its name.
+	serialLink = "serial"
 	// layeredWork exists if the volume is an overlay's upper folder, and is then that overlay's work folder.
 	layeredWork = "files.work"
 )
@@ -26,7 +28,6 @@ var volumeFolders = []string{"workspace", "home", "tmp"}
 
 // An origin is what a volume has from snapshots. That of any other volume is zero.
 type origin struct {
-	Serial uint64
 	Tree   wire.Tree
 	Config *wire.ImageConfig
 
@@ -35,7 +36,7 @@ type origin struct {
 	Mounts             []confine.Mount
 }
 
-// readOrigin takes an empty file for none: one is not synced if its base says the same.
+// readOrigin takes an empty file for none: a layered volume's is not synced, since its base says the same.
 func readOrigin(place host.Place) (o origin, err error) {
 	data, err := os.ReadFile(filepath.Join(place.Volume, originFile))
 	if err == nil && len(data) > 0 {

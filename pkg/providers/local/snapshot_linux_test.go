@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/sandyard-project/sandyard/internal/guest/trust"
+	"github.com/sandyard-project/sandyard/internal/image/layer"
 	"github.com/sandyard-project/sandyard/internal/testing/testimage"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
@@ -80,7 +81,7 @@ func (n node) capture(box hosttest.Box) providers.Captured {
 }
 
 func (n node) ref(name string, tree wire.Tree) providers.Ref {
-	return providers.Ref{Scope: wire.IDDigest(name), Base: &providers.Base{Tree: tree, Layers: n.store}}
+	return providers.Ref{Scope: wire.IDDigest(name), Base: &providers.Base{Serial: 1, Fork: true, Tree: tree, Layers: n.store}}
 }
 
 func (n node) open(ref providers.Ref) hosttest.Box {
@@ -95,7 +96,7 @@ func (n node) place(box hosttest.Box) host.Place {
 }
 
 // layerOf stores a layer of files, or of a symlink where the content starts with "->".
-func (s *tarStore) layerOf(t *testing.T, files map[string]string) []wire.Layer {
+func (s *tarStore) layerOf(t testing.TB, files map[string]string) []wire.Layer {
 	var data bytes.Buffer
 	w := tar.NewWriter(&data)
 	for name, content := range files {
@@ -125,6 +126,9 @@ func TestSnapshot_ForksEqualTheirSourceAndStayApart(t *testing.T) {
 
 	fork, other := n.open(n.ref("fork", first.Tree)), n.open(n.ref("other", first.Tree))
 	fork.Want(listFiles, want)
+	if got, want := isLayered(n.place(fork)), os.Geteuid() == 0 && layer.FindIDs(t.Context()).Ranged(); want && !got {
+		t.Error("a root worker has copied a fork's files")
+	}
 	// perl calls rename itself, where mv would copy.
 	fork.OK(hosttest.Command("perl -e 'rename(q(a), q(moved)) or die $!' && rm -r gone ~/h && echo more >> moved/b/f"))
 	other.Want(listFiles, want)
@@ -191,7 +195,7 @@ func TestSnapshot_ReplacesAVolumeWholeOrNotAtAll(t *testing.T) {
 	n.store.blobs.Store(damaged[0], bytes.ReplaceAll(n.store.blob(damaged[0]), []byte("other\x00\x00\x00\x00"), []byte("OTHER\x00\x00\x00\x00")))
 	restore := func(layers ...wire.Layer) providers.Ref {
 		ref := n.ref("s", wire.Tree{Volume: layers})
-		ref.Base.Serial = 7
+		ref.Base.Serial, ref.Base.Fork = 7, false
 		return ref
 	}
 
@@ -287,7 +291,7 @@ func TestWritableRoot_IsCapturedWithoutTheBrokersFiles(t *testing.T) {
 	fork.Want(look, want)
 	fork.OK(hosttest.Command("echo again > /again"))
 	ref = n.ref("moved", n.capture(fork).Tree)
-	ref.Image, ref.Base.Serial = image.Pinned, 1
+	ref.Image, ref.Base.Fork = image.Pinned, false
 	n.open(ref).Want(look+"; cat /again", want+"again\n")
 }
 
@@ -307,4 +311,17 @@ func TestImage_MayBeAllInASnapshot(t *testing.T) {
 		}
 		n.open(n.ref("fork", n.capture(box).Tree)).Want("cat seed", "seed\n")
 	})
+}
+
+func BenchmarkOpen(b *testing.B) {
+	store := &tarStore{}
+	tree := wire.Tree{Volume: store.layerOf(b, map[string]string{"workspace/f": "x"})}
+	for name, base := range map[string]*providers.Base{"new": nil, "fork": {Fork: true, Tree: tree, Layers: store}} {
+		b.Run(name, func(b *testing.B) {
+			p := hosttest.Provider(b, New, hosttest.Settings(b))
+			for i := 0; b.Loop(); i++ {
+				hosttest.Open(b, p, providers.Ref{Scope: wire.IDDigest(fmt.Sprint(i)), Base: base}).OK(hosttest.Command("true"))
+			}
+		})
+	}
 }

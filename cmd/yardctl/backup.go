@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/internal/operator"
@@ -15,11 +16,15 @@ type backupCommand struct {
 }
 
 func (c *backupCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
-	bytes, err := operator.BackUp(context.WithoutCancel(ctx), fleet, c.Dir)
-	if err == nil {
-		fmt.Printf("saved %s in %s\n", display.Bytes(bytes), display.Text(c.Dir))
+	done, err := operator.BackUp(context.WithoutCancel(ctx), fleet, c.Dir)
+	if err != nil {
+		return err
 	}
-	return err
+	fmt.Printf("saved %s in %s\n", display.Bytes(done.Bytes), display.Text(c.Dir))
+	if len(done.Lacks) > 0 {
+		return fmt.Errorf("the back-up can be restored, but lacks these snapshots, which are damaged in the fleet: %s", strings.Join(done.Lacks, ", "))
+	}
+	return nil
 }
 
 type restoreCommand struct {

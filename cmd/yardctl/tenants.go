@@ -15,7 +15,7 @@ type tenantsCommands struct {
 	Add    addTenantCommand    `cmd:"" help:"Add a tenant, which is a NATS account of its own." example:"tenants add globex --running 20"`
 	Set    setTenantCommand    `cmd:"" help:"Change the quotas that are named." example:"tenants set globex --stored 16GiB"`
 	Purge  purgeCommand        `cmd:"" help:"Remove a tenant's old results, whichever session they were of." example:"tenants purge globex --older-than 2d"`
-	Remove removeTenantCommand `cmd:"" help:"Revoke a tenant's keys, destroy its sessions, and delete its results and extensions." example:"tenants remove globex"`
+	Remove removeTenantCommand `cmd:"" help:"Revoke a tenant's keys, destroy its sessions, and delete its results, snapshots and extensions." example:"tenants remove globex"`
 	List   listTenantsCommand  `cmd:"" help:"List the tenants and their quotas." example:"tenants list"`
 }
 
@@ -25,7 +25,7 @@ type tenantFlags struct {
 	Running    *uint32 `placeholder:"N" aliases:"max-running" help:"Jobs that may run at once; more wait."`
 	Background *uint32 `placeholder:"N" help:"Background jobs that may run at once; more are refused."`
 	Sandboxes  *uint32 `placeholder:"N" aliases:"max-sandboxes" help:"Sessions that may have a sandbox, awake or not."`
-	Stored     *size   `placeholder:"4GiB" aliases:"stored-bytes,max-stored-bytes" help:"Stored requests and results. At first 4GiB."`
+	Stored     *size   `placeholder:"4GiB" aliases:"stored-bytes,max-stored-bytes" help:"Stored requests, results and snapshots. At first 4GiB."`
 }
 
 func (f *tenantFlags) over(q queue.Quotas) queue.Tenant {

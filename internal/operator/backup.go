@@ -21,15 +21,22 @@ const (
 	finishTimeout = 10 * time.Minute
 )
 
-// BackUp saves the fleet's streams into a folder that is new or empty: all of them, or none. It returns their size.
-func BackUp(ctx context.Context, f *Fleet, dir string) (bytes int64, err error) {
+// Saved says what a back-up did.
+type Saved struct {
+	Bytes int64
+	// Lacks names each snapshot that was left out because it is damaged in the fleet.
+	Lacks []string
+}
+
+// BackUp saves the fleet's streams and snapshots into a folder that is new or empty: all of them, or none.
+func BackUp(ctx context.Context, f *Fleet, dir string) (done Saved, err error) {
 	if entries, err := os.ReadDir(dir); len(entries) > 0 {
-		return 0, fmt.Errorf("%s is not empty, and a back-up is not written over; name a new folder", dir)
+		return Saved{}, fmt.Errorf("%s is not empty, and a back-up is not written over; name a new folder", dir)
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return 0, err
+		return Saved{}, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return 0, err
+		return Saved{}, err
 	}
 	m := manifest{Format: backupFormat, Fleet: f.identity.Trust.Root().String(), Taken: time.Now().UTC(), Files: map[string]string{}}
 	defer func() {
@@ -39,18 +46,22 @@ func BackUp(ctx context.Context, f *Fleet, dir string) (bytes int64, err error) 
 			}
 		}
 	}()
-	m.Streams, err = f.conn.Streams().Save(ctx, func(name string, fill func(io.Writer) error) error {
+	put := func(name string, fill func(io.Writer) error) error {
 		size, err := m.addFile(dir, name, fill)
-		bytes += size
+		done.Bytes += size
 		return err
-	})
-	if err != nil {
-		return 0, err
+	}
+	if m.Streams, err = f.conn.Streams().Save(ctx, put); err != nil {
+		return Saved{}, err
+	}
+	// Snapshots come after the sessions' records, so that the back-up has each one that those name.
+	if m.SnapshotIndex, done.Lacks, err = f.Snapshots().save(ctx, put); err != nil {
+		return Saved{}, fmt.Errorf("save the snapshots: %w", err)
 	}
 	if err := m.backup(dir).Check(); err != nil {
-		return 0, fmt.Errorf("the back-up could not be read back: %w", err)
+		return Saved{}, fmt.Errorf("the back-up could not be read back: %w", err)
 	}
-	return bytes, m.write(dir, f.issuer)
+	return done, m.write(dir, f.issuer)
 }
 
 // A Restored says what a restore did.
@@ -68,9 +79,16 @@ func Restore(ctx context.Context, f *Fleet, dir string) (Restored, error) {
 	if err != nil {
 		return Restored{}, fmt.Errorf("%s cannot be restored, and nothing was changed: %w", dir, err)
 	}
-	done, err := f.conn.Streams().Restore(ctx, m.backup(dir))
+	backup := m.backup(dir)
+	backup.RestoreSnapshots = func(ctx context.Context, tenant string, lost bool) error {
+		if m.Files[recordsFile(tenant)] == "" { // a file that the manifest does not vouch for is never read
+			return nil
+		}
+		return f.Snapshots().restore(ctx, savedLayers{backup.Open, tenant}, lost)
+	}
+	done, err := f.conn.Streams().Restore(ctx, backup)
 	if err == nil {
-		err = restoreAccounts(ctx, f, m.backup(dir), done.Nodes)
+		err = restoreAccounts(ctx, f, backup, done.Nodes)
 	}
 	if err != nil {
 		return Restored{}, fmt.Errorf("the restore is not complete; mend the cause, and run it again: %w", err)

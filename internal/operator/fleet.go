@@ -148,5 +148,8 @@ func (f *Fleet) Revocations() Revocations { return Revocations{f} }
 // Sessions returns its sessions.
 func (f *Fleet) Sessions() Sessions { return Sessions{f} }
 
+// Snapshots returns its snapshots.
+func (f *Fleet) Snapshots() Snapshots { return Snapshots{f} }
+
 // Tenants returns its tenants.
 func (f *Fleet) Tenants() Tenants { return Tenants{f} }

@@ -29,7 +29,9 @@ type manifest struct {
 	// Fleet is its root key.
 	Fleet   string           `json:"fleet"`
 	Taken   time.Time        `json:"taken"`
-	Streams []queue.Snapshot `json:"streams"`
+	Streams []queue.SavedStream `json:"streams"`
+	// SnapshotIndex is only described. Each tenant's snapshots have files of their own.
+	SnapshotIndex queue.SavedStream `json:"snapshot_index"`
 	// Files has each one's SHA-256.
 	Files map[string]string `json:"files"`
 }
@@ -41,10 +43,13 @@ type signedManifest struct {
 }
 
 func (m manifest) backup(dir string) queue.Backup {
-	return queue.Backup{Snapshots: m.Streams, Open: func(name string) (io.ReadCloser, error) { return openRegular(filepath.Join(dir, name)) }}
+	return queue.Backup{
+		Streams: m.Streams, SnapshotIndex: m.SnapshotIndex,
+		Open: func(name string) (io.ReadCloser, error) { return openRegular(filepath.Join(dir, name)) },
+	}
 }
 
-// addFile stores what fill writes, and returns its size.
+// addFile stores what fill writes, or else nothing, and returns its size.
 func (m manifest) addFile(dir, name string, fill func(io.Writer) error) (int64, error) {
 	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -52,9 +57,12 @@ func (m manifest) addFile(dir, name string, fill func(io.Writer) error) (int64, 
 	}
 	sum := sha256.New()
 	err = fill(io.MultiWriter(file, sum))
-	m.Files[name] = hex.EncodeToString(sum.Sum(nil))
 	size, failure := file.Seek(0, io.SeekCurrent)
-	return size, errors.Join(err, failure, file.Sync(), file.Close())
+	if err := errors.Join(err, failure, file.Sync(), file.Close()); err != nil {
+		return 0, errors.Join(err, os.Remove(file.Name()))
+	}
+	m.Files[name] = hex.EncodeToString(sum.Sum(nil))
+	return size, nil
 }
 
 func (m manifest) write(dir string, issuer *authority.Issuer) error {

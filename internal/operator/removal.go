@@ -21,6 +21,9 @@ func RemoveTenant(ctx context.Context, f *Fleet, name string) (sessions int, err
 	if err == nil && !removed {
 		sessions, err = emptyTenant(ctx, f, name)
 	}
+	if err == nil {
+		err = f.Snapshots().removeAll(ctx, name)
+	}
 	if err != nil {
 		return sessions, err
 	}

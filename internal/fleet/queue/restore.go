@@ -77,7 +77,8 @@ func (s Streams) Restore(ctx context.Context, backup Backup) (done Restored, err
 		tenants, done.Tenants, done.Unfinished = append(tenants, t), done.Tenants+1, done.Unfinished+unfinished
 	}
 	restoreExtensions := func(ctx context.Context) error { return r.restoreExtensions(ctx, done.Replaced) }
-	for _, step := range []func(context.Context) error{r.restoreAudit, restoreExtensions, r.restoreControl} {
+	restoreSnapshots := func(ctx context.Context) error { return r.restoreSnapshots(ctx, tenants) }
+	for _, step := range []func(context.Context) error{r.restoreAudit, restoreExtensions, restoreSnapshots, r.restoreControl} {
 		if err := step(ctx); err != nil {
 			return done, err
 		}
@@ -96,19 +97,20 @@ func withinStep(ctx context.Context, step func(context.Context) error) error {
 	return step(ctx)
 }
 
-// controlIsNew reports whether the fleet's control stream is not the one that was saved, or has gone back since.
-func (r restorer) controlIsNew() bool {
-	saved := r.backup.snapshot(streamControl)
-	return r.liveControl == nil || !sameStream(r.liveControl, saved) || r.liveControl.State.LastSeq < saved.State.LastSeq
+func (r restorer) controlIsNew() bool { return isNew(r.liveControl, r.backup.snapshot(streamControl)) }
+
+// isNew reports whether a stream is missing, is not the one that was saved, or has gone back since.
+func isNew(live *jetstream.StreamInfo, saved SavedStream) bool {
+	return live == nil || !sameStream(live, saved) || live.State.LastSeq < saved.State.LastSeq
 }
 
 // sameStream allows for the servers of a cluster, which differ slightly over when a stream was made.
-func sameStream(live *jetstream.StreamInfo, saved Snapshot) bool {
+func sameStream(live *jetstream.StreamInfo, saved SavedStream) bool {
 	return live.Created.Sub(saved.Created).Abs() < 100*time.Millisecond
 }
 
 // loadFile has JetStream load a snapshot as it was taken.
-func (r restorer) loadFile(ctx context.Context, snapshot Snapshot) (bool, error) {
+func (r restorer) loadFile(ctx context.Context, snapshot SavedStream) (bool, error) {
 	file, err := r.backup.Open(snapshotFile(snapshot.Config.Name))
 	if err != nil {
 		return false, err
@@ -118,7 +120,7 @@ func (r restorer) loadFile(ctx context.Context, snapshot Snapshot) (bool, error)
 }
 
 // loadMessages has JetStream load a stream with only these messages.
-func (r restorer) loadMessages(ctx context.Context, snapshot Snapshot, messages []stored) (bool, error) {
+func (r restorer) loadMessages(ctx context.Context, snapshot SavedStream, messages []stored) (bool, error) {
 	if len(messages) > 0 {
 		snapshot.State.LastSeq = max(snapshot.State.LastSeq, messages[len(messages)-1].Seq)
 	}
@@ -130,7 +132,7 @@ func (r restorer) loadMessages(ctx context.Context, snapshot Snapshot, messages 
 }
 
 // merge hands the saved messages that have not aged out to write, several at a time.
-func (r restorer) merge(ctx context.Context, snapshot Snapshot, write func(context.Context, stored) error) error {
+func (r restorer) merge(ctx context.Context, snapshot SavedStream, write func(context.Context, stored) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	writers := pool.New().WithMaxGoroutines(mergesAtOnce)
@@ -148,12 +150,12 @@ func (r restorer) merge(ctx context.Context, snapshot Snapshot, write func(conte
 	return cmp.Or(err, context.Cause(ctx))
 }
 
-func (s Snapshot) agedOut(m stored) bool {
+func (s SavedStream) agedOut(m stored) bool {
 	return s.Config.MaxAge > 0 && time.Since(m.Time) > s.Config.MaxAge
 }
 
 // keepAsLong lengthens the retention of a stream that was made anew to that of its snapshot.
-func (r restorer) keepAsLong(ctx context.Context, saved Snapshot) error {
+func (r restorer) keepAsLong(ctx context.Context, saved SavedStream) error {
 	live, err := r.info(ctx, saved.Config.Name)
 	if err != nil || live == nil || sameStream(live, saved) || !longer(saved.Config.MaxAge, live.Config.MaxAge) {
 		return err
@@ -211,6 +213,35 @@ func (r restorer) restoreExtensions(ctx context.Context, exceptTenants []string)
 		return err
 	}
 	return r.addMissing(ctx, streamExtensions, messages)
+}
+
+func (r restorer) restoreSnapshots(ctx context.Context, tenants []Tenant) error {
+	if r.backup.RestoreSnapshots == nil {
+		return nil
+	}
+	if err := withinStep(ctx, func(ctx context.Context) error { return r.ensureKeyed(ctx, snapshotStreams) }); err != nil {
+		return err
+	}
+	live, err := r.info(ctx, streamSnapshots)
+	if err != nil {
+		return err
+	}
+	for _, t := range tenants {
+		lost := isNew(live, r.backup.SnapshotIndex)
+		if !lost && r.liveControl != nil {
+			err = withinStep(ctx, func(ctx context.Context) (err error) {
+				lost, err = r.conn.Directory().Removed(ctx, t.Name)
+				return err
+			})
+		}
+		if err == nil {
+			err = r.backup.RestoreSnapshots(ctx, t.Name, lost)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // addMissing writes each message whose subject has none.

@@ -27,7 +27,7 @@ func (r restorer) isReplaced(ctx context.Context, tenant string) (replaced bool,
 
 // keptSince returns the time before which a stream's messages have been purged or have passed
 // a shorter retention. It is zero for a stream that has been made anew, or has gone back.
-func (r restorer) keptSince(ctx context.Context, saved Snapshot) (time.Time, error) {
+func (r restorer) keptSince(ctx context.Context, saved SavedStream) (time.Time, error) {
 	live, err := r.info(ctx, saved.Config.Name)
 	switch {
 	case err != nil, live == nil, !sameStream(live, saved), live.State.LastSeq < saved.State.LastSeq, live.State.FirstSeq <= saved.State.FirstSeq:

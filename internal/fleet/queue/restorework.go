@@ -53,7 +53,7 @@ func (r restorer) restoreWork(ctx context.Context, t *Tenant) (int, error) {
 }
 
 // mergeResults stores each result whose slot is empty, or has the claim that the result replaced.
-func (r restorer) mergeResults(ctx context.Context, saved Snapshot, purges *purgeMarks) error {
+func (r restorer) mergeResults(ctx context.Context, saved SavedStream, purges *purgeMarks) error {
 	if err := r.keepAsLong(ctx, saved); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (p *purgeMarks) cover(ctx context.Context, place Place, at time.Time) (bool
 }
 
 // unfinished returns the saved requests that have no result, and that the fleet is not working on, oldest first.
-func (r restorer) unfinished(ctx context.Context, log, results Snapshot, purges *purgeMarks) (unfinished []Pending, err error) {
+func (r restorer) unfinished(ctx context.Context, log, results SavedStream, purges *purgeMarks) (unfinished []Pending, err error) {
 	live, err := r.info(ctx, log.Config.Name)
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ func (r restorer) inHand(ctx context.Context, p Pending) (bool, error) {
 
 // restoreLog makes sure that the tenant has a log. On empty servers that is the saved one with only the jobs that were
 // running, whose sandboxes know them by their sequences and may have their outcomes. It returns the other requests.
-func (r restorer) restoreLog(ctx context.Context, t Tenant, log Snapshot, unfinished []Pending) (rest []Pending, err error) {
+func (r restorer) restoreLog(ctx context.Context, t Tenant, log SavedStream, unfinished []Pending) (rest []Pending, err error) {
 	if r.liveControl != nil { // the sessions' cursors may be past the saved log's end
 		return unfinished, withinStep(ctx, func(ctx context.Context) error { return r.conn.Directory().makeStreams(ctx, t) })
 	}

@@ -74,6 +74,15 @@ func (x SnapshotIndex) TakeTurn(ctx context.Context, tenant string, period time.
 	return won, err
 }
 
+// Describe says which stream the index is, and how far that has come. It reports false if no worker of this build has made it.
+func (x SnapshotIndex) Describe(ctx context.Context) (stream SavedStream, exists bool, err error) {
+	live, err := x.conn.Streams().info(ctx, streamSnapshots)
+	if live == nil {
+		return stream, false, err
+	}
+	return SavedStream{Config: live.Config, State: live.State, Created: live.Created}, true, nil
+}
+
 // Purge deletes all of a tenant's rows, and leaves its blobs.
 func (x SnapshotIndex) Purge(ctx context.Context, tenant string) error {
 	return x.conn.store.purgeSubjects(ctx, streamSnapshots, join(prefixSnapshot, tenant, ">"))

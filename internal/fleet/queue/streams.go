@@ -53,19 +53,33 @@ func republish(from, to string) *jetstream.RePublish {
 	return &jetstream.RePublish{Source: from + ".>", Destination: to + ".>"}
 }
 
+var snapshotStreams = []jetstream.StreamConfig{
+	{Name: streamSnapshots, Subjects: []string{prefixSnapshot + ".>"}, AllowMsgTTL: true, AllowDirect: true},
+	{Name: streamBlobs, Subjects: []string{prefixBlob + ".>"}, AllowDirect: true},
+}
+
+// ensureKeyed makes one try at streams that keep the latest message of each subject.
+func (s Streams) ensureKeyed(ctx context.Context, streams []jetstream.StreamConfig) error {
+	for _, config := range streams {
+		config.MaxMsgsPerSubject = 1
+		if err := s.ensureStream(ctx, tuning{}, config); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // ensureShared makes the streams that all tenants share. It tries until ctx ends.
 func (s Streams) ensureShared(ctx context.Context, keep Retention) error {
 	return s.conn.persist(ctx, "set up the fleet's streams", func(ctx context.Context) error {
-		for _, keyed := range []jetstream.StreamConfig{
+		if err := s.ensureKeyed(ctx, []jetstream.StreamConfig{
 			{Name: streamControl, Subjects: []string{prefixControl + ".>"}, RePublish: republish(prefixControl, prefixChange), AllowMsgTTL: true, AllowDirect: true},
 			{Name: streamExtensions, Subjects: []string{prefixExtension + ".>"}},
-			{Name: streamSnapshots, Subjects: []string{prefixSnapshot + ".>"}, AllowMsgTTL: true, AllowDirect: true},
-			{Name: streamBlobs, Subjects: []string{prefixBlob + ".>"}, AllowDirect: true},
-		} {
-			keyed.MaxMsgsPerSubject = 1
-			if err := s.ensureStream(ctx, tuning{}, keyed); err != nil {
-				return err
-			}
+		}); err != nil {
+			return err
+		}
+		if err := s.ensureKeyed(ctx, snapshotStreams); err != nil {
+			return err
 		}
 		return s.ensureStream(ctx, tuning{age: keep.Audit}, jetstream.StreamConfig{
 			Name: streamAudit, Subjects: []string{prefixAudit + ".>"}, MaxAge: auditAge, AllowDirect: true,

@@ -21,8 +21,8 @@ const (
 	chunkBytes  = 128 << 10
 )
 
-// A Snapshot describes the saved copy of one stream.
-type Snapshot struct {
+// A SavedStream describes the saved copy of one stream.
+type SavedStream struct {
 	Config  jetstream.StreamConfig `json:"config"`
 	State   jetstream.StreamState  `json:"state"`
 	Created time.Time              `json:"created"`
@@ -34,10 +34,10 @@ func laterFile(stream string) string    { return stream + ".later.s2" }
 
 // keyed reports whether the stream keeps only the latest message of each subject. JetStream
 // leaves out of a snapshot both the old and the new version of one that is replaced meanwhile.
-func (s Snapshot) keyed() bool { return s.Config.MaxMsgsPerSubject == 1 }
+func (s SavedStream) keyed() bool { return s.Config.MaxMsgsPerSubject == 1 }
 
 // Save takes a snapshot of each of the fleet's streams while they are in use. put must store a file with what fill writes.
-func (s Streams) Save(ctx context.Context, put func(name string, fill func(io.Writer) error) error) ([]Snapshot, error) {
+func (s Streams) Save(ctx context.Context, put func(name string, fill func(io.Writer) error) error) ([]SavedStream, error) {
 	listing, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	tenants, err := s.conn.Directory().Tenants(listing)
@@ -49,9 +49,9 @@ func (s Streams) Save(ctx context.Context, put func(name string, fill func(io.Wr
 	for _, t := range tenants {
 		names = append(names, streamState(t.Name), streamRequests(t.Name))
 	}
-	var snapshots []Snapshot
+	var snapshots []SavedStream
 	for _, name := range append(names, streamAudit, streamExtensions, streamControl) {
-		var snapshot Snapshot
+		var snapshot SavedStream
 		err := put(snapshotFile(name), func(w io.Writer) (err error) {
 			snapshot, err = s.snapshot(ctx, name, w)
 			return err
@@ -67,7 +67,7 @@ func (s Streams) Save(ctx context.Context, put func(name string, fill func(io.Wr
 	return snapshots, nil
 }
 
-func (s Streams) snapshot(ctx context.Context, name string, w io.Writer) (snapshot Snapshot, err error) {
+func (s Streams) snapshot(ctx context.Context, name string, w io.Writer) (snapshot SavedStream, err error) {
 	live, err := s.info(ctx, name)
 	if err != nil {
 		return snapshot, err
@@ -103,7 +103,7 @@ func (s Streams) snapshot(ctx context.Context, name string, w io.Writer) (snapsh
 	}
 }
 
-func (s Streams) saveLater(ctx context.Context, snapshot Snapshot, w io.Writer) error {
+func (s Streams) saveLater(ctx context.Context, snapshot SavedStream, w io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var later []stored
@@ -155,7 +155,7 @@ func (s Streams) callAPI(ctx context.Context, subject string, body []byte, answe
 
 // load has JetStream make a stream from a snapshot, with as many replicas as this fleet's
 // streams have. It reports false, and reads nothing, if there is a stream of that name.
-func (s Streams) load(ctx context.Context, snapshot Snapshot, r io.Reader) (bool, error) {
+func (s Streams) load(ctx context.Context, snapshot SavedStream, r io.Reader) (bool, error) {
 	config := snapshot.Config
 	if live, err := s.info(ctx, config.Name); live != nil || err != nil {
 		return false, err
@@ -199,14 +199,19 @@ func (s Streams) sendChunk(ctx context.Context, subject string, chunk []byte) er
 
 // A Backup is what Save stored.
 type Backup struct {
-	Snapshots []Snapshot
+	Streams []SavedStream
 	// Open opens one of its files.
 	Open func(name string) (io.ReadCloser, error)
+
+	// SnapshotIndex says how far that stream had come. It has no file, since snapshots are saved one by one.
+	SnapshotIndex SavedStream
+	// RestoreSnapshots, if set, puts back a tenant's before workers can serve it. Unless lost is true, any that the fleet lacks were removed.
+	RestoreSnapshots func(ctx context.Context, tenant string, lost bool) error
 }
 
 // Check reads all of a back-up, and fails if that cannot be restored by this build.
 func (b Backup) Check() error {
-	for _, snapshot := range b.Snapshots {
+	for _, snapshot := range b.Streams {
 		if layoutOf(snapshot.Config.Metadata) > layoutVersion {
 			return errors.New("its streams are those of a newer build")
 		}
@@ -218,15 +223,15 @@ func (b Backup) Check() error {
 }
 
 // snapshot returns the zero value if the back-up lacks the stream.
-func (b Backup) snapshot(stream string) Snapshot {
-	if i := slices.IndexFunc(b.Snapshots, func(s Snapshot) bool { return s.Config.Name == stream }); i >= 0 {
-		return b.Snapshots[i]
+func (b Backup) snapshot(stream string) SavedStream {
+	if i := slices.IndexFunc(b.Streams, func(s SavedStream) bool { return s.Config.Name == stream }); i >= 0 {
+		return b.Streams[i]
 	}
-	return Snapshot{}
+	return SavedStream{}
 }
 
 // each visits a stream's saved messages, oldest first.
-func (b Backup) each(snapshot Snapshot, visit func(stored) error) error {
+func (b Backup) each(snapshot SavedStream, visit func(stored) error) error {
 	files := []string{snapshotFile(snapshot.Config.Name)}
 	if snapshot.keyed() {
 		files = append(files, laterFile(snapshot.Config.Name))

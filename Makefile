@@ -44,7 +44,7 @@ TEST := $(TEST_ENV) $(STATIC) go test -count=1 -timeout 20m
 TEST_RACE := $(TEST_ENV) $(if $(RACE),$(SETTINGS),$(STATIC)) go test $(RACE) -count=1 -timeout 30m
 
 .PHONY: help build build-race install dist demo test e2e unit test-long test-race
-.PHONY: test-install test-limits test-tools test-images test-mcp test-gateway test-hosted test-live
+.PHONY: test-install test-limits test-tools test-images test-s3 test-mcp test-gateway test-hosted test-live
 .PHONY: released test-upgrade test-docker test-kubernetes test-systemd chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
@@ -109,6 +109,10 @@ test-tools: build ## Test the broker with real installers; fetches Node and Rust
 
 test-images: build ## Run Debian and busybox images from a real registry, as root; fetches Debian's packages. IMAGES='-run Debian' varies it
 	$(WITH_BIN) test/images/with go test -tags images -count=1 -timeout 20m ./test/images $(IMAGES)
+
+test-s3: build ## Keep snapshots in a real S3 server, MinIO, which micromamba fetches if it is not on PATH
+	command -v minio >/dev/null || $(MAKE) .tools/minio
+	PATH="$$PATH":'$(CURDIR)/.tools/minio/bin' $(WITH_BIN) go test -tags s3 -count=1 -timeout 10m ./test/s3
 
 test-mcp: build ## Drive the MCP server with the official TypeScript client; fetches that and matplotlib
 	$(WITH_BIN) test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...
@@ -192,6 +196,9 @@ $(GOVULNCHECK):
 
 .tools/actionlint:
 	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge actionlint
+
+.tools/minio:
+	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge minio-server
 
 .tools/python:
 	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge ruff mypy

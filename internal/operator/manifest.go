@@ -27,8 +27,8 @@ const (
 type manifest struct {
 	Format int `json:"format"`
 	// Fleet is its root key.
-	Fleet   string           `json:"fleet"`
-	Taken   time.Time        `json:"taken"`
+	Fleet   string              `json:"fleet"`
+	Taken   time.Time           `json:"taken"`
 	Streams []queue.SavedStream `json:"streams"`
 	// SnapshotIndex is only described. Each tenant's snapshots have files of their own.
 	SnapshotIndex queue.SavedStream `json:"snapshot_index"`

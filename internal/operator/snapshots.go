@@ -57,7 +57,7 @@ func (s Snapshots) services() func(ctx context.Context, store string) (*snapshot
 
 // index returns a Service that is good for records, wherever their layers are.
 func (s Snapshots) index() *snapshot.Service {
-	return snapshot.New(snapshot.Options{Conn: s.fleet.conn, Blobs: queue.NewBlobs(s.fleet.conn)})
+	return snapshot.New(snapshot.Options{Conn: s.fleet.conn})
 }
 
 func (s Snapshots) all(ctx context.Context, tenant string) (saved []snapshot.Saved, refused []string, err error) {
@@ -205,12 +205,12 @@ func (s Snapshots) stillThere(ctx context.Context, tenant string, all []snapshot
 	current, refused, err := s.all(ctx, tenant)
 	has := map[string]bool{}
 	for _, saved := range current {
-		has[saved.Record.Key()] = true
+		has[saved.Key()] = true
 	}
 	for _, key := range refused {
 		has[key] = true
 	}
-	return slices.DeleteFunc(all, func(saved snapshot.Saved) bool { return !has[saved.Record.Key()] }), err
+	return slices.DeleteFunc(all, func(saved snapshot.Saved) bool { return !has[saved.Key()] }), err
 }
 
 // removeAll deletes the layers first, since only the index says which stores have any.

@@ -68,6 +68,7 @@ type TenantStatus struct {
 	Unanswered  int   `json:"unanswered"` // requests in its logs, including those that no worker has read
 	Sandboxes   int   `json:"sandboxes"`
 	StoredBytes int64 `json:"stored_bytes"`
+	Snapshots   int   `json:"snapshots"`
 }
 
 // Survey asks the fleet how it stands.
@@ -113,6 +114,11 @@ func Survey(ctx context.Context, f *Fleet) (*Status, error) {
 		if row.Unanswered, row.StoredBytes, err = f.conn.Streams().Usage(ctx, t.Name); err != nil {
 			s.problem("tenant %s: %v", t.Name, err)
 		}
+		snapshots, err := f.Snapshots().Usage(ctx, t.Name)
+		if err != nil {
+			s.problem("the snapshots of tenant %s: %v", t.Name, err)
+		}
+		row.Snapshots, row.StoredBytes = snapshots.Snapshots, row.StoredBytes+snapshots.Bytes
 		if full, _ := f.conn.Streams().LogIsFull(ctx, t.Name); full { // a failure to read it is the problem above
 			s.problem("the log of tenant %s is full, so new work is refused; cancel what waits, or raise its --stored", t.Name)
 		}

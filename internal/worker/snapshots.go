@@ -2,11 +2,13 @@ package worker
 
 import (
 	"context"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
+	"github.com/sandyard-project/sandyard/internal/fleet/snapshot/bucket"
 )
 
 // openSnapshots gives the blobs a connection of their own, so that no request waits behind one. The caller calls release when it is done.
@@ -16,8 +18,28 @@ func (w *Worker) openSnapshots(ctx context.Context, conn *queue.Conn) (service *
 		return nil, nil, err
 	}
 	return snapshot.New(snapshot.Options{
-		Conn: conn, Blobs: queue.NewBlobs(bulk), SpoolDir: w.options.StateDir, Log: w.log, Count: countSnapshots(w.registry),
+		Conn: conn, Bulk: bulk, Blobs: w.bucket, Store: w.options.Config.Snapshots.Store,
+		SpoolDir: w.options.StateDir, Log: w.log, Count: countSnapshots(w.registry),
 	}), bulk.Close, nil
+}
+
+// openBucket returns nil for JetStream. A bucket that does not answer is only a warning, so that other work goes on without it.
+func (w *Worker) openBucket(ctx context.Context) (snapshot.Blobs, error) {
+	const checkTimeout = 5 * time.Second
+	location := w.options.Config.Snapshots.Store
+	if location == "" {
+		return nil, nil
+	}
+	store, err := bucket.Open(ctx, location, w.credentials.Trust.Root())
+	if err != nil {
+		return nil, w.options.Config.Errorf([]string{"snapshots", "store"}, "%v", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if err := store.Check(ctx); err != nil {
+		w.log.Warn().Err(err).Msg("the snapshots' store " + location + " cannot be listed, so snapshots and moves will fail")
+	}
+	return store, nil
 }
 
 // countSnapshots registers the snapshots' metrics.

@@ -26,6 +26,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/version"
 	"github.com/sandyard-project/sandyard/internal/fleet/creds"
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
+	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
 	"github.com/sandyard-project/sandyard/internal/worker/capacity"
 	"github.com/sandyard-project/sandyard/internal/worker/config"
 	"github.com/sandyard-project/sandyard/internal/worker/diskspace"
@@ -86,6 +87,7 @@ type Worker struct {
 	sandboxes   *capacity.SandboxLimiter
 	memory      *capacity.MemoryWatch
 	pool        *pool.Pool
+	bucket      snapshot.Blobs // nil unless snapshots go to S3
 	output      *jobio.Budget
 	locks       scopelock.Locks
 	space       diskspace.Watcher
@@ -122,6 +124,9 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 		output: jobio.NewBudget(), halting: event.NewLatch(),
 	}
 	if w.credentials, err = loadCredentials(o.Credentials); err != nil {
+		return nil, err
+	}
+	if w.bucket, err = w.openBucket(ctx); err != nil {
 		return nil, err
 	}
 	factories := map[string]providers.Factory{

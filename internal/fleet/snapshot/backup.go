@@ -20,6 +20,9 @@ type Saved struct {
 	Store string `msgpack:"store,omitempty"`
 }
 
+// Key is that of its record, as All names a refused one.
+func (s Saved) Key() string { return recordKey(s.Record.Agent, s.Record.ID) }
+
 // Backups is an operator's way to all of a tenant's snapshots. It checks no access and no quota.
 type Backups struct{ Service *Service }
 
@@ -48,6 +51,21 @@ func (b Backups) All(ctx context.Context, tenant string) (saved []Saved, refused
 		return cmp.Or(cmp.Compare(a.Record.Created, b.Record.Created), cmp.Compare(a.Record.ID, b.Record.ID))
 	})
 	return saved, all.refused, nil
+}
+
+// Stores returns those that may have a tenant's blobs.
+func (b Backups) Stores(ctx context.Context, tenant string) ([]string, error) {
+	all, err := takeInventory(ctx, b.Service.index, tenant)
+	if err != nil {
+		return nil, err
+	}
+	stores := []string{JetStream}
+	for _, at := range all.locations {
+		if at.value != nil && !slices.Contains(stores, at.value.Store) {
+			stores = append(stores, at.value.Store)
+		}
+	}
+	return stores, nil
 }
 
 // PutBack stores a snapshot again under the service's own key, so the caller must trust it. Of one that the fleet still has it only

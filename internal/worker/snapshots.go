@@ -37,7 +37,7 @@ func (w *Worker) openBucket(ctx context.Context) (snapshot.Blobs, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	if err := store.Check(ctx); err != nil {
-		w.log.Warn().Err(err).Msg("the snapshots' store " + location + " cannot be listed, so snapshots and moves will fail")
+		w.log.Warn().Msgf("the store %s cannot be listed, so snapshots and moves will fail: %v", location, err)
 	}
 	return store, nil
 }

@@ -46,7 +46,6 @@ func TestBackup_HasSnapshotsAndTheForksThatNeedThem(t *testing.T) {
 	}
 
 	w.Signal(syscall.SIGTERM)
-	w.Wait()
 	c.Wipe()
 	c.Yardctl("restore", backup).WantStatus(0)
 	c.NewWorker().Start(fleetPlainConfig)

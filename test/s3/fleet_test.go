@@ -29,7 +29,6 @@ func TestFleet_SwitchesToS3AndRestoresItFromABackUp(t *testing.T) {
 		t.Helper()
 		if w != nil {
 			w.Signal(syscall.SIGTERM)
-			w.Wait()
 		}
 		w = c.NewWorker()
 		w.Env = awsEnv

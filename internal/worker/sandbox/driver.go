@@ -60,7 +60,13 @@ func (d *driver) close() {
 
 func (d *driver) sandbox() *queue.SandboxRecord { return d.Records.Record().Sandbox }
 
-func (d *driver) filesFor(r *admission.Request) files { return files{d, r.Profile.Identity(r.Body)} }
+// filesFor takes nil for work that no request has asked for, which the worker does as itself.
+func (d *driver) filesFor(r *admission.Request) files {
+	if r == nil {
+		return files{driver: d}
+	}
+	return files{d, r.Profile.Identity(r.Body)}
+}
 
 // save changes what the record says of the sandbox, if it has one, and adds notices for the next job.
 func (d *driver) save(change func(*queue.SandboxRecord), notices ...wire.Notice) error {

@@ -26,7 +26,7 @@ func (m Move) Prepare(ctx context.Context) error {
 	if state, _ := m.Owner.State(); state.Asleep() {
 		return nil
 	}
-	if _, err := m.Owner.Capture(ctx, moveDraft()); err != nil {
+	if _, err := m.Owner.Capture(ctx, nil, moveDraft()); err != nil {
 		return fmt.Errorf("its files could not be stored: %w", err)
 	}
 	return nil
@@ -53,7 +53,7 @@ func (m Move) moveOut(ctx context.Context, old *Connection) (*Connection, error)
 		return nil, err
 	}
 	lastUsed := d.lastUsed.Load()
-	stored, err := files{d}.capture(ctx, moveDraft())
+	stored, err := d.filesFor(nil).capture(ctx, moveDraft())
 	d.lastUsed.Store(lastUsed) // a move does not put destroy_after off
 	if err == nil {
 		err = d.host.Snapshots.Verify(ctx, d.Place.Tenant, stored.Tree) // it is about to be the only copy

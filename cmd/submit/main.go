@@ -43,6 +43,7 @@ type commands struct {
 	Snapshot snapshotCommand `cmd:"" help:"Store a session's files, and list, remove, export or import what is stored." group:"Snapshots"`
 	Fork     forkCommand     `cmd:"" help:"Take a snapshot of a session, and start new sessions from it. They get its files, and none of its processes." group:"Snapshots" example:"fork prepared try-1 try-2 try-3"`
 	Restore  restoreCommand  `cmd:"" help:"End a session's processes, put its files back to a snapshot, and print a snapshot of how they were." group:"Snapshots" example:"restore before-upgrade --session analysis"`
+	Build    buildCommand    `cmd:"" help:"Build a Dockerfile in a sandbox, and keep the result as a shared snapshot." group:"Snapshots" example:"build . --name task --build-arg VERSION=2"`
 
 	Promote    promoteCommand    `cmd:"" help:"Ask for a WebAssembly module in the sandbox to become a tool." group:"Extensions" example:"promote tool.wasm --name words --request http:example.com/docs/"`
 	Invoke     invokeCommand     `cmd:"" help:"Run an approved extension." group:"Extensions" example:"invoke words '{\"text\": \"one two\"}'"`

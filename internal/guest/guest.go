@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandyard-project/sandyard/internal/common/buildcopy"
 	"github.com/sandyard-project/sandyard/internal/guest/confine"
 	"github.com/sandyard-project/sandyard/internal/guest/files"
 	"github.com/sandyard-project/sandyard/internal/guest/memory"
@@ -140,6 +141,8 @@ func Main(args []string) error {
 		return relay(args[1], args[2])
 	case len(args) >= 2 && args[0] == CommandMeasure:
 		return measure(args[1:])
+	case len(args) >= 1 && args[0] == buildcopy.Command:
+		return buildcopy.Serve(args[1:], os.Stdin, os.Stdout)
 	case len(args) >= 2 && args[0] == CommandErase:
 		return erase(args[1:])
 	case len(args) == 2 && args[0] == CommandVolume:

@@ -1,0 +1,87 @@
+package build
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
+)
+
+// defaultPath is the PATH that Docker gives an image that has none.
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// A state is what a stage has made so far.
+type state struct {
+	// snapshot is the id of its files. That snapshot's own settings are still those of base.
+	snapshot     string
+	base, config wire.ImageConfig
+	args         map[string]string
+	shell        []string
+	// hasCmd says that this stage has set the command, which an ENTRYPOINT then keeps.
+	hasCmd bool
+}
+
+func newState(from *wire.SnapshotInfo) *state {
+	s := &state{snapshot: from.ID, args: map[string]string{}, shell: []string{"/bin/sh", "-c"}}
+	s.config = *cmp.Or(from.Config, &wire.ImageConfig{})
+	if s.indexOf("PATH") < 0 {
+		s.setEnv("PATH", defaultPath)
+	}
+	s.base = s.config
+	return s.child()
+}
+
+// child returns the state in which a stage starts from this one.
+func (s *state) child() *state {
+	child := *s
+	child.config.Env, child.config.Labels = slices.Clone(s.config.Env), maps.Clone(s.config.Labels)
+	child.args, child.hasCmd = maps.Clone(s.args), false
+	return &child
+}
+
+func (s *state) indexOf(variable string) int {
+	return slices.IndexFunc(s.config.Env, func(pair string) bool { return strings.HasPrefix(pair, variable+"=") })
+}
+
+func (s *state) setEnv(name, value string) {
+	if i := s.indexOf(name); i >= 0 {
+		s.config.Env[i] = name + "=" + value
+	} else {
+		s.config.Env = append(s.config.Env, name+"="+value)
+	}
+}
+
+// variables are those that an instruction sees. ENV comes last, and so wins over ARG.
+func (s *state) variables() []string { return append(pairs(s.args), s.config.Env...) }
+
+// addedVariables leaves out the base's own, which a job gets anyway, and which must not override the profile's.
+func (s *state) addedVariables() map[string]string {
+	added := maps.Clone(s.args)
+	for _, pair := range s.config.Env {
+		name, value, _ := strings.Cut(pair, "=")
+		added[name] = value
+		if slices.Contains(s.base.Env, pair) {
+			delete(added, name)
+		}
+	}
+	return added
+}
+
+// absolute starts a relative path at the working directory.
+func (s *state) absolute(name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", s.config.WorkingDir, name)
+}
+
+// argv gives a command in the shell form to the shell.
+func (s *state) argv(words []string, shellForm bool) []string {
+	if shellForm {
+		return append(slices.Clone(s.shell), strings.Join(words, " "))
+	}
+	return words
+}

@@ -67,7 +67,7 @@ func (r *Request) Decode(text []byte) error {
 			return fmt.Errorf("%s does not take the key %.40q; it takes %s", r.Op, key, strings.Join(keys, ", "))
 		case slices.Contains(namingKeys, key) && string(value) == `""`:
 			return fmt.Errorf("%q is empty; give it a value, or leave it out", key)
-		case key == "env":
+		case key == "env", key == "build_args":
 			return eachKey(value, func(string, json.RawMessage) error { return nil })
 		}
 		return nil

@@ -39,7 +39,7 @@ type Request struct {
 	Path string `json:"path"`
 	To   string `json:"to"`
 	// Local is a path on this machine, so a surface that serves other machines must refuse it.
-	Local         string  `json:"local"          name:"true" ops:"put get import export"`
+	Local         string  `json:"local"          name:"true" ops:"put get import export build"`
 	Content       *string `json:"content"        ops:"put"`
 	ContentBase64 []byte  `json:"content_base64" ops:"put"`
 	Mode          string  `json:"mode"           ops:"put"`
@@ -53,11 +53,17 @@ type Request struct {
 	Force bool `json:"force" ops:"get"`
 
 	Snapshot string   `json:"snapshot" name:"true" wire:"-" ops:"restore export snapshot_rm"`
-	Name     string   `json:"name" name:"true" ops:"snapshot fork import"`
+	Name     string   `json:"name" name:"true" ops:"snapshot fork import build"`
 	Shared   bool     `json:"shared" ops:"snapshot fork import"`
 	Keep     Duration `json:"keep" ops:"snapshot fork import"`
 	// Into has the new sessions of a fork.
 	Into []string `json:"into" ops:"fork"`
+
+	// File is a build's Dockerfile. Like Local, it is a path on this machine.
+	File      string            `json:"file"       name:"true" wire:"-" ops:"build"`
+	BuildArgs map[string]string `json:"build_args" ops:"build"`
+	Target    string            `json:"target"     name:"true" wire:"-" ops:"build"`
+	NoCache   bool              `json:"no_cache"   ops:"build"`
 
 	ID          string   `json:"id"           name:"true" ops:"*"`
 	Op          wire.Op  `json:"op"`
@@ -93,7 +99,7 @@ func (r *Request) options() (client.Options, error) {
 var ops = []wire.Op{
 	wire.OpCode, wire.OpCredential, wire.OpDestroy, wire.OpGet, wire.OpInstall,
 	wire.OpList, wire.OpMkdir, wire.OpMove, wire.OpPut, wire.OpRemove, wire.OpRun, wire.OpStat,
-	wire.OpSnapshot, wire.OpSnapshots, wire.OpRemoveSnapshot, wire.OpFork, wire.OpRestore, wire.OpExport, wire.OpImport,
+	wire.OpSnapshot, wire.OpSnapshots, wire.OpRemoveSnapshot, wire.OpFork, wire.OpRestore, wire.OpExport, wire.OpImport, opBuild,
 }
 
 func (r *Request) action() (client.Action, error) {

@@ -76,7 +76,7 @@ func TestRequest_EachKeyHasAnEffect(t *testing.T) {
 	for op, keys := range keysOf {
 		for field := range reflect.TypeFor[Request]().Fields() {
 			key := field.Tag.Get("json")
-			if key == "op" || op == wire.OpFork || // a fork is a Call, which test/e2e makes
+			if key == "op" || op == wire.OpFork || op == opBuild || // each is a Call, which test/e2e makes
 				!slices.Contains(keys, key) {
 				continue
 			}

@@ -60,6 +60,8 @@ func (r *Request) snapshotAction() (client.Action, error) {
 		return client.Action{}, nil
 	case wire.OpSnapshots:
 		return client.Action{}, nil
+	case opBuild:
+		return client.Action{}, r.checkBuild()
 	default:
 		return client.Action{}, unknownOp(r.Op)
 	}
@@ -87,6 +89,8 @@ func (c Caller) Call(r *Request) Call {
 			}
 			return &client.Result{ID: r.ID, Session: r.Session, Status: wire.StatusCompleted, Snapshots: all}
 		}
+	case opBuild:
+		return c.buildCall(r)
 	default:
 		return nil
 	}

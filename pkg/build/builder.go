@@ -3,6 +3,7 @@ package build
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
@@ -169,16 +170,28 @@ func (b *builder) declare(ctx context.Context, now *state, c *instructions.ArgCo
 	return nil
 }
 
+// putInForce moves the stage to a snapshot that has its variables and its user. A request could not set PATH or HOME,
+// and this way a RUN gets them just as the finished snapshot's sessions will.
+func (b *builder) putInForce(ctx context.Context, now *state) (err error) {
+	want := wire.ImageConfig{Env: now.variables(), User: now.config.User}
+	if slices.Equal(want.Env, now.inForce.Env) && want.User == now.inForce.User {
+		return nil
+	}
+	now.inForce = want
+	now.snapshot, err = b.sessions.configured(ctx, now.snapshot, &want)
+	return err
+}
+
 // scriptPath holds a heredoc that names its own interpreter, while that runs.
 const scriptPath = "/tmp/.sandyard-heredoc"
 
 func (b *builder) run(ctx context.Context, now *state, c *instructions.RunCommand) (err error) {
-	argv, script := commandOf(now, c)
-	job := client.Options{Env: now.addedVariables(), Cwd: now.absolute("."), Timeout: b.Timeout}
-	if now.config.User != now.base.User {
-		job.As = now.config.User
+	if err := b.putInForce(ctx, now); err != nil {
+		return err
 	}
-	key := []any{"run", argv, script, job.Env, job.Cwd, job.As}
+	argv, script := commandOf(now, c)
+	job := client.Options{Cwd: now.absolute("."), Timeout: b.Timeout}
+	key := []any{"run", argv, script, job.Cwd}
 	if b.Output != nil {
 		job.Stdout = &lockedWriter{w: b.Output}
 		job.Stderr = job.Stdout

@@ -133,6 +133,23 @@ func (ss *sessions) step(ctx context.Context, parent string, key any, work func(
 	return id, err
 }
 
+// configured returns the id of a snapshot with the files of parent, and other settings.
+func (ss *sessions) configured(ctx context.Context, parent string, config *wire.ImageConfig) (string, error) {
+	save := stepOptions(ss.key(parent, "configure", config))
+	save.Config = config
+	made, err := ss.cached(ctx, save.Name)
+	if made == nil && err == nil {
+		err = ss.with(ctx, client.Options{From: parent}, func(s *session) error {
+			made, err = s.snapshot(ctx, save)
+			return err
+		})
+	}
+	if err != nil {
+		return "", err
+	}
+	return made.ID, nil
+}
+
 // publish gives the last step its name and its settings. The session's name
 // records both, so that a build that changed nothing returns the snapshot that is there.
 func (ss *sessions) publish(ctx context.Context, last, name string, config *wire.ImageConfig) (made *client.Snapshot, err error) {

@@ -15,11 +15,13 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 
 // A state is what a stage has made so far.
 type state struct {
-	// snapshot is the id of its files. That snapshot's own settings are still those of base.
-	snapshot     string
-	base, config wire.ImageConfig
-	args         map[string]string
-	shell        []string
+	// snapshot is the id of its files, and inForce has the variables and the user that this gives a job.
+	snapshot string
+	inForce  wire.ImageConfig
+	// config is what the stage ends with.
+	config wire.ImageConfig
+	args   map[string]string
+	shell  []string
 	// hasCmd says that this stage has set the command, which an ENTRYPOINT then keeps.
 	hasCmd bool
 }
@@ -30,7 +32,7 @@ func newState(from *wire.SnapshotInfo) *state {
 	if s.indexOf("PATH") < 0 {
 		s.setEnv("PATH", defaultPath)
 	}
-	s.base = s.config
+	s.inForce = s.config
 	return s.child()
 }
 
@@ -54,20 +56,11 @@ func (s *state) setEnv(name, value string) {
 	}
 }
 
-// variables are those that an instruction sees. ENV comes last, and so wins over ARG.
-func (s *state) variables() []string { return append(pairs(s.args), s.config.Env...) }
-
-// addedVariables leaves out the base's own, which a job gets anyway, and which must not override the profile's.
-func (s *state) addedVariables() map[string]string {
-	added := maps.Clone(s.args)
-	for _, pair := range s.config.Env {
-		name, value, _ := strings.Cut(pair, "=")
-		added[name] = value
-		if slices.Contains(s.base.Env, pair) {
-			delete(added, name)
-		}
-	}
-	return added
+// variables are those that an instruction sees. An ENV hides an ARG of its name.
+func (s *state) variables() []string {
+	args := maps.Clone(s.args)
+	maps.DeleteFunc(args, func(name, _ string) bool { return s.indexOf(name) >= 0 })
+	return append(pairs(args), s.config.Env...)
 }
 
 // absolute starts a relative path at the working directory.

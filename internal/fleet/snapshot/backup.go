@@ -3,7 +3,9 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"io"
 	"slices"
 
@@ -76,19 +78,24 @@ func (b Backups) PutBack(ctx context.Context, saved Saved, from providers.LayerR
 	if err != nil {
 		return err
 	}
-	u := newUpload(s, at, true)
-	if at.value != nil && at.value.Upload == "" {
-		err = b.mend(ctx, at.value, from)
-	} else {
-		err = u.run(ctx, record.Owner, record.ID, func() (*Record, error) {
-			if err := u.save(ctx, func(r *Record) { r.Pinned = record.Layers() }); err != nil {
-				return nil, err
-			}
-			return &record, b.mend(ctx, &record, from)
-		})
+	known := at.value != nil && at.value.Upload == ""
+	pins := at
+	if known { // an upload that never finishes keeps the new copies from being taken for strays
+		record = *at.value
+		pins = row[Record]{tenant: record.Tenant, key: recordKey(record.Agent, wire.SnapshotID([]byte(rand.Text())))}
 	}
-	if err != nil || !u.row.value.listed() {
+	u := newUpload(s, pins, true)
+	err = u.run(ctx, record.Owner, record.ID, func() (*Record, error) {
+		if err := b.mend(ctx, u, record.Layers(), from); err != nil || known {
+			return nil, cmp.Or(err, errMended)
+		}
+		return &record, nil
+	})
+	if err != nil && !errors.Is(err, errMended) {
 		return err
+	}
+	if record.Hidden {
+		return nil
 	}
 	if err := s.names().take(ctx, &record, saved.Names, true); wire.CodeOf(err) != wire.CodePermissionDenied {
 		return err
@@ -96,10 +103,14 @@ func (b Backups) PutBack(ctx context.Context, saved Saved, from providers.LayerR
 	return nil
 }
 
-// mend needs a stored record to keep r's layers.
-func (b Backups) mend(ctx context.Context, r *Record, from providers.LayerReader) error {
-	store := layers{b.Service, r.Tenant}
-	for _, layer := range r.Layers() {
+var errMended = errors.New("the snapshot needs no new record")
+
+func (b Backups) mend(ctx context.Context, u *upload, needed []wire.Layer, from providers.LayerReader) error {
+	if err := u.save(ctx, func(r *Record) { r.Pinned = needed }); err != nil {
+		return err
+	}
+	store := u.layers
+	for _, layer := range needed {
 		at, err := store.claim(ctx, layer)
 		if err == nil && (at.value == nil || drain(store.openAt(ctx, layer, at.value)) != nil) {
 			err = b.copyLayer(ctx, store, layer, from)

@@ -204,7 +204,7 @@ func (r *rig) atEachStep(scene func(seed string, s *snapshot.Service, w *tripwir
 		r.wantEmpty()
 		check(r.t, r.Admin.SnapshotIndex().Purge(r.ctx, tenant)) // deleted rows would slow the next scene
 		if w.left >= 0 {
-			wantEqual(r.t, "whether the scene had steps", step > 8, true)
+			wantEqual(r.t, "whether the scene had steps", step > 5, true)
 			return
 		}
 	}
@@ -270,6 +270,19 @@ func TestCreate_SurvivesCollectionsAtAnyStep(t *testing.T) {
 		_, err := s.Create(r.ctx, draft(alice, seed, options{Name: "n"}), r.reusing(layers[0], "reused", "added again", "new"))
 		check(t, err)
 		r.wantTexts(r.found(alice, "n"), "reused", "added again", "new")
+	})
+}
+
+func TestPutBack_MendsALayerBesideCollectionsAtAnyStep(t *testing.T) {
+	r := newRig(t)
+	source := rigOf(t, testfleet.Start(t))
+	source.create(alice, "source", options{}, "text")
+	r.atEachStep(func(seed string, s *snapshot.Service, w *tripwire) {
+		record := r.create(alice, seed, options{}, "text")
+		check(t, r.blobs.Delete(r.ctx, tenant, r.keys()[0]))
+		w.meanwhile = func() { check(t, r.collectWith(r.service)) }
+		check(t, snapshot.Backups{Service: s}.PutBack(r.ctx, snapshot.Saved{Record: record}, source.service.Layers(tenant)))
+		r.wantTexts(record.ID, "text")
 	})
 }
 

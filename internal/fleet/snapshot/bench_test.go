@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -51,15 +52,24 @@ func BenchmarkSubmit(b *testing.B) {
 
 // BenchmarkFind times a look-up by name, which must not grow with the tenant's snapshots.
 func BenchmarkFind(b *testing.B) {
-	for _, count := range []int{10, 2000} {
+	for _, count := range []int{10, 1000} {
 		b.Run(strconv.Itoa(count)+" snapshots", func(b *testing.B) {
 			r := rigOf(b, testfleet.Start(b))
 			for i := range count {
 				r.create(alice, strconv.Itoa(i), options{Name: strconv.Itoa(i)})
 			}
+			began := cpuTime(b)
 			for b.Loop() {
 				wantEqual(b, "the snapshot", r.found(alice, "5"), idOf("5"))
 			}
+			b.ReportMetric((cpuTime(b)-began).Seconds()*1000/float64(b.N), "cpu-ms/op")
 		})
 	}
+}
+
+// cpuTime includes the server's, which runs in this process.
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
-	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/providers" //nolint:depguard // only for the two interfaces of layers, which this package implements
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -164,16 +164,7 @@ func (s *Service) read(ctx context.Context, tenant, agent, id string) (row[Recor
 
 // Find returns the snapshot with an id or a name, if it is the user's own or is shared. The user's own name comes first.
 func (s *Service) Find(ctx context.Context, who Owner, snapshot string) (*Record, error) {
-	return s.findNamed(ctx, who, snapshot, ownName(who, snapshot), sharedName(who, snapshot))
-}
-
-// FindStep is Find for a build's cache. It heeds no shared name, which another user could have chosen.
-func (s *Service) FindStep(ctx context.Context, who Owner, snapshot string) (*Record, error) {
-	return s.findNamed(ctx, who, snapshot, ownName(who, snapshot))
-}
-
-func (s *Service) findNamed(ctx context.Context, who Owner, snapshot string, keys ...string) (*Record, error) {
-	at, err := s.find(ctx, who, snapshot, keys...)
+	at, err := s.find(ctx, who, snapshot)
 	if err != nil || !wire.IsSnapshotID(snapshot) {
 		return at.value, err
 	}
@@ -188,10 +179,11 @@ func (s *Service) findNamed(ctx context.Context, who Owner, snapshot string, key
 }
 
 // find gives one answer for all that a user may not see, whether it exists or not.
-func (s *Service) find(ctx context.Context, who Owner, snapshot string, keys ...string) (_ row[Record], err error) {
+func (s *Service) find(ctx context.Context, who Owner, snapshot string) (_ row[Record], err error) {
 	ids := []string{snapshot}
 	if !wire.IsSnapshotID(snapshot) {
-		if ids, err = s.names().ids(ctx, who.Tenant, keys); err != nil {
+		ids, err = s.names().ids(ctx, who.Tenant, []string{ownName(who, snapshot), sharedName(who, snapshot)})
+		if err != nil {
 			return row[Record]{}, err
 		}
 	}
@@ -250,7 +242,7 @@ func (s *Service) view(tenant string) *view {
 
 // Remove hides one of the user's own snapshots, and returns it. The sessions that were made from it keep it.
 func (s *Service) Remove(ctx context.Context, who Owner, snapshot string) (*Record, error) {
-	at, err := s.find(ctx, who, snapshot, ownName(who, snapshot), sharedName(who, snapshot))
+	at, err := s.find(ctx, who, snapshot)
 	if err != nil {
 		return nil, err
 	}

@@ -101,17 +101,11 @@ func TestNames_PassToTheNewerAndCannotBeTakenFromAnother(t *testing.T) {
 	wantEqual(t, "the winner and the loser", []string{r.found(alice, "base"), r.found(alice, idOf("late"))}, []string{idOf("quick"), notFound})
 }
 
-func TestFindStep_HeedsNoOtherUser(t *testing.T) {
+func TestFind_ABuildsStepIsNeverShared(t *testing.T) {
 	r := newRig(t)
-	r.create(bob, "plain", options{Name: "step-1", Shared: true})
-	step := r.create(bob, "step", options{Name: "step-2", Shared: true, Step: true})
-	for _, name := range []string{"step-1", "step-2", step.ID} {
-		_, err := r.service.FindStep(r.ctx, alice, name)
-		wantError(t, err, wire.CodeNotFound, name)
-	}
-	own, err := r.service.FindStep(r.ctx, bob, "step-2")
-	check(t, err)
-	wantEqual(t, "the user's own step", own.ID, step.ID)
+	step := r.create(bob, "step", options{Name: "step", Shared: true, Step: true})
+	got := []string{r.found(alice, "step"), r.found(alice, step.ID), r.found(bob, "step")}
+	wantEqual(t, "another user's by name and by id, and its owner's", got, []string{notFound, notFound, step.ID})
 }
 
 func (r *rig) list(who snapshot.Owner, steps bool) (entries []string, pages int) {

@@ -99,7 +99,7 @@ func split(folder string) []string {
 	return slices.DeleteFunc(strings.Split(folder, "/"), func(name string) bool { return name == "" || name == "." })
 }
 
-// enter moves the cursor to a folder, and may create it. A symlink cannot lead above the cursor's top.
+// enter moves the cursor to a folder, and may create it. An absolute symlink starts at the cursor's top.
 func (a *applier) enter(folder string, create bool) error {
 	rest, shared := split(folder), 0
 	for shared < min(len(rest), len(a.at.names)) && rest[shared] == a.at.names[shared] {
@@ -111,7 +111,10 @@ func (a *applier) enter(folder string, create bool) error {
 		name := rest[0]
 		rest = rest[1:]
 		if name == ".." {
-			err = a.at.moveTo(a.at.names[:max(0, len(a.at.names)-1)])
+			if len(a.at.names) == 0 {
+				return errors.New("a symlink on its way leads outside")
+			}
+			err = a.at.up()
 			continue
 		}
 		err = a.down(name, create)

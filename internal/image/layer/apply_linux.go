@@ -46,20 +46,10 @@ type Layer struct {
 }
 
 // Limits bound a layer both as a plain tar and on disk. A zero field is that of DefaultLimits.
-type Limits struct{ Bytes, Entries int64 }
+type Limits = changes.Limits
 
 // DefaultLimits hold where a Layer has none.
-var DefaultLimits = Limits{Bytes: 32 << 30, Entries: 2_000_000}
-
-func (l Limits) check(u Usage) error {
-	switch {
-	case u.Bytes > l.Bytes:
-		return fmt.Errorf("%w: it unpacks to more than %d bytes", ErrTooLarge, l.Bytes)
-	case u.Entries > l.Entries:
-		return fmt.Errorf("%w: it has more than %d entries", ErrTooLarge, l.Entries)
-	}
-	return nil
-}
+var DefaultLimits = changes.DefaultLimits
 
 // Usage is what a layer takes up on disk.
 type Usage struct{ Bytes, Entries int64 }
@@ -69,7 +59,7 @@ type Usage struct{ Bytes, Entries int64 }
 //
 // Any layers above are unpacked into the same Dir, in order. Only their blobs and digests count.
 func Apply(ctx context.Context, ids IDs, l Layer, above ...Layer) (_ Usage, err error) {
-	l.Limits = Limits{Bytes: cmp.Or(l.Limits.Bytes, DefaultLimits.Bytes), Entries: cmp.Or(l.Limits.Entries, DefaultLimits.Entries)}
+	l.Limits = l.Limits.OrDefault()
 	if len(l.Parents) >= MaxLayers {
 		return Usage{}, fmt.Errorf("%w: an image may have %d layers", ErrTooLarge, MaxLayers)
 	}
@@ -93,7 +83,7 @@ func Apply(ctx context.Context, ids IDs, l Layer, above ...Layer) (_ Usage, err 
 		}
 	}
 	usage, err := ids.measure(ctx, upper)
-	if err := cmp.Or(err, l.Limits.check(usage)); err != nil {
+	if err := cmp.Or(err, l.Limits.Check(usage.Bytes, usage.Entries)); err != nil {
 		return Usage{}, err
 	}
 	if err := syncFileSystem(scratch); err != nil {
@@ -166,7 +156,7 @@ func (l Layer) watch(ctx context.Context, ids IDs, folders ...string) error {
 		}
 		began := time.Now()
 		usage, _ := ids.measure(ctx, folders...) // the last measurement, in Apply, must succeed
-		if err := l.Limits.check(usage); err != nil {
+		if err := l.Limits.Check(usage.Bytes, usage.Entries); err != nil {
 			return err
 		}
 		pause = max(shortestPause, 10*time.Since(began))
@@ -196,6 +186,6 @@ func (r *limitedReader) Read(p []byte) (int, error) {
 	}
 	n, err := r.source.Read(p)
 	r.read += int64(n)
-	r.err = cmp.Or(r.limits.check(Usage{Bytes: r.read}), err)
+	r.err = cmp.Or(r.limits.Check(r.read, 0), err)
 	return n, r.err
 }

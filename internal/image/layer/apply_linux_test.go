@@ -116,7 +116,7 @@ func TestApply_KeepsFileCapabilitiesWithinTheNamespace(t *testing.T) {
 		dir := s.add(file("server", "").with("security.capability", bindService))
 		// The longer form names the one root for whom it holds.
 		size, err := unix.Getxattr(filepath.Join(dir, "server"), "security.capability", make([]byte, 64))
-		if s.ids.Ranged() && size != maxCapabilityBytes || !s.ids.Ranged() && !errors.Is(err, unix.ENODATA) {
+		if s.ids.Ranged() && size != 24 || !s.ids.Ranged() && !errors.Is(err, unix.ENODATA) {
 			t.Errorf("the host sees capabilities of %d bytes (%v)", size, err)
 		}
 	}

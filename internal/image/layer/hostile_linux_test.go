@@ -55,7 +55,7 @@ func TestApply_ChangesNothingOutside(t *testing.T) {
 		"loop":                   {symlink("a", "a"), file("a/b", ""), ErrInvalid},
 		"file in a fifo":         {node(tar.TypeFifo, "a", ""), file("a/b/c", ""), ErrInvalid},
 		"whiteout in a fifo":     {node(tar.TypeFifo, "a", ""), file("a/.wh.b", ""), ErrInvalid},
-		"long name":              {folder("a"), file(strings.Repeat("a/", 2048)+"b", ""), ErrInvalid},
+		"long name":              {folder("a"), file(strings.Repeat("a/", 8192)+"b", ""), ErrInvalid},
 		"unknown type":           {folder("a"), node('Z', "b", ""), ErrInvalid},
 	} {
 		t.Run(name, func(t *testing.T) {

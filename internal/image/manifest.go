@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"path"
 	"runtime"
 	"slices"
@@ -36,8 +37,9 @@ const (
 type description struct {
 	settings settings
 	// blobs are the layers as they are downloaded, and diffIDs their digests once they are decompressed.
-	blobs   []oci.Descriptor
-	diffIDs []digest.Digest
+	blobs       []oci.Descriptor
+	diffIDs     []digest.Digest
+	annotations map[string]string
 }
 
 // settings are the part of an image's configuration that applies to jobs, or that a snapshot keeps.
@@ -50,8 +52,14 @@ type settings struct {
 	Labels     map[string]string `json:"Labels,omitempty"`
 }
 
+// An origin has manifests and blobs, and checks them against their digests.
+type origin interface {
+	manifest(ctx context.Context, want digest.Digest) (mediaType string, data []byte, err error)
+	blob(ctx context.Context, want oci.Descriptor, w io.Writer) error
+}
+
 // describe reads and checks the manifest and the configuration of this machine's image.
-func (r repository) describe(ctx context.Context, at digest.Digest) (*description, error) {
+func describe(ctx context.Context, r origin, at digest.Digest) (*description, error) {
 	for range maxIndexDepth + 1 {
 		mediaType, data, err := r.manifest(ctx, at)
 		if err != nil {
@@ -71,7 +79,11 @@ func (r repository) describe(ctx context.Context, at digest.Digest) (*descriptio
 			if err := r.blob(ctx, manifest.Config, &config); err != nil {
 				return nil, err
 			}
-			return parseConfig(config.Bytes(), manifest.Layers)
+			described, err := parseConfig(config.Bytes(), manifest.Layers)
+			if err == nil {
+				described.annotations = manifest.Annotations
+			}
+			return described, err
 		default:
 			return nil, invalid("its manifest is of type %.100q, which is neither OCI's nor Docker's version 2", mediaType)
 		}

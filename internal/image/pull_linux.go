@@ -59,7 +59,7 @@ type step struct {
 // fetch downloads a few layers ahead of the one that it unpacks.
 func (p *pull) fetch(ctx context.Context, reference string, at digest.Digest) error {
 	p.progress.start()
-	described, err := p.from.describe(ctx, at)
+	described, err := describe(ctx, p.from, at)
 	if err != nil {
 		return err
 	}

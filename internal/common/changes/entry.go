@@ -98,8 +98,9 @@ func (e Entry) Header() *tar.Header {
 }
 
 // A Reader reads the entries of a plain tar that nobody vouches for. It leaves out
-// devices and unknown attributes, and stops at the limits.
+// devices and unknown attributes, and stops at the limits. An error is its source's, ErrInvalid or ErrTooLarge.
 type Reader struct {
+	source  *source
 	tar     *tar.Reader
 	budget  budget
 	devices map[string]bool
@@ -107,18 +108,27 @@ type Reader struct {
 
 // NewReader returns a Reader of r.
 func NewReader(r io.Reader, limits Limits) *Reader {
-	return &Reader{tar: tar.NewReader(r), budget: budget{limits: limits}, devices: map[string]bool{}}
+	s := &source{r: r}
+	return &Reader{source: s, tar: tar.NewReader(s), budget: budget{limits: limits}, devices: map[string]bool{}}
 }
 
 // Read reads the content of the current File.
-func (r *Reader) Read(p []byte) (int, error) { return r.tar.Read(p) }
+func (r *Reader) Read(p []byte) (int, error) {
+	n, err := r.tar.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = r.source.blame(err)
+	}
+	return n, err
+}
 
 // Next returns io.EOF at the tar's end marker.
 func (r *Reader) Next() (Entry, error) {
 	for {
 		h, err := r.tar.Next()
-		if err != nil && !errors.Is(err, tar.ErrInsecurePath) { // localPath judges paths
+		if errors.Is(err, io.EOF) {
 			return Entry{}, err
+		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) { // localPath judges paths
+			return Entry{}, r.source.blame(err)
 		}
 		if h.Typeflag == tar.TypeXGlobalHeader {
 			if err := r.budget.add("", 0); err != nil {
@@ -179,7 +189,7 @@ func entryOf(h *tar.Header) (Entry, error) {
 func xattrsOf(h *tar.Header) (map[string]string, error) {
 	xattrs := map[string]string{}
 	for record, value := range h.PAXRecords {
-		if name, found := strings.CutPrefix(record, xattrRecord); found && keepsXattr(name) {
+		if name, found := strings.CutPrefix(record, xattrRecord); found && keepsXattr(name) && !strings.Contains(name, "\x00") {
 			xattrs[xattrUnescaper.Replace(name)] = value
 		}
 	}

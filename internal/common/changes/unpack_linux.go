@@ -21,14 +21,14 @@ var hostErrors = []error{unix.ENOSPC, unix.EDQUOT, unix.EIO, unix.EROFS, unix.EN
 // A symlink on the way to an entry is resolved as if its Folder were the root of the file system.
 // Blocks of zeros become holes.
 func Unpack(ctx context.Context, r io.Reader, tree Tree) error {
-	source := &source{r: r}
-	err := unpack(ctx, NewReader(source, tree.Limits), tree)
+	in := NewReader(r, tree.Limits)
+	err := unpack(ctx, in, tree)
 	is := func(known error) bool { return errors.Is(err, known) }
 	switch {
 	case err == nil:
 		return nil
-	case source.err != nil:
-		return source.err
+	case in.source.err != nil:
+		return in.source.err
 	case ctx.Err() != nil, is(ErrInvalid), is(ErrTooLarge), slices.ContainsFunc(hostErrors, is):
 		return err
 	}

@@ -118,8 +118,8 @@ func (c *Channel) holdBoth() [2]*channel.Hold {
 	return [2]*channel.Hold{c.Stdout.Hold(), c.Stderr.Hold()}
 }
 
-// isTransfer reports whether the output is a file operation's, which no sandbox keeps for a reader who has missed some.
-func (c *Channel) isTransfer() bool { return c.heading.Op.IsFile() }
+// isTransfer reports whether the output is a file operation's or an export's, which no sandbox keeps for a reader who has missed some.
+func (c *Channel) isTransfer() bool { return c.heading.Op.IsFile() || c.heading.Op == wire.OpExport }
 
 // expect takes over some holds, and releases them when a reader comes or the time is up. It needs c.mu.
 func (c *Channel) expect(holds [2]*channel.Hold, timeout time.Duration) {

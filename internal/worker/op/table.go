@@ -58,6 +58,8 @@ var table = map[wire.Op]row{
 	wire.OpFork:           {traits: traits{Sandbox: schedule.NoSandbox, Uncounted: true, SetsFiles: true}, start: newFork},
 	wire.OpRestore:        {traits: traits{Sandbox: schedule.NoSandbox, FreesDisk: true, NeedsWorker: true, SetsFiles: true}, start: newRestore},
 	wire.OpRemoveSnapshot: {traits: traits{Sandbox: schedule.NoSandbox, Uncounted: true, StopsWork: true, Apart: true}, start: newRemoval},
+	wire.OpExport:         {traits: traits{Sandbox: schedule.NoSandbox, NeedsWorker: true, Apart: true}, start: newExport},
+	wire.OpImport:         {traits: traits{Sandbox: schedule.NoSandbox, NeedsWorker: true, Apart: true}, start: newImport},
 	wire.OpSnapshots:      {query: listSnapshots},
 
 	wire.OpJobs:     atOnce(listJobs),

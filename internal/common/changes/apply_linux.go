@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -305,7 +306,20 @@ func (a *applier) hardLink(e Entry) error {
 		return err
 	}
 	a.written[a.pathTo(name)] = true
-	return a.replace(name, func() error { return unix.Linkat(unix.AT_FDCWD, pathOf(file), a.at.fd(), name, unix.AT_SYMLINK_FOLLOW) })
+	parent := a.at.fd()
+	var status unix.Stat_t
+	err = a.replace(name, func() error { return unix.Linkat(unix.AT_FDCWD, pathOf(file), parent, name, unix.AT_SYMLINK_FOLLOW) })
+	if err := cmp.Or(err, unix.Fstat(file, &status)); err != nil {
+		return err
+	}
+	// The entry describes the file anew. A needless change of owner would clear its capabilities.
+	if uid, gid := a.tree.Owners.inLayer(status.Uid, status.Gid); uid != e.UID || gid != e.GID {
+		err = a.chown(parent, name, e)
+	}
+	if status.Mode&unix.S_IFMT != unix.S_IFLNK {
+		err = errors.Join(err, chmodAt(parent, name, e.Mode))
+	}
+	return errors.Join(err, setTime(parent, name, e.Modified))
 }
 
 func (a *applier) finish() error {

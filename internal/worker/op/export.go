@@ -28,7 +28,7 @@ func newExport(j *job.Job) job.Operation {
 
 func (e *export) Prepare(ctx context.Context) (err error) {
 	r := e.job.Request
-	if e.found, err = e.job.Services.Host.Snapshots.Find(ctx, sandbox.SnapshotOwner(r), r.Body.Snapshot); err != nil {
+	if e.found, err = sandbox.FindSnapshot(ctx, e.job.Services.Host.Snapshots, r, r.Body.Snapshot); err != nil {
 		return err
 	}
 	if s := e.found; len(s.Tree.Root) > 0 && s.Image == "" && s.Provider != imagelessProvider {
@@ -64,5 +64,6 @@ func (e *export) Run(ctx context.Context) (job.Outcome, error) {
 func (e *export) Complete(result *wire.Result) {
 	if e.channel != nil {
 		result.Stdout, result.Stderr = e.channel.Output()
+		result.Rerun = e.channel.Rerun
 	}
 }

@@ -164,7 +164,7 @@ func (o Origin) load(ctx context.Context, store Snapshots, place queue.Place, p 
 		}
 	}
 	base.Tree, base.Fork = s.Tree, s.ID == o.base.Origin.ID
-	if s.Image != "" && s.Image == o.image.Pinned {
+	if s.Image != "" && s.Image == o.image.Pinned || s.Image == "" && len(s.Tree.Root) > 0 { // an import brings its whole image
 		base.Config = s.Config
 	}
 	return base, nil

@@ -68,6 +68,8 @@ var scenarios = []scenario{
 	{name: "run in a fork", earlier: &forkTemplate, subject: *command},
 	{earlier: server, subject: wire.ExecutionRequest{Op: wire.OpRestore, Snapshot: template}, unseen: true},
 	{subject: wire.ExecutionRequest{Op: wire.OpRemoveSnapshot, Snapshot: template}, unseen: true},
+	{subject: wire.ExecutionRequest{Op: wire.OpExport, Snapshot: template}, unseen: true},
+	{subject: importOfAnEmptyImage(), unseen: true},
 }
 
 // atEachStep runs a trial with its fault at the first step, then at the second, and so on until the worker has none left.

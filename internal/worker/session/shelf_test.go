@@ -1,11 +1,16 @@
 package session_test
 
 import (
+	"archive/tar"
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"reflect"
+	"runtime"
 	"sync"
+	"testing/fstest"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/snapshot"
 	"github.com/sandyard-project/sandyard/internal/worker/sandbox"
@@ -18,7 +23,7 @@ const template = "template"
 
 var (
 	templateID    = wire.SnapshotID([]byte(template))
-	templateFiles = wire.Tree{Volume: []wire.Layer{{Size: 1}}}
+	templateFiles = wire.Tree{Volume: []wire.Layer{{Size: 1, DiffID: sha256.Sum256(nil)}}}
 	ownFiles      = wire.Tree{Volume: []wire.Layer{{Size: 2}}}
 )
 
@@ -101,7 +106,7 @@ func (s snapshotStore) Remove(ctx context.Context, owner snapshot.Owner, idOrNam
 	return found, s.process.step()
 }
 
-func (snapshotStore) Layers(string) providers.LayerReader { return nil }
+func (snapshotStore) Layers(string) providers.LayerReader { return keptLayers{} }
 
 func (s snapshotStore) Verify(context.Context, string, wire.Tree) error {
 	s.mu.Lock()
@@ -118,7 +123,25 @@ func (keptLayers) Add(context.Context, io.Reader) (wire.Layer, error) {
 	return wire.Layer{}, errors.ErrUnsupported
 }
 
+func (keptLayers) Open(context.Context, wire.Layer) (io.ReadCloser, error) {
+	return io.NopCloser(bytes.NewReader(nil)), nil
+}
+
 func (keptLayers) Reuse(context.Context, []wire.Layer) (bool, error) { return true, nil }
+
+func importOfAnEmptyImage() wire.ExecutionRequest {
+	var archive bytes.Buffer
+	hash := wire.NewContentHash()
+	out := tar.NewWriter(io.MultiWriter(&archive, hash))
+	err := out.AddFS(fstest.MapFS{
+		"manifest.json": {Data: []byte(`[{"Config": "config.json"}]`)},
+		"config.json":   {Data: []byte(`{"os": "linux", "architecture": "` + runtime.GOARCH + `"}`)},
+	})
+	if err := errors.Join(err, out.Close()); err != nil {
+		panic(err)
+	}
+	return wire.ExecutionRequest{Op: wire.OpImport, Input: archive.Bytes(), File: &wire.Content{Size: int64(archive.Len()), Hash: wire.Digest(hash.Sum(nil))}}
+}
 
 // snapshotsAreRight holds a trial to the promise that an operation on snapshots takes effect once, whatever befalls its worker.
 func (tr *trial) snapshotsAreRight(result *wire.Result) bool {
@@ -129,6 +152,10 @@ func (tr *trial) snapshotsAreRight(result *wire.Result) bool {
 		return madeOne
 	case op == wire.OpRestore:
 		return madeOne && base.Snapshot == templateID && !tr.machine.running
+	case op == wire.OpExport:
+		return result.File != nil && result.File.Size > 0
+	case op == wire.OpImport:
+		return len(records) == 2 && result.Snapshot != nil && records[result.Snapshot.ID] != nil
 	case op == wire.OpFork:
 		return base.Snapshot == templateID && !tr.machine.exists
 	case op == wire.OpRemoveSnapshot:

@@ -104,7 +104,7 @@ func TestMoves(t *testing.T) {
 		s.providers[w] = w.Provider()
 	}
 	faults := slices.Repeat([]func(*rig.Worker){
-		func(*rig.Worker) {}, s.killDrained, s.killDrained, s.killOthers, func(*rig.Worker) { s.killLeader("SY_CONTROL")() },
+		s.killDrained, s.killDrained, s.killOthers, func(*rig.Worker) { s.killLeader("SY_CONTROL")() },
 	}, *rounds)
 	s.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 

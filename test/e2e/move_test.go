@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testimage"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 	"github.com/sandyard-project/sandyard/test/rig"
@@ -244,4 +245,21 @@ func TestMove_NATSGoesBackToBeforeIt(t *testing.T) {
 	if result, err := f.agent.Do(testfleet.Context(t), client.Command("ls"), client.Options{Session: "mine"}); result.Status != wire.StatusRefused {
 		t.Fatalf("the new node's answer is %s with %q (%v), want a refusal", result.Status, result.Stdout, err)
 	}
+}
+
+func TestMove_TheSessionKeepsItsImageAndItsRoot(t *testing.T) {
+	f := startMovingFleet(t)
+	registry := testimage.NewRegistry(t)
+	push := func(version string) testimage.Ref {
+		marker := testimage.Files(t, testimage.File{Name: "version", Body: version})
+		return registry.Push(t, "task:latest", testimage.Image{Layers: []testimage.Layer{testimage.Shell(t), marker}})
+	}
+	config := "profiles: {default: {policy: {writable_root: true, images: ['" + registry.Host + "/*']}}}"
+	wantEqual(t, "the reload", f.from.Reload(config), true)
+	_, err := f.agent.Do(testfleet.Context(t), client.Command("echo changed > /root-file"), client.Options{Session: "mine", Image: push("first\n").Tagged, As: "root"})
+	check(t, err)
+	push("second\n")
+	to := f.NewWorker().Start(config)
+	f.drain(f.from)
+	f.want("mine", "cat /version /root-file", to, "first\nchanged\n")
 }

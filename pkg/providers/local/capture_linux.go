@@ -132,6 +132,8 @@ func (c capture) stacks(o origin, img *image.Image) (volume, root *stack) {
 	volume = &stack{name: volumeStack, source: layer.Source{Dir: c.place.Files(), Names: volumeFolders, Skip: notInVolume}}
 	if isLayered(c.place) {
 		volume.base, volume.source.Upper, volume.source.Lowers = o.Tree.Volume, true, o.Lowers
+	} else if !exists(c.place.Temp()) { // the first release keeps none in a volume
+		volume.source.Names = slices.DeleteFunc(slices.Clone(volumeFolders), func(name string) bool { return name == "tmp" })
 	}
 	root = &stack{name: rootStack, base: o.Tree.Root}
 	if img != nil && !isUnchanged(c.place) {

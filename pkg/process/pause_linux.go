@@ -14,8 +14,8 @@ import (
 const (
 	// pauseTimeout is for every process to stop. A system call in progress, such as a long write, ends first.
 	pauseTimeout = 20 * time.Second
-	// parentsTimeout is the part of that in which parents are stopped ahead of their children.
-	parentsTimeout = time.Second
+	// shellsTimeout is the part of that in which shells are stopped ahead of their children.
+	shellsTimeout = time.Second
 )
 
 // PauseNamespace stops every descendant of this process, which must be pid 1, and returns once none of their threads runs.
@@ -29,7 +29,7 @@ func PauseNamespace() (resume func(), err error) {
 		return nil, err
 	}
 	resume = func() { resumeAllBut(slices.DeleteFunc(before, func(e entry) bool { return !e.suspended })) }
-	stopParents(before)
+	stopShells(before)
 	for deadline, calm := time.Now().Add(pauseTimeout), 0; calm < 2; time.Sleep(time.Millisecond) {
 		running, err := stopAll()
 		if err == nil && running != nil && time.Now().After(deadline) {
@@ -52,18 +52,14 @@ func jobsIn(all []entry) []entry {
 	return withDescendants(all, func(e entry) bool { return e.parent == 1 })
 }
 
-// stopParents keeps a shell from seeing its child stop, at which it would take the terminal back.
-func stopParents(all []entry) {
-	parents := map[int]bool{}
-	for _, e := range all {
-		parents[e.parent] = true
-	}
-	deadline := time.Now().Add(parentsTimeout)
+// stopShells keeps a shell with job control from seeing its child stop, at which it would take the terminal back.
+func stopShells(all []entry) {
+	deadline := time.Now().Add(shellsTimeout)
 	for _, e := range jobsIn(all) {
-		if !parents[e.pid] {
+		if e.group <= 1 || !slices.ContainsFunc(all, func(child entry) bool { return child.parent == e.pid && child.group != e.group }) {
 			continue
 		}
-		_ = syscall.Kill(e.pid, syscall.SIGSTOP) // it may have ended
+		_ = syscall.Kill(-e.group, syscall.SIGSTOP) // it may have ended
 		for runningThreads(e.pid, "") > 0 && time.Now().Before(deadline) {
 			time.Sleep(100 * time.Microsecond)
 		}
@@ -125,16 +121,26 @@ func statFields(pid int, file string) [][]byte {
 	return bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 }
 
-// resumeAllBut continues children before their parents, so that no parent finds one stopped.
+// resumeAllBut continues children before their parents, so that no shell finds one stopped. Where it can it
+// continues a whole group at once, since gVisor hangs a group up if one member ends while another is stopped.
 func resumeAllBut(stopped []entry) {
 	all, err := table()
 	if err != nil {
 		_ = syscall.Kill(-1, syscall.SIGCONT)
 		return
 	}
-	for _, e := range slices.Backward(withDescendants(all, func(e entry) bool { return e.parent == 0 })) {
-		if e.pid != 1 && !slices.ContainsFunc(stopped, func(s entry) bool { return s.pid == e.pid && s.started == e.started }) {
-			_ = syscall.Kill(e.pid, syscall.SIGCONT)
+	var targets []int
+	listed := map[int]bool{1: true}
+	for _, e := range withDescendants(all, func(e entry) bool { return e.parent == 0 }) {
+		target := e.pid
+		if e.group > 1 && !slices.ContainsFunc(stopped, func(s entry) bool { return s.group == e.group }) {
+			target = -e.group
 		}
+		if !listed[target] && !slices.ContainsFunc(stopped, func(s entry) bool { return s.pid == e.pid && s.started == e.started }) {
+			targets, listed[target] = append(targets, target), true
+		}
+	}
+	for _, target := range slices.Backward(targets) {
+		_ = syscall.Kill(target, syscall.SIGCONT)
 	}
 }

@@ -31,14 +31,15 @@ func NewVolume(conn io.ReadWriter) (*Volume, error) {
 }
 
 // Pack returns a tar of changes, which must be read to its end. A read fails past limit bytes, or if the tar is cut short.
-func (v *Volume) Pack(root, whole bool, limit int64) (io.Reader, error) {
-	err := v.frames.Send(stream.VolumeTask{Step: stream.StepPack, Root: root, Whole: whole}, nil)
+// since is as in a stream.VolumeTask.
+func (v *Volume) Pack(root bool, since int, limit int64) (io.Reader, error) {
+	err := v.frames.Send(stream.VolumeTask{Step: stream.StepPack, Root: root, Since: since}, nil)
 	return &guestParts{parts: stream.PartReader{Frames: v.frames}, limit: limit}, err
 }
 
 // Keep says that what was packed is now stored as tree.
-func (v *Volume) Keep(tree wire.Tree) error {
-	return v.do(stream.VolumeTask{Step: stream.StepKeep, Tree: tree}, nil)
+func (v *Volume) Keep(tree wire.Tree, since int) error {
+	return v.do(stream.VolumeTask{Step: stream.StepKeep, Tree: tree, Since: since}, nil)
 }
 
 // Stage unpacks a layer aside, on top of those before it.

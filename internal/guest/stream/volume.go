@@ -21,8 +21,8 @@ type Held struct {
 	// Filled says that the volume has been filled from a snapshot, last under Serial.
 	Filled bool   `msgpack:"filled,omitempty"`
 	Serial uint64 `msgpack:"serial,omitempty"`
-	// Tree holds the files as the volume's index describes them.
-	Tree wire.Tree `msgpack:"tree"`
+	// Trees are those that the volume has an index of: its last, and the one that this built on, in case the store refused the last.
+	Trees []wire.Tree `msgpack:"trees,omitempty"`
 }
 
 // A VolumeStep says what a VolumeTask does.
@@ -41,8 +41,8 @@ type VolumeTask struct {
 	Step VolumeStep `msgpack:"step"`
 	// Root picks the changes to a writable root, in place of the volume's folders.
 	Root bool `msgpack:"root,omitempty"`
-	// Whole packs without the index.
-	Whole  bool      `msgpack:"whole,omitempty"`
+	// Since is the one of Held.Trees to pack against, or to keep beside Tree, counted from 1. Zero is none.
+	Since  int       `msgpack:"since,omitempty"`
 	Tree   wire.Tree `msgpack:"tree"`
 	Serial uint64    `msgpack:"serial,omitempty"`
 }

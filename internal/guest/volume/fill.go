@@ -73,7 +73,7 @@ func (v Volume) replace(tree wire.Tree, serial uint64) error {
 		filled.Root, err = changes.Scan(context.Background(), v.upper())
 	}
 	if err == nil {
-		_ = save(v.state(indexFile), filled) // without one, the next snapshot packs everything
+		_ = save(v.state(indexFile), []index{filled}) // without one, the next snapshot packs everything
 	}
 	return nil
 }

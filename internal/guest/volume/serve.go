@@ -20,8 +20,9 @@ import (
 type exchange struct {
 	Volume
 	frames *stream.Framer
-	// last is the volume's index, and next that of what has been packed since.
-	last, next index
+	// kept are the volume's indexes, and next is that of what has been packed since.
+	kept []index
+	next index
 }
 
 // Serve carries out a worker's steps until conn ends or one fails. It waits for any other call on the volume, in any process.
@@ -74,12 +75,14 @@ func (e *exchange) begin() (held stream.Held, err error) {
 	if err := errors.Join(e.finishReplacing(), archive.RemovePath(e.state(staged))); err != nil {
 		return held, err
 	}
-	if _, err := load(e.state(indexFile), &e.last); err != nil {
-		e.last = index{} // an index only saves work
+	if _, err := load(e.state(indexFile), &e.kept); err != nil {
+		e.kept = nil // an index only saves work
 	}
-	held.Tree = e.last.Tree
+	for _, one := range e.kept {
+		held.Trees = append(held.Trees, one.Tree)
+	}
 	if len(wire.Marshal(held)) > stream.MaxReplyBytes/2 {
-		held.Tree = wire.Tree{}
+		held.Trees = nil
 	}
 	held.Filled, err = load(e.state(serialFile), &held.Serial)
 	return held, err
@@ -103,12 +106,16 @@ func (e *exchange) do(task stream.VolumeTask) error {
 	if task.Root && e.Lower == "" {
 		return errors.New("the sandbox's root is not writable")
 	}
+	var since index
+	if task.Since > 0 && task.Since <= len(e.kept) {
+		since = e.kept[task.Since-1]
+	}
 	switch task.Step {
 	case stream.StepPack:
-		return e.pack(task)
+		return e.pack(task.Root, since)
 	case stream.StepKeep:
 		e.next.Tree = task.Tree
-		_ = save(e.state(indexFile), e.next) // on a full disk the last one stays, and is still right for its own tree
+		_ = save(e.state(indexFile), []index{e.next, since}) // on a full disk the last one stays, and is still right for its own tree
 		return nil
 	case stream.StepStage:
 		layer := &stream.PartReader{Frames: e.frames}
@@ -121,13 +128,10 @@ func (e *exchange) do(task stream.VolumeTask) error {
 	return fmt.Errorf("there is no step %d", task.Step)
 }
 
-func (e *exchange) pack(task stream.VolumeTask) error {
-	tree, last, next := e.folders(e.Path), e.last.Volume, &e.next.Volume
-	if task.Root {
-		tree, last, next = e.upper(), e.last.Root, &e.next.Root
-	}
-	if task.Whole {
-		last = nil
+func (e *exchange) pack(root bool, since index) error {
+	tree, last, next := e.folders(e.Path), since.Volume, &e.next.Volume
+	if root {
+		tree, last, next = e.upper(), since.Root, &e.next.Root
 	}
 	out := stream.PartWriter{Frames: e.frames}
 	packed, err := changes.Pack(context.Background(), out, tree, last)

@@ -44,9 +44,9 @@ func (p *provider) Capture(ctx context.Context, ref providers.Ref, store provide
 			}
 		}
 		return p.withVolume(ctx, b, pin, func(v *client.Volume) (err error) {
-			captured.Tree, err = container.Capture{
+			captured.Tree, _, err = container.Capture{
 				Guest: guest, Volume: v, Store: store, Root: pin != nil, Limit: container.LayerLimit(p.settings.Limits.DiskMB),
-				Since: v.Held.Tree, // no job can write that, or reach whoever tells it
+				Owns: func(wire.Tree) bool { return true }, // no job can write the index, or reach whoever reads it
 			}.Run(ctx)
 			return err
 		})

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -15,9 +16,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// annotationTree holds a hash of a claim's last snapshot. Jobs can write all of a claim, so only this
+// annotationTrees holds hashes of a claim's last snapshots. Jobs can write all of a claim, so only this
 // shows that the layers which its index names are its own, and only container.KeySerial that it has been filled.
-const annotationTree = "sandyard.dev/tree"
+const annotationTrees = "sandyard.dev/trees"
 
 func hashOf(tree wire.Tree) string { return wire.SHA256(sha256.Sum256(wire.Marshal(tree))).String() }
 
@@ -38,13 +39,15 @@ func (p *provider) Capture(ctx context.Context, ref providers.Ref, store provide
 		}
 		return withVolume(ctx, guest, func(v *client.Volume) (err error) {
 			capture := container.Capture{Guest: guest, Volume: v, Store: store, Limit: container.LayerLimit(p.keys.StorageMB)}
-			if held := hashOf(v.Held.Tree); held == claim.Annotations[annotationTree] || ref.Base != nil && held == hashOf(ref.Base.Tree) {
-				capture.Since = v.Held.Tree
+			capture.Owns = func(tree wire.Tree) bool {
+				return strings.Contains(claim.Annotations[annotationTrees], hashOf(tree)) || ref.Base != nil && hashOf(tree) == hashOf(ref.Base.Tree)
 			}
-			if captured.Tree, err = capture.Run(ctx); err != nil {
+			var builtOn wire.Tree
+			if captured.Tree, builtOn, err = capture.Run(ctx); err != nil {
 				return err
 			}
-			return p.cluster.explain("note the snapshot on the claim", p.cluster.annotate(ctx, claims, claim, annotationTree, new(hashOf(captured.Tree))))
+			owned := hashOf(captured.Tree) + " " + hashOf(builtOn)
+			return p.cluster.explain("note the snapshot on the claim", p.cluster.annotate(ctx, claims, claim, annotationTrees, &owned))
 		})
 	})
 	return captured, err

@@ -55,8 +55,8 @@ type Capture struct {
 	Guest  *client.Client
 	Volume *client.Volume
 	Store  providers.LayerWriter
-	// Since is what the volume's index describes, if the sandbox is known to have a right to those layers.
-	Since wire.Tree
+	// Owns reports whether the sandbox is known to have a right to the layers that its volume names.
+	Owns func(wire.Tree) bool
 	// Root takes the changes to a writable root too.
 	Root bool
 	// Limit is a LayerLimit.
@@ -64,39 +64,48 @@ type Capture struct {
 }
 
 // Run stores the sandbox's files, and keeps their index for the next time.
-func (c Capture) Run(ctx context.Context) (tree wire.Tree, err error) {
-	if tree.Volume, err = c.reuse(ctx, c.Since.Volume); err != nil {
-		return tree, err
+func (c Capture) Run(ctx context.Context) (tree, builtOn wire.Tree, err error) {
+	since, err := c.choose(ctx)
+	if err != nil {
+		return tree, builtOn, err
 	}
-	if tree.Root, err = c.reuse(ctx, c.Since.Root); err != nil {
-		return tree, err
+	if since > 0 {
+		builtOn = c.Volume.Held.Trees[since-1]
 	}
 	err = c.Guest.WhilePaused(ctx, func() (err error) {
-		if tree.Volume, err = c.add(ctx, false, tree.Volume); err == nil && c.Root {
-			tree.Root, err = c.add(ctx, true, tree.Root)
+		if tree.Volume, err = c.add(ctx, false, builtOn.Volume, since); err == nil && c.Root {
+			tree.Root, err = c.add(ctx, true, builtOn.Root, since)
 		}
 		return err
 	})
 	if err != nil {
-		return wire.Tree{}, err
+		return wire.Tree{}, builtOn, err
 	}
-	return tree, c.Volume.Keep(tree)
+	return tree, builtOn, c.Volume.Keep(tree, since)
 }
 
-// reuse returns a stack if a layer can go on top of it, and else nil.
-func (c Capture) reuse(ctx context.Context, stack []wire.Layer) ([]wire.Layer, error) {
-	if len(stack) == 0 || len(stack) >= maxLayers {
-		return nil, nil
+// choose returns the first of the volume's trees that is still stored, counted from 1, or zero.
+func (c Capture) choose(ctx context.Context) (int, error) {
+	const most = 2
+	trees := c.Volume.Held.Trees
+	for i, tree := range trees[:min(len(trees), most)] {
+		layers := slices.Concat(tree.Volume, tree.Root)
+		if len(layers) == 0 || !c.Owns(tree) {
+			continue
+		}
+		if kept, err := c.Store.Reuse(ctx, layers); kept || err != nil {
+			return i + 1, err
+		}
 	}
-	if kept, err := c.Store.Reuse(ctx, stack); !kept || err != nil {
-		return nil, err
-	}
-	return slices.Clone(stack), nil
+	return 0, nil
 }
 
 // add puts what has changed on top of a stack.
-func (c Capture) add(ctx context.Context, root bool, stack []wire.Layer) ([]wire.Layer, error) {
-	packed, err := c.Volume.Pack(root, len(stack) == 0, c.Limit)
+func (c Capture) add(ctx context.Context, root bool, stack []wire.Layer, since int) ([]wire.Layer, error) {
+	if len(stack) == 0 || len(stack) >= maxLayers {
+		stack, since = nil, 0
+	}
+	packed, err := c.Volume.Pack(root, since, c.Limit)
 	if err != nil {
 		return nil, err
 	}
@@ -114,5 +123,5 @@ func (c Capture) add(ctx context.Context, root bool, stack []wire.Layer) ([]wire
 	if err == nil { // the guest's verdict follows the tar's own end
 		_, err = io.Copy(io.Discard, tar)
 	}
-	return append(stack, layer), err
+	return append(slices.Clip(stack), layer), err
 }

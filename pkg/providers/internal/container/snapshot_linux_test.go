@@ -12,6 +12,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -37,7 +38,7 @@ func (b blobs) Add(_ context.Context, tar io.Reader) (wire.Layer, error) {
 }
 
 func (b blobs) Reuse(_ context.Context, layers []wire.Layer) (bool, error) {
-	return b[layers[0].Digest] != nil, nil
+	return !slices.ContainsFunc(layers, func(l wire.Layer) bool { return b[l.Digest] == nil }), nil
 }
 
 func (b blobs) Open(_ context.Context, layer wire.Layer) (io.ReadCloser, error) {
@@ -53,6 +54,8 @@ type box struct {
 	path   string
 	guest  *client.Client
 	paused atomic.Bool
+	// distrusted says that the worker does not know the layers that its index names.
+	distrusted bool
 }
 
 func must(t *testing.T, err error) {
@@ -105,7 +108,8 @@ func (b *box) with(do func(*client.Volume) error) error {
 
 func (b *box) capture(store blobs, limit int64) (tree wire.Tree, err error) {
 	err = b.with(func(v *client.Volume) (err error) {
-		tree, err = Capture{Guest: b.guest, Volume: v, Store: store, Since: v.Held.Tree, Limit: limit}.Run(b.t.Context())
+		owns := func(wire.Tree) bool { return !b.distrusted }
+		tree, _, err = Capture{Guest: b.guest, Volume: v, Store: store, Owns: owns, Limit: limit}.Run(b.t.Context())
 		return err
 	})
 	return tree, err
@@ -149,8 +153,14 @@ func TestCapture_StoresOnlyChangesWhileTheirBaseExists(t *testing.T) {
 		t.Errorf("the fork has %v, want %v", fork.files(), source.files())
 	}
 	fork.write("home/c", "5")
-	fork.snapshot(store, 3)
+	for range 3 { // the store refuses each of these
+		delete(store, fork.snapshot(store, 3).Volume[2].Digest)
+	}
 	clear(store)
+	fork.snapshot(store, 1)
+
+	fork.write("home/c", "6")
+	fork.distrusted = true
 	fork.snapshot(store, 1)
 }
 

@@ -26,7 +26,7 @@ func TestConformance(t *testing.T) {
 
 func runcClaims() wire.Capabilities {
 	claims := providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitPids, wire.LimitDisk, wire.LimitNetwork)
-	claims.Transparent = true
+	claims.Transparent, claims.Snapshots = true, true
 	return claims
 }
 
@@ -42,7 +42,7 @@ func TestConformance_GVisor(t *testing.T) {
 	t.Parallel()
 	b := backend("\nruntime: runsc", providertest.GuestClaims(wire.IsolationGVisor, wire.LimitMemory, wire.LimitCPU, wire.LimitDisk, wire.LimitNetwork))
 	b.Parallel = runtime.NumCPU() // each sandbox keeps a core busy, so more at once only time out
-	b.Select = only("Isolation/", "Limits/", "Timeouts/", "Egress/", "Recovery/")
+	b.Select = only("Isolation/", "Limits/", "Timeouts/", "Egress/", "Recovery/", "Snapshots/Jobs")
 	providertest.Run(t, b)
 }
 

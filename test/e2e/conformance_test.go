@@ -33,7 +33,7 @@ func TestConformance_Subprocess(t *testing.T) {
 }
 
 // bulkChecks take more CPU than all the others together.
-var bulkChecks = []string{"Files/AVeryLargeFileGoesUpAndDown", "Files/AStoppedPutIsAllOrNone"}
+var bulkChecks = []string{"Files/AVeryLargeFileGoesUpAndDown", "Files/AStoppedPutIsAllOrNone", "Snapshots/ADamagedLayerGivesNoSandbox"}
 
 // differsByHost leaves out the slow checks of what is the same code however a guest is started:
 // the queue, the worker's timers, and the carrying of many bytes.

@@ -17,6 +17,7 @@ import (
 var sameWithoutAnImage = []string{
 	"Files/AVeryLargeFileGoesUpAndDown", "Files/AStoppedPutIsAllOrNone", "Output/AFloodHarmsNoOneElse",
 	"Recovery/ARetryRunsOnce", "Recovery/NewJobsRunAfterARestore", "Lifecycle/AnUnusedSessionIsDestroyed",
+	"Snapshots/ADamagedLayerGivesNoSandbox",
 }
 
 func conform(t *testing.T, writableRoot bool) {

@@ -26,9 +26,11 @@ func TestConformance(t *testing.T) {
 	remove := func(collection string) func(*testing.T, *providertest.Session) {
 		return func(t *testing.T, s *providertest.Session) { n.remove(t, collection, n.nameOf(t, s.Scope())) }
 	}
+	least := providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitNetwork)
+	least.Snapshots = true
 	providertest.Run(t, providertest.Backend{
 		Bin: binDir, Type: "kubernetes", KeepsTemp: true,
-		Claims: providertest.GuestClaims(wire.IsolationContainer, wire.LimitMemory, wire.LimitCPU, wire.LimitNetwork),
+		Claims: least,
 		Block: strings.Join(n.block(keys{
 			"language_runtimes": "{python: [python3], node: [node], bash: [bash]}",
 		}), "\n"),

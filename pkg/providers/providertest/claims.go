@@ -40,6 +40,7 @@ func wantClaims(t *testing.T, got, want wire.Capabilities) {
 		"Background": want.Background && !got.Background, "Brokered": want.Brokered && !got.Brokered,
 		"Transparent": want.Transparent && !got.Transparent,
 		"Images":      want.Images && !got.Images, "WritableRoot": want.WritableRoot && !got.WritableRoot,
+		"Snapshots": want.Snapshots && !got.Snapshots, "Mounts": want.Mounts && !got.Mounts,
 		"Collects": want.Collects && !got.Collects, "Movable": want.Movable && !got.Movable, "Attached": want.Attached && !got.Attached,
 	} {
 		if missing {

@@ -57,6 +57,10 @@ func Run(t *testing.T, b Backend) {
 	if s.can.Attached {
 		timeouts = attachedTimeoutChecks
 	}
+	snapshots := snapshotChecks
+	if !s.can.Snapshots {
+		snapshots = unsnapshottedChecks
+	}
 	isolation, root := isolationChecks, checks{}
 	if b.WritableRoot {
 		isolation, root = maps.Clone(isolationChecks), rootChecks
@@ -77,6 +81,7 @@ func Run(t *testing.T, b Backend) {
 		{"Programs", programChecks},
 		{"Contexts", contextChecks},
 		{"Background", backgroundChecks},
+		{"Snapshots", snapshots},
 		{"Limits", limitChecks},
 		{"Isolation", isolation},
 		{"Root", root},

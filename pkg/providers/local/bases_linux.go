@@ -22,6 +22,7 @@ import (
 	"github.com/sandyard-project/sandyard/internal/image/layer"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/scrub"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -198,7 +199,7 @@ func (b *bases) copyTo(ctx context.Context, volume string, place host.Place, bas
 		if err := makeVolumeFolders(files); err != nil {
 			return err
 		}
-		index, err := b.storage.ids().Scan(ctx, layer.Source{Dir: files, Names: volumeFolders, Skip: notInVolume})
+		index, err := b.storage.ids().Scan(ctx, layer.Source{Dir: files, Names: volumeFolders, Skip: scrub.NotInVolume})
 		if err != nil {
 			return fmt.Errorf("list the snapshot's files: %w", err)
 		}

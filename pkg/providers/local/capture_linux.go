@@ -19,6 +19,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/pause"
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/scrub"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -129,7 +130,7 @@ func (c capture) image(ctx context.Context) (*image.Image, error) {
 
 // stacks leaves the root without a source if it has never been writable.
 func (c capture) stacks(o origin, img *image.Image) (volume, root *stack) {
-	volume = &stack{name: volumeStack, source: layer.Source{Dir: c.place.Files(), Names: volumeFolders, Skip: notInVolume}}
+	volume = &stack{name: volumeStack, source: layer.Source{Dir: c.place.Files(), Names: volumeFolders, Skip: scrub.NotInVolume}}
 	if isLayered(c.place) {
 		volume.base, volume.source.Upper, volume.source.Lowers = o.Tree.Volume, true, o.Lowers
 	} else if !exists(c.place.Temp()) { // the first release keeps none in a volume
@@ -137,7 +138,7 @@ func (c capture) stacks(o origin, img *image.Image) (volume, root *stack) {
 	}
 	root = &stack{name: rootStack, base: o.Tree.Root}
 	if img != nil && !isUnchanged(c.place) {
-		root.source = layer.Source{Dir: upperOf(c.place), Upper: true, Lowers: img.Layers, Skip: notInRoot}
+		root.source = layer.Source{Dir: upperOf(c.place), Upper: true, Lowers: img.Layers, Skip: scrub.NotInRoot}
 		if o.RootLowers != nil {
 			root.source.Lowers = o.RootLowers
 		}
@@ -274,7 +275,7 @@ func (c capture) add(ctx context.Context, s *stack) error {
 func readSpool(stack string, spool *os.File) io.ReadCloser {
 	tar := io.NewSectionReader(spool, 0, math.MaxInt64)
 	if stack == rootStack {
-		return withoutWorkersRoots(tar)
+		return scrub.WithoutWorkersRoots(tar)
 	}
 	return io.NopCloser(tar)
 }

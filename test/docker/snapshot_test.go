@@ -32,4 +32,7 @@ func TestASnapshotKeepsAWritableRoot(t *testing.T) {
 	source.Fleet.From(t, "default", fork.Snapshot()).Want(look, fork.OK(client.Command(look)))
 	fork.OK(client.Restore(snapshot))
 	fork.Want(look, want)
+
+	source.Fleet.Configure(t, config(policy, onImage(pauseImage)))
+	source.Fleet.Submit(t, "run", "--session", "other", "--from", snapshot, "true").WantInStderr("the snapshot's root was made from the image")
 }

@@ -35,7 +35,7 @@ jobs:
           - demo test
           - test-race
           - test-long test-upgrade
-          - test-install test-limits test-images
+          - test-install test-limits test-images test-s3
           - test-tools test-mcp test-gateway test-hosted
           - chaos
           - test-docker

@@ -9,7 +9,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/sandyard-project/sandyard/pkg/providers" //nolint:depguard // only for the two interfaces of layers, which this package implements
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

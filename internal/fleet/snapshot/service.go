@@ -10,7 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
-	"github.com/sandyard-project/sandyard/pkg/providers" //nolint:depguard // only for the two interfaces of layers, which this package implements
+	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 

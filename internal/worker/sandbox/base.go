@@ -73,6 +73,9 @@ func Resolve(ctx context.Context, store Snapshots, r *admission.Request, source 
 	if origin.image, err = imageFor(origin.Snapshot, r.Profile); err != nil {
 		return Origin{}, err
 	}
+	if s := origin.Snapshot; s.Image == "" && len(s.Tree.Root) > 0 { // an import brings its whole image
+		return origin, nil
+	}
 	return origin, checkImageSupport(origin.image.Pinned, r.Profile)
 }
 

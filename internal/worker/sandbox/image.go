@@ -40,7 +40,8 @@ func imageToOpen(sandbox *queue.SandboxRecord, has queue.Image, need Need) (stri
 	image := has.Pinned
 	if sandbox == nil {
 		image = cmp.Or(image, need.Source.Image)
-	} else if image == "" {
+	}
+	if image == "" && (sandbox != nil || need.Source.Snapshot != "") { // Resolve has judged a snapshot
 		return "", nil
 	}
 	return image, checkImageSupport(image, need.Request.Profile)

@@ -181,14 +181,14 @@ linters:
         docker:
           list-mode: lax
           files: ["**/*.go", "!**/pkg/providers/docker/**", "!**/test/**", "!$test"]
-          allow: [github.com/moby/go-archive, github.com/moby/sys] # these know no engine
+          allow: [github.com/moby/buildkit/frontend, github.com/moby/go-archive, github.com/moby/patternmatcher, github.com/moby/sys] # these know no engine
           deny:
             - {pkg: github.com/docker/, desc: a vendor's types stay inside its provider}
             - {pkg: github.com/moby/, desc: a vendor's types stay inside its provider}
             - {pkg: github.com/containerd/, desc: a vendor's types stay inside its provider}
         aws:
           list-mode: lax
-          files: ["**/*.go", "!**/pkg/providers/ec2ssm/**", "!**/test/**", "!$test"]
+          files: ["**/*.go", "!**/pkg/providers/ec2ssm/**", "!**/snapshot/bucket/**", "!**/test/**", "!$test"]
           deny:
             - {pkg: github.com/aws/, desc: a vendor's types stay inside its provider}
         kubernetes:

@@ -40,7 +40,7 @@ func Folder(ctx context.Context, c *client.Client, folder, dockerfile string, o 
 	if err != nil {
 		return nil, wire.Errorf(wire.CodeLocalIO, "read the Dockerfile: %v", err)
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	o.Context, o.Dockerfile = root.FS(), file
 	if ignore, err := os.Open(dockerfile + ".dockerignore"); err == nil {
 		defer ignore.Close()
@@ -76,7 +76,7 @@ func readText(r io.Reader, files fs.FS, name string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer file.Close()
+		defer func() { _ = file.Close() }()
 		r = file
 	}
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxTextBytes+1))

@@ -49,7 +49,7 @@ func (s *source) snapshot() error {
 		return err
 	}
 	if result.Snapshot == nil {
-		return fmt.Errorf("the snapshot ended %s: %v", result.Status, result.Error)
+		return fmt.Errorf("the snapshot ended %s: %w", result.Status, result.Error)
 	}
 	s.latest = result.Snapshot.SnapshotInfo
 	return nil

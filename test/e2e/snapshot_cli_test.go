@@ -132,7 +132,7 @@ func TestSnapshot(t *testing.T) {
 		s.run("cat f; ls").Want(0, "bad\nf\nnew\n")
 	})
 
-	asUser("AMountIsReadOnlyAndIsNoPartOfASnapshot", func(t *testing.T, user shell, in func(string) shell) {
+	asUser("AMountIsReadOnlyAndIsNoPartOfASnapshot", func(_ *testing.T, user shell, in func(string) shell) {
 		in("loader").run("echo rows > set.csv; touch ~/private").WantStatus(0)
 		in("loader").snapshot("create", "--name", "corpus").WantStatus(0)
 		in("a").with("--mount", "corpus:/data/").run("ls -A /data; cat /data/set.csv").Want(0, "set.csv\nrows\n")
@@ -212,7 +212,7 @@ func TestSnapshot(t *testing.T) {
 	})
 
 	for _, journal := range []string{"delete", "wal"} {
-		asUser("ABusyDatabaseIsWholeInEachFork-"+journal, func(t *testing.T, user shell, in func(string) shell) {
+		asUser("ABusyDatabaseIsWholeInEachFork-"+journal, func(_ *testing.T, user shell, in func(string) shell) {
 			s := in("s")
 			s.submit("code", "--context", "c", "answer = 42").WantStatus(0)
 			writer := strings.TrimSpace(s.submit("code", "--background", fmt.Sprintf(busyDatabase, journal)).WantStatus(0).Stdout)

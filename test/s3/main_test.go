@@ -44,7 +44,7 @@ func serve(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	address, secret := rig.FreeAddress(), rand.Text()
 	awsEnv = []string{
 		"AWS_ENDPOINT_URL=http://" + address, "AWS_REGION=us-east-1", "AWS_ACCESS_KEY_ID=sandyard", "AWS_SECRET_ACCESS_KEY=" + secret,

@@ -177,7 +177,7 @@ func (p *Packer) folder(from Source, top string) error {
 func (p *Packer) entry(from Source, name, as string, info fs.FileInfo) (err error) {
 	var target string
 	var content io.Reader
-	switch info.Mode().Type() { //nolint:exhaustive // the default is right for any other
+	switch info.Mode().Type() {
 	case fs.ModeDir:
 	case fs.ModeSymlink:
 		if target, err = fs.ReadLink(from.FS, name); err != nil {
@@ -188,7 +188,7 @@ func (p *Packer) entry(from Source, name, as string, info fs.FileInfo) (err erro
 		if err != nil {
 			return err
 		}
-		defer file.Close()
+		defer func() { _ = file.Close() }()
 		content = file
 	default:
 		return nil
@@ -216,7 +216,7 @@ func (p *Packer) archive(from Source, name string) (wasTar bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	plain, err := from.Decompress(file)
 	if err != nil {
 		return false, fmt.Errorf("decompress it: %w", err)

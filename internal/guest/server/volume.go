@@ -10,7 +10,7 @@ import (
 // serveVolume reads ahead of serve. yamux can only half-close a stream, so a write to a worker that has given up would wait for ever.
 func serveVolume(st *yamux.Stream, serve func(io.ReadWriter) error) {
 	in, received := io.Pipe()
-	defer in.Close()
+	defer func() { _ = in.Close() }()
 	go func() {
 		_, err := io.Copy(received, st)
 		received.CloseWithError(err)

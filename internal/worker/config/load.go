@@ -5,13 +5,13 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/duration"
 	"github.com/sandyard-project/sandyard/pkg/guard"
-	"github.com/sandyard-project/sandyard/internal/fleet/snapshot/bucket"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -57,15 +57,16 @@ func (l *loader) load() {
 	l.chooseDefault()
 }
 
+var bucketLocation = regexp.MustCompile(`^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[\w=-][\w.=-]*)*/?$`)
+
 func (l *loader) snapshots(key keyPath, s *Snapshots) {
-	if s.Store == "" || s.Store == "jetstream" {
+	if s.Store == "jetstream" {
 		s.Store = ""
-		return
 	}
-	var err error
-	if s.Store, err = bucket.Normalise(s.Store); err != nil {
-		l.fail(key.child("store"), "is not jetstream, and %w", err)
+	if s.Store != "" && (len(s.Store) > 512 || !bucketLocation.MatchString(s.Store)) {
+		l.fail(key.child("store"), "is not jetstream, s3://BUCKET or s3://BUCKET/PREFIX, in at most 512 letters, digits and the marks - _ . = /")
 	}
+	s.Store = strings.TrimSuffix(s.Store, "/")
 }
 
 func (l *loader) extensions(key keyPath, e *Extensions) {

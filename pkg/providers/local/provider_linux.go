@@ -37,7 +37,7 @@ func (p provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbo
 		return nil, err
 	}
 	if ref.Base != nil && !ref.Existing {
-		if err := checkMounts(ref.Base.Mounts, p.backend.views.latest()); err != nil {
+		if err := checkMounts(ref.Base.Mounts, p.backend.latest()); err != nil {
 			return nil, err
 		}
 	}

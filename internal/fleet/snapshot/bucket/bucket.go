@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -22,16 +21,6 @@ import (
 // partBytes is the most that one request carries. S3 takes 10,000 parts.
 const partBytes = 32 << 20
 
-var locationPattern = regexp.MustCompile(`^s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w=-][\w.=-]*)*)/?$`)
-
-// Normalise checks a location, s3://BUCKET/PREFIX, and returns its one spelling.
-func Normalise(location string) (string, error) {
-	if len(location) > 512 || !locationPattern.MatchString(location) {
-		return "", errors.New("is not s3://BUCKET or s3://BUCKET/PREFIX, in at most 512 letters, digits and the marks - _ . = /")
-	}
-	return strings.TrimSuffix(location, "/"), nil
-}
-
 // A Bucket is a snapshot.Blobs.
 type Bucket struct {
 	client *s3.Client
@@ -39,13 +28,10 @@ type Bucket struct {
 	prefix string
 }
 
-// Open finds the region, the endpoint and the credentials where the AWS SDK looks for them. It makes no request.
+// Open takes s3://BUCKET/PREFIX. It finds the region, the endpoint and the credentials where the AWS SDK looks for them.
 // Each fleet has a folder of its own at the location, so that none collects another's layers.
 func Open(ctx context.Context, location string, fleet wire.PublicKey) (*Bucket, error) {
-	parts := locationPattern.FindStringSubmatch(location)
-	if parts == nil {
-		return nil, fmt.Errorf("%.200q is no location in S3", location)
-	}
+	name, prefix, _ := strings.Cut(strings.TrimPrefix(location, "s3://"), "/")
 	settings, err := awsconfig.LoadDefaultConfig(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("load the AWS settings for %s: %w", location, err)
@@ -59,7 +45,7 @@ func Open(ctx context.Context, location string, fleet wire.PublicKey) (*Bucket, 
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
-	return &Bucket{client: client, name: &parts[1], prefix: path.Join(strings.TrimPrefix(parts[2], "/"), fleet.String())}, nil
+	return &Bucket{client: client, name: &name, prefix: path.Join(prefix, fleet.String())}, nil
 }
 
 func (b *Bucket) object(tenant, key string) *string {

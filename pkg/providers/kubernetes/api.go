@@ -97,7 +97,16 @@ func (c *cluster) deleteVersion(ctx context.Context, k kind, object metav1.Objec
 
 // annotate sets an annotation of this very object, or with nil removes it, and brings object up to date.
 func (c *cluster) annotate(ctx context.Context, k kind, object metav1.Object, key string, value *string) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": object.GetUID(), "annotations": map[string]*string{key: value}}})
+	return c.annotateVersion(ctx, k, object, "", key, value)
+}
+
+// annotateVersion is annotate, but fails with a conflict if a version is given and the object is of another.
+func (c *cluster) annotateVersion(ctx context.Context, k kind, object metav1.Object, version, key string, value *string) error {
+	metadata := map[string]any{"uid": object.GetUID(), "annotations": map[string]*string{key: value}}
+	if version != "" {
+		metadata["resourceVersion"] = version
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": metadata})
 	if err != nil {
 		return err
 	}

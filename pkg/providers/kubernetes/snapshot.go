@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/sandyard-project/sandyard/internal/guest/client"
 	"github.com/sandyard-project/sandyard/pkg/providers"
@@ -83,6 +85,10 @@ func (o *opening) fill(ctx context.Context) error {
 	if guest == nil {
 		return providers.ErrGone
 	}
+	// Another worker may have filled the claim while this pod started, and its jobs may have written there since.
+	if claim, err := o.unfilledClaim(ctx); claim == nil {
+		return err
+	}
 	o.report("copying the snapshot's files to the sandbox")
 	err := withVolume(ctx, guest, func(v *client.Volume) error {
 		return container.Fill(ctx, v, base, container.LayerLimit(o.keys.StorageMB))
@@ -90,6 +96,34 @@ func (o *opening) fill(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	serial := strconv.FormatUint(base.Serial, 10)
-	return o.cluster.explain("mark the claim as filled", o.cluster.annotate(ctx, claims, o.claim.DeepCopy(), container.KeySerial, &serial))
+	return o.markFilled(ctx)
+}
+
+// unfilledClaim reads the claim again, and returns nil if it has had the base's files or later ones.
+func (o *opening) unfilledClaim(ctx context.Context) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := o.findClaim(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case claim == nil || claim.UID != o.claim.UID:
+		return nil, cannotStart(claimDeleted)
+	case !needsFill(claim, o.ref.Base):
+		return nil, nil
+	}
+	return claim, nil
+}
+
+// markFilled never lowers the serial, however late its write arrives, since the next Open would then replace the session's files.
+func (o *opening) markFilled(ctx context.Context) error {
+	serial := strconv.FormatUint(o.ref.Base.Serial, 10)
+	var last error
+	_, err := pollFor(ctx, retryTimeout, func() (bool, error) {
+		claim, err := o.unfilledClaim(ctx)
+		last = nil
+		if claim != nil {
+			last = o.cluster.annotateVersion(ctx, claims, claim, claim.ResourceVersion, container.KeySerial, &serial)
+		}
+		return !apierrors.IsConflict(last), err
+	})
+	return cmp.Or(err, o.cluster.explain("mark the claim as filled", last))
 }

@@ -76,6 +76,7 @@ linters:
           allow:
             - github.com/sandyard-project/sandyard/internal/common
             - github.com/sandyard-project/sandyard/internal/guest
+            - github.com/sandyard-project/sandyard/internal/image/layer # the confined unpacker
             - github.com/sandyard-project/sandyard/pkg/process
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:

@@ -26,7 +26,13 @@ func (v Volume) makeStage() error {
 	top := v.state(staged)
 	var err error
 	for _, folder := range v.folders(top).Folders {
+		if exists(folder.Path) {
+			continue
+		}
 		err = errors.Join(err, os.MkdirAll(folder.Path, 0o755))
+		if v.Lower != "" {
+			err = errors.Join(err, os.Lchown(folder.Path, v.FirstID, v.FirstID))
+		}
 	}
 	if v.Lower != "" {
 		root := filepath.Join(top, Root)
@@ -41,12 +47,10 @@ func (v Volume) stage(root bool, layer io.Reader) error {
 	if err := v.makeStage(); err != nil {
 		return err
 	}
-	if !root {
-		return changes.Unpack(context.Background(), layer, v.folders(v.state(staged)))
+	if v.Lower != "" {
+		return v.unpackConfined(root, layer)
 	}
-	return withOverlay([]string{v.Lower}, filepath.Join(v.state(staged), Root), v.FirstID, func(merged string) error {
-		return changes.Unpack(context.Background(), layer, changes.Tree{Owners: v.owners(), Folders: []changes.Folder{{Path: merged}}})
-	})
+	return changes.Unpack(context.Background(), layer, v.folders(v.state(staged)))
 }
 
 // replace puts the staged files, which are tree, in place of the volume's.

@@ -136,7 +136,7 @@ func (e *exchange) pack(root bool, since index) error {
 	out := stream.PartWriter{Frames: e.frames}
 	packed, err := changes.Pack(context.Background(), out, tree, last)
 	if errors.Is(err, changes.ErrNeedsMerged) {
-		err = withOverlay([]string{e.Lower, tree.Folders[0].Path}, "", 0, func(merged string) (err error) {
+		err = withOverlay([]string{e.Lower, tree.Folders[0].Path}, func(merged string) (err error) {
 			tree.Folders[0].Merged = merged
 			packed, err = changes.Pack(context.Background(), out, tree, last)
 			return err

@@ -1,6 +1,8 @@
 package volume
 
 import (
+	"context"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -8,15 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandyard-project/sandyard/internal/common/overlay"
+	"github.com/sandyard-project/sandyard/internal/image/layer"
 )
 
-// withOverlay calls do with the path of an overlay. That is read-only, unless root is a folder like a volume's Root.
-func withOverlay(lower []string, root string, owner int, do func(merged string) error) error {
-	spec := overlay.Spec{Lower: lower, UID: owner, GID: owner}
-	if root != "" {
-		spec.Upper, spec.Work = filepath.Join(root, Upper), filepath.Join(root, Work)
+// unpackConfined stages a layer as the sandbox's root, in a child that sees only the staged files. This process is the host's root.
+func (v Volume) unpackConfined(root bool, tar io.Reader) error {
+	ids, top := layer.RangeFrom(v.FirstID), v.state(staged)
+	if root {
+		return ids.Unpack(context.Background(), tar, ids.Overlay([]string{v.Lower}, filepath.Join(top, Root, Upper), filepath.Join(top, Root, Work)))
 	}
-	fd, err := overlay.Mount(spec)
+	return ids.Unpack(context.Background(), tar, overlay.Spec{Upper: top}, Workspace, Home, Temp)
+}
+
+// withOverlay calls do with the path of a read-only overlay.
+func withOverlay(lower []string, do func(merged string) error) error {
+	fd, err := overlay.Mount(overlay.Spec{Lower: lower})
 	if err != nil {
 		return err
 	}

@@ -2,8 +2,13 @@
 
 package volume
 
-import "errors"
+import (
+	"errors"
+	"io"
+)
 
-func withOverlay([]string, string, int, func(string) error) error { return errors.ErrUnsupported }
+func (Volume) unpackConfined(bool, io.Reader) error { return errors.ErrUnsupported }
+
+func withOverlay([]string, func(string) error) error { return errors.ErrUnsupported }
 
 func syncDisk(string) error { return errors.ErrUnsupported }

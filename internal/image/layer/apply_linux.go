@@ -72,11 +72,15 @@ func Apply(ctx context.Context, ids IDs, l Layer, above ...Layer) (_ Usage, err 
 			err = errors.Join(err, left)
 		}
 	}()
-	upper, work := filepath.Join(scratch, "upper"), filepath.Join(scratch, "work")
-	if err := errors.Join(os.Mkdir(upper, 0o700), os.Chmod(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
+	upper := filepath.Join(scratch, "upper")
+	if err := errors.Join(os.Mkdir(upper, 0o700), os.Chmod(upper, 0o755)); err != nil {
 		return Usage{}, err
 	}
 	for _, next := range append([]Layer{l}, above...) {
+		work, err := os.MkdirTemp(scratch, "work-") // a volatile overlay spoils its own for the next
+		if err != nil {
+			return Usage{}, err
+		}
 		l.Blob, l.Digest, l.DiffID = next.Blob, next.Digest, next.DiffID
 		if err := l.unpack(ctx, ids, upper, work); err != nil {
 			return Usage{}, err

@@ -52,6 +52,12 @@ func FindIDs(ctx context.Context) IDs {
 	return ids
 }
 
+// RangeFrom returns the ids of a sandbox whose root is first on the host, for a process that is the host's root.
+func RangeFrom(first int) IDs {
+	ids := []syscall.SysProcIDMap{{HostID: first, Size: rangeSize}}
+	return IDs{uids: ids, gids: ids, privileged: true, hostRoot: true}
+}
+
 // rootIDs takes the maps of the worker's own user namespace.
 func rootIDs(uids, gids []user.IDMap) IDs {
 	ids := IDs{privileged: true, hostRoot: covers(uids, 0, 1<<32-1)}

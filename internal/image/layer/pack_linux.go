@@ -103,12 +103,7 @@ func (ids IDs) tree(from Source, merged string) changes.Tree {
 	if ids.Ranged() {
 		tree.Owners = changes.Owners{UIDs: idMap(ids.uids, os.Geteuid()), GIDs: idMap(ids.gids, os.Getegid())}
 	}
-	names := from.Names
-	if names == nil {
-		names = []string{""}
-	}
-	for _, name := range names {
-		folder := changes.Folder{Name: name, Path: filepath.Join(from.Dir, name)}
+	for _, folder := range foldersIn(from.Dir, from.Names) {
 		if from.Upper {
 			folder.Upper = changes.UserMarks
 		}
@@ -116,7 +111,7 @@ func (ids IDs) tree(from Source, merged string) changes.Tree {
 			folder.Upper = changes.TrustedMarks
 		}
 		if merged != "" {
-			folder.Merged = filepath.Join(merged, name)
+			folder.Merged = filepath.Join(merged, folder.Name)
 		}
 		tree.Folders = append(tree.Folders, folder)
 	}

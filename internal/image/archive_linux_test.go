@@ -264,3 +264,28 @@ func FuzzImport(f *testing.F) {
 		}
 	})
 }
+
+func TestExport_HidesOfARootOnlyWhatItsVolumeDid(t *testing.T) {
+	t.Parallel()
+	layers := layerMap{}
+	root := layers.of(t, map[string]string{"tmp/root": "", "home/agent/root": "", "workspace/root": ""})
+	var empty bytes.Buffer
+	out := tar.NewWriter(&empty)
+	for _, name := range []string{"home", "tmp", "workspace"} {
+		noError(t, out.WriteHeader(changes.Entry{Kind: changes.Dir, Path: name, Mode: 0o755}.Header()))
+	}
+	noError(t, out.Close())
+	bottom, err := layers.add(t.Context(), &empty)
+	noError(t, err)
+	for file, want := range map[string][][]string{"workspace/own": {{"root"}, {"root"}, {"own"}}, "home/own": {{"root"}, {"own"}, nil}} {
+		volume := append([]wire.Layer{bottom}, layers.of(t, map[string]string{file: ""})...)
+		archive := layers.export(t, image.Snapshot{Tree: wire.Tree{Root: root, Volume: volume}})
+		// Without its marks, an export is imported as any image is.
+		plain, err := layers.importing(t, reSigned(t, archive, `"sandyard.part":"volume"`, `"sandyard.part":"other!"`), false)
+		noError(t, err)
+		top := layers.unpack(t, t.TempDir(), plain.Tree.Root)
+		if got := [][]string{namesIn(t, top+"/tmp"), namesIn(t, top+"/home/agent"), namesIn(t, top+"/workspace")}; !reflect.DeepEqual(got, want) {
+			t.Errorf("with %s in the volume, /tmp, the home and the workspace have %q, want %q", file, got, want)
+		}
+	}
+}

@@ -100,8 +100,9 @@ func (a Archives) Export(ctx context.Context, w io.Writer, e Export) error {
 			return err
 		}
 	}
-	for i, layer := range e.Tree.Volume {
-		if err := x.addOwn(ctx, layer, volumePart, volumeToImage(i == 0)); err != nil {
+	toImage := volumeToImage(len(e.Tree.Root) > 0)
+	for _, layer := range e.Tree.Volume {
+		if err := x.addOwn(ctx, layer, volumePart, toImage); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,29 +35,32 @@ func moved(e changes.Entry, from, to string) (_ changes.Entry, ok bool) {
 	return e, ok
 }
 
-// volumeToImage has the bottom layer hide what the image has in those folders, as a volume does.
-func volumeToImage(bottom bool) rewriting {
+// volumeToImage is for all of a volume's layers in turn. It hides what the image has in those folders, as a volume does.
+// A writable root keeps its own /tmp, and its home unless the volume has files there.
+func volumeToImage(writableRoot bool) rewriting {
+	covered := map[string]bool{"tmp": writableRoot}
 	return func(original changes.Entry) []changes.Entry {
 		for _, folder := range volumeFolders {
 			e, ok := moved(original, folder.volume, folder.image)
 			if !ok {
 				continue
 			}
-			if e.Path != folder.image || e.Kind != changes.Dir {
-				return unchanged(e)
+			var before, after []changes.Entry
+			isTop, cover := e.Path == folder.image && e.Kind == changes.Dir, []changes.Entry{{Kind: changes.Opaque, Path: folder.image}}
+			switch {
+			case covered[folder.volume], writableRoot && folder.volume == "home" && e.Path == folder.image:
+			case isTop:
+				after, covered[folder.volume] = cover, true
+			default:
+				before, covered[folder.volume] = cover, true
 			}
-			var entries []changes.Entry
-			switch folder.volume {
-			case "home":
-				entries = append(entries, changes.Entry{Kind: changes.Dir, Path: "home", Mode: 0o755, Modified: time.Unix(0, 0)})
-			case "tmp":
+			switch {
+			case isTop && folder.volume == "home":
+				before = []changes.Entry{{Kind: changes.Dir, Path: "home", Mode: 0o755, Modified: time.Unix(0, 0)}}
+			case isTop && folder.volume == "tmp":
 				e.Mode = 0o1777 // a container may run as any user
 			}
-			entries = append(entries, e)
-			if bottom {
-				entries = append(entries, changes.Entry{Kind: changes.Opaque, Path: e.Path})
-			}
-			return entries
+			return slices.Concat(before, unchanged(e), after)
 		}
 		return nil
 	}

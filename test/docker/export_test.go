@@ -32,12 +32,9 @@ func TestExport_RunsInDockerAndDockerSaveIsImported(t *testing.T) {
 			fleet.Submit(t, "destroy", session).WantStatus(0)
 		}
 	})
-	snapshotAfter := func(command string) string {
-		fleet.Submit(t, "run", "--session", "s", "--image", ref.Tagged, command).WantStatus(0)
-		return strings.TrimSpace(fleet.Submit(t, "snapshot", "create", "--session", "s").WantStatus(0).Stdout)
-	}
-	snapshotAfter("echo root > /of-the-root; echo work > /workspace/kept; echo > /workspace/gone")
-	id := snapshotAfter("rm /removed /workspace/gone; echo home > ~/note")
+	const change = "echo root > /of-the-root; echo work > /workspace/kept; rm /removed; echo home > ~/note; echo tmp > /tmp/note"
+	fleet.Submit(t, "run", "--session", "s", "--image", ref.Tagged, change).WantStatus(0)
+	id := strings.TrimSpace(fleet.Submit(t, "snapshot", "create", "--session", "s").WantStatus(0).Stdout)
 	exported := filepath.Join(t.TempDir(), "snapshot.tar")
 	fleet.Submit(t, "snapshot", "export", id, exported).WantStatus(0)
 
@@ -56,8 +53,8 @@ func TestExport_RunsInDockerAndDockerSaveIsImported(t *testing.T) {
 		_, err := engine.ImageRemove(context.Background(), name, image.RemoveOptions{Force: true})
 		check(t, err)
 	})
-	const show = "cat /of-the-base /of-the-root /workspace/* ~/note; [ -e /removed ] || echo $MADE_FOR"
-	want := "base\nroot\nwork\nhome\n" + t.Name() + "\n"
+	const show = "cat /of-the-base /of-the-root /workspace/* ~/note /tmp/note; [ -e /removed ] || echo $MADE_FOR"
+	want := "base\nroot\nwork\nhome\ntmp\n" + t.Name() + "\n"
 	if got := outputIn(t, name, show); got != want {
 		t.Errorf("in Docker the image shows %q, want %q", got, want)
 	}

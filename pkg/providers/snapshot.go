@@ -14,11 +14,16 @@ type Snapshotter interface {
 	Capture(ctx context.Context, ref Ref, store LayerWriter) (Captured, error)
 }
 
+// ErrNeedsStop is what Capture returns for a sandbox that it can read only once that has been stopped.
+var ErrNeedsStop = wire.Errorf(wire.CodeCapabilityUnsupported, "the sandbox's guest is too old for snapshots; pause the session, which ends its processes, and try again")
+
 // Captured is what a sandbox held.
 type Captured struct {
 	Tree wire.Tree
 	// Config is set if the sandbox has an image.
 	Config *wire.ImageConfig
+	// Immovable says why only this sandbox could start from these files, or is nil. A move then leaves the session where it is.
+	Immovable error
 }
 
 // A LayerWriter takes the layers of one snapshot.

@@ -30,9 +30,10 @@ func TestASnapshotKeepsAWritableRoot(t *testing.T) {
 	fork.Want(look, want)
 	fork.Want("echo 2 > /new && rm -r /etc/moved/a", "")
 	source.Fleet.From(t, "default", fork.Snapshot()).Want(look, fork.OK(client.Command(look)))
-	fork.OK(client.Restore(snapshot))
-	fork.Want(look, want)
 
+	// A session keeps its image when the profile names another, so its restore still works.
 	source.Fleet.Configure(t, config(policy, onImage(pauseImage)))
 	source.Fleet.Submit(t, "run", "--session", "other", "--from", snapshot, "true").WantInStderr("the snapshot's root was made from the image")
+	fork.OK(client.Restore(snapshot))
+	fork.Want(look, want)
 }

@@ -36,6 +36,9 @@ func (f files) capture(ctx context.Context, draft snapshot.Draft) (*snapshot.Rec
 	f.touch()
 	return f.host.Snapshots.Create(ctx, draft, func(store providers.LayerWriter) (snapshot.Content, error) {
 		captured, err := f.read(ctx, sandbox, store)
+		if err == nil && draft.Hidden { // as only a move's is
+			err = captured.Immovable
+		}
 		image := sandbox.Image()
 		return snapshot.Content{
 			Tree: captured.Tree, Config: captured.Config, Image: image.Pinned, ImageNamed: image.Named, ImageChosen: image.Chosen,

@@ -26,7 +26,7 @@ func (m Move) Prepare(ctx context.Context) error {
 	if state, _ := m.Owner.State(); state.Asleep() {
 		return nil
 	}
-	if _, err := m.Owner.Capture(ctx, nil, moveDraft()); err != nil {
+	if _, err := m.Owner.Capture(ctx, nil, moveDraft()); err != nil && !errors.Is(err, providers.ErrNeedsStop) {
 		return fmt.Errorf("its files could not be stored: %w", err)
 	}
 	return nil

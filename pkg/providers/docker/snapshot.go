@@ -26,7 +26,7 @@ func (p *provider) Capture(ctx context.Context, ref providers.Ref, store provide
 	}
 	err = container.WithGuest(ctx, p, ref, providers.Listing{Handle: b.handle(), Running: c != nil && c.State.Running}, func(guest *client.Client) error {
 		if !guest.Pauses() {
-			return wire.Errorf(wire.CodeCapabilityUnsupported, "the sandbox's guest is too old for snapshots; pause the session, which ends its processes, and try again")
+			return providers.ErrNeedsStop
 		}
 		pin, err := p.roots.pinned(ctx, b)
 		if err != nil {
@@ -39,9 +39,7 @@ func (p *provider) Capture(ctx context.Context, ref providers.Ref, store provide
 			return err
 		}
 		if pin != nil && pin.pinned == "" {
-			if captured.Config, err = p.images.nameBeneath(ctx, *captured.Config, pin.ID); err != nil {
-				return err
-			}
+			captured.Config, captured.Immovable = nameBeneath(*captured.Config, pin.ID), p.images.checkStillNamed(ctx, pin.ID)
 		}
 		return p.withVolume(ctx, b, pin, func(v *client.Volume) (err error) {
 			captured.Tree, _, err = container.Capture{
@@ -77,18 +75,20 @@ func (s *imageSource) configOf(ctx context.Context, ref providers.Ref, pin *root
 }
 
 // nameBeneath notes the id of the profile's image in a snapshot's config. That image has no digest for the record, and a root's changes fit no other.
-func (s *imageSource) nameBeneath(ctx context.Context, config wire.ImageConfig, id string) (*wire.ImageConfig, error) {
-	own, err := s.ensureImage(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	if own.ID != id {
-		return nil, wire.Errorf(wire.CodeCapabilityUnsupported, "the session's root was made from the image %s, which its profile no longer names, so nothing could start from a snapshot of it", id)
-	}
+func nameBeneath(config wire.ImageConfig, id string) *wire.ImageConfig {
 	labels := map[string]string{}
 	maps.Copy(labels, config.Labels)
 	labels[labelRootImage], config.Labels = id, labels
-	return &config, nil
+	return &config
+}
+
+// checkStillNamed fails unless a new sandbox of the profile would have the image with this id.
+func (s *imageSource) checkStillNamed(ctx context.Context, id string) error {
+	own, err := s.ensureImage(ctx, nil)
+	if err == nil && own.ID != id {
+		return wire.Errorf(wire.CodeCapabilityUnsupported, "the session's root was made from the image %s, which its profile no longer names, so no other node could start it", id)
+	}
+	return err
 }
 
 // checkBeneath refuses changes to a root that were made on another profile's image than from.

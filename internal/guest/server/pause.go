@@ -1,10 +1,9 @@
 package server
 
 import (
+	"net"
 	"sync"
 	"time"
-
-	"github.com/hashicorp/yamux"
 
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/process"
@@ -26,7 +25,7 @@ func (p *pauser) guard(start func(process.Spec) (*process.Process, error)) func(
 }
 
 // serve holds a pause until it is released, its stream breaks or its lease runs out. Only a release is answered.
-func (p *pauser) serve(st *yamux.Stream, frames *stream.Framer) {
+func (p *pauser) serve(st net.Conn, frames *stream.Framer) {
 	p.mu.Lock()
 	resume, err := p.pause()
 	if err != nil {

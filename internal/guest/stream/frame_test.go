@@ -21,6 +21,10 @@ func FuzzReceive(f *testing.F) {
 		stream.Resume{Offset: 5},
 		stream.Chunk{End: true},
 		stream.Control{Cancel: true},
+		stream.Hold{Release: true},
+		stream.Held{Filled: true, Serial: 2, Trees: []wire.Tree{{Volume: []wire.Layer{{Size: 1}}}}},
+		stream.VolumeTask{Step: stream.StepReplace, Since: 1, Serial: 2, Tree: wire.Tree{Root: []wire.Layer{{Size: 1}}}},
+		stream.Part{End: true, Error: &wire.Error{Message: "no"}},
 		stream.Event{Kind: stream.EventExit, Exit: &stream.Exit{Error: &wire.Error{Message: "no"}, File: &wire.Content{Size: 1}}},
 		stream.Request{Seq: 1, Job: &stream.Job{Keep: []uint64{1}, Program: stream.Program{Argv: []string{"a"}, Cell: &stream.Cell{Env: map[string]string{"K": "v"}}}}},
 	}

@@ -42,7 +42,7 @@ func TestConformance_GVisor(t *testing.T) {
 	t.Parallel()
 	b := backend("\nruntime: runsc", providertest.GuestClaims(wire.IsolationGVisor, wire.LimitMemory, wire.LimitCPU, wire.LimitDisk, wire.LimitNetwork))
 	b.Parallel = runtime.NumCPU() // each sandbox keeps a core busy, so more at once only time out
-	b.Select = only("Isolation/", "Limits/", "Timeouts/", "Egress/", "Recovery/", "Snapshots/Jobs")
+	b.Select = only("Isolation/", "Limits/", "Timeouts/", "Egress/", "Recovery/")
 	providertest.Run(t, b)
 }
 

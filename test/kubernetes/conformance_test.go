@@ -31,6 +31,10 @@ func TestConformance(t *testing.T) {
 	providertest.Run(t, providertest.Backend{
 		Bin: binDir, Type: "kubernetes", KeepsTemp: true,
 		Claims: least,
+		Select: func(check string) bool { // each fork takes a pod and a claim
+			snapshot, found := strings.CutPrefix(check, "Snapshots/")
+			return !found || os.Getenv("SANDYARD_TEST_ALL") != "" || strings.HasPrefix(snapshot, "JobsGoOn") || strings.HasPrefix(snapshot, "ARestore")
+		},
 		Block: strings.Join(n.block(keys{
 			"language_runtimes": "{python: [python3], node: [node], bash: [bash]}",
 		}), "\n"),

@@ -123,12 +123,12 @@ func restoreOnce(s *suite, t *testing.T) {
 	box.Want("echo old > f", "")
 	snapshot := box.Snapshot()
 	box.Want("echo new > f; touch extra ~/extra", "")
-	box.OK(client.Restore(snapshot))
+	restored := box.Do(client.Restore(snapshot), client.Options{})
+	wantStatus(t, restored, wire.StatusCompleted)
 	box.Want("cat f; ls; test ! -e ~/extra && echo after >> f", "old\nf\n")
 	s.RemoveCompute(t, box)
-	stopped := box.Snapshot()
 	box.Want("cat f", "old\nafter\n")
-	s.fleet.From(t, "default", stopped).Want("cat f", "old\nafter\n")
+	s.fleet.From(t, "default", restored.Snapshot.ID).Want("cat f extra ~/extra", "new\n")
 }
 
 func mountedSnapshot(s *suite, t *testing.T) {

@@ -22,6 +22,8 @@ type Stack struct {
 	Layers         []wire.Layer
 	// Open returns a layer's tar, compressed or not. It is called only for what the cache lacks.
 	Open func(context.Context, wire.Layer) (io.ReadCloser, error)
+
+	noFIFOs bool
 }
 
 // Lowers returns the folders of an overlay that shows the stack over those of an image, which may be none.
@@ -40,8 +42,10 @@ func (c *Cache) Lowers(ctx context.Context, s Stack, image []string) ([]string, 
 	})
 }
 
-// Flat returns one folder with the stack's files, which nothing may change.
+// Flat returns one folder with the stack's files, which nothing may change. Its FIFOs are empty files,
+// since a read-only mount would let the sandboxes that share it talk through one.
 func (c *Cache) Flat(ctx context.Context, s Stack) (string, error) {
+	s.noFIFOs = true
 	key := keyOf(append(s.chain("flat"), s.Tenant)...)
 	folders, err := c.obtain(ctx, s, []string{key}, func(_ int, _ []string, work string) (layer.Usage, error) {
 		return c.unpack(ctx, s, s.Layers, nil, filepath.Join(work, rootName))
@@ -142,7 +146,7 @@ func (c *Cache) unpack(ctx context.Context, s Stack, layers []wire.Layer, parent
 		blob := &lazyReader{open: func() (io.ReadCloser, error) { return s.Open(ctx, l) }}
 		defer blob.close()
 		all = append(all, layer.Layer{
-			Blob: blob, DiffID: digest.Digest(l.DiffID.String()), FromSnapshot: true,
+			Blob: blob, DiffID: digest.Digest(l.DiffID.String()), FromSnapshot: true, NoFIFOs: s.noFIFOs,
 			Parents: parents, Dir: folder, Scratch: filepath.Dir(folder), Limits: layer.Limits{Bytes: min(room, layer.DefaultLimits.Bytes)},
 		})
 	}

@@ -45,6 +45,9 @@ func (a *applier) apply(ctx context.Context, e Entry) error {
 	if a.tree.NoSetID {
 		e.Mode &^= unix.S_ISUID | unix.S_ISGID
 	}
+	if a.tree.NoFIFOs && e.Kind == FIFO {
+		e.Kind = File
+	}
 	if e.Path == "." {
 		return a.top(e)
 	}

@@ -35,6 +35,8 @@ type Tree struct {
 	Skip []string
 	// NoSetID has Unpack clear the set-user-ID and set-group-ID bits.
 	NoSetID bool
+	// NoFIFOs has Unpack make an empty file of each FIFO.
+	NoFIFOs bool
 }
 
 // A Folder is one name at the top of a layer.

@@ -36,6 +36,8 @@ type Layer struct {
 	Digest, DiffID digest.Digest
 	// FromSnapshot says that it is to come back exactly as it was, and has no Digest, since its store checks that.
 	FromSnapshot bool
+	// NoFIFOs makes an empty file of each FIFO.
+	NoFIFOs bool
 	// Parents are the Dirs of the layers beneath, bottom first. The result is valid only on top of these.
 	Parents []string
 	// Dir must not exist. It will hold set-user-ID files, so a folder above it must be closed to other users.
@@ -107,7 +109,7 @@ func (l Layer) unpack(ctx context.Context, ids IDs, upper, work string) error {
 	}
 	// The top stays 1000's, since a rootless worker could not rename another user's folder.
 	u := unpacking{Target: ids.overlayOwnedBy(agentID, l.Parents, upper, work), Ranged: ids.Ranged(), FromSnapshot: l.FromSnapshot, DiffID: l.DiffID, Limits: l.Limits}
-	u.Target.Volatile = true
+	u.Target.Volatile, u.NoFIFOs = true, l.NoFIFOs
 	blob, verified := &limitedReader{source: l.Blob, limits: l.Limits}, func() bool { return true }
 	if !l.FromSnapshot {
 		verifier := l.Digest.Verifier()

@@ -46,6 +46,7 @@ type unpacking struct {
 	Mounted      bool
 	Ranged       bool
 	FromSnapshot bool
+	NoFIFOs      bool
 	// DiffID is empty for a plain tar that the caller checks.
 	DiffID digest.Digest
 	Limits Limits
@@ -56,7 +57,7 @@ func (u unpacking) run(blob *bufio.Reader) error {
 		return fmt.Errorf("confine the process that unpacks a layer: %w", err)
 	}
 	tree := changes.Tree{
-		Folders: foldersIn(targetDir, u.Names), Owners: changes.Owners{AgentOnly: !u.Ranged}, Limits: u.Limits,
+		Folders: foldersIn(targetDir, u.Names), Owners: changes.Owners{AgentOnly: !u.Ranged}, Limits: u.Limits, NoFIFOs: u.NoFIFOs,
 		NoSetID: !u.Ranged && !u.FromSnapshot, // an image's would lend the worker's own user
 	}
 	if u.DiffID == "" {

@@ -242,6 +242,16 @@ func TestSnapshot_MountsAreSharedAndReadOnly(t *testing.T) {
 	}
 }
 
+func TestSnapshot_AMountsFIFOJoinsNoSandboxes(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, false, &tarStore{})
+	source := n.open(providers.Ref{})
+	source.OK(hosttest.Command("mkfifo -m 666 pipe; ln pipe same"))
+	ref := n.ref("mounting", wire.Tree{})
+	ref.Base.Mounts = []providers.Mount{{Path: "/data", Volume: n.capture(source).Tree.Volume}}
+	n.open(ref).Want("for f in /data/*; do (echo x 1<>$f) 2>/dev/null || echo $f refused; done", "/data/pipe refused\n/data/same refused\n")
+}
+
 func TestSnapshot_AForkIsChargedAndEmptiedLikeAnyVolume(t *testing.T) {
 	t.Parallel()
 	settings := imageSettings(t, false)

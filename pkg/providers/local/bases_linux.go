@@ -204,6 +204,7 @@ func (b *bases) copyTo(ctx context.Context, volume string, place host.Place, bas
 			return fmt.Errorf("list the snapshot's files: %w", err)
 		}
 		lastCapture{Layers: layers, Index: index}.keep(volume, volumeStack)
+		alias(volume, volumeStack, footing(volumeStack))
 	}
 	return statedir.Write(filepath.Join(volume, originFile), wire.Marshal(o))
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-// maxDepth is the height at which a stack is packed afresh, since each layer slows a fork's first look at each file.
+// maxDepth is the height at which a stack is cut down, since each layer slows a fork's first look at each file.
 const maxDepth = 16
 
 // A lastCapture says how a stack's files looked when they were the same as these layers.
@@ -37,12 +37,30 @@ func lastCaptureOf(volume, stack string) string { return filepath.Join(volume, s
 // before names the record of the capture that a stack's last one built on. The store may refuse a snapshot after its capture.
 func before(stack string) string { return stack + "-before" }
 
+// footing names the record of a stack's latest large capture, to which a stack that has grown too tall is cut down.
+func footing(stack string) string { return stack + "-footing" }
+
+// isLarge reports whether the top layer has a tenth of the stack's bytes.
+func (l lastCapture) isLarge() bool {
+	var all int64
+	for _, layer := range l.Layers {
+		all += layer.Size
+	}
+	return l.Layers[len(l.Layers)-1].Size >= all/10
+}
+
 // keep may fail, since an earlier record is as true as this one, and without any the next capture only stores more.
 func (l lastCapture) keep(volume, stack string) {
 	path := lastCaptureOf(volume, stack)
 	if os.WriteFile(path+".new", wire.Marshal(l), 0o600) != nil || os.Rename(path+".new", path) != nil {
 		_ = os.Remove(path + ".new")
 	}
+}
+
+// alias gives a stack's last record another name too. Like keep, it may fail.
+func alias(volume, stack, name string) {
+	_ = os.Remove(lastCaptureOf(volume, name))
+	_ = os.Link(lastCaptureOf(volume, stack), lastCaptureOf(volume, name))
 }
 
 func readLastCapture(volume, stack string) (l lastCapture) {
@@ -195,10 +213,13 @@ func (c capture) planRoot(ctx context.Context, s *stack) error {
 	return c.mustReuse(ctx, s.base)
 }
 
-// buildOnCapture builds on the last capture, or on the one before if the store never got that.
+// buildOnCapture builds on the last capture, or on the one before if the store never got that, or on the footing if it is too tall.
 func (c capture) buildOnCapture(ctx context.Context, s *stack, last lastCapture, limit int) (ok bool, err error) {
+	if len(last.Layers) >= limit { // a tall footing would soon bring it here again
+		return c.buildOn(ctx, s, readLastCapture(c.place.Volume, footing(s.name)), limit/2)
+	}
 	s.onLast, err = c.buildOn(ctx, s, last, limit)
-	if s.onLast || err != nil || len(last.Layers) >= limit {
+	if s.onLast || err != nil {
 		return s.onLast, err
 	}
 	return c.buildOn(ctx, s, readLastCapture(c.place.Volume, before(s.name)), limit)
@@ -262,12 +283,13 @@ func (c capture) add(ctx context.Context, s *stack) error {
 		return err
 	}
 	s.state.Layers = append(slices.Clone(s.state.Layers), added)
-	if s.onLast { // if this fails, the next capture only stores more
-		earlier := lastCaptureOf(c.place.Volume, before(s.name))
-		_ = os.Remove(earlier)
-		_ = os.Link(lastCaptureOf(c.place.Volume, s.name), earlier)
+	if s.onLast {
+		alias(c.place.Volume, s.name, before(s.name))
 	}
 	s.state.keep(c.place.Volume, s.name)
+	if s.state.isLarge() {
+		alias(c.place.Volume, s.name, footing(s.name))
+	}
 	return nil
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 // An Index says how each file looked when it was last packed. It takes about 50 bytes for each,
-// and is valid only for the same folders, and with the layers that it describes. An empty one describes no files.
+// and is valid only for the same folders and Skip, and with the layers that it describes. An empty one describes no files.
 type Index []byte
 
 const indexVersion = "sandyard index 1\n"
@@ -32,6 +32,10 @@ type record struct {
 	doubted  bool
 	sum      string
 	children []*record // by name
+
+	// These are not stored. beneath counts all the records under a parsed one, and intact says that none of those files has changed.
+	beneath int64
+	intact  bool
 }
 
 func (r *record) child(name string) *record {
@@ -109,6 +113,7 @@ func (p *indexParser) record(depth int) *record {
 			p.failed = true
 		}
 		r.children, previous = append(r.children, child), child.name
+		r.beneath += 1 + child.beneath
 	}
 	return r
 }

@@ -61,7 +61,7 @@ type linkKey struct {
 	modified      int64 // tells apart inodes of one number, in an overlay of several file systems
 }
 
-func (n *node) isDir() bool { return n.mode&unix.S_IFMT == unix.S_IFDIR }
+func (s stamp) isDir() bool { return s.mode&unix.S_IFMT == unix.S_IFDIR }
 
 // needed reports whether the layer has the node. It has every folder above a change.
 func (n *node) needed() bool {
@@ -107,6 +107,7 @@ func (s *scanner) scan(ctx context.Context, last *record) ([]*node, error) {
 			s.entries++
 		}
 		err := visit(folder, func(at place) error {
+			markIntact(ctx, at, old)
 			top := s.newNode(at, folder.Name, &at.here().status, old)
 			tops = append(tops, top)
 			return s.folder(ctx, at, folder.Name, top, old, folder.Upper != "")
@@ -194,7 +195,16 @@ func (s *scanner) folder(ctx context.Context, at place, path string, n *node, ol
 	if n.renamed {
 		return at.throughOverlay(func(at place) error { return s.children(ctx, at, path, n, old) })
 	}
+	if old != nil && old.intact && !at.merged && old.stamp == n.stamp && old.partial == n.partial {
+		n.children = old.children
+		return s.count(old.beneath)
+	}
 	return s.children(ctx, at, path, n, old)
+}
+
+func (s *scanner) count(entries int64) error {
+	s.entries += entries
+	return s.Limits.Check(0, s.entries)
 }
 
 func (s *scanner) children(ctx context.Context, at place, path string, n *node, old *record) error {
@@ -202,8 +212,8 @@ func (s *scanner) children(ctx context.Context, at place, path string, n *node, 
 	if err != nil {
 		return failedAt(path, err)
 	}
-	if s.entries += int64(len(names)); s.entries > s.Limits.OrDefault().Entries {
-		return s.Limits.Check(0, s.entries)
+	if err := s.count(int64(len(names))); err != nil {
+		return err
 	}
 	slices.Sort(names)
 	n.children = make([]*record, 0, len(names))

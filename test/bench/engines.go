@@ -46,7 +46,7 @@ func engines(b *bench) {
 	compare(15, first, run)
 	atLeast("new sessions in the time of one docker run", run.median()/first.median(), 10)
 
-	snapshotsBesideDocker(b, image)
+	snapshotsBesideDocker(b)
 }
 
 // startFleet is not strict, since the testbed does not enforce NetworkPolicy.

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,7 +33,8 @@ for n in range(%d):
 // A source is a session with the tree, to take snapshots of.
 type source struct {
 	*fleet
-	latest wire.SnapshotInfo
+	latest       wire.SnapshotInfo
+	files, edits int
 }
 
 var inSource = client.Options{Session: "source", Timeout: 10 * time.Minute}
@@ -40,7 +44,7 @@ func (b *bench) newSource(files int) *source {
 	b.later(f.command("yardctl", "sessions", "destroy", "--all").Run)
 	check(f.do(client.Argv(systemPython, "-c", makeTree(files)), inSource))
 	check(program("sync")()) // or the first write that is synced pays for the whole tree
-	return &source{fleet: f}
+	return &source{fleet: f, files: files}
 }
 
 func (s *source) snapshot() error {
@@ -55,11 +59,23 @@ func (s *source) snapshot() error {
 	return nil
 }
 
-func (s *source) edit() { check(s.do(client.Command("date +%N >> tree/0/0/0"), inSource)) }
+// edit adds ten bytes to a file.
+func (s *source) edit() {
+	check(s.do(client.Command("date +%N >> tree/0/0/0"), inSource))
+	s.edits++
+}
 
 // fork makes a session from the latest snapshot, and runs its first command.
-func (s *source) fork() error {
-	return s.do(doTrue, client.Options{Session: "fork" + strconv.FormatInt(s.sessions.Add(1), 10), From: s.latest.ID, Timeout: inSource.Timeout})
+func (s *source) fork() error { return s.do(doTrue, s.inFork()) }
+
+func (s *source) inFork() client.Options {
+	return client.Options{Session: "fork" + strconv.FormatInt(s.sessions.Add(1), 10), From: s.latest.ID, Timeout: inSource.Timeout}
+}
+
+// checkFork fails unless a fork has every file and every edit.
+func (s *source) checkFork() {
+	look := fmt.Sprintf("test $(find tree -type f | wc -l) = %d && test $(wc -c < tree/0/0/0) = %d", s.files, 10000+10*s.edits)
+	check(s.do(client.Command(look), s.inFork()))
 }
 
 // forkMany returns how long the tree's first snapshot and its forks take, and then as many more forks of that snapshot.
@@ -84,6 +100,7 @@ func snapshots(b *bench) {
 
 	s := b.newSource(*treeFiles)
 	first, again := s.forkMany()
+	check(program("sync")())
 	copies := elapsed(func() error { return together(forkCallers, forkCallers, anyCaller(copyTree)) }) * manyForks / forkCallers
 	fmt.Printf("  %d times cp -a would take %.0f s, at the rate of %d side by side\n", manyForks, copies.Seconds(), forkCallers)
 	atLeast("forks with their first snapshot, in the time of as many cp -a", copies.Seconds()/first.Seconds(), 20)
@@ -95,26 +112,48 @@ func snapshots(b *bench) {
 	compare(60, plain, fork)
 	atMost("a fork, in new sessions", fork.median()/plain.median(), 1.3)
 
-	s = b.newSource(*treeFiles)
+	b.newSource(*treeFiles).smallEdits(copyTree)
+}
+
+// smallEdits takes enough snapshots for their stack to be cut down. No subject pays for the other's unwritten pages.
+func (s *source) smallEdits(copyTree func() error) {
+	const turns, editsPerTurn = 5, 5
 	check(s.snapshot())
-	check(s.fork()) // which waits for the cache to fill
-	small, copied := &subject{name: "a snapshot after a small edit", before: s.edit, step: s.snapshot}, timed("cp -a", copyTree)
-	measure(8, small)
-	measure(3, copied)
+	s.checkFork() // which waits for the cache to fill
+	small, copied := timed("a snapshot after a small edit", s.snapshot), timed("cp -a", copyTree)
+	var most int64
+	for range turns {
+		check(program("sync")())
+		for range editsPerTurn {
+			s.edit()
+			small.times = append(small.times, elapsed(small.step))
+			most = max(most, s.latest.Added)
+		}
+		check(program("sync")())
+		copied.times = append(copied.times, elapsed(copied.step))
+	}
+	s.checkFork()
 	report(small, copied)
 	atMost("that snapshot, in cp -a", small.median()/copied.median(), 0.1)
-	atMost("KB that it stores", float64(s.latest.Added)/1000, 100)
+	atMost(fmt.Sprintf("KB that the largest of %d stores", len(small.times)), float64(most)/1000, 100)
 }
 
 // snapshotsBesideDocker has Docker keep the tree in a container's own layer, which is what a commit takes.
-func snapshotsBesideDocker(b *bench, image string) {
+// The containers are removed afterwards, as the forks are.
+func snapshotsBesideDocker(b *bench) {
+	image := os.Getenv("TESTBED_IMAGE")
+	if image == "" {
+		check(errors.New("TESTBED_IMAGE is not set; `test/testbed/with docker --` sets it"))
+	}
 	name := "sandyard-bench-" + strings.ToLower(rand.Text()[:8])
 	b.later(program("docker", "rm", name))
 	check(program("docker", "run", "--name", name, "--network", "none", "--user", "0", "--workdir", "/opt", image, "python3", "-c", makeTree(*treeFiles))())
+	check(program("sync")())
 	commit := elapsed(program("docker", "commit", name, name))
 	b.later(program("docker", "rmi", name))
+	b.later(program("docker", "container", "prune", "--force", "--filter", "label="+name))
 	runs := elapsed(func() error {
-		return together(forkCallers, manyForks, anyCaller(program("docker", "run", "--rm", "--network", "none", name, "true")))
+		return together(forkCallers, manyForks, anyCaller(program("docker", "run", "--label", name, "--network", "none", name, "true")))
 	})
 	fmt.Printf("a tree of %d files: docker commit takes %.2f s, and %d times docker run %.2f s. On local:\n", *treeFiles, commit.Seconds(), manyForks, runs.Seconds())
 	first, again := b.newSource(*treeFiles).forkMany()
@@ -127,16 +166,33 @@ func snapshotsAtScale(b *bench) {
 	rows := [][]string{{"", "usual", "ten times", "time", "the worker's growth"}}
 	var sources [2]*source
 	var costs [3][2]cost
+	var peaks [2]float64
 	for i, files := range []int{*treeFiles, 10 * *treeFiles} {
 		s := b.newSource(files)
-		costs[0][i], costs[1][i] = costOf(s.fleet, s.snapshot), costOf(s.fleet, s.fork)
-		s.edit()
-		costs[2][i], sources[i] = costOf(s.fleet, s.snapshot), s
+		note := func(step func() error) cost {
+			c := costOf(s.fleet, step)
+			peaks[i] = max(peaks[i], memory(s.pid(), "status", "VmHWM"))
+			return c
+		}
+		costs[0][i], costs[1][i] = note(s.snapshot), note(s.fork)
+		edited := make([]cost, 5)
+		for n := range edited {
+			s.edit()
+			edited[n] = note(s.snapshot)
+		}
+		slices.SortFunc(edited, func(a, b cost) int { return cmp.Compare(a.took, b.took) })
+		costs[2][i], sources[i] = edited[len(edited)/2], s
+		s.checkFork()
 	}
-	for i, name := range []string{"first snapshot", "its first fork", "a snapshot after a small edit"} {
+	steps := []string{"first snapshot", "its first fork", "a snapshot after a small edit"}
+	for i, name := range steps {
 		rows = append(rows, growthRow(fmt.Sprintf("%d files: %s", *treeFiles, name), costs[i]))
 	}
 	check(display.Table(os.Stdout, rows))
+	for i, name := range steps {
+		atMost(name+", in times as long", costs[i][1].took.Seconds()/costs[i][0].took.Seconds(), 10)
+	}
+	atMost(fmt.Sprintf("the worker's peak of %.0f MB, in that of %.0f MB", peaks[1], peaks[0]), peaks[1]/peaks[0], 10)
 
 	plain, large := timed("first command of a new session", sources[1].inNewSession), timed("the same in a fork of ten times the tree", sources[1].fork)
 	compare(40, plain, timed("the same in a fork of the tree", sources[0].fork), large)

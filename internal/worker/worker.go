@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -119,7 +120,7 @@ func New(ctx context.Context, o Options) (*Worker, error) {
 	settings := o.Config.Worker
 	w := &Worker{
 		options: o, log: o.Log.With().Str("node", node).Logger(), registry: prometheus.NewRegistry(),
-		advert:      wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.DefaultProfile},
+		advert:      wire.Advert{Node: node, Version: version.String(), Protocol: settings.MaxProtocol, DefaultProfile: o.Config.DefaultProfile, Architecture: runtime.GOARCH},
 		concurrency: capacity.NewSemaphore(settings.Concurrency), sandboxes: capacity.NewSandboxLimiter(settings.MaxSandboxes),
 		output: jobio.NewBudget(), halting: event.NewLatch(),
 	}

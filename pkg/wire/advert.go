@@ -7,6 +7,8 @@ type Advert struct {
 	Protocol       int       `msgpack:"protocol"` // the highest that it serves
 	DefaultProfile string    `msgpack:"default_profile"`
 	Profiles       []Profile `msgpack:"profiles"`
+	// Architecture is the worker's, as Go names it. Workers of the first release leave it out.
+	Architecture string `msgpack:"architecture,omitempty"`
 	// Withheld names the profiles that are left out, since they do not serve the tenant who asked.
 	Withheld []string `msgpack:"withheld,omitempty"`
 	// SealingKey is what a session's credential is sealed for. Workers below protocol 8 have none.

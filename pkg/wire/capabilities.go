@@ -54,6 +54,8 @@ type Capabilities struct {
 	WritableRoot bool `msgpack:"writable_root,omitempty"`
 	// DefaultImage is the normalised reference of the image that a session gets if it chooses none. It needs Images.
 	DefaultImage string `msgpack:"default_image,omitempty"`
+	// DefaultImageID tells builds of that image apart, if the provider gives sessions no digest of it and had it at start-up.
+	DefaultImageID string `msgpack:"default_image_id,omitempty"`
 	// Snapshots says that a session can be made into a snapshot and start from one, and Mounts that it can mount one.
 	Snapshots bool `msgpack:"snapshots,omitempty"`
 	Mounts    bool `msgpack:"mounts,omitempty"`

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 	"time"
+
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // A Base is what a sandbox takes from snapshots. It is written into the record's Type, for the same reason as an Image.
@@ -15,11 +17,31 @@ type Base struct {
 	// Pending says that no sandbox has been opened under this Serial, so that the session's files are just the snapshot's.
 	Pending bool    `json:"pending,omitempty"`
 	Mounts  []Mount `json:"mounts,omitempty"`
+	// Needs says which workers can start the sandbox while it is on no node.
+	Needs Needs `json:"needs,omitzero"`
 	// Origin is the snapshot that the session was made from. Restored is the id of the one that it was last restored to, and
 	// Replaced that of the files which it had until then. These only tell its history, so they keep no snapshot from being collected.
 	Origin   Source `json:"origin,omitzero"`
 	Restored string `json:"restored,omitempty"`
 	Replaced string `json:"replaced,omitempty"`
+}
+
+// Needs are what a sandbox's files ask of a worker that is to start from them.
+type Needs struct {
+	Architecture string `json:"architecture,omitempty"`
+	WritableRoot bool   `json:"writable_root,omitempty"`
+	// Image and ImageID are those of the profile, if the root lies on that and has no digest of it.
+	Image   string `json:"image,omitempty"`
+	ImageID string `json:"image_id,omitempty"`
+}
+
+// NeedsOf describes files that were made under a profile. root says that they include changes to a root, which lie on pinned.
+func NeedsOf(architecture string, p *wire.Profile, root bool, pinned string) Needs {
+	needs := Needs{Architecture: architecture, WritableRoot: root}
+	if root && pinned == "" {
+		needs.Image, needs.ImageID = p.Capabilities.DefaultImage, p.Capabilities.DefaultImageID
+	}
+	return needs
 }
 
 // A Source is a snapshot as a request named it, and the id that this stood for then.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sandyard-project/sandyard/pkg/guard"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -45,15 +46,16 @@ func (m Moves) Check(tenant string, s *SandboxRecord) error {
 	if s.Node == "" && len(open(peers, Record{Sandbox: s}.leastProtocol())) > 0 {
 		return nil
 	}
-	var own *wire.Profile
+	own := &wire.Advert{}
 	if i := slices.IndexFunc(workers, func(w *member) bool { return w.node == n.id }); i >= 0 {
-		own = workers[i].advert.Profile(s.Profile)
+		own = workers[i].advert
 	}
 	return whyStay(s, own, peers, tenant, n.Tenants.FirstTenant())
 }
 
-// whyStay judges the workers that have a sandbox's profile and take new sessions. own is that profile on the sandbox's node.
-func whyStay(s *SandboxRecord, own *wire.Profile, peers []*member, tenant, firstTenant string) error {
+// whyStay judges the workers that have a sandbox's profile and take new sessions. node is the one that it is on.
+func whyStay(s *SandboxRecord, node *wire.Advert, peers []*member, tenant, firstTenant string) error {
+	own := node.Profile(s.Profile)
 	switch {
 	case len(peers) == 0:
 		return fmt.Errorf("no other worker that takes sessions has the profile %q", s.Profile)
@@ -62,15 +64,14 @@ func whyStay(s *SandboxRecord, own *wire.Profile, peers []*member, tenant, first
 	case !own.Capabilities.Snapshots:
 		return fmt.Errorf("the profile %q cannot take snapshots on its node", s.Profile)
 	}
+	needs := NeedsOf(node.Architecture, own, own.WritableRoot, s.Image().Pinned)
 	var first error // the best placed worker's reason stands for all
 	for _, peer := range peers {
-		p, lacks := peer.advert.Profile(s.Profile), lacksFor(peer.advert, s)
+		p, lacks := peer.advert.Profile(s.Profile), lacksFor(peer.advert, s, needs)
 		switch {
 		case lacks != "":
 		case !p.Audience.Includes(tenant, firstTenant):
 			lacks = "does not serve its tenant"
-		case own.WritableRoot && !p.WritableRoot:
-			lacks = "has no writable root"
 		case peer.lease.FullDisk != "":
 			lacks = "has a full disk"
 		default:
@@ -82,16 +83,25 @@ func whyStay(s *SandboxRecord, own *wire.Profile, peers []*member, tenant, first
 }
 
 // lacksFor says what keeps a worker that has a sandbox's profile from starting it from a snapshot, if anything does.
-func lacksFor(worker *wire.Advert, s *SandboxRecord) string {
-	switch p := worker.Profile(s.Profile); {
+func lacksFor(worker *wire.Advert, s *SandboxRecord, needs Needs) string {
+	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
+	switch p, image := worker.Profile(s.Profile), s.Image(); {
 	case worker.Protocol < wire.Protocol10:
 		return "is too old for snapshots"
 	case p.Type != s.Provider() || p.Scope != s.Mode:
 		return "has another type or scope for the profile"
 	case !p.Capabilities.Snapshots:
 		return "cannot start from a snapshot"
-	case s.Image().Pinned != "" && !p.Capabilities.Images:
+	case differ(needs.Architecture, worker.Architecture):
+		return "has another CPU architecture"
+	case image.Pinned != "" && !p.Capabilities.Images:
 		return "cannot run its image"
+	case image.Chosen && !guard.PermitsImage(p.Images, image.Named):
+		return "does not permit its image"
+	case needs.WritableRoot && !p.WritableRoot:
+		return "has no writable root"
+	case differ(needs.Image, p.Capabilities.DefaultImage), differ(needs.ImageID, p.Capabilities.DefaultImageID):
+		return "has another build of the profile's image"
 	case len(s.Base().Mounts) > 0 && !p.Capabilities.Mounts:
 		return "cannot mount snapshots"
 	}

@@ -56,8 +56,8 @@ func planFor(r Record, held bool, want demand, workers []*member) plan {
 	able := capable(workers, want.profile, want.protocol)
 	// If the worker that an earlier owner had in mind is gone, any will do, and refuse what it must.
 	able = prefer(able, func(m *member) bool { return m.advert.Protocol >= r.Protocol })
-	if !r.Sandbox.Base().IsZero() {
-		able = prefer(able, func(m *member) bool { return lacksFor(m.advert, r.Sandbox) == "" })
+	if base := r.Sandbox.Base(); !base.IsZero() {
+		able = prefer(able, func(m *member) bool { return lacksFor(m.advert, r.Sandbox, base.Needs) == "" })
 	}
 	// If no worker's profile serves the tenant, the one that is chosen refuses.
 	able = prefer(able, func(m *member) bool {

@@ -70,6 +70,7 @@ func Resolve(ctx context.Context, store Snapshots, r *admission.Request, source 
 	}
 	origin.base = origin.base.On(origin.Snapshot.ID)
 	origin.base.Origin = queue.Source{Named: source.Snapshot, ID: origin.Snapshot.ID}
+	origin.base.Needs = needsOf(origin.Snapshot, r.Profile)
 	if origin.image, err = imageFor(origin.Snapshot, r.Profile); err != nil {
 		return Origin{}, err
 	}

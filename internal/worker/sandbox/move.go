@@ -42,7 +42,7 @@ func (m Move) moveOut(ctx context.Context, old *Connection) (*Connection, error)
 	if sandbox == nil { // it has expired meanwhile
 		return nil, nil
 	}
-	p := d.host.Profiles.Of(sandbox)
+	p := d.host.Profiles.Of(sandbox) // the order's check has found it
 	var ended []wire.Notice
 	if sandbox.Boot != "" {
 		ended = append(ended, Restarted("the sandbox was stopped to move the session to another node", sandbox, p))
@@ -63,7 +63,9 @@ func (m Move) moveOut(ctx context.Context, old *Connection) (*Connection, error)
 	}
 	err = d.saveRecord(func(r *queue.Record) {
 		r.Notices, r.Stay = withNotices(r.Notices, whatWasLost(r.Sandbox, providers.Info{}, p)), nil
-		r.Sandbox.SetBase(r.Sandbox.Base().On(stored.ID))
+		base := r.Sandbox.Base().On(stored.ID)
+		base.Needs = needsOf(stored, p)
+		r.Sandbox.SetBase(base)
 		r.Sandbox.Handle, r.Sandbox.Node, r.Sandbox.Alias = "", "", new(nameFor(d.Place.Scope, termsOf(r.Sandbox), stored.ID))
 	})
 	if err == nil {

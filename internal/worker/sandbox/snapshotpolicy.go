@@ -40,6 +40,11 @@ func needsItsImage(s *snapshot.Record) bool {
 	return s.Image != "" && (s.ImageChosen || len(s.Tree.Root) > 0)
 }
 
+// needsOf returns what placement must heed for a sandbox that is to start from a snapshot.
+func needsOf(s *snapshot.Record, p *profile.Profile) queue.Needs {
+	return queue.NeedsOf(s.Architecture, &p.Public, len(s.Tree.Root) > 0, s.Image)
+}
+
 // checkRunnable refuses a snapshot whose files this worker could not, or may not, give to a sandbox.
 func checkRunnable(s *snapshot.Record, p *profile.Profile) error {
 	switch {

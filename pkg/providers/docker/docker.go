@@ -108,6 +108,10 @@ func newProvider(ctx context.Context, settings providers.Settings) (providers.Pr
 	p.stores = newStoreReader(p.engine, p.runtime, p.guest, settings)
 	p.redirector = redirector{p.engine, p.runtime, settings.Log}
 	p.capabilities = p.claim(info)
+	if p.writable {
+		own, _ := engine.ImageInspect(ctx, p.images.name) // the first sandbox may have to pull it
+		p.capabilities.DefaultImageID = own.ID
+	}
 	p.capabilities.Transparent = !p.gVisor && p.redirector.works(ctx, info, p.guest, settings)
 	return p, nil
 }

@@ -129,11 +129,6 @@ func TestMove_ASessionStaysWholeUntilAWorkerCanServeIt(t *testing.T) {
 	f.Yardctl("tenants", "set", "default", "--stored", "1MB").WantStatus(0)
 	f.want("mine", "head -c 2000000 /dev/urandom > big; cksum big > sum", f.from, "")
 	f.drain(f.from)
-	f.Yardctl("tenants", "set", "default", "--stored", "0").WantStatus(0)
-	testfleet.Await(t, "the quota to be lifted", func() bool {
-		_, err := f.agent.Do(testfleet.Context(t), client.Command("true"), client.Options{Session: "mine"})
-		return err == nil
-	})
 	f.want("mine", "cksum big | cmp - sum && cat file", to, "kept\n")
 }
 

@@ -64,3 +64,14 @@ func TestQuota_LimitsTheNumberOfSnapshots(t *testing.T) {
 	r.remove(first)
 	r.create(alice, "3", options{})
 }
+
+func TestQuota_LeavesOutWhatAMoveStores(t *testing.T) {
+	r := newRig(t)
+	moved, err := r.service.Create(r.ctx, snapshot.Draft{Owner: alice, ID: idOf("move"), Hidden: true}, r.adding("text"))
+	check(t, err)
+	r.setBase(queue.Base{Snapshot: moved.ID})
+	check(t, r.collectWith(r.service))
+	wantEqual(t, "the usage", r.usage(), snapshot.Usage{})
+	r.create(alice, "own", options{}, "text")
+	wantEqual(t, "the usage once a user's snapshot has the layer", r.usage(), snapshot.Usage{Snapshots: 1, Bytes: moved.Added})
+}

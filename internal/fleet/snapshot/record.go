@@ -23,7 +23,7 @@ type Draft struct {
 	// Profile and Session say where it is made.
 	Profile, Session string
 	Options          wire.SnapshotOptions
-	// Hidden makes one that only a session's record can name, for a move. No quota refuses it.
+	// Hidden makes one that only a session's record can name, for a move. No quota refuses it or counts it.
 	Hidden bool
 }
 
@@ -69,6 +69,8 @@ type Record struct {
 	// Hidden says that no user can find it, and Held that a session still needed it when a collector last looked.
 	Hidden bool `msgpack:"hidden,omitempty"`
 	Held   bool `msgpack:"held,omitempty"`
+	// Exempt keeps it out of the quota, so that an operator's move cannot leave a tenant without room.
+	Exempt bool `msgpack:"exempt,omitempty"`
 	// Changed starts the grace period of an upload or a hidden record.
 	Changed wire.Instant `msgpack:"changed"`
 }

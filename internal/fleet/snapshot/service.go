@@ -102,7 +102,7 @@ func (s *Service) Create(ctx context.Context, d Draft, fill func(providers.Layer
 	// What one user's build has cached must never reach another's.
 	record := &Record{
 		Owner: d.Owner, ID: d.ID, Name: d.Options.Name, Shared: d.Options.Shared && !d.Options.Step, Step: d.Options.Step,
-		Profile: d.Profile, Session: d.Session, Hidden: d.Hidden,
+		Profile: d.Profile, Session: d.Session, Hidden: d.Hidden, Exempt: d.Hidden,
 	}
 	if d.Hidden {
 		record.Name = ""

@@ -60,7 +60,7 @@ func (u *upload) run(ctx context.Context, owner Owner, id string, fill func() (*
 		return err
 	}
 	defer u.close(ctx)
-	won, err := u.row.swap(ctx, u.service.index, &Record{Owner: owner, ID: id, Upload: u.attempt, Changed: u.service.now()})
+	won, err := u.row.swap(ctx, u.service.index, &Record{Owner: owner, ID: id, Upload: u.attempt, Exempt: u.exempt, Changed: u.service.now()})
 	if err != nil {
 		return err
 	}

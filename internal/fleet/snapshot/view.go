@@ -19,7 +19,7 @@ const pageSize = 100
 // Usage is what a tenant's snapshots count for against its limits.
 type Usage struct {
 	Snapshots int
-	// Bytes has each layer once. It leaves out those that only wait for the collector.
+	// Bytes has each layer once. It leaves out those that only wait for the collector, or that only a move has stored.
 	Bytes int64
 }
 
@@ -134,10 +134,11 @@ func (s *summary) remove(r *row[Record]) {
 
 // count adds a record to the usage, or with -1 takes it away.
 func (s *summary) count(r *Record, sign int) {
+	if r.Exempt || r.Hidden && !r.Held {
+		return
+	}
 	if !r.Hidden {
 		s.usage.Snapshots += sign
-	} else if !r.Held {
-		return
 	}
 	for _, layer := range r.needs() {
 		before := s.users[layer.Digest]

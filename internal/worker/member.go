@@ -61,10 +61,14 @@ func newMember(w *Worker, node *queue.Node, snapshots *snapshot.Service, registr
 	}
 	auditor := &report.Auditor{Node: id, Add: node.AuditLog.Add, Commands: w.options.Config.Audit.Record == "command"}
 	stranded := sweep.NewStranded(node, &w.advert)
+	copies, firstOpens := sandbox.Copies{Dir: filepath.Join(w.options.StateDir, "bases")}, sandbox.FirstOpens{Dir: filepath.Join(w.options.StateDir, "opening")}
 	return &member{
 		worker: w, node: node, snapshots: snapshots, sessions: map[*queue.Session]*session.Session{}, tenants: map[string]*capacity.Tenant{},
 		uploads: semaphore.NewWeighted(movesAtOnce),
-		sweeper: &sweep.Sweeper{NodeID: id, Node: node, Profiles: w.profiles, Pool: w.pool, Locks: &w.locks, Stranded: stranded, Log: w.log},
+		sweeper: &sweep.Sweeper{
+			NodeID: id, Node: node, Profiles: w.profiles, Pool: w.pool, Locks: &w.locks, Stranded: stranded, Log: w.log,
+			Copies: copies, FirstOpens: firstOpens,
+		},
 		services: &job.Services{
 			Config: w.options.Config, StateDir: w.options.StateDir, Admitter: admitter, Output: w.output, Pins: &w.pins,
 			Catalog: node.Catalog, Lives: node.Members.Lives, Registry: registry, Runtime: runtime, FilesElsewhere: stranded.Notices,
@@ -74,7 +78,8 @@ func newMember(w *Worker, node *queue.Node, snapshots *snapshot.Service, registr
 			},
 			Host: &sandbox.Host{
 				Node: id, Profiles: w.profiles, Limiter: w.sandboxes, Pool: w.pool, Space: &w.space, Halting: w.halting,
-				AwaitLease: node.Lease.Await, Serves: admitter.Serves, Adverts: node.Members.Adverts, Expired: auditor.Expired, Snapshots: snapshots,
+				AwaitLease: node.Lease.Await, Serves: admitter.Serves, Adverts: node.Members.Adverts, Expired: auditor.Expired,
+				Snapshots: snapshots, Copies: copies, FirstOpens: firstOpens,
 			},
 		},
 	}

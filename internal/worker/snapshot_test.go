@@ -2,6 +2,7 @@ package worker_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -171,5 +172,30 @@ func TestSnapshot_IsHiddenFromAKeyThatMayNotUseItsProfile(t *testing.T) {
 	r.want(client.StartFrom("template"), o, wire.StatusCompleted, "")
 	if all, err := r.client.Snapshots(o).List(testfleet.Context(t)); err != nil || len(all) != 1 || !all[0].Shared {
 		t.Errorf("it lists %v (%v), want only the shared one", all, err)
+	}
+}
+
+func TestFork_AFirstOpenThatIsCutShortLeavesNoVolume(t *testing.T) {
+	t.Parallel()
+	p := &puppet{snapshots: true}
+	var failing atomic.Bool
+	p.opening = func(_ context.Context, ref providers.Ref) {
+		if failing.Load() && ref.Handle == "" {
+			p.set(func() { p.volumes["half filled"], p.openErr = ref.Scope, errors.New("killed") })
+		}
+	}
+	r := newRig(t, "", p)
+	r.takeSnapshot()
+	r.want(client.Command("a"), client.Options{Session: "whole", From: "base"}, wire.StatusCompleted, "")
+	r.want(client.StartFrom("base"), forked, wire.StatusCompleted, "")
+	failing.Store(true)
+	r.want(client.Command("b"), forked, wire.StatusRefused, wire.CodeProviderUnavailable)
+	r.restart("  other: {type: puppet, destroy_after: 2s}\n") // it sweeps often
+	testfleet.Await(t, "the volume to go", func() (gone bool) {
+		p.set(func() { gone = p.volumes["half filled"] == wire.Digest{} })
+		return gone
+	})
+	if left, _ := p.List(t.Context()); len(left) != 2 {
+		t.Errorf("the volumes are %v, want those of the two sessions that started", left)
 	}
 }

@@ -237,9 +237,30 @@ func TestMove_NATSGoesBackToBeforeIt(t *testing.T) {
 	f.from.Signal(syscall.SIGTERM)
 	to.Start(moveConfig)
 	testfleet.Await(t, "the new node to mend the record", func() bool { return to.Count("record_mended") > 0 })
-	if result, err := f.agent.Do(testfleet.Context(t), client.Command("ls"), client.Options{Session: "mine"}); result.Status != wire.StatusRefused {
-		t.Fatalf("the new node's answer is %s with %q (%v), want a refusal", result.Status, result.Stdout, err)
-	}
+	f.want("mine", "cat file", to, "new\n")
+
+	f.from.Start(moveConfig)
+	f.Yardctl("undrain", f.from.ID()).WantStatus(0)
+	f.drain(to)
+	f.want("mine", "cat file", f.from, "new\n")
+}
+
+func TestMove_NATSGoesBackToBeforeAForkAndItsMount(t *testing.T) {
+	f := startMovingFleet(t)
+	f.want("data", "echo rows > table", f.from, "")
+	restore := f.BackUp()
+	data := f.do("data", client.CreateSnapshot(wire.SnapshotOptions{})).Snapshot.ID
+	_, err := f.agent.Do(testfleet.Context(t), client.Command("echo own > file"), client.Options{Session: "fork", From: data, Mounts: []wire.Mount{{Snapshot: data, Path: "/data"}}})
+	check(t, err)
+	f.do("fork", client.Pause())
+	f.do("fork", client.Keep(time.Hour))
+	f.from.Signal(syscall.SIGTERM)
+	restore()
+	f.from.Start(moveConfig)
+	f.want("fork", "cat table file /data/table", f.from, "rows\nown\nrows\n")
+
+	f.NewWorker().Start(moveConfig)
+	f.Yardctl("drain", f.from.ID()).WantStatus(1).WantInStdout("fork", "no other node could mount /data")
 }
 
 func TestMove_TheSessionKeepsItsImageAndItsRoot(t *testing.T) {

@@ -140,16 +140,16 @@ func CheckSource(ctx context.Context, store Snapshots, r *admission.Request, san
 }
 
 // load describes an origin's snapshots to a provider, or returns nil if it has none. p, if set, must be able to give them to a sandbox.
-func (o Origin) load(ctx context.Context, store Snapshots, place queue.Place, p *profile.Profile) (*providers.Base, error) {
+func (o Origin) load(ctx context.Context, host *Host, place queue.Place, p *profile.Profile) (*providers.Base, error) {
 	if o.base.IsZero() {
 		return nil, nil
 	}
 	if p != nil && (!p.Public.Capabilities.Snapshots || len(o.base.Mounts) > 0 && !p.Public.Capabilities.Mounts) {
 		return nil, wire.Errorf(wire.CodeCapabilityUnsupported, "the session needs snapshots or mounts, which the provider of profile %q cannot give it", p.Config.Name)
 	}
-	base := &providers.Base{Serial: o.base.Serial, Layers: store.Layers(place.Tenant), Tenant: place.Tenant}
+	base := &providers.Base{Serial: o.base.Serial, Layers: host.Snapshots.Layers(place.Tenant), Tenant: place.Tenant}
 	for _, m := range o.base.Mounts {
-		mounted, err := store.Get(ctx, place.Tenant, place.Agent, m.ID)
+		mounted, err := host.Copies.get(ctx, host.Snapshots, place, m.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -158,7 +158,7 @@ func (o Origin) load(ctx context.Context, store Snapshots, place queue.Place, p 
 	if o.base.Snapshot == "" {
 		return base, nil
 	}
-	s, err := store.Get(ctx, place.Tenant, place.Agent, o.base.Snapshot)
+	s, err := host.Copies.get(ctx, host.Snapshots, place, o.base.Snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +167,7 @@ func (o Origin) load(ctx context.Context, store Snapshots, place queue.Place, p 
 			return nil, err
 		}
 	}
-	base.Tree, base.Fork = s.Tree, s.ID == o.base.Origin.ID
+	base.Tree, base.Fork = s.Tree, o.base.Snapshot == o.base.Origin.ID
 	if s.Image != "" && s.Image == o.image.Pinned || s.Image == "" && len(s.Tree.Root) > 0 { // an import brings its whole image
 		base.Config = s.Config
 	}

@@ -168,6 +168,12 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 		defer spare.Release()
 		ref.Scope = spare.Alias
 	}
+	first := FirstOpen{Place: d.Place, Alias: ref.Scope}
+	if origin.base.Pending && (before == nil || before.Unplaced()) && !p.Public.Capabilities.Movable {
+		if err := d.host.FirstOpens.add(first); err != nil {
+			return nil, d.refusal(ctx, err)
+		}
+	}
 	sandbox, err := d.remote.openOrRestart(ctx, p.Provider, ref)
 	if err != nil {
 		spare.Destroy(ctx)
@@ -189,6 +195,9 @@ func (d *driver) open(ctx context.Context, need Need) (*Connection, error) {
 	if err == nil && spare != nil {
 		err = spare.MarkUsed()
 	}
+	if err == nil && ref.Base != nil {
+		err = d.host.FirstOpens.Remove(first)
+	}
 	if err != nil {
 		_ = sandbox.Close() // the first error says more
 		return nil, err
@@ -208,7 +217,7 @@ func (d *driver) describe(ctx context.Context, need Need) (ref providers.Ref, or
 		ref.Scope = nameFor(d.Place.Scope, r.Body.Terms, origin.base.Snapshot)
 	}
 	if ref.Image, err = imageToOpen(before, origin.image, need); err == nil {
-		ref.Base, err = origin.load(ctx, d.host.Snapshots, d.Place, r.Profile)
+		ref.Base, err = origin.load(ctx, d.host, d.Place, r.Profile)
 	}
 	return ref, origin, err
 }
@@ -241,7 +250,7 @@ func (d *driver) attach(ctx context.Context, attaching func(*egress.Scope)) (*Co
 	}
 	ref := d.remote.ref(providers.Caller{Tenant: d.Place.Tenant, Agent: d.Place.Agent, User: record.User})
 	ref.Egress, ref.Existing = d.egress, true
-	ref.Base, _ = originOf(record).load(briefly, d.host.Snapshots, d.Place, nil) // what is running has its files already
+	ref.Base, _ = originOf(record).load(briefly, d.host, d.Place, nil) // what is running has its files already
 	sandbox, err := d.remote.open(ctx, provider, ref)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func (f files) capture(ctx context.Context, draft snapshot.Draft) (*snapshot.Rec
 func (f files) read(ctx context.Context, sandbox *queue.SandboxRecord, store providers.LayerWriter) (captured providers.Captured, err error) {
 	ref := f.remote.ref(providers.Caller{Tenant: f.Place.Tenant, Agent: f.Place.Agent, User: sandbox.User})
 	ref.As = f.as
-	if ref.Base, err = originOf(sandbox).load(ctx, f.host.Snapshots, f.Place, nil); err != nil {
+	if ref.Base, err = originOf(sandbox).load(ctx, f.host, f.Place, nil); err != nil {
 		return captured, err
 	}
 	if sandbox.Base().Pending { // any volume that the provider has is out of date

@@ -18,12 +18,14 @@ import (
 
 // A Host has what all of one worker's sandboxes share.
 type Host struct {
-	Node      string
-	Profiles  *profile.Set
-	Limiter   *capacity.SandboxLimiter
-	Pool      *pool.Pool
-	Space     *diskspace.Watcher
-	Snapshots Snapshots
+	Node       string
+	Profiles   *profile.Set
+	Limiter    *capacity.SandboxLimiter
+	Pool       *pool.Pool
+	Space      *diskspace.Watcher
+	Snapshots  Snapshots
+	Copies     Copies
+	FirstOpens FirstOpens
 	// Halting is set when every sandbox is to be stopped.
 	Halting *event.Latch
 	// AwaitLease returns once no other worker can have taken this one's sessions.

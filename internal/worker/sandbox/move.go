@@ -23,6 +23,12 @@ func moveDraft() snapshot.Draft {
 // Prepare stores the files of a sandbox that is awake, and leaves it running. So a store
 // that cannot take them costs it no process, and Finish has only the latest changes to store.
 func (m Move) Prepare(ctx context.Context) error {
+	d := m.Owner.driver
+	for _, mount := range d.sandbox().Base().Mounts { // this node may be the last to know one
+		if _, err := d.host.Snapshots.Get(ctx, d.Place.Tenant, d.Place.Agent, mount.ID); err != nil {
+			return fmt.Errorf("no other node could mount %s: %w", mount.Path, err)
+		}
+	}
 	if state, _ := m.Owner.State(); state.Asleep() {
 		return nil
 	}
@@ -52,12 +58,7 @@ func (m Move) moveOut(ctx context.Context, old *Connection) (*Connection, error)
 	} else if err != nil {
 		return nil, err
 	}
-	lastUsed := d.lastUsed.Load()
-	stored, err := d.filesFor(nil).capture(ctx, moveDraft())
-	d.lastUsed.Store(lastUsed) // a move does not put destroy_after off
-	if err == nil {
-		err = d.host.Snapshots.Verify(ctx, d.Place.Tenant, stored.Tree) // it is about to be the only copy
-	}
+	stored, err := m.store(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("its files could not be stored: %w", err)
 	}
@@ -72,4 +73,19 @@ func (m Move) moveOut(ctx context.Context, old *Connection) (*Connection, error)
 		d.Log.Info().Str("event", "moved").Str("snapshot", stored.ID).Msg("moved a session off this node")
 	}
 	return nil, err
+}
+
+// store makes the snapshot that is about to be the only copy of the files.
+func (m Move) store(ctx context.Context) (*snapshot.Record, error) {
+	d, draft := m.Owner.driver, moveDraft()
+	defer d.lastUsed.Store(d.lastUsed.Load()) // a move does not put destroy_after off
+	stored, err := d.filesFor(nil).capture(ctx, draft)
+	if err == nil {
+		err = d.host.Snapshots.Verify(ctx, d.Place.Tenant, stored.Tree)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// No record names it yet, and reading it may have used up the collector's grace. A repeat starts that again.
+	return d.filesFor(nil).capture(ctx, draft)
 }

@@ -14,7 +14,7 @@ import (
 
 // imageFor returns the image that a snapshot runs in under a profile. The zero Image leaves that to the profile.
 func imageFor(s *snapshot.Record, p *profile.Profile) (queue.Image, error) {
-	if err := checkRunnable(s, p); err != nil {
+	if err := checkRunnable(s.Content, p); err != nil {
 		return queue.Image{}, err
 	}
 	image, can := queue.Image{Named: s.ImageNamed, Pinned: s.Image, Chosen: true}, p.Public.Capabilities
@@ -46,7 +46,7 @@ func needsOf(s *snapshot.Record, p *profile.Profile) queue.Needs {
 }
 
 // checkRunnable refuses a snapshot whose files this worker could not, or may not, give to a sandbox.
-func checkRunnable(s *snapshot.Record, p *profile.Profile) error {
+func checkRunnable(s snapshot.Content, p *profile.Profile) error {
 	switch {
 	case s.Architecture != "" && s.Architecture != runtime.GOARCH:
 		return wire.Errorf(wire.CodeCapabilityUnsupported, "the snapshot was made for %.40s, and the session's worker runs on %s", s.Architecture, runtime.GOARCH)

@@ -72,3 +72,14 @@ func (s *Sweeper) memoryDiffers(place queue.Place, r queue.Record) bool {
 	}
 	return !kept.Sandbox.Equal(r.Sandbox)
 }
+
+// pruneCopies counts the sandboxes that the node remembers too, since their records may have yet to be mended.
+func (s *Sweeper) pruneCopies(found survey) (err error) {
+	remembered := map[queue.Place]queue.Record{}
+	for place := range found.remembered {
+		if remembered[place], err = s.Node.Memory.Recall(place); err != nil {
+			return err
+		}
+	}
+	return s.Copies.Prune(found.records, remembered)
+}

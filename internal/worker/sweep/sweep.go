@@ -35,6 +35,9 @@ type Sweeper struct {
 	Locks    *scopelock.Locks
 	Stranded *Stranded
 	Log      zerolog.Logger
+	// These are the sandbox.Host's.
+	Copies     sandbox.Copies
+	FirstOpens sandbox.FirstOpens
 
 	reported  map[providers.Handle]bool
 	abandoned abandoned
@@ -47,7 +50,7 @@ func (s *Sweeper) Sweep(ctx context.Context) (next time.Duration) {
 		if err := s.Stranded.refresh(ctx); err != nil { // first, since a provider may be slow to list
 			return err
 		}
-		failure := errors.Join(s.destroyAllAbandoned(ctx), s.destroyAllMoved(ctx))
+		failure := errors.Join(s.destroyAllAbandoned(ctx), s.destroyAllMoved(ctx), s.destroyAllUnfinished(ctx))
 		unsure, err = s.sweep(ctx)
 		return errors.Join(failure, err)
 	})
@@ -97,7 +100,7 @@ func (s *Sweeper) sweep(ctx context.Context) (unsure bool, err error) {
 			unsure = true
 		}
 	}
-	err = errors.Join(err, s.reconcile(ctx, found, strays))
+	err = errors.Join(err, s.reconcile(ctx, found, strays), s.pruneCopies(found))
 	orphans := map[wire.Digest]bool{}
 	for _, stray := range strays {
 		orphans[stray.Scope] = true

@@ -199,3 +199,13 @@ func TestFork_AFirstOpenThatIsCutShortLeavesNoVolume(t *testing.T) {
 		t.Errorf("the volumes are %v, want those of the two sessions that started", left)
 	}
 }
+
+func TestSnapshot_LeavesAPausedSandboxPaused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "", &puppet{snapshots: true})
+	r.do(client.Command("a"))
+	r.do(client.Pause())
+	r.do(client.CreateSnapshot(wire.SnapshotOptions{}))
+	r.want(client.Command("b"), client.Options{}, wire.StatusRefused, wire.CodeInvalidRequest)
+	r.wantCalls("open", "run a", "stop", "capture")
+}

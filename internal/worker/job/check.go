@@ -39,7 +39,7 @@ func checkRecord(r *admission.Request, traits schedule.Traits, record queue.Reco
 		return otherImage
 	case traits.SetsLifetime, traits.SetsCredential:
 		return nil
-	case tenure.Paused(now):
+	case tenure.Paused(now) && !traits.AtRest:
 		return wire.Errorf(wire.CodeInvalidRequest, "the session's sandbox is paused; give it a new lifetime first")
 	case tenure != nil && tenure.Terms.Narrowed: // its profile may have been changed since
 		return cmp.Or(r.Profile.CheckNarrowing(), checkNetwork(r.Body.Op, record, asked))

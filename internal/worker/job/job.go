@@ -141,7 +141,8 @@ func (j *Job) acquireWithoutSandbox(ctx context.Context, traits schedule.Traits)
 	if err := j.awaitCapacity(ctx, traits); err != nil {
 		return err
 	}
-	if !traits.SetsLifetime && !traits.SetsCredential && !traits.Destroys && !traits.Apart { // the end of the lifetime must cancel it, and not widen its network
+	paused := traits.AtRest && sandbox.TenureOf(j.Session.Log.Record()).Paused(time.Now())
+	if !traits.SetsLifetime && !traits.SetsCredential && !traits.Destroys && !traits.Apart && !paused { // the end of the lifetime must cancel it, and not widen its network
 		var err error
 		if j.use, err = j.Session.Sandbox.Watch(ctx, j.cancel); err != nil {
 			return err

@@ -54,7 +54,7 @@ var table = map[wire.Op]row{
 		vary:   varyCredential, start: newCredential,
 	},
 
-	wire.OpSnapshot:       {traits: traits{Sandbox: schedule.NoSandbox, FreesDisk: true, NeedsWorker: true}, start: newCapture},
+	wire.OpSnapshot:       {traits: traits{Sandbox: schedule.NoSandbox, FreesDisk: true, NeedsWorker: true, AtRest: true}, start: newCapture},
 	wire.OpFork:           {traits: traits{Sandbox: schedule.NoSandbox, Uncounted: true, SetsFiles: true}, start: newFork},
 	wire.OpRestore:        {traits: traits{Sandbox: schedule.NoSandbox, FreesDisk: true, NeedsWorker: true, SetsFiles: true}, start: newRestore},
 	wire.OpRemoveSnapshot: {traits: traits{Sandbox: schedule.NoSandbox, Uncounted: true, StopsWork: true, Apart: true}, start: newRemoval},

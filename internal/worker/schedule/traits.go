@@ -32,6 +32,8 @@ type Traits struct {
 	Destroys bool
 	// SetsFiles says that it gives the session a snapshot's files, so later requests do not pass it as they do others that need no sandbox.
 	SetsFiles bool
+	// AtRest says that it is allowed while the sandbox is paused, since it runs no job there.
+	AtRest bool
 	// Apart says that it has nothing to do with the session's sandbox, whose state therefore cannot refuse or cancel it.
 	Apart bool
 }

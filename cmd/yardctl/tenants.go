@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -15,6 +16,7 @@ type tenantsCommands struct {
 	Add    addTenantCommand    `cmd:"" help:"Add a tenant, which is a NATS account of its own." example:"tenants add globex --running 20"`
 	Set    setTenantCommand    `cmd:"" help:"Change the quotas that are named." example:"tenants set globex --stored 16GiB"`
 	Purge  purgeCommand        `cmd:"" help:"Remove a tenant's old results, whichever session they were of." example:"tenants purge globex --older-than 2d"`
+	Mend   mendTenantCommand   `cmd:"" help:"List the records of a tenant's snapshots that do not verify, or give them up." example:"tenants mend globex --force"`
 	Remove removeTenantCommand `cmd:"" help:"Revoke a tenant's keys, destroy its sessions, and delete its results, snapshots and extensions." example:"tenants remove globex"`
 	List   listTenantsCommand  `cmd:"" help:"List the tenants and their quotas." example:"tenants list"`
 }
@@ -63,6 +65,24 @@ type purgeCommand struct {
 
 func (c *purgeCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
 	return fleet.Tenants().PurgeResults(ctx, c.Name, time.Duration(c.OlderThan))
+}
+
+type mendTenantCommand struct {
+	Name  string `arg:""`
+	Force bool   `help:"Delete those records. Their snapshots are lost, with the sessions that have yet to start from them."`
+}
+
+func (c *mendTenantCommand) Run(ctx context.Context, fleet *operator.Fleet) error {
+	ctx, cancel := unhurried(ctx)
+	defer cancel()
+	keys, err := fleet.Snapshots().Refused(ctx, c.Name, c.Force)
+	for _, key := range keys {
+		fmt.Printf("%.200q\n", key)
+	}
+	if err == nil && len(keys) > 0 && !c.Force {
+		return errors.New("these records do not verify, so none of the tenant's layers is collected; restore a back-up that has them, or give them up with --force")
+	}
+	return err
 }
 
 type removeTenantCommand struct {

@@ -75,6 +75,17 @@ func (s Snapshots) Usage(ctx context.Context, tenant string) (snapshot.Usage, er
 	return s.index().Usage(ctx, tenant)
 }
 
+// Refused lists a tenant's records that do not verify, and with drop deletes them.
+func (s Snapshots) Refused(ctx context.Context, tenant string, drop bool) ([]string, error) {
+	if _, err := s.fleet.Tenants().Get(ctx, tenant); err != nil {
+		return nil, err
+	}
+	if _, exists, err := s.fleet.conn.SnapshotIndex().Describe(ctx); !exists {
+		return nil, err
+	}
+	return snapshot.Backups{Service: s.index()}.Refused(ctx, tenant, drop)
+}
+
 // save returns how far the index had come, and the snapshots that it left out since they are damaged.
 func (s Snapshots) save(ctx context.Context, put putFile) (index queue.SavedStream, lacks []string, err error) {
 	listing, cancel := context.WithTimeout(ctx, indexTimeout)

@@ -45,6 +45,12 @@ func TestBackup_HasSnapshotsAndTheForksThatNeedThem(t *testing.T) {
 		t.Errorf("after a restore over the running fleet, the snapshots are:\n%s", got)
 	}
 
+	_, err = js.Publish(t.Context(), "sy.snap.default.record.ada.damaged", []byte("junk"))
+	check(t, err)
+	c.Yardctl("tenants", "mend", "default").WantStatus(1).WantInStdout("record.ada.damaged")
+	c.Yardctl("tenants", "mend", "default", "--force").WantStatus(0)
+	c.Yardctl("tenants", "mend", "default").Want(0, "")
+
 	w.Signal(syscall.SIGTERM)
 	c.Wipe()
 	c.Yardctl("restore", backup).WantStatus(0)

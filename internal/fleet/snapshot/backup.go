@@ -55,6 +55,29 @@ func (b Backups) All(ctx context.Context, tenant string) (saved []Saved, refused
 	return saved, all.refused, nil
 }
 
+// Refused returns the keys of the records whose seals do not verify. While there is one, none of the tenant's blobs is collected.
+// With drop it deletes them. It leaves a row that verifies and cannot be read, which a later build may have written.
+func (b Backups) Refused(ctx context.Context, tenant string, drop bool) (keys []string, err error) {
+	x := b.Service.index
+	all, err := takeInventory(ctx, x, tenant)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range all.refused {
+		stored, err := x.Get(ctx, tenant, key)
+		if err == nil && stored.Refused && drop {
+			_, _, err = x.Swap(ctx, tenant, key, stored.Revision, nil)
+		}
+		if err != nil {
+			return keys, err
+		}
+		if stored.Refused {
+			keys = append(keys, key)
+		}
+	}
+	return keys, nil
+}
+
 // Stores returns those that may have a tenant's blobs.
 func (b Backups) Stores(ctx context.Context, tenant string) ([]string, error) {
 	all, err := takeInventory(ctx, b.Service.index, tenant)

@@ -78,7 +78,7 @@ func (c Collector) Collect(ctx context.Context, tenant string) error {
 	if len(all.refused) > 0 {
 		s.options.Count(tenant, EventRefused, int64(len(all.refused)))
 		s.options.Log.Warn().Str("event", "snapshot_record_refused").Str("tenant", tenant).Str("key", all.refused[0]).Int("count", len(all.refused)).
-			Msg("a snapshot's record does not verify, so none of the tenant's blobs are collected")
+			Msg("a snapshot's record does not verify, so none of the tenant's blobs are collected; see `yardctl tenants mend`")
 		return nil
 	}
 	err = errors.Join(unlisted, p.pointers(ctx), p.locations(ctx))

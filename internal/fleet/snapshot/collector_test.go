@@ -314,3 +314,20 @@ func TestCollect_KilledOrOvertakenAtAnyStep(t *testing.T) {
 		})
 	}
 }
+
+func TestCollector_GoesOnOnceARefusedRecordIsDropped(t *testing.T) {
+	r := newRig(t)
+	lost, kept := r.create(alice, "lost", options{}, "one"), r.create(alice, "kept", options{}, "two")
+	r.publish(recordSubject(lost.ID), []byte("junk"))
+	for _, step := range []struct {
+		drop  bool
+		blobs int
+	}{{false, 2}, {true, 1}} {
+		keys, err := snapshot.Backups{Service: r.service}.Refused(r.ctx, tenant, step.drop)
+		check(t, err)
+		wantEqual(t, "the refused records", keys, []string{"record.ada." + lost.ID})
+		r.collectAll()
+		wantEqual(t, "the blobs", len(r.keys()), step.blobs)
+	}
+	r.wantTexts(kept.ID, "two")
+}

@@ -249,12 +249,12 @@ func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err
 	}
 	defer release()
 	registry := extension.Registry{Store: conn.Extensions(), Trust: w.credentials.Trust}
-	var runtime *extension.Runtime
+	var modules *extension.Runtime
 	if settings.Extensions.Enabled {
-		if runtime, err = extension.NewRuntime(ctx, registry, settings.Extensions.MemoryMB, w.log); err != nil {
+		if modules, err = extension.NewRuntime(ctx, registry, settings.Extensions.MemoryMB, w.log); err != nil {
 			return err
 		}
-		defer func() { _ = runtime.Close() }() // it holds only memory
+		defer func() { _ = modules.Close() }() // it holds only memory
 	}
 
 	var background conc.WaitGroup
@@ -282,7 +282,7 @@ func (w *Worker) serve(ctx context.Context, conn *queue.Conn, ready func()) (err
 		}
 	})
 	for {
-		m := newMember(w, queue.NewNode(conn, w.advert, keep), snapshots, registry, runtime)
+		m := newMember(w, queue.NewNode(conn, w.advert, keep), snapshots, registry, modules)
 		err := m.node.Run(staying, m, func() {
 			w.member.Store(m)
 			joined()

@@ -48,7 +48,10 @@ func (m Move) moveOut(ctx context.Context, old *Connection) (*Connection, error)
 	if sandbox == nil { // it has expired meanwhile
 		return nil, nil
 	}
-	p := d.host.Profiles.Of(sandbox) // the order's check has found it
+	p := d.host.Profiles.Of(sandbox)
+	if p == nil {
+		return nil, errors.New("its node no longer has its profile")
+	}
 	var ended []wire.Notice
 	if sandbox.Boot != "" {
 		ended = append(ended, Restarted("the sandbox was stopped to move the session to another node", sandbox, p))

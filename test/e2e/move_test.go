@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,7 +17,9 @@ import (
 	"github.com/sandyard-project/sandyard/internal/fleet/queue"
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/testing/testimage"
+	"github.com/sandyard-project/sandyard/internal/testing/testregistry"
 	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 	"github.com/sandyard-project/sandyard/test/rig"
 )
@@ -278,4 +281,45 @@ func TestMove_TheSessionKeepsItsImageAndItsRoot(t *testing.T) {
 	to := f.NewWorker().Start(config)
 	f.drain(f.from)
 	f.want("mine", "cat /version /root-file", to, "first\nchanged\n")
+}
+
+func TestMove_TheSessionKeepsItsCredential(t *testing.T) {
+	f, ca := startMovingFleet(t), testregistry.NewCA(t)
+	origin := serveKeyReversed(t, ca)
+	config := fmt.Sprintf(`egress: {ca_file: %q}
+profiles:
+  default:
+    policy:
+      network_egress: allowlist
+      network_allow: [%[2]q]
+      network_allow_private: [127.0.0.1/32]
+      credentials: [{name: api, host: %[2]q, header: X-Key, from: session}]
+`, ca.File(), origin.Host)
+	wantEqual(t, "the reload", f.from.Reload(config), true)
+	f.want("mine", "true", f.from, "")
+	set := exec.Command(filepath.Join(binDir, "submit"), "credential", "set", "api", "--session", "mine")
+	set.Env, set.Stdin = []string{"SANDYARD_CREDS=" + f.Agent(), "HOME=" + t.TempDir()}, strings.NewReader("0123456789abcdef")
+	providertest.Start(t, set).Wait().WantStatus(0)
+	to := f.NewWorker().Start(config)
+	f.drain(f.from)
+	f.want("mine", fmt.Sprintf(`python3 -c 'import urllib.request as r; print(r.urlopen("%s").read().decode())'`, origin.URL), to, "fedcba9876543210\n")
+}
+
+func TestMove_ASessionOverItsDiskLimitMovesAndCanBeRestored(t *testing.T) {
+	f := startMovingFleet(t)
+	const config = "profiles: {default: {policy: {disk_mb: 10}}}"
+	f.want("mine", "echo kept > file", f.from, "")
+	small := f.do("mine", client.CreateSnapshot(wire.SnapshotOptions{})).Snapshot.ID
+	f.want("mine", "yes | head -c 6000000 | tee one > two", f.from, "")
+	wantEqual(t, "the reload", f.from.Reload(config), true)
+	testfleet.Await(t, "the limit to refuse a job", func() bool {
+		_, err := f.agent.Do(testfleet.Context(t), client.Command("true"), client.Options{Session: "mine"})
+		return wire.CodeOf(err) == wire.CodeQuotaExceeded
+	})
+	f.do("mine", client.CreateSnapshot(wire.SnapshotOptions{}))
+	to := f.NewWorker().Start(config)
+	f.drain(f.from)
+	f.do("mine", client.Stat("two"))
+	f.do("mine", client.Restore(small))
+	f.want("mine", "ls", to, "file\n")
 }

@@ -12,7 +12,10 @@ import (
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
 	"github.com/sandyard-project/sandyard/internal/worker/event"
+	"github.com/sandyard-project/sandyard/internal/worker/sandbox"
+	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 	"github.com/sandyard-project/sandyard/test/rig"
 )
 
@@ -45,7 +48,8 @@ func (s *shuffle) checkOneNode(drained *rig.Worker) {
 		}
 	}
 	for _, here := range s.sandboxes(drained) {
-		if here.Running && slices.ContainsFunc(elsewhere, func(l providers.Listing) bool { return l.Running && l.Scope == here.Scope }) {
+		stem := sandbox.StemOf(here.Scope) // a move gives the sandbox another name
+		if here.Running && slices.ContainsFunc(elsewhere, func(l providers.Listing) bool { return l.Running && sandbox.StemOf(l.Scope) == stem }) {
 			s.found.add(twoNodes, "%s on %s", here.Scope, drained.ID())
 		}
 	}
@@ -93,6 +97,31 @@ func (s *shuffle) killOthers(drained *rig.Worker) {
 			w.Signal(syscall.SIGKILL)
 			w.Start(plainConfig)
 		}
+	}
+}
+
+// Two fleets stand in for one that has gone wrong. The second's sandbox starts from a snapshot, as a moved one does.
+func TestCheckerFindsASessionOnTwoNodes(t *testing.T) {
+	t.Parallel()
+	s := &shuffle{yard: &yard{t: t}, providers: map[*rig.Worker]providers.Provider{}, found: findings{}}
+	for _, from := range []string{"", "base"} {
+		cluster := rig.NewCluster(t, binDir, 1)
+		w := cluster.NewWorker().Start("profiles: {default: {}}")
+		s.workers, s.providers[w] = append(s.workers, w), w.Provider()
+		agent := cluster.Client()
+		do := func(action client.Action, o client.Options) {
+			_, err := agent.Do(testfleet.Context(t), action, o)
+			testfleet.Check(t, err)
+		}
+		if from != "" {
+			do(client.Command("true"), client.Options{Session: "template"})
+			do(client.CreateSnapshot(wire.SnapshotOptions{Name: from}), client.Options{Session: "template"})
+		}
+		do(client.Command("true"), client.Options{Session: "twice", From: from})
+	}
+	s.checkOneNode(s.workers[0])
+	if len(s.found[twoNodes]) != 1 {
+		t.Errorf("want one session on two nodes, got%s", s.found)
 	}
 }
 

@@ -60,3 +60,34 @@ func TestMove_TheReleaseFailsClosed(t *testing.T) {
 	replace(to, binDir)
 	wantFileOn(to)
 }
+
+func TestSnapshots_TheReleaseServesNoForkAndNoMount(t *testing.T) {
+	t.Parallel()
+	const config = "profiles: {default: {}}\n"
+	cluster := rig.NewCluster(t, releasedDir, 1)
+	w := cluster.NewWorker()
+	w.Bin = binDir
+	w.Start(config)
+	agent := cluster.Client()
+	do := func(action client.Action, o client.Options) {
+		t.Helper()
+		_, err := agent.Do(testfleet.Context(t), action, o)
+		testfleet.Check(t, err)
+	}
+	do(client.Command("echo kept > file"), client.Options{})
+	do(client.CreateSnapshot(wire.SnapshotOptions{Name: "base"}), client.Options{})
+	do(client.StartFrom("base"), client.Options{Session: "unstarted"})
+	do(client.Command("true"), client.Options{Session: "started", From: "base"})
+	do(client.Command("true"), client.Options{Session: "mounts", Mounts: []wire.Mount{{Snapshot: "base", Path: "/data"}}})
+	for _, bin := range []string{releasedDir, binDir} {
+		w.Signal(syscall.SIGTERM)
+		w.Bin = bin
+		w.Start(config)
+		for session, path := range map[string]string{"unstarted": "file", "started": "file", "mounts": "/data/file"} {
+			result, err := agent.Do(testfleet.Context(t), client.Command("cat "+path), client.Options{Session: session})
+			if bin == releasedDir && result.Status != wire.StatusRefused || bin == binDir && string(result.Stdout) != "kept\n" {
+				t.Errorf("under %s, %s is %s with %q (%v)", bin, session, result.Status, result.Stdout, err)
+			}
+		}
+	}
+}

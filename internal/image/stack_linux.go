@@ -57,8 +57,8 @@ func (c *Cache) Flat(ctx context.Context, s Stack) (string, error) {
 }
 
 // Copy makes a folder of the caller's own with the stack's files, from blobs that the cache keeps.
-// What a killed process leaves beside that folder is for layer.IDs.Remove.
-func (c *Cache) Copy(ctx context.Context, s Stack, folder string) error {
+// With an image, that is an overlay's upper folder over the image's. What a killed process leaves beside it is for layer.IDs.Remove.
+func (c *Cache) Copy(ctx context.Context, s Stack, image []string, folder string) error {
 	files, err := c.obtain(ctx, s, s.chain("blobs"), func(i int, _ []string, work string) (layer.Usage, error) {
 		return c.download(ctx, s, s.Layers[i], filepath.Join(work, rootName))
 	})
@@ -70,7 +70,7 @@ func (c *Cache) Copy(ctx context.Context, s Stack, folder string) error {
 		paths[s.Layers[i]] = file
 	}
 	s.Open = func(_ context.Context, l wire.Layer) (io.ReadCloser, error) { return os.Open(paths[l]) }
-	_, err = c.unpack(ctx, s, s.Layers, nil, folder)
+	_, err = c.unpack(ctx, s, s.Layers, image, folder)
 	return explainStack(ctx, err)
 }
 

@@ -113,6 +113,18 @@ func (b *bases) Hold(ctx context.Context, place host.Place, ref providers.Ref, i
 	return statedir.Write(filepath.Join(place.Volume, originFile), wire.Marshal(o))
 }
 
+// lostOrigin works out that of a layered volume again, since it is not synced and a crash of the host may have emptied it.
+func (b *bases) lostOrigin(ctx context.Context, place host.Place, ref providers.Ref) (origin, error) {
+	if ref.Base == nil {
+		return origin{}, errors.New("the volume lies on a snapshot, and nothing says which")
+	}
+	img, err := place.Image()
+	if err != nil {
+		return origin{}, err
+	}
+	return b.held(ctx, place, ref, img, origin{Tree: ref.Base.Tree}, true)
+}
+
 func stackOf(base *providers.Base, holder string, layers []wire.Layer) image.Stack {
 	return image.Stack{Tenant: base.Tenant, Holder: holder, Layers: layers, Open: base.Layers.Open}
 }
@@ -193,7 +205,7 @@ func (b *bases) copyTo(ctx context.Context, volume string, place host.Place, bas
 	defer func() { _ = cache.Release(holderOf(place, blobsHold)) }() // or else it goes with the sandbox
 	if layers := base.Tree.Volume; len(layers) > 0 {
 		files := filepath.Join(volume, host.FilledFolder)
-		if err := cache.Copy(ctx, stackOf(base, holderOf(place, blobsHold), layers), files); err != nil {
+		if err := cache.Copy(ctx, stackOf(base, holderOf(place, blobsHold), layers), nil, files); err != nil {
 			return err
 		}
 		if err := makeVolumeFolders(files); err != nil {

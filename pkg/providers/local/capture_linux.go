@@ -76,6 +76,8 @@ type capture struct {
 	bases *bases
 	place host.Place
 	store providers.LayerWriter
+	// base is nil for a sandbox that has nothing from a snapshot.
+	base *providers.Base
 }
 
 // A stack is the volume's or the root's part of a capture.
@@ -107,7 +109,9 @@ func (c capture) run(ctx context.Context, ref providers.Ref, jobs pause.Sandbox)
 		return providers.Captured{Tree: base.Tree, Config: base.Config}, c.mustReuse(ctx, slices.Concat(base.Tree.Volume, base.Tree.Root))
 	}
 	if isLayered(c.place) && o.Lowers == nil {
-		return providers.Captured{}, wire.Errorf(wire.CodeProviderUnavailable, "the node has crashed since the sandbox was made; run a command in it first")
+		if o, err = c.bases.lostOrigin(ctx, c.place, ref); err != nil {
+			return providers.Captured{}, err
+		}
 	}
 	if !exists(c.place.Workspace()) {
 		return providers.Captured{}, wire.Errorf(wire.CodeNotFound, "the sandbox's files are not on this node")
@@ -199,18 +203,24 @@ func (c capture) planVolume(ctx context.Context, s *stack) error {
 	return err
 }
 
-// planRoot builds on the last capture, or else on the base.
+// planRoot builds on the last capture, or else on the base, which it merges if that is too tall.
 func (c capture) planRoot(ctx context.Context, s *stack) error {
-	room := layer.MaxLayers - len(s.source.Lowers)
-	if s.source.Dir != "" && room <= 0 {
-		return wire.Errorf(wire.CodeTooLarge, "the sandbox's root lies on %d layers, which is the limit", layer.MaxLayers)
-	}
-	limit := min(max(maxDepth, len(s.base)+2), len(s.base)+room)
+	image := s.source.Lowers[:max(0, len(s.source.Lowers)-len(s.base))]
+	room := min(layer.MaxLayers-len(image), maxRootDepth)
+	limit := min(max(maxDepth, len(s.base)+2), room)
 	if ok, err := c.buildOnCapture(ctx, s, readLastCapture(c.place.Volume, s.name), limit); ok || err != nil {
 		return err
 	}
-	s.state = lastCapture{Layers: s.base}
-	return c.mustReuse(ctx, s.base)
+	switch {
+	case s.source.Dir == "" || len(s.base) < room:
+		s.state = lastCapture{Layers: s.base}
+		return c.mustReuse(ctx, s.base)
+	case room < 2 || c.base == nil:
+		return wire.Errorf(wire.CodeTooLarge, "the sandbox's root lies on %d layers, which leave no room for another", len(s.source.Lowers))
+	}
+	merged, err := squash{c.bases.storage, c.place, c.base, image}.run(ctx, s.base, c.store)
+	s.state = lastCapture{Layers: []wire.Layer{merged}}
+	return err
 }
 
 // buildOnCapture builds on the last capture, or on the one before if the store never got that, or on the footing if it is too tall.

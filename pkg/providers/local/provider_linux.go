@@ -62,7 +62,7 @@ func (p provider) Capture(ctx context.Context, ref providers.Ref, store provider
 	if err != nil {
 		return providers.Captured{}, err
 	}
-	return capture{p.backend.bases, place, store}.run(ctx, ref, p.backend.pausable(place))
+	return capture{p.backend.bases, place, store, ref.Base}.run(ctx, ref, p.backend.pausable(place))
 }
 
 func (p provider) Destroy(ctx context.Context, handle providers.Handle) error {

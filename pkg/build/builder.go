@@ -8,6 +8,7 @@ import (
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/rs/zerolog"
 
 	"github.com/sandyard-project/sandyard/internal/common/buildcopy"
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -104,14 +105,19 @@ func (b *builder) step(ctx context.Context, now *state, s *step) error {
 			return err
 		}
 		return b.copy(ctx, now, copying{SourcesAndDest: c.SourcesAndDest, chown: c.Chown, chmod: c.Chmod, unpack: true})
-	case *instructions.WorkdirCommand: // the copy of nothing makes the folder
+	case *instructions.WorkdirCommand:
 		now.config.WorkingDir = now.absolute(c.Path)
-		return b.copy(ctx, now, copying{SourcesAndDest: instructions.SourcesAndDest{DestPath: "./"}, chown: now.config.User})
+		return b.makeFolder(ctx, now, now.config.WorkingDir)
 	}
 	if !configure(now, s.command) {
 		b.Progress("  skipped: it means nothing to a sandbox")
 	}
 	return nil
+}
+
+// makeFolder copies nothing into a folder, which makes it for the stage's user.
+func (b *builder) makeFolder(ctx context.Context, now *state, name string) error {
+	return b.copy(ctx, now, copying{SourcesAndDest: instructions.SourcesAndDest{DestPath: now.absolute(name) + "/"}, chown: now.config.User})
 }
 
 // configure carries out an instruction that changes no file, and reports whether it has any effect.
@@ -186,14 +192,20 @@ func (b *builder) putInForce(ctx context.Context, now *state) (err error) {
 const scriptPath = "/tmp/.sandyard-heredoc"
 
 func (b *builder) run(ctx context.Context, now *state, c *instructions.RunCommand) (err error) {
+	for _, cache := range instructions.GetMounts(c) {
+		b.Progress("  " + cache.Target + " is a plain folder here, so what the step leaves in it stays in the snapshot")
+		if err := b.makeFolder(ctx, now, cache.Target); err != nil {
+			return err
+		}
+	}
 	if err := b.putInForce(ctx, now); err != nil {
 		return err
 	}
 	argv, script := commandOf(now, c)
-	job := client.Options{Cwd: now.absolute("."), Timeout: b.Timeout}
+	job := client.Options{Cwd: now.absolute("."), Env: now.userVariables(), Timeout: b.Timeout}
 	key := []any{"run", argv, script, job.Cwd}
 	if b.Output != nil {
-		job.Stdout = &lockedWriter{w: b.Output}
+		job.Stdout = zerolog.SyncWriter(b.Output) // the two streams are written side by side
 		job.Stderr = job.Stdout
 	}
 	now.snapshot, err = b.sessions.step(ctx, now.snapshot, key, func(s *session) error {

@@ -86,7 +86,11 @@ func readText(r io.Reader, files fs.FS, name string) ([]byte, error) {
 	if len(text) > maxTextBytes {
 		return nil, wire.Errorf(wire.CodeTooLarge, "the %s is over the limit of 1 MiB", name)
 	}
-	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), nil
+	lineEnd := "\r\n"
+	if !bytes.Contains(text, []byte("\n")) { // or a .dockerignore would be one pattern, and hide nothing
+		lineEnd = "\r"
+	}
+	return bytes.ReplaceAll(text, []byte(lineEnd), []byte("\n")), nil
 }
 
 func hiddenBy(dockerignore []byte) (func(name string) (hidden, whole bool), error) {

@@ -21,7 +21,7 @@ const maxInstructions = 1000
 
 // supported has each instruction that a build can carry out, with its flags.
 var supported = map[string][]string{
-	"from": {"platform"}, "run": nil, "copy": {"from", "chown", "chmod", "link"}, "add": {"chown", "chmod", "link"},
+	"from": {"platform"}, "run": {"mount"}, "copy": {"from", "chown", "chmod", "link"}, "add": {"chown", "chmod", "link"},
 	"arg": nil, "env": nil, "workdir": nil, "user": nil, "shell": nil, "label": nil, "cmd": nil, "entrypoint": nil,
 	"expose": nil, "volume": nil, "stopsignal": nil, "maintainer": nil,
 	"healthcheck": {"interval", "timeout", "start-period", "start-interval", "retries"},
@@ -59,6 +59,9 @@ type step struct {
 func newPlan(dockerfile []byte, args map[string]string, target string) (*plan, error) {
 	parsed, err := parser.Parse(bytes.NewReader(dockerfile))
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
+		if strings.Contains(err.Error(), "unterminated heredoc") {
+			err = fmt.Errorf("%w; its last line must have only the closing word, with no blank after it", err)
+		}
 		return nil, &Error{Line: max(1, located.Locations[0][0].Start.Line), Err: err}
 	} else if err != nil {
 		return nil, err
@@ -112,7 +115,7 @@ func (p *plan) add(node *parser.Node, args map[string]string) error {
 		if given, ok := args[pair.Key]; ok {
 			p.globals[pair.Key] = given
 		} else if pair.Value != nil {
-			if p.globals[pair.Key], err = p.expand(*pair.Value, pairs(p.globals)); err != nil {
+			if p.globals[pair.Key], err = p.expandGlobal(*pair.Value); err != nil {
 				return err
 			}
 		}
@@ -125,7 +128,7 @@ func (p *plan) addStage(node *parser.Node, from *instructions.Stage) (err error)
 		return fmt.Errorf("an earlier stage has the name %q too", from.Name)
 	}
 	s := &stage{node: node, name: from.Name}
-	if s.base, err = p.expand(from.BaseName, pairs(p.globals)); err != nil {
+	if s.base, err = p.expandGlobal(from.BaseName); err != nil {
 		return err
 	}
 	if s.platform, err = p.expand(from.Platform, pairs(p.globals)); err != nil {
@@ -173,6 +176,8 @@ func (p *plan) checkStep(in *stage, s *step) (err error) {
 		return err
 	}
 	switch c := s.command.(type) {
+	case *instructions.RunCommand:
+		return checkMounts(s.node.Flags)
 	case *instructions.AddCommand:
 		return errors.Join(checkLocal(c.SourcePaths), checkMode(c.Chmod))
 	case *instructions.CopyCommand:
@@ -217,6 +222,17 @@ func checkSupport(node *parser.Node) error {
 	return nil
 }
 
+// checkMounts permits only caches that start empty, since a step must work without one.
+func checkMounts(flags []string) error {
+	for _, flag := range flags {
+		options := "," + strings.ToLower(strings.TrimPrefix(flag, "--mount=")) + ","
+		if !strings.Contains(options, ",type=cache,") || strings.Contains(options, ",from=") {
+			return unsupported("--mount is supported only with type=cache, and without from; COPY the files that the step needs")
+		}
+	}
+	return nil
+}
+
 func checkLocal(sources []string) error {
 	if slices.ContainsFunc(sources, func(s string) bool { return strings.Contains(s, "://") || strings.HasPrefix(s, "git@") }) {
 		return unsupported("ADD of a URL is not supported; fetch it with RUN, under the profile's network rules")
@@ -239,6 +255,18 @@ func unsupported(why string) error {
 // expand takes the quotes out of a word, and puts the values of variables in.
 func (p *plan) expand(word string, env []string) (string, error) {
 	return expandWith(shell.NewLex(p.escape), word, env)
+}
+
+// expandGlobal is expand outside a stage, where no sandbox can be asked for its processor.
+func (p *plan) expandGlobal(word string) (string, error) {
+	env := pairs(p.globals)
+	_, unset, _ := shell.NewLex(p.escape).ProcessWord(word, shell.EnvsFromSlice(env)) // expand reports the error
+	for _, name := range []string{"TARGETARCH", "TARGETPLATFORM", "BUILDARCH", "BUILDPLATFORM"} {
+		if _, used := unset[name]; used {
+			return "", unsupported(fmt.Sprintf("%s is known only inside a stage; declare it before the first FROM, and give it a value", name))
+		}
+	}
+	return p.expand(word, env)
 }
 
 // expandWith bounds the value, which could otherwise double with each line.

@@ -16,34 +16,42 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 
 	"github.com/sandyard-project/sandyard/internal/common/buildcopy"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 func TestPlan_NamesWhatItCannotBuildWithItsLine(t *testing.T) {
 	t.Parallel()
 	for dockerfile, want := range map[string]string{
-		"FROM a\nRUN true\nONBUILD RUN x":                  "line 3: ONBUILD RUN x: the instruction ONBUILD is not supported",
-		"FROM a\n\n# note\nfrob x":                         "line 4: frob x: the instruction FROB is not supported",
-		"FROM a\nRUN --mount=type=cache,target=/c \\\n ls": "line 2: RUN --mount=type=cache,target=/c ls: the flag --mount is not supported",
-		"FROM a\nRUN --network=host x":                     "line 2: RUN --network=host x: the flag --network",
-		"FROM a\nCOPY --parents a /":                       "line 2: COPY --parents a /: the flag --parents",
-		"FROM a\nCOPY --chmod=u+x a /":                     "line 2: COPY --chmod=u+x a /: --chmod=u+x is not supported",
-		"FROM a\nADD https://example.com/a /":              "line 2: ADD https://example.com/a /: ADD of a URL",
-		"FROM a\nCOPY --from=b x /\nFROM a AS b":           "",
-		"FROM a AS b\nCOPY --from=b x /":                   "line 2: COPY --from=b x /: --from=b must name an earlier stage",
-		"FROM a\nCOPY --from=7 x /":                        "line 2: COPY --from=7 x /: --from=7 must name",
-		"FROM a AS b\nONBUILD RUN x\nFROM a":               "",
-		"FROM a AS b\nONBUILD RUN x\nFROM b":               "line 2: ONBUILD",
-		"FROM a AS b\nFROM a AS B":                         "line 2: FROM a AS B: an earlier stage has the name",
-		"FROM scratch":                                     "line 1: FROM scratch: the empty image is not supported",
-		"ARG B\nFROM $B":                                   "line 2: FROM $B: the image's name is empty",
-		"RUN x\nFROM a":                                    "line 1: RUN x: only ARG",
-		"FROM a\nCOPY one":                                 "line 2: COPY one: COPY requires at least two",
-		"FROM a\nRUN <<E\nx":                               "line 2: unterminated heredoc",
-		"ARG A":                                            "the Dockerfile has no FROM",
-		"FROM a\n" + strings.Repeat("RUN x\n", 999):        "",
-		"FROM a\n" + strings.Repeat("RUN x\n", 1000):       "the Dockerfile has 1001 instructions; the limit is 1000",
-		"FROM a\n" + strings.Repeat("#\n", 1<<19):          "too_large: the Dockerfile is over the limit",
-		"ARG A=x\n" + strings.Repeat("ARG A=$A$A\n", 40):   "line 18: ARG A=$A$A: the variables in",
+		"FROM a\nRUN true\nONBUILD RUN x":                         "line 3: ONBUILD RUN x: the instruction ONBUILD is not supported",
+		"FROM a\n\n# note\nfrob x":                                "line 4: frob x: the instruction FROB is not supported",
+		"FROM a\nRUN --mount=type=tmpfs,target=/c \\\n ls":        "line 2: RUN --mount=type=tmpfs,target=/c ls: --mount is supported only",
+		"FROM a\nRUN --mount=target=/c,type=cache ls":             "",
+		"FROM a\nRUN --mount=type=cache,dst=/c,from=b ls":         "--mount is supported only",
+		"FROM a\nRUN --mount=type=cache,dst=/c --mount=dst=/d ls": "--mount is supported only",
+		"ARG A=$TARGETARCH\nFROM a":                               "line 1: ARG A=$TARGETARCH: TARGETARCH is known only inside a stage",
+		"FROM a:${BUILDARCH}":                                     "line 1: FROM a:${BUILDARCH}: BUILDARCH is known only",
+		"ARG TARGETARCH=amd64\nFROM a:$TARGETARCH":                "",
+		"FROM --platform=$BUILDPLATFORM a":                        "",
+		"FROM a\nRUN --network=host x":                            "line 2: RUN --network=host x: the flag --network",
+		"FROM a\nCOPY --parents a /":                              "line 2: COPY --parents a /: the flag --parents",
+		"FROM a\nCOPY --chmod=u+x a /":                            "line 2: COPY --chmod=u+x a /: --chmod=u+x is not supported",
+		"FROM a\nADD https://example.com/a /":                     "line 2: ADD https://example.com/a /: ADD of a URL",
+		"FROM a\nCOPY --from=b x /\nFROM a AS b":                  "",
+		"FROM a AS b\nCOPY --from=b x /":                          "line 2: COPY --from=b x /: --from=b must name an earlier stage",
+		"FROM a\nCOPY --from=7 x /":                               "line 2: COPY --from=7 x /: --from=7 must name",
+		"FROM a AS b\nONBUILD RUN x\nFROM a":                      "",
+		"FROM a AS b\nONBUILD RUN x\nFROM b":                      "line 2: ONBUILD",
+		"FROM a AS b\nFROM a AS B":                                "line 2: FROM a AS B: an earlier stage has the name",
+		"FROM scratch":                                            "line 1: FROM scratch: the empty image is not supported",
+		"ARG B\nFROM $B":                                          "line 2: FROM $B: the image's name is empty",
+		"RUN x\nFROM a":                                           "line 1: RUN x: only ARG",
+		"FROM a\nCOPY one":                                        "line 2: COPY one: COPY requires at least two",
+		"FROM a\nRUN <<E\nx\nE ":                                  "line 2: unterminated heredoc; its last line",
+		"ARG A":                                                   "the Dockerfile has no FROM",
+		"FROM a\n" + strings.Repeat("RUN x\n", 999):               "",
+		"FROM a\n" + strings.Repeat("RUN x\n", 1000):              "the Dockerfile has 1001 instructions; the limit is 1000",
+		"FROM a\n" + strings.Repeat("#\n", 1<<19):                 "too_large: the Dockerfile is over the limit",
+		"ARG A=x\n" + strings.Repeat("ARG A=$A$A\n", 40):          "line 18: ARG A=$A$A: the variables in",
 	} {
 		_, _, err := read(Options{Context: fstest.MapFS{}, Dockerfile: strings.NewReader(dockerfile)})
 		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
@@ -67,6 +75,24 @@ func TestPlan_ChoosesBasesByGlobalArgsAndTarget(t *testing.T) {
 	}
 }
 
+func TestVariables_TheLaterOfEnvAndArgHolds(t *testing.T) {
+	t.Parallel()
+	p, err := newPlan([]byte("FROM a\nARG VERSION=3.9 OTHER=arg PATH\nENV OTHER=env"), nil, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	b, now := &builder{plan: p}, newState(&wire.SnapshotInfo{Config: &wire.ImageConfig{Env: []string{"PATH=/bin", "VERSION=3.13"}}})
+	for _, s := range p.target.steps {
+		if err := b.step(t.Context(), now, s); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const want = "[VERSION=3.9 PATH=/bin OTHER=env] [PATH=/bin VERSION=3.13 OTHER=env]"
+	if got := fmt.Sprint(now.variables(), now.config.Env); got != want {
+		t.Errorf("a step and the snapshot get %s, want %s", got, want)
+	}
+}
+
 func TestRead_TakesFilesAsWindowsSavesThem(t *testing.T) {
 	t.Parallel()
 	windows := func(text string) []byte { return []byte("\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")) }
@@ -84,6 +110,15 @@ func TestRead_TakesFilesAsWindowsSavesThem(t *testing.T) {
 	}
 	if hidden, _ := source.Hidden("secret"); !hidden {
 		t.Error("the first line of .dockerignore has no effect")
+	}
+}
+
+func TestRead_TakesALoneCRAsALineEndOnlyInAFileWithNoOther(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{"a\rb\r": "a\nb\n", "a\rb\r\n": "a\rb\n"} {
+		if got, err := readText(strings.NewReader(text), nil, "file"); string(got) != want || err != nil {
+			t.Errorf("%q is read as %q, %v; want %q", text, got, err, want)
+		}
 	}
 }
 

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"sync"
 	"time"
 
 	"github.com/sourcegraph/conc"
@@ -53,7 +51,7 @@ func (s *session) do(ctx context.Context, action client.Action, o client.Options
 	case err != nil:
 		return result, err
 	case result.Status == wire.StatusTimedOut:
-		return result, &Error{Result: result, Err: fmt.Errorf("it timed out after %v", result.Duration.Round(100*time.Millisecond))}
+		return result, &Error{Result: result, Err: fmt.Errorf("it timed out after %v; the profile's policy.timeout is the most that a step gets", result.Duration.Round(100*time.Millisecond))}
 	case result.Status != wire.StatusCompleted:
 		return result, &Error{Result: result, Err: fmt.Errorf("it was %s", result.Status)}
 	case result.ExitCode > 0:
@@ -103,16 +101,4 @@ func (s *session) destroy(ctx context.Context) {
 	ctx, done := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer done()
 	_, _ = s.client.Do(ctx, client.Destroy(client.DestroyOptions{}), s.options) // or its lifetime ends it
-}
-
-// A lockedWriter lets a job's two streams share a writer.
-type lockedWriter struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func (l *lockedWriter) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.w.Write(p)
 }

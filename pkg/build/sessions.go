@@ -153,12 +153,12 @@ func (ss *sessions) configured(ctx context.Context, parent string, config *wire.
 // publish gives the last step its name and its settings. The session's name
 // records both, so that a build that changed nothing returns the snapshot that is there.
 func (ss *sessions) publish(ctx context.Context, last, name string, config *wire.ImageConfig) (made *client.Snapshot, err error) {
-	key := ss.key(last, config)
+	key := ss.key(last, config)[:len(prefix)+16] // short, since a list of snapshots shows it
 	found, err := ss.client.Snapshots(ss.scope).Find(ctx, name)
 	if err != nil || found != nil && found.Shared && ss.owns(found) && strings.HasPrefix(found.Session, key) {
 		return found, err
 	}
-	err = ss.with(ctx, client.Options{From: last, Session: key + "-" + uniqueWord()}, func(s *session) error {
+	err = ss.with(ctx, client.Options{From: last, Session: key + "-" + uniqueWord()[:8]}, func(s *session) error {
 		made, err = s.snapshot(ctx, wire.SnapshotOptions{Name: name, Shared: true, Config: config})
 		return err
 	})

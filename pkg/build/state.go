@@ -49,6 +49,7 @@ func (s *state) indexOf(variable string) int {
 }
 
 func (s *state) setEnv(name, value string) {
+	delete(s.args, name)
 	if i := s.indexOf(name); i >= 0 {
 		s.config.Env[i] = name + "=" + value
 	} else {
@@ -56,11 +57,25 @@ func (s *state) setEnv(name, value string) {
 	}
 }
 
-// variables are those that an instruction sees. An ENV hides an ARG of its name.
+// variables are those that an instruction sees. Of an ENV and an ARG with one name, the later holds, as in BuildKit.
 func (s *state) variables() []string {
-	args := maps.Clone(s.args)
-	maps.DeleteFunc(args, func(name, _ string) bool { return s.indexOf(name) >= 0 })
-	return append(pairs(args), s.config.Env...)
+	env := slices.DeleteFunc(slices.Clone(s.config.Env), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		_, isArg := s.args[name]
+		return isArg
+	})
+	return append(pairs(s.args), env...)
+}
+
+// userVariables are those that a sandbox would set to its job's user, unless the request has them.
+func (s *state) userVariables() map[string]string {
+	env := map[string]string{}
+	for _, pair := range s.variables() {
+		if name, value, _ := strings.Cut(pair, "="); name == "USER" || name == "LOGNAME" {
+			env[name] = value
+		}
+	}
+	return env
 }
 
 // absolute starts a relative path at the working directory.

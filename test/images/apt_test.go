@@ -27,11 +27,14 @@ func TestDebian_AptWorksAsAStockImageHasIt(t *testing.T) {
 	sources := testimage.Files(t, testimage.File{Name: "etc/apt/sources.list", Body: "deb [trusted=yes] http://" + mirror + " ./\n"})
 	debian := r.push(t, "debian", testimage.Image{Layers: []testimage.Layer{root(t, "debian"), sources}})
 	policy := fmt.Sprintf("writable_root: true, timeout: 5m, network_egress: allowlist, network_allow: [%q], network_allow_private: [127.0.0.1/32]", mirror)
-	s := providertest.NewFleet(t, bin, r.config(t, policy, ""), "SSL_CERT_FILE="+ca.File()).Session(t, "default")
+	f := providertest.NewFleet(t, bin, r.config(t, policy, ""), "SSL_CERT_FILE="+ca.File())
+	s := f.Session(t, "default")
 
 	s.Do(client.Command("true"), client.Options{Image: debian.Tagged})
 	s.OK(client.Command("test ! -e /etc/ssl/certs/ca-certificates.crt && apt-get update --error-on=any && apt-get install -y sudo"))
 	s.Want("useradd -m dev && sudo -u dev printenv https_proxy && su - dev -c 'printenv https_proxy'", "http://127.0.0.1:61128\nhttp://127.0.0.1:61128\n")
+
+	t.Run("InABuild", func(t *testing.T) { testBuild(t, f, debian.Tagged) }) // here, since the image takes seconds to push and pull
 }
 
 // serveOnHTTPSPort is for a source with no port. One that names an allowed port is fetched as it says, over plain HTTP.

@@ -3,19 +3,17 @@ package main
 import (
 	"fmt"
 	"maps"
-	"os"
 	"testing"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testbin"
+	"github.com/sandyard-project/sandyard/internal/testing/testids"
 	"github.com/sandyard-project/sandyard/internal/testing/testimage"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 )
 
 func TestEvaluation_ScoresEachAttemptByItsOwnFiles(t *testing.T) {
 	t.Parallel()
-	if os.Geteuid() != 0 {
-		t.Skip("a writable root takes root, or a range of ids")
-	}
+	testids.NeedRoot(t, "this test's writable root takes root")
 	bin, err := testbin.Programs()
 	if err != nil {
 		t.Fatal(err)

@@ -33,6 +33,18 @@ const (
 // Current returns the mode that Run or Command started this process in, or "".
 func Current() Mode { return Mode(os.Getenv(variable)) }
 
+// NeedRoot skips a test that does not run as root, or fails it if $CI is true.
+func NeedRoot(t testing.TB, why string) {
+	t.Helper()
+	switch {
+	case os.Geteuid() == 0:
+	case os.Getenv("CI") == "true":
+		t.Fatal(why)
+	default:
+		t.Skip(why)
+	}
+}
+
 // Command returns a command that becomes a program of User's, with the same pid. It takes root, and skips the test otherwise.
 // The program and its files must be open to User. Append to the command's Env, which has only PATH and the mode.
 func Command(t testing.TB, mode Mode, program string, args ...string) *exec.Cmd {

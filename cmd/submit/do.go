@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -27,6 +28,19 @@ func (a *app) do(action client.Action, o client.Options) error {
 	var clearBar func()
 	o.Transferred, clearBar = transferBar()
 	a.attend(c, action, o, func(*client.Task) func() { return clearBar })
+	return nil
+}
+
+// doEach makes a request for each argument, and goes on after one that fails.
+func doEach[S ~string](a *app, action func(string) client.Action, args []S, o client.Options) error {
+	if len(args) > 1 && o.ID != "" {
+		return fmt.Errorf("--id names one request, and each of these %d arguments is one", len(args))
+	}
+	for _, arg := range args {
+		if err := a.do(action(string(arg)), o); err != nil || a.status == exitCancelled {
+			return err
+		}
+	}
 	return nil
 }
 

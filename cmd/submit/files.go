@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"os"
 
@@ -77,7 +76,7 @@ type lsCommand struct {
 
 func (c *lsCommand) Run(a *app) error {
 	a.namesOnly = !c.Long
-	return a.doEach(client.List, c.Paths, &c.sandboxFlags)
+	return doEach(a, client.List, c.Paths, c.options())
 }
 
 type pathsCommand struct {
@@ -91,9 +90,9 @@ type (
 	rmCommand    struct{ pathsCommand }
 )
 
-func (c *statCommand) Run(a *app) error  { return a.doEach(client.Stat, c.Paths, &c.sandboxFlags) }
-func (c *mkdirCommand) Run(a *app) error { return a.doEach(client.Mkdir, c.Paths, &c.sandboxFlags) }
-func (c *rmCommand) Run(a *app) error    { return a.doEach(client.Remove, c.Paths, &c.sandboxFlags) }
+func (c *statCommand) Run(a *app) error  { return doEach(a, client.Stat, c.Paths, c.options()) }
+func (c *mkdirCommand) Run(a *app) error { return doEach(a, client.Mkdir, c.Paths, c.options()) }
+func (c *rmCommand) Run(a *app) error    { return doEach(a, client.Remove, c.Paths, c.options()) }
 
 type mvCommand struct {
 	sandboxFlags
@@ -103,17 +102,4 @@ type mvCommand struct {
 
 func (c *mvCommand) Run(a *app) error {
 	return a.do(client.Move(string(c.From), string(c.To)), c.options())
-}
-
-// doEach makes a request for each path, and goes on after one that fails.
-func (a *app) doEach(action func(path string) client.Action, paths []pathArg, flags *sandboxFlags) error {
-	if len(paths) > 1 && flags.ID != "" {
-		return fmt.Errorf("--id names one request, and each of these %d paths is one", len(paths))
-	}
-	for _, path := range paths {
-		if err := a.do(action(string(path)), flags.options()); err != nil || a.status == exitCancelled {
-			return err
-		}
-	}
-	return nil
 }

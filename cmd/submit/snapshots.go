@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os/signal"
 	"time"
@@ -17,7 +18,8 @@ import (
 type snapshotCommand struct {
 	Create snapshotCreateCommand `cmd:"" help:"Store a session's files, and print the snapshot's id. It holds no process." example:"snapshot create --session analysis --name prepared --keep 30d"`
 	List   snapshotListCommand   `cmd:"" help:"List the snapshots that you can start from." example:"snapshot list --json"`
-	Rm     snapshotRmCommand     `cmd:"" help:"Remove a snapshot. The sessions made from it keep their files." example:"snapshot rm prepared"`
+	Rm     snapshotRmCommand     `cmd:"" help:"Remove snapshots. The sessions made from them keep their files." example:"snapshot rm prepared"`
+	Prune  snapshotPruneCommand  `cmd:"" help:"Remove your snapshots that have neither a name nor a time to keep, and print their ids." example:"snapshot prune --cache"`
 	Export snapshotExportCommand `cmd:"" help:"Write a snapshot as a tar of an OCI image layout, which Docker can load." example:"snapshot export prepared prepared.tar"`
 	Import snapshotImportCommand `cmd:"" help:"Make a snapshot of such a tar, and print its id." example:"snapshot import prepared.tar --name prepared"`
 }
@@ -85,13 +87,33 @@ func (c *snapshotListCommand) Run(a *app, fleet *client.Client) error {
 }
 
 type snapshotRmCommand struct {
-	snapshotArg
+	Snapshots []string `arg:"" name:"snapshot" help:"Their ids or names."`
 	storeFlags
 }
 
 func (c *snapshotRmCommand) Run(a *app) error {
 	a.knowsSnapshot = true
-	return a.do(client.RemoveSnapshot(c.Snapshot), c.options())
+	return doEach(a, client.RemoveSnapshot, c.Snapshots, c.options())
+}
+
+type snapshotPruneCommand struct {
+	Cache bool `help:"Remove the cache of your builds too."`
+	scopeFlags
+	jsonFlag
+}
+
+func (c *snapshotPruneCommand) Run(a *app, fleet *client.Client) error {
+	removed, err := fleet.Snapshots(client.Options{Profile: c.Profile, User: c.User, Groups: c.Group}).Prune(traced(context.Background()), c.Cache)
+	if a.json {
+		if err != nil {
+			return err
+		}
+		return printJSON(removed)
+	}
+	for _, s := range removed {
+		fmt.Fprintln(streams.stdout, s.ID)
+	}
+	return err
 }
 
 type snapshotExportCommand struct {

@@ -27,7 +27,7 @@ type Snapshots struct {
 	options Options
 }
 
-// Snapshots reaches those that o.User may use: that user's own, and the shared ones. Only Fork heeds the other options.
+// Snapshots reaches those that o.User may use: that user's own, and the shared ones. Only Fork and Prune heed the other options.
 func (c *Client) Snapshots(o Options) Snapshots { return Snapshots{c, o} }
 
 // List returns them all but the steps of builds, oldest first.
@@ -48,6 +48,35 @@ func (s Snapshots) Find(ctx context.Context, snapshot string) (*Snapshot, error)
 		return nil, nil
 	}
 	return nil, err
+}
+
+// Prune removes the user's own snapshots that have neither a name nor an expiry, and with cache the steps
+// of the user's builds too. It returns those that it removed, also with an error.
+func (s Snapshots) Prune(ctx context.Context, cache bool) ([]Snapshot, error) {
+	removed := []Snapshot{}
+	all, err := s.query(ctx, &wire.ExecutionRequest{Steps: cache})
+	if err != nil {
+		return removed, err
+	}
+	o := s.options
+	o.ID, o.Detach = "", false // each removal is a request of its own, whose outcome we need
+	for _, snapshot := range all {
+		wanted := !snapshot.Step && (snapshot.Name != "" || snapshot.Expires != 0)
+		if wanted || snapshot.User != o.User {
+			continue
+		}
+		result, err := s.client.Do(ctx, RemoveSnapshot(snapshot.ID), o)
+		switch {
+		case wire.CodeOf(err) == wire.CodeNotFound: // it has gone since the list
+		case err != nil:
+			return removed, err
+		case result.Status != wire.StatusCompleted:
+			return removed, wire.Errorf(wire.CodeExpired, "the request to remove %s was left %s", snapshot.ID, result.Status)
+		default:
+			removed = append(removed, snapshot)
+		}
+	}
+	return removed, nil
 }
 
 func (s Snapshots) query(ctx context.Context, request *wire.ExecutionRequest) ([]Snapshot, error) {

@@ -164,7 +164,7 @@ func (s *streams) attachTar(r *wire.ExecutionRequest, action Action) error {
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a plain file; an import takes a tar of an OCI image layout", action.local)
 	case info.Size() > wire.MaxFileBytes:
-		return errTooLarge(action.local)
+		return wire.Errorf(wire.CodeTooLarge, "%s is over the limit of 1 GiB; compress it with gzip, or push the image to a registry and name it there", action.local)
 	}
 	return s.attachHashed(r, wire.Content{}, func() (io.ReadCloser, error) { return os.Open(action.local) })
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/sandyard-project/sandyard/internal/testing/testfleet"
+	"github.com/sandyard-project/sandyard/internal/testing/testids"
 	"github.com/sandyard-project/sandyard/internal/testing/testimage"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
@@ -96,9 +97,7 @@ CMD ["serve"]
 
 func TestBuild(t *testing.T) {
 	t.Parallel()
-	if os.Geteuid() != 0 {
-		t.Skip("a writable root takes root, or a range of ids")
-	}
+	testids.NeedRoot(t, "this test's writable root takes root")
 	registry := testimage.NewRegistry(t)
 	shell := testimage.Shell(t)
 	base := registry.Push(t, "base:v1", testimage.Image{Layers: []testimage.Layer{shell}})
@@ -163,6 +162,9 @@ func TestBuild(t *testing.T) {
 		r.write("in", "b")
 		ran("2")
 		ran("12", "--no-cache")
+		ran("12", "--user", "stranger", "--name", "strangers")
+		f.Submit(t, "snapshot", "prune", "--user", "stranger").Want(0, "") // the unnamed ones that it sees are not its own
+		f.Submit(t, "snapshot", "prune", "--user", "stranger", "--cache").WantStatus(0)
 		ran("12", "--user", "stranger", "--name", "strangers")
 		registry.Push(t, "moving:v1", testimage.Image{Layers: []testimage.Layer{shell}, Env: []string{"NEW=1"}})
 		ran("12")

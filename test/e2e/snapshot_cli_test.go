@@ -92,6 +92,20 @@ func TestSnapshot(t *testing.T) {
 		in("used").run("cat f").Want(0, "one\n")
 	})
 
+	asUser("PruneTakesOnlyWhatHasNoNameAndNoExpiry", func(t *testing.T, user shell, in func(string) shell) {
+		s := in("s")
+		s.run("echo one > f").WantStatus(0)
+		superseded := printedID(t, s.snapshot("create", "--name", "ready"))
+		printedID(t, s.snapshot("create", "--name", "ready"))
+		kept, forked := printedID(t, s.snapshot("create", "--keep", "1d")), printedID(t, user.submit("fork", "s", "a"))
+		user.snapshot("prune").Want(0, superseded+"\n"+forked+"\n")
+		in("a").run("cat f").Want(0, "one\n")
+		user.snapshot("prune", "--json").Want(0, "[]\n")
+		wantEqual(t, "the snapshots left", len(list(user)), 2)
+		user.snapshot("rm", "ready", "misspelt", kept).Want(125, "").WantInStderr("misspelt")
+		wantEqual(t, "the snapshots after rm", len(list(user)), 0)
+	})
+
 	asUser("ForksSeeNoWriteOfAnother", func(t *testing.T, user shell, in func(string) shell) {
 		in("s").run("echo base > log; touch gone").WantStatus(0)
 		id := printedID(t, user.submit("fork", "s", "a", "b", "--id", "once"))

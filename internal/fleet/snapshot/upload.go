@@ -96,6 +96,8 @@ func (u *upload) admit(ctx context.Context) (err error) {
 	return u.checkQuota(ctx, 1)
 }
 
+const howToMakeRoom = "`submit snapshot rm` and `submit snapshot prune --cache` make room"
+
 // checkQuota counts what all uploads have pinned, so two that race cannot both take the last of the room.
 func (u *upload) checkQuota(ctx context.Context, more int) error {
 	if u.exempt {
@@ -106,7 +108,7 @@ func (u *upload) checkQuota(ctx context.Context, more int) error {
 	case err != nil:
 		return err
 	case usage.Snapshots+more > u.service.maxSnapshots:
-		return queue.OverQuota("the tenant has reached the limit of %d snapshots; remove some, or give new ones a time to keep", u.service.maxSnapshots)
+		return queue.OverQuota("the tenant has reached the limit of %d snapshots; "+howToMakeRoom, u.service.maxSnapshots)
 	case u.quota > 0 && usage.Bytes+u.taken > u.quota:
 		return u.overQuota()
 	}
@@ -114,7 +116,7 @@ func (u *upload) checkQuota(ctx context.Context, more int) error {
 }
 
 func (u *upload) overQuota() error {
-	return queue.OverQuota("the snapshot does not fit in the tenant's quota of %d stored bytes, and nothing was stored; removing snapshots makes room", u.quota)
+	return queue.OverQuota("the snapshot does not fit in the tenant's quota of %d stored bytes, and nothing was stored; "+howToMakeRoom, u.quota)
 }
 
 // renew keeps a slow upload from being taken for a dead one.

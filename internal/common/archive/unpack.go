@@ -46,18 +46,18 @@ func Unpack(r io.Reader, dir *os.Root, limit int64) (sameFile map[string]int, er
 func unpack(r io.Reader, dir *os.Root, limits budget) (map[string]int, error) {
 	u := unpacker{cursor: cursor{root: dir}, limits: limits, left: limits, folders: map[string]*folder{".": {}}, sameFile: map[string]int{}}
 	defer u.close()
-	return u.sameFile, u.run(&source{r: r})
+	return u.sameFile, u.run(&Source{From: r})
 }
 
-func (u *unpacker) run(in *source) error {
+func (u *unpacker) run(in *Source) error {
 	err := u.extractAll(tar.NewReader(in))
 	_, onDisk := errors.AsType[*fs.PathError](err)
 	_, onLink := errors.AsType[*os.LinkError](err)
 	switch {
 	case err == nil:
 		return u.finishFolders()
-	case in.err != nil:
-		return in.err
+	case in.Err != nil:
+		return in.Err
 	case errors.Is(err, fs.ErrExist):
 		return invalid("the archive holds %.200q twice, or beneath a file or a symlink", u.current)
 	case errors.Is(err, syscall.ENAMETOOLONG):
@@ -68,16 +68,16 @@ func (u *unpacker) run(in *source) error {
 	return invalid("the archive is malformed: %v", err)
 }
 
-// A source remembers its reader's failure, to tell that from a malformed archive.
-type source struct {
-	r   io.Reader
-	err error
+// A Source remembers its reader's failure, to tell that from a malformed archive.
+type Source struct {
+	From io.Reader
+	Err  error
 }
 
-func (s *source) Read(p []byte) (int, error) {
-	n, err := s.r.Read(p)
+func (s *Source) Read(p []byte) (int, error) {
+	n, err := s.From.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		s.err = err
+		s.Err = err
 	}
 	return n, err
 }

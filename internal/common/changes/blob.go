@@ -15,6 +15,8 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
+
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 )
 
 const (
@@ -60,7 +62,7 @@ func OpenBlob(blob io.Reader, diffID digest.Digest, limits Limits) (io.Reader, e
 	if err := diffID.Validate(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	b := &blobReader{source: source{r: blob}, diffID: diffID, verifier: diffID.Verifier(), limits: limits.OrDefault()}
+	b := &blobReader{source: source{archive.Source{From: blob}}, diffID: diffID, verifier: diffID.Verifier(), limits: limits.OrDefault()}
 	plain, err := Decompress(&b.source)
 	if err != nil {
 		return nil, b.source.blame(err)
@@ -112,24 +114,13 @@ func (b *blobReader) Read(p []byte) (int, error) {
 	return n, io.EOF
 }
 
-// A source remembers its reader's failure, to tell that from a malformed layer.
-type source struct {
-	r   io.Reader
-	err error
-}
-
-func (s *source) Read(p []byte) (int, error) {
-	n, err := s.r.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		s.err = err
-	}
-	return n, err
-}
+// A source tells its reader's failure from a malformed layer.
+type source struct{ archive.Source }
 
 // blame explains an error of whatever parses the source.
 func (s *source) blame(err error) error {
-	if s.err != nil {
-		return s.err
+	if s.Err != nil {
+		return s.Err
 	}
 	return fmt.Errorf("%w: %w", ErrInvalid, err)
 }

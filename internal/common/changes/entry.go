@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 )
 
 const (
@@ -108,7 +110,7 @@ type Reader struct {
 
 // NewReader returns a Reader of r.
 func NewReader(r io.Reader, limits Limits) *Reader {
-	s := &source{r: r}
+	s := &source{archive.Source{From: r}}
 	return &Reader{source: s, tar: tar.NewReader(s), budget: budget{limits: limits}, devices: map[string]bool{}}
 }
 

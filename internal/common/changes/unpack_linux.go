@@ -27,8 +27,8 @@ func Unpack(ctx context.Context, r io.Reader, tree Tree) error {
 	switch {
 	case err == nil:
 		return nil
-	case in.source.err != nil:
-		return in.source.err
+	case in.source.Err != nil:
+		return in.source.Err
 	case ctx.Err() != nil, is(ErrInvalid), is(ErrTooLarge), slices.ContainsFunc(hostErrors, is):
 		return err
 	}

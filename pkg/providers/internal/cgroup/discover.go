@@ -124,7 +124,7 @@ func delegate(dir string) Host {
 		if !isRoot(dir) && !vacate(dir) {
 			break
 		}
-		if write(dir, "cgroup.subtree_control", "+"+string(c)) == nil {
+		if Write(dir, "cgroup.subtree_control", "+"+string(c)) == nil {
 			h.parents[c] = dir
 		}
 	}
@@ -142,7 +142,7 @@ func vacate(dir string) bool {
 	}
 	leaf := filepath.Join(dir, workerLeaf)
 	for _, pid := range members {
-		if unless(os.ErrExist, os.Mkdir(leaf, 0o755)) != nil || write(leaf, "cgroup.procs", pid) != nil {
+		if unless(os.ErrExist, os.Mkdir(leaf, 0o755)) != nil || Write(leaf, "cgroup.procs", pid) != nil {
 			return false
 		}
 	}
@@ -170,8 +170,8 @@ func readFields(dir, name string) []string {
 	return strings.Fields(string(data))
 }
 
-// write creates nothing, so that a setting which the kernel lacks is ErrNotExist.
-func write(dir, name, value string) error {
+// Write sets a value of a group. It creates nothing, so that a setting which the kernel lacks is ErrNotExist.
+func Write(dir, name, value string) error {
 	f, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 	if err != nil {
 		return err

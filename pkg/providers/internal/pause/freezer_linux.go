@@ -8,13 +8,15 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 )
 
 func (s Sandbox) freezeV2(ctx context.Context) error {
 	if err := (record{Cgroup: s.Cgroup}).write(s.Record); err != nil {
 		return err
 	}
-	if err := set(s.Cgroup, "cgroup.freeze", "1"); err != nil {
+	if err := cgroup.Write(s.Cgroup, "cgroup.freeze", "1"); err != nil {
 		return err
 	}
 	return until(ctx, func() (bool, error) { return says(s.Cgroup, "cgroup.events", "frozen 1") })
@@ -24,7 +26,7 @@ func thawV2(dir string) error {
 	if dir == "" {
 		return nil
 	}
-	return unlessGone(set(dir, "cgroup.freeze", "0"))
+	return unlessGone(cgroup.Write(dir, "cgroup.freeze", "0"))
 }
 
 // freezeV1 moves the jobs into a frozen cgroup, until it finds none that they have forked meanwhile.
@@ -38,14 +40,14 @@ func (s Sandbox) freezeV1(ctx context.Context) error {
 	moved := map[int]bool{}
 	return until(ctx, func() (bool, error) {
 		// Asking again wakes the freezer for a process that it missed.
-		if err := set(s.Freezer, "freezer.state", "FROZEN"); err != nil {
+		if err := cgroup.Write(s.Freezer, "freezer.state", "FROZEN"); err != nil {
 			return false, err
 		}
 		frozen, err := says(s.Freezer, "freezer.state", "FROZEN")
 		for _, pid := range descendants(s.Guest.Pid) {
 			if !moved[pid] {
 				moved[pid], frozen = true, false
-				err = errors.Join(err, unlessGone(set(s.Freezer, "cgroup.procs", strconv.Itoa(pid))))
+				err = errors.Join(err, unlessGone(cgroup.Write(s.Freezer, "cgroup.procs", strconv.Itoa(pid))))
 			}
 		}
 		return frozen, err
@@ -62,11 +64,11 @@ func thawV1(dir string) error {
 	release := func() error {
 		members, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
 		for pid := range strings.FieldsSeq(string(members)) {
-			err = errors.Join(err, unlessGone(set(filepath.Dir(dir), "cgroup.procs", pid)))
+			err = errors.Join(err, unlessGone(cgroup.Write(filepath.Dir(dir), "cgroup.procs", pid)))
 		}
 		return err
 	}
-	if err := set(dir, "freezer.state", "THAWED"); err != nil {
+	if err := cgroup.Write(dir, "freezer.state", "THAWED"); err != nil {
 		return unlessGone(err)
 	}
 	return unlessGone(until(ctx, func() (bool, error) {
@@ -75,16 +77,6 @@ func thawV1(dir string) error {
 		}
 		return false, release()
 	}))
-}
-
-func set(dir, name, value string) error {
-	f, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	_, err = f.WriteString(value)
-	return err
 }
 
 func says(dir, name, words string) (bool, error) {

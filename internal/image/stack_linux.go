@@ -181,6 +181,7 @@ func (c *Cache) download(ctx context.Context, s Stack, l wire.Layer, path string
 }
 
 // A lazyReader opens its source at the first Read, so that no download waits while another is unpacked.
+// It closes it at its end, so that the sync which follows does not write a temporary file to disk.
 type lazyReader struct {
 	open   func() (io.ReadCloser, error)
 	source io.ReadCloser
@@ -194,7 +195,12 @@ func (r *lazyReader) Read(p []byte) (int, error) {
 		}
 		r.source = source
 	}
-	return r.source.Read(p)
+	n, err := r.source.Read(p)
+	if errors.Is(err, io.EOF) {
+		r.close()
+		r.source = io.NopCloser(io.MultiReader())
+	}
+	return n, err
 }
 
 func (r *lazyReader) close() {

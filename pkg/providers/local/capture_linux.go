@@ -324,7 +324,7 @@ func (c capture) warm(tenant string, s *stack, beneath []string) {
 		if l != layers[len(layers)-1] {
 			return nil, errors.New("an earlier layer is not in the cache")
 		}
-		return readSpool(s.name, spool), nil
+		return lastReading{readSpool(s.name, spool), spool}, nil
 	}
 	warming.start(c.place, func(ctx context.Context) {
 		defer spool.Close()
@@ -333,6 +333,14 @@ func (c capture) warm(tenant string, s *stack, beneath []string) {
 		_ = cache.Release(holder)                                                                                  // or else it goes with the sandbox
 	})
 }
+
+// A lastReading closes its spool too, which frees its pages.
+type lastReading struct {
+	io.ReadCloser
+	spool *os.File
+}
+
+func (r lastReading) Close() error { return errors.Join(r.ReadCloser.Close(), r.spool.Close()) }
 
 func explainCapture(err error) error {
 	if errors.Is(err, changes.ErrTooLarge) {

@@ -68,7 +68,9 @@ func (m layerMap) importing(t testing.TB, archive []byte, permitted bool) (image
 }
 
 func (m layerMap) unpack(t testing.TB, folder string, layers []wire.Layer) string {
-	noError(t, changes.UnpackStack(t.Context(), wholeFolder(folder), layers, m.open))
+	for _, layer := range layers {
+		noError(t, changes.UnpackBlob(t.Context(), bytes.NewReader(m[layer.Digest]), digest.Digest(layer.DiffID.String()), wholeFolder(folder)))
+	}
 	return folder
 }
 

@@ -14,8 +14,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
 
-	"github.com/sandyard-project/sandyard/pkg/wire"
-
 	"github.com/sandyard-project/sandyard/internal/common/archive"
 )
 
@@ -25,23 +23,6 @@ const (
 	// headerBytes is what a tar may spend on an entry beyond its content, on average.
 	headerBytes = 2 << 10
 )
-
-// UnpackStack applies layers, bottom first, and checks each against its DiffID. open returns
-// a layer's blob. After an error the folders hold part of the stack. Scan gives the index of the result.
-func UnpackStack(ctx context.Context, tree Tree, layers []wire.Layer, open func(context.Context, wire.Layer) (io.ReadCloser, error)) error {
-	for _, layer := range layers {
-		blob, err := open(ctx, layer)
-		if err != nil {
-			return err
-		}
-		err = UnpackBlob(ctx, blob, digest.Digest(layer.DiffID.String()), tree)
-		blob.Close()
-		if err != nil {
-			return fmt.Errorf("unpack the layer %s: %w", layer.Digest, err)
-		}
-	}
-	return nil
-}
 
 // UnpackBlob is Unpack for what OpenBlob takes. It reads the blob to its end.
 func UnpackBlob(ctx context.Context, blob io.Reader, diffID digest.Digest, tree Tree) error {

@@ -9,12 +9,14 @@ import (
 
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/sandyard-project/sandyard/internal/testing/testids"
 	"github.com/sandyard-project/sandyard/internal/testing/testimage"
 	"github.com/sandyard-project/sandyard/pkg/providers/providertest"
 )
 
 func TestImport_RunsAnOrdinaryImageOnlyWithAWritableRoot(t *testing.T) {
 	t.Parallel()
+	testids.NeedRoot(t, "this test's writable root takes root")
 	files := fstest.MapFS{}
 	manifest := testimage.Build(t, func(d oci.Descriptor, data []byte) {
 		files["blobs/sha256/"+d.Digest.Encoded()] = &fstest.MapFile{Data: data}

@@ -11,6 +11,9 @@ import (
 	"github.com/sandyard-project/sandyard/internal/fleet/snapshot/bucket"
 )
 
+// Connections is how many a running worker has to NATS.
+const Connections = 2
+
 // openSnapshots gives the blobs a connection of their own, so that no request waits behind one. The caller calls release when it is done.
 func (w *Worker) openSnapshots(ctx context.Context, conn *queue.Conn) (service *snapshot.Service, release func(), err error) {
 	bulk, err := w.dial(ctx)

@@ -120,7 +120,7 @@ func (d *devFleet) serve(c *devCommand, path string, signals <-chan os.Signal) (
 		case err := <-d.left:
 			return d.ended(err)
 		case <-tick.C:
-			if !d.worker.Idle() || d.server.Clients() > 1 { // one is the worker
+			if !d.worker.Idle() || d.server.Clients() > worker.Connections {
 				lastBusy = time.Now()
 			}
 			if _, err := os.Stat(d.fleet.Path("lock")); os.IsNotExist(err) {

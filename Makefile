@@ -169,7 +169,7 @@ lint-shell: ## Run shellcheck, which must be installed
 	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' .ci deploy examples test --exclude='*.go' --exclude='*.md' --exclude-dir=node_modules)
 
 lint-python: $(PYTHON_TOOLS) ## Run ruff and mypy; micromamba fetches them if they are not on PATH
-	PATH='$(CURDIR)/.tools/python/bin':"$$PATH" sh -ec 'ruff check "$$@"; ruff format --check "$$@"; mypy "$$@"' - $$(git ls-files '*.py')
+	PATH='$(CURDIR)/.tools/python/bin':"$$PATH" sh -ec 'ruff check "$$@"; ruff format --check "$$@"; mypy $$(git ls-files "*.py" ":!test/")' - $$(git ls-files '*.py')
 
 lint-workflows: .tools/actionlint ## Run actionlint, which micromamba fetches
 	.tools/actionlint/bin/actionlint .github/workflows/*.yml

@@ -1,1 +1,2 @@
+#!/bin/sh
 echo 'exit 1' > leap.sh

@@ -1,1 +1,2 @@
+#!/bin/sh
 cat leap.sh

@@ -2,9 +2,28 @@
 
 Arguments: a folder to use in place of the sandbox's own or "-", whether folders are renamed, and a seed for each round of edits.
 """
-import hashlib, os, random, shutil, stat, sys
 
-NAMES = [b"a", b"b", b"c", b"with space", b"-rf", b"line\nbreak", b"\xff\xfe", "é☃".encode(), b".wh.a", b".wh..wh..opq", b"back\\slash", b"n" * 200]
+import hashlib
+import os
+import random
+import shutil
+import stat
+import sys
+
+NAMES = [
+    b"a",
+    b"b",
+    b"c",
+    b"with space",
+    b"-rf",
+    b"line\nbreak",
+    b"\xff\xfe",
+    "é☃".encode(),
+    b".wh.a",
+    b".wh..wh..opq",
+    b"back\\slash",
+    b"n" * 200,
+]
 # An entry with a later time than this got it from the clock.
 LATEST = 1_600_000_000 * 10**9
 # A file that starts so has two names. It is only ever removed, since a write to one name in a fork parts the two.
@@ -54,7 +73,25 @@ def edit(rng, root):
     is_file = kind(old) == stat.S_IFREG and not content(old).startswith(LINKED)
     is_folder = kind(old) == stat.S_IFDIR and old != root
     writable = is_file and os.lstat(old).st_mode & 0o600 == 0o600
-    what = rng.choice("file file file folder folder symlink link fifo remove append rewrite chmod touch rename rename".split())
+    what = rng.choice(
+        [
+            "file",
+            "file",
+            "file",
+            "folder",
+            "folder",
+            "symlink",
+            "link",
+            "fifo",
+            "remove",
+            "append",
+            "rewrite",
+            "chmod",
+            "touch",
+            "rename",
+            "rename",
+        ]
+    )
     if what in ("file", "folder", "symlink", "link", "fifo"):
         remove(new)
     if what == "file":
@@ -98,7 +135,7 @@ for seed in seeds:
 for number, root in enumerate(roots):
     first_names = {}
     for path in walk(root):
-        info, name, holds = os.lstat(path), path[len(root):], ""
+        info, name, holds = os.lstat(path), path[len(root) :], ""
         if stat.S_ISREG(info.st_mode):
             data = content(path)
             holds = hashlib.sha256(data).hexdigest()[:16], first_names.setdefault(info.st_ino, name) if data.startswith(LINKED) else ""

@@ -32,8 +32,8 @@ WITH := $(WITH_BIN) test/testbed/with
 
 # These packages test the built programs from outside, so the race detector has little to find in their own code.
 OUTSIDE := ./test/e2e ./test/docs ./examples/...
-# Its thousands of simulated crashes take six times as long with the detector, so only make test-race has that.
-SIMULATED := ./internal/worker/session
+# Their thousands of simulated crashes take six times as long with the detector, so only make test-race has that.
+SIMULATED := ./internal/worker/session ./internal/fleet/snapshot
 INSIDE = $(filter-out $(shell go list $(OUTSIDE) $(SIMULATED)),$(shell go list ./...))
 # make test leaves these to make test-long: the same checks again as another user or on another worker, and a Go build in a sandbox.
 LONG := ^(TestConformance|TestConformance_LocalWithoutRoot|TestWithoutRoot|TestExtension_FromASandboxsBuildToAGrantedTool)$$

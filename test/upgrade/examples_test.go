@@ -63,7 +63,8 @@ func TestReleasedExamples_TheCustomWorkerPassesItsOwnTests(t *testing.T) {
 	t.Parallel()
 	dir := usersModule(t)
 	run(t, releasedSource, "cp", "-R", "examples/custom-worker/.", dir)
-	if output := run(t, dir, "go", "test", "-count=1", "-v", "."); !strings.Contains(output, "--- PASS: TestConformance ") {
+	slow := "-skip=TestConformance/(Limits|Egress|Recovery|Output)" // the example of this tree is put through these
+	if output := run(t, dir, "go", "test", "-count=1", "-v", slow, "."); !strings.Contains(output, "--- PASS: TestConformance ") {
 		t.Errorf("the conformance suite did not run:\n%s", output)
 	}
 }

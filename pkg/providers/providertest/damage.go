@@ -41,8 +41,9 @@ func damagedLayer(s *suite, t *testing.T) {
 	fork := fleet.Session(t, "default")
 	for range 2 { // the first try must leave nothing that passes for a sandbox
 		r := fork.Do(client.Command("cat lower upper"), client.Options{From: second})
-		if r.Error == nil || !strings.Contains(r.Error.Message, "damaged") {
-			t.Fatalf("got %s\nwant an error that says that the snapshot is damaged", describe(r))
+		cached := r.Error == nil && r.ExitCode == 0 && string(r.Stdout) == "1\n2\n" // the node that made the layer may have a sound copy
+		if !cached && (r.Error == nil || !strings.Contains(r.Error.Message, "damaged")) {
+			t.Fatalf("got %s\nwant all of the files, or an error that says that the snapshot is damaged", describe(r))
 		}
 	}
 	fleet.From(t, "default", first).Want("ls", "lower\n")

@@ -214,12 +214,16 @@ func (c *Config) serverOptions(supervisor *process.Supervisor, limit *memory.Lim
 		}
 		return p, err
 	}
-	return server.Options{
+	options := server.Options{
 		Start: start, Survivors: supervisor.Survivors, Began: limit.Wake,
 		Workspace: c.Workspace, Temp: c.Temp, Pids: c.Pids, Linger: linger, Image: c.Image, Confined: c.Plan != nil,
 		Redirected: c.Plan != nil && standin.Redirect() == nil,
 		FileHelper: []string{c.Executable, CommandFile}, ForwardHelper: []string{c.Executable, CommandForward},
 	}
+	if c.Plan != nil { // it is pid 1
+		options.Pause = process.PauseNamespace
+	}
+	return options
 }
 
 func (c *Config) supervise() (*process.Supervisor, error) {

@@ -15,7 +15,7 @@ type Snapshotter interface {
 }
 
 // ErrNeedsStop is what Capture returns for a sandbox that it can read only once that has been stopped.
-var ErrNeedsStop = wire.Errorf(wire.CodeCapabilityUnsupported, "the sandbox's guest is too old for snapshots; pause the session, which ends its processes, and try again")
+var ErrNeedsStop = wire.Errorf(wire.CodeCapabilityUnsupported, "the sandbox's guest is too old for snapshots; try again once it has been stopped, by its idle timeout or by a pause")
 
 // Captured is what a sandbox held.
 type Captured struct {

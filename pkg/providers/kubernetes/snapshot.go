@@ -81,7 +81,7 @@ func needsFill(claim *corev1.PersistentVolumeClaim, base *providers.Base) bool {
 
 // fill is for a pod that has run no job. If it is cut short, the next Open does it again, in a new pod.
 func (o *opening) fill(ctx context.Context) error {
-	guest, base := sandbox.GuestOf(o.at.handle()), o.ref.Base
+	guest, base := sandbox.GuestOf(string(o.at.handle())), o.ref.Base
 	if guest == nil {
 		return providers.ErrGone
 	}

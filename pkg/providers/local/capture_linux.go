@@ -18,7 +18,6 @@ import (
 	"github.com/sandyard-project/sandyard/internal/image/layer"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/pause"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/scrub"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -96,7 +95,7 @@ type stack struct {
 	onLast bool
 }
 
-func (c capture) run(ctx context.Context, ref providers.Ref, jobs pause.Sandbox) (providers.Captured, error) {
+func (c capture) run(ctx context.Context, ref providers.Ref, whilePaused func(do func() error) error) (providers.Captured, error) {
 	o, err := readOrigin(c.place)
 	if err != nil {
 		return providers.Captured{}, err
@@ -122,7 +121,7 @@ func (c capture) run(ctx context.Context, ref providers.Ref, jobs pause.Sandbox)
 	}
 	volume, root := c.stacks(o, img)
 	defer func() { volume.spool.Close(); root.spool.Close() }()
-	if err := c.take(ctx, jobs, volume, root); err != nil {
+	if err := c.take(ctx, whilePaused, volume, root); err != nil {
 		return providers.Captured{}, explainCapture(err)
 	}
 	captured := providers.Captured{Tree: wire.Tree{Volume: volume.state.Layers, Root: root.state.Layers}}
@@ -169,11 +168,11 @@ func (c capture) stacks(o origin, img *image.Image) (volume, root *stack) {
 }
 
 // take holds the jobs only while the changes are copied to files on this disk.
-func (c capture) take(ctx context.Context, jobs pause.Sandbox, volume, root *stack) error {
+func (c capture) take(ctx context.Context, whilePaused func(do func() error) error, volume, root *stack) error {
 	if err := cmp.Or(c.planVolume(ctx, volume), c.planRoot(ctx, root)); err != nil {
 		return err
 	}
-	err := jobs.During(ctx, func() error {
+	err := whilePaused(func() error {
 		if err := c.pack(ctx, volume); err != nil {
 			return err
 		}

@@ -15,7 +15,6 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/pause"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -26,8 +25,6 @@ const (
 	// it may be in another cgroup itself.
 	groupFile = "cgroup.json"
 	oomFile   = "oom.json"
-	// pauseFile exists while the jobs are paused.
-	pauseFile = "paused.json"
 	// tallyFile exists if the guest polls memory. Its size is the number of kills.
 	tallyFile = "memory-kills"
 )
@@ -177,18 +174,6 @@ func (l *limiter) Release(ctx context.Context, place host.Place) error {
 		group = l.group(place.Scope.String()) // in case the record was deleted
 	}
 	return group.Remove(ctx)
-}
-
-// pausable says how a sandbox's jobs can be paused.
-func (l *limiter) pausable(place host.Place) pause.Sandbox {
-	s := pause.Sandbox{Guest: place.Guest(), Record: filepath.Join(place.Run, pauseFile)}
-	var group cgroup.Group
-	_ = place.Load(groupFile, &group) // signals will do
-	_, s.Cgroup, _ = group.Leaves()
-	if l.cgroups.Freezer != "" {
-		s.Freezer = filepath.Join(l.cgroups.Freezer, l.groupName(place.Scope.String()))
-	}
-	return s
 }
 
 // Observer blames memory kills on the first job to end after them. It stores

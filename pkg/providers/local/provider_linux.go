@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
 
+	"github.com/sandyard-project/sandyard/pkg/process"
 	"github.com/sandyard-project/sandyard/pkg/providers"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/cgroup"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/host"
-	"github.com/sandyard-project/sandyard/pkg/providers/internal/pause"
 	"github.com/sandyard-project/sandyard/pkg/providers/internal/sandbox"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -33,9 +32,6 @@ func (p provider) Capabilities() wire.Capabilities {
 }
 
 func (p provider) Open(ctx context.Context, ref providers.Ref) (providers.Sandbox, error) {
-	if err := p.resume(handleOf(ref)); err != nil {
-		return nil, err
-	}
 	if ref.Base != nil && !ref.Existing {
 		if err := checkMounts(ref.Base.Mounts, p.backend.latest()); err != nil {
 			return nil, err
@@ -48,29 +44,43 @@ func handleOf(ref providers.Ref) providers.Handle {
 	return cmp.Or(ref.Handle, providers.Handle(ref.Scope.String()))
 }
 
-// resume ends a pause whose worker was killed along with its children. A frozen process cannot even be killed.
-func (p provider) resume(handle providers.Handle) error {
-	place, err := host.PlaceOf(p.settings.StateDir, handle)
-	if err != nil {
-		return nil // nothing runs under a name that is not one of ours
-	}
-	return pause.Resume(filepath.Join(place.Run, pauseFile))
-}
-
 func (p provider) Capture(ctx context.Context, ref providers.Ref, store providers.LayerWriter) (providers.Captured, error) {
 	place, err := host.PlaceOf(p.settings.StateDir, handleOf(ref))
 	if err != nil {
 		return providers.Captured{}, err
 	}
-	return capture{p.backend.bases, place, store, ref.Base}.run(ctx, ref, p.backend.pausable(place))
+	paused := func(do func() error) error { return p.whilePaused(ctx, ref, place, do) }
+	return capture{p.backend.bases, place, store, ref.Base}.run(ctx, ref, paused)
 }
 
-func (p provider) Destroy(ctx context.Context, handle providers.Handle) error {
-	return errors.Join(p.resume(handle), p.Provider.Destroy(ctx, handle))
+// whilePaused calls do while none of a sandbox's jobs runs. Only its guest can stop them all at once.
+func (p provider) whilePaused(ctx context.Context, ref providers.Ref, place host.Place, do func() error) error {
+	if place.Guest() == (process.Identity{}) {
+		return do()
+	}
+	if sandbox.GuestOf(place.Run) == nil {
+		ref.Existing = true
+		s, err := p.Open(ctx, ref)
+		if errors.Is(err, providers.ErrGone) {
+			return do()
+		}
+		if err != nil {
+			return err
+		}
+		defer func() { _ = s.Close() }()
+	}
+	guest := sandbox.GuestOf(place.Run)
+	switch {
+	case guest == nil:
+		return providers.ErrUnresponsive
+	case !guest.Pauses():
+		return providers.ErrNeedsStop
+	}
+	return guest.WhilePaused(ctx, do)
 }
 
 func (p provider) Stop(ctx context.Context, handle providers.Handle) error {
-	err := errors.Join(p.resume(handle), p.Provider.Stop(ctx, handle))
+	err := p.Provider.Stop(ctx, handle)
 	if place, notOurs := host.PlaceOf(p.settings.StateDir, handle); err == nil && notOurs == nil {
 		sandbox.EmptyTempIfFull(ctx, p.settings, p, handle, func() error { return p.backend.emptyTemp(ctx, place) })
 	}

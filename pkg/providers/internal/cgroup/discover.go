@@ -37,8 +37,6 @@ const ParentVariable = "SANDYARD_CGROUP"
 type Host struct {
 	parents map[Controller]string
 	unified bool
-	// Freezer is this process's version 1 freezer, if it may make others there.
-	Freezer string
 	// Undelegated names the systemd unit whose cgroup this is, if that lacks Delegate=yes.
 	Undelegated string
 }
@@ -58,9 +56,6 @@ func Discover() Host {
 		if dir := own[string(c)]; dir != "" && isWritable(dir) && (c != CPU || exists(filepath.Join(dir, "cpu.cfs_quota_us"))) {
 			h.parents[c] = dir
 		}
-	}
-	if dir := own["freezer"]; dir != "" && isWritable(dir) {
-		h.Freezer = dir
 	}
 	if len(h.parents) > 0 || own[""] == "" {
 		return h
@@ -124,7 +119,7 @@ func delegate(dir string) Host {
 		if !isRoot(dir) && !vacate(dir) {
 			break
 		}
-		if Write(dir, "cgroup.subtree_control", "+"+string(c)) == nil {
+		if write(dir, "cgroup.subtree_control", "+"+string(c)) == nil {
 			h.parents[c] = dir
 		}
 	}
@@ -142,7 +137,7 @@ func vacate(dir string) bool {
 	}
 	leaf := filepath.Join(dir, workerLeaf)
 	for _, pid := range members {
-		if unless(os.ErrExist, os.Mkdir(leaf, 0o755)) != nil || Write(leaf, "cgroup.procs", pid) != nil {
+		if unless(os.ErrExist, os.Mkdir(leaf, 0o755)) != nil || write(leaf, "cgroup.procs", pid) != nil {
 			return false
 		}
 	}
@@ -170,8 +165,8 @@ func readFields(dir, name string) []string {
 	return strings.Fields(string(data))
 }
 
-// Write sets a value of a group. It creates nothing, so that a setting which the kernel lacks is ErrNotExist.
-func Write(dir, name, value string) error {
+// write sets a value of a group. It creates nothing, so that a setting which the kernel lacks is ErrNotExist.
+func write(dir, name, value string) error {
 	f, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 	if err != nil {
 		return err

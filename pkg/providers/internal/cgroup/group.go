@@ -77,7 +77,7 @@ func (g Group) Create(limits providers.Limits, uid int) error {
 func (g Group) createLeaves(dir string, uid int) error {
 	var errs []error
 	for c := range g.Dirs {
-		errs = append(errs, Write(dir, "cgroup.subtree_control", "+"+string(c)))
+		errs = append(errs, write(dir, "cgroup.subtree_control", "+"+string(c)))
 	}
 	return errors.Join(append(errs,
 		os.MkdirAll(filepath.Join(dir, guestLeaf), 0o755),
@@ -90,31 +90,31 @@ func (g Group) createLeaves(dir string, uid int) error {
 func limitV1(dir string, c Controller, limits providers.Limits) error {
 	switch c { //nolint:exhaustive // the default is right for any other
 	case Memory:
-		if err := Write(dir, "memory.limit_in_bytes", memoryBytes(limits)); err != nil {
+		if err := write(dir, "memory.limit_in_bytes", memoryBytes(limits)); err != nil {
 			return err
 		}
 		// A new cgroup inherits a disabled OOM killer, and its jobs would hang instead.
-		if err := Write(dir, "memory.oom_control", "0"); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		if err := write(dir, "memory.oom_control", "0"); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
-		return unless(fs.ErrNotExist, Write(dir, "memory.memsw.limit_in_bytes", memoryBytes(limits)))
+		return unless(fs.ErrNotExist, write(dir, "memory.memsw.limit_in_bytes", memoryBytes(limits)))
 	case CPU:
 		// EINVAL says that an ancestor's quota is lower, and then that one holds.
-		return errors.Join(Write(dir, "cpu.cfs_period_us", strconv.Itoa(cpuPeriod)), unless(syscall.EINVAL, Write(dir, "cpu.cfs_quota_us", cpuQuota(limits))))
+		return errors.Join(write(dir, "cpu.cfs_period_us", strconv.Itoa(cpuPeriod)), unless(syscall.EINVAL, write(dir, "cpu.cfs_quota_us", cpuQuota(limits))))
 	default:
 		// One more, for the guest's forking thread.
-		return Write(dir, "pids.max", strconv.FormatInt(min(limits.Pids, maxPids-1)+1, 10))
+		return write(dir, "pids.max", strconv.FormatInt(min(limits.Pids, maxPids-1)+1, 10))
 	}
 }
 
 func limitV2(dir string, c Controller, limits providers.Limits) error {
 	switch c { //nolint:exhaustive // the default is right for any other
 	case Memory:
-		return errors.Join(Write(dir, "memory.max", memoryBytes(limits)), unless(fs.ErrNotExist, Write(dir, "memory.swap.max", "0")))
+		return errors.Join(write(dir, "memory.max", memoryBytes(limits)), unless(fs.ErrNotExist, write(dir, "memory.swap.max", "0")))
 	case CPU:
-		return Write(dir, "cpu.max", cpuQuota(limits)+" "+strconv.Itoa(cpuPeriod))
+		return write(dir, "cpu.max", cpuQuota(limits)+" "+strconv.Itoa(cpuPeriod))
 	default:
-		return Write(dir, "pids.max", strconv.FormatInt(min(limits.Pids, maxPids), 10))
+		return write(dir, "pids.max", strconv.FormatInt(min(limits.Pids, maxPids), 10))
 	}
 }
 

@@ -29,7 +29,7 @@ func LayerLimit(diskMB int64) int64 {
 
 // WithGuest calls do with the connection of a sandbox. If that is not open it is opened for the call, and then left as it was found.
 func WithGuest(ctx context.Context, p providers.Provider, ref providers.Ref, found providers.Listing, do func(*client.Client) error) (err error) {
-	if guest := sandbox.GuestOf(found.Handle); guest != nil && found.Running {
+	if guest := sandbox.GuestOf(string(found.Handle)); guest != nil && found.Running {
 		return do(guest)
 	}
 	ref.Existing = false
@@ -43,7 +43,7 @@ func WithGuest(ctx context.Context, p providers.Provider, ref providers.Ref, fou
 			err = errors.Join(err, p.Stop(context.WithoutCancel(ctx), found.Handle))
 		}
 	}()
-	guest := sandbox.GuestOf(found.Handle)
+	guest := sandbox.GuestOf(string(found.Handle))
 	if guest == nil {
 		return providers.ErrGone
 	}

@@ -134,7 +134,7 @@ func (p *provider) attach(ctx context.Context, place Place, ref providers.Ref, r
 		return nil, fmt.Errorf("connect to the guest: %w", err)
 	}
 	options := sandbox.Options{
-		Handle: ref.Handle, Created: created, Generation: ref.Generation, Timeout: timeout,
+		Handle: ref.Handle, Name: place.Run, Created: created, Generation: ref.Generation, Timeout: timeout,
 		Site: p.backend.Site(place), Egress: ref.Egress, Observe: p.backend.Observer(place), Volume: place.volume(),
 		DeniesNamespaces: p.capabilities.Isolation == wire.IsolationNamespaces,
 	}

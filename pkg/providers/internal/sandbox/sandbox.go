@@ -22,7 +22,9 @@ var ErrIncompatible = client.ErrIncompatible
 
 // Options describe the sandbox at the other end of a connection.
 type Options struct {
-	Handle     providers.Handle
+	Handle providers.Handle
+	// Name is what GuestOf knows the sandbox by. Empty means Handle, which is not enough where each state directory has its own.
+	Name       string
 	Created    bool
 	Image      string
 	Volume     *providers.Volume
@@ -71,7 +73,7 @@ func Attach(ctx context.Context, conn io.ReadWriteCloser, options Options) (prov
 	}
 	switch {
 	case err == nil:
-		remember(options.Handle, guest)
+		remember(cmp.Or(options.Name, string(options.Handle)), guest)
 		return &sandbox{guest: guest, options: options}, nil
 	case errors.Is(err, client.ErrSuperseded):
 		return nil, providers.ErrSuperseded

@@ -89,6 +89,7 @@ linters:
             - github.com/sandyard-project/sandyard/deploy
             - github.com/sandyard-project/sandyard/internal/common
             - github.com/sandyard-project/sandyard/internal/fleet
+            - github.com/sandyard-project/sandyard/pkg/guard
             - github.com/sandyard-project/sandyard/pkg/providers$ # the contract, whose layers it stores
             - github.com/sandyard-project/sandyard/pkg/wire
           deny:

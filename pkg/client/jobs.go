@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sandyard-project/sandyard/pkg/wire"
@@ -25,17 +26,33 @@ type Job struct {
 
 // Jobs lists the Jobs of the session that the options name, oldest first.
 func (c *Client) Jobs(ctx context.Context, o Options) ([]Job, error) {
-	t, _, err := c.Start(ctx, Action{request: wire.ExecutionRequest{Op: wire.OpJobs}}, Options{Profile: o.Profile, Session: o.Session, User: o.User, Groups: o.Groups})
+	t, err := c.startJobs(ctx, o)
 	if err != nil {
 		return nil, err
 	}
 	result, err := t.Wait(ctx)
 	jobs := make([]Job, len(result.jobs))
 	for i, info := range result.jobs {
-		ref := t.request.ref
-		ref.session, ref.id = info.Session, info.ID
-		ref = ref.other(info.Request, &wire.Origin{Work: info.Work, Message: info.Message, Issued: info.Issued})
+		ref := t.request.ref.listed(info)
 		jobs[i] = Job{ID: info.ID, Task: ref.handle(), Session: info.Session, Op: info.Op, Command: info.Command, Argv: info.Argv, Pid: info.Pid, Issued: info.Issued.Time().UTC()}
 	}
 	return jobs, err
+}
+
+// waitsFor implements Task.WaitsFor.
+func waitsFor(ctx context.Context, r *request) (*Task, error) {
+	t, err := r.client.startJobs(ctx, Options{Profile: r.ref.profile, Session: r.ref.session, User: r.ref.user})
+	if err != nil {
+		return nil, err
+	}
+	result, err := t.Wait(ctx)
+	if err != nil || result.turn == nil || !slices.Contains(result.turn.Waiting, r.ref.id) {
+		return nil, err
+	}
+	return r.client.Task(t.request.ref.listed(result.turn.Holder).handle(), nil, nil)
+}
+
+func (c *Client) startJobs(ctx context.Context, o Options) (*Task, error) {
+	t, _, err := c.Start(ctx, Action{request: wire.ExecutionRequest{Op: wire.OpJobs}}, Options{Profile: o.Profile, Session: o.Session, User: o.User, Groups: o.Groups})
+	return t, err
 }

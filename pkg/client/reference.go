@@ -59,6 +59,12 @@ func (r reference) other(request wire.Digest, origin *wire.Origin) reference {
 	return r
 }
 
+// listed returns the reference of a request that r's result describes.
+func (r reference) listed(info wire.JobInfo) reference {
+	r.session, r.id = info.Session, info.ID
+	return r.other(info.Request, &wire.Origin{Work: info.Work, Message: info.Message, Issued: info.Issued})
+}
+
 // handle is empty for a request that was never signed.
 func (r reference) handle() string {
 	if r.hash == nil {

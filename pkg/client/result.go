@@ -56,6 +56,7 @@ type Result struct {
 	Error *wire.Error
 
 	jobs  []wire.JobInfo
+	turn  *wire.Turn
 	cause error // of Error, if that arose on this side
 }
 
@@ -78,7 +79,8 @@ func (r *Result) fill(stored *wire.Result) *Result {
 	if stored.Status == wire.StatusCompleted || stored.ExitCode != 0 {
 		r.ExitCode = stored.ExitCode
 	}
-	r.Notices, r.Error, r.Outputs, r.Exception, r.jobs = stored.Notices, stored.Error, stored.Outputs, stored.Exception, stored.Jobs
+	r.Notices, r.Error, r.Outputs, r.Exception = stored.Notices, stored.Error, stored.Outputs, stored.Exception
+	r.jobs, r.turn = stored.Jobs, stored.Turn
 	if len(stored.Extensions) > 0 {
 		r.Extension = &stored.Extensions[0]
 	}

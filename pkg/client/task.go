@@ -94,6 +94,10 @@ func (t *Task) Logs(ctx context.Context, from wire.Offsets) (*Result, wire.Offse
 	return readLogs(ctx, t.request, t.streams, from)
 }
 
+// WaitsFor returns the task that has the session's turn, if this one waits for it. Otherwise it
+// returns nil, as it also does behind wire.MaxWaitingListed others, and with a worker below protocol 10.
+func (t *Task) WaitsFor(ctx context.Context) (*Task, error) { return waitsFor(ctx, t.request) }
+
 // Signal sends one of wire.Signals, such as "TERM", to the job's process group, once the job has started.
 func (t *Task) Signal(ctx context.Context, name string) error {
 	return controller{t.request}.apply(ctx, wire.ExecutionRequest{Op: wire.OpSignal, Signal: strings.TrimPrefix(strings.ToUpper(name), "SIG")})

@@ -37,6 +37,17 @@ type JobInfo struct {
 	Message Digest `msgpack:"message"`
 }
 
+// A Turn says which request has a session's turn, and which wait behind it.
+type Turn struct {
+	// Holder has no Command, Argv or Pid.
+	Holder JobInfo `msgpack:"holder"`
+	// Waiting has the ids of the first MaxWaitingListed, in order.
+	Waiting []string `msgpack:"waiting"`
+}
+
+// MaxWaitingListed bounds Turn.Waiting.
+const MaxWaitingListed = 256
+
 // StartOfArgv returns a copy of as much of an argv as fits in limit bytes, with a space between its words.
 func StartOfArgv(argv []string, limit int) (start []string) {
 	for _, word := range argv {

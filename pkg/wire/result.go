@@ -47,6 +47,7 @@ type Result struct {
 	// Extensions answers that query, or holds the one build that was promoted or invoked.
 	Extensions []ExtensionInfo `msgpack:"extensions,omitempty"`
 	Jobs       []JobInfo       `msgpack:"jobs,omitempty"`
+	Turn       *Turn           `msgpack:"turn,omitempty"` // comes with Jobs, if a request waits for its turn
 	// Outputs are a cell's. If they are large, they are stored apart, and OutputParts names the pieces.
 	Outputs     []Display `msgpack:"outputs,omitempty"`
 	OutputParts []Digest  `msgpack:"output_parts,omitempty"`

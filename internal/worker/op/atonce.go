@@ -34,5 +34,5 @@ func (*unclaimed) Run(context.Context) (job.Outcome, error) {
 func passDryRun(context.Context, *job.Job) (*wire.Result, error) { return completed(), nil }
 
 func listJobs(_ context.Context, j *job.Job) (*wire.Result, error) {
-	return &wire.Result{Status: wire.StatusCompleted, Jobs: j.Session.Schedule.Jobs()}, nil
+	return &wire.Result{Status: wire.StatusCompleted, Jobs: j.Session.Schedule.Jobs(), Turn: j.Session.Schedule.Turn()}, nil
 }

@@ -253,3 +253,21 @@ func (s *Schedule) ComesAfter(destroy *Entry, slot queue.Slot) bool {
 	defer s.mu.Unlock()
 	return slices.Contains(s.later[destroy], slot)
 }
+
+// Turn returns nil unless a request waits behind another.
+func (s *Schedule) Turn() *wire.Turn {
+	queued := slices.DeleteFunc(s.Open(), func(e *Entry) bool {
+		return e.Unreadable || !e.Traits.Order.TakesTurn() || e.Traits.Order.Concurrent() && e.Started.IsSet()
+	})
+	if len(queued) < 2 {
+		return nil
+	}
+	r := queued[0].Request
+	turn := &wire.Turn{Holder: wire.JobInfo{
+		ID: r.ID, Session: r.Heading.Session, Op: r.Heading.Op, Issued: r.Origin.Issued, Request: r.Hash, Work: r.Origin.Work, Message: r.Origin.Message,
+	}}
+	for _, e := range queued[1:min(len(queued), 1+wire.MaxWaitingListed)] {
+		turn.Waiting = append(turn.Waiting, e.Request.ID)
+	}
+	return turn
+}

@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"sync"
+	"slices"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -15,64 +15,156 @@ import (
 	"github.com/sandyard-project/sandyard/internal/common/display"
 )
 
-const maxLineBytes = 32 << 20
+const (
+	maxLineBytes = 32 << 20
+	maxBatchSize = 100
+)
+
+// versionsWithBatches are those of MCP in which a line may hold a list of messages.
+var versionsWithBatches = []string{"2025-03-26", "2024-11-05"}
 
 // ServeStream serves one client over a pair of streams, such as stdin and
 // stdout, until in ends. Jobs that are running then go on.
 func ServeStream(ctx context.Context, server *sdk.Server, in io.Reader, out io.Writer) error {
-	s := &stream{in: bufio.NewReaderSize(in, 64<<10), out: out}
-	return server.Run(ctx, &sdk.IOTransport{Reader: s, Writer: s, MaxLineLength: -1})
+	return server.Run(ctx, newStream(in, out))
 }
 
-// A stream answers a line that is not a message, for which the SDK would hang up.
+// A stream is MCP's stdio transport. The SDK's own hangs up at a line that is not a
+// message, answers a call that was cancelled, and never answers a batch that has a notification.
 type stream struct {
-	in     *bufio.Reader
-	unread []byte
-
-	mu  sync.Mutex
-	out io.Writer
+	in       *bufio.Reader
+	replies  *replies
+	messages chan jsonrpc.Message
+	// ended has the cause once nothing more will be read.
+	ended context.Context //nolint:containedctx // it is a signal with a cause, and no request's
+	end   context.CancelCauseFunc
+	// version is the one that the handshake asked for. Only the reading goroutine uses it.
+	version string
 }
 
-func (s *stream) Read(p []byte) (int, error) {
-	for len(s.unread) == 0 {
-		whole, err := display.ReadLine(s.in, maxLineBytes)
-		if err != nil && len(whole) == 0 {
-			return 0, err
+func newStream(in io.Reader, out io.Writer) *stream {
+	s := &stream{in: bufio.NewReaderSize(in, 64<<10), replies: &replies{out: out, open: map[jsonrpc.ID]*reply{}}, messages: make(chan jsonrpc.Message)}
+	s.ended, s.end = context.WithCancelCause(context.Background())
+	return s
+}
+
+// Connect starts a goroutine that ends with the input, since a read of stdin cannot be interrupted.
+func (s *stream) Connect(context.Context) (sdk.Connection, error) {
+	go func() { s.end(s.readLines()) }()
+	return s, nil
+}
+
+func (s *stream) Read(ctx context.Context) (jsonrpc.Message, error) {
+	select {
+	case message := <-s.messages:
+		return message, nil
+	case <-s.ended.Done():
+		return nil, context.Cause(s.ended)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *stream) Write(ctx context.Context, message jsonrpc.Message) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return s.replies.send(message)
+}
+
+func (s *stream) Close() error {
+	s.end(io.EOF)
+	return nil
+}
+
+func (*stream) SessionID() string { return "" }
+
+func (s *stream) readLines() error {
+	for {
+		line, err := display.ReadLine(s.in, maxLineBytes)
+		if err != nil && len(line) == 0 {
+			return err
 		}
-		var failed error
-		switch line := bytes.TrimSpace(whole); {
-		case len(whole) > maxLineBytes:
-			failed = s.reject(jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message is over the limit of %d MiB", maxLineBytes>>20))
-		case len(line) == 0:
-		case !isMessage(line):
-			failed = s.reject(jsonrpc.CodeParseError, "the line is not one JSON-RPC 2.0 message")
-		default:
-			s.unread = append(line, '\n') //nolint:gocritic // the line is ours to keep
+		r := &reply{}
+		messages := s.parse(line, r)
+		if err := s.replies.flush(r); err != nil {
+			return err
 		}
-		if failed != nil {
-			return 0, failed
+		for _, message := range messages {
+			s.observe(message)
+			select {
+			case s.messages <- message:
+			case <-s.ended.Done():
+				return nil
+			}
 		}
 	}
-	n := copy(p, s.unread)
-	s.unread = s.unread[n:]
-	return n, nil
 }
 
-func isMessage(line []byte) bool {
-	_, err := jsonrpc.DecodeMessage(line)
-	return err == nil && json.Valid(line) // DecodeMessage overlooks what follows a message
+// parse returns the messages of a line. It adds their calls to r, and an error for each part that is wrong.
+func (s *stream) parse(whole []byte, r *reply) (messages []jsonrpc.Message) {
+	refuse := func(id jsonrpc.ID, code int64, why string) {
+		r.responses = append(r.responses, &jsonrpc.Response{ID: id, Error: &jsonrpc.Error{Code: code, Message: why}})
+	}
+	line := bytes.TrimSpace(bytes.TrimPrefix(whole, []byte("\uFEFF")))
+	var parts []json.RawMessage
+	switch {
+	case len(whole) > maxLineBytes:
+		refuse(jsonrpc.ID{}, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message is over the limit of %d MiB", maxLineBytes>>20))
+	case len(line) == 0:
+	case !json.Valid(line):
+		refuse(jsonrpc.ID{}, jsonrpc.CodeParseError, "the line is not one JSON value")
+	case line[0] != '[':
+		parts = append(parts, line)
+	case !slices.Contains(versionsWithBatches, s.version):
+		refuse(jsonrpc.ID{}, jsonrpc.CodeInvalidRequest, "a batch needs a handshake for MCP 2025-03-26 or earlier")
+	case json.Unmarshal(line, &parts) != nil, len(parts) == 0, len(parts) > maxBatchSize:
+		refuse(jsonrpc.ID{}, jsonrpc.CodeInvalidRequest, fmt.Sprintf("a batch has 1 to %d messages", maxBatchSize))
+		return nil
+	default:
+		r.batch = true
+	}
+	for _, part := range parts {
+		message, err := jsonrpc.DecodeMessage(part)
+		switch request, _ := message.(*jsonrpc.Request); {
+		case err != nil:
+			refuse(idIn(part, "id"), jsonrpc.CodeInvalidRequest, "this is not a JSON-RPC 2.0 message")
+		case request != nil && request.IsCall() && !s.replies.expect(r, request.ID):
+			refuse(jsonrpc.ID{}, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the id %.40v is that of a request that has not been answered", request.ID.Raw()))
+		default:
+			messages = append(messages, message)
+		}
+	}
+	return messages
 }
 
-func (s *stream) reject(code int, message string) error {
-	_, err := fmt.Fprintf(s, `{"jsonrpc":"2.0","id":null,"error":{"code":%d,"message":%q}}`+"\n", code, message)
-	return err
+// observe notes what a message changes for the transport.
+func (s *stream) observe(message jsonrpc.Message) {
+	request, _ := message.(*jsonrpc.Request)
+	if request == nil {
+		return
+	}
+	if id := CancelledID(request); id.IsValid() {
+		s.replies.cancel(id)
+	}
+	var handshake sdk.InitializeParams
+	if request.Method == "initialize" && s.version == "" && json.Unmarshal(request.Params, &handshake) == nil {
+		s.version = handshake.ProtocolVersion
+	}
 }
 
-// Write is given whole messages.
-func (s *stream) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.out.Write(p)
+// CancelledID returns the id of the request that a message cancels. It is not valid for any other message.
+func CancelledID(message *jsonrpc.Request) jsonrpc.ID {
+	if message.Method != "notifications/cancelled" {
+		return jsonrpc.ID{}
+	}
+	return idIn(message.Params, "requestId")
 }
 
-func (*stream) Close() error { return nil }
+// idIn returns the id that a JSON object has under a key, or one that is not valid.
+func idIn(object []byte, key string) jsonrpc.ID {
+	var members map[string]any
+	_ = json.Unmarshal(object, &members)
+	id, _ := jsonrpc.MakeID(members[key])
+	return id
+}

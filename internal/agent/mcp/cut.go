@@ -15,7 +15,6 @@ const (
 	maxShownBytes   = 24 << 10 // of those in all
 	maxMessageBytes = 2 << 10
 	maxImages       = 8
-	maxImageBytes   = 3 << 20 // in base64, under the 5 MB that models' APIs take
 	maxListed       = 100
 )
 
@@ -23,6 +22,7 @@ const (
 type excerpt struct {
 	head, tail []byte
 	omitted    int64
+	gapAt      int // the offset of the first of those
 }
 
 // excerptOf keeps up to limit bytes, and splits no character. The data may
@@ -33,7 +33,20 @@ func excerptOf(data []byte, dropped int64, limit int) excerpt {
 	}
 	keep := min(limit, len(data))
 	head, tail := display.TrimSplitEnd(data[:keep/2]), display.TrimSplitStart(data[len(data)-(keep-keep/2):])
-	return excerpt{head, tail, dropped + int64(len(data)-len(head)-len(tail))}
+	return excerpt{head, tail, dropped + int64(len(data)-len(head)-len(tail)), len(head)}
+}
+
+// outputExcerpt is excerptOf for what a program printed, which it gives as a terminal would show it.
+// Its counts are those of the bytes that were printed.
+func outputExcerpt(data []byte, dropped int64, limit int) excerpt {
+	if dropped == 0 {
+		if whole := display.Screen(data); len(whole) <= limit {
+			return excerpt{head: whole}
+		}
+	}
+	e := excerptOf(data, dropped, limit)
+	e.head, e.tail = display.Screen(e.head), display.Screen(e.tail)
+	return e
 }
 
 // text marks the gap, if there is one, and adds hint to the mark.

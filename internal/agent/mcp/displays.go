@@ -1,22 +1,15 @@
 package mcp
 
 import (
-	"bytes"
-	"image"
-	_ "image/jpeg" // for DecodeConfig
-	_ "image/png"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-const (
-	maxOutputs = 64
-	// maxImageSide is the most pixels that models' APIs take. They refuse a whole conversation for one bad image.
-	maxImageSide = 8000
-)
+const maxOutputs = 64
 
 // An output is one form of something that code showed.
 type output struct {
@@ -27,34 +20,39 @@ type output struct {
 // show takes in as many of a cell's displays as suit a model. The value has room of its own.
 func (o *outcome) show(displays []wire.Display) {
 	room, left := maxShownBytes, 0
+	// By item: whether it has an image, whether it has more than plain text, and how many of its forms suit no model.
+	pictured, rich, unsuited := map[int]bool{}, map[int]bool{}, map[int]int{}
 	for _, d := range displays {
-		isText := strings.HasPrefix(d.Mime, "text/") || d.Mime == "image/svg+xml"
+		if d.Mime == "text/plain" {
+			d.Data = display.Screen(d.Data)
+		}
+		isText := strings.HasPrefix(d.Mime, "text/") || strings.HasSuffix(d.Mime, "json") || d.Mime == "image/svg+xml"
 		switch {
 		case d.Value && d.Mime == "text/plain":
 			o.Value = cut(d.Data, maxDisplayBytes)
+		case !isText && (pictured[d.Item] || imageType(d.Data) != d.Mime):
+			unsuited[d.Item]++
 		case len(o.Outputs) == maxOutputs:
 			left++
 		case isText && min(len(d.Data), maxDisplayBytes) <= room:
 			room -= min(len(d.Data), maxDisplayBytes)
 			o.Outputs = append(o.Outputs, output{Mime: d.Mime, Text: cut(d.Data, maxDisplayBytes)})
-		case len(o.images) < maxImages && imageType(d.Data) == d.Mime:
+			rich[d.Item] = rich[d.Item] || d.Mime != "text/plain"
+		case !isText && len(o.images) < maxImages:
 			o.images = append(o.images, &sdk.ImageContent{MIMEType: d.Mime, Data: d.Data})
 			o.Outputs = append(o.Outputs, output{Mime: d.Mime})
+			pictured[d.Item], rich[d.Item] = true, true
 		default:
 			left++
 		}
 	}
+	for item, forms := range unsuited {
+		if !rich[item] {
+			left += forms
+		}
+	}
 	if left > 0 {
-		o.notice(noticeOutputsCut, "%d outputs were left out: a call shows %d KiB of text, and %d valid PNG or JPEG images of up to %d MiB and %d pixels a side; show fewer or smaller ones",
-			left, maxShownBytes>>10, maxImages, maxImageBytes>>20, maxImageSide)
+		o.notice(noticeOutputsCut, "%d outputs were left out: a call shows %d KiB of text, and %d valid PNG or JPEG images of up to %d MiB and %d million pixels; show fewer or smaller ones",
+			left, maxShownBytes>>10, maxImages, maxImageBytes>>20, maxImagePixels/1_000_000)
 	}
-}
-
-// imageType returns the type of an image that a model can be shown, or "".
-func imageType(data []byte) string {
-	config, format, err := image.DecodeConfig(bytes.NewReader(data))
-	if err != nil || len(data) > maxImageBytes || max(config.Width, config.Height) > maxImageSide {
-		return ""
-	}
-	return "image/" + format
 }

@@ -57,15 +57,3 @@ func failed(err error) *sdk.CallToolResult {
 	result.IsError = true
 	return result
 }
-
-// explainArguments rewrites the SDK's verdict on a call's arguments, which may quote all of them.
-func explainArguments(next sdk.MethodHandler) sdk.MethodHandler {
-	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
-		result, err := next(ctx, method, request)
-		if r, ok := result.(*sdk.CallToolResult); ok && r != nil && r.GetError() != nil {
-			better := failed(advise(wire.AsError(r.GetError(), wire.CodeInvalidRequest), "Call the tool again with the arguments that its input schema lists."))
-			r.Content = better.Content
-		}
-		return result, err
-	}
-}

@@ -26,7 +26,6 @@ type logs struct {
 }
 
 func (l logs) present() *sdk.CallToolResult {
-	l.ifPending = "The job has not ended."
 	result := l.outcome.present()
 	next := fmt.Sprintf("Read on from stdout_offset %d and stderr_offset %d.", l.StdoutOffset, l.StderrOffset)
 	result.Content = append(result.Content, &sdk.TextContent{Text: next})
@@ -53,12 +52,13 @@ func readOutput(ctx context.Context, c *call, in logsArgs) (logs, error) {
 func newLogs(r *client.Result, from wire.Offsets) logs {
 	stream := func(data []byte, dropped, from int64) (text string, omitted, next int64) {
 		if r.Status == wire.StatusPending {
-			data = display.TrimSplitEnd(data) // the next read gets the character whole
+			data = display.TrimSplitCode(display.TrimSplitEnd(data)) // the next read gets it whole
 		}
-		shown := excerptOf(data, dropped, maxStreamBytes)
-		return shown.text(fmt.Sprintf(", from offset %d", from+int64(len(shown.head)))), shown.omitted, from + int64(len(data)) + dropped
+		shown := outputExcerpt(data, dropped, maxStreamBytes)
+		return shown.text(fmt.Sprintf(", from offset %d", from+int64(shown.gapAt))), shown.omitted, from + int64(len(data)) + dropped
 	}
 	l := logs{outcome: newOutcome(r)}
+	l.ifPending = "The job has not ended."
 	l.Stdout, l.StdoutDropped, l.StdoutOffset = stream(r.Stdout, r.StdoutDropped, from.Stdout)
 	l.Stderr, l.StderrDropped, l.StderrOffset = stream(r.Stderr, r.StderrDropped, from.Stderr)
 	return l

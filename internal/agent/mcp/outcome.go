@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
@@ -20,6 +21,7 @@ const (
 // An outcome is what a model is told of a job.
 type outcome struct {
 	Status        wire.Status   `json:"status"                   jsonschema:"pending, completed (with any exit code), timed_out, cancelled, refused (nothing ran), failed or interrupted (it may have run)"`
+	Message       string        `json:"message"                  jsonschema:"What happened, and what to do next."`
 	ExitCode      *int          `json:"exit_code,omitempty"      jsonschema:"Absent until a program has ended."`
 	Stdout        string        `json:"stdout"`
 	Stderr        string        `json:"stderr"`
@@ -31,6 +33,7 @@ type outcome struct {
 	Error         *wire.Error   `json:"error,omitempty"`
 	Duration      int64         `json:"duration_ms"`
 	Task          string        `json:"task_id,omitempty"        jsonschema:"For check_sandbox_task and cancel_sandbox_task."`
+	WaitsFor      string        `json:"waits_for,omitempty"      jsonschema:"The earlier task that keeps this one from starting."`
 	Session       string        `json:"sandbox_session_id"`
 	Profile       string        `json:"profile,omitempty"`
 
@@ -40,7 +43,7 @@ type outcome struct {
 }
 
 func newOutcome(r *client.Result) outcome {
-	stdout, stderr := excerptOf(r.Stdout, r.StdoutDropped, maxStreamBytes), excerptOf(r.Stderr, r.StderrDropped, maxStreamBytes)
+	stdout, stderr := outputExcerpt(r.Stdout, r.StdoutDropped, maxStreamBytes), outputExcerpt(r.Stderr, r.StderrDropped, maxStreamBytes)
 	o := outcome{
 		Status: r.Status, Stdout: stdout.text(""), Stderr: stderr.text(""), StdoutDropped: stdout.omitted, StderrDropped: stderr.omitted,
 		Notices: r.Notices, Error: r.Error, Duration: r.Duration.Milliseconds(), Task: r.Task, Session: r.Session,
@@ -69,6 +72,14 @@ func (o *outcome) unsupported() bool {
 
 func (o *outcome) notice(code wire.NoticeCode, format string, args ...any) {
 	o.Notices = append(o.Notices, wire.Notice{Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+// conclude completes an outcome that a tool is about to answer with.
+func (o *outcome) conclude(ctx context.Context, c *call) {
+	if o.Status == wire.StatusPending && o.Error == nil && o.Stdout == "" && o.Stderr == "" {
+		o.WaitsFor = c.taskAhead(ctx, o.Task)
+	}
+	o.Message = o.headline()
 }
 
 func (o outcome) present() *sdk.CallToolResult {
@@ -102,6 +113,9 @@ func (o outcome) headline() string {
 		return explain(advise(o.Error, "The job may have run, in part or in full. Check its effects before you submit it again."))
 	case o.Error != nil:
 		return explain(o.Error)
+	case o.WaitsFor != "":
+		return "Pending: the job has not started, since a session runs one call at a time. It waits for the task " + o.WaitsFor + ". Do not submit it again: " +
+			"call check_sandbox_task for its result, or first end that earlier task with cancel_sandbox_task.\ntask_id: " + o.Task
 	case o.Status == wire.StatusPending && o.ifPending != "":
 		return o.ifPending + "\ntask_id: " + o.Task
 	case o.Status == wire.StatusPending:

@@ -34,6 +34,8 @@ func (p *progress) send(ctx context.Context, session *sdk.ServerSession, token a
 		select {
 		case <-p.done:
 			return
+		case <-ctx.Done():
+			return
 		case message = <-p.news:
 		case <-beat.C:
 			message = fmt.Sprintf("waiting for the sandbox (%v)", time.Since(began).Round(time.Second))

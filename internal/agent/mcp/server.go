@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/rs/zerolog"
 
@@ -39,6 +40,10 @@ type Config struct {
 	Log zerolog.Logger
 	// Versions are those of the protocol that are served. Empty means all.
 	Versions []string
+	// OneRequest says that the server ends with its request, and so cannot tell of a change to its tools.
+	OneRequest bool
+	// Host is the name that the client gave at its handshake, if another server answered that.
+	Host string
 }
 
 // Validate refuses a name that would fail every call, which the model could not mend.
@@ -66,14 +71,18 @@ type server struct {
 func NewServer(fleet *Fleet, config Config) *sdk.Server {
 	config.Wait = cmp.Or(config.Wait, defaultWait)
 	s := &server{Config: config, fleet: fleet}
-	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "sandyard", Title: "Sandyard", Version: version.String()},
-		&sdk.ServerOptions{Capabilities: &sdk.ServerCapabilities{}, SchemaCache: resolvedSchemas, SupportedProtocolVersions: config.Versions})
+	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "sandyard", Title: "Sandyard", Version: version.String()}, &sdk.ServerOptions{
+		Capabilities:              &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: !config.OneRequest}},
+		SupportedProtocolVersions: config.Versions,
+		// The tools and the instructions depend on the agent's key.
+		SetCacheable: func(_ context.Context, _ sdk.Request, c *sdk.Cacheable) { c.CacheScope = "private" },
+	})
 	s.addProgramTools()
 	s.addFileTools()
 	s.addTaskTools()
 	s.addBackgroundTools()
 	s.addSessionTools()
-	s.protocol.AddReceivingMiddleware(s.followFleet, explainArguments, s.survivePanics)
+	s.protocol.AddReceivingMiddleware(s.survivePanics, suitHost(config.Host), s.followFleet)
 	return s.protocol
 }
 
@@ -136,7 +145,7 @@ func (s *server) survivePanics(next sdk.MethodHandler) sdk.MethodHandler {
 		defer func() {
 			if fault := recover(); fault != nil {
 				s.Log.Error().Str("method", method).Str("panic", fmt.Sprint(fault)).Bytes("stack", debug.Stack()).Msg("an MCP request panicked")
-				result, err = nil, wire.Errorf(wire.CodeInternal, "the server failed on this request; its log has the cause")
+				result, err = nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "the server failed on this request; its log has the cause"}
 			}
 		}()
 		return next(ctx, method, request)

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"context"
+	"encoding/json"
 	"reflect"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandyard-project/sandyard/internal/agent/api"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 // minCallTimeout keeps a short Config.Wait from failing what cannot be left pending, such as reading a file.
@@ -23,38 +25,75 @@ type call struct {
 	progress  *progress
 	began     time.Time
 	arguments []byte // as they came
+	// notices are about the call itself, and are added to whatever it answers.
+	notices []wire.Notice
 }
 
 // An answer is a tool's structured result, which also has a form for reading.
+// A host may show the model either, so each must say all that the model needs.
 type answer interface{ present() *sdk.CallToolResult }
 
-// addTool offers a tool whose schemas come from its types. An error from
-// handle becomes a tool error. Its context ends when the call has taken too long.
-func addTool[In any, Out answer](s *server, tool *sdk.Tool, handle func(context.Context, *call, In) (Out, error)) {
-	tool.InputSchema, tool.OutputSchema, tool.Annotations.Title = schemaOf[In](), schemaOf[Out](), tool.Title
-	sdk.AddTool(s.protocol, tool, func(ctx context.Context, request *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
+// A handler does a tool's work. Its context ends when the call has taken too long.
+type handler[In any, Out answer] = func(context.Context, *call, In) (Out, error)
+
+// addTool offers a tool whose schemas come from its types. An error from handle becomes a tool error.
+// If In is a map, the tool takes any arguments, and may bring its own input schema.
+func addTool[In any, Out answer](s *server, tool *sdk.Tool, handle handler[In, Out]) {
+	if tool.InputSchema == nil {
+		tool.InputSchema = schemaOf[In]()
+	}
+	tool.OutputSchema, tool.Annotations.Title = withNotices(schemaOf[Out]()), tool.Title
+	s.protocol.AddTool(tool, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 		c := &call{server: s, began: time.Now(), arguments: request.Params.Arguments, progress: startProgress(ctx, request)}
 		defer c.progress.stop()
-		ctx, stop := context.WithTimeout(ctx, max(s.Wait, minCallTimeout))
-		defer stop()
-		connected, err := s.fleet.client(ctx)
+		out, err := serve(ctx, c, handle)
 		if err != nil {
-			return failed(err), nil, nil
+			return appendNotices(failed(err), c.notices), nil
 		}
-		c.caller = api.Caller{Client: connected, User: s.User, Groups: s.Groups}
-		out, err := handle(ctx, c, in)
-		if err != nil {
-			return failed(err), nil, nil
-		}
-		return out.present(), out, nil
+		return resultOf(out, c.notices)
 	})
 }
 
-// Schemas are derived once, since a gateway makes a server for each request.
-var (
-	schemas         sync.Map // by reflect.Type
-	resolvedSchemas = sdk.NewSchemaCache()
-)
+func serve[In any, Out answer](ctx context.Context, c *call, handle handler[In, Out]) (out Out, err error) {
+	ctx, stop := context.WithTimeout(ctx, max(c.Wait, minCallTimeout))
+	defer stop()
+	in, err := inputOf[In](ctx, c)
+	if err != nil {
+		return out, err
+	}
+	connected, err := c.fleet.client(ctx)
+	if err != nil {
+		return out, err
+	}
+	c.caller = api.Caller{Client: connected, User: c.User, Groups: c.Groups}
+	out, err = handle(ctx, c, in)
+	if job, isJob := any(&out).(interface{ conclude(context.Context, *call) }); isJob && err == nil {
+		job.conclude(ctx, c)
+	}
+	return out, err
+}
+
+func inputOf[In any](ctx context.Context, c *call) (in In, err error) {
+	if reflect.TypeFor[In]().Kind() == reflect.Map {
+		if len(c.arguments) > 0 && json.Unmarshal(c.arguments, &in) != nil {
+			return in, errArguments("the arguments must be an object")
+		}
+		return in, nil
+	}
+	args, notices, err := readArguments[In](c.arguments)
+	if err != nil {
+		return in, err
+	}
+	c.notices = notices
+	if err := c.useFleetNames(ctx, args); err != nil {
+		return in, err
+	}
+	err = args.decode(&in)
+	return in, err
+}
+
+// schemas are derived once, since a gateway makes a server for each request.
+var schemas sync.Map // by reflect.Type
 
 func schemaOf[T any]() *jsonschema.Schema {
 	if known, ok := schemas.Load(reflect.TypeFor[T]()); ok {

@@ -11,6 +11,9 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+// taskAheadTimeout comes after a call's time is up, and adds to it.
+const taskAheadTimeout = 3 * time.Second
+
 // run returns a job's result, or once the wait is over a pending one with its
 // output so far. The job is cancelled if the call is, and outlives a caller that has only gone away.
 func (c *call) run(ctx context.Context, action client.Action, o client.Options) *client.Result {
@@ -31,10 +34,17 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 	if task == nil {
 		return nil, result.Err()
 	}
-	result, err := api.WaitOrAbandon(ctx, task)
+	result, err := task.Wait(ctx)
+	if result.Status == wire.StatusPending {
+		defer api.Abandon(ctx, task)
+	}
 	switch {
 	case result.Status == wire.StatusPending && result.Error == nil:
-		return nil, advise(wire.Errorf(wire.CodeExpired, "the transfer did not finish in time, and was withdrawn; the session is busy with an earlier job, or the file is very large"),
+		why := "the session is busy with an earlier job, or the file is very large"
+		if ahead := c.taskAhead(ctx, task.Handle()); ahead != "" {
+			why = "the session is busy with the task " + ahead
+		}
+		return nil, advise(wire.Errorf(wire.CodeExpired, "the transfer did not finish in time, and was withdrawn; %s", why),
 			"Wait for that job with check_sandbox_task or end it with cancel_sandbox_task, then try again. Read part of a large file with run_command.")
 	case err == nil && result.Status != wire.StatusCompleted:
 		err = wire.Errorf(wire.CodeInternal, "the transfer ended as %s", result.Status)
@@ -48,6 +58,21 @@ func (c *call) transfer(ctx context.Context, action client.Action, o client.Opti
 		err = advise(cause, nextStep)
 	}
 	return result, err
+}
+
+// taskAhead returns the task that keeps another from starting. It is "" if there is none, the model cannot reach it, or the fleet does not say.
+func (c *call) taskAhead(ctx context.Context, handle string) string {
+	task, err := c.caller.Task(handle, nil, nil)
+	if err != nil || errors.Is(ctx.Err(), context.Canceled) {
+		return ""
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), taskAheadTimeout)
+	defer stop()
+	ahead, err := task.WaitsFor(ctx)
+	if err != nil || ahead == nil || !c.hasSession(ahead.Session()) {
+		return ""
+	}
+	return ahead.Handle()
 }
 
 // start returns a Task, or else a result that says why there is none.

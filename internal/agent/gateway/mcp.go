@@ -2,13 +2,16 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandyard-project/sandyard/internal/agent/api"
@@ -24,7 +27,11 @@ const (
 	headerSession = "Sandyard-Session"
 	headerProfile = "Sandyard-Profile"
 	// headerClient is the id that a client is given at its handshake, and sends with each later request.
-	headerClient = "Mcp-Session-Id"
+	headerClient  = "Mcp-Session-Id"
+	headerVersion = "Mcp-Protocol-Version"
+
+	hostSeparator                = "."
+	firstVersionWithoutHandshake = "2026-07-28"
 )
 
 // versionsWithHandshake are those of MCP in which a client keeps an id. In later ones nothing
@@ -41,70 +48,94 @@ func newMCP(g Config) http.HandlerFunc {
 	}
 	handler := sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
 		return r.Context().Value(serverKey{}).(*sdk.Server)
-	}, &sdk.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}) // ServeHTTP has checked the host
+	}, &sdk.StreamableHTTPOptions{
+		Stateless: true, PropagateRequestCancellation: true,
+		DisableLocalhostProtection: true, // ServeHTTP has checked the host
+	})
+	calls := &openCalls{}
 	return func(w http.ResponseWriter, r *http.Request) {
-		r.Body = http.MaxBytesReader(w, r.Body, api.MaxRequestBytes)
 		c, err := g.Keys.ByKey(r)
-		config := mcp.Config{User: c.User, Groups: c.Groups, Log: g.Log}
+		if err != nil {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			e2b.Fail(w, r, err)
+			return
+		}
+		config := mcp.Config{User: c.User, Groups: c.Groups, Log: g.Log, OneRequest: true}
+		messages, err := readMessages(w, r)
 		if err == nil {
-			err = readReach(w, r, &config)
+			err = readClient(w, r, messages, &config)
 		}
 		if err != nil {
 			e2b.Fail(w, r, err)
 			return
 		}
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), serverKey{}, mcp.NewServer(fleets[c.Client], config))))
+		w.Header().Set("X-Accel-Buffering", "no") // so that a proxy passes progress on at once
+		server := mcp.NewServer(fleets[c.Client], config)
+		sender := mcpClient{agent: c.Client, user: c.User, session: config.Session, id: r.Header.Get(headerClient)}
+		calls.serve(w, r.WithContext(context.WithValue(r.Context(), serverKey{}, server)), handler, server, sender, messages)
 	}
 }
 
-// readReach takes the model's session and profiles from a request's headers.
-func readReach(w http.ResponseWriter, r *http.Request, config *mcp.Config) (err error) {
+// readMessages returns the requests and notifications of a body, and leaves that to be read again. The SDK refuses what is malformed.
+func readMessages(w http.ResponseWriter, r *http.Request) (messages []*jsonrpc.Request, err error) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, api.MaxRequestBytes))
+	if err != nil {
+		return nil, err
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	var batch []json.RawMessage
+	if json.NewDecoder(bytes.NewReader(body)).Decode(&batch) != nil { // like the SDK, it overlooks what follows
+		batch = []json.RawMessage{body}
+	}
+	for _, part := range batch {
+		message, _ := jsonrpc.DecodeMessage(part)
+		if request, ok := message.(*jsonrpc.Request); ok {
+			messages = append(messages, request)
+		}
+	}
+	return messages, nil
+}
+
+// readClient takes the model's host, session and profiles from a request's headers.
+func readClient(w http.ResponseWriter, r *http.Request, messages []*jsonrpc.Request, config *mcp.Config) (err error) {
 	config.Profiles = auth.HeaderList(r, headerProfile)
 	config.Session, err = auth.Header(r, headerSession)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case slices.Contains(config.Profiles, ""):
-		return wire.Errorf(wire.CodeInvalidRequest, "%s has an empty name", headerProfile)
-	case config.Session == "":
-		id, err := clientID(w, r)
-		if err != nil {
-			return err
-		}
-		config.Session, config.Versions = mcp.ClientSession(id), versionsWithHandshake
 	}
+	if slices.Contains(config.Profiles, "") {
+		return wire.Errorf(wire.CodeInvalidRequest, "%s has an empty name", headerProfile)
+	}
+	id := r.Header.Get(headerClient)
+	if handshake := findMethod(messages, "initialize"); handshake != nil && id == "" {
+		id = newClientID(handshake)
+		w.Header().Set(headerClient, id)
+	}
+	_, config.Host, _ = strings.Cut(id, hostSeparator)
+	if config.Session != "" {
+		return config.Validate()
+	}
+	// Such a call would get a sandbox that no later one finds. In a later version of MCP, the SDK refuses it, and names those that are served.
+	if id == "" && findMethod(messages, "tools/call") != nil && r.Header.Get(headerVersion) < firstVersionWithoutHandshake {
+		return wire.Errorf(wire.CodeInvalidRequest, "the call has no session: send the %s that initialize returned, or name a session with the header %s",
+			headerClient, headerSession)
+	}
+	config.Session, config.Versions = mcp.ClientSession(cmp.Or(id, rand.Text())), versionsWithHandshake
 	return config.Validate()
 }
 
-// clientID returns the id that a request has, or gives it one at a handshake. No gateway stores it, so it outlives each.
-func clientID(w http.ResponseWriter, r *http.Request) (string, error) {
-	if id := r.Header.Get(headerClient); id != "" {
-		return id, nil
+// newClientID ends in the name of a host whose results differ. No gateway stores the id, so it outlives each.
+func newClientID(handshake *jsonrpc.Request) string {
+	var params sdk.InitializeParams
+	if json.Unmarshal(handshake.Params, &params) == nil && params.ClientInfo != nil && mcp.HidesImages(params.ClientInfo.Name) {
+		return rand.Text() + hostSeparator + params.ClientInfo.Name
 	}
-	body, err := io.ReadAll(r.Body)
-	if err != nil {
-		return "", err
-	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	methods, id := methodsOf(body), rand.Text()
-	switch {
-	case slices.Contains(methods, "initialize"):
-		w.Header().Set(headerClient, id)
-	case slices.Contains(methods, "tools/call"): // it would get a sandbox that no later call finds
-		return "", wire.Errorf(wire.CodeInvalidRequest, "the call has no session: send the %s that initialize returned, or name a session with the header %s",
-			headerClient, headerSession)
-	}
-	return id, nil
+	return rand.Text()
 }
 
-// methodsOf reads a JSON-RPC message, or a batch of them. The SDK refuses what is malformed.
-func methodsOf(body []byte) (methods []string) {
-	batch := make([]struct{ Method string }, 1)
-	if json.Unmarshal(body, &batch[0]) != nil {
-		_ = json.Unmarshal(body, &batch)
+func findMethod(messages []*jsonrpc.Request, method string) *jsonrpc.Request {
+	if i := slices.IndexFunc(messages, func(m *jsonrpc.Request) bool { return m.Method == method }); i >= 0 {
+		return messages[i]
 	}
-	for _, message := range batch {
-		methods = append(methods, message.Method)
-	}
-	return methods
+	return nil
 }

@@ -85,6 +85,14 @@ func WriteFrom(remote string, content *io.SectionReader, mode fs.FileMode) Actio
 	return a
 }
 
+// Edit replaces text in a file, whole or not at all. The file keeps its mode, owner, byte-order mark and line endings.
+// The result's stdout names the lines. So does its error, if the old text is repeated or only nearly there.
+func Edit(remote string, edit wire.Edit) Action {
+	a := onPath(wire.OpEdit, remote)
+	a.request.Edit = &edit
+	return a
+}
+
 // Get copies a file or a folder out of the sandbox, once its hash has been
 // checked. A file goes into local if that is a folder. Symlinks that lead out
 // of a folder are left out, with a notice, and so is all that would make git run a program.

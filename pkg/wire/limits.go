@@ -10,6 +10,7 @@ const (
 	MaxOutputBytes  = 256 << 10 // kept in a result, for each stream
 	MaxDisplayBytes = 8 << 20   // the outputs of one cell
 	MaxFileBytes    = 1 << 30   // one file, folder or stdin
+	MaxEditBytes    = 8 << 20   // a file that is edited
 	MaxPathBytes    = 4096      // a path or a cwd
 	MaxSpecBytes    = 256       // one package of an install
 	MaxImageBytes   = 512       // a reference to an image

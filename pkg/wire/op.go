@@ -22,6 +22,7 @@ const (
 	OpMkdir  Op = "mkdir" // makes Path and its parents
 	OpMove   Op = "mv"    // renames Path to To
 	OpRemove Op = "rm"    // removes Path and all below it
+	OpEdit   Op = "edit"  // makes an Edit in the file at Path, and says where on stdout
 
 	OpShell   Op = "shell"   // runs a shell, or a command, on a terminal
 	OpForward Op = "forward" // carries connections to Port, as yamux streams over its input and stdout
@@ -90,6 +91,7 @@ var operations = map[Op]operation{
 	OpMkdir:  {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
 	OpMove:   {Protocol1, classFile, "image snapshot mounts as anywhere path to", validateMove},
 	OpRemove: {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
+	OpEdit:   {Protocol10, classFile, "image snapshot mounts as anywhere path edit", validateEdit},
 
 	OpShell:   {Protocol3, classCode, "image snapshot mounts as command argv env cwd stream_input terminal", validateShell},
 	OpForward: {Protocol3, classOther, "port stream_input", validateForward},
@@ -158,7 +160,7 @@ func (o Op) MovesSnapshot() bool {
 // NeedsProfile reports whether o is judged by its profile's policy.
 func (o Op) NeedsProfile() bool { return operations[o].class != classSession && !o.IsQuery() }
 
-// SandboxOps lists the operations that reach a sandbox in their session's turn.
+// SandboxOps lists the operations that reach a sandbox in their session's turn. It leaves out OpEdit, which takes a guest.
 func SandboxOps() []Op {
 	return []Op{OpRun, OpCode, OpInstall, OpPut, OpGet, OpList, OpStat, OpMkdir, OpMove, OpRemove}
 }

@@ -33,7 +33,7 @@ func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol
 // fieldsProtocol returns the version that brought the newest of the fields that r sets.
 func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
-	case r.Snapshot != "", len(r.Mounts) > 0, r.Save != nil, r.Steps:
+	case r.Snapshot != "", len(r.Mounts) > 0, r.Save != nil, r.Steps, r.Edit != nil:
 		return Protocol10
 	case r.Image != "", r.As != "", len(r.Conditions) > 0, r.Anywhere && r.File != nil && r.File.Folder:
 		return Protocol9

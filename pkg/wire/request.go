@@ -56,6 +56,7 @@ type ExecutionRequest struct {
 	Path string   `msgpack:"path,omitempty"` // relative to the workspace, or absolute within it
 	To   string   `msgpack:"to,omitempty"`
 	File *Content `msgpack:"file,omitempty"` // what a put's input must be
+	Edit *Edit    `msgpack:"edit,omitempty"`
 	// Anywhere lets Path and To be any that a command could open: see AbsolutePath.
 	Anywhere bool `msgpack:"anywhere,omitempty"`
 

@@ -44,6 +44,10 @@ type Request struct {
 	ContentBase64 []byte  `json:"content_base64" ops:"put"`
 	Mode          string  `json:"mode"           ops:"put"`
 
+	OldText    string  `json:"old_text"    ops:"edit"`
+	NewText    *string `json:"new_text"    ops:"edit"`
+	ReplaceAll bool    `json:"replace_all" ops:"edit"`
+
 	Credential string   `json:"credential" name:"true"`
 	Value      *string  `json:"value"      ops:"credential"`
 	For        Duration `json:"for"        ops:"credential"`
@@ -97,7 +101,7 @@ func (r *Request) options() (client.Options, error) {
 
 // ops are those that action knows.
 var ops = []wire.Op{
-	wire.OpCode, wire.OpCredential, wire.OpDestroy, wire.OpGet, wire.OpInstall,
+	wire.OpCode, wire.OpCredential, wire.OpDestroy, wire.OpEdit, wire.OpGet, wire.OpInstall,
 	wire.OpList, wire.OpMkdir, wire.OpMove, wire.OpPut, wire.OpRemove, wire.OpRun, wire.OpStat,
 	wire.OpSnapshot, wire.OpSnapshots, wire.OpRemoveSnapshot, wire.OpFork, wire.OpRestore, wire.OpExport, wire.OpImport, opBuild,
 }
@@ -121,6 +125,11 @@ func (r *Request) action() (client.Action, error) {
 		return client.Install(r.Ecosystem, r.Packages...), nil
 	case wire.OpPut:
 		return r.putAction()
+	case wire.OpEdit:
+		if r.NewText == nil {
+			return client.Action{}, errors.New(`edit needs "new_text"; an empty one removes the old text`)
+		}
+		return client.Edit(r.Path, wire.Edit{Old: r.OldText, New: *r.NewText, All: r.ReplaceAll}), nil
 	case wire.OpGet:
 		if r.Local == "" {
 			return client.ReadFile(r.Path), nil

@@ -42,6 +42,7 @@ func TestRequest_EachOperationTakesItsDocumentedKeys(t *testing.T) {
 		wire.OpPut:     "path local content content_base64 mode",
 		wire.OpGet:     "path local force",
 		wire.OpList:    "path", wire.OpStat: "path", wire.OpMkdir: "path", wire.OpRemove: "path",
+		wire.OpEdit:       "path old_text new_text replace_all",
 		wire.OpMove:       "path to",
 		wire.OpDestroy:    "purge force",
 		wire.OpCredential: "credential value for remove",
@@ -51,7 +52,7 @@ func TestRequest_EachOperationTakesItsDocumentedKeys(t *testing.T) {
 	for _, op := range wire.Ops() {
 		own, offered := documented[op]
 		common := common
-		if slices.Contains(wire.SandboxOps(), op) {
+		if slices.Contains(wire.SandboxOps(), op) || op == wire.OpEdit {
 			common = strings.Replace(common, "groups", "groups image as from mounts", 1)
 		} else if op == wire.OpFork {
 			common = strings.Replace(common, "groups", "groups mounts", 1)
@@ -59,7 +60,7 @@ func TestRequest_EachOperationTakesItsDocumentedKeys(t *testing.T) {
 		if offered && !slices.Equal(keysOf[op], strings.Fields(own+common)) {
 			t.Errorf("%s takes %q, want %q", op, keysOf[op], own+common)
 		}
-		_, err := (&Request{Op: op, Local: "f", Into: []string{"a"}, Credential: "git", Remove: true}).action()
+		_, err := (&Request{Op: op, Local: "f", NewText: new(""), Into: []string{"a"}, Credential: "git", Remove: true}).action()
 		if _, decodes := keysOf[op]; decodes != offered || (err == nil) != offered {
 			t.Errorf("%s decodes: %v, and its action gives %v; want both only if it is documented", op, decodes, err)
 		}
@@ -83,6 +84,9 @@ func TestRequest_EachKeyHasAnEffect(t *testing.T) {
 			plain := Request{Op: op}
 			if op == wire.OpPut {
 				plain.Content = new("content")
+			}
+			if op == wire.OpEdit && key != "new_text" {
+				plain.NewText = new("")
 			}
 			if op == wire.OpCredential {
 				plain.Credential, plain.Remove = "git", key == "credential"

@@ -93,6 +93,9 @@ func (c *Client) Transparent() bool { return c.welcome.Transparent }
 // PlainHTTP reports whether the guest's proxy carries requests for http:// URLs.
 func (c *Client) PlainHTTP() bool { return c.welcome.PlainHTTP }
 
+// Syncs reports whether the guest edits files, and keeps folders in step.
+func (c *Client) Syncs() bool { return c.welcome.Syncs }
+
 // Pauses reports whether the guest can pause its jobs.
 func (c *Client) Pauses() bool { return c.welcome.Pauses }
 

@@ -148,8 +148,7 @@ func (a anywhere) get(p string, out io.Writer) (got download, err error) {
 	if err != nil {
 		return got, err
 	}
-	// O_NONBLOCK, or opening a FIFO would wait for a writer.
-	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	f, err := os.OpenFile(name, readFlags, 0)
 	if err != nil {
 		return got, err
 	}

@@ -64,7 +64,9 @@ func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
 	var got download
 	switch op.Op { //nolint:exhaustive // the default is right for any other
 	case wire.OpPut:
-		err = w.put(op.Path, op.Content, stdin, t.Staging)
+		err = w.put(upload{path: op.Path, want: op.Content, in: stdin}, t.Staging)
+	case wire.OpEdit:
+		err = edit(w, op.Path, op.Edit, t.Staging, stdout)
 	case wire.OpGet:
 		got, err = w.get(op.Path, stdout)
 	case wire.OpList:
@@ -113,7 +115,8 @@ func (t Task) placed() stream.FileOp {
 
 // operations take paths as the request gives them.
 type operations interface {
-	put(p string, want *wire.Content, in io.Reader, staging string) error
+	open(p string) (*os.File, error)
+	put(u upload, staging string) error
 	get(p string, out io.Writer) (download, error)
 	list(p string, out io.Writer) error
 	stat(p string, out io.Writer) error

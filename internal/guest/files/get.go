@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"syscall"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/guest/stream"
@@ -27,8 +26,7 @@ func (w workspace) get(p string, out io.Writer) (download, error) {
 	if err != nil {
 		return download{}, err
 	}
-	// O_NONBLOCK, or opening a FIFO would wait for a writer.
-	f, err := w.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := w.OpenFile(name, readFlags, 0)
 	if err != nil {
 		return download{}, err
 	}

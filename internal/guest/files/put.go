@@ -78,8 +78,17 @@ func (w workspace) discard(staging string) {
 	_ = w.Remove(path.Dir(staging))
 }
 
-func (w workspace) put(p string, want *wire.Content, in io.Reader, staging string) error {
-	name, err := w.resolve(p, followLast)
+// An upload is what a put writes.
+type upload struct {
+	path string
+	want *wire.Content
+	in   io.Reader
+	// edited, if set, describes the file that the input was made from.
+	edited fs.FileInfo
+}
+
+func (w workspace) put(u upload, staging string) error {
+	name, err := w.resolve(u.path, followLast)
 	if err != nil {
 		return err
 	}
@@ -92,16 +101,19 @@ func (w workspace) put(p string, want *wire.Content, in io.Reader, staging strin
 		}
 		defer root.Close()
 		rest, _ = beneath(folder, path.Join(w.Name(), name))
-		return workspace{root}.putHere(p, rest, want, in, newOutsideFolder())
+		return workspace{root}.putHere(u, rest, newOutsideFolder())
 	}
-	return w.putAt(p, name, want, in, staging, func() { signal.Ignore(StopSignal) })
+	return w.putAt(u, name, staging, func() { signal.Ignore(StopSignal) })
 }
 
-// putAt writes to name, which is p resolved. It calls commit once the input has ended, before it changes anything.
-func (w workspace) putAt(p, name string, want *wire.Content, in io.Reader, staging string, commit func()) error {
+// putAt writes to name, which is u's path resolved. It calls commit once the input has ended, before it changes anything.
+func (w workspace) putAt(u upload, name, staging string, commit func()) error {
 	old, _ := w.Lstat(name) // nil if there is none; Merge reports any other fault
 	defer w.discard(staging)
-	err := w.stage(p, want, in, staging, old)
+	err := w.stage(u, staging, old)
+	if err == nil && u.edited != nil {
+		err = w.inherit(u, staging, name)
+	}
 	commit()
 	if err != nil {
 		return err
@@ -116,12 +128,13 @@ func (w workspace) putAt(p, name string, want *wire.Content, in io.Reader, stagi
 	}
 	// The staging folder lies in this one, whose time its removal changes.
 	w.discard(staging)
-	_ = w.Chtimes(name, time.Time{}, want.ModTime()) // only its owner may
+	_ = w.Chtimes(name, time.Time{}, u.want.ModTime()) // only its owner may
 	return nil
 }
 
 // stage writes and checks the input of a put. old is what it will replace, or nil.
-func (w workspace) stage(p string, want *wire.Content, in io.Reader, staging string, old fs.FileInfo) error {
+func (w workspace) stage(u upload, staging string, old fs.FileInfo) error {
+	p, want := u.path, u.want
 	switch {
 	case want == nil:
 		return invalid("put needs the size and hash of its input")
@@ -132,7 +145,7 @@ func (w workspace) stage(p string, want *wire.Content, in io.Reader, staging str
 		return err
 	}
 	got := NewMeter()
-	in = bufio.NewReaderSize(io.TeeReader(io.LimitReader(in, want.Size+1), got), stream.MaxPayloadBytes)
+	in := bufio.NewReaderSize(io.TeeReader(io.LimitReader(u.in, want.Size+1), got), stream.MaxPayloadBytes)
 	stage := w.stageFile
 	if want.Folder {
 		stage = w.stageFolder

@@ -2,7 +2,6 @@ package files
 
 import (
 	"crypto/rand"
-	"io"
 	"os"
 	"os/signal"
 	"path"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
-	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 const (
@@ -24,17 +22,18 @@ const (
 	outsideSuffix = ".outside"
 )
 
-func (a anywhere) put(p string, want *wire.Content, in io.Reader, staging string) error {
-	name, err := a.resolveTree(p, followLast)
+func (a anywhere) put(u upload, staging string) error {
+	name, err := a.resolveTree(u.path, followLast)
 	if err != nil {
 		return err
 	}
 	top, _ := realPath(a.workspace.Name(), followLast) // it is open
 	if rest, inside := beneath(top, name); inside {
-		return a.workspace.put(rest, want, in, staging)
+		u.path = rest
+		return a.workspace.put(u, staging)
 	}
 	if old, err := os.Stat(name); err == nil && !old.IsDir() && !old.Mode().IsRegular() {
-		return invalid("%.200q is neither a file nor a folder, and cannot be replaced", p)
+		return invalid("%.200q is neither a file nor a folder, and cannot be replaced", u.path)
 	}
 	folder := nearestFolder(name)
 	root, err := os.OpenRoot(folder)
@@ -49,14 +48,14 @@ func (a anywhere) put(p string, want *wire.Content, in io.Reader, staging string
 		defer a.workspace.discard(staging)
 	}
 	rest, _ := beneath(folder, name)
-	return workspace{root}.putHere(p, rest, want, in, own)
+	return workspace{root}.putHere(u, rest, own)
 }
 
 func newOutsideFolder() string { return outsidePrefix + rand.Text() }
 
 // putHere stages a put in a new folder of w, and removes that itself if it is told to stop.
-func (w workspace) putHere(p, name string, want *wire.Content, in io.Reader, own string) error {
-	return w.putAt(p, name, want, in, path.Join(own, outsideName), removeAtStop(w.Root, own))
+func (w workspace) putHere(u upload, name, own string) error {
+	return w.putAt(u, name, path.Join(own, outsideName), removeAtStop(w.Root, own))
 }
 
 // nearestFolder returns an absolute name if it is a folder, and else the last folder on the way to it.

@@ -29,7 +29,7 @@ func (j *job) runFileOp(options *Options, spec *stream.Job) stream.Exit {
 	exit := j.runStoppedBy(stopFileHelper, options, &helper, func(p []byte) {
 		report = append(report, p[:min(len(p), stream.MaxReplyBytes/2-len(report))]...)
 	})
-	if task.FileOp.Op == wire.OpPut && exit.Code != 0 {
+	if (task.FileOp.Op == wire.OpPut || task.FileOp.Op == wire.OpEdit) && exit.Code != 0 {
 		files.ClearStaging(task.Workspace, task.Staging, options.withRights)
 	}
 	// A cancel or a timeout that comes too late leaves the operation completed.

@@ -37,6 +37,8 @@ type Welcome struct {
 	Transparent bool `msgpack:"transparent,omitempty"`
 	// PlainHTTP says that its proxy turns a request for an http:// URL into a CONNECT.
 	PlainHTTP bool `msgpack:"plain_http,omitempty"`
+	// Syncs says that it edits files, and heeds all that a FileOp says of keeping a folder in step.
+	Syncs bool `msgpack:"syncs,omitempty"`
 	// Pauses and HasVolume say that it takes Request.Pause and Request.Volume.
 	Pauses    bool `msgpack:"pauses,omitempty"`
 	HasVolume bool `msgpack:"has_volume,omitempty"`
@@ -232,6 +234,7 @@ type FileOp struct {
 	Path    string        `msgpack:"path"`
 	To      string        `msgpack:"to,omitempty"`
 	Content *wire.Content `msgpack:"content,omitempty"`
+	Edit    *wire.Edit    `msgpack:"edit,omitempty"`
 	// Anywhere lets Path and To, which are then absolute, leave the workspace. A guest that ignores it refuses those that do.
 	Anywhere bool `msgpack:"anywhere,omitempty"`
 	// GivenPath and GivenTo are then the paths as the request has them, for a guest that knows the job's home and working folder.

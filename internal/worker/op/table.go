@@ -35,6 +35,7 @@ var table = map[wire.Op]row{
 	wire.OpStat:   {traits: traits{FreesDisk: true, Brief: true}},
 	wire.OpMkdir:  {},
 	wire.OpMove:   {},
+	wire.OpEdit:   {},
 	wire.OpRemove: {traits: traits{FreesDisk: true, Brief: true}},
 
 	wire.OpShell:   {traits: traits{Order: schedule.OutOfTurn}},

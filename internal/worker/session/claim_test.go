@@ -46,6 +46,7 @@ var scenarios = []scenario{
 	{earlier: command, subject: wire.ExecutionRequest{Op: wire.OpMkdir, Path: "a"}},
 	{earlier: command, subject: wire.ExecutionRequest{Op: wire.OpMove, Path: "a", To: "b"}},
 	{earlier: command, subject: wire.ExecutionRequest{Op: wire.OpRemove, Path: "a"}},
+	{earlier: command, subject: wire.ExecutionRequest{Op: wire.OpEdit, Path: "a", Edit: &wire.Edit{Old: "a"}}},
 	{subject: wire.ExecutionRequest{Op: wire.OpShell, Terminal: terminal, StreamInput: true}},
 	{earlier: server, subject: wire.ExecutionRequest{Op: wire.OpForward, Port: 80, StreamInput: true}},
 	{earlier: server, subject: wire.ExecutionRequest{Op: wire.OpSignal, Target: earlierID, Signal: "TERM"}},

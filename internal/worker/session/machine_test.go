@@ -55,7 +55,7 @@ type provider struct {
 
 func (p provider) Capabilities() wire.Capabilities {
 	return wire.Capabilities{
-		Operations: slices.Concat(wire.SandboxOps(), wire.ConcurrentOps()), Languages: []string{"python"}, Ecosystems: []string{"python"},
+		Operations: slices.Concat(wire.SandboxOps(), wire.ConcurrentOps(), []wire.Op{wire.OpEdit}), Languages: []string{"python"}, Ecosystems: []string{"python"},
 		Background: true, Movable: true, Collects: p.guest, Brokered: p.brokered, Snapshots: true, Mounts: true,
 	}
 }

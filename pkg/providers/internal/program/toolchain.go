@@ -24,7 +24,7 @@ func (t Toolchain) Capabilities() wire.Capabilities {
 		contexts = []string{languagePython}
 	}
 	return wire.Capabilities{
-		Operations: append(wire.SandboxOps(), wire.ConcurrentOps()...),
+		Operations: slices.Concat(wire.SandboxOps(), wire.ConcurrentOps(), []wire.Op{wire.OpEdit}),
 		Collects:   true, Background: true, Conditions: true, Contexts: contexts,
 		Languages:  slices.Sorted(maps.Keys(t.Runtimes)),
 		Ecosystems: slices.Sorted(maps.Keys(t.Installers)),

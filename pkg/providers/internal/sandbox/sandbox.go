@@ -105,6 +105,11 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	if err != nil && !job.Collect {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
 	}
+	if p.File != nil && !s.guest.Syncs() {
+		if refusal := adaptToOlderGuest(job); refusal != nil {
+			return providers.Exit{Status: wire.StatusRefused, Error: refusal}, nil
+		}
+	}
 	if job.Fresh && s.guest.MayHold(ctx, job.Seq) {
 		return providers.Exit{}, cmp.Or(ctx.Err(), providers.ErrForgotten)
 	}

@@ -6,6 +6,11 @@ def _load() -> None:
     """Run the file that is the first argument as Python would, but with the working folder first on the path."""
     import sys
 
+    # These are loaded already. An import could find a file of the working folder's instead.
+    getcwd, machinery = sys.modules["posix"].getcwd, sys.modules["_frozen_importlib_external"]
+    if sys.path[:1] == [""]:  # which would follow a chdir
+        sys.path[0] = getcwd()
+
     del sys.argv[0]
     path = sys.argv[0]
     with open(path, "rb") as file:
@@ -18,7 +23,7 @@ def _load() -> None:
 
     sys.excepthook = report
     del globals()["_load"]
-    globals().update(__file__=path, __cached__=None)
+    globals().update(__file__=path, __cached__=None, __loader__=machinery.SourceFileLoader("__main__", path))
     exec(compile(source, path, "exec"), globals())
 
 

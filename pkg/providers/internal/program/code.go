@@ -26,8 +26,6 @@ var (
 	nodeLoader string
 	//go:embed script.sh
 	scriptThroughShell string
-	//go:embed interpreter.py
-	pythonInterpreter string
 )
 
 // extensions are for runtimes that go by a file's name. Any other language's name is its extension.

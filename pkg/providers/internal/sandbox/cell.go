@@ -11,6 +11,9 @@ import (
 
 const maxDisplays = 1024
 
+// cleared is the type of a display that stands for clear_output. It drops those before it.
+const cleared = "sandyard/cleared"
+
 var displayHeader = regexp.MustCompile(`^([a-z]{1,20}/[a-z0-9.+-]{1,80}) (\d{1,8}) (\d{1,6}) ([01])\n`)
 
 // parseDisplays stops at one that is malformed, cut short or over the limits. An exception may follow the last.
@@ -28,6 +31,9 @@ func parseDisplays(data []byte) (displays []wire.Display, raised *wire.Exception
 		}
 		displays = append(displays, wire.Display{Mime: string(header[1]), Data: data[:size:size], Item: item, Value: header[4][0] == '1'})
 		data = data[size:]
+		if string(header[1]) == cleared {
+			displays = nil
+		}
 	}
 	return displays, parseException(data)
 }

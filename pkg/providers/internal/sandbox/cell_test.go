@@ -48,3 +48,11 @@ func TestParseDisplays_AnExceptionFollowsTheLast(t *testing.T) {
 		}
 	}
 }
+
+func TestParseDisplays_DropsWhatWasCleared(t *testing.T) {
+	t.Parallel()
+	got, _ := parseDisplays([]byte("text/plain 1 0 0\na" + cleared + " 0 1 0\ntext/plain 1 0 0\nb"))
+	if want := []wire.Display{{Mime: "text/plain", Data: []byte("b")}}; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}

@@ -14,6 +14,7 @@ const plainText = "text/plain"
 
 var endingByMime = map[string]string{
 	"image/png": ".png", "image/jpeg": ".jpg", "image/svg+xml": ".svg", "text/html": ".html", "text/markdown": ".md", "text/latex": ".tex", plainText: ".txt",
+	"image/gif": ".gif", "image/webp": ".webp", "text/csv": ".csv", "application/pdf": ".pdf", "application/json": ".json", "application/javascript": ".js",
 }
 
 // saveOutputs writes each to a file that is not there yet, so that one folder can serve many cells.

@@ -62,10 +62,10 @@ func (t *text) send(n int) error {
 	return t.out.send(line{"type": t.kind, "text": part, "timestamp": time.Now().UnixNano()})
 }
 
-// formats names the field of a result for each type of output. All but the binary ones are text.
+// formats names the field of a result for each type of output. Each is text, but for JSON and the binary ones.
 var formats = map[string]string{
 	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex", "image/svg+xml": "svg",
-	"image/png": "png", "image/jpeg": "jpeg",
+	"image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf", "application/json": "json", "application/javascript": "javascript",
 }
 
 func resultsOf(outputs []wire.Display) (results []line) {
@@ -74,8 +74,10 @@ func resultsOf(outputs []wire.Display) (results []line) {
 			results = append(results, line{"type": "result", "is_main_result": d.Value})
 		}
 		switch result, format := results[len(results)-1], formats[d.Mime]; {
-		case format == "png", format == "jpeg":
+		case format == "png", format == "jpeg", format == "pdf":
 			result[format] = d.Data
+		case format == "json" && json.Valid(d.Data):
+			result[format] = json.RawMessage(d.Data)
 		case format != "":
 			result[format] = string(d.Data)
 		}

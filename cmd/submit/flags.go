@@ -95,13 +95,14 @@ type environmentFlags struct {
 type programFlags struct {
 	sandboxFlags
 	environmentFlags
-	Stdin      bool `help:"Send our stdin; otherwise the job's is empty."`
-	Background bool `help:"Print the task, and free the session's turn once the job has started."`
+	Context    string `placeholder:"NAME" help:"Keep the folder and variables between calls, in the shell or the Python or Node interpreter of that name."`
+	Stdin      bool   `help:"Send our stdin; otherwise the job's is empty."`
+	Background bool   `help:"Print the task, and free the session's turn once the job has started."`
 }
 
 func (f *programFlags) options() client.Options {
 	o := f.sandboxFlags.options()
-	o.Env, o.Cwd, o.Background = f.Env, f.Cwd, f.Background
+	o.Env, o.Cwd, o.Context, o.Background = f.Env, f.Cwd, f.Context, f.Background
 	if f.Stdin {
 		o.Stdin = os.Stdin
 	}

@@ -30,7 +30,6 @@ func (c *runCommand) Run(a *app) error {
 type codeCommand struct {
 	programFlags
 	Language string `short:"l" placeholder:"NAME" help:"python, node, bash, or another that the profile has. Default: by the file's ending, else python."`
-	Context  string `placeholder:"NAME" help:"Keep variables between calls, in the Python interpreter of that name."`
 	outDirFlag
 	File   string `short:"f" placeholder:"FILE" help:"Read the source from a file."`
 	Source string `arg:"" optional:"" help:"The source, or - to read it from stdin."`
@@ -48,9 +47,7 @@ func (c *codeCommand) Run(a *app) error {
 	if c.OutDir != "" && c.Context == "" {
 		return errors.New("--out-dir needs --context: only code in a context has outputs")
 	}
-	o := c.options()
-	o.Context = c.Context
-	return a.do(client.Code(language, source), o)
+	return a.do(client.Code(language, source), c.options())
 }
 
 func (c *codeCommand) source() (string, error) {

@@ -54,8 +54,8 @@ type Options struct {
 	// Background frees the session's turn once the command or code has started, and Do returns
 	// about then. With no Stdin, the job's stays open for Task.Write.
 	Background bool
-	// Context names a Python interpreter that keeps its variables from one Code to the next.
-	// Result.Outputs then holds the last expression's value, and any figures and tables.
+	// Context names a shell that keeps its folder and variables from one command to the next, or a Python or Node
+	// interpreter that keeps those of Code. Result.Outputs then holds the last expression's value, and any figures and tables.
 	Context string
 
 	// Env and Cwd are for commands and code.

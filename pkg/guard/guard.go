@@ -134,8 +134,8 @@ func checkCapabilities(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Er
 		return unsupported("the provider of profile %q cannot both read and write a file, as an edit does", profile.Name)
 	case r.Op == wire.OpCode && !slices.Contains(can.Languages, r.Language):
 		return missingProgram("runtime", r.Language, can.Languages, profile, "language_runtimes")
-	case r.Context != "" && !slices.Contains(can.Contexts, r.Language):
-		return unsupported("the provider of profile %q has no contexts for %.40q (it has them for: %s)", profile.Name, r.Language, list(can.Contexts))
+	case r.Context != "" && !slices.Contains(can.Contexts, r.ContextLanguage()):
+		return unsupported("the provider of profile %q has no contexts for %.40q (it has them for: %s)", profile.Name, r.ContextLanguage(), list(can.Contexts))
 	case r.Background && !can.Background:
 		return unsupported("the provider of profile %q cannot run background jobs", profile.Name)
 	case r.Op == wire.OpInstall && !slices.Contains(can.Ecosystems, r.InstallEcosystem()):

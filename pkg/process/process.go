@@ -100,18 +100,50 @@ type Epoch int
 // Now returns the present Epoch.
 func Now() Epoch { return Epoch(newestPid()) }
 
+// precedes reports whether a process started between the epoch and now. Pids wrap around.
+func (since Epoch) precedes(pid int, now Epoch) bool {
+	switch {
+	case since == 0 || now == 0:
+		return Epoch(pid) > since
+	case now < since:
+		return Epoch(pid) > since || Epoch(pid) <= now
+	}
+	return Epoch(pid) > since && Epoch(pid) <= now
+}
+
+// SignalAlone sends a signal to the process, and not to its group.
+func (p *Process) SignalAlone(signal syscall.Signal) {
+	if p.running() {
+		_ = syscall.Kill(p.pid, signal) // it may have ended since
+	}
+}
+
+// SignalSince sends a signal to the descendants that started since an epoch, unless an older
+// descendant started them. It reports whether there may be any. Signal 0 only asks that.
+func (p *Process) SignalSince(since Epoch, signal syscall.Signal) (found bool) {
+	all, err := table()
+	family := slices.DeleteFunc(p.family(all), func(e entry) bool { return e.pid == p.pid || e.ended })
+	now := Now()
+	spared := withDescendants(family, func(e entry) bool { return !since.precedes(e.pid, now) })
+	// Parents go first, or a shell would report its child's end and start the next command.
+	slices.SortFunc(family, func(a, b entry) int { return a.pid - b.pid })
+	for _, e := range family {
+		if !slices.Contains(spared, e) && syscall.Kill(e.pid, signal) == nil {
+			found = true
+		}
+	}
+	return found || err != nil
+}
+
 // Interrupt sends SIGINT to the process alone, and kills those of its descendants
 // that started since an epoch. It reports whether they had ended within a time.
 func (p *Process) Interrupt(since Epoch, within time.Duration) bool {
-	if p.running() {
-		_ = syscall.Kill(p.pid, syscall.SIGINT)
-	}
+	p.SignalAlone(syscall.SIGINT)
 	for deadline := time.Now().Add(within); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		all, err := table()
 		now, found := Now(), err != nil
 		for _, e := range p.family(all) {
-			young := Epoch(e.pid) > since || now < since && Epoch(e.pid) <= now // pids wrap around
-			if young && e.pid != p.pid && !e.ended && syscall.Kill(e.pid, syscall.SIGKILL) == nil {
+			if since.precedes(e.pid, now) && e.pid != p.pid && !e.ended && syscall.Kill(e.pid, syscall.SIGKILL) == nil {
 				found = true
 			}
 		}

@@ -80,7 +80,7 @@ const (
 const commonFields = "op profile session user groups timeout_ms policy retry_safe existing"
 
 var operations = map[Op]operation{
-	OpRun:     {Protocol1, classCode, "image snapshot mounts as command argv env cwd input stream_input background", validateRun},
+	OpRun:     {Protocol1, classCode, "image snapshot mounts as command argv env cwd input stream_input background context", validateRun},
 	OpCode:    {Protocol1, classCode, "image snapshot mounts as language code env cwd input stream_input background context", validateCode},
 	OpInstall: {Protocol1, classCode, "image snapshot mounts as ecosystem packages dry_run conditions", validateInstall},
 

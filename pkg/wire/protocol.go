@@ -35,6 +35,8 @@ func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
 	case r.Snapshot != "", len(r.Mounts) > 0, r.Save != nil, r.Steps, r.Edit != nil:
 		return Protocol10
+	case r.ContextLanguage() == ContextShell, r.ContextLanguage() == ContextNode:
+		return Protocol10
 	case r.Image != "", r.As != "", len(r.Conditions) > 0, r.Anywhere && r.File != nil && r.File.Folder:
 		return Protocol9
 	case r.Credential != "", r.Sealed != nil, len(r.Fingerprint) > 0, r.Remove:

@@ -35,7 +35,7 @@ type ExecutionRequest struct {
 	Env      map[string]string `msgpack:"env,omitempty"`
 	Cwd      string            `msgpack:"cwd,omitempty"` // relative to the workspace, or absolute
 
-	// Context names an interpreter that keeps its variables from one piece of code to the next.
+	// Context names an interpreter or a shell that keeps its variables from one job to the next. Each language has its own names.
 	Context string `msgpack:"context,omitempty"`
 	// Background frees the session's turn once the job has started. With no Input, its stdin stays open for writes.
 	Background bool      `msgpack:"background,omitempty"`

@@ -9,7 +9,7 @@ import (
 // These check the fields of one operation each. The table in op.go names them.
 
 func validateRun(r *ExecutionRequest) error {
-	return cmp.Or(validateBackground(r), validateCommand(r), validateEnvironment(r))
+	return cmp.Or(validateBackground(r), text("the context's name", r.Context, MaxNameBytes), validateCommand(r), validateEnvironment(r))
 }
 
 func validateCode(r *ExecutionRequest) error {
@@ -27,7 +27,7 @@ func validateShell(r *ExecutionRequest) error {
 func validateBackground(r *ExecutionRequest) error {
 	switch {
 	case r.Background && r.Context != "":
-		return invalid("code in a context cannot run in the background")
+		return invalid("a job in a context cannot run in the background; leave out the context, or end a shell command with &")
 	case r.Background && r.StreamInput:
 		return invalid("a background job's input must fit in its request, or be written to it later")
 	}

@@ -27,8 +27,18 @@ func TestContexts(t *testing.T) {
 		cell.submit("code", "1 +").WantStatus(1).WantInStderr("SyntaxError", "<cell ")
 		cell.submit("code", "raise SystemExit(3)").WantStatus(3)
 		cell.submit("code", "n").Want(0, "6\n")
-		cell.wantRefusal(wire.CodeCapabilityUnsupported, "code", "-l", "bash", "true")
+		cell.wantRefusal(wire.CodeCapabilityUnsupported, "code", "-l", "ruby", "true")
 		cell.wantRefusal(wire.CodeInvalidRequest, "code", "--background", "1")
+	})
+	subtest(t, f, "commands, bash code and batch lines share a shell", func(t *testing.T, s shell) {
+		lasting := s.with("--context", "main")
+		lasting.submit("run", "--", "mkdir d; v=1").Want(0, "")
+		lasting.submit("code", "-l", "bash", "--cwd", "d", "declare -a list=($v 2)").Want(0, "")
+		lasting.submit("code", "v = 'Python has its own'").Want(0, "")
+		line := `{"op":"run","session":"batch","context":"main","command":"n=$((n + 1)); echo $n"}` + "\n"
+		wantContains(t, s.feed(line+line, "batch").WantStatus(0).Stdout, `"stdout":"1\n"`, `"stdout":"2\n"`)
+		lasting.wantRefusal(wire.CodeInvalidRequest, "run", "--background", "true")
+		lasting.submit("run", "--", "echo ${PWD##*/} ${list[@]}; exit 3").Want(3, "d 1 2\n").WantInStderr("context_reset")
 	})
 	subtest(t, f, "five hundred cells in ten sessions", func(t *testing.T, s shell) {
 		var lines strings.Builder

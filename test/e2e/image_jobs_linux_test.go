@@ -73,6 +73,9 @@ func TestImage_RunsEachJobAsItsUser(t *testing.T) {
 		sh.submit("code", "--context", "c", "import os; n = os.getuid(); print(os.environ['HOME'], file=open('/dev/stdout', 'w'))").Want(0, "/home/app\n")
 		wantContains(t, sh.with("--as", "root").wantRefusal(wire.CodeInvalidRequest, "code", "--context", "c", "n"), `"app"`)
 		sh.submit("code", "--context", "c", "print(n, file=open('/dev/stdout', 'w'), flush=True)").Want(0, "1234\n")
+		sh.submit("run", "--context", "c", "u=$(id -u)").Want(0, "")
+		wantContains(t, sh.with("--as", "root").wantRefusal(wire.CodeInvalidRequest, "run", "--context", "c", "true"), `"app"`)
+		sh.submit("run", "--context", "c", "echo $u $HOME >/dev/stdout").Want(0, "1234 /home/app\n")
 	})
 
 	subtest(t, f, "OnATerminalAndForFiles", func(_ *testing.T, sh shell) {

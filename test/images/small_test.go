@@ -22,6 +22,9 @@ func TestBusybox_RunsFromAnIndex(t *testing.T) {
 		f := providertest.NewFleet(t, bin, r.config(t, policy, ""))
 		f.Submit(t, "run", "--image", busybox.Tagged, "--", "cat task; echo $LEVEL; test ! -e /bin/vi").Want(0, "solve it\n3\n")
 		f.Submit(t, "run", "--", "id -un; if touch /bin/new; then echo written; fi").Want(0, want)
+		f.Submit(t, "run", "--context", "c", "--", "cd /bin; v=1").Want(0, "")
+		f.Submit(t, "run", "--context", "c", "--timeout", "1s", "--", "while :; do :; done").WantStatus(124)
+		f.Submit(t, "run", "--context", "c", "--", "echo $PWD $v").Want(0, "/bin 1\n")
 	}
 }
 

@@ -93,6 +93,11 @@ func TestRunningWorkSurvivesAnUpgrade(t *testing.T) {
 			agent.undisturbed(variables, "code", "--context", "c", cell)
 			agent.undisturbed("main\n", "code", "-l", "bash", `[[ ${BASH_SOURCE[0]} == "$0" ]] && echo main`)
 
+			// The release's guest would take a shell's command for Python.
+			lasting := agent.command("run", "--context", "c", "--", "true")
+			lasting.Path = filepath.Join(binDir, "submit")
+			providertest.Start(t, lasting).Wait().WantStatus(125).WantInStderr("capability_unsupported", "older worker")
+
 			// Neither a new secret nor a roll back disturbs the sandbox that the release started.
 			token := filepath.Join(t.TempDir(), "token")
 			testfleet.Check(t, os.WriteFile(token, []byte("a-secret-of-some-length"), 0o600))

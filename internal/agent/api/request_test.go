@@ -36,7 +36,7 @@ func TestRequest_EachOperationTakesItsDocumentedKeys(t *testing.T) {
 	t.Parallel()
 	const common = " id op profile session user groups timeout start_within detach retry_safe"
 	documented := map[wire.Op]string{
-		wire.OpRun:     "command argv env cwd stdin stdin_base64 background",
+		wire.OpRun:     "command argv env cwd stdin stdin_base64 background context",
 		wire.OpCode:    "language code env cwd stdin stdin_base64 background context",
 		wire.OpInstall: "ecosystem packages dry_run",
 		wire.OpPut:     "path local content content_base64 mode",

@@ -99,6 +99,11 @@ func (c *Client) Syncs() bool { return c.welcome.Syncs }
 // Pauses reports whether the guest can pause its jobs.
 func (c *Client) Pauses() bool { return c.welcome.Pauses }
 
+// Runs reports whether the guest knows the kind of a program's cell, if that has one.
+func (c *Client) Runs(p *stream.Program) bool {
+	return p.Cell == nil || p.Cell.Kind == stream.CellPython || c.welcome.CellKinds
+}
+
 // Lost is closed when the connection has ended.
 func (c *Client) Lost() <-chan struct{} { return c.session.CloseChan() }
 

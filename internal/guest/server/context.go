@@ -1,10 +1,8 @@
 package server
 
 import (
-	"bytes"
-	"encoding/binary"
+	"bufio"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,66 +26,122 @@ const (
 // contexts are a sandbox's interpreters, the longest unused first. Cells take turns, so they need no lock.
 type contexts []*interpreter
 
-// An interpreter runs one context's cells. Each comes down its socket with a stdin, stdout, stderr
-// and displays of its own, so that nothing of one cell can show in the next. Its exit status comes back.
+// An interpreter runs one context's cells. Each comes down its socket, and has a stdin, stdout and
+// stderr of its own, so that nothing of one cell can show in the next. Its exit status comes back.
 type interpreter struct {
 	name    string
 	user    *account
 	process *process.Process
-	socket  *os.File
+	// requests is the socket too, unless the interpreter reads them from a pipe.
+	socket, requests *os.File
+	answers          *bufio.Reader
+	// cells counts those that it has been given.
+	cells  int
+	isBash bool
+}
+
+// A cell is one job's code, in the form that its kind of interpreter takes.
+type cell interface {
+	// launch starts an interpreter's process, and gives it its end of the socket.
+	launch(in *interpreter, socket *os.File) (*process.Process, error)
+	// run returns the exit status. It fails if the interpreter has ended, or is of no more use.
+	run(in *interpreter) (code int, err error)
+	// interrupt makes run return, and ends the processes that have started since an epoch.
+	interrupt(in *interpreter, since process.Epoch, answered <-chan struct{})
 }
 
 func (cs *contexts) run(j *job, options *Options, spec *stream.Job) (exit stream.Exit) {
-	began, since, stderr := time.Now(), process.Now(), j.output.writer(stream.EventStderr)
+	began, since, program := time.Now(), process.Now(), spec.Program
 	pipes := &pipes{}
+	if program.Cell.Kind != stream.CellPython {
+		pipes.named = &namedPipes{options: options, user: j.user, parents: []string{options.Temp, program.Home}}
+		defer pipes.named.remove()
+	}
 	defer func() {
 		pipes.closeTheirs()
 		j.input.close()
 		exit.OutputCut = j.process != nil && pipes.awaitStragglers(j.process, began.Add(spec.Timeout.Duration()), j.cancelled)
 		pipes.drain()
 	}()
-	files, err1 := j.connect(pipes, spec.HasInput, stderr)
-	displays, err2 := pipes.from(j.output.writer(stream.EventDisplays))
-	cell, err3 := j.encodeCell(options, &spec.Program)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	cell, err := j.newCell(options, spec, pipes)
+	if err != nil {
 		return stream.ExitFor(err)
 	}
-	in := cs.take(spec.Program.Cell.Context)
+	in := cs.take(program.Cell.Context)
 	if in != nil && !in.user.sameAs(j.user) {
 		*cs = append(*cs, in)
 		return stream.ExitFor(wire.Errorf(wire.CodeInvalidRequest, "the context runs as %.80q; name that user, or use another context", in.user.name))
 	}
 	if in == nil {
-		var err error
-		if in, err = j.startInterpreter(options, spec.Program, pipes, files); err != nil {
-			return unstarted(err, stderr)
+		if in, err = startInterpreter(program.Cell.Context, j.user, cell); err != nil {
+			return unstarted(err, j.output.writer(stream.EventStderr))
 		}
-		exit.ResetBefore = wasKnown(options, spec.Program.Home, in.name)
+		exit.ResetBefore = wasKnown(options, program.Home, in.name)
 	}
-	j.user.take(append(files, displays))
 	j.begin(in.process, spec.HasInput)
 
 	var failure error
 	answered := make(chan struct{})
+	in.cells++
 	go func() {
 		defer close(answered)
-		exit.Code, failure = in.exchange(cell, append(files, displays))
+		exit.Code, failure = cell.run(in)
 	}()
+	if spec.HasInput && pipes.named != nil {
+		defer pipes.named.admitReaders()()
+	}
 	status := j.await(answered, spec.Timeout)
 	if status != wire.StatusCompleted {
-		_ = in.socket.SetDeadline(time.Now().Add(interruptGrace))
-		if !in.process.Interrupt(since, interruptGrace) {
-			in.process.Kill()
-		}
+		cell.interrupt(in, since, answered)
 	}
 	<-answered
-	if exit.ResetDuring = failure != nil || closed(in.process.Done()); exit.ResetDuring {
-		exit.Code = in.end()
-	} else {
+	in.setDeadline(time.Time{})
+	isShell := program.Cell.Kind == stream.CellShell
+	exit.ResetDuring = failure != nil || closed(in.process.Done())
+	switch {
+	case !exit.ResetDuring:
 		*cs = append(*cs, in)
+	case isShell && closed(in.process.Done()): // as after any command, what it left in the background lives on
+		in.close()
+		exit.Code, _ = in.process.Wait()
+	default:
+		exit.Code = in.end()
+	}
+	if isShell && status != wire.StatusCompleted {
+		exit.Code = killed
 	}
 	exit.Status, exit.Nanos = status, int64(time.Since(began))
 	return exit
+}
+
+// newCell opens the cell's pipes, and finds its folder.
+func (j *job) newCell(options *Options, spec *stream.Job, pipes *pipes) (cell, error) {
+	stdio, err := j.connect(pipes, spec.HasInput, j.output.writer(stream.EventStderr))
+	if err != nil {
+		return nil, err
+	}
+	parts := cellParts{job: j, options: options, program: spec.Program, pipes: pipes, stdio: stdio}
+	if spec.Program.Dir != "" {
+		if parts.dir, err = j.workingDir(options, spec.Program.Dir); err != nil {
+			return nil, err
+		}
+	}
+	if spec.Program.Cell.Kind == stream.CellShell {
+		return &shellCell{cellParts: parts}, nil
+	}
+	displays, err := pipes.from(j.output.writer(stream.EventDisplays))
+	return &codeCell{parts, displays}, err
+}
+
+// cellParts are what every kind of cell is made of.
+type cellParts struct {
+	job     *job
+	options *Options
+	program stream.Program
+	pipes   *pipes
+	stdio   []*os.File
+	// dir is the folder to change to, if the request names one.
+	dir string
 }
 
 // take removes a live interpreter from the list, or makes room for one.
@@ -97,7 +151,7 @@ func (cs *contexts) take(name string) (in *interpreter) {
 		if *cs = slices.Delete(*cs, i, i+1); !closed(in.process.Done()) {
 			return in
 		}
-		in.socket.Close()
+		in.close()
 	}
 	if len(*cs) == maxContexts {
 		(*cs)[0].end()
@@ -118,12 +172,7 @@ func wasKnown(options *Options, home, name string) bool {
 	return errors.Is(err, os.ErrExist)
 }
 
-// startInterpreter gives it the first cell's stdio, where a failure to start then shows.
-func (j *job) startInterpreter(options *Options, program stream.Program, pipes *pipes, stdio []*os.File) (*interpreter, error) {
-	spec, source, err := j.resolve(options, program)
-	if err != nil {
-		return nil, err
-	}
+func startInterpreter(name string, user *account, first cell) (*interpreter, error) {
 	syscall.ForkLock.RLock()
 	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err == nil {
@@ -135,63 +184,32 @@ func (j *job) startInterpreter(options *Options, program stream.Program, pipes *
 	if err != nil {
 		return nil, err
 	}
-	in, theirs := &interpreter{name: program.Cell.Context, user: j.user, socket: os.NewFile(uintptr(ends[0]), "context")}, os.NewFile(uintptr(ends[1]), "context")
+	ours, theirs := os.NewFile(uintptr(ends[0]), "context"), os.NewFile(uintptr(ends[1]), "context")
 	defer theirs.Close()
-	spec.Files = stdio
-	if in.process, err = j.launch(options, spec, pipes, source, theirs); err != nil {
-		in.socket.Close()
+	in := &interpreter{name: name, user: user, socket: ours, requests: ours, answers: bufio.NewReader(ours)}
+	if in.process, err = first.launch(in, theirs); err != nil {
+		in.close()
 		return nil, err
 	}
 	go func() { // a child that it forked may hold the other end open
 		<-in.process.Done()
-		_ = in.socket.SetDeadline(time.Now())
+		in.setDeadline(time.Now())
 	}()
 	return in, nil
 }
 
-// encodeCell gives a 32-bit length, and then the code, the cwd and each variable, with a NUL between them.
-func (j *job) encodeCell(options *Options, program *stream.Program) (_ []byte, err error) {
-	var dir string
-	if program.Dir != "" {
-		dir, err = j.workingDir(options, program.Dir)
-	}
-	cell := bytes.NewBuffer(make([]byte, 4, 5+len(program.Cell.Code)+len(dir)))
-	cell.WriteString(program.Cell.Code + "\x00" + dir)
-	for name, value := range program.Cell.Env {
-		cell.WriteString("\x00" + name + "=" + value)
-	}
-	binary.BigEndian.PutUint32(cell.Bytes(), uint32(cell.Len()-4))
-	return cell.Bytes(), err
+func (in *interpreter) setDeadline(at time.Time) {
+	_, _ = in.socket.SetDeadline(at), in.requests.SetDeadline(at) // they may be closed
 }
 
-func (in *interpreter) exchange(cell []byte, files []*os.File) (code int, err error) {
-	fds := make([]int, len(files))
-	for i, f := range files {
-		fds[i] = int(f.Fd())
-	}
-	var sent int
-	if err := onDescriptor(in.socket, func(fd int) (err error) {
-		sent, err = syscall.SendmsgN(fd, cell, syscall.UnixRights(fds...), nil, 0)
-		return err
-	}); err != nil {
-		return 0, err
-	}
-	if sent < len(cell) {
-		if _, err := in.socket.Write(cell[sent:]); err != nil {
-			return 0, err
-		}
-	}
-	var status [1]byte
-	if _, err := io.ReadFull(in.socket, status[:]); err != nil {
-		return 0, err
-	}
-	_ = in.socket.SetDeadline(time.Time{})
-	return int(status[0]), nil
+func (in *interpreter) close() {
+	in.socket.Close()
+	in.requests.Close()
 }
 
 // end kills the interpreter with all that it started, and returns its exit status.
 func (in *interpreter) end() int {
-	in.socket.Close()
+	in.close()
 	select {
 	case <-in.process.Done(): // it was on its way out, with a status of its own
 	case <-time.After(50 * time.Millisecond):

@@ -24,8 +24,8 @@ type input struct {
 }
 
 // open returns the end that the job reads.
-func (in *input) open() (*os.File, error) {
-	r, w, err := os.Pipe()
+func (in *input) open(pipes *pipes) (*os.File, error) {
+	r, w, err := pipes.open()
 	if err == nil {
 		widen(w)
 	}

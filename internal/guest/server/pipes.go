@@ -28,6 +28,15 @@ type pipes struct {
 	copied, writing atomic.Int64
 	// stdin describes the pipe that the process reads, if it has one.
 	stdin os.FileInfo
+	// named, if set, makes the pipes of stdio and displays.
+	named *namedPipes
+}
+
+func (p *pipes) open() (r, w *os.File, err error) {
+	if p.named != nil {
+		return p.named.open()
+	}
+	return os.Pipe()
 }
 
 // counted returns write, with its calls noted for awaitStragglers.
@@ -42,7 +51,7 @@ func (p *pipes) counted(write func([]byte)) func([]byte) {
 
 // from returns a pipe whose content goes to write.
 func (p *pipes) from(write func([]byte)) (*os.File, error) {
-	r, w, err := os.Pipe()
+	r, w, err := p.open()
 	if err != nil {
 		return nil, err
 	}

@@ -91,7 +91,7 @@ func New(options Options) *Server {
 		welcome.Image = &stream.Image{Env: options.Image.Env, WritableRoot: options.writableRoot()}
 	}
 	welcome.Pauses, welcome.HasVolume = options.Pause != nil, options.ServeVolume != nil
-	welcome.Syncs = true
+	welcome.Syncs, welcome.CellKinds = true, true
 	pauser := &pauser{pause: options.Pause}
 	options.Start = pauser.guard(options.Start)
 	return &Server{options: options, welcome: welcome, pauser: pauser, idle: time.NewTimer(options.Linger), asides: map[uint64]*job{}}

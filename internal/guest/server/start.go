@@ -108,7 +108,7 @@ func (j *job) launch(options *Options, spec process.Spec, pipes *pipes, source s
 func (j *job) connect(pipes *pipes, hasInput bool, stderr func([]byte)) ([]*os.File, error) {
 	fds, errs := make([]*os.File, 3), make([]error, 3)
 	if hasInput {
-		fds[0], errs[0] = j.input.open()
+		fds[0], errs[0] = j.input.open(pipes)
 		pipes.theirs = append(pipes.theirs, fds[0])
 		pipes.stdin, _ = fds[0].Stat() // it fails only if the pipe did
 	} else {

@@ -42,6 +42,8 @@ type Welcome struct {
 	// Pauses and HasVolume say that it takes Request.Pause and Request.Volume.
 	Pauses    bool `msgpack:"pauses,omitempty"`
 	HasVolume bool `msgpack:"has_volume,omitempty"`
+	// CellKinds says that it reads Cell.Kind. Any other guest takes every cell for Python's.
+	CellKinds bool `msgpack:"cell_kinds,omitempty"`
 }
 
 // A Request is the first frame of a stream, and says what the stream is for.
@@ -199,7 +201,18 @@ type Cell struct {
 	Context string            `msgpack:"context"`
 	Code    string            `msgpack:"code"`
 	Env     map[string]string `msgpack:"env,omitempty"`
+	Kind    CellKind          `msgpack:"kind,omitempty"`
 }
+
+// A CellKind says how an interpreter takes its cells.
+type CellKind int
+
+// The kinds of Cell. docs/guest.md has their formats.
+const (
+	CellPython CellKind = iota // with the descriptors of its pipes
+	CellNode                   // with the paths of named pipes
+	CellShell                  // as a line of its script; with no Argv it is the sandbox's best shell
+)
 
 // An Order acts on the job named Target, with the fields of its request.
 type Order struct {

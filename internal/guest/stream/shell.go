@@ -17,6 +17,9 @@ func ShellProgram(shell, command string) (argv []string, source string) {
 	return SourcedProgram(shell, command)
 }
 
+// Quote returns a word that a shell reads as the text.
+func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
 // SourcedProgram is ShellProgram with the command kept out of the shell's arguments.
 func SourcedProgram(shell, command string) (argv []string, source string) {
 	if path.Base(shell) == "bash" {

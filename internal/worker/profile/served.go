@@ -15,7 +15,9 @@ func (p *Profile) ServedAt(protocol int) wire.Profile {
 	can.Ecosystems = slices.DeleteFunc(slices.Clone(can.Ecosystems), func(name string) bool {
 		return name != wire.EcosystemPython && tooNew(wire.ExecutionRequest{Ecosystem: name})
 	})
-	can.Contexts = slices.DeleteFunc(slices.Clone(can.Contexts), func(name string) bool { return tooNew(wire.ExecutionRequest{Context: name}) })
+	can.Contexts = slices.DeleteFunc(slices.Clone(can.Contexts), func(name string) bool {
+		return tooNew(wire.ExecutionRequest{Language: name, Context: name})
+	})
 	can.Background = can.Background && !tooNew(wire.ExecutionRequest{Background: true})
 	can.Conditions = can.Conditions && !tooNew(wire.ExecutionRequest{Conditions: []wire.Condition{{}}})
 	if tooNew(wire.ExecutionRequest{Op: wire.OpCredential}) {

@@ -11,7 +11,7 @@ import (
 // GuestClaims returns the Backend.Claims of a provider that runs Sandyard's guest, with Python.
 func GuestClaims(isolation wire.Isolation, limits ...wire.Limit) wire.Capabilities {
 	return wire.Capabilities{
-		Operations: append(wire.SandboxOps(), wire.OpEdit, wire.OpLogs, wire.OpShell, wire.OpForward), Languages: []string{"python"}, Contexts: []string{"python"},
+		Operations: append(wire.SandboxOps(), wire.OpEdit, wire.OpLogs, wire.OpShell, wire.OpForward), Languages: []string{"python"}, Contexts: []string{"bash", "python"},
 		Background: true, Collects: true, Isolation: isolation, Brokered: isolation != wire.IsolationNone, Enforces: limits,
 	}
 }

@@ -18,14 +18,25 @@ var contextChecks = checks{
 	"AVariableWorksOrIsRefused":         (*suite).cellVariables,
 	"TheFirstCellGivesStartUpVariables": (*suite).startUpVariables,
 	"ALibraryVariableWorksUntilItLoads": (*suite).libraryVariables,
+	"AShellKeepsItsStateOrSaysSo":       (*suite).lastingShell,
+	"JavaScriptKeepsItsVariables":       (*suite).nodeCells,
 }
 
-// withContexts returns a session, or skips the test if its provider claims none.
-func (s *Session) withContexts() *Session {
-	if !slices.Contains(s.capabilities().Contexts, "python") {
-		s.t.Skip("the provider claims no contexts")
+// withContextsFor returns a session, or skips the test if its provider claims no contexts for a language.
+func (s *Session) withContextsFor(language string) *Session {
+	if !slices.Contains(s.capabilities().Contexts, language) {
+		s.t.Skip("the provider claims no contexts for " + language)
 	}
 	return s
+}
+
+// wantInContext requires a job in the context "main" to succeed with no notice, and to print this.
+func (s *Session) wantInContext(action client.Action, o client.Options, want string) {
+	s.t.Helper()
+	o.Context = "main"
+	if r := s.Do(action, o); r.Status != wire.StatusCompleted || r.ExitCode != 0 || string(r.Stdout) != want || len(r.Notices) > 0 {
+		s.t.Fatalf("got %s\nwant %q", describe(r), want)
+	}
 }
 
 // cell runs Python in the context "main".
@@ -49,7 +60,7 @@ func (s *Session) wantCell(source, want string) {
 }
 
 func (s *suite) cells(t *testing.T) {
-	box := s.session(t).withContexts()
+	box := s.session(t).withContextsFor("python")
 	box.wantCell("n = 5\ndef f(x):\n    return 1 / x\nprint('set')", "set\n")
 	box.wantCell("n + 1", "<text/plain>6")
 	box.wantCell("n;", "")
@@ -81,7 +92,7 @@ func (s *suite) cells(t *testing.T) {
 }
 
 func (s *suite) interruptedCells(t *testing.T) {
-	box, briefly := s.session(t).withContexts(), client.Options{Timeout: time.Second}
+	box, briefly := s.session(t).withContextsFor("python"), client.Options{Timeout: time.Second}
 	box.wantCell("import signal, subprocess, time\nn = 5", "")
 	for _, source := range []string{"while True: pass", "subprocess.run('trap \"\" INT; sleep 600', shell=True)", "import asyncio\nawait asyncio.sleep(600)"} {
 		wantStatus(t, box.cell(source, briefly), wire.StatusTimedOut)
@@ -95,7 +106,7 @@ func (s *suite) interruptedCells(t *testing.T) {
 }
 
 func (s *suite) cellVariables(t *testing.T) {
-	box := s.session(t).withContexts()
+	box := s.session(t).withContextsFor("python")
 	box.Want(`mkdir lib scratch; touch lib/found.py; printf 'import os\nall = dict(os.environ)\nmode = os.getenv("MODE")' > early.py`, "")
 	const source = `import importlib.util, locale, os, sys, tempfile, time
 print(time.strftime("%z"), bool(importlib.util.find_spec("found")), os.path.basename(tempfile.gettempdir()), sys.dont_write_bytecode,
@@ -126,7 +137,7 @@ print(time.strftime("%z"), bool(importlib.util.find_spec("found")), os.path.base
 }
 
 func (s *suite) startUpVariables(t *testing.T) {
-	box := s.session(t).withContexts()
+	box := s.session(t).withContextsFor("python")
 	const source = `import os, sys; print(hash("a"), sys.flags.optimize, os.getenv("LD_LIBRARY_PATH"), os.getenv("OMP_NUM_THREADS"))`
 	with := client.Options{Env: map[string]string{"PYTHONHASHSEED": "7", "PYTHONOPTIMIZE": "1", "LD_LIBRARY_PATH": "/nowhere", "OMP_NUM_THREADS": "2"}}
 	alone := box.Do(python(source), with)
@@ -146,7 +157,7 @@ func (s *suite) startUpVariables(t *testing.T) {
 }
 
 func (s *suite) libraryVariables(t *testing.T) {
-	box := s.session(t).withContexts()
+	box := s.session(t).withContextsFor("python")
 	threads := func(n string) client.Options { return client.Options{Env: map[string]string{"OMP_NUM_THREADS": n}} }
 	box.wantCell("import math, zlib", "")
 	for _, source := range []string{"import ctypes", "pass"} {

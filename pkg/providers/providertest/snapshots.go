@@ -88,7 +88,7 @@ while True:
 `
 
 func snapshotUnderLoad(s *suite, t *testing.T) {
-	box := s.session(t).withContexts()
+	box := s.session(t).withContextsFor("python")
 	box.wantCell("n = 5", "")
 	const stateOfStopped = `sed 's/.*) \(.\).*/\1/' /proc/$(cat stopped)/stat`
 	box.OK(python(`import subprocess as s; print(s.Popen(["sleep", "600"], start_new_session=True, stdout=s.DEVNULL, stderr=s.DEVNULL).pid, file=open("stopped", "w"))`))

@@ -66,6 +66,10 @@ func NameOf(id string) string { return wire.IDDigest(id).String()[:32] }
 
 func (s *Site) program(r *wire.ExecutionRequest) (stream.Program, error) {
 	switch {
+	case r.ContextLanguage() == wire.ContextShell:
+		return s.shellCell(r)
+	case r.ContextLanguage() == wire.ContextNode:
+		return s.nodeCell(r)
 	case r.Op == wire.OpRun:
 		return stream.Program{Command: r.Command, Argv: r.Argv, Env: s.environment(r.Env), Dir: r.Cwd}, nil
 	case r.Op == wire.OpShell:

@@ -19,9 +19,11 @@ type Toolchain struct {
 
 // Capabilities returns what a sandbox with a guest and this toolchain can run.
 func (t Toolchain) Capabilities() wire.Capabilities {
-	var contexts []string
-	if t.Runtimes[languagePython] != nil {
-		contexts = []string{languagePython}
+	contexts := []string{wire.ContextShell} // sh stands in for a missing bash
+	for _, language := range []string{languageNode, languagePython} {
+		if t.Runtimes[language] != nil {
+			contexts = append(contexts, language)
+		}
 	}
 	return wire.Capabilities{
 		Operations: slices.Concat(wire.SandboxOps(), wire.ConcurrentOps(), []wire.Op{wire.OpEdit}),

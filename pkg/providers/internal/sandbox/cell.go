@@ -76,18 +76,24 @@ func cellRefusal(r *wire.ExecutionRequest, displays []wire.Display) *wire.Error 
 		"library starts, or by a module that this context has imported. Nothing ran. Give it to the first cell of a new context, run the code with no context, or set it in the profile's env", name)
 }
 
-func resets(exit stream.Exit) (notices []wire.Notice) {
+// olderGuest is the refusal of a cell that the sandbox's guest would take for Python's.
+func olderGuest(r *wire.ExecutionRequest) error {
+	return wire.Errorf(wire.CodeCapabilityUnsupported, "this sandbox was started by an older worker, and has no contexts for %s until it has been "+
+		"stopped for being idle; leave out the context, or use a new session", r.ContextLanguage())
+}
+
+func resets(r *wire.ExecutionRequest, exit stream.Exit) (notices []wire.Notice) {
+	before := "the context's interpreter had ended, so this code ran in a new one: earlier variables and imports are gone, and files are kept"
+	during := "the context's interpreter ended, or did not give way and was killed: its variables and imports are gone, and files are kept"
+	if r.ContextLanguage() == wire.ContextShell {
+		before = "the context's shell had ended, so this command ran in a new one: its earlier folder, variables and functions are forgotten, and files are kept"
+		during = "the context's shell ended, or did not give way and was killed: its folder, variables and functions are forgotten, and files are kept"
+	}
 	if exit.ResetBefore {
-		notices = append(notices, wire.Notice{
-			Code:    wire.NoticeContextReset,
-			Message: "the context's interpreter had ended, so this code ran in a new one: earlier variables and imports are gone, and files are kept",
-		})
+		notices = append(notices, wire.Notice{Code: wire.NoticeContextReset, Message: before})
 	}
 	if exit.ResetDuring {
-		notices = append(notices, wire.Notice{
-			Code:    wire.NoticeContextReset,
-			Message: "the context's interpreter ended, or did not give way and was killed: its variables and imports are gone, and files are kept",
-		})
+		notices = append(notices, wire.Notice{Code: wire.NoticeContextReset, Message: during})
 	}
 	return notices
 }

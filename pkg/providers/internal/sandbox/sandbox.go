@@ -102,6 +102,9 @@ func (s *sandbox) Lost() <-chan struct{} {
 
 func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, error) {
 	p, err := s.options.Site.For(job.Request)
+	if err == nil && !s.guest.Runs(&p) {
+		err, p = olderGuest(job.Request), stream.Program{}
+	}
 	if err != nil && !job.Collect {
 		return providers.Exit{Status: wire.StatusRefused, Error: wire.AsError(err, wire.CodeInternal)}, nil
 	}
@@ -160,7 +163,7 @@ func (s *sandbox) Run(ctx context.Context, job providers.Job) (providers.Exit, e
 	}
 	if job.Request.Context != "" {
 		exit.Outputs, exit.Exception = parseDisplays(displays.data)
-		exit.Notices = append(exit.Notices, resets(ended)...)
+		exit.Notices = append(exit.Notices, resets(job.Request, ended)...)
 	}
 	if refusal := cellRefusal(job.Request, exit.Outputs); refusal != nil {
 		return providers.Exit{Status: wire.StatusRefused, Error: refusal, Notices: exit.Notices}, nil

@@ -49,6 +49,13 @@ func StartFrom(snapshot string) Action { return onSnapshot(wire.OpFork, snapshot
 // Restore ends the session's processes, and puts its files back to a snapshot. Result.Snapshot has them as they were.
 func Restore(snapshot string) Action { return onSnapshot(wire.OpRestore, snapshot) }
 
+// RestoreAndSave is Restore, and says how the snapshot of the files as they were is kept.
+func RestoreAndSave(snapshot string, save wire.SnapshotOptions) Action {
+	a := Restore(snapshot)
+	a.request.Save = &save
+	return a
+}
+
 // RemoveSnapshot removes a snapshot. The sessions that were made from it keep their files.
 func RemoveSnapshot(snapshot string) Action { return onSnapshot(wire.OpRemoveSnapshot, snapshot) }
 

@@ -109,7 +109,7 @@ var operations = map[Op]operation{
 
 	OpSnapshot:       {Protocol10, classOther, "save", validateSave},
 	OpFork:           {Protocol10, classOther, "snapshot mounts", validateSource},
-	OpRestore:        {Protocol10, classOther, "snapshot", validateSource},
+	OpRestore:        {Protocol10, classOther, "snapshot save", validateRestore},
 	OpSnapshots:      {Protocol10, classQuery, "snapshot after steps", validateSessions},
 	OpRemoveSnapshot: {Protocol10, classSession, "snapshot", validateSource},
 	OpExport:         {Protocol10, classOther, "snapshot", validateSource},

@@ -52,6 +52,8 @@ func validateSource(r *ExecutionRequest) error {
 	return nil
 }
 
+func validateRestore(r *ExecutionRequest) error { return cmp.Or(validateSource(r), validateSave(r)) }
+
 // validateBase checks the snapshots that any request names.
 func (r *ExecutionRequest) validateBase() error {
 	if len(r.Mounts) > MaxMounts {

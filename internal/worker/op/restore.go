@@ -46,7 +46,7 @@ func (r *restore) Run(ctx context.Context) (job.Outcome, error) {
 			return nil, err
 		}
 		j.ReleaseSandbox()
-		return withSnapshot(j.Session.Sandbox.Restore(ctx, j.Request, r.target.ID, snapshot.Draft{ID: snapshotID(j.Request)}))
+		return withSnapshot(j.Session.Sandbox.Restore(ctx, j.Request, r.target.ID, draftOf(j.Request)))
 	})
 }
 

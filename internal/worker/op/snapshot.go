@@ -28,8 +28,13 @@ func (c capture) Prepare(ctx context.Context) error {
 func (c capture) Run(ctx context.Context) (job.Outcome, error) {
 	r := c.job.Request
 	return bounded(ctx, c.job, func(ctx context.Context) (*wire.Result, error) {
-		return withSnapshot(c.job.Session.Sandbox.Capture(ctx, r, snapshot.Draft{ID: snapshotID(r), Options: *cmp.Or(r.Body.Save, &wire.SnapshotOptions{})}))
+		return withSnapshot(c.job.Session.Sandbox.Capture(ctx, r, draftOf(r)))
 	})
+}
+
+// draftOf describes the snapshot that a request takes of its session.
+func draftOf(r *admission.Request) snapshot.Draft {
+	return snapshot.Draft{ID: snapshotID(r), Options: *cmp.Or(r.Body.Save, &wire.SnapshotOptions{})}
 }
 
 // withSnapshot returns the result of a request that has completed, unless there is an error.

@@ -232,6 +232,9 @@ func TestExtension_StaysWithinItsGrantsAndLimits(t *testing.T) {
 	cmd.Env = append(os.Environ(), "SANDYARD_CREDS="+c.Agent())
 	m := connectModel(t, cmd)
 	wantContains(t, m.ok("ext_outer", toolArgs{"do": "look"}).text, `"files":false`)
+	wantContains(t, m.ok("ext_outer", toolArgs{"input_json": look}).text, `"files":false`)
+	m.fails("ext_outer", toolArgs{"input_json": "{"}, "must be JSON")
+	m.wantPortableSchemas("ext_outer", "promote_extension")
 	wantContains(t, m.ok("promote_extension", toolArgs{"path": "probe.wasm", "name": "run_command"}).text, "until an operator approves")
 	wantEqual(t, "the tool of an unapproved build", m.tools()["ext_run_command"], nil)
 

@@ -64,6 +64,9 @@ type toolReply struct {
 	Session                        string `json:"sandbox_session_id"`
 	Profile                        string
 	Size, Dropped                  int
+	TotalLines                     int    `json:"total_lines"`
+	NextLine                       int    `json:"next_line"`
+	Snapshot                       string `json:"snapshot_id"`
 	Outputs                        []struct{ Mime, Text string }
 	Sessions, Jobs                 []toolReply
 

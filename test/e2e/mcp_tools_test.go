@@ -30,8 +30,8 @@ func TestMCP_Tools(t *testing.T) {
 		tools := m.tools()
 		wantEqual(t, "tools", slices.Sorted(maps.Keys(tools)), []string{
 			"cancel_sandbox_task", "check_sandbox_task", "destroy_sandbox_session", "list_background_jobs", "list_sandbox_sessions",
-			"new_sandbox_session", "read_background_output", "read_sandbox_file", "run_code", "run_command", "signal_background_job",
-			"start_background_job", "write_background_input", "write_sandbox_file",
+			"new_sandbox_session", "read_background_output", "read_sandbox_file", "restore_sandbox", "run_code", "run_command", "signal_background_job",
+			"snapshot_sandbox", "start_background_job", "write_background_input", "write_sandbox_file",
 		})
 		for name, tool := range tools {
 			if tool.Description == "" || tool.OutputSchema == nil || tool.Annotations == nil {
@@ -92,7 +92,6 @@ func TestMCP_Tools(t *testing.T) {
 		wantEqual(t, "images", len(m.ok("read_sandbox_file", read("a.png")).images), 1)
 		m.fails("read_sandbox_file", read("small"), "is binary", "run_code")
 		m.fails("read_sandbox_file", read("large"), "is binary", "run_code")
-		m.fails("read_sandbox_file", read("in"), "is a folder")
 		m.fails("read_sandbox_file", read("missing"), "not_found")
 		m.fails("read_sandbox_file", read("../x"), "not_found")
 
@@ -133,6 +132,8 @@ func TestMCP_RunsCodePlainlyOnAFleetWithoutContexts(t *testing.T) {
 	m := newModel(t, newFleet(t, "worker: {max_protocol: 2}"))
 	wantContains(t, m.cell("print(6 * 7)").text, "42", "context_unavailable", "no variables are kept")
 	m.fails("start_background_job", toolArgs{"command": "true"}, "unsupported_protocol")
+	wantEqual(t, "the tool for background jobs", m.tools()["start_background_job"], nil)
+	m.fails("run_code", toolArgs{"code": "pwd", "language": "bash", "context": "main"}, "Nothing ran", "cwd and env")
 }
 
 func TestMCP_OutlivesItsFleet(t *testing.T) {

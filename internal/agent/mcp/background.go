@@ -17,7 +17,7 @@ func (s *server) addBackgroundTools() {
 	addTool(s, &sdk.Tool{
 		Name: "start_background_job", Title: "Start a background job", Annotations: runs(),
 		Description: "Start a shell command that goes on beside later calls, such as a dev server or a long build, and get its task_id at once. " +
-			"Its stdin stays open. It runs until it ends, is cancelled or reaches the profile's background timeout.",
+			"It has a new shell, and its stdin stays open. It runs until it ends, is cancelled or reaches the profile's background timeout.",
 	}, startJob)
 	addTool(s, &sdk.Tool{
 		Name: "list_background_jobs", Title: "List background jobs", Annotations: reads(),
@@ -39,7 +39,12 @@ func (s *server) addBackgroundTools() {
 }
 
 func startJob(ctx context.Context, c *call, in commandArgs) (outcome, error) {
-	p, err := c.prepare(ctx, in.jobArgs, api.Request{Op: wire.OpRun, Command: in.Command, Background: true})
+	r, err := in.request()
+	if err != nil {
+		return outcome{}, err
+	}
+	r.Background = true
+	p, err := c.prepare(ctx, in.jobArgs, r)
 	if err != nil {
 		return outcome{}, err
 	}

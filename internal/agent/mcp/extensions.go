@@ -2,11 +2,12 @@ package mcp
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandyard-project/sandyard/pkg/client"
@@ -17,16 +18,15 @@ const (
 	promoteTool = "promote_extension"
 	// extensionPrefix starts no built-in tool's name, so none can be shadowed.
 	extensionPrefix = "ext_"
+	inputArgument   = "input_json"
+	// maxDescriptionBytes leaves room for the mark of a cut, within the 1024 characters that some models' APIs take.
+	maxDescriptionBytes = 980
 )
-
-func (o *offer) permitsExtensions() bool {
-	return slices.ContainsFunc(o.profiles, func(p wire.Profile) bool { return p.Extensions })
-}
 
 // offerExtensions makes the tools those that are approved now. If the fleet cannot say, they stay as they are.
 func (s *server) offerExtensions(ctx context.Context, offered *offer) {
 	wanted := map[string]string{} // descriptions, by tool
-	if offered.permitsExtensions() {
+	if offered.any(func(p *wire.Profile) bool { return p.Extensions }) {
 		c, err := s.fleet.client(ctx)
 		if err != nil {
 			return
@@ -38,7 +38,7 @@ func (s *server) offerExtensions(ctx context.Context, offered *offer) {
 		wanted[promoteTool] = ""
 		for _, b := range builds {
 			if b.Approved {
-				wanted[extensionPrefix+b.Name] = fmt.Sprintf("An extension that an agent built and a person approved. Its author says: %q", b.Description)
+				wanted[extensionPrefix+b.Name] = describeExtension(b)
 			}
 		}
 	}
@@ -62,6 +62,10 @@ func (s *server) offerExtensions(ctx context.Context, offered *offer) {
 		}
 	}
 	s.extensions = wanted
+}
+
+func describeExtension(b wire.ExtensionInfo) string {
+	return cut(fmt.Appendf(nil, "An extension that an agent built and a person approved. Its author says: %q", b.Description), maxDescriptionBytes)
 }
 
 func (s *server) addPromoteTool() {
@@ -98,14 +102,38 @@ func promote(ctx context.Context, c *call, in promoteArgs) (outcome, error) {
 // invokeArgs are the extension's input, whatever they hold.
 type invokeArgs map[string]any
 
+// invokeSchema names one argument, since models' APIs refuse an object with none. It permits any others.
+var invokeSchema = &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{
+	inputArgument: {Type: "string", Description: "The extension's whole input, as JSON text."},
+}}
+
+// input takes the arguments as they came, since decoding rounds large numbers.
+func (in invokeArgs) input(arguments []byte) ([]byte, error) {
+	value, named := in[inputArgument]
+	text, isText := value.(string)
+	switch {
+	case named && len(in) > 1:
+		return nil, wire.Errorf(wire.CodeInvalidRequest, "%s is the extension's whole input, so it takes no other argument beside it", inputArgument)
+	case len(in) == 0, named && (value == nil || value == ""):
+		return []byte("{}"), nil
+	case !named:
+		return arguments, nil
+	case isText:
+		return []byte(text), nil
+	}
+	var raw map[string]json.RawMessage // the JSON itself has come in place of its text
+	err := json.Unmarshal(arguments, &raw)
+	return raw[inputArgument], err
+}
+
 func invoke(ctx context.Context, c *call, name string, in invokeArgs) (outcome, error) {
 	p, err := c.locate(ctx, placeArgs{})
 	if err != nil {
 		return outcome{}, err
 	}
-	input := []byte("{}")
-	if len(in) > 0 {
-		input = c.arguments // exactly, since decoding rounds large numbers
+	input, err := in.input(c.arguments)
+	if err != nil {
+		return outcome{}, err
 	}
 	return newOutcome(c.run(ctx, client.Invoke(name, input), c.options(p))), nil
 }

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/sandyard-project/sandyard/internal/common/display"
 	"github.com/sandyard-project/sandyard/pkg/client"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -61,10 +60,9 @@ func (o *offer) profile(name string) *wire.Profile {
 	return (&wire.Advert{Profiles: o.profiles}).Profile(name)
 }
 
-func (o *offer) permitsInstalls() bool {
-	return slices.ContainsFunc(o.profiles, func(p wire.Profile) bool {
-		return p.Policy.PackageInstall != nil && len(display.Summarise([]wire.Profile{p}, "")[0].Ecosystems) > 0
-	})
+// any reports whether some profile has an ability.
+func (o *offer) any(has func(*wire.Profile) bool) bool {
+	return slices.ContainsFunc(o.profiles, func(p wire.Profile) bool { return has(&p) })
 }
 
 // offer asks again if the last answer is old, or lacks a profile that is wanted.

@@ -11,39 +11,95 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
+const (
+	// maxInstructionBytes is where some hosts cut a server's instructions off.
+	maxInstructionBytes = 2048
+	maxProfileListBytes = 8 << 10
+	// maxProfileBytes bounds one profile among others, since its hosts or images may be many.
+	maxProfileBytes = 500
+)
+
 // The rule comes early, since some clients cut instructions short.
-const guidance = `These tools run code in a sandbox, apart from the user's machine. Files in /workspace are kept until the session is destroyed, and Python keeps its variables between run_code calls.
+const guidance = `These tools run code in a sandbox, apart from the user's machine. The working folder is /workspace, unless an image has its own. Files are kept until the session is destroyed.
 
 A denial of an install, a language or a host is the operator's policy. Do not work around it, as with another tool, command, mirror or profile. Do without, or tell the user what was denied.
 
-Leave out sandbox_session_id and profile unless you need another sandbox. A session runs one call at a time, in order. A job that takes over %v comes back pending: do not submit it again, but call check_sandbox_task. Use start_background_job for servers and long builds. Long output loses its middle, so send it to a file and search that.
+A session runs one call at a time, in order. A job that takes over %v comes back pending: do not submit it again, but call check_sandbox_task. Long output loses its middle, so send it to a file and search that.`
 
-`
+// tips are given only where some profile can follow them.
+var tips = []struct {
+	needs func(*wire.Profile) bool
+	text  string
+}{
+	{keepsShells, `Give run_command the context "main" to keep cd and export between calls.`},
+	{runsInBackground, "Use start_background_job for servers and long builds."},
+	{takesSnapshots, "Call snapshot_sandbox before a risky step."},
+}
 
 // instructions takes the fleet's offer, or the reason that there is none.
 func (s *server) instructions(offered *offer, down error) string {
 	text := fmt.Sprintf(guidance, s.Wait)
 	if down != nil {
 		reason, _, _ := strings.Cut(explain(down), "\n")
-		return text + "The sandbox service was out of reach when this server started (" + reason +
+		return text + "\n\nThe sandbox service was out of reach when this server started (" + reason +
 			"). The tools will work once it is back, and list_sandbox_sessions will then describe the profiles."
 	}
 	if len(offered.profiles) == 0 {
-		return text + "No profile is on offer, so nothing can run. " + noProfileAdvice
+		return text + "\n\nNo profile is on offer, so nothing can run. " + noProfileAdvice
 	}
-	return text + "Profiles:\n- " + strings.Join(describeProfiles(offered), "\n- ")
+	for _, tip := range tips {
+		if offered.any(tip.needs) {
+			text += " " + tip.text
+		}
+	}
+	text += "\n\nProfiles:"
+	return text + bullet + strings.Join(describeProfiles(offered, maxInstructionBytes-len(text)-lastLineBytes), bullet)
 }
 
-// describeProfiles gives a line for each.
-func describeProfiles(offered *offer) []string {
-	lines := []string{}
-	for i, summary := range display.Summarise(offered.profiles, offered.defaultProfile) {
-		lines = append(lines, describeProfile(&offered.profiles[i], summary))
+const (
+	bullet = "\n- "
+	// lastLineBytes is room for the line that stands for the profiles which are not described.
+	lastLineBytes = 320
+)
+
+// describeProfiles gives a line for each profile that fits in room, the default first, and one line for the rest.
+func describeProfiles(offered *offer, room int) []string {
+	profiles := slices.Clone(offered.profiles)
+	if i := slices.IndexFunc(profiles, func(p wire.Profile) bool { return p.Name == offered.defaultProfile }); i > 0 {
+		profiles = slices.Concat(profiles[i:i+1], profiles[:i], profiles[i+1:])
+	}
+	lines, used := []string{}, 0
+	for i := range profiles {
+		line := strings.ReplaceAll(cut([]byte(describeProfile(&profiles[i], offered.defaultProfile)), maxProfileBytes), "\n", " ")
+		used += len(bullet) + len(line)
+		if used > room {
+			return append(lines, nameProfiles(profiles[i:], room/6))
+		}
+		lines = append(lines, line)
 	}
 	return lines
 }
 
-func describeProfile(p *wire.Profile, summary display.ProfileSummary) string {
+// nameProfiles counts profiles, and gives as many of their names as fit in room.
+func nameProfiles(profiles []wire.Profile, room int) string {
+	var names []string
+	for _, p := range profiles {
+		room -= len(p.Name) + len(", ")
+		if room < 0 {
+			names = append(names, "...")
+			break
+		}
+		names = append(names, p.Name)
+	}
+	return fmt.Sprintf("%d more, which list_sandbox_sessions describes if you pass one as profile: %s", len(profiles), strings.Join(names, ", "))
+}
+
+func summaryOf(p *wire.Profile) display.ProfileSummary {
+	return display.Summarise([]wire.Profile{*p}, "")[0]
+}
+
+func describeProfile(p *wire.Profile, defaultProfile string) string {
+	summary := summaryOf(p)
 	list := func(items []string, otherwise string) string { return cmp.Or(strings.Join(items, ", "), otherwise) }
 	var network []string
 	limits := []string{"timeout=" + summary.Timeout}
@@ -61,11 +117,17 @@ func describeProfile(p *wire.Profile, summary display.ProfileSummary) string {
 		}
 	}
 	name := p.Name
-	if summary.Default {
+	if name == defaultProfile {
 		name += " (default)"
 	}
 	line := fmt.Sprintf("%s: languages: %s; installs: %s; network: %s; limits: %s; isolation: %s", name, list(summary.Languages, "none, commands only"),
 		list(summary.Ecosystems, "denied"), list(network, "not restricted by the sandbox"), list(limits, ""), summary.Isolation)
+	if summary.Image != "" {
+		line += "; image: " + summary.Image
+	}
+	if takesImages(p) {
+		line += "; images for a new session: " + strings.Join(summary.Images, ", ")
+	}
 	switch p.Scope {
 	case wire.PerCall:
 		line += "; each call has a new sandbox, so nothing is kept"

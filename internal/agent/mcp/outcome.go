@@ -36,6 +36,7 @@ type outcome struct {
 	WaitsFor      string        `json:"waits_for,omitempty"      jsonschema:"The earlier task that keeps this one from starting."`
 	Session       string        `json:"sandbox_session_id"`
 	Profile       string        `json:"profile,omitempty"`
+	Snapshot      string        `json:"snapshot_id,omitempty"    jsonschema:"For restore_sandbox."`
 
 	images []sdk.Content
 	// These replace the usual words for a job that has succeeded, or is pending.
@@ -50,6 +51,9 @@ func newOutcome(r *client.Result) outcome {
 	}
 	if r.Status == wire.StatusCompleted || r.ExitCode > 0 {
 		o.ExitCode = &r.ExitCode
+	}
+	if r.Snapshot != nil {
+		o.Snapshot, o.ifDone = r.Snapshot.ID, describeCheckpoint(r)
 	}
 	o.show(r.Outputs)
 	return o

@@ -12,8 +12,8 @@ import (
 
 // placeArgs are the arguments that say which sandbox is meant.
 type placeArgs struct {
-	Session string `json:"sandbox_session_id,omitempty" jsonschema:"An id from new_sandbox_session or list_sandbox_sessions. Leave it out for the default session."`
-	Profile string `json:"profile,omitempty"            jsonschema:"The kind of sandbox, from the server's instructions. Leave it out for the session's own, or the default. Each profile has separate files."`
+	Session string `json:"sandbox_session_id,omitempty" jsonschema:"From new_sandbox_session. Leave it out for the default session."`
+	Profile string `json:"profile,omitempty"            jsonschema:"The kind of sandbox; each has separate files. Leave it out for the session's own."`
 }
 
 // A place is a session of one profile.

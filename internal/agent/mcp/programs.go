@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	installTool    = "install_packages"
 	python         = "python"
+	node           = "node"
+	bash           = "bash"
 	defaultContext = "main"
 	noContext      = "none"
 )
@@ -22,22 +23,18 @@ const (
 func (s *server) addProgramTools() {
 	addTool(s, &sdk.Tool{
 		Name: "run_code", Title: "Run code", Annotations: runs(),
-		Description: "Run source code in the sandbox. Python works like a notebook: variables and imports are kept between calls, " +
-			"the last expression's value is returned, matplotlib figures come back as images, tables as text and HTML, and top-level await works. " +
-			"Other languages start afresh each time. Files in /workspace are kept. A long job comes back pending, with a task_id for check_sandbox_task.",
+		Description: "Run source code in the sandbox. In a context it works like a notebook cell: variables and imports are kept between calls, " +
+			"the last expression's value is returned, figures come back as images, and top-level await works.",
 	}, runCode)
 	addTool(s, &sdk.Tool{
 		Name: "run_command", Title: "Run a shell command", Annotations: runs(),
-		Description: "Run a shell command in the sandbox, and get its exit code and output. Each call starts in /workspace with an empty stdin; " +
-			"files are kept, but not cd or export. A long job comes back pending, with a task_id for check_sandbox_task. For a server, use start_background_job.",
+		Description: "Run a shell command in the sandbox, and get its exit code and output. Its stdin is empty. " +
+			"Without a context, each call has a new shell in the working folder: files are kept, but not cd or export.",
 	}, runCommand)
-}
-
-func (s *server) addInstallTool() {
 	addTool(s, &sdk.Tool{
-		Name: installTool, Title: "Install packages",
-		Annotations: &sdk.ToolAnnotations{IdempotentHint: true, DestructiveHint: new(false), OpenWorldHint: new(true)},
-		Description: "Install packages from a registry into the session's sandbox, where its profile permits that. They can be imported at once, and are kept. " +
+		Name: "install_packages", Title: "Install packages",
+		Annotations: &sdk.ToolAnnotations{IdempotentHint: true, DestructiveHint: new(true), OpenWorldHint: new(true)}, // it may replace a version
+		Description: "Install packages from a registry into the sandbox. They can be imported at once, and are kept. " +
 			"If the install is denied, do not get the packages another way.",
 	}, install)
 }
@@ -81,17 +78,20 @@ func runProgram(ctx context.Context, c *call, in jobArgs, r api.Request) (outcom
 type codeArgs struct {
 	Code     string `json:"code"               jsonschema:"The source code."`
 	Language string `json:"language,omitempty" jsonschema:"One of the profile's languages, such as python, node or bash. The default is python."`
-	Context  string `json:"context,omitempty"  jsonschema:"The Python interpreter whose variables to use. The default is main. Another name has variables of its own, and none runs a plain script."`
+	Context  string `json:"context,omitempty"  jsonschema:"The interpreter whose variables to use. For python and node the default is main. Another name has variables of its own, and none runs a plain script."`
 	jobArgs
 }
 
 func runCode(ctx context.Context, c *call, in codeArgs) (outcome, error) {
 	r := api.Request{Op: wire.OpCode, Language: cmp.Or(strings.ToLower(in.Language), python), Code: in.Code}
 	switch {
-	case in.Context == "" && r.Language == python:
+	case in.Context == "" && (r.Language == python || r.Language == node):
 		r.Context = defaultContext
 	case in.Context != noContext:
 		r.Context = in.Context
+	}
+	if r.Language == bash {
+		return runShell(ctx, c, in.jobArgs, r, in.Context == "" && changesShell(in.Code))
 	}
 	o, err := runProgram(ctx, c, in.jobArgs, r)
 	if r.Context == "" || !o.unsupported() {
@@ -104,15 +104,6 @@ func runCode(ctx context.Context, c *call, in codeArgs) (outcome, error) {
 			"no variables are kept and no value or figure is shown; print what you need, and keep state in files", r.Language)
 	}
 	return o, err
-}
-
-type commandArgs struct {
-	Command string `json:"command" jsonschema:"The shell command."`
-	jobArgs
-}
-
-func runCommand(ctx context.Context, c *call, in commandArgs) (outcome, error) {
-	return runProgram(ctx, c, in.jobArgs, api.Request{Op: wire.OpRun, Command: in.Command})
 }
 
 type installArgs struct {

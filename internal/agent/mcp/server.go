@@ -10,7 +10,6 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"time"
 
@@ -63,7 +62,7 @@ type server struct {
 
 	mu         sync.Mutex
 	extensions map[string]string // the descriptions of those tools that are on offer
-	installs   bool              // whether install_packages is on offer
+	hidden     []string          // what the last list of tools left out; nil before the first
 }
 
 // NewServer returns a server with all of the tools. It does not reach for the
@@ -82,61 +81,9 @@ func NewServer(fleet *Fleet, config Config) *sdk.Server {
 	s.addTaskTools()
 	s.addBackgroundTools()
 	s.addSessionTools()
+	s.addSnapshotTools()
 	s.protocol.AddReceivingMiddleware(s.survivePanics, suitHost(config.Host), s.followFleet)
 	return s.protocol
-}
-
-// followFleet makes the instructions and the tools say what the fleet offers when they are asked for.
-func (s *server) followFleet(next sdk.MethodHandler) sdk.MethodHandler {
-	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
-		call, isCall := request.GetParams().(*sdk.CallToolParamsRaw)
-		switch {
-		case isCall && call != nil && (call.Name == installTool || call.Name == promoteTool || strings.HasPrefix(call.Name, extensionPrefix)):
-		case method == "initialize", method == "server/discover", method == "tools/list":
-		default:
-			return next(ctx, method, request)
-		}
-		briefly, stop := context.WithTimeout(ctx, greetingTimeout)
-		defer stop()
-		offered, down := s.offer(briefly, "")
-		if down != nil && isCall {
-			return failed(down), nil
-		}
-		if down == nil {
-			s.offerExtensions(briefly, offered)
-		}
-		result, err := next(ctx, method, request)
-		if err != nil {
-			return nil, err
-		}
-		switch greeting := result.(type) {
-		case *sdk.InitializeResult:
-			greeting.Instructions = s.instructions(offered, down)
-		case *sdk.DiscoverResult:
-			greeting.Instructions = s.instructions(offered, down)
-		}
-		return result, nil
-	}
-}
-
-// offer asks what the fleet offers to this model, and adds or removes the tools that depend on that.
-func (s *server) offer(ctx context.Context, wantedProfile string) (*offer, error) {
-	all, err := s.fleet.offer(ctx, wantedProfile)
-	if err != nil {
-		return nil, err
-	}
-	offered := s.narrow(all)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if installs := offered.permitsInstalls(); installs != s.installs {
-		s.installs = installs
-		if installs {
-			s.addInstallTool()
-		} else {
-			s.protocol.RemoveTools(installTool)
-		}
-	}
-	return offered, nil
 }
 
 // survivePanics keeps a fault in one call from ending the others.

@@ -21,13 +21,14 @@ func (s *server) addSessionTools() {
 		Description: "List your sessions that have a sandbox, the most recently used first, and describe the profiles on offer.",
 	}, listSessions)
 	addTool(s, &sdk.Tool{
-		Name: "new_sandbox_session", Title: "Make a session", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
+		Name: "new_sandbox_session", Title: "Make a session",
+		Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(true)}, // it may pull an image
 		Description: "Make an empty sandbox with files, packages and variables of its own, and get the sandbox_session_id to pass to other tools. " +
 			"You need it only to keep work apart: the default session is always there.",
 	}, newSession)
 	addTool(s, &sdk.Tool{
 		Name: "destroy_sandbox_session", Title: "Destroy a session", Annotations: overwrites(),
-		Description: "Delete a session's sandbox for good, with its files, packages, variables and background jobs. The default session starts again empty at its next use.",
+		Description: "Delete a session's sandbox for good, with its files, packages, variables, background jobs and checkpoints. The default session starts again empty at its next use.",
 	}, destroySession)
 }
 
@@ -61,7 +62,7 @@ func (l sessionList) present() *sdk.CallToolResult {
 }
 
 type listArgs struct {
-	Profile string `json:"profile,omitempty" jsonschema:"List only this profile's sessions."`
+	Profile string `json:"profile,omitempty" jsonschema:"List only this profile's sessions, and describe only it."`
 }
 
 func listSessions(ctx context.Context, c *call, in listArgs) (sessionList, error) {
@@ -79,7 +80,10 @@ func listSessions(ctx context.Context, c *call, in listArgs) (sessionList, error
 		return sessionList{}, err
 	}
 	offered := c.narrow(all)
-	list := sessionList{Sessions: []session{}, Profiles: describeProfiles(offered)}
+	list := sessionList{Sessions: []session{}, Profiles: describeProfiles(offered, maxProfileListBytes)}
+	if named := offered.profile(in.Profile); named != nil {
+		list.Profiles = []string{describeProfile(named, offered.defaultProfile)}
+	}
 	slices.SortStableFunc(sessions, func(a, b wire.SessionInfo) int { return cmp.Compare(b.LastUsed, a.LastUsed) })
 	for _, s := range sessions {
 		id := cmp.Or(s.Session, c.Session) // any name reaches the one sandbox of per_runtime
@@ -97,6 +101,7 @@ func listSessions(ctx context.Context, c *call, in listArgs) (sessionList, error
 
 type newSessionArgs struct {
 	Profile string `json:"profile,omitempty" jsonschema:"The kind of sandbox, from the server's instructions. Leave it out for the default."`
+	Image   string `json:"image,omitempty"   jsonschema:"A container image that matches the profile's images, such as python:3.13-slim. Leave it out for the profile's own."`
 }
 
 func newSession(ctx context.Context, c *call, in newSessionArgs) (outcome, error) {
@@ -113,7 +118,7 @@ func newSession(ctx context.Context, c *call, in newSessionArgs) (outcome, error
 			"Leave sandbox_session_id out and work in a folder of your own, or use another profile.")
 	}
 	options := c.options(p)
-	options.Existing = false
+	options.Existing, options.Image = false, in.Image
 	result := c.run(ctx, client.Mkdir("."), options) // the least that makes a sandbox
 	o := p.outcome(result)
 	o.ifDone = fmt.Sprintf("Made a session with the profile %s.\nsandbox_session_id: %s", profile.Name, p.session)
@@ -127,6 +132,11 @@ func destroySession(ctx context.Context, c *call, in placeArgs) (outcome, error)
 		return outcome{}, err
 	}
 	o := p.outcome(c.run(ctx, client.Destroy(client.DestroyOptions{}), c.options(p)))
+	if o.Status == wire.StatusCompleted && takesSnapshots(p.profile) {
+		if err := removeCheckpoints(ctx, c, p); err != nil {
+			o.notice(noticeCheckpointsLeft, "some of the session's checkpoints stay until they expire: %v", err)
+		}
+	}
 	o.ifDone = fmt.Sprintf("Destroyed the session %q of the profile %s.", p.session, p.profile.Name)
 	return o, nil
 }

@@ -42,7 +42,7 @@ func TestMCP_Coding(t *testing.T) {
 	}
 
 	modelTest(t, f, "every schema suits the model APIs", func(t *testing.T, m model) {
-		m.wantPortableSchemas("install_packages", "restore_sandbox", "start_background_job")
+		m.wantPortableSchemas("edit_sandbox_file", "install_packages", "restore_sandbox", "start_background_job")
 		httpModel(t, newWebClient(t, f).with("Sandyard-Profile", "shared"), "").wantPortableSchemas("destroy_sandbox_session")
 	})
 
@@ -62,6 +62,19 @@ func TestMCP_Coding(t *testing.T) {
 		wantEqual(t, "a line far in", []any{r.Content, r.NextLine, r.TotalLines, r.Size}, []any{"300000\n", 300_001, 0, 4788895})
 		r = m.read("many", 0, 0)
 		wantContains(t, r.Content, "1\n2\n", fmt.Sprintf("start_line %d, of 700000 lines", r.NextLine), fmt.Sprintf("\n%d\n", r.NextLine-1), "\n700000\n")
+	})
+
+	modelTest(t, f, "an edit", func(t *testing.T, m model) {
+		edit := func(old, replacement string, all bool) toolArgs {
+			return toolArgs{"path": "f", "old_text": old, "new_text": replacement, "replace_all": all}
+		}
+		m.run(`printf 'a\r\nx\r\nb\r\nx\r\n' > f; chmod 750 f`)
+		m.fails("edit_sandbox_file", edit("x", "y", false), "invalid_request", "2, 4")
+		m.fails("edit_sandbox_file", edit("absent", "y", false), "invalid_request")
+		wantContains(t, m.ok("edit_sandbox_file", edit("a\nx", "c\nx", false)).text, "Edited f", "line 1")
+		m.ok("edit_sandbox_file", edit("x", "", true))
+		wantEqual(t, "its mode", m.run("stat -c %a f").Stdout, "750\n")
+		wantEqual(t, "its bytes", m.read("f", 0, 0).Content, "c\r\n\r\nb\r\n\r\n")
 	})
 
 	modelTest(t, f, "a folder", func(t *testing.T, m model) {

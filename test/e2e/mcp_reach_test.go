@@ -57,7 +57,7 @@ func (m model) wantNoSession(id string) {
 	for tool, args := range map[string]toolArgs{
 		"run_command": {"command": "ls"}, "run_code": {"code": "1"}, "start_background_job": {"command": "ls"}, "list_background_jobs": {},
 		"read_sandbox_file": {"path": "f"}, "write_sandbox_file": {"path": "f", "content": ""}, "destroy_sandbox_session": {},
-		"snapshot_sandbox": {}, "restore_sandbox": {"snapshot_id": "any"},
+		"edit_sandbox_file": {"path": "f", "old_text": "a", "new_text": "b"}, "snapshot_sandbox": {}, "restore_sandbox": {"snapshot_id": "any"},
 	} {
 		args["sandbox_session_id"] = id
 		m.fails(tool, args, "unknown")

@@ -29,7 +29,7 @@ func TestMCP_Tools(t *testing.T) {
 	modelTest(t, f, "are typed, and leave out installs that nobody permits", func(t *testing.T, m model) {
 		tools := m.tools()
 		wantEqual(t, "tools", slices.Sorted(maps.Keys(tools)), []string{
-			"cancel_sandbox_task", "check_sandbox_task", "destroy_sandbox_session", "list_background_jobs", "list_sandbox_sessions",
+			"cancel_sandbox_task", "check_sandbox_task", "destroy_sandbox_session", "edit_sandbox_file", "list_background_jobs", "list_sandbox_sessions",
 			"new_sandbox_session", "read_background_output", "read_sandbox_file", "restore_sandbox", "run_code", "run_command", "signal_background_job",
 			"snapshot_sandbox", "start_background_job", "write_background_input", "write_sandbox_file",
 		})

@@ -56,7 +56,8 @@ func (s *server) offerExtensions(ctx context.Context, offered *offer) {
 		case tool == promoteTool:
 			s.addPromoteTool()
 		default:
-			addTool(s, &sdk.Tool{Name: tool, Description: description, Annotations: runs()}, func(ctx context.Context, c *call, in invokeArgs) (outcome, error) {
+			extension := &sdk.Tool{Name: tool, Description: description, InputSchema: invokeSchema, Annotations: runs()}
+			addTool(s, extension, func(ctx context.Context, c *call, in invokeArgs) (outcome, error) {
 				return invoke(ctx, c, strings.TrimPrefix(tool, extensionPrefix), in)
 			})
 		}

@@ -20,6 +20,10 @@ func (s *server) addFileTools() {
 		Name: "write_sandbox_file", Title: "Write a file", Annotations: overwrites(),
 		Description: "Write a text file in the sandbox, replacing any that is there. Missing folders are made.",
 	}, writeFile)
+	addTool(s, &sdk.Tool{
+		Name: "edit_sandbox_file", Title: "Edit a file", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)},
+		Description: "Replace a piece of a text file in the sandbox. The edit happens whole or not at all, and keeps the file's mode and line endings.",
+	}, editFile)
 }
 
 type pathArgs struct {
@@ -49,6 +53,26 @@ func writeFile(ctx context.Context, c *call, in writeArgs) (outcome, error) {
 	}
 	o := p.outcome(result)
 	o.ifDone = fmt.Sprintf("Wrote %d bytes to %s.", len(in.Content), in.Path)
+	return o, nil
+}
+
+type editArgs struct {
+	pathArgs
+	Old string `json:"old_text"              jsonschema:"The exact text to replace, with its indentation. It must occur once, so include lines around it if need be."`
+	New string `json:"new_text"              jsonschema:"What takes its place. Empty deletes it."`
+	All bool   `json:"replace_all,omitempty" jsonschema:"Replace every occurrence."`
+}
+
+func editFile(ctx context.Context, c *call, in editArgs) (outcome, error) {
+	p, err := c.locateFiles(ctx, in.placeArgs)
+	if err != nil {
+		return outcome{}, err
+	}
+	o := p.outcome(c.run(ctx, client.Edit(in.Path, wire.Edit{Old: in.Old, New: in.New, All: in.All}), c.options(p)))
+	if o.unsupported() {
+		return o, advise(o.Error, "Write the whole file with write_sandbox_file, or change it with run_command.")
+	}
+	o.ifDone = fmt.Sprintf("Edited %s.", in.Path)
 	return o, nil
 }
 

@@ -22,6 +22,7 @@ var needs = map[string]func(*wire.Profile) bool{
 	"install_packages":          func(p *wire.Profile) bool { return len(summaryOf(p).Ecosystems) > 0 },
 	"read_sandbox_file":         doesOnFiles(wire.OpGet),
 	"write_sandbox_file":        doesOnFiles(wire.OpPut),
+	"edit_sandbox_file":         doesOnFiles(wire.OpEdit),
 	"start_background_job":      runsInBackground,
 	"list_background_jobs":      func(p *wire.Profile) bool { return runsInBackground(p) && p.Scope != wire.PerCall },
 	"read_background_output":    does(wire.OpLogs),

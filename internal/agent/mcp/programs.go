@@ -3,7 +3,6 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -83,7 +82,7 @@ type codeArgs struct {
 }
 
 func runCode(ctx context.Context, c *call, in codeArgs) (outcome, error) {
-	r := api.Request{Op: wire.OpCode, Language: cmp.Or(strings.ToLower(in.Language), python), Code: in.Code}
+	r := api.Request{Op: wire.OpCode, Language: cmp.Or(in.Language, python), Code: in.Code}
 	switch {
 	case in.Context == "" && (r.Language == python || r.Language == node):
 		r.Context = defaultContext

@@ -48,10 +48,7 @@ func (f file) present() *sdk.CallToolResult {
 	if f.image != nil {
 		result.Content = append(result.Content, &sdk.ImageContent{MIMEType: f.Mime, Data: f.image})
 	}
-	for _, notice := range f.Notices {
-		result.Content = append(result.Content, &sdk.TextContent{Text: fmt.Sprintf("[notice: %s]\n%s", notice.Code, notice.Message)})
-	}
-	return result
+	return appendNotices(result, f.Notices)
 }
 
 func readFile(ctx context.Context, c *call, in readArgs) (file, error) {

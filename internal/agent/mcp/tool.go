@@ -99,7 +99,7 @@ func schemaOf[T any]() *jsonschema.Schema {
 	if known, ok := schemas.Load(reflect.TypeFor[T]()); ok {
 		return known.(*jsonschema.Schema)
 	}
-	schema, err := jsonschema.For[T](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{reflect.TypeFor[invokeArgs](): invokeSchema}})
+	schema, err := jsonschema.For[T](nil)
 	if err != nil {
 		panic(err) // the types are our own
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -95,6 +96,28 @@ func TestMCP_Coding(t *testing.T) {
 			wantEqual(t, "a background job's", m.await(m.ok("start_background_job", args).Task).Stdout, "/workspace/sub a=$b 1\n")
 		}
 		m.fails("run_command", toolArgs{"command": "true", "env": []string{"A"}}, "NAME=value")
+	})
+
+	modelTest(t, f, "commands in one context share a shell", func(t *testing.T, m model) {
+		in := func(context, command string) toolReply {
+			return m.ok("run_command", toolArgs{"command": command, "context": context})
+		}
+		wantContains(t, m.run("cd /tmp").text, `pass the context "main"`)
+		wantEqual(t, "whether a lasting cd has a notice", strings.Contains(in("main", "cd /tmp; export A=1").text, "notice"), false)
+		wantEqual(t, "in the context", in("main", "echo $PWD $A").Stdout, "/tmp 1\n")
+		wantEqual(t, "as code", m.ok("run_code", toolArgs{"code": "echo $PWD $A", "language": "bash", "context": "main"}).Stdout, "/tmp 1\n")
+		for _, other := range []string{"", "none", "another"} {
+			wantEqual(t, "in the context "+other, in(other, "echo $PWD $A").Stdout, "/workspace\n")
+		}
+	})
+
+	modelTest(t, f, "JavaScript keeps its variables", func(t *testing.T, m model) {
+		if !strings.Contains(m.InitializeResult().Instructions, "node") && os.Getenv("CI") != "true" {
+			t.Skip("the sandbox has no Node")
+		}
+		m.ok("run_code", toolArgs{"code": "const n = await Promise.resolve(6)", "language": "node"})
+		wantEqual(t, "value", m.ok("run_code", toolArgs{"code": "n * 7", "language": "node"}).Value, "42")
+		wantContains(t, m.ok("run_code", toolArgs{"code": "n", "language": "node", "context": "none"}).Stderr, "ReferenceError")
 	})
 
 	modelTest(t, f, "a restore can be undone, and its checkpoints do not last", func(t *testing.T, m model) {

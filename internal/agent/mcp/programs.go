@@ -13,8 +13,8 @@ import (
 
 const (
 	python         = "python"
-	node           = "node"
-	bash           = "bash"
+	node           = wire.ContextNode
+	bash           = wire.ContextShell
 	defaultContext = "main"
 	noContext      = "none"
 )
@@ -23,7 +23,7 @@ func (s *server) addProgramTools() {
 	addTool(s, &sdk.Tool{
 		Name: "run_code", Title: "Run code", Annotations: runs(),
 		Description: "Run source code in the sandbox. In a context it works like a notebook cell: variables and imports are kept between calls, " +
-			"the last expression's value is returned, figures come back as images, and top-level await works.",
+			"the last expression's value is returned, figures come back as images, and top-level await works. A cell does not wait for timers or callbacks, so await them.",
 	}, runCode)
 	addTool(s, &sdk.Tool{
 		Name: "run_command", Title: "Run a shell command", Annotations: runs(),

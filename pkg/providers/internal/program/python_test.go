@@ -11,12 +11,16 @@ import (
 
 func TestInterpreter_RunsCells(t *testing.T) {
 	onBoth(t, func(t *testing.T, c *testContext) {
-		c.check(os.WriteFile(filepath.Join(c.dir, "token.py"), []byte("raise SystemExit"), 0o600))
+		for _, standard := range []string{"token.py", "random.py", "code.py", "cmd.py"} {
+			c.check(os.WriteFile(filepath.Join(c.dir, standard), []byte("raise SystemExit"), 0o600))
+		}
 		c.want(
 			step{"def f(x):\n    return 1 / x", "", ""},
 			step{"\n\nf(0)", "!ZeroDivisionError", "Traceback (most recent call last):\n  File \"<cell 2>\", line 3, in <module>\n    f(0)\n"},
 			step{"1 +", "!SyntaxError", `File "<cell 3>", line 1`},
 			step{"return", "!SyntaxError", `File "<cell 4>", line 1`},
+			step{"\nif f:\n  1\n 2", "!IndentationError", `File "<cell 5>", line 4`},
+			step{"print('''\n>>> kept''')", "\n>>> kept\n", ""},
 			step{"\ufeff# indented\r\n\r\n    if f:\r\n        n = 6\r\n    n * 7\r\n", "<text/plain>42", ""},
 			step{"\t_ + 1", "<text/plain>43", ""},
 			step{"n;  # quiet", "", ""},

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 class Installs:
     def __init__(self) -> None:
+        importlib.invalidate_caches()  # some Pythons import much at the first call, which must not find the workspace's files
         self.at_start = set(sys.path)
         self.user_site_changed = 0
         self.rejected: dict[str, tuple[str, int] | None] = {}

@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import types
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -157,18 +158,21 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         self.user_ns_hidden.update(own)
 
     def transform_cell(self, source: str) -> str:
-        """Put back the blank lines that IPython drops from the start, so that line numbers hold."""
-        blank_lines = source.count("\n", 0, len(source) - len(source.lstrip()))
-        return "\n" * blank_lines + str(super().transform_cell(source))
+        if ">>>" in source and compiled(source):  # IPython would take a doctest in a string for a pasted session
+            return source
+        blank_lines = source.count("\n", 0, len(source) - len(source.lstrip()))  # which IPython drops, so that line numbers shift
+        try:
+            return "\n" * blank_lines + str(super().transform_cell(source))
+        except SyntaxError as error:
+            error.filename, error.lineno = f"<cell {self.context.cells}>", (error.lineno or 1) + blank_lines
+            raise
 
     def should_run_async(self, source: str, *, transformed_cell: str | None = None, **_: object) -> bool:
         source = transformed_cell or source
         if not self.autoawait or not any(word in source for word in ("await", "async", *NEED_A_LOOP)):
             return False
-        try:
-            return needs_loop(compile(source, "<sandyard>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True))
-        except (SyntaxError, ValueError, MemoryError):
-            return False
+        code = compiled(source)
+        return code is not None and needs_loop(code)
 
     def system(self, command: str) -> None:
         """Run a ! line. IPython's own way needs a terminal, and swallows the interrupt that is to end the cell."""
@@ -219,3 +223,12 @@ class Shell(InteractiveShell):  # type: ignore[misc]
 
     def _format_exception_for_storage(self, error: BaseException, *_: object, **__: object) -> dict[str, Any]:
         return {"ename": type(error).__name__, "evalue": "", "traceback": []}
+
+
+def compiled(source: str) -> types.CodeType | None:
+    """Return None for what is not Python."""
+    try:
+        code: types.CodeType = compile(source, tracebacks.OWN_FILE, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except (SyntaxError, ValueError, MemoryError):
+        return None
+    return code

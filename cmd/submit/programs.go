@@ -31,13 +31,16 @@ type codeCommand struct {
 	programFlags
 	Language string `short:"l" placeholder:"NAME" help:"python, node, bash, or another that the profile has. Default: by the file's ending, else python."`
 	outDirFlag
-	File   string `short:"f" placeholder:"FILE" help:"Read the source from a file."`
+	File   string `short:"f" placeholder:"FILE" help:"Read the source from a file. A .ipynb runs cell by cell."`
 	Source string `arg:"" optional:"" help:"The source, or - to read it from stdin."`
 }
 
 var languageByEnding = map[string]string{".js": "node", ".cjs": "node", ".mjs": "node", ".sh": "bash", ".bash": "bash"}
 
 func (c *codeCommand) Run(a *app) error {
+	if c.Source == "" && isNotebook(c.File) {
+		return c.runNotebook(a)
+	}
 	source, err := c.source()
 	if err != nil {
 		return err

@@ -3,7 +3,7 @@ version: "2"
 run:
   # The language version. The linter would otherwise take that of go.mod's toolchain, which is newer than its own.
   go: "1.26"
-  build-tags: [chaos, docker, images, install, kubernetes, limits, live, mcp, s3, sdk, soak, systemd, tools, upgrade]
+  build-tags: [chaos, docker, images, install, kubernetes, limits, live, mcp, notebook, s3, sdk, soak, systemd, tools, upgrade]
 
 linters:
   default: standard

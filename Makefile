@@ -44,7 +44,7 @@ TEST := $(TEST_ENV) $(STATIC) go test -count=1 -timeout 20m
 TEST_RACE := $(TEST_ENV) $(if $(RACE),$(SETTINGS),$(STATIC)) go test $(RACE) -count=1 -timeout 30m
 
 .PHONY: help build build-race install dist demo test e2e unit test-long test-race
-.PHONY: test-install test-limits test-tools test-images test-s3 test-mcp test-gateway test-hosted test-live
+.PHONY: test-install test-limits test-tools test-images test-s3 test-mcp test-notebook test-gateway test-hosted test-live
 .PHONY: released test-upgrade test-docker test-kubernetes test-systemd chaos soak fuzz bench bench-engines image image-worker lint lint-shell lint-python lint-workflows vulncheck clean
 
 help: ## List the targets
@@ -114,8 +114,12 @@ test-s3: build ## Keep snapshots in a real S3 server, MinIO, which micromamba fe
 	command -v minio >/dev/null || $(MAKE) .tools/minio
 	PATH="$$PATH":'$(CURDIR)/.tools/minio/bin' $(WITH_BIN) go test -tags s3 -count=1 -timeout 10m ./test/s3
 
-test-mcp: build ## Drive the MCP server with the official TypeScript client; fetches that and matplotlib
+test-mcp: build .tools/notebook ## Drive the MCP server with the official TypeScript and Python clients; fetches those and matplotlib
 	$(WITH_BIN) test/mcp/with go test -tags mcp -count=1 -timeout 20m ./test/mcp/...
+
+test-notebook: build .tools/notebook ## Run the same cells in a context and in a Jupyter kernel, which micromamba fetches
+	$(WITH_BIN) go test -tags notebook -count=1 -timeout 10m ./test/notebook
+	$(STATIC) go test -count=1 -timeout 10m ./pkg/providers/internal/program -run Interpreter -ipython '$(CURDIR)/.tools/notebook/bin/python3'
 
 test-gateway: build ## Drive the gateway with E2B's official SDKs; fetches those and matplotlib
 	$(WITH_BIN) NPM_FOLDER=test/gateway test/mcp/with go test -tags sdk -count=1 -timeout 20m ./test/gateway/...
@@ -147,7 +151,7 @@ fuzz: ## Run every fuzz target for FUZZTIME, by default 3m
 		$(STATIC) go test "./$${target%:*}" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME); \
 	done
 
-bench: build released ## Measure the whole path beside the last release and its baselines; needs bubblewrap. BENCH='-parts scale,cluster' measures more
+bench: build released .tools/notebook ## Measure the whole path beside the last release and its baselines; needs bubblewrap and micromamba. BENCH='-parts scale,cluster' measures more
 	$(STATIC) go run ./test/bench -bin bin -released $(RELEASED)/bin $(BENCH)
 
 bench-engines: build ## Measure Docker and Kubernetes, beside their own exec and run
@@ -199,6 +203,10 @@ $(GOVULNCHECK):
 
 .tools/minio:
 	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge minio-server
+
+# The versions are held because the differences from Jupyter, which a test lists, depend on them.
+.tools/notebook:
+	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge python=3.13 ipykernel=7.4 ipython=9.17 pandas=3.0 matplotlib-base=3.11 pillow=12 mcp=1.28
 
 .tools/python:
 	micromamba create -y -q -p '$(CURDIR)/$@' -c conda-forge ruff mypy

@@ -1,10 +1,11 @@
 //go:build mcp
 
-// Package mcp tests `submit mcp` with the official TypeScript client, and real
-// matplotlib and pandas in a local sandbox. `make test-mcp` runs it.
+// Package mcp tests the MCP server with the official TypeScript and Python clients, and
+// real git, matplotlib and pandas in a local sandbox. `make test-mcp` runs it.
 package mcp
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"testing"
@@ -19,24 +20,23 @@ profiles:
       package_install: {allow: [pandas]}
 `
 
-func TestTypeScriptClient_DoesAWholeTask(t *testing.T) {
-	bin := os.Getenv("SANDYARD_TEST_BIN")
-	if bin == "" {
-		t.Fatal("run this test with `make test-mcp`")
-	}
-	run(t, exec.CommandContext(t.Context(), "node_modules/.bin/tsc"))
+var bin = os.Getenv("SANDYARD_TEST_BIN")
 
+func TestMain(m *testing.M) {
+	if output, err := exec.Command("node_modules/.bin/tsc").CombinedOutput(); err != nil || bin == "" {
+		fmt.Fprintf(os.Stderr, "run these tests with `make test-mcp`, which fetches what they need; tsc: %v\n%s", err, output)
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+func TestTypeScriptClient_DoesAWholeTask(t *testing.T) {
+	t.Parallel()
 	submit := providertest.NewFleet(t, bin, config).Command("submit")
 	driver := exec.CommandContext(t.Context(), "node", "node_modules/.driver/driver.mjs", submit.Path)
 	driver.Env = submit.Env
-	run(t, driver)
-}
-
-func run(t *testing.T, cmd *exec.Cmd) {
-	t.Helper()
-	output, err := cmd.CombinedOutput()
+	output, err := driver.CombinedOutput()
 	if err != nil {
-		t.Fatalf("%s: %v (test/mcp/with fetches what it needs)\n%s", cmd, err, output)
+		t.Fatalf("%s: %v\n%s", driver, err, output)
 	}
-	t.Logf("%s\n%s", cmd, output)
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,7 +40,7 @@ func TestMCP_Coding(t *testing.T) {
 	snapshotsOf := func(t *testing.T, user string) []client.Snapshot {
 		all, err := f.Client(t).Snapshots(client.Options{User: user}).List(t.Context())
 		check(t, err)
-		return all
+		return slices.DeleteFunc(all, func(s client.Snapshot) bool { return s.User != user }) // another test shares one
 	}
 
 	modelTest(t, f, "every schema suits the model APIs", func(t *testing.T, m model) {

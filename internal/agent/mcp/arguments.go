@@ -46,6 +46,9 @@ func readArguments[In any](raw json.RawMessage) (arguments, []wire.Notice, error
 			if meant := misspelt(key, schema, given); meant != "" {
 				return nil, nil, errArguments("there is no argument %.80q; did you mean %q?", key, meant)
 			}
+			if slices.Contains(neverIgnored, strings.Join(wordsOf(key), "")) {
+				return nil, nil, errArguments("there is no argument %.80q, and the call would mean something else without it", key)
+			}
 			ignored = append(ignored, fmt.Sprintf("%.40q", key))
 		case readsItself(reflect.TypeFor[In](), key):
 			known[key] = value

@@ -89,6 +89,8 @@ func TestArguments_InDoubtAreRefused(t *testing.T) {
 		`"package": "a"`:        `mean "packages"`,
 		`"env_vars": {"A": ""}`: `mean "env"`,
 
+		`"user": "ann"`:             `mean something else`,
+		`"dryRun": true`:            `mean something else`,
 		`"command": null`:           `"command" is missing`,
 		`"command": ["ls", "-l"]`:   `must be a string`,
 		`"timeout_seconds": "20ms"`: `must be a number`,

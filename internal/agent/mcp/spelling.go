@@ -28,6 +28,9 @@ var otherKeys = map[string][]string{
 	"input":              {"stdin"},
 }
 
+// neverIgnored are the keys that say for whom, where or whether a job runs. A tool that lacks one refuses it.
+var neverIgnored = []string{"user", "group", "groups", "cwd", "image", "dryrun"}
+
 // misspelt returns the argument that an unknown key was probably meant to be, or "".
 // To ignore such a key could run a job in another folder or sandbox, or with no time limit.
 func misspelt(key string, schema *jsonschema.Schema, given arguments) string {

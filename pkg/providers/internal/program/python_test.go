@@ -127,9 +127,10 @@ func TestInterpreter_RunsMagics(t *testing.T) {
 	c := startContext(t, notebookPython(t))
 	c.want(
 		step{"n = 6\n!echo {n} $n >&2; exit 4\n_exit_code", "6 6\n<text/plain>4", ""},
+		step{"def local(m):\n    lines = !echo {m}\n    return lines\nlocal(7)", "<text/plain>['7']", ""},
 		step{"%%capture got\nprint(n)\n!echo 7\ndisplay(8)", "", ""},
 		step{"got.stdout, len(got.outputs)", `<text/plain>('6\n7\n', 1)`, ""},
-		step{"%%capture\n1 / 0", "!ZeroDivisionError", `File "<cell 4.1>", line 1`},
+		step{"%%capture\n1 / 0", "!ZeroDivisionError", `File "<cell 5.1>", line 1`},
 		step{"%%writefile a.py\nraise KeyError", "Writing a.py\n", ""},
 		step{"%run a.py", "!KeyError", `a.py", line 1`},
 		step{"%nothing", "!UsageError", "%nothing"},

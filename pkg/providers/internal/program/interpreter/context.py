@@ -28,7 +28,7 @@ class Context:
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
         self.pid = os.getpid()
-        self.cells = 0
+        self.cells = self.interrupts = 0
         self.interruptible = self.interrupted = False
         self.module = types.ModuleType("__main__")
         self.displays, self.installs, self.loop, patches = Displays(), Installs(), Loop(), Patches()
@@ -48,6 +48,7 @@ class Context:
         return os.getpid() != self.pid
 
     def interrupt(self, *_: object) -> None:
+        self.interrupts += 1
         if self.interruptible:
             raise KeyboardInterrupt
         self.interrupted = True

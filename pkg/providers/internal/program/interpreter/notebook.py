@@ -26,6 +26,8 @@ from . import figures, tracebacks
 from .loop import NEED_A_LOOP, needs_loop
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from .context import Context
 
 OLDEST_IPYTHON = 8
@@ -173,6 +175,23 @@ class Shell(InteractiveShell):  # type: ignore[misc]
             return False
         code = compiled(source)
         return code is not None and needs_loop(code)
+
+    @contextlib.contextmanager
+    def keeping_interrupts(self) -> Iterator[None]:
+        """Raise an interrupt that IPython swallows. A cell that ran on after its timeout would be killed, with its variables."""
+        before = self.context.interrupts
+        yield
+        if self.context.interrupts != before:
+            raise KeyboardInterrupt
+
+    async def run_code(self, code: types.CodeType, *args: Any, **options: Any) -> Any:
+        has_magic = "get_ipython" in code.co_names
+        with self.keeping_interrupts() if has_magic else contextlib.nullcontext():
+            return await super().run_code(code, *args, **options)
+
+    def getoutput(self, command: str, split: bool = True, depth: int = 0) -> Any:
+        with self.keeping_interrupts():
+            return super().getoutput(command, split, depth + 1)
 
     def system(self, command: str) -> None:
         """Run a ! line. IPython's own way needs a terminal, and swallows the interrupt that is to end the cell."""

@@ -20,18 +20,30 @@ func (p *pathArg) Decode(c *kong.DecodeContext) error {
 	return err
 }
 
+// syncFlags keep a folder in step.
+type syncFlags struct {
+	Exclude []string `placeholder:"GLOB" sep:"none" help:"Neither copy nor delete what matches in a folder, as in .gitignore; may be repeated."`
+	Delete  bool     `help:"Remove from the destination folder what the source lacks."`
+}
+
+func (f syncFlags) addTo(o client.Options) client.Options {
+	o.Exclude, o.Delete = f.Exclude, f.Delete
+	return o
+}
+
 type putCommand struct {
 	sandboxFlags
+	syncFlags
 	Local  pathArg `arg:"" help:"A file or folder here, or - for stdin."`
 	Remote pathArg `arg:"" help:"Its path in the sandbox. Quote a ~, which is the home there."`
 }
 
 func (c *putCommand) Run(a *app) error {
 	if c.Local != "-" {
-		return a.do(client.Put(string(c.Local), string(c.Remote)), c.options())
+		return a.do(client.Put(string(c.Local), string(c.Remote)), c.addTo(c.options()))
 	}
 	return withStdin(func(content *io.SectionReader) error {
-		return a.do(client.WriteFrom(string(c.Remote), content, 0o644), c.options())
+		return a.do(client.WriteFrom(string(c.Remote), content, 0o644), c.addTo(c.options()))
 	})
 }
 
@@ -54,16 +66,17 @@ func withStdin(use func(*io.SectionReader) error) error {
 
 type getCommand struct {
 	sandboxFlags
-	Force  bool    `help:"Let a folder replace local files that are newer, or that you have changed."`
+	syncFlags
+	Force  bool    `help:"Let a folder replace or delete local files that are newer, or that you have changed."`
 	Remote pathArg `arg:"" help:"A file or folder in the sandbox. Quote a ~, which is the home there."`
 	Local  pathArg `arg:"" help:"Its path here, or - for stdout."`
 }
 
 func (c *getCommand) Run(a *app) error {
 	if c.Local == "-" {
-		return a.do(client.ReadFile(string(c.Remote)), c.options())
+		return a.do(client.ReadFile(string(c.Remote)), c.addTo(c.options()))
 	}
-	o := c.options()
+	o := c.addTo(c.options())
 	o.Force = c.Force
 	return a.do(client.Get(string(c.Remote), string(c.Local)), o)
 }

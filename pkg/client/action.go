@@ -70,7 +70,7 @@ func (a Action) WithConditions(conditions ...wire.Condition) Action {
 }
 
 // Put copies a file or a folder into the sandbox, whole or not at all. A folder
-// is merged into one that is there. If remote is ".", "~" or ends in a slash, a file keeps its name.
+// is merged into one that is there, and only what differs is sent. If remote is ".", "~" or ends in a slash, a file keeps its name.
 func Put(local, remote string) Action { return withLocal(onPath(wire.OpPut, remote), local) }
 
 // WriteFile writes a file in the sandbox, and makes its parents. A mode of 0 keeps that of the file that is there.

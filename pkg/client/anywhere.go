@@ -1,6 +1,7 @@
 package client
 
 import (
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -26,10 +27,11 @@ func settlePaths(r *wire.ExecutionRequest) {
 	}
 }
 
-// pathForFile returns where a Put takes a local file, which keeps its name if the request's path can only be a folder.
-func pathForFile(r *wire.ExecutionRequest, local string) string {
+// pathForLocal returns where a Put takes its source. A file keeps its name if the request's path can only be a folder.
+func pathForLocal(r *wire.ExecutionRequest, local string) string {
 	inside, _ := wire.WorkspacePath(r.Path)
-	switch {
+	switch info, err := os.Stat(local); {
+	case err != nil, info.IsDir():
 	case r.Anywhere && (r.Path == "~" || strings.HasSuffix(r.Path, "/")):
 		return strings.TrimSuffix(r.Path, "/") + "/" + filepath.Base(local) // cleaning could make or lose a leading ~
 	case r.Path != "" && inside == ".", strings.HasSuffix(r.Path, "/"):

@@ -39,12 +39,17 @@ func (l copyLog) record(local, remote string) string {
 	return filepath.Join(l.folder, fmt.Sprintf("%x", sha256.Sum256([]byte(l.session+"\x00"+local+"\x00"+remote))))
 }
 
+func realPath(local string) (string, error) {
+	local, err := filepath.Abs(local)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(local)
+}
+
 // note records a folder, or a file in a folder that has a record. It does its best: the copy itself has been made.
 func (l copyLog) note(local string, at time.Time) {
-	local, err := filepath.Abs(local)
-	if err == nil {
-		local, err = filepath.EvalSymlinks(local)
-	}
+	local, err := realPath(local)
 	if err != nil || l.folder == "" {
 		return
 	}

@@ -19,6 +19,7 @@ import (
 // there only once its hash is known to be right.
 type download struct {
 	*checked
+	offer offer
 	// Its name is what a file is called if target is a folder, and else empty.
 	localFiles
 	// root is the destination if that is a folder already, and else its nearest
@@ -32,7 +33,7 @@ type download struct {
 }
 
 func newDownload(files localFiles) (*download, error) {
-	d := &download{localFiles: files, staging: newStagingName()}
+	d := &download{localFiles: files, staging: newStagingName(), offer: offer{answer: make(chan []byte, 1)}}
 	dir, err := d.locate(files.destination)
 	if err == nil {
 		d.root, err = os.OpenRoot(dir)
@@ -46,11 +47,14 @@ func newDownload(files localFiles) (*download, error) {
 		d.lock = lockStaging(d.root, d.staging)
 		d.file, err = d.root.OpenFile(filepath.Join(d.staging, "content"), os.O_CREATE|os.O_RDWR, 0o600)
 	}
+	if err == nil {
+		d.offer.umask, err = d.readUmask()
+	}
 	if err != nil {
 		d.discard()
 		return nil, wire.Errorf(wire.CodeInvalidRequest, "cannot write in %s: %v", dir, errors.Unwrap(err))
 	}
-	d.checked = newChecked(&archive.SparseWriter{File: d.file})
+	d.offer.folder, d.checked = filepath.Join(dir, d.target), d.newWriter()
 	return d, nil
 }
 
@@ -79,8 +83,14 @@ func (d *download) locate(destination string) (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
+func (d *download) newWriter() *checked {
+	return newChecked(io.MultiWriter(&archive.SparseWriter{File: d.file}, &d.offer))
+}
+
+func (d *download) reply() (io.ReadCloser, error) { return d.offer.reply() }
+
 func (d *download) rewind() error {
-	*d.checked = *newChecked(&archive.SparseWriter{File: d.file})
+	*d.checked = *d.newWriter()
 	return d.file.Truncate(0)
 }
 
@@ -99,11 +109,11 @@ func (d *download) deliver(stored *wire.Result, result *Result) error {
 		_, err = io.Copy(out, content)
 		return errors.Join(err, out.Close())
 	case d.export:
-		return d.place(filepath.Join(d.staging, "content"), d.target, &wire.Content{Mode: 0o666}, nil, result)
+		return d.place(filepath.Join(d.staging, "content"), d.target, &wire.Content{Mode: 0o666}, nil, nil, result)
 	case stored.File.Folder:
-		return d.placeFolder(content, stored.File, result)
+		return d.placeFolder(io.NewSectionReader(content, int64(d.offer.size), stored.File.Size), stored.File, result)
 	}
-	return d.place(filepath.Join(d.staging, "content"), filepath.Join(d.target, d.name), stored.File, nil, result)
+	return d.place(filepath.Join(d.staging, "content"), filepath.Join(d.target, d.name), stored.File, nil, nil, result)
 }
 
 func (d *download) placeFolder(content io.Reader, described *wire.Content, result *Result) error {
@@ -116,13 +126,19 @@ func (d *download) placeFolder(content io.Reader, described *wire.Content, resul
 		return err
 	}
 	defer folder.Close()
-	sameFile, err := archive.Unpack(bufio.NewReaderSize(content, 256<<10), folder, wire.MaxFileBytes)
+	var sent archive.Index
+	options := archive.UnpackOptions{Excludes: d.excludes, Visit: func(e archive.Entry) { sent = append(sent, e) }}
+	sameFile, err := archive.Unpack(bufio.NewReaderSize(content, 256<<10), folder, wire.MaxFileBytes, options)
+	if err == nil {
+		sent, err = d.offer.complete(sent, result.Repeated)
+	}
 	if err != nil {
 		return err
 	}
-	if err := d.place(tree, d.target, described, sameFile, result); err != nil {
+	if err := d.place(tree, d.target, described, sameFile, d.deletion(d.offer.folder, sent), result); err != nil {
 		return err
 	}
+	d.noteTree(d.offer.folder, sent)
 	// The staging folder may lie in the destination, whose time its removal would change.
 	_ = archive.RemoveAll(d.root, d.staging)                       // discard tries again
 	_ = d.root.Chtimes(d.target, time.Time{}, described.ModTime()) // only its owner may
@@ -130,21 +146,20 @@ func (d *download) placeFolder(content io.Reader, described *wire.Content, resul
 }
 
 // place screens what is staged, and moves the rest to target.
-func (d *download) place(staged, target string, described *wire.Content, sameFile map[string]int, result *Result) error {
+func (d *download) place(staged, target string, described *wire.Content, sameFile map[string]int, deletion *screen.Deletion, result *Result) error {
 	mode := fs.FileMode(described.Mode).Perm()
 	if described.Folder {
 		mode |= 0o700
 	}
-	umask, err := d.umask()
-	if err := errors.Join(err, d.root.Chtimes(staged, time.Time{}, described.ModTime()), d.root.Chmod(staged, mode)); err != nil {
+	if err := errors.Join(d.root.Chtimes(staged, time.Time{}, described.ModTime()), d.root.Chmod(staged, mode)); err != nil {
 		return err
 	}
 	destination := filepath.Join(d.root.Name(), target)
 	arrival := screen.Arrival{
-		Staged: filepath.Join(d.root.Name(), staged), Destination: destination, Named: d.destination, Umask: umask, Force: d.force,
-		LastCopied: d.copies.lastCopied(destination), SameFile: sameFile,
+		Staged: filepath.Join(d.root.Name(), staged), Destination: destination, Named: d.destination, Umask: d.offer.umask, Force: d.force,
+		LastCopied: d.copies.lastCopied(destination), SameFile: sameFile, Delete: deletion,
 	}
-	notices, err := arrival.Screen()
+	notices, surplus, err := arrival.Screen()
 	if err != nil {
 		return err
 	}
@@ -152,15 +167,15 @@ func (d *download) place(staged, target string, described *wire.Content, sameFil
 	if _, err := d.root.Lstat(staged); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := archive.Merge(d.root, staged, target); err != nil {
+	if err := archive.Merge(d.root, staged, target, surplus...); err != nil {
 		return err
 	}
 	d.copies.note(destination, time.Now())
 	return nil
 }
 
-// umask reads it off a new folder, since the system call would change it for all goroutines meanwhile.
-func (d *download) umask() (fs.FileMode, error) {
+// readUmask reads it off a new folder, since the system call would change it for all goroutines meanwhile.
+func (d *download) readUmask() (fs.FileMode, error) {
 	probe := filepath.Join(d.staging, "umask")
 	if err := d.root.Mkdir(probe, fs.ModePerm); err != nil {
 		return 0, err
@@ -173,6 +188,7 @@ func (d *download) umask() (fs.FileMode, error) {
 }
 
 func (d *download) discard() {
+	close(d.offer.answer)
 	d.file.Close()
 	_ = archive.RemoveAll(d.root, d.staging) // there is no better place to report it than the leftover itself
 	d.lock.Close()

@@ -40,13 +40,17 @@ type follower struct {
 	sink           receiver
 	rerun          int // of the run whose output the lanes count
 	stdout, stderr *lane
+	openInput      func() (io.ReadCloser, error) // nil unless input is streamed
 	input          channel.Spool
 	inputHold      *channel.Hold
 	inputErr       atomic.Pointer[error]
 }
 
 func newFollower(ctx context.Context, r *request, s *streams, sink receiver) *follower {
-	f := &follower{request: r, streams: s, sink: sink, finished: make(chan struct{}), waiting: ctx}
+	f := &follower{request: r, streams: s, sink: sink, finished: make(chan struct{}), waiting: ctx, openInput: s.input}
+	if s.files.compares {
+		f.openInput = sink.(replier).reply
+	}
 	f.ctx, f.end = context.WithCancel(ctx)
 	f.stdout, f.stderr = newLanes(f.ctx, r, s, sink.stdout(), s.from)
 	if s.downloads() && s.transferred != nil {
@@ -57,14 +61,14 @@ func newFollower(ctx context.Context, r *request, s *streams, sink receiver) *fo
 
 // start begins to follow a job that has been claimed, if there is a reason to.
 func (f *follower) start() {
-	if f.stdout.w == nil && f.stderr.w == nil && f.streams.input == nil {
+	if f.stdout.w == nil && f.stderr.w == nil && f.openInput == nil {
 		return
 	}
 	f.once.Do(func() { f.links.Go(f.run) })
 }
 
 func (f *follower) run() {
-	if f.streams.input != nil {
+	if f.openInput != nil {
 		f.inputHold = f.input.Hold()
 		go f.readInput() // cannot be waited for: it may be blocked on a terminal
 	} else {
@@ -142,7 +146,7 @@ func (f *follower) switchToRun(rerun int) {
 // readInput marks the end of the input only at its true end. After an error
 // it hangs up instead, and cancels the job.
 func (f *follower) readInput() {
-	source, err := f.streams.input()
+	source, err := f.openInput()
 	if err == nil {
 		defer source.Close()
 		buf := make([]byte, 128<<10)

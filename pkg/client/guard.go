@@ -25,6 +25,7 @@ func (c *Client) precheck(ctx context.Context, r *wire.ExecutionRequest, o Optio
 			return "", err
 		}
 		omitUnservedTime(r, adverts)
+		omitUnservedSync(r, adverts)
 		var mode wire.ScopeMode
 		mode, refusal = c.judge(r, adverts)
 		if refusal == nil && !o.Anywhere {
@@ -81,4 +82,27 @@ func omitUnservedTime(r *wire.ExecutionRequest, adverts []*wire.Advert) {
 	if r.File != nil && slices.ContainsFunc(adverts, func(a *wire.Advert) bool { return a.Protocol < wire.Protocol6 }) {
 		r.File.Modified = 0
 	}
+}
+
+// omitUnservedSync has a whole folder sent while any worker could do no less. A Get then leaves out what is excluded
+// on this side. Only a Put's deleting cannot be done here, and is left to be served or refused.
+func omitUnservedSync(r *wire.ExecutionRequest, adverts []*wire.Advert) {
+	cannot := func(a *wire.Advert) bool {
+		profile := a.Profile(r.Profile)
+		return profile != nil && !profile.Capabilities.Syncs
+	}
+	if slices.ContainsFunc(adverts, cannot) {
+		r.OmitCompare()
+		if !r.Deletes() {
+			r.Sync = nil
+		}
+	}
+}
+
+// sameWork returns the hashes of a Get's work with its patterns and without. Which was sent depends on the workers of the time.
+func sameWork(r wire.ExecutionRequest, ref reference, exclude []string) []wire.Digest {
+	r.StreamInput, r.Sync = false, nil
+	whole := r.WorkHash(ref.scope, ref.id)
+	r.Sync = &wire.Sync{Exclude: exclude}
+	return []wire.Digest{whole, r.WorkHash(ref.scope, ref.id)}
 }

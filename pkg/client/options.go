@@ -49,7 +49,12 @@ type Options struct {
 	// host's files where a profile has no isolation. Other paths outside the workspace, and ~, work without it.
 	Anywhere bool
 	// Force lets the Get of a folder replace local files that are newer, or were changed since they were copied.
+	// With Delete it also removes those, and git's hooks and settings.
 	Force bool
+	// Exclude has patterns, as in .gitignore, for what the Put or Get of a folder neither copies nor deletes.
+	Exclude []string
+	// Delete has the Put or Get of a folder remove from its destination what the source lacks.
+	Delete bool
 
 	// Background frees the session's turn once the command or code has started, and Do returns
 	// about then. With no Stdin, the job's stays open for Task.Write.

@@ -59,12 +59,17 @@ type receiver interface {
 	discard()
 }
 
+// A replier is a receiver that makes the job's input, from what its stdout has said.
+type replier interface {
+	reply() (io.ReadCloser, error)
+}
+
 func newReceiver(s *streams) (receiver, error) {
 	switch {
 	case s.files.destination != "":
 		return newDownload(s.files)
 	case s.files.source != "":
-		return upload{plain{s.stdout}, s.files}, nil
+		return newUpload(s.files), nil
 	case s.downloads() && s.stdout != nil:
 		return newChecked(s.stdout), nil
 	case s.op == wire.OpList, s.op == wire.OpStat:
@@ -90,22 +95,6 @@ func (p plain) deliver(stored *wire.Result, result *Result) error {
 		return errIncomplete(result.StdoutLost)
 	}
 	return wire.Errorf(wire.CodeTooLarge, "the file or folder has %d bytes, and a result holds %d (256 KiB); get it to a local path, or stream it", stored.File.Size, wire.MaxOutputBytes)
-}
-
-// An upload notes a Put of local files that has completed.
-type upload struct {
-	plain
-	localFiles
-}
-
-func (u upload) deliver(_ *wire.Result, result *Result) error {
-	if !result.Repeated {
-		u.copies.note(u.source, u.read)
-	}
-	if count := u.skipped.Load(); count > 0 {
-		result.Notices = append(result.Notices, wire.SpecialFilesSkipped(int(count)))
-	}
-	return nil
 }
 
 // checked compares what passes through it with the hash in the signed result.

@@ -28,7 +28,7 @@ type reference struct {
 	key   wire.PublicKey // that signed it, if it was made here
 	// unique says that this program made up its id, so that it is no retry. A handle does not say.
 	unique bool
-	// setsCredential says that its work depends on the agent's key, and formerWork is what that was under earlier keys. A handle has neither.
+	// setsCredential says that its work depends on the agent's key. formerWork is what that was under earlier keys, or for other workers. A handle has neither.
 	setsCredential bool
 	formerWork     []wire.Digest
 }

@@ -9,7 +9,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
@@ -29,7 +28,7 @@ type streams struct {
 }
 
 func (s *streams) wantsOutput() bool {
-	return s.stdout != nil || s.stderr != nil || s.files.destination != "" || s.op == wire.OpList
+	return s.stdout != nil || s.stderr != nil || s.files.destination != "" || s.files.compares || s.op == wire.OpList
 }
 
 // downloads reports whether the job's stdout is a file, which its result describes.
@@ -39,24 +38,31 @@ func (s *streams) mayRunCode() bool { return s.op == "" || s.op.RunsCode() }
 
 // localFiles is this machine's side of a Put or a Get.
 type localFiles struct {
-	source string    // of a Put
-	read   time.Time // when the Put began to read it
-	// skipped counts the FIFOs, sockets and devices in the source.
-	skipped *atomic.Int64
+	source string        // of a Put
+	read   time.Time     // when the Put began to read it
+	folder *sourceFolder // nil unless the source is one
 
 	destination string // of a Get
 	name        string // the last element of the Get's path
 	force       bool
+	deletes     bool
 	export      bool // so it is one file of the caller's own, with no mode or time from a sandbox
 
-	copies copyLog
+	excludes archive.Excludes
+	// compares says that the request was sent with wire.Sync.Compare, so that its input depends on its stdout.
+	compares bool
+	copies   copyLog
 }
 
 // attachStreams returns a request's streams, and describes its input in r.
 func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Options) (_ *streams, err error) {
 	s := &streams{op: r.Op, background: o.Background || r.Op == wire.OpShell && o.Stdin == nil, stdout: o.Stdout, stderr: o.Stderr, transferred: o.Transferred}
 	detached := o.Detach || o.Background
+	excludes, err := archive.ParseExcludes(o.Exclude)
 	switch {
+	case err != nil:
+	case (o.Delete || len(excludes) > 0) && (action.local == "" || r.Op != wire.OpPut && r.Op != wire.OpGet):
+		err = errors.New("exclude and delete are for a put from a local folder, or a get into one")
 	case action.local == noPath:
 		err = errors.New("the local path is empty")
 	case o.Stdin != nil && !slices.Contains([]wire.Op{wire.OpRun, wire.OpCode, wire.OpShell, wire.OpForward}, r.Op):
@@ -64,7 +70,8 @@ func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Option
 	case r.Op == wire.OpGet && action.local != "" && detached:
 		err = errors.New("a get cannot be detached: nobody would receive the file")
 	case r.Op == wire.OpGet && action.local != "":
-		s.files = localFiles{destination: action.local, name: path.Base(action.request.Path), force: o.Force, copies: c.copyLog(r)}
+		s.files = localFiles{destination: action.local, name: path.Base(action.request.Path), force: o.Force, deletes: o.Delete, excludes: excludes, copies: c.copyLog(r)}
+		r.Sync = syncForGet(action.local, o)
 	case r.Op == wire.OpExport && detached:
 		err = errors.New("an export cannot be detached: nobody would receive the file")
 	case r.Op == wire.OpExport && action.local != "":
@@ -72,15 +79,16 @@ func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Option
 	case r.Op == wire.OpImport:
 		err = s.attachTar(r, action)
 	case r.Op == wire.OpPut:
-		s.files = localFiles{source: action.local, read: time.Now(), skipped: &atomic.Int64{}}
-		err = s.attachContent(r, action)
+		s.files = localFiles{source: action.local, read: time.Now(), excludes: excludes}
 		if action.local != "" {
+			r.Path = pathForLocal(r, action.local)
 			s.files.copies = c.copyLog(r)
 		}
+		err = s.attachContent(r, action, o)
 	case o.Stdin != nil:
 		err = s.attachStdin(r, o.Stdin, detached)
 	}
-	r.StreamInput = s.input != nil
+	r.StreamInput = s.input != nil || r.Compares()
 	switch {
 	case os.IsNotExist(err):
 		return nil, wire.AsError(err, wire.CodeNotFound)
@@ -127,29 +135,24 @@ func sizeOf(r io.Reader) (int64, bool) {
 }
 
 // attachContent makes a put's file or folder the request's input.
-func (s *streams) attachContent(r *wire.ExecutionRequest, action Action) error {
-	open := action.openContent
-	var content wire.Content
+func (s *streams) attachContent(r *wire.ExecutionRequest, action Action, o Options) error {
 	if action.local == "" {
-		content = *r.File
-	} else {
-		info, err := os.Stat(action.local)
-		switch {
-		case err != nil:
-			return err
-		case info.IsDir():
-			open = func() (io.ReadCloser, error) { return openFolder(action.local, s.files.skipped) }
-		case !info.Mode().IsRegular():
-			return fmt.Errorf("%s is neither a file nor a folder", action.local)
-		case info.Size() > wire.MaxFileBytes:
-			return errTooLarge(action.local)
-		default:
-			open = func() (io.ReadCloser, error) { return os.Open(action.local) }
-			r.Path = pathForFile(r, action.local)
-		}
-		content = wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Modified: wire.ModifiedAt(info.ModTime())}
+		return s.attachHashed(r, *r.File, action.openContent)
 	}
-	return s.attachHashed(r, content, open)
+	info, err := os.Stat(action.local)
+	if err != nil {
+		return err
+	}
+	content := wire.Content{Folder: info.IsDir(), Mode: uint32(info.Mode().Perm()), Modified: wire.ModifiedAt(info.ModTime())}
+	switch {
+	case info.IsDir():
+		return s.attachFolder(r, content, o)
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is neither a file nor a folder", action.local)
+	case info.Size() > wire.MaxFileBytes:
+		return errTooLarge(action.local)
+	}
+	return s.attachHashed(r, content, func() (io.ReadCloser, error) { return os.Open(action.local) })
 }
 
 // attachTar makes an import's tar the request's input.
@@ -196,24 +199,6 @@ func (s *streams) attachHashed(r *wire.ExecutionRequest, content wire.Content, o
 		s.input, s.inputSize = open, content.Size
 	}
 	return nil
-}
-
-// openFolder returns a folder's archive, which is the same each time if the folder is.
-func openFolder(name string, skipped *atomic.Int64) (io.ReadCloser, error) {
-	root, err := os.OpenRoot(name)
-	if err != nil {
-		return nil, err
-	}
-	r, w := io.Pipe()
-	go func() { // ends when r is closed, if not before
-		defer root.Close()
-		count, err := archive.Pack(w, root, archive.PackOptions{})
-		if err == nil {
-			skipped.Store(int64(count))
-		}
-		w.CloseWithError(err)
-	}()
-	return r, nil
 }
 
 // refuseFolder is for a destination that must be a file, since what arrives has no name of its own.

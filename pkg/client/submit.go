@@ -148,7 +148,10 @@ func (c *Client) prepare(ctx context.Context, action Action, o Options) (*reques
 	if r.mayBeRetry && action.secret != nil {
 		ref.setsCredential, ref.formerWork = true, c.formerWork(body, ref, *action.secret)
 	}
-	r.ref, r.message = ref, message
+	if r.mayBeRetry && body.Op == wire.OpGet && len(o.Exclude) > 0 {
+		ref.formerWork = sameWork(body, ref, o.Exclude)
+	}
+	r.ref, r.message, s.files.compares = ref, message, body.Compares()
 	return r, s, nil
 }
 

@@ -136,6 +136,8 @@ func checkCapabilities(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Er
 		return missingProgram("runtime", r.Language, can.Languages, profile, "language_runtimes")
 	case r.Context != "" && !slices.Contains(can.Contexts, r.ContextLanguage()):
 		return unsupported("the provider of profile %q has no contexts for %.40q (it has them for: %s)", profile.Name, r.ContextLanguage(), list(can.Contexts))
+	case r.Sync != nil && !can.Syncs:
+		return unsupported("the provider of profile %q can only copy a whole folder, and deletes nothing; remove the folder, and then put it", profile.Name)
 	case r.Background && !can.Background:
 		return unsupported("the provider of profile %q cannot run background jobs", profile.Name)
 	case r.Op == wire.OpInstall && !slices.Contains(can.Ecosystems, r.InstallEcosystem()):

@@ -39,6 +39,8 @@ type Capabilities struct {
 	Contexts []string `msgpack:"contexts,omitempty"`
 	// Conditions says that an install heeds those of its request, or else refuses it.
 	Conditions bool `msgpack:"conditions,omitempty"`
+	// Syncs says that a put or get heeds its request's Sync, or else has the same outcome or refuses it.
+	Syncs bool `msgpack:"syncs,omitempty"`
 	// Background says that it can run background jobs.
 	Background bool `msgpack:"background,omitempty"`
 	// Movable says that any worker can reach a sandbox, not only the node that made it.

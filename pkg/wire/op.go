@@ -84,8 +84,8 @@ var operations = map[Op]operation{
 	OpCode:    {Protocol1, classCode, "image snapshot mounts as language code env cwd input stream_input background context", validateCode},
 	OpInstall: {Protocol1, classCode, "image snapshot mounts as ecosystem packages dry_run conditions", validateInstall},
 
-	OpPut:    {Protocol1, classFile, "image snapshot mounts as anywhere path file input stream_input", validatePut},
-	OpGet:    {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
+	OpPut:    {Protocol1, classFile, "image snapshot mounts as anywhere path file input stream_input sync", validatePut},
+	OpGet:    {Protocol1, classFile, "image snapshot mounts as anywhere path stream_input sync", validateGet},
 	OpList:   {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
 	OpStat:   {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},
 	OpMkdir:  {Protocol1, classFile, "image snapshot mounts as anywhere path", validateFile},

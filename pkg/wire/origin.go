@@ -28,10 +28,11 @@ func (r *ExecutionRequest) WorkHash(scope Digest, id string) Digest {
 }
 
 // Work returns a copy of r without what a retry may change: how long it may take, whether
-// it may run again, the order of its groups, the time of a put's file, and the sealing of a credential.
+// it may run again, the order of its groups, the time of a put's file, whether a folder is compared first, and the sealing of a credential.
 func (r *ExecutionRequest) Work() *ExecutionRequest {
 	work := *r
 	work.Timeout, work.RetrySafe, work.Sealed = 0, false, nil
+	work.OmitCompare()
 	work.Groups = slices.Sorted(slices.Values(r.Groups))
 	if r.Policy != nil {
 		work.Policy = r.Policy.withoutTimeouts()

@@ -21,7 +21,7 @@ const (
 	Protocol8 = 8
 	// Protocol9 adds a session's image, the user that a job runs as, an install's conditions, and the put of a folder outside the workspace.
 	Protocol9 = 9
-	// Protocol10 adds snapshots.
+	// Protocol10 adds snapshots, edits, and folders that are kept in step.
 	Protocol10 = 10
 	// NewestProtocol is the highest version that this build serves.
 	NewestProtocol = Protocol10
@@ -33,7 +33,7 @@ func (r *ExecutionRequest) Protocol() int { return max(operations[r.Op].protocol
 // fieldsProtocol returns the version that brought the newest of the fields that r sets.
 func (r *ExecutionRequest) fieldsProtocol() int {
 	switch {
-	case r.Snapshot != "", len(r.Mounts) > 0, r.Save != nil, r.Steps, r.Edit != nil:
+	case r.Snapshot != "", len(r.Mounts) > 0, r.Save != nil, r.Steps, r.Edit != nil, r.Sync != nil:
 		return Protocol10
 	case r.ContextLanguage() == ContextShell, r.ContextLanguage() == ContextNode:
 		return Protocol10

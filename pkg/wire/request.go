@@ -57,6 +57,7 @@ type ExecutionRequest struct {
 	To   string   `msgpack:"to,omitempty"`
 	File *Content `msgpack:"file,omitempty"` // what a put's input must be
 	Edit *Edit    `msgpack:"edit,omitempty"`
+	Sync *Sync    `msgpack:"sync,omitempty"`
 	// Anywhere lets Path and To be any that a command could open: see AbsolutePath.
 	Anywhere bool `msgpack:"anywhere,omitempty"`
 

@@ -171,5 +171,5 @@ func validatePut(r *ExecutionRequest) error {
 	case r.File.Mode > 0o777:
 		return invalid("file.mode has more than permission bits")
 	}
-	return nil
+	return validatePutSync(r)
 }

@@ -18,9 +18,9 @@ var (
 	notebook   = flag.String("notebook", ".tools/notebook", "a Python environment that has ipykernel, for the part contexts")
 	samples    = flag.Int("samples", 2000, "how many times to measure each quick case")
 	crowdSize  = flag.Int("crowd", 2000, "the simulated workers of the part crowd; each brings 50 ended sessions and 5 waiting requests")
-	treeFiles  = flag.Int("files", 20000, "how many files of 10 KB the tree has that snapshots are taken of")
+	treeFiles  = flag.Int("files", 20000, "how many files of 10 KB the tree has, in the parts snapshots and sync")
 	withDocker = flag.Bool("docker", false, "compare a cold pull with that of a Docker engine, which must reach this machine's loopback")
-	parts      = flag.String("parts", "release,latency,contexts,images,snapshots,throughput,idle,bulk,tunnel,network,registry,crowd", "what to measure; there are also cluster, scale (which ends with trees) and engines (which ends with commit)")
+	parts      = flag.String("parts", "release,latency,contexts,images,snapshots,throughput,idle,bulk,sync,tunnel,network,registry,crowd", "what to measure; there are also cluster, scale (which ends with trees) and engines (which ends with commit)")
 )
 
 func main() {
@@ -36,7 +36,7 @@ func run() (err error) {
 		return err
 	}
 	all := map[string]func(*bench){
-		"latency": latency, "throughput": throughput, "idle": idle, "bulk": bulk, "tunnel": tunnel, "network": network, "registry": registry,
+		"latency": latency, "throughput": throughput, "idle": idle, "bulk": bulk, "sync": syncTree, "tunnel": tunnel, "network": network, "registry": registry,
 		"release": release, "images": images, "snapshots": snapshots, "scale": scale, "crowd": crowd, "cluster": cluster, "engines": engines,
 		"contexts": contexts, "trees": snapshotsAtScale, "commit": snapshotsBesideDocker,
 	}

@@ -76,6 +76,13 @@ func TestFilesWorkUnderAnAllowListAndTheKeyStaysOut(t *testing.T) {
 	}
 	fleet.Submit(t, "ls", "b/c").WantStatus(0).WantInStdout("empty", "sub")
 	fleet.Submit(t, "stat", "--json", "b/c/sub/é f").WantStatus(0).WantInStdout("0750")
+	fleet.Submit(t, "put", "--delete", up, "b/c").WantStatus(125).WantInStderr("capability_unsupported")
+	fleet.Submit(t, "rm", "b/c/empty").WantStatus(0)
+	fleet.Submit(t, "mkdir", "b/c/excluded").WantStatus(0)
+	fleet.Submit(t, "get", "--delete", "--exclude", "excluded", "b/c", down).WantStatus(0)
+	if left, err := os.ReadDir(down); len(left) != 1 || left[0].Name() != "sub" {
+		t.Errorf("the get left %v (%v), want only sub", left, err)
+	}
 	fleet.Submit(t, "rm", "b").WantStatus(0)
 	fleet.Submit(t, "stat", "b").WantStatus(125).WantInStderr("not_found")
 

@@ -44,6 +44,9 @@ type Request struct {
 	ContentBase64 []byte  `json:"content_base64" ops:"put"`
 	Mode          string  `json:"mode"           ops:"put"`
 
+	Exclude []string `json:"exclude" ops:"put get"`
+	Delete  bool     `json:"delete"  ops:"put get"`
+
 	OldText    string  `json:"old_text"    ops:"edit"`
 	NewText    *string `json:"new_text"    ops:"edit"`
 	ReplaceAll bool    `json:"replace_all" ops:"edit"`
@@ -90,7 +93,7 @@ func (r *Request) options() (client.Options, error) {
 		ID: r.ID, Profile: r.Profile, Session: r.Session, User: r.User, Groups: r.Groups,
 		Timeout: time.Duration(r.Timeout), StartWithin: time.Duration(r.StartWithin), Detach: r.Detach, RetrySafe: r.RetrySafe,
 		Background: r.Background, Context: r.Context, Env: r.Env, Cwd: r.Cwd, Force: r.Force, Image: r.Image, As: r.As,
-		From: r.From, Mounts: WireMounts(r.Mounts),
+		From: r.From, Mounts: WireMounts(r.Mounts), Exclude: r.Exclude, Delete: r.Delete,
 	}
 	stdin, given, err := either("stdin", r.Stdin, r.StdinBase64)
 	if given {

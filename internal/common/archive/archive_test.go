@@ -81,7 +81,7 @@ func tree(t testing.TB, entries ...string) *os.Root {
 		unlockTree(root, ".")
 		root.Close()
 	})
-	must(t, errOf(Unpack(bytes.NewReader(tarOf(t, entries...)), root, 1<<20)))
+	must(t, errOf(Unpack(bytes.NewReader(tarOf(t, entries...)), root, 1<<20, UnpackOptions{})))
 	return root
 }
 
@@ -132,7 +132,7 @@ func TestPack_SurvivesTheRoundTrip(t *testing.T) {
 	if !bytes.Equal(first.Bytes(), second.Bytes()) {
 		t.Error("two archives of one folder differ, want the same bytes")
 	}
-	must(t, errOf(Unpack(&first, to, 1<<20)))
+	must(t, errOf(Unpack(&first, to, 1<<20, UnpackOptions{})))
 	wantTree(t, to, entries...)
 	for _, name := range []string{"ro", "ro/in/f"} {
 		info, err := to.Stat(name)
@@ -170,7 +170,7 @@ func TestUnpack_RefusesBadEntries(t *testing.T) {
 		outer := tree(t, "stage/ 700")
 		stage, err := outer.OpenRoot("stage")
 		must(t, err)
-		if _, err := Unpack(bytes.NewReader(tarOf(t, entries...)), stage, 100); wire.CodeOf(err) != wire.CodeInvalidRequest {
+		if _, err := Unpack(bytes.NewReader(tarOf(t, entries...)), stage, 100, UnpackOptions{}); wire.CodeOf(err) != wire.CodeInvalidRequest {
 			t.Errorf("Unpack(%.40q) = %v, want invalid_request", entries, err)
 		}
 		must(t, errors.Join(stage.Close(), RemoveAll(outer, "stage")))
@@ -187,7 +187,7 @@ func TestUnpack_KeepsToItsBudget(t *testing.T) {
 		{bytes: 5, entries: 3, nameBytes: 4}: wire.CodeTooLarge,
 		{bytes: 5, entries: 4, nameBytes: 3}: wire.CodeTooLarge,
 	} {
-		if _, err := unpack(bytes.NewReader(data), tree(t), limits); wire.CodeOf(err) != want || want == "" && err != nil {
+		if _, err := unpack(bytes.NewReader(data), tree(t), limits, UnpackOptions{}); wire.CodeOf(err) != want || want == "" && err != nil {
 			t.Errorf("unpack within %+v = %v, want code %q", limits, err, want)
 		}
 	}
@@ -198,7 +198,7 @@ func TestUnpack_CountsTheHolesOfASparseFile(t *testing.T) {
 	data, err := os.ReadFile("testdata/sparse-1g.tar") // GNU tar's archive of 1 GiB of holes
 	must(t, err)
 	root := tree(t)
-	if _, err := Unpack(bytes.NewReader(data), root, 1<<20); wire.CodeOf(err) != wire.CodeTooLarge {
+	if _, err := Unpack(bytes.NewReader(data), root, 1<<20, UnpackOptions{}); wire.CodeOf(err) != wire.CodeTooLarge {
 		t.Errorf("Unpack = %v, want too_large", err)
 	}
 	wantTree(t, root)
@@ -207,11 +207,11 @@ func TestUnpack_CountsTheHolesOfASparseFile(t *testing.T) {
 func TestUnpack_TellsABrokenReaderFromABrokenArchive(t *testing.T) {
 	t.Parallel()
 	cut := tarOf(t, "f 644 content")[:515]
-	if _, err := Unpack(bytes.NewReader(cut), tree(t), 100); wire.CodeOf(err) != wire.CodeInvalidRequest {
+	if _, err := Unpack(bytes.NewReader(cut), tree(t), 100, UnpackOptions{}); wire.CodeOf(err) != wire.CodeInvalidRequest {
 		t.Errorf("Unpack of a cut archive = %v, want invalid_request", err)
 	}
 	broken := io.MultiReader(bytes.NewReader(cut), iotest.ErrReader(io.ErrClosedPipe))
-	if _, err := Unpack(broken, tree(t), 100); !errors.Is(err, io.ErrClosedPipe) {
+	if _, err := Unpack(broken, tree(t), 100, UnpackOptions{}); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("Unpack from a broken reader = %v, want %v", err, io.ErrClosedPipe)
 	}
 }
@@ -275,7 +275,7 @@ func TestMerge_UndoesItsMovesIfOneFails(t *testing.T) {
 	root := tree(t, "d/ 555", "d/a 644 old", "d/l -> a", "d/z/ 755", "s/a 644 new", "s/b/f 644 new", "s/l/f 644 new", "s/z 644 new")
 	before := describe(t, root, "d")
 	m := &merger{root: root, stage: "s", spares: "spares", source: cursorAt(root, "s"), target: cursorAt(root, "d"), spare: cursorAt(root, "spares")}
-	if err := m.moveFolder("s", "d"); err == nil { // as if z had become a folder after the check
+	if err := m.moveFolder("s", "d", nil); err == nil { // as if z had become a folder after the check
 		t.Error("moveFolder succeeded, want an error")
 	}
 	must(t, RemoveAll(root, "s"))

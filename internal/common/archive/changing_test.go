@@ -44,7 +44,7 @@ func TestPack_GoesOnWhenTheFolderChanges(t *testing.T) {
 			from, to := tree(t, "first 644 1", "last 644 3", "sub/f 644 2"), tree(t)
 			packed := &meddler{at: c.at, change: func() { must(t, c.change(from)) }}
 			must(t, errOf(Pack(packed, from, PackOptions{})))
-			must(t, errOf(Unpack(packed, to, 1<<20)))
+			must(t, errOf(Unpack(packed, to, 1<<20, UnpackOptions{})))
 			wantTree(t, to, strings.Split(c.want, ", ")...)
 		})
 	}
@@ -55,7 +55,7 @@ func TestPack_MakesOnlyALinkIntoTheFolderRelative(t *testing.T) {
 	from, to := tree(t, "a -> /w/l/x", "d/b -> /w/l", "d/c -> /w/l/d/y", "e -> /w/lx", "f -> /w/l/a/../x"), tree(t)
 	var packed bytes.Buffer
 	must(t, errOf(Pack(&packed, from, PackOptions{Paths: []string{"/w/l"}})))
-	must(t, errOf(Unpack(&packed, to, 1<<20)))
+	must(t, errOf(Unpack(&packed, to, 1<<20, UnpackOptions{})))
 	wantTree(t, to, "a -> x", "d/ 755", "d/b -> ..", "d/c -> y", "e -> /w/lx", "f -> /w/l/a/../x")
 }
 

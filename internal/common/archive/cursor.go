@@ -152,20 +152,20 @@ func (c *cursor) inDescriptor(name string, step func(parent int, base string) er
 	})
 }
 
-// A visitor gets an entry's folder, its path from the top, and what it is.
-type visitor func(parent *os.Root, name string, info fs.FileInfo) error
+// A Visitor gets an entry's folder, its path from the top, and what it is. With fs.SkipDir it passes over anything that the entry holds.
+type Visitor func(parent *os.Root, name string, info fs.FileInfo) error
 
 // isGone reports whether err says that a name, or a folder on the way to it, has been removed or replaced.
 func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }
 
-// walk visits all that dir holds, in the order of the names, and each folder before its content. It passes over what is removed meanwhile.
-func walk(dir *os.Root, visit visitor) error {
+// Walk visits all that dir holds, in the order of the names, and each folder before its content. It passes over what is removed meanwhile.
+func Walk(dir *os.Root, visit Visitor) error {
 	c := &cursor{root: dir}
 	defer c.close()
 	return c.walk(".", visit)
 }
 
-func (c *cursor) walk(folder string, visit visitor) error {
+func (c *cursor) walk(folder string, visit Visitor) error {
 	names, err := c.children(folder)
 	if err != nil && (folder == "." || !isGone(err)) {
 		return err
@@ -182,7 +182,7 @@ func (c *cursor) walk(folder string, visit visitor) error {
 			}
 			return visit(parent, name, info)
 		})
-		if info == nil && isGone(err) {
+		if info == nil && isGone(err) || errors.Is(err, fs.SkipDir) {
 			continue
 		}
 		if err == nil && info.IsDir() {

@@ -19,24 +19,24 @@ func TestDepth_IsLimitedInBothDirections(t *testing.T) {
 		entries = append(entries, above+"dd/f 644 beside", above+"d/z 644 after")
 	}
 	source, copied := tree(t), tree(t)
-	must(t, errOf(Unpack(bytes.NewReader(tarOf(t, entries...)), source, 1<<20)))
+	must(t, errOf(Unpack(bytes.NewReader(tarOf(t, entries...)), source, 1<<20, UnpackOptions{})))
 	var packed, again bytes.Buffer
 	must(t, errOf(Pack(&packed, source, PackOptions{})))
-	must(t, errOf(Unpack(bytes.NewReader(packed.Bytes()), copied, 1<<20)))
+	must(t, errOf(Unpack(bytes.NewReader(packed.Bytes()), copied, 1<<20, UnpackOptions{})))
 	must(t, errOf(Pack(&again, copied, PackOptions{})))
 	deepest := strings.Repeat("d/", maxDepth-1)
 	if got, err := copied.ReadFile(deepest + "z"); string(got) != "after" || !bytes.Equal(packed.Bytes(), again.Bytes()) {
 		t.Errorf("the copy differs; its deepest file has %q (%.200v)", got, err)
 	}
-	if size, err := Size(source); size != int64(len("beside"+"after")*(maxDepth-1)) || err != nil {
+	if size, err := Size(source, nil); size != int64(len("beside"+"after")*(maxDepth-1)) || err != nil {
 		t.Errorf("Size = %d, %.200v", size, err)
 	}
 
 	must(t, source.MkdirAll(deepest+"d/d", 0o755))
-	_, sizeErr := Size(source)
+	_, sizeErr := Size(source, nil)
 	for name, err := range map[string]error{
 		"Size": sizeErr, "Pack": errOf(Pack(io.Discard, source, PackOptions{})),
-		"Unpack": errOf(Unpack(bytes.NewReader(tarOf(t, deepest+"d/f 644 x")), tree(t), 1<<20)),
+		"Unpack": errOf(Unpack(bytes.NewReader(tarOf(t, deepest+"d/f 644 x")), tree(t), 1<<20, UnpackOptions{})),
 	} {
 		if wire.CodeOf(err) != wire.CodeTooLarge || !strings.Contains(err.Error(), "256 levels") {
 			t.Errorf("%s error = %.200v, want too_large for the depth", name, err)
@@ -54,7 +54,7 @@ func TestMerge_CostsTheSameForEachEntryAtAnyDepth(t *testing.T) {
 				entries = append(entries, top+"/"+strings.Repeat("d/", level)+"f 644 "+top)
 			}
 		}
-		must(t, errOf(Unpack(bytes.NewReader(tarOf(t, entries...)), root, 1<<20)))
+		must(t, errOf(Unpack(bytes.NewReader(tarOf(t, entries...)), root, 1<<20, UnpackOptions{})))
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		must(t, Merge(root, "staged", "there"))

@@ -58,7 +58,7 @@ func FuzzUnpack(f *testing.F) {
 		must(t, err)
 		defer stage.Close()
 		limits := budget{bytes: 64, entries: 16, nameBytes: 1024}
-		if _, err := unpack(bytes.NewReader(mended(data)), stage, limits); err != nil && wire.CodeOf(err) == "" {
+		if _, err := unpack(bytes.NewReader(mended(data)), stage, limits, UnpackOptions{}); err != nil && wire.CodeOf(err) == "" {
 			t.Errorf("the refusal %q has no code", err)
 		}
 		unlockTree(outer, "stage")

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,9 +22,11 @@ import (
 // to itself included; so a symlink is never followed, except among the parents of
 // to, and there only within root.
 //
+// surplus names what is first taken out of the folder at to. The folders that it lay in keep their times.
+//
 // If a file would replace a folder, or a folder a file, nothing is moved.
 // If a move fails, those before it are undone. A merge that was killed can be repeated, and moves the rest.
-func Merge(root *os.Root, from, to string) error {
+func Merge(root *os.Root, from, to string, surplus ...string) error {
 	from, to = path.Clean(from), path.Clean(to)
 	staged, err := root.Lstat(from)
 	if err != nil {
@@ -60,7 +63,7 @@ func Merge(root *os.Root, from, to string) error {
 	if !staged.IsDir() {
 		return root.Rename(from, to)
 	}
-	return m.moveFolder(from, to)
+	return m.moveFolder(from, to, surplus)
 }
 
 func cannotWrite(name string, err error) error {
@@ -71,12 +74,15 @@ func cannotWrite(name string, err error) error {
 const sparesSuffix = ".replaced"
 
 // moveFolder puts back what it has moved, if it cannot move all.
-func (m *merger) moveFolder(from, to string) error {
+func (m *merger) moveFolder(from, to string, surplus []string) error {
 	// Spares that are there are from a merge of the same folder that was killed.
 	if err := errors.Join(RemoveAll(m.root, m.spares), m.root.Mkdir(m.spares, 0o700)); err != nil {
 		return err
 	}
-	err := m.move(from, to)
+	err := m.takeOutAll(to, surplus)
+	if err == nil {
+		err = m.move(from, to)
+	}
 	if err == nil {
 		_ = RemoveAll(m.root, from) // only empty folders are left of it
 	} else {
@@ -131,7 +137,7 @@ func (m *merger) move(from, to string) error {
 	case present != nil:
 		return m.replace(from, to, staged)
 	}
-	if err := m.rename(from, to); err != nil {
+	if err := rename(m.source, from, m.target, to); err != nil {
 		return err
 	}
 	m.undo = append(m.undo, func() error { return m.inParent(to, func() error { return m.target.in(to, RemoveAll) }) })
@@ -148,7 +154,7 @@ func (m *merger) replace(from, to string, staged fs.FileInfo) error {
 			return err
 		}
 	}
-	err := m.rename(from, to)
+	err := rename(m.source, from, m.target, to)
 	if err == nil || !linked {
 		m.undo = append(m.undo, func() error {
 			return m.inParent(to, func() error {
@@ -159,17 +165,51 @@ func (m *merger) replace(from, to string, staged fs.FileInfo) error {
 	return err
 }
 
+func (m *merger) takeOutAll(folder string, names []string) error {
+	for _, name := range names {
+		if !filepath.IsLocal(name) || path.Clean(name) == "." {
+			return invalid("%.200q is not in the folder", name)
+		}
+		if err := m.takeOut(path.Join(folder, name)); err != nil && !isGone(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeOut moves name among the spares.
+func (m *merger) takeOut(name string) error {
+	spare := path.Join(m.spares, strconv.Itoa(len(m.undo)))
+	parent, err := m.target.lstat(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	shift := func(source *cursor, from string, target *cursor, to string) error {
+		defer m.setTime(path.Dir(name), parent)
+		return m.inParent(name, func() error { return rename(source, from, target, to) })
+	}
+	if err := shift(m.target, name, m.spare, spare); err != nil {
+		return err
+	}
+	m.undo = append(m.undo, func() error { return shift(m.spare, spare, m.target, name) })
+	return nil
+}
+
 func link(fromFolder int, from string, toFolder int, to string) error {
 	return unix.Linkat(fromFolder, from, toFolder, to, 0)
 }
 
-func (m *merger) rename(from, to string) error {
+func rename(source *cursor, from string, target *cursor, to string) error {
 	// Moving a folder rewrites its "..", which takes write permission.
-	mode, unlocked := m.source.unlock(from)
-	if err := between("rename", unix.Renameat, m.source, from, m.target, to); err != nil || !unlocked {
+	mode, unlocked := source.unlock(from)
+	err := between("rename", unix.Renameat, source, from, target, to)
+	switch {
+	case !unlocked:
 		return err
+	case err != nil:
+		return errors.Join(err, source.chmod(from, mode))
 	}
-	return m.target.chmod(to, mode)
+	return target.chmod(to, mode)
 }
 
 // setTime does its best: only a folder's owner may set its time, though others may write in it.

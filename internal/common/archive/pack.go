@@ -9,6 +9,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"hash"
 	"io"
 	"io/fs"
 	"os"
@@ -32,12 +33,17 @@ const (
 	sameFilePrefix = "same file "
 )
 
-// PackOptions add to an archive. The zero value adds nothing.
+// PackOptions change an archive. The zero value changes nothing.
 type PackOptions struct {
 	// Paths are the folder's absolute paths. A symlink that leads into it by one of them is written as a relative one.
 	Paths []string
 	// HardLinks marks the names that are one file.
 	HardLinks bool
+	// Excludes and Held say what to leave out, with all that it holds.
+	Excludes Excludes
+	Held     map[string]bool
+	// Visit, if set, is told of each entry once that is written, and whether it is marked as a hard link.
+	Visit func(e Entry, hardLinked bool)
 }
 
 // Pack writes what dir holds as a tar archive. The same tree gives the same bytes.
@@ -45,16 +51,19 @@ type PackOptions struct {
 // It keeps permission bits, modification times in full, empty folders and symlinks, which it never follows.
 // It leaves out owners, and what is removed while it works. It also leaves out sockets, FIFOs and devices, and counts those.
 func Pack(w io.Writer, dir *os.Root, options PackOptions) (skipped int, err error) {
-	p := &packer{PackOptions: options, out: tar.NewWriter(w), numbers: map[[2]uint64]int{}}
-	if err := walk(dir, p.entry); err != nil {
+	p := &packer{PackOptions: options, out: tar.NewWriter(w), numbers: map[[2]uint64]int{}, hash: wire.NewContentHash()}
+	if err := Walk(dir, p.entry); err != nil {
 		return 0, err
 	}
 	return p.skipped, p.out.Close()
 }
 
 // Size adds up the files that Pack would write. It stops once they pass wire.MaxFileBytes.
-func Size(dir *os.Root) (total int64, err error) {
-	err = walk(dir, func(_ *os.Root, _ string, info fs.FileInfo) error {
+func Size(dir *os.Root, excludes Excludes) (total int64, err error) {
+	err = Walk(dir, func(_ *os.Root, name string, info fs.FileInfo) error {
+		if excludes.Match(name, info.IsDir()) {
+			return fs.SkipDir
+		}
 		if info.Mode().IsRegular() {
 			total += min(info.Size(), wire.MaxFileBytes+1)
 		}
@@ -75,6 +84,7 @@ type packer struct {
 	skipped int
 	numbers map[[2]uint64]int // of the files that have several names, by device and inode
 	buffer  bytes.Buffer
+	hash    hash.Hash
 }
 
 func headerOf(kind byte, name string, info fs.FileInfo) *tar.Header {
@@ -83,8 +93,10 @@ func headerOf(kind byte, name string, info fs.FileInfo) *tar.Header {
 
 func (p *packer) entry(parent *os.Root, name string, info fs.FileInfo) error {
 	switch {
+	case p.Held[name], p.Excludes.Match(name, info.IsDir()):
+		return fs.SkipDir
 	case info.IsDir():
-		return p.out.WriteHeader(headerOf(tar.TypeDir, name+"/", info))
+		return p.write(headerOf(tar.TypeDir, name+"/", info), nil)
 	case isSymlink(info):
 		return p.symlink(parent, name, info)
 	case info.Mode().IsRegular():
@@ -103,7 +115,25 @@ func (p *packer) symlink(parent *os.Root, name string, info fs.FileInfo) error {
 	}
 	header := headerOf(tar.TypeSymlink, name, info)
 	header.Linkname = p.relative(name, target)
-	return p.out.WriteHeader(header)
+	return p.write(header, nil)
+}
+
+func (p *packer) write(header *tar.Header, content io.Reader) error {
+	if err := p.out.WriteHeader(header); err != nil {
+		return err
+	}
+	if header.Size > 0 {
+		if p.Visit != nil {
+			content = io.TeeReader(content, p.hash)
+		}
+		if _, err := io.CopyN(p.out, content, header.Size); err != nil {
+			return err
+		}
+	}
+	if p.Visit != nil {
+		p.Visit(entryOf(path.Clean(header.Name), header, p.hash), header.PAXRecords != nil)
+	}
+	return nil
 }
 
 // relative leaves a target with ".." as it is, since where that leads depends on the symlinks before it.
@@ -143,10 +173,7 @@ func (p *packer) file(parent *os.Root, name string) error {
 	}
 	header := headerOf(tar.TypeReg, name, info)
 	header.Size, header.PAXRecords = size, p.markSameFile(info)
-	if err := p.out.WriteHeader(header); err != nil {
-		return err
-	}
-	if _, err = io.CopyN(p.out, content, size); errors.Is(err, io.EOF) {
+	if err = p.write(header, content); errors.Is(err, io.EOF) {
 		return invalid("%.200q was cut short while it was being read; try again when nothing writes to it", name)
 	}
 	return err

@@ -3,6 +3,7 @@ package archive
 import (
 	"archive/tar"
 	"errors"
+	"hash"
 	"io"
 	"io/fs"
 	"os"
@@ -30,6 +31,13 @@ const (
 	maxNameBytes = 32 << 20
 )
 
+// UnpackOptions change what Unpack does. The zero value changes nothing.
+type UnpackOptions struct {
+	Excludes Excludes
+	// Visit, if set, is told of each entry once that is made.
+	Visit func(Entry)
+}
+
 // Unpack extracts a tar archive into dir, which must be empty and which nothing
 // else may write to meanwhile. It stops reading at the archive's end marker.
 // After an error, the caller removes what is there with RemoveAll.
@@ -39,12 +47,15 @@ const (
 // limit bytes in all. It keeps only the permission bits of a mode, and leaves holes for blocks of zeros.
 //
 // Each name becomes a file of its own. Those that the sender says are one file have the same number, above zero, in sameFile.
-func Unpack(r io.Reader, dir *os.Root, limit int64) (sameFile map[string]int, err error) {
-	return unpack(r, dir, budget{bytes: limit, entries: maxEntries, nameBytes: maxNameBytes})
+func Unpack(r io.Reader, dir *os.Root, limit int64, options UnpackOptions) (sameFile map[string]int, err error) {
+	return unpack(r, dir, budget{bytes: limit, entries: maxEntries, nameBytes: maxNameBytes}, options)
 }
 
-func unpack(r io.Reader, dir *os.Root, limits budget) (map[string]int, error) {
-	u := unpacker{cursor: cursor{root: dir}, limits: limits, left: limits, folders: map[string]*folder{".": {}}, sameFile: map[string]int{}}
+func unpack(r io.Reader, dir *os.Root, limits budget, options UnpackOptions) (map[string]int, error) {
+	u := unpacker{
+		UnpackOptions: options, cursor: cursor{root: dir}, hash: wire.NewContentHash(),
+		limits: limits, left: limits, folders: map[string]*folder{".": {}}, sameFile: map[string]int{},
+	}
 	defer u.close()
 	return u.sameFile, u.run(&Source{From: r})
 }
@@ -83,7 +94,9 @@ func (s *Source) Read(p []byte) (int, error) {
 }
 
 type unpacker struct {
+	UnpackOptions
 	cursor
+	hash         hash.Hash
 	limits, left budget
 	current      string
 	// folders holds those made here. Entries are created exclusively and only
@@ -131,6 +144,20 @@ func (u *unpacker) extract(header *tar.Header, content io.Reader) error {
 	if path.IsAbs(name) || slices.Contains(strings.Split(header.Name, "/"), "..") {
 		return invalid("the archive's entry %.200q leads out of its folder", header.Name)
 	}
+	switch {
+	case u.Excludes.cover(name, header.Typeflag == tar.TypeDir):
+		return nil
+	case u.Visit == nil, name == ".":
+		return u.create(name, header, content)
+	}
+	if err := u.create(name, header, io.TeeReader(content, u.hash)); err != nil {
+		return err
+	}
+	u.Visit(entryOf(strings.Clone(name), header, u.hash))
+	return nil
+}
+
+func (u *unpacker) create(name string, header *tar.Header, content io.Reader) error {
 	u.current = name
 	if err := u.makeParent(name); err != nil {
 		return err

@@ -143,7 +143,7 @@ func inParent(name string, do func(parent workspace, base string) error) error {
 	return do(workspace{parent}, base)
 }
 
-func (a anywhere) get(p string, out io.Writer) (got download, err error) {
+func (a anywhere) get(p string, to recipient) (got download, err error) {
 	name, err := a.resolveTree(p, followLast)
 	if err != nil {
 		return got, err
@@ -153,7 +153,7 @@ func (a anywhere) get(p string, out io.Writer) (got download, err error) {
 		return got, err
 	}
 	defer f.Close()
-	return send(p, f, func() (*os.Root, error) { return os.OpenRoot(name) }, []string{name, p}, out)
+	return send(p, f, func() (*os.Root, error) { return os.OpenRoot(name) }, []string{name, p}, to)
 }
 
 func (a anywhere) remove(p string) error {

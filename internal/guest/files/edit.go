@@ -73,24 +73,3 @@ func readText(w operations, p string) (string, fs.FileInfo, error) {
 	}
 	return string(text), info, err
 }
-
-// inherit gives a staged edit the owner and the whole mode of the file that it was made from, which must still be at name.
-func (w workspace) inherit(u upload, staging, name string) error {
-	was := u.edited
-	now, err := w.Lstat(name)
-	if err != nil {
-		return err
-	}
-	if !os.SameFile(was, now) || now.Size() != was.Size() || !now.ModTime().Equal(was.ModTime()) {
-		return invalid("%.200q was written by something else during the edit, which was not made; read it again", u.path)
-	}
-	staged, err := w.Lstat(staging)
-	if err != nil {
-		return err
-	}
-	if ownerOf(staged).Uid != ownerOf(now).Uid || ownerOf(staged).Gid != ownerOf(now).Gid {
-		return invalid("%.200q was not changed, since this user cannot keep its owner and group, %d:%d; edit it as that owner, or with a command",
-			u.path, ownerOf(now).Uid, ownerOf(now).Gid)
-	}
-	return w.Chmod(staging, now.Mode())
-}

@@ -62,13 +62,14 @@ func (t Task) Do(stdin io.Reader, stdout io.Writer) stream.Exit {
 	}
 
 	var got download
+	sync := *cmp.Or(op.Sync, &wire.Sync{})
 	switch op.Op { //nolint:exhaustive // the default is right for any other
 	case wire.OpPut:
-		err = w.put(upload{path: op.Path, want: op.Content, in: stdin}, t.Staging)
+		err = w.put(upload{path: op.Path, want: op.Content, in: stdin, out: stdout, sync: sync}, t.Staging)
 	case wire.OpEdit:
 		err = edit(w, op.Path, op.Edit, t.Staging, stdout)
 	case wire.OpGet:
-		got, err = w.get(op.Path, stdout)
+		got, err = w.get(op.Path, recipient{out: stdout, answers: stdin, sync: sync})
 	case wire.OpList:
 		err = w.list(op.Path, stdout)
 	case wire.OpStat:
@@ -117,7 +118,7 @@ func (t Task) placed() stream.FileOp {
 type operations interface {
 	open(p string) (*os.File, error)
 	put(u upload, staging string) error
-	get(p string, out io.Writer) (download, error)
+	get(p string, to recipient) (download, error)
 	list(p string, out io.Writer) error
 	stat(p string, out io.Writer) error
 	mkdir(p string) error

@@ -21,7 +21,14 @@ type download struct {
 	skipped int // a folder's FIFOs, sockets and devices
 }
 
-func (w workspace) get(p string, out io.Writer) (download, error) {
+// A recipient is the other end of a get.
+type recipient struct {
+	out     io.Writer
+	answers io.Reader
+	sync    wire.Sync
+}
+
+func (w workspace) get(p string, to recipient) (download, error) {
 	name, err := w.resolve(p, followLast)
 	if err != nil {
 		return download{}, err
@@ -33,20 +40,20 @@ func (w workspace) get(p string, out io.Writer) (download, error) {
 	defer f.Close()
 	asked, _ := wire.WorkspacePath(p) // it has been resolved
 	paths := []string{path.Join(w.Name(), name), path.Join(wire.Workspace, name), path.Join(wire.Workspace, asked)}
-	return send(p, f, func() (*os.Root, error) { return w.OpenRoot(name) }, paths, out)
+	return send(p, f, func() (*os.Root, error) { return w.OpenRoot(name) }, paths, to)
 }
 
 // send writes f, which is at p. If that is a folder, open opens it, and paths are its absolute ones.
-func send(p string, f *os.File, open func() (*os.Root, error), paths []string, out io.Writer) (got download, err error) {
+func send(p string, f *os.File, open func() (*os.Root, error), paths []string, to recipient) (got download, err error) {
 	info, err := f.Stat()
 	if err != nil {
 		return got, err
 	}
 	sent := NewMeter()
-	buffered := bufio.NewWriterSize(io.MultiWriter(sent, out), stream.MaxPayloadBytes)
+	buffered := bufio.NewWriterSize(io.MultiWriter(sent, to.out), stream.MaxPayloadBytes)
 	switch {
 	case info.IsDir():
-		got.skipped, err = pack(open, paths, buffered)
+		got.skipped, err = pack(open, paths, to, buffered)
 	case !info.Mode().IsRegular():
 		err = invalid("%.200q is neither a file nor a folder", p)
 	case info.Size() > wire.MaxFileBytes:
@@ -61,20 +68,30 @@ func send(p string, f *os.File, open func() (*os.Root, error), paths []string, o
 	return got, err
 }
 
-func pack(open func() (*os.Root, error), paths []string, out io.Writer) (skipped int, err error) {
+func pack(open func() (*os.Root, error), paths []string, to recipient, out *bufio.Writer) (skipped int, err error) {
+	excludes, err := archive.ParseExcludes(to.sync.Exclude)
+	if err != nil {
+		return 0, err
+	}
 	folder, err := open()
 	if err != nil {
 		return 0, err
 	}
 	defer folder.Close()
 	// Adding up first refuses at once what would fail only after a gigabyte.
-	switch total, err := archive.Size(folder); {
+	switch total, err := archive.Size(folder, excludes); {
 	case total > wire.MaxFileBytes:
 		return 0, errTooLarge
 	case wire.CodeOf(err) != "": // Pack reports what cannot be read
 		return 0, err
 	}
-	return archive.Pack(out, folder, archive.PackOptions{Paths: paths, HardLinks: true})
+	options := archive.PackOptions{Paths: paths, HardLinks: true, Excludes: excludes}
+	if to.sync.Compare {
+		if options.Held, err = offerIndex(folder, options, out, to.answers); err != nil {
+			return 0, err
+		}
+	}
+	return archive.Pack(out, folder, options)
 }
 
 // A Meter counts and hashes what is written to it, up to wire.MaxFileBytes.

@@ -1,18 +1,17 @@
 package files
 
 import (
-	"bufio"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"os/signal"
 	"path"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/sandyard-project/sandyard/internal/common/archive"
-	"github.com/sandyard-project/sandyard/internal/guest/stream"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
@@ -25,6 +24,9 @@ const StopSignal = syscall.SIGTERM
 
 // targetSuffix names a symlink, beside a staged folder, that says where that is being merged into.
 const targetSuffix = ".target"
+
+// surplusSuffix names a file beside it that lists what the put deletes, with a NUL between the names.
+const surplusSuffix = ".surplus"
 
 // WithRights calls do with the rights to files that a job of this user and group has.
 type WithRights func(uid, gid uint32, do func())
@@ -66,13 +68,32 @@ func (w workspace) finish(staging string) {
 	link, err2 := w.Lstat(staging + targetSuffix)
 	target, err3 := w.Readlink(staging + targetSuffix)
 	if errors.Join(err1, err2, err3) == nil && ownerOf(staged).Uid == ownerOf(link).Uid {
-		_ = archive.Merge(w.Root, staging, target)
+		_ = archive.Merge(w.Root, staging, target, w.readSurplus(staging, ownerOf(staged).Uid)...)
 	}
+}
+
+// readSurplus returns nothing unless the list is a plain file of the put's user.
+func (w workspace) readSurplus(staging string, user uint32) []string {
+	f, err := w.OpenFile(staging+surplusSuffix, readFlags, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() || ownerOf(info).Uid != user || info.Size() > archive.MaxIndexBytes {
+		return nil
+	}
+	list, err := io.ReadAll(io.LimitReader(f, info.Size()))
+	if err != nil {
+		return nil
+	}
+	return strings.FieldsFunc(string(list), func(r rune) bool { return r == 0 })
 }
 
 // discard does its best; the next guest to start tries again.
 func (w workspace) discard(staging string) {
 	_ = w.Remove(staging + targetSuffix)
+	_ = w.Remove(staging + surplusSuffix)
 	_ = w.Remove(staging + outsideSuffix)
 	_ = archive.RemoveAll(w.Root, staging)
 	_ = w.Remove(path.Dir(staging))
@@ -85,6 +106,9 @@ type upload struct {
 	in   io.Reader
 	// edited, if set, describes the file that the input was made from.
 	edited fs.FileInfo
+	// out takes what a put that compares says to its sender.
+	out  io.Writer
+	sync wire.Sync
 }
 
 func (w workspace) put(u upload, staging string) error {
@@ -110,64 +134,28 @@ func (w workspace) put(u upload, staging string) error {
 func (w workspace) putAt(u upload, name, staging string, commit func()) error {
 	old, _ := w.Lstat(name) // nil if there is none; Merge reports any other fault
 	defer w.discard(staging)
-	err := w.stage(u, staging, old)
-	if err == nil && u.edited != nil {
-		err = w.inherit(u, staging, name)
-	}
+	surplus, err := stager{u, w, name, staging, old}.prepare()
 	commit()
 	if err != nil {
 		return err
+	}
+	if len(surplus) > 0 {
+		if err := w.WriteFile(staging+surplusSuffix, []byte(strings.Join(surplus, "\x00")), 0o600); err != nil {
+			return err
+		}
 	}
 	if old != nil && old.IsDir() { // anything else takes one rename
 		if err := w.Symlink(name, staging+targetSuffix); err != nil {
 			return err
 		}
 	}
-	if err := archive.Merge(w.Root, staging, name); err != nil || name != "." {
+	if err := archive.Merge(w.Root, staging, name, surplus...); err != nil || name != "." {
 		return err
 	}
 	// The staging folder lies in this one, whose time its removal changes.
 	w.discard(staging)
 	_ = w.Chtimes(name, time.Time{}, u.want.ModTime()) // only its owner may
 	return nil
-}
-
-// stage writes and checks the input of a put. old is what it will replace, or nil.
-func (w workspace) stage(u upload, staging string, old fs.FileInfo) error {
-	p, want := u.path, u.want
-	switch {
-	case want == nil:
-		return invalid("put needs the size and hash of its input")
-	case old != nil && old.IsDir() && !want.Folder:
-		return invalid("%.200q is a folder, and a file cannot replace it; name a file inside it", p)
-	}
-	if err := w.MkdirAll(path.Dir(staging), 0o700); err != nil {
-		return err
-	}
-	got := NewMeter()
-	in := bufio.NewReaderSize(io.TeeReader(io.LimitReader(u.in, want.Size+1), got), stream.MaxPayloadBytes)
-	stage := w.stageFile
-	if want.Folder {
-		stage = w.stageFolder
-	}
-	if err := stage(staging, in); err != nil {
-		return err
-	}
-	if !got.Matches(want) {
-		return invalid("the input for %.200q does not have the size and hash that the request gives; nothing was written", p)
-	}
-	mode := fs.FileMode(want.Mode).Perm()
-	if mode == 0 && !want.Folder {
-		mode = 0o644
-		if old != nil {
-			mode = old.Mode().Perm()
-		}
-	}
-	err := errors.Join(w.Chtimes(staging, time.Time{}, want.ModTime()), w.Chmod(staging, mode))
-	if old != nil && old.Mode().IsRegular() {
-		_ = w.Lchown(staging, int(ownerOf(old).Uid), int(ownerOf(old).Gid)) // as a write would keep them; only root can give a file away
-	}
-	return err
 }
 
 func (w workspace) stageFile(name string, in io.Reader) error {
@@ -182,7 +170,7 @@ func (w workspace) stageFile(name string, in io.Reader) error {
 	return f.Close()
 }
 
-func (w workspace) stageFolder(name string, in io.Reader) error {
+func (w workspace) stageFolder(name string, in io.Reader, visit func(archive.Entry)) error {
 	if err := w.Mkdir(name, 0o700); err != nil {
 		return err
 	}
@@ -191,7 +179,7 @@ func (w workspace) stageFolder(name string, in io.Reader) error {
 		return err
 	}
 	defer folder.Close()
-	if _, err := archive.Unpack(in, folder, wire.MaxFileBytes); err != nil {
+	if _, err := archive.Unpack(in, folder, wire.MaxFileBytes, archive.UnpackOptions{Visit: visit}); err != nil {
 		return err
 	}
 	_, err = io.Copy(io.Discard, in) // the hash covers the padding too

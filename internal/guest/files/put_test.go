@@ -11,6 +11,7 @@ func TestClearStaging_FinishesOnlyAPutThatHadBegunToMove(t *testing.T) {
 	t.Parallel()
 	const killed = `mkdir -p d e $S/1 $S/1.replaced $S/2
 		echo new > d/a; echo old > $S/1.replaced/1; echo old > d/b; echo new > $S/1/b; ln -s d $S/1.target
+		mkdir d/surplus; printf 'taken\0surplus' > $S/1.surplus; printf a > $S/2.surplus
 		echo old > e/a; echo new > $S/2/a
 		mkdir -p $O/d $O/$S-1/upload $O/$S-2/upload $O/kept; ln -s $O/$S-1 $S/3.outside; ln -s $O/$S-2 $S/4.outside; ln -s $O/kept $S/5.outside
 		echo old > $O/d/a; echo new > $O/$S-1/upload/a; ln -s d $O/$S-1/upload.target; echo new > $O/$S-2/upload/b`

@@ -27,6 +27,11 @@ func (a anywhere) put(u upload, staging string) error {
 	if err != nil {
 		return err
 	}
+	for _, folder := range a.fixed {
+		if own, _ := realPath(folder, followLast); u.sync.Delete && own != name && holds(name, folder) {
+			return invalid("%.200q holds the workspace, the home or the working folder, so a put there cannot delete", u.path)
+		}
+	}
 	top, _ := realPath(a.workspace.Name(), followLast) // it is open
 	if rest, inside := beneath(top, name); inside {
 		u.path = rest

@@ -248,6 +248,7 @@ type FileOp struct {
 	To      string        `msgpack:"to,omitempty"`
 	Content *wire.Content `msgpack:"content,omitempty"`
 	Edit    *wire.Edit    `msgpack:"edit,omitempty"`
+	Sync    *wire.Sync    `msgpack:"sync,omitempty"`
 	// Anywhere lets Path and To, which are then absolute, leave the workspace. A guest that ignores it refuses those that do.
 	Anywhere bool `msgpack:"anywhere,omitempty"`
 	// GivenPath and GivenTo are then the paths as the request has them, for a guest that knows the job's home and working folder.

@@ -266,7 +266,7 @@ func (s *sandboxJob) Complete(result *wire.Result) {
 	}
 	result.Image = s.job.Session.Log.Record().Sandbox.Image().Pinned
 	result.Stdout, result.Stderr = s.channel.Output()
-	if s.job.Entry.Traits.Tunnels {
+	if s.job.Entry.Traits.Tunnels || s.job.Request.Heading.Op == wire.OpPut { // a put speaks only to its sender
 		result.Stdout = nil
 	}
 	if s.channel.Rerun > 0 {

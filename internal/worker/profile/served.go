@@ -27,7 +27,7 @@ func (p *Profile) ServedAt(protocol int) wire.Profile {
 		public.Images = nil
 	}
 	if protocol < wire.Protocol10 {
-		can.Snapshots, can.Mounts = false, false
+		can.Snapshots, can.Mounts, can.Syncs = false, false, false
 	}
 	return public
 }

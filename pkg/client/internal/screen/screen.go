@@ -26,6 +26,8 @@ type Arrival struct {
 	Umask fs.FileMode
 	// Force lets a folder replace local changes.
 	Force bool
+	// Delete, if set, has Screen find the local files that a folder's merge is to remove. Force lets it take any.
+	Delete *Deletion
 	// LastCopied, if set, says when a local path last went to a sandbox or came from one. Zero means never.
 	LastCopied func(path string) time.Time
 	// SameFile gives one number to the names in a folder that are hard links of each other. Staged's parent is then written in too.
@@ -40,27 +42,37 @@ type entry struct {
 
 // Screen takes out of the staged copy what must not land, and narrows the modes of
 // the rest. It changes no local file. If nothing is left to merge, Staged is gone.
-func (a Arrival) Screen() ([]wire.Notice, error) {
+// surplus is for archive.Merge.
+func (a Arrival) Screen() (notices []wire.Notice, surplus []string, err error) {
 	v := view{staged: a.Staged, destination: a.Destination, mergedSettings: map[string]bool{}, trueFolders: map[string]bool{}}
 	entries, err := v.list()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	git, err := leaveOutGitPrograms(v, entries, a.Named)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	links, err := leaveOutEscapingLinks(v, v.remaining(entries))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if entries[0].IsDir() && !a.Force {
 		if err := a.keepLocalChanges(v, v.remaining(entries)); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
+	surplus, keptForGit, err := a.surplus(v, git, entries)
+	if err != nil {
+		return nil, nil, err
+	}
 
-	var notices []wire.Notice
+	if len(keptForGit) > 0 {
+		notices = append(notices, wire.Notice{
+			Code:    wire.NoticeGitSkipped,
+			Message: "kept git's repositories, hooks and settings that the sandbox lacks, which only --force deletes: " + quoteSome(keptForGit),
+		})
+	}
 	if len(git.leftOut) > 0 {
 		notices = append(notices, wire.Notice{
 			Code:    wire.NoticeGitSkipped,
@@ -75,9 +87,9 @@ func (a Arrival) Screen() ([]wire.Notice, error) {
 	}
 	entries = v.remaining(entries)
 	if err := a.joinHardLinks(v, git, entries); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return notices, a.settle(v, entries)
+	return notices, surplus, a.settle(v, entries)
 }
 
 // modeOf returns the permission bits that e lands with.

@@ -27,7 +27,7 @@ func (t Toolchain) Capabilities() wire.Capabilities {
 	}
 	return wire.Capabilities{
 		Operations: slices.Concat(wire.SandboxOps(), wire.ConcurrentOps(), []wire.Op{wire.OpEdit}),
-		Collects:   true, Background: true, Conditions: true, Contexts: contexts,
+		Collects:   true, Background: true, Conditions: true, Syncs: true, Contexts: contexts,
 		Languages:  slices.Sorted(maps.Keys(t.Runtimes)),
 		Ecosystems: slices.Sorted(maps.Keys(t.Installers)),
 	}

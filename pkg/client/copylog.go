@@ -1,14 +1,17 @@
 package client
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/sandyard-project/sandyard/internal/common/archive"
 	"github.com/sandyard-project/sandyard/internal/common/statedir"
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
@@ -20,9 +23,26 @@ type copyLog struct {
 	folder string
 	// session and remote are the other end of one Put or Get.
 	session, remote string
+	exclude         []string
 }
 
-func (c *Client) copyLog(r *wire.ExecutionRequest) copyLog {
+const (
+	// partialSuffix names the record of a folder's copies that excluded something. They say nothing of what that was like.
+	partialSuffix    = ".partial"
+	maxPartialCopies = 32
+)
+
+// A partialRecord has the latest copy for each list of patterns.
+type partialRecord struct {
+	Copies []partialCopy `msgpack:"copies"`
+}
+
+type partialCopy struct {
+	Exclude []string `msgpack:"exclude"`
+	At      int64    `msgpack:"at_ns"`
+}
+
+func (c *Client) copyLog(r *wire.ExecutionRequest, exclude []string) copyLog {
 	var home string
 	if c.local != nil {
 		home = c.local.Home
@@ -32,7 +52,7 @@ func (c *Client) copyLog(r *wire.ExecutionRequest) copyLog {
 		return copyLog{}
 	}
 	remote, _ := wire.WorkspacePath(r.Path) // one that leads out comes back cleaned
-	return copyLog{filepath.Join(home, "copies"), r.User + "\x00" + r.Session, remote}
+	return copyLog{filepath.Join(home, "copies"), r.User + "\x00" + r.Session, remote, exclude}
 }
 
 func (l copyLog) record(local, remote string) string {
@@ -53,7 +73,12 @@ func (l copyLog) note(local string, at time.Time) {
 	if err != nil || l.folder == "" {
 		return
 	}
-	if info, err := os.Stat(local); err != nil || !info.IsDir() && l.lastCopied(local)(local).IsZero() {
+	info, err := os.Stat(local)
+	switch {
+	case err != nil, !info.IsDir() && l.lastCopied(local)(local).IsZero():
+		return
+	case info.IsDir() && len(l.exclude) > 0:
+		l.notePartial(local, at)
 		return
 	}
 	record := l.record(local, l.remote)
@@ -62,28 +87,73 @@ func (l copyLog) note(local string, at time.Time) {
 	}
 }
 
-// lastCopied returns a function that says when a file, or a folder above it, was last copied to or from its
-// place in the session. Zero means never. top is this transfer's local end, and all local paths are absolute.
+// partialCopies returns those of a folder, the latest first.
+func (l copyLog) partialCopies(local, remote string) []partialCopy {
+	var record partialRecord
+	encoded, err := os.ReadFile(l.record(local, remote) + partialSuffix)
+	if err != nil || wire.Unmarshal(encoded, &record) != nil {
+		return nil
+	}
+	return record.Copies
+}
+
+func (l copyLog) notePartial(local string, at time.Time) {
+	earlier := slices.DeleteFunc(l.partialCopies(local, l.remote), func(c partialCopy) bool { return slices.Equal(c.Exclude, l.exclude) })
+	copies := append([]partialCopy{{l.exclude, at.UnixNano()}}, earlier[:min(len(earlier), maxPartialCopies-1)]...)
+	replaceFile(l.record(local, l.remote)+partialSuffix, wire.Marshal(partialRecord{copies}))
+}
+
+// A pastCopy is one of a local file or folder, without what it excluded.
+type pastCopy struct {
+	local    string
+	excludes archive.Excludes
+	at       time.Time
+}
+
+// lastCopied returns a function that says when a file, or a folder above it that did not exclude it, was last copied to or from
+// its place in the session. Zero means never. top is this transfer's local end, and all local paths are absolute.
 func (l copyLog) lastCopied(top string) func(local string) time.Time {
-	folders := map[string]time.Time{} // so that no file costs a look at each folder above it
-	var last func(local, remote string) time.Time
-	last = func(local, remote string) (latest time.Time) {
+	folders := map[string][]pastCopy{} // so that no file costs a look at each folder above it
+	var copiesOf func(local, remote string) []pastCopy
+	copiesOf = func(local, remote string) (copies []pastCopy) {
 		if parent := path.Dir(remote); parent != remote {
-			var known bool
-			if latest, known = folders[parent]; !known {
-				latest = last(filepath.Dir(local), parent)
-				folders[parent] = latest
+			if _, known := folders[parent]; !known {
+				folders[parent] = slices.Concat(copiesOf(filepath.Dir(local), parent), l.pastPartialCopies(filepath.Dir(local), parent))
 			}
+			copies = slices.Clip(folders[parent])
 		}
-		if info, err := os.Stat(l.record(local, remote)); err == nil && info.ModTime().After(latest) {
-			return info.ModTime()
+		if info, err := os.Stat(l.record(local, remote)); err == nil {
+			copies = append(copies, pastCopy{local: local, at: info.ModTime()})
+		}
+		return copies
+	}
+	return func(local string) (latest time.Time) {
+		if l.folder == "" {
+			return latest
+		}
+		for _, c := range copiesOf(local, path.Join(l.remote, strings.TrimPrefix(local, top))) {
+			name, _ := filepath.Rel(c.local, local) // both are absolute
+			if c.at.After(latest) && !c.excludes.Cover(name, false) {
+				latest = c.at
+			}
 		}
 		return latest
 	}
-	return func(local string) time.Time {
-		if l.folder == "" {
-			return time.Time{}
+}
+
+func (l copyLog) pastPartialCopies(local, remote string) (copies []pastCopy) {
+	for _, c := range l.partialCopies(local, remote) {
+		if excludes, err := archive.ParseExcludes(c.Exclude); err == nil {
+			copies = append(copies, pastCopy{local, excludes, time.Unix(0, c.At)})
 		}
-		return last(local, path.Join(l.remote, strings.TrimPrefix(local, top)))
+	}
+	return copies
+}
+
+// replaceFile does its best, and never leaves a part of the content.
+func replaceFile(name string, content []byte) {
+	draft := name + rand.Text()
+	if os.MkdirAll(filepath.Dir(name), 0o700) != nil || os.WriteFile(draft, content, 0o600) != nil || os.Rename(draft, name) != nil {
+		_ = os.Remove(draft)
 	}
 }

@@ -70,7 +70,7 @@ func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Option
 	case r.Op == wire.OpGet && action.local != "" && detached:
 		err = errors.New("a get cannot be detached: nobody would receive the file")
 	case r.Op == wire.OpGet && action.local != "":
-		s.files = localFiles{destination: action.local, name: path.Base(action.request.Path), force: o.Force, deletes: o.Delete, excludes: excludes, copies: c.copyLog(r)}
+		s.files = localFiles{destination: action.local, name: path.Base(action.request.Path), force: o.Force, deletes: o.Delete, excludes: excludes, copies: c.copyLog(r, o.Exclude)}
 		r.Sync = syncForGet(action.local, o)
 	case r.Op == wire.OpExport && detached:
 		err = errors.New("an export cannot be detached: nobody would receive the file")
@@ -82,7 +82,7 @@ func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Option
 		s.files = localFiles{source: action.local, read: time.Now(), excludes: excludes}
 		if action.local != "" {
 			r.Path = pathForLocal(r, action.local)
-			s.files.copies = c.copyLog(r)
+			s.files.copies = c.copyLog(r, o.Exclude)
 		}
 		err = s.attachContent(r, action, o)
 	case o.Stdin != nil:

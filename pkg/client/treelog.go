@@ -2,7 +2,6 @@ package client
 
 import (
 	"bytes"
-	"crypto/rand"
 	"io/fs"
 	"os"
 	"path"
@@ -58,13 +57,11 @@ func (l treeLog) load(local, remote string) (t tree) {
 // save does its best: the copy itself has been made.
 func (l treeLog) save(local string, t tree) {
 	file := l.file(local, l.copies.remote)
-	if file == "" || os.MkdirAll(filepath.Dir(file), 0o700) != nil {
+	if file == "" {
 		return
 	}
-	draft, encoded := file+rand.Text(), wire.Marshal(t)
-	if os.WriteFile(draft, append(hashOf(encoded), encoded...), 0o600) != nil || os.Rename(draft, file) != nil {
-		_ = os.Remove(draft)
-	}
+	encoded := wire.Marshal(t)
+	replaceFile(file, append(hashOf(encoded), encoded...))
 	removeOldest(filepath.Dir(file), maxTrees)
 }
 

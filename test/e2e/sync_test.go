@@ -85,6 +85,13 @@ func TestSync(t *testing.T) {
 		sh.submit("get", "--delete", "--force", "--exclude", "*.log", "p", dir).Want(0, "")
 		wantEqual(t, "the files", here(t, dir, names), "a.log ballast new\n")
 	})
+	subtest(t, f, "ACopyThatExcludesALocalChangeDoesNotHideIt", func(t *testing.T, sh shell) {
+		dir := newTree(t, sh, "touch f g")
+		here(t, dir, "echo ours | tee f g")
+		sh.submit("put", "--exclude", "f", dir, "p").Want(0, "")
+		sh.run("cd p; echo theirs | tee f g; touch -d tomorrow f g").WantStatus(0)
+		wantContains(t, sh.wantRefusal(wire.CodeInvalidRequest, "get", "p", dir), `files: "f";`)
+	})
 	subtest(t, f, "AGetKeepsGitsFilesAndTheFoldersThatLinksPass", func(t *testing.T, sh shell) {
 		dir := newTree(t, sh, "mkdir -p .git/hooks .git/refs sub/.git way; touch .git/HEAD .git/config .git/hooks/pre-push .git/refs/old sub/.git/HEAD; ln -s way/../ballast link")
 		sh.run("cd p; rm -r .git/HEAD .git/config .git/hooks/* .git/refs/old sub way; touch .git/hooks/pre-commit").WantStatus(0)

@@ -64,7 +64,7 @@ func (all Excludes) Match(name string, isFolder bool) bool {
 	return false
 }
 
-// cover is Match for any clean, relative path.
-func (all Excludes) cover(name string, isFolder bool) bool {
-	return len(all) > 0 && name != "." && (all.Match(name, isFolder) || all.cover(path.Dir(name), true))
+// Cover is Match for any clean, relative path.
+func (all Excludes) Cover(name string, isFolder bool) bool {
+	return len(all) > 0 && name != "." && (all.Match(name, isFolder) || all.Cover(path.Dir(name), true))
 }

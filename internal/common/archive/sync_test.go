@@ -33,7 +33,7 @@ func TestExcludes_MeanWhatTheyDoInGitignore(t *testing.T) {
 		must(t, err)
 		for names, want := range map[string]bool{c.excluded: true, c.kept: false} {
 			for name := range strings.FieldsSeq(names) {
-				if got := excludes.cover(strings.CutSuffix(name, "/")); got != want {
+				if got := excludes.Cover(strings.CutSuffix(name, "/")); got != want {
 					t.Errorf("%q excludes %s: %v, want %v", c.patterns, name, got, want)
 				}
 			}

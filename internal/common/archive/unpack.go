@@ -145,7 +145,7 @@ func (u *unpacker) extract(header *tar.Header, content io.Reader) error {
 		return invalid("the archive's entry %.200q leads out of its folder", header.Name)
 	}
 	switch {
-	case u.Excludes.cover(name, header.Typeflag == tar.TypeDir):
+	case u.Excludes.Cover(name, header.Typeflag == tar.TypeDir):
 		return nil
 	case u.Visit == nil, name == ".":
 		return u.create(name, header, content)

@@ -239,7 +239,7 @@ func (b *batch) add(l *line) {
 func (b *batch) submit(key string, s *batchSession, l *line) {
 	for l != nil {
 		l.place.await()
-		if l.outOfTurn && s.last != nil {
+		if (l.outOfTurn || l.writesHere) && s.last != nil { // a get stages its files where an earlier put may still be reading
 			<-s.last
 		}
 		l.answered, l.refusal = b.images.admit(l)

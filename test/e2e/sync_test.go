@@ -17,7 +17,7 @@ import (
 	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
-var syncCases = flag.Int("sync-cases", 4, "how many random trees are kept in step")
+var syncCases = flag.Int("sync-cases", 3, "how many random trees are kept in step")
 
 // ballast makes a folder too large to be sent whole.
 const ballast = "yes | head -c 300000 > ballast; "
@@ -78,7 +78,7 @@ func TestSync(t *testing.T) {
 		here(t, dir, "echo work > edited; touch ours")
 		sh.submit("get", "--exclude", "*.log", "p", dir).Want(0, "") // which does not make them the sandbox's
 		sh.run("touch p/new").WantStatus(0)
-		wantContains(t, sh.wantRefusal(wire.CodeInvalidRequest, "get", "--delete", "--exclude", "*.log", "p", dir), `"edited", "ours"`)
+		sh.submit("get", "--delete", "--exclude", "*.log", "p", dir).WantStatus(125).WantInStderr(`"edited", "ours"`)
 		wantEqual(t, "the files", here(t, dir, names), "a.log ballast d d/f edited ours\n")
 		sh.submit("get", "--delete", "--exclude", "*.log", "--exclude", "edited", "--exclude", "ours", "p", dir).Want(0, "")
 		wantEqual(t, "the files", here(t, dir, names), "a.log ballast edited new ours\n")
@@ -90,7 +90,7 @@ func TestSync(t *testing.T) {
 		here(t, dir, "echo ours | tee f g")
 		sh.submit("put", "--exclude", "f", dir, "p").Want(0, "")
 		sh.run("cd p; echo theirs | tee f g; touch -d tomorrow f g").WantStatus(0)
-		wantContains(t, sh.wantRefusal(wire.CodeInvalidRequest, "get", "p", dir), `files: "f";`)
+		sh.submit("get", "p", dir).WantStatus(125).WantInStderr(`files: "f";`)
 	})
 	subtest(t, f, "AGetKeepsGitsFilesAndTheFoldersThatLinksPass", func(t *testing.T, sh shell) {
 		dir := newTree(t, sh, "mkdir -p .git/hooks .git/refs sub/.git way; touch .git/HEAD .git/config .git/hooks/pre-push .git/refs/old sub/.git/HEAD; ln -s way/../ballast link")

@@ -17,9 +17,9 @@ profiles:
     idle_timeout: 15m   # then its processes stop; its files are kept
     env:
       TZ: UTC
-      MPLBACKEND: Agg   # plots go to files
 
     # To share a virtual environment, put it on PATH and list it in fs_allow_read.
+    # With IPython in it, a context runs a notebook's magics.
     # path: [/opt/venv/bin]
 
     policy:

@@ -30,6 +30,8 @@ func checkJSON(t *testing.T, text string) error {
 		return checkResult(t, first)
 	case first["mcpServers"] != nil:
 		return checkMCPSettings(t, first["mcpServers"])
+	case first["servers"] != nil: // as VS Code has them
+		return checkMCPSettings(t, first["servers"])
 	case first["tenant"] != nil:
 		return decodeStrictly([]byte(text), &audit.Record{})
 	case first["modified"] != nil:
@@ -83,9 +85,9 @@ func checkResult(t *testing.T, shown map[string]json.RawMessage) error {
 
 func checkMCPSettings(t *testing.T, data []byte) error {
 	var servers map[string]struct {
-		Command string
-		Args    []string
-		Env     map[string]string
+		Type, Command string
+		Args          []string
+		Env           map[string]string
 	}
 	err := decodeStrictly(data, &servers)
 	for _, server := range servers {

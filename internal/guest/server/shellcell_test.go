@@ -112,6 +112,7 @@ var shellStories = map[string][]step{
 		{command: "(trap '' TERM; while :; do sleep 0.05 || echo >hurt; done) >/dev/null 2>&1 & old=$!"},
 		{command: "echo stop; while :; do :; done; echo no", stdout: "stop\n", code: cancelled},
 		{command: "g() { local v=2; while :; do :; done; }; echo stop; while :; do g; done", stdout: "stop\n", code: cancelled},
+		{command: "mkfifo ../idle; (sleep 0.05; echo stop) & read -r _ <>../idle; echo no", stdout: "stop\n", code: cancelled, inStderr: "any"},
 		{command: "sh -c 'echo stop; exec sleep 600'; echo no", stdout: "stop\n", code: cancelled, inStderr: "any"},
 		{command: "sh -c 'trap \"\" TERM; echo $$ >pid; echo stop; exec sleep 600' & wait", stdout: "stop\n", code: cancelled, inStderr: "any"},
 		{command: "kill -0 $(cat pid) 2>/dev/null; echo $?; (false; exit); echo $?; ls; kill -9 $old", stdout: "1\n1\npid\n", inStderr: "any"},

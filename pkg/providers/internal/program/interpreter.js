@@ -124,7 +124,14 @@
   const prepareStdio = () => {
     useStdio(NO_STDIO);
     // Made for a file, these write at once to whatever their descriptor has become.
-    void process.stdout, process.stderr;
+    // A stream's own write would stay busy for ever if a timeout stopped the cell within it.
+    for (const output of [process.stdout, process.stderr]) {
+      output.write = (data, ...rest) => {
+        fs.writeFileSync(output.fd, data, typeof rest[0] === "string" ? rest[0] : "utf8");
+        if (typeof rest.at(-1) === "function") process.nextTick(rest.at(-1), null);
+        return true;
+      };
+    }
     const leftOpen = { read: fs.read, close: (_, done) => done() };
     Object.defineProperty(process, "stdin", { get: () => (stdin ??= fs.createReadStream(null, { fd: 0, fs: leftOpen })) });
   };

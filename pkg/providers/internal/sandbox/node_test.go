@@ -67,6 +67,7 @@ var nodeStories = map[string][]nodeStep{
 		{code: "fs.readFileSync(0, 'utf8') + fs.readFileSync('/dev/stdin') + process.env.K", input: "in ", env: map[string]string{"K": "a=b"}, want: "[= 'in a=b']"},
 		{code: "for await (const line of readline.createInterface({ input: process.stdin })) console.log(line)", input: "a\nb", want: "a\nb\n"},
 		{code: "for await (const data of process.stdin) console.log(data); [process.env.K, process.env.NODE_NO_WARNINGS]", want: "[= [ undefined, undefined ]]"},
+		{code: "await stream.promises.pipeline(process.stdin, process.stdout)", input: "piped", want: "piped"},
 		{code: "void process.stdout.end('last')", want: "last"},
 		{code: "console.log('next')", want: "next\n"},
 		{code: "void child_process.execSync('echo out; echo err >&2', { stdio: 'inherit' })", want: "out\n", inStderr: "err\n"},
@@ -75,6 +76,7 @@ var nodeStories = map[string][]nodeStep{
 	"cancels": {
 		{code: "let n = 5"},
 		{code: "console.log('stop'); while (true) {}", want: "stop\n[cancelled][exit 130][Interrupted]", inStderr: "stopped"},
+		{code: "console.log('stop'); for (;;) process.stdout.write('')", want: "stop\n[cancelled][exit 130][Interrupted]", inStderr: "stopped"},
 		{code: "setTimeout(console.log, 0, 'stop'); for (;;) await new Promise((done) => setTimeout(done, 600_000))", want: "stop\n[cancelled][exit 130][Interrupted]", inStderr: "stopped"},
 		{code: "[n, process.getActiveResourcesInfo().includes('Timeout')]", want: "[= [ 5, false ]]"},
 		{code: "await new Promise((done) => net.createServer(done).listen('socket', () => console.log('stop')))", want: "stop\n[cancelled][exit 130][context_reset]"},

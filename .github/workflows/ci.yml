@@ -36,7 +36,7 @@ jobs:
           - test-race
           - test-long test-upgrade
           - test-install test-limits test-images test-s3
-          - test-tools test-mcp test-gateway test-hosted
+          - test-tools test-notebook test-mcp test-gateway test-hosted
           - chaos
           - test-docker
           - test-kubernetes

@@ -130,7 +130,7 @@ func checkCapabilities(r *wire.ExecutionRequest, profile *wire.Profile) *wire.Er
 	switch can := profile.Capabilities; {
 	case !slices.Contains(can.Operations, r.Op):
 		return unsupported("the provider of profile %q cannot carry out %s", profile.Name, r.Op)
-	case r.Op == wire.OpEdit && !(slices.Contains(can.Operations, wire.OpGet) && slices.Contains(can.Operations, wire.OpPut)):
+	case r.Op == wire.OpEdit && (!slices.Contains(can.Operations, wire.OpGet) || !slices.Contains(can.Operations, wire.OpPut)):
 		return unsupported("the provider of profile %q cannot both read and write a file, as an edit does", profile.Name)
 	case r.Op == wire.OpCode && !slices.Contains(can.Languages, r.Language):
 		return missingProgram("runtime", r.Language, can.Languages, profile, "language_runtimes")

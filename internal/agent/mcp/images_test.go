@@ -88,7 +88,7 @@ func TestFitImages_DropsBombsAndBrokenImages(t *testing.T) {
 	binary.BigEndian.PutUint32(bomb[16:], 60_000)
 	binary.BigEndian.PutUint32(bomb[20:], 60_000)
 	binary.BigEndian.PutUint32(bomb[29:], crc32.ChecksumIEEE(bomb[12:29]))
-	scans := append(imageContent(t, tiny, "jpeg").Data, strings.Repeat("\xff\xda", maxJPEGScans)...)
+	scans := []byte(string(imageContent(t, tiny, "jpeg").Data) + strings.Repeat("\xff\xda", maxJPEGScans))
 	if config, _, err := image.DecodeConfig(bytes.NewReader(bomb)); err != nil || config.Width != 60_000 {
 		t.Fatalf("the bomb's header = %v, %v", config, err)
 	}

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -65,7 +66,7 @@ func describeAnswer(t *testing.T, answer []byte) string {
 		t.Fatalf("%s: %v", answer, err)
 	}
 	if response.Error != nil {
-		return fmt.Sprintf("%s:%d", response.ID, response.Error.Code)
+		return fmt.Sprintf("%s:%d", cmp.Or(string(response.ID), "none"), response.Error.Code) // MCP leaves out an id that is unknown
 	}
 	return string(response.ID)
 }
@@ -78,16 +79,16 @@ func TestStream(t *testing.T) {
 		name, version string
 		lines, want   []string
 	}{
-		{"a batch", old, []string{batch(ping1, cancel3, "7", ping2)}, []string{`["2" 1 null:-32600]`}},
+		{"a batch", old, []string{batch(ping1, cancel3, "7", ping2)}, []string{`["2" 1 none:-32600]`}},
 		{"a batch of notifications", old, []string{batch(cancel3), ping1}, []string{"1"}},
-		{"a batch of a wrong size", old, []string{"[]", batch(slices.Repeat([]string{cancel3}, 101)...)}, []string{"null:-32600", "null:-32600"}},
-		{"a batch in a version without them", current, []string{batch(ping1), ping2}, []string{"null:-32600", `"2"`}},
+		{"a batch of a wrong size", old, []string{"[]", batch(slices.Repeat([]string{cancel3}, 101)...)}, []string{"none:-32600", "none:-32600"}},
+		{"a batch in a version without them", current, []string{batch(ping1), ping2}, []string{"none:-32600", `"2"`}},
 		{"a cancelled call", current, []string{hang3, cancel3, ping1}, []string{"1"}},
 		{"a cancelled call in a batch", old, []string{batch(hang3, ping1), ping2, cancel3}, []string{`"2"`, "[1]"}},
 		{"a cancellation of nothing", current, []string{cancel3, strings.Replace(ping1, "1", "3", 1)}, []string{"3"}},
 		{"a malformed cancellation", current, []string{strings.Replace(cancel3, "3", "[]", 1), ping1}, []string{"1"}},
-		{"an id in use", current, []string{hang3, hang3, cancel3}, []string{"null:-32600"}},
-		{"what is no message", current, []string{"{", ping1 + " {}", `{"id":5,"method":"ping"}`}, []string{"null:-32700", "null:-32700", "5:-32600"}},
+		{"an id in use", current, []string{hang3, hang3, cancel3}, []string{"none:-32600"}},
+		{"what is no message", current, []string{"{", ping1 + " {}", `{"id":5,"method":"ping"}`}, []string{"none:-32700", "none:-32700", "5:-32600"}},
 		{"a BOM, CRLF and a blank line", current, []string{"\uFEFF" + ping1 + "\r", " "}, []string{"1"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {

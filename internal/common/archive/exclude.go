@@ -2,6 +2,7 @@ package archive
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,8 +20,24 @@ type exclude struct {
 	negated, anchored, foldersOnly bool
 }
 
-// The library hands brackets and carets to a regular expression as they are.
-var regexpSpelling = strings.NewReplacer(`\[`, `\[`, `\^`, `\^`, "[!", "[^", "[^", "[^", "^", `\^`)
+var (
+	// The library hands brackets, carets, bars and braces to a regular expression as they are.
+	regexpSpelling = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\^`, `\^`, `\|`, `\|`, `\{`, `\{`, "[!", "[^", "[^", "[^", "^", `\^`, "|", `\|`, "{", `\{`)
+	escapeOrStars  = regexp.MustCompile(`(\\.)|(\*)\*+`)
+)
+
+// respell returns the library's spelling of a glob of git's, in which two stars within a name mean one.
+func respell(glob string) string {
+	names := strings.Split(glob, "/")
+	for i, name := range names {
+		if len(name) > 1 && strings.Trim(name, "*") == "" {
+			names[i] = "**"
+		} else {
+			names[i] = regexpSpelling.Replace(escapeOrStars.ReplaceAllString(name, "$1$2"))
+		}
+	}
+	return strings.Join(names, "/")
+}
 
 // ParseExcludes refuses a pattern that is malformed, or could match nothing.
 func ParseExcludes(patterns []string) (Excludes, error) {
@@ -38,7 +55,7 @@ func ParseExcludes(patterns []string) (Excludes, error) {
 			return nil, invalid("the pattern to exclude %.200q names nothing in the folder", pattern)
 		}
 		var err error
-		if e.matcher, err = patternmatcher.New([]string{"/" + regexpSpelling.Replace(glob)}); err == nil {
+		if e.matcher, err = patternmatcher.New([]string{"/" + respell(glob)}); err == nil {
 			_, err = e.matcher.MatchesOrParentMatches("/") // which compiles it
 		}
 		if err != nil {

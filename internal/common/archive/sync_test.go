@@ -27,6 +27,9 @@ func TestExcludes_MeanWhatTheyDoInGitignore(t *testing.T) {
 		{"a/* !a/b", "a/c", "a/b/ a/b/f"},
 		{"a !a/b", "a/b", "b"},
 		{`[!a]? \!x ^y* (z)+`, "bc !x ^y1 (z)+", "ac b y12 zzz"},
+		{`**.log src/**.c \**x`, "a.log d/a.log src/a.c *ax", "alog src/d/a.c ax"},
+		{"a/***/b", "a/b a/x/y/b", "b"},
+		{`a|b* x{2}* \{y*`, "a|b1 x{2} {y", "a b xx"},
 		{"*.pyc\r", "a.pyc", "a.py"},
 	} {
 		excludes, err := ParseExcludes(strings.Split(c.patterns, " "))

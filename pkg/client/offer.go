@@ -37,7 +37,9 @@ func (o *offer) Write(p []byte) (int, error) {
 	if !known || len(o.start) < size {
 		return len(p), nil
 	}
-	if index, err := archive.ReadIndex(bytes.NewReader(o.start)); err == nil {
+	index, err := archive.ReadIndex(bytes.NewReader(o.start))
+	// Only files may be offered. A folder that counted as sent, and did not arrive, would hide a repository from the screen.
+	if err == nil && !slices.ContainsFunc(index, func(e archive.Entry) bool { return !e.Mode.IsRegular() }) {
 		o.size, o.index = size, index
 		o.compare()
 	}

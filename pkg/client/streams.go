@@ -72,6 +72,7 @@ func (c *Client) attachStreams(r *wire.ExecutionRequest, action Action, o Option
 	case r.Op == wire.OpGet && action.local != "":
 		s.files = localFiles{destination: action.local, name: path.Base(action.request.Path), force: o.Force, deletes: o.Delete, excludes: excludes, copies: c.copyLog(r, o.Exclude)}
 		r.Sync = syncForGet(action.local, o)
+		r.Existing = r.Existing || o.Delete && o.From == "" // a new sandbox lacks every file
 	case r.Op == wire.OpExport && detached:
 		err = errors.New("an export cannot be detached: nobody would receive the file")
 	case r.Op == wire.OpExport && action.local != "":

@@ -108,7 +108,7 @@ func TestSync(t *testing.T) {
 		}
 		sh.wantRefusal(wire.CodeIDConflict, "put", "--id", "up", dir, "q")
 		check(t, os.Remove(filepath.Join(dir, "f")))
-		sh.submit("get", "--id", "down", "q", dir).WantStatus(125).WantInStderr("under a new id")
+		sh.submit("get", "--id", "down", "--delete", "q", dir).WantStatus(125).WantInStderr("under a new id")
 	})
 	subtest(t, f, "BatchLinesKeepTheirOrder", func(t *testing.T, sh shell) {
 		dir, small := newTree(t, sh, "echo 1 > f"), t.TempDir()

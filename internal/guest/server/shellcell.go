@@ -89,7 +89,7 @@ func (c *shellCell) line(isBash bool) string {
 		return fmt.Sprintf(`__sy_begin && :; \builtin eval %s${$:LINENO=1:0} <%s >%s 2>%s && :`+"\n", command, stdin, stdout, stderr)
 	}
 	// sh undoes a command's redirections before it runs the EXIT trap, whose output would be lost without the exec.
-	return fmt.Sprintf(`\exec >%[3]s 2>%[4]s; { __sy_begin && :; \command eval %[1]s <%[2]s >%[3]s 2>%[4]s; __sy_note $?; } 2>/dev/null; \exec 2>/dev/null`+"\n",
+	return fmt.Sprintf(`\exec >%[3]s 2>%[4]s; { __sy_begin && :; \command eval %[1]s <%[2]s >%[3]s 2>%[4]s; __sy_note "$?"; } 2>/dev/null; \exec 2>/dev/null`+"\n",
 		command, stdin, stdout, stderr)
 }
 
@@ -116,7 +116,7 @@ func (c *shellCell) command() string {
 }
 
 // askStatus has a line to itself, since a shell that drops a command drops the rest of its line.
-func askStatus(in *interpreter) string { return fmt.Sprintf("__sy_end $? %d\n", in.cells) }
+func askStatus(in *interpreter) string { return fmt.Sprintf(`__sy_end "$?" %d`+"\n", in.cells) }
 
 // interrupt treats the command's processes as those of any job: SIGTERM, and then SIGKILL.
 func (c *shellCell) interrupt(in *interpreter, since process.Epoch, answered <-chan struct{}) {

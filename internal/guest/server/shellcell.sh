@@ -15,7 +15,7 @@ __sy_end() {
   __sy_note "$1"
   exec >/dev/null 2>&1
   # The first trap takes the signal, which BusyBox still counts as pending.
-  case $__sy_interrupted in 1) __sy_interrupted=; trap : INT; kill -s INT $$; trap 'exit 130' INT ;; esac
+  case $__sy_interrupted in 1) __sy_interrupted=; trap : INT; kill -s INT "$$"; trap 'exit 130' INT ;; esac
   command echo "$2 $__sy_status" >&0
 }
 
@@ -27,7 +27,7 @@ case ${BASH_VERSION:+bash}:$- in
   trap 'exit 143' TERM
   trap 'exit 130' INT
   __sy_drop() {
-    case $__sy_running in 1) __sy_note "$1"; __sy_interrupted=1; trap - INT; kill -s INT $$ ;; esac
+    case $__sy_running in 1) __sy_note "$1"; __sy_interrupted=1; trap - INT; kill -s INT "$$" ;; esac
   }
   ;;
 bash:*)
@@ -40,7 +40,7 @@ bash:*)
   __sy_failed() {
     case $BASH_SUBSHELL:$- in 0:*e*) [ -n "$(trap -p EXIT)" ] || __sy_drop "$1" ;; esac
   }
-  trap '{ __sy_failed $?; } 2>/dev/null' ERR
+  trap '{ __sy_failed "$?"; } 2>/dev/null' ERR
   ;;
 esac
 trap '{ __sy_drop 137; } 2>/dev/null' URG

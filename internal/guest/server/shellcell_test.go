@@ -43,6 +43,8 @@ var shellStories = map[string][]step{
 	"statuses": {
 		{command: "(exit 7)", code: 7},
 		{command: "echo $?", stdout: "7\n"},
+		{command: "IFS=2; (exit 123)", code: 123},
+		{command: "unset IFS"},
 		{command: "-x", code: 127, inStderr: "not found"},
 		{command: "\nnowhere", code: 127, inStderr: "line 2: nowhere", onlyBash: true},
 		{command: "declare -A m=([k]=w)", onlyBash: true},

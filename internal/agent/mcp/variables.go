@@ -22,9 +22,9 @@ func (v *variables) UnmarshalJSON(data []byte) error {
 		return nil
 	case json.Unmarshal(data, &text) != nil:
 		return errNotVariables
-	case json.Valid([]byte(text)):
+	case json.Valid([]byte(text)) && !strings.HasPrefix(strings.TrimSpace(text), `"`): // each level of quoting would cost a copy
 		return v.UnmarshalJSON([]byte(text))
-	case strings.Count(text, "=") == 1: // with more, it could be several
+	case strings.Count(text, "=") == 1 && !json.Valid([]byte(text)): // with more, it could be several
 		*v = variables{text}
 	case text != "":
 		return errNotVariables

@@ -20,7 +20,7 @@ func TestVariables_AreReadWhereTheMeaningIsPlain(t *testing.T) {
 			t.Errorf("%s = %q, %v; want %q", text, got, err, want)
 		}
 	}
-	for _, text := range []string{`7`, `[7]`, `"A"`, `"A=1 B=2"`, `{"A": null}`, `{"A": ["b"]}`, `{"A=b": "c"}`} {
+	for _, text := range []string{`7`, `[7]`, `"A"`, `"A=1 B=2"`, `{"A": null}`, `{"A": ["b"]}`, `{"A=b": "c"}`, `"\"A=b\""`, `"\"[]\""`} {
 		var got variables
 		if err := json.Unmarshal([]byte(text), &got); err == nil {
 			t.Errorf("%s = %q, want an error", text, got)

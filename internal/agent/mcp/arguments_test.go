@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/sandyard-project/sandyard/pkg/client"
+	"github.com/sandyard-project/sandyard/pkg/wire"
 )
 
 type sampleArgs struct {
@@ -91,6 +94,8 @@ func TestArguments_InDoubtAreRefused(t *testing.T) {
 
 		`"user": "ann"`:             `mean something else`,
 		`"dryRun": true`:            `mean something else`,
+		`"as": "root"`:              `mean something else`,
+		`"stdin": "y"`:              `mean something else`,
 		`"command": null`:           `"command" is missing`,
 		`"command": ["ls", "-l"]`:   `must be a string`,
 		`"timeout_seconds": "20ms"`: `must be a number`,
@@ -108,6 +113,37 @@ func TestArguments_InDoubtAreRefused(t *testing.T) {
 	} {
 		if got, _, err := readSample(`{"command": "ls", ` + given + `}`); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %s, %v; want an error with %s", given, got, err, want)
+		}
+	}
+}
+
+func TestArguments_ThatAskToAppendDoNotOverwrite(t *testing.T) {
+	t.Parallel()
+	for _, given := range []string{`"append": true`, `"mode": "append"`} {
+		if _, _, err := readArguments[writeArgs]([]byte(`{"path": "log", "content": "x", ` + given + `}`)); err == nil {
+			t.Errorf("a write with %s was taken", given)
+		}
+	}
+}
+
+func TestArguments_ThatMayNameASessionDoNotDestroyTheDefault(t *testing.T) {
+	t.Parallel()
+	// A call that is let through finds no fleet.
+	fleet := NewFleet(func() (*client.Client, error) { return nil, wire.Errorf(wire.CodeFleetUnavailable, "down") })
+	for given, want := range map[string]wire.Code{
+		`{"id": "other"}`:   wire.CodeInvalidRequest,
+		`{"name": "other"}`: wire.CodeInvalidRequest,
+		`{}`:                wire.CodeFleetUnavailable,
+
+		`{"sandbox_session_id": "other", "toolCallId": "7"}`: wire.CodeFleetUnavailable,
+	} {
+		c := &call{server: &server{fleet: fleet}, arguments: []byte(given)}
+		in, err := inputOf[placeArgs](t.Context(), c)
+		if err == nil {
+			_, err = destroySession(t.Context(), c, in)
+		}
+		if wire.CodeOf(err) != want {
+			t.Errorf("%s gave %v, want %s", given, err, want)
 		}
 	}
 }

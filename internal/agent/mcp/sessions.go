@@ -127,6 +127,11 @@ func newSession(ctx context.Context, c *call, in newSessionArgs) (outcome, error
 }
 
 func destroySession(ctx context.Context, c *call, in placeArgs) (outcome, error) {
+	// An ignored key, such as id or name, may have named another session than the default.
+	if in.Session == "" && slices.ContainsFunc(c.notices, func(n wire.Notice) bool { return n.Code == noticeUnknownArguments }) {
+		return outcome{}, advise(wire.Errorf(wire.CodeInvalidRequest, "the call has an unknown argument and no sandbox_session_id, so it is not plain which session is meant"),
+			fmt.Sprintf("Nothing was destroyed. Pass sandbox_session_id, which is %q for the default session.", c.Session))
+	}
 	p, err := c.locate(ctx, in)
 	if err != nil {
 		return outcome{}, err

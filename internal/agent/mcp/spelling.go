@@ -28,8 +28,9 @@ var otherKeys = map[string][]string{
 	"input":              {"stdin"},
 }
 
-// neverIgnored are the keys that say for whom, where or whether a job runs. A tool that lacks one refuses it.
-var neverIgnored = []string{"user", "group", "groups", "cwd", "image", "dryrun"}
+// neverIgnored are the keys that say for whom, where, on what or whether a job runs, or that a write keeps what is there.
+// A tool that lacks one refuses it.
+var neverIgnored = []string{"user", "as", "group", "groups", "cwd", "image", "env", "stdin", "dryrun", "append", "mode"}
 
 // misspelt returns the argument that an unknown key was probably meant to be, or "".
 // To ignore such a key could run a job in another folder or sandbox, or with no time limit.

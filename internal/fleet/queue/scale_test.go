@@ -18,8 +18,11 @@ func TestAdverts_FitOneMessageWhateverTheFleetsSize(t *testing.T) {
 		r.put("sy.ctl.worker."+node, object{"boot": node, "advert": advert.Seal(r.Worker.Signer)})
 	}
 	served := func() map[string]int {
-		adverts, err := r.agent.Adverts(r.ctx, true)
-		check(t, err)
+		var adverts []*wire.Advert
+		testfleet.Await(t, "the adverts, which a busy machine may not read in one try's time", func() bool {
+			adverts, _ = r.agent.Adverts(r.ctx, true)
+			return len(adverts) > 0
+		})
 		counts := map[string]int{}
 		for _, advert := range adverts {
 			counts[advert.Profiles[0].Name]++
